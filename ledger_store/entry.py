@@ -1,0 +1,98 @@
+"""One line of the log: how it is written and how it is read."""
+
+import hashlib
+import hmac
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from ledger_store.errors import LedgerError, VerificationError
+
+FORMAT = 1
+NO_HASH = "0" * 64
+MAX_LINE_BYTES = 32 << 20
+DIGEST = re.compile(r"[0-9a-f]{64}")
+
+_ENVELOPE = {"format": int, "seq": int, "kind": str, "recorded_at": str, "prev_hash": str, "evidence": list}
+_SALT_OPENS = b',"salt":"'
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A stored line, without its line end, and the JSON object that it holds."""
+
+    line: bytes
+    hash: str
+    fields: Mapping[str, Any]
+
+    @property
+    def seq(self) -> int:
+        return int(self.fields["seq"])
+
+    @property
+    def kind(self) -> str:
+        return str(self.fields["kind"])
+
+    @property
+    def evidence(self) -> list[str]:
+        return list(self.fields["evidence"])
+
+
+def _salted(opening: bytes, secret: bytes) -> bytes:
+    return opening + _SALT_OPENS + hmac.digest(secret, opening, "sha256").hex().encode() + b'"}'
+
+
+def write_line(fields: Mapping[str, Any], secret: bytes) -> bytes:
+    """The line for `fields`. Its last member, `salt`, is an HMAC of all that comes before.
+
+    The salt makes the line's hash useless for guessing its content. It also shows that a line which
+    a crash left unsigned came from the holder of the key.
+    """
+    line = _salted(json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()[:-1], secret)
+    if len(line) > MAX_LINE_BYTES:
+        raise LedgerError(f"An entry of {len(line):,} bytes is over the limit of {MAX_LINE_BYTES:,}.")
+    return line
+
+
+def written_with(entry: Entry, secret: bytes) -> bool:
+    return hmac.compare_digest(entry.line, _salted(entry.line.rpartition(_SALT_OPENS)[0], secret))
+
+
+class Unreadable(VerificationError):
+    """A line that is not JSON: damage or, at the very end, a write that a crash cut short."""
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(name)
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def read_line(line: bytes, seq: int) -> Entry:
+    """The entry in `line`, which stands at place `seq` of its log."""
+    where = f"entry {seq} (line {seq + 1})"
+    try:
+        fields = _DECODER.decode(line.decode())
+    except (ValueError, RecursionError):
+        raise Unreadable(f"{where} is not a whole line of JSON", seq) from None
+    if not isinstance(fields, dict):
+        raise VerificationError(f"{where} is not a JSON object", seq)
+    for name, kind in _ENVELOPE.items():
+        if type(fields.get(name)) is not kind:
+            raise VerificationError(f"{where} has no valid `{name}`", seq)
+    if fields["format"] != FORMAT:
+        raise VerificationError(
+            f"{where} has format {fields['format']}, and this release reads format {FORMAT}: "
+            "a newer release wrote it, or it was edited",
+            seq,
+        )
+    if not all(isinstance(digest, str) and DIGEST.fullmatch(digest) for digest in fields["evidence"]):
+        raise VerificationError(f"{where} names evidence by something other than a SHA-256", seq)
+    return Entry(line, sha256(line), fields)

@@ -1,0 +1,153 @@
+"""Reading a ledger or a bundle without changing it. Neither is trusted."""
+
+import hashlib
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import IO
+
+from ledger_store.chain import Position, Walk
+from ledger_store.entry import DIGEST, Entry, sha256
+from ledger_store.errors import LedgerError, VerificationError
+from ledger_store.files import Files
+from ledger_store.head import Head
+
+BUNDLE_LOG = "ledger.jsonl"
+MAX_EVIDENCE_BYTES = 2 << 30
+MAX_BUNDLE_BYTES = 64 << 30
+_MAX_SMALL_FILE_BYTES = 1 << 16
+# What zipfile raises for members that are damaged, encrypted or packed in a way it does not know.
+_DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+
+
+class Reader:
+    """A ledger on disk. A file is named by what follows the log's name, such as `.head`."""
+
+    has_evidence = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def _open(self, suffix: str) -> IO[bytes]:
+        return Path(f"{self.path}{suffix}").open("rb")
+
+    def _log_size(self) -> int:
+        return self.path.stat().st_size
+
+    def _quiet(self) -> AbstractContextManager[None]:
+        """A moment at which no guard is between a line and its head."""
+        lock = Files(self.path).lock
+        if not os.access(lock, os.W_OK):
+            return nullcontext()
+        from ledger_store.lock import exclusive  # slow to import, and a copy has no lock
+
+        return exclusive(lock)
+
+    @contextmanager
+    def open(self, suffix: str, what: str) -> Iterator[IO[bytes]]:
+        try:
+            file = self._open(suffix)
+        except (FileNotFoundError, KeyError):
+            raise VerificationError(f"{what} is missing") from None
+        except (OSError, *_DAMAGED_ZIP) as error:
+            raise LedgerError(f"{self.path}: cannot read {what} ({error}). Get a readable copy.") from error
+        with file:
+            try:
+                yield file
+            except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+                raise VerificationError(f"{what} is damaged inside the bundle ({error})") from error
+
+    def small_file(self, suffix: str, what: str) -> bytes:
+        with self.open(suffix, what) as file:
+            return file.read(_MAX_SMALL_FILE_BYTES)
+
+    def snapshot(self) -> tuple[Head, int]:
+        """The head, and the size of the log at the same moment."""
+        with self._quiet():
+            head = Head.from_bytes(self.small_file(".head", "the head"))
+            with self.open("", "the log"):
+                return head, self._log_size()
+
+    def entries(self, snapshot: tuple[Head, int] | None = None) -> Iterator[Entry]:
+        """Every entry, in order. They are known to be the signed ones only once this has run to its end."""
+        head, size = snapshot or self.snapshot()
+        remedy = "If a guard crashed, its next submission or `ledger repair` mends this"
+        with self.open("", "the log") as log:
+            walk = Walk(log, size, head, Position())
+            for entry in walk:
+                if entry.seq >= head.length:
+                    raise VerificationError(f"entry {entry.seq} is past the signed head. {remedy}", entry.seq)
+                yield entry
+        if walk.fragment:
+            raise VerificationError(f"half a line follows the last signed entry. {remedy}", head.length)
+
+    def _evidence_file(self, digest: str) -> AbstractContextManager[IO[bytes]]:
+        if not DIGEST.fullmatch(digest):
+            raise VerificationError(f"{digest[:70]!r} is not the name of any evidence")
+        return self.open(f".evidence/{digest}", f"evidence {digest}")
+
+    def check_evidence(self, digest: str) -> None:
+        with self._evidence_file(digest) as file:
+            _compare(digest, hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[arg-type]
+
+    def evidence(self, digest: str) -> bytes:
+        with self._evidence_file(digest) as file:
+            data = file.read()
+        _compare(digest, sha256(data))
+        return data
+
+
+def _compare(digest: str, found: str) -> None:
+    if found != digest:
+        raise VerificationError(f"evidence {digest} was changed: its bytes no longer have that hash")
+
+
+class BundleReader(Reader):
+    """A ledger in a zip file. Nothing is unpacked to disk, so a member's name can do no harm."""
+
+    def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
+        super().__init__(path)
+        self._archive = archive
+        members = archive.infolist()
+        evidence = [member for member in members if member.filename.startswith(f"{BUNDLE_LOG}.evidence/")]
+        self.has_evidence = bool(evidence)
+        if len({member.filename for member in members}) < len(members):
+            raise VerificationError("the bundle holds two files of one name, so tools would disagree on it")
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+            raise LedgerError(f"{path} is not packed as `ledger export` packs. Ask for the original bundle.")
+        if sum(member.file_size for member in members) > MAX_BUNDLE_BYTES or any(
+            member.file_size > MAX_EVIDENCE_BYTES for member in evidence
+        ):
+            raise LedgerError(
+                f"{path} unpacks to more than {MAX_BUNDLE_BYTES >> 30} GiB, or {MAX_EVIDENCE_BYTES >> 30} "
+                "GiB for one piece of evidence. If you trust it, unzip it and name the ledger inside."
+            )
+
+    def _open(self, suffix: str) -> IO[bytes]:
+        return self._archive.open(BUNDLE_LOG + suffix)
+
+    def _log_size(self) -> int:
+        return self._archive.getinfo(BUNDLE_LOG).file_size
+
+    def _quiet(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
+    """Open a ledger or a bundle."""
+    path = Path(path)
+    if path.is_dir() or not (path.exists() or Files(path).exist()):
+        raise LedgerError(f"There is no ledger at {path}. Name a ledger's .jsonl file or an exported bundle.")
+    with ExitStack() as stack:
+        if path.suffix != ".zip" and not zipfile.is_zipfile(path):
+            yield Reader(path)
+            return
+        try:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+        except (OSError, *_DAMAGED_ZIP) as error:
+            raise LedgerError(f"{path} is not a whole zip file ({error}). Ask for it again.") from error
+        yield BundleReader(path, archive)

@@ -1,0 +1,217 @@
+"""Appending to a ledger.
+
+The order of writes is evidence, then the line, then the head, each synced before the next. A crash
+can so leave unused evidence, half a line, or whole lines past the head. The next append mends those.
+"""
+
+import hmac
+import logging
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any, Generic, Protocol, TypeVar
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from ledger_store.chain import Position, Walk
+from ledger_store.entry import FORMAT, NO_HASH, Entry, read_line, sha256, write_line, written_with
+from ledger_store.errors import LedgerError, VerificationError
+from ledger_store.files import Files, append_durably, replace_durably, sync_folder
+from ledger_store.head import Head, private_pem, public_hex, read_signing_key
+from ledger_store.lock import exclusive
+
+_log = logging.getLogger("ledger_store")
+
+
+class Fold(Protocol):
+    def apply(self, entry: Entry) -> None: ...
+
+
+State = TypeVar("State", bound=Fold)
+
+
+class Writer(Generic[State]):
+    """A ledger and what its entries add up to. Use `state` and `append` only inside `hold()`."""
+
+    def __init__(self, path: Path, new_state: Callable[[], State], signing_key: Path | None = None) -> None:
+        self.files = Files(path)
+        self.state = new_state()
+        self._new_state = new_state
+        self._given_key = signing_key
+        self._key = read_signing_key(signing_key) if signing_key else None
+        self._threads = threading.Lock()
+        self._head: Head | None = None
+        self._at = Position()
+        self._trusted = Position()
+        self._fragment = b""
+
+    @property
+    def length(self) -> int:
+        return self._at.length
+
+    @property
+    def public_key(self) -> str | None:
+        """As hex. None for a ledger that is not yet started and was given no key."""
+        return public_hex(self._key) if self._key else None
+
+    def exists(self) -> bool:
+        return self._trusted.length > 0 or self.files.exist()
+
+    @contextmanager
+    def hold(self) -> Iterator[State]:
+        """Keep other writers out, and catch up with what they have written."""
+        with self._threads, exclusive(self.files.lock):
+            try:
+                self._catch_up()
+                yield self.state
+            except OSError as error:
+                raise LedgerError(
+                    f"{error.filename or self.files.log}: {error.strerror or error}. No answer was given. "
+                    "Free some space or mend the permissions, then try again."
+                ) from error
+
+    def start(self) -> None:
+        """Give a new ledger its key and an empty head. Does nothing to one that has them."""
+        if self._head is not None:
+            return
+        if self._key is None:
+            if not self.files.signing_key.exists():
+                replace_durably(self.files.signing_key, private_pem(Ed25519PrivateKey.generate()))
+            self._key = read_signing_key(self.files.signing_key)
+        self._write_head(Head.signed(self._key, secrets.token_hex(16), 0, NO_HASH))
+
+    def append(self, kind: str, body: Mapping[str, Any], evidence: Mapping[str, bytes | None]) -> Entry:
+        """Make an entry durable. `evidence` maps digests to bytes, or to None for what is stored already."""
+        self.start()
+        self.repair()
+        self._store(evidence)
+        return self._append(kind, body, sorted(evidence))
+
+    def receipt(self, length: int, last_hash: str) -> str:
+        """A signed statement that the first `length` entries end in `last_hash`."""
+        self.repair()
+        return self._sign(length, last_hash).to_receipt()
+
+    def repair(self) -> bool:
+        """Mend what a crash left, and record that. Returns whether there was anything to mend."""
+        unsigned = self._at.length - self._head.length if self._head else 0
+        if not (unsigned or self._fragment):
+            return False
+        aside = None
+        if self._fragment:
+            aside = self.files.beside(f"fragment-{self._at.length}-{sha256(self._fragment)[:8]}")
+            replace_durably(aside, self._fragment)
+            os.truncate(self.files.log, self._at.offset)
+            self._fragment = b""
+            _log.warning("%s ended in half a line, which is now kept in %s.", self.files.log, aside.name)
+        if self._at.length:
+            self._append("recovery", {"unsigned": unsigned, "fragment": aside.name if aside else None}, [])
+        return True
+
+    def _store(self, evidence: Mapping[str, bytes | None]) -> None:
+        for digest, data in evidence.items():
+            path = self.files.evidence / digest
+            if data is not None and not path.exists():
+                self.files.evidence.mkdir(mode=0o700, exist_ok=True)
+                replace_durably(path, data)
+
+    def _append(self, kind: str, body: Mapping[str, Any], evidence: list[str]) -> Entry:
+        assert self._head is not None
+        at = self._at
+        envelope = {
+            "format": FORMAT,
+            "seq": at.length,
+            "kind": kind,
+            "recorded_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "prev_hash": at.last_hash,
+        }
+        if at.length == 0:
+            envelope |= {"ledger": self._head.ledger, "public_key": self._head.public_key}
+        line = write_line({**envelope, **body, "evidence": evidence}, self._salt_secret())
+        entry = read_line(line, at.length)
+        missing_end = b"\n" if at.length and not at.stored.endswith(b"\n") else b""
+        append_durably(self.files.log, missing_end + line + b"\n")
+        if at.length == 0:
+            sync_folder(self.files.log.parent)
+        with self._rereading_after_failure():
+            self.state.apply(entry)
+            end = at.offset + len(missing_end) + len(line) + 1
+            self._trusted = self._at = Position(at.length + 1, entry.hash, end, line + b"\n")
+        self._write_head(self._sign(self._at.length, entry.hash))
+        return entry
+
+    def _sign(self, length: int, last_hash: str) -> Head:
+        assert self._key is not None and self._head is not None
+        return Head.signed(self._key, self._head.ledger, length, last_hash)
+
+    def _write_head(self, head: Head) -> None:
+        replace_durably(self.files.head, head.to_bytes())
+        self._head = head
+
+    def _salt_secret(self) -> bytes:
+        assert self._key is not None
+        return hmac.digest(self._key.private_bytes_raw(), b"entry salt", "sha256")
+
+    @contextmanager
+    def _rereading_after_failure(self) -> Iterator[None]:
+        """A fold that was cut short, even by Ctrl-C, cannot be trusted: the next `hold` starts anew."""
+        try:
+            yield
+        except BaseException:
+            self.state, self._at = self._new_state(), Position()
+            raise
+
+    def _catch_up(self) -> None:
+        if not self.exists():
+            return
+        try:
+            with self._rereading_after_failure():
+                head = self._read_head()
+                if self.files.log.exists():
+                    with self.files.log.open("rb") as log:
+                        self._read_on(log, head)
+                elif head.length or self._trusted.length:
+                    raise VerificationError("the log is missing, though its head is there")
+        except VerificationError as error:
+            raise VerificationError(
+                f"{self.files.log}: {error}. The guard stops here, because going on could reset a budget. "
+                f"Restore {self.files.log.name}* from a backup.",
+                error.seq,
+            ) from None
+
+    def _read_head(self) -> Head:
+        if not self.files.head.exists():
+            raise VerificationError(f"its head, {self.files.head.name}, is missing")
+        data = self.files.head.read_bytes()
+        if self._head is not None and data == self._head.to_bytes():
+            return self._head
+        head = Head.from_bytes(data)
+        self._key = self._key or read_signing_key(self.files.signing_key)
+        if public_hex(self._key) != head.public_key:
+            raise LedgerError(
+                f"{self._given_key or self.files.signing_key} is not the key that signs {self.files.log}. "
+                "Pass the ledger's own key as `signing_key`."
+            )
+        self._head = head
+        return head
+
+    def _read_on(self, log: IO[bytes], head: Head) -> None:
+        log.seek(self._at.offset - len(self._at.stored))
+        if not self._at.stored.endswith(b"\n") or log.read(len(self._at.stored)) != self._at.stored:
+            # The bytes have moved, as when line ends change. The hashes must still be the same.
+            self.state, self._at = self._new_state(), Position()
+        walk = Walk(log, os.fstat(log.fileno()).st_size, head, self._at)
+        for entry in walk:
+            if entry.seq >= head.length and not written_with(entry, self._salt_secret()):
+                raise VerificationError(f"entry {entry.seq} was not written with the ledger's key", entry.seq)
+            if entry.seq + 1 == self._trusted.length and entry.hash != self._trusted.last_hash:
+                raise VerificationError("it was replaced while this guard was running", entry.seq)
+            self.state.apply(entry)
+        if walk.position.length < self._trusted.length:
+            raise VerificationError("it was rolled back while this guard was running", walk.position.length)
+        self._trusted = self._at = walk.position
+        self._fragment = walk.fragment

@@ -1,0 +1,1 @@
+"""The change plan: its schema, a strict loader and the typed result."""

@@ -1,0 +1,195 @@
+"""From YAML to a `Plan`, refusing whatever the schema cannot and the guard would otherwise ignore."""
+
+import hashlib
+import json
+import os
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from medagentrx.errors import PlanError
+from medagentrx.plan.document import Document, Place, parse_document, read_document
+from medagentrx.plan.model import (
+    Condition,
+    Frequency,
+    GuardSpec,
+    Junction,
+    MetricSpec,
+    Modification,
+    Plan,
+    Rule,
+    SetSpec,
+    SubgroupSpec,
+    ValidatorSpec,
+)
+
+# For each test: the settings it needs, and those it may have.
+_SETTINGS = {
+    "non_inferiority": ({"vs", "margin"}, set()),
+    "superiority": ({"vs"}, {"margin"}),
+    "within": ({"bounds"}, set()),
+    "at_least": ({"value"}, set()),
+    "at_most": ({"value"}, set()),
+}
+_METRIC_SETTINGS = {"net_benefit": {"at_thresholds"}, "ece": {"bins"}}
+_DATA = "data_management"
+
+
+@cache
+def plan_schema() -> dict[str, Any]:
+    schema: dict[str, Any] = json.loads((resources.files(__package__) / "change-plan.schema.json").read_bytes())
+    return schema
+
+
+def load_plan(path: str | os.PathLike[str]) -> Plan:
+    if not isinstance(path, str | os.PathLike):
+        raise PlanError(f"The plan must be the path of a YAML file, not a {type(path).__name__}.")
+    return parse_plan(read_document(Path(path), PlanError), str(path))
+
+
+def parse_plan(source: bytes, name: str) -> Plan:
+    document = parse_document(source, name, PlanError)
+    top = document.checked(plan_schema())
+    data, performance = top[_DATA], top["performance"]
+    procedures = top.get("update_procedures", {})
+    locked = _set(data["locked_test_set"])
+    release = _set(data["release_test_set"]) if "release_test_set" in data else None
+    adjusted = data.get("reuse", "adjusted" if release else "unadjusted") == "adjusted"
+    inclusion, drift = data.get("training_inclusion"), performance.get("cumulative_drift")
+    plan = Plan(
+        id=top["plan"]["id"],
+        revision=top["plan"]["revision"],
+        task=top.get("task", "binary"),
+        max_updates=top["max_updates"],
+        update_frequency=Frequency(**top["update_frequency"]) if "update_frequency" in top else None,
+        modifications=tuple(Modification(**item) for item in top["modifications"]),
+        intended_use_sha256=_digest(top["plan"].get("intended_use_sha256")),
+        anchor_predictions_sha256=_digest(top.get("anchor_predictions_sha256")),
+        ledger_signing_key_sha256=_digest(top.get("ledger_signing_key_sha256")),
+        locked_test_set=locked,
+        release_test_set=release,
+        secondary_holdout_sha256=_digest(data.get("secondary_holdout", {}).get("sha256")),
+        adjusted=adjusted,
+        cluster_by=data.get("cluster_by"),
+        forbid_overlap_on=tuple(data.get("forbid_overlap_on", ())),
+        training_inclusion=None if inclusion is None else _rule(document, (_DATA, "training_inclusion"), inclusion),
+        guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
+        alpha_total=performance["alpha_total"],
+        alpha_spending=performance.get("alpha_spending", "bonferroni"),
+        se_floor=performance.get("se_floor", adjusted or release is not None),
+        operating_threshold=performance.get("operating_threshold"),
+        criteria=tuple(
+            _criterion(document, ("performance", "criteria", index), item)
+            for index, item in enumerate(performance["criteria"])
+        ),
+        drift=drift and _drift(drift),
+        subgroups=SubgroupSpec(**_frozen(performance["subgroups"])) if performance.get("subgroups") else None,
+        min_power=(performance.get("power") or {}).get("min_power"),
+        gate=performance.get("gate"),
+        card_required=procedures.get("require_model_card_update", False),
+        card_fields=tuple(procedures.get("model_card_fields", ())),
+        notices=("`deployment_qc` is accepted but not enforced.",) if top.get("deployment_qc") else (),
+        digest=hashlib.sha256(json.dumps(top, sort_keys=True).encode()).hexdigest(),
+        values=top,
+        source=source,
+        document=document,
+    )
+    _check_modifications(plan)
+    _check_sets(plan)
+    _check_columns(plan)
+    if plan.card_fields and not plan.card_required:
+        raise document.complain(
+            ("update_procedures", "model_card_fields"),
+            "has no effect. Set `require_model_card_update: true` beside it.",
+        )
+    return plan
+
+
+def _frozen(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in mapping.items() if v is not None}
+
+
+def _digest(text: str | None) -> str | None:
+    return text and text.strip().lower()
+
+
+def _set(item: dict[str, Any]) -> SetSpec:
+    return SetSpec(**{**item, "sha256": _digest(item["sha256"])})
+
+
+def _drift(item: dict[str, Any]) -> MetricSpec:
+    place = ("performance", "cumulative_drift")
+    return MetricSpec(place, item["metric"], "non_inferiority", ("anchor",), item["max_drop_vs_anchor"])
+
+
+def _criterion(document: Document, place: Place, item: dict[str, Any]) -> MetricSpec | ValidatorSpec:
+    if "validator" in item:
+        return ValidatorSpec(place, item["validator"], item.get("fail_at", "BLOCKER").upper())
+    item = _frozen(item)
+    metric, test = item["metric"], item["test"]
+    needed, optional = _SETTINGS[test]
+    for key in sorted(needed - item.keys()):
+        raise document.complain((*place, key), f"is missing. `{test}` needs it.")
+    for key in sorted(item.keys() - needed - optional - _METRIC_SETTINGS.get(metric, set()) - {"metric", "test"}):
+        raise document.complain((*place, key), f"has no meaning for `{metric}` with `{test}`. Remove it.")
+    if "bounds" in item and item["bounds"][0] >= item["bounds"][1]:
+        raise document.complain((*place, "bounds"), "must be [low, high], with low below high.")
+    return MetricSpec(place, **item)
+
+
+def _rule(document: Document, place: Place, item: dict[str, Any]) -> Rule:
+    if item.keys() == {"not"}:
+        return Junction("not", (_rule(document, (*place, "not"), item["not"]),))
+    for op in ("all", "any"):
+        if item.keys() == {op}:
+            return Junction(op, tuple(_rule(document, (*place, op, i), part) for i, part in enumerate(item[op])))
+    if item.keys() - {"value"} != {"field", "op"}:
+        raise document.complain(place, "must be {field, op, value}, or just one of `all`, `any` and `not`.")
+    op, value, at = item["op"], item.get("value"), (*place, "value")
+    listed = isinstance(value, list)
+    values = tuple(value) if isinstance(value, list) else () if value is None else (value,)
+    fits, wanted = {
+        "in": (listed and bool(values), "a list of values"),
+        "not_in": (listed and bool(values), "a list of values"),
+        "between": (listed and len(values) == 2 and len({isinstance(v, str) for v in values}) == 1, "[low, high]"),
+        "is_null": (value is None, "left out"),
+        "not_null": (value is None, "left out"),
+    }.get(op, (not listed and bool(values), "a single value"))
+    if not fits or (op == "between" and values[0] > values[1]):
+        raise document.complain(at, f"must be {wanted} for `{op}`.")
+    spellings = (document.spellings.get((*at, i) if listed else at, str(v)) for i, v in enumerate(values))
+    return Condition(item["field"], op, values, tuple(spellings))
+
+
+def _check_modifications(plan: Plan) -> None:
+    seen = set()
+    for index, modification in enumerate(plan.modifications):
+        if modification.id in seen:
+            raise plan.document.complain(("modifications", index, "id"), "is used twice. Give each its own.")
+        seen.add(modification.id)
+
+
+def _check_sets(plan: Plan) -> None:
+    locked, release = plan.locked_test_set, plan.release_test_set
+    reserved = (_DATA, "locked_test_set", "reserved_for_checks")
+    if locked.reserved_for_checks > locked.max_evaluations:
+        raise plan.document.complain(reserved, "is more than `max_evaluations`, which includes it. Lower it.")
+    if release and locked.reserved_for_checks:
+        raise plan.document.complain(reserved, "has no use: formal checks read the release set. Remove it.")
+    if release and release.sha256 == locked.sha256:
+        raise plan.document.complain((_DATA, "release_test_set"), "is the locked set. Seal other rows.")
+    if plan.secondary_holdout_sha256 in (locked.sha256, plan.checked_set.sha256):
+        raise plan.document.complain((_DATA, "secondary_holdout"), "is a test set too. Use another cohort.")
+
+
+def _check_columns(plan: Plan) -> None:
+    """Failures of overlap are told exactly, so a plan that named the label there would give it away."""
+    named: dict[Place, tuple[str, ...]] = {
+        (_DATA, "forbid_overlap_on"): plan.forbid_overlap_on,
+        (_DATA, "cluster_by"): (plan.cluster_by or "",),
+        ("performance", "subgroups", "by"): plan.subgroups.by if plan.subgroups else (),
+    }
+    for place, columns in named.items():
+        if any(column.strip().lower() in ("y_true", "y_score") for column in columns):
+            raise plan.document.complain(place, "cannot name `y_true` or `y_score`. Name another column.")

@@ -1,0 +1,157 @@
+"""The typed plan. `docs/plans.md` says what each key means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from medagentrx.plan.document import Document, Place
+
+Task: TypeAlias = Literal["binary", "regression"]
+Value: TypeAlias = str | float | bool
+
+
+@dataclass(frozen=True)
+class Modification:
+    id: str
+    type: str
+    automatic: bool
+    scope: str = "global"
+    description: str | None = None
+
+
+@dataclass(frozen=True)
+class SetSpec:
+    sha256: str
+    max_evaluations: int
+    reserved_for_checks: int = 0
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of one manifest column. `spellings` are the `values` as the plan wrote them."""
+
+    field: str
+    op: str
+    values: tuple[Value, ...]
+    spellings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Junction:
+    op: Literal["all", "any", "not"]
+    parts: tuple["Condition | Junction", ...]
+
+
+Rule: TypeAlias = Condition | Junction
+
+
+def fields_of(rule: Rule | None) -> tuple[str, ...]:
+    if rule is None:
+        return ()
+    if isinstance(rule, Condition):
+        return (rule.field,)
+    return tuple(dict.fromkeys(name for part in rule.parts for name in fields_of(part)))
+
+
+@dataclass(frozen=True)
+class MetricSpec:
+    place: Place
+    metric: str
+    test: str
+    vs: tuple[str, ...] = ()
+    margin: float = 0.0
+    bounds: tuple[float, ...] = ()
+    value: float = 0.0
+    at_thresholds: tuple[float, ...] = ()
+    bins: int = 10
+
+
+@dataclass(frozen=True)
+class ValidatorSpec:
+    """A validator's settings stay in the document, at `place`: only the validator knows their schema."""
+
+    place: Place
+    name: str
+    fail_at: str
+
+
+@dataclass(frozen=True)
+class SubgroupSpec:
+    by: tuple[str, ...]
+    max_drop: float
+    metric: str = "auroc"
+    min_events: int = 30
+    on_insufficient: str = "fail"
+    multiplicity: str = "none"
+
+
+@dataclass(frozen=True)
+class Frequency:
+    max_per: str
+    count: int
+
+
+@dataclass(frozen=True)
+class GuardSpec:
+    max_preflights: int
+    modes: tuple[str, ...] = ("thresholdout", "exact")
+    noise_scale: float | None = None
+    threshold: float | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    id: str
+    revision: int
+    task: Task
+    max_updates: int
+    update_frequency: Frequency | None
+    modifications: tuple[Modification, ...]
+    intended_use_sha256: str | None
+    anchor_predictions_sha256: str | None
+    ledger_signing_key_sha256: str | None
+
+    locked_test_set: SetSpec
+    release_test_set: SetSpec | None
+    secondary_holdout_sha256: str | None
+    adjusted: bool
+    cluster_by: str | None
+    forbid_overlap_on: tuple[str, ...]
+    training_inclusion: Rule | None
+    guard: GuardSpec
+
+    alpha_total: float
+    alpha_spending: str
+    se_floor: bool
+    operating_threshold: float | None
+    criteria: tuple[MetricSpec | ValidatorSpec, ...]
+    drift: MetricSpec | None
+    subgroups: SubgroupSpec | None
+    min_power: float | None
+    gate: str | None
+
+    card_required: bool
+    card_fields: tuple[str, ...]
+    notices: tuple[str, ...]
+
+    digest: str
+    """Identifies the plan by its values, so comments, layout and line ends may change."""
+    values: Mapping[str, Any] = field(repr=False)
+    """The whole checked document, for the prose that reports carry."""
+    source: bytes = field(repr=False)
+    document: Document = field(repr=False)
+
+    def modification(self, id: str) -> Modification | None:
+        return next((listed for listed in self.modifications if listed.id == id), None)
+
+    @property
+    def checked_set(self) -> SetSpec:
+        """The set that formal checks read."""
+        return self.release_test_set or self.locked_test_set
+
+    @property
+    def look_level(self) -> float:
+        """The level at which a look is measured: that of a first formal check, before any adjustment."""
+        wealth = self.alpha_total * (1 - self.alpha_total)
+        share = self.alpha_total if self.alpha_spending == "bonferroni" else wealth / (1 + wealth)
+        return share / self.max_updates

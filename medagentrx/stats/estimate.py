@@ -1,0 +1,65 @@
+"""An estimate with its sampling error, and the quantiles that turn it into a test."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from medagentrx.stats.arrays import Floats, Ints, dot
+
+
+class NotEstimable(Exception):
+    """These rows cannot give this number. Never stood in for by 0, 0.5 or NaN."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`df` is infinite where the normal quantile applies. `units` counts independent rows or patients."""
+
+    value: float
+    se: float
+    df: float
+    units: float
+
+
+def critical_value(level: float, df: float = math.inf) -> float:
+    """The one-sided t quantile, taken from the lower tail so that tiny levels keep their precision."""
+    return -float(special.ndtri(level) if math.isinf(df) else special.stdtrit(df, level))
+
+
+def upper_tail(statistic: float, df: float = math.inf) -> float:
+    return float(special.ndtr(-statistic) if math.isinf(df) else special.stdtr(df, -statistic))
+
+
+def cluster_sums(values: Floats, clusters: Ints) -> Floats:
+    return np.asarray(np.bincount(clusters, weights=values), dtype=np.float64)
+
+
+def cluster_counts(clusters: Ints) -> tuple[int, float]:
+    """How many clusters there are, and how many equal ones they are worth: (sum m)^2 / sum m^2 (Kish)."""
+    sizes = np.bincount(clusters).astype(np.float64)
+    return int(np.count_nonzero(sizes)), len(clusters) ** 2 / max(dot(sizes, sizes), 1.0)
+
+
+def mean(values: Floats, clusters: Ints | None = None) -> Estimate:
+    """The mean and its SE. With `clusters`, the sandwich SE from each cluster's summed deviations."""
+    count, units = (len(values), float(len(values))) if clusters is None else cluster_counts(clusters)
+    if count < 2:
+        raise NotEstimable("fewer than two independent rows")
+    value = float(values.mean())
+    deviations = values - value
+    if clusters is not None:
+        deviations = cluster_sums(deviations, clusters)
+    se = math.sqrt(dot(deviations, deviations) * count / (count - 1)) / len(values)
+    return Estimate(value, se, count - 1, units)
+
+
+def mean_of_counts(counts: dict[float, int]) -> Estimate:
+    """As `mean`, for independent rows that take a few values, given as how often each occurs."""
+    n = sum(counts.values())
+    if n < 2:
+        raise NotEstimable("fewer than two independent rows")
+    value = sum(x * count for x, count in counts.items()) / n
+    squares = sum((x - value) ** 2 * count for x, count in counts.items())
+    return Estimate(value, math.sqrt(squares / (n - 1) / n), n - 1, n)
