@@ -1,0 +1,33 @@
+"""Columns other than ids, labels and scores: numbers with NaN for missing, or text with null."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medagentrx.stats.arrays import Floats, Ints
+
+Text: TypeAlias = pa.LargeStringArray
+Column: TypeAlias = Floats | Text
+Columns: TypeAlias = Mapping[str, Column]
+
+MISSING_LEVEL = "(missing)"
+
+
+def levels_of(column: Column) -> tuple[Ints, list[str]]:
+    """Each row's level, and the levels' names in code point order. Missing values form one level."""
+    text = pc.cast(pa.array(column, from_pandas=True), pa.large_string()).fill_null(MISSING_LEVEL)
+    names = pc.unique(text).sort()
+    return pc.index_in(text, value_set=names).to_numpy(), names.to_pylist()
+
+
+def numbers_of(column: Column) -> Floats | None:
+    """The column as numbers, or None if any value is not one."""
+    if isinstance(column, np.ndarray):
+        return column
+    try:
+        return np.asarray(pc.cast(column, pa.float64()).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        return None

@@ -1,0 +1,55 @@
+"""The fixed bars on AUROC and ECE, and the outcome that every evaluation is filed under."""
+
+from dataclasses import replace
+from enum import StrEnum
+
+from medagentrx.criteria.hypotheses import Hypothesis
+from medagentrx.criteria.measurement import Assessment
+from medagentrx.criteria.metrics import Auroc, Ece
+from medagentrx.criteria.protocol import Criterion
+from medagentrx.criteria.trial import Trial
+from medagentrx.plan.model import MetricSpec
+from medagentrx.stats.calibration import Bins
+from medagentrx.stats.estimate import NotEstimable
+
+GATES = {"strict": (0.85, 0.05), "relaxed": (0.70, 0.10)}
+
+
+class Outcome(StrEnum):
+    BLOCKED_BEFORE_RUNNING = "blocked_before_running"
+    BLOCKED_BY_VALIDATOR = "blocked_by_validator"
+    PASSED_STRICT = "passed_strict"
+    PASSED_RELAXED = "passed_relaxed"
+    BELOW_GATE = "below_gate"
+    NO_GATE = "no_gate"
+
+
+class Gate(Criterion):
+    check = "PERF-007"
+
+    def __init__(self, name: str) -> None:
+        auroc, ece = GATES[name]
+        self._name = name
+        self._parts = (
+            Hypothesis(Auroc(), MetricSpec((), "auroc", "within", bounds=(auroc, 1.0))),
+            Hypothesis(Ece(), MetricSpec((), "ece", "within", bounds=(0.0, ece))),
+        )
+
+    def measure(self, trial: Trial, level: float) -> Assessment:
+        found = (part.measure(trial, trial.cohort.whole, level) for part in self._parts)
+        return Assessment(tuple(replace(each, test=f"{self._name}_gate") for each in found))
+
+
+def gate_reached(trial: Trial) -> Outcome:
+    """The highest gate that the candidate's point estimates clear, whether or not the plan has one."""
+    if not trial.cohort.binary:
+        return Outcome.NO_GATE
+    try:
+        auroc = Auroc().estimate(trial.cohort.whole, trial.candidate).value
+    except NotEstimable:
+        return Outcome.BELOW_GATE
+    ece = Bins.of(trial.cohort.y, trial.candidate.values, Ece().bins).ece
+    for name, (least_auroc, most_ece) in GATES.items():
+        if auroc >= least_auroc and ece <= most_ece:
+            return Outcome(f"passed_{name}")
+    return Outcome.BELOW_GATE

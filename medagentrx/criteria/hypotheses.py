@@ -1,0 +1,130 @@
+"""A metric put to one of the plan's tests."""
+
+import math
+from dataclasses import dataclass, replace
+
+from medagentrx.criteria.cohort import Scores, Stratum
+from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
+from medagentrx.criteria.metrics import METRICS, Metric
+from medagentrx.criteria.protocol import Criterion
+from medagentrx.criteria.trial import Trial
+from medagentrx.plan.model import MetricSpec, Plan
+from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """One metric, one test and at most one comparator, which can be measured on any stratum."""
+
+    metric: Metric
+    spec: MetricSpec
+    vs: str | None = None
+    se_floor: bool = False
+
+    def unmeasured(self, rows: Stratum) -> Measurement:
+        return Measurement(
+            self.metric.name,
+            boundary=None if self.spec.bounds else self._boundary,
+            test=self.spec.test,
+            vs=self.vs,
+            subgroup=rows.name,
+            threshold=self.metric.threshold if self.metric.needs_threshold else None,
+            bounds=self.spec.bounds or None,
+        )
+
+    @property
+    def _boundary(self) -> float:
+        if self.vs is None:
+            return self.spec.value
+        gain = self.spec.margin if self.spec.test == "superiority" else -self.spec.margin
+        return gain if self.metric.higher_is_better else -gain
+
+    def measure(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
+        blank = self.unmeasured(rows)
+        minus = trial.comparator(self.vs) if self.vs else None
+        try:
+            estimate = self.metric.estimate(rows, trial.candidate, minus)
+        except NotEstimable as reason:
+            return replace(blank, note=f"not estimable: {reason}")
+        found = replace(blank, estimate=estimate.value, se=estimate.se)
+        if self.spec.test == "within":
+            return self._within(found, estimate.value)
+        comparator = None
+        if minus is None:
+            above, se = self.metric.above(rows, trial.candidate, estimate, self.spec.value)
+            distance = above if self.spec.test == "at_least" else -above
+        else:
+            distance = (estimate.value - self._boundary) * (1 if self.metric.higher_is_better else -1)
+            score_se = self.metric.paired_se(rows, trial.candidate, minus, self._boundary)
+            se = max(estimate.se, self._floor(trial, estimate, distance)) if score_se is None else score_se
+            comparator = minus.remember((self.metric.name, found.threshold, rows), lambda: self._own(rows, minus))
+        return replace(
+            found,
+            distance=distance,
+            critical=critical_value(level, estimate.df),
+            test_se=None if se == estimate.se else se,
+            df=estimate.df if math.isfinite(estimate.df) else None,
+            comparator=comparator,
+        )
+
+    def _own(self, rows: Stratum, scores: Scores) -> float:
+        return self.metric.estimate(rows, scores).value
+
+    def _within(self, found: Measurement, value: float) -> Measurement:
+        """A bound that the metric cannot cross, such as ECE 0, is no boundary to be near."""
+        (low, high), (least, most) = self.spec.bounds, self.metric.span
+        sides = [(value - low, low)] * (low > least) + [(high - value, high)] * (high < most)
+        distance, boundary = min(sides)
+        return replace(found, boundary=boundary, distance=on_or_inside(distance))
+
+    def _floor(self, trial: Trial, estimate: Estimate, distance: float) -> float:
+        """The SE of a loss that falls whole on a few rows, which this sample may happen to lack.
+
+        For non-inferiority that loss is the margin. For superiority it is the gain seen beyond the
+        margin, which is all that such rows would have to take away.
+        """
+        worst = self.metric.worst_loss(trial.cohort.binary)
+        if not self.se_floor or worst is None:
+            return 0.0
+        loss = self.spec.margin if self.spec.test == "non_inferiority" else 0.0
+        loss = min(loss or max(distance, 0.0), worst)
+        return math.sqrt(loss * (worst - loss) / estimate.units)
+
+
+def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
+    """One for each threshold and comparator. Refuses a test that cannot mean anything."""
+    kind = METRICS[spec.metric]
+    least, most = kind.span
+
+    def refuse(key: str, message: str) -> Exception:
+        return plan.document.complain((*spec.place, key), message)
+
+    if plan.task not in kind.tasks:
+        raise refuse("metric", f"cannot be `{spec.metric}` when the task is {plan.task}. Use `mse` or `mae`.")
+    if spec.test not in kind.tests:
+        raise refuse("test", f"cannot be `{spec.test}` for `{spec.metric}`. Use: {', '.join(kind.tests)}.")
+    if spec.margin >= most - least:
+        raise plan.document.complain(spec.place, "has a margin that any model meets. Write 2% as 0.02.")
+    if spec.test in ("at_least", "at_most") and not least < spec.value < most:
+        raise refuse("value", f"must lie between {least:g} and {most:g} for `{spec.metric}`.")
+    if spec.bounds and (spec.bounds[0] > most or spec.bounds[1] < least):
+        raise refuse("bounds", f"cannot be met: `{spec.metric}` lies between {least:g} and {most:g}.")
+    if spec.bounds and spec.bounds[0] <= least and spec.bounds[1] >= most:
+        raise refuse("bounds", f"cannot fail: `{spec.metric}` lies between {least:g} and {most:g}.")
+    thresholds = spec.at_thresholds or (plan.operating_threshold or math.nan,)
+    if kind.needs_threshold and math.isnan(thresholds[0]):
+        raise refuse("metric", "needs a threshold. Set `performance.operating_threshold`.")
+    return tuple(
+        Hypothesis(kind(threshold, spec.bins), spec, vs, plan.se_floor)
+        for threshold in thresholds
+        for vs in spec.vs or (None,)
+    )
+
+
+class MetricCriterion(Criterion):
+    def __init__(self, spec: MetricSpec, plan: Plan, check: str | None = None) -> None:
+        self._hypotheses = hypotheses_of(spec, plan)
+        self.check = check or METRICS[spec.metric].check
+
+    def measure(self, trial: Trial, level: float) -> Assessment:
+        return Assessment(tuple(each.measure(trial, trial.cohort.whole, level) for each in self._hypotheses))

@@ -1,0 +1,100 @@
+"""What a criterion returns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+MAX_SLACK = 50.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One comparison of an estimate with a boundary. It passes when its slack is positive."""
+
+    metric: str
+    estimate: float | None = None
+    """Candidate minus comparator where there is one. None if it could not be estimated."""
+    se: float | None = None
+    """The sample's SE of the estimate."""
+    boundary: float | None = None
+    distance: float | None = None
+    """How far the estimate lies on the passing side of the boundary; negative on the other."""
+    critical: float = 0.0
+    """How many SEs that distance must exceed. 0 bounds the point estimate, with no error guarantee."""
+    test_se: float | None = None
+    """The SE that the test divides by, where that is not `se`: a score test's, the floor, a logit's."""
+    df: float | None = None
+    check: str = ""
+    test: str | None = None
+    vs: str | None = None
+    comparator: float | None = None
+    """The comparator's own value of the metric."""
+    subgroup: str | None = None
+    threshold: float | None = None
+    bounds: tuple[float, ...] | None = None
+    binding: bool = True
+    """False for a subgroup that is too small, under a plan that only warns of it."""
+    note: str | None = None
+
+    @property
+    def scale(self) -> float | None:
+        return self.se if self.test_se is None else self.test_se
+
+    @property
+    def estimable(self) -> bool:
+        return self.distance is not None and self.scale is not None
+
+    def slack_at(self, distance: float | None) -> float:
+        """The slack that `distance` would have with this measurement's SE and critical value."""
+        if distance is None or self.scale is None:
+            return -MAX_SLACK
+        if self.scale == 0:
+            return MAX_SLACK if distance > 0 else -MAX_SLACK
+        slack = distance / self.scale - self.critical
+        return -MAX_SLACK if math.isnan(slack) else max(-MAX_SLACK, min(MAX_SLACK, slack))
+
+    @property
+    def slack(self) -> float:
+        return self.slack_at(self.distance)
+
+    @property
+    def passed(self) -> bool:
+        return self.slack > 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "slack": self.slack, "passed": self.passed}
+
+
+def on_or_inside(distance: float) -> float:
+    """A distance for a bound that includes its end point, where exactly 0 must pass."""
+    return distance or 1e-12
+
+
+class Severity(StrEnum):
+    INFO = "INFO"
+    LOW = "LOW"
+    MEDIUM = "MEDIUM"
+    BLOCKER = "BLOCKER"
+
+    def reaches(self, other: "Severity") -> bool:
+        order = list(Severity)
+        return order.index(self) >= order.index(other)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a validator saw and what to do about it. `figures` is plain JSON, with no row-level data."""
+
+    severity: Severity
+    summary: str
+    advice: str = ""
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    validator: str = ""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    measurements: tuple[Measurement, ...]
+    finding: Finding | None = None

@@ -1,0 +1,56 @@
+"""Non-inferiority to the previous model in each level of each subgroup column."""
+
+import math
+from dataclasses import replace
+
+from medagentrx.criteria.cohort import Stratum
+from medagentrx.criteria.hypotheses import hypotheses_of
+from medagentrx.criteria.measurement import Assessment, Measurement
+from medagentrx.criteria.protocol import Criterion, Needs
+from medagentrx.criteria.trial import Trial
+from medagentrx.plan.model import MetricSpec, Plan, SubgroupSpec
+from medagentrx.stats.estimate import critical_value, upper_tail
+
+
+class Subgroups(Criterion):
+    check = "PERF-005"
+
+    def __init__(self, spec: SubgroupSpec, plan: Plan) -> None:
+        self._spec = spec
+        self.needs = Needs(keys=spec.by)
+        place = ("performance", "subgroups")
+        (self._hypothesis,) = hypotheses_of(
+            MetricSpec(place, spec.metric, "non_inferiority", ("previous",), spec.max_drop), plan
+        )
+
+    def measure(self, trial: Trial, level: float) -> Assessment:
+        found = [self._level(trial, rows, level) for by in self._spec.by for rows in trial.cohort.strata(by)]
+        if self._spec.multiplicity != "none":
+            found = self._corrected(found, level)
+        return Assessment(tuple(found))
+
+    def _level(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
+        # Validation data speak for the locked set, so a level is judged by the size it would have there.
+        growth = (trial.stands_for or len(trial.cohort)) / len(trial.cohort)
+        if min(rows.class_sizes) * growth >= self._spec.min_events:
+            return self._hypothesis.measure(trial, rows, level)
+        sizes = "{} events and {} non-events" if trial.cohort.binary else "{} rows"
+        return replace(
+            self._hypothesis.unmeasured(rows),
+            binding=self._spec.on_insufficient == "fail",
+            note=f"too small: {sizes.format(*rows.class_sizes)}, where the plan asks for {self._spec.min_events}",
+        )
+
+    def _corrected(self, found: list[Measurement], level: float) -> list[Measurement]:
+        """Bonferroni's or Holm's levels. Holm stops stepping down at its first failure."""
+        tested = sorted((i for i, each in enumerate(found) if each.estimable), key=lambda i: _p(found[i]))
+        divisor, stepping = len(tested), self._spec.multiplicity == "holm"
+        for i in tested:
+            found[i] = replace(found[i], critical=critical_value(level / divisor, found[i].df or math.inf))
+            stepping = stepping and found[i].passed
+            divisor -= stepping
+        return found
+
+
+def _p(measurement: Measurement) -> float:
+    return upper_tail(measurement.slack + measurement.critical, measurement.df or math.inf)

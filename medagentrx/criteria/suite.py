@@ -1,0 +1,158 @@
+"""A plan's criteria, built once and measured together."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from medagentrx.criteria.gate import Gate
+from medagentrx.criteria.hypotheses import MetricCriterion
+from medagentrx.criteria.measurement import MAX_SLACK, Assessment, Finding, Measurement, Severity
+from medagentrx.criteria.protocol import Criterion, LabelFreeValidator, Needs, Validator
+from medagentrx.criteria.registry import validator_of
+from medagentrx.criteria.subgroups import Subgroups
+from medagentrx.criteria.trial import Trial
+from medagentrx.plan.model import MetricSpec, Plan, fields_of
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One assessment for each criterion of a suite, in order. None where it was not put to the trial."""
+
+    assessments: tuple[Assessment | None, ...]
+
+    @cached_property
+    def measurements(self) -> tuple[Measurement, ...]:
+        return tuple(each for found in self.assessments if found for each in found.measurements)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(found.finding for found in self.assessments if found and found.finding)
+
+    @property
+    def slack(self) -> float:
+        return min((each.slack for each in self.measurements if each.binding), default=MAX_SLACK)
+
+    @property
+    def failed_checks(self) -> tuple[str, ...]:
+        return tuple(sorted({each.check for each in self.measurements if each.binding and not each.passed}))
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The criteria of one job: a look, or a formal check."""
+
+    plan: Plan
+    criteria: tuple[Criterion, ...]
+    label_free: tuple[LabelFreeValidator, ...]
+
+    @cached_property
+    def needs(self) -> Needs:
+        plan = self.plan
+        own = Needs(
+            keys=(*plan.forbid_overlap_on, *([plan.cluster_by] if plan.cluster_by else [])),
+            training_keys=(*plan.forbid_overlap_on, *fields_of(plan.training_inclusion)),
+        )
+        return Needs.of_all([own, *(c.needs for c in self.criteria), *(v.needs for v in self.label_free)])
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        """The ids that can fail on test labels. The plan alone decides them."""
+        return tuple(sorted({criterion.check for criterion in self.criteria}))
+
+    def measure(self, trial: Trial, level: float) -> Measured:
+        """Every criterion, with no early exit. Nothing that depends on labels escapes but the result."""
+        with _silence():
+            return Measured(
+                tuple(_assess(each, trial, level) if _applies(each, trial) else None for each in self.criteria)
+            )
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A plan whose criteria have all been found and their settings checked."""
+
+    plan: Plan
+    look: Suite
+    check: Suite
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Rules":
+        built: list[Criterion | LabelFreeValidator] = [
+            MetricCriterion(spec, plan) if isinstance(spec, MetricSpec) else validator_of(spec, plan)
+            for spec in plan.criteria
+        ]
+        if plan.subgroups:
+            built.append(Subgroups(plan.subgroups, plan))
+        if plan.drift:
+            built.append(MetricCriterion(plan.drift, plan, check="LIFE-001"))
+        if plan.gate:
+            built.append(Gate(plan.gate))
+
+        def suite(chosen: list[Criterion | LabelFreeValidator]) -> Suite:
+            reading = tuple(each for each in chosen if isinstance(each, Criterion))
+            return Suite(plan, reading, tuple(each for each in chosen if isinstance(each, LabelFreeValidator)))
+
+        rules = cls(plan, suite([each for each in built if each.in_looks]), suite(built))
+        rules._refuse_idle_keys()
+        return rules
+
+    def _refuse_idle_keys(self) -> None:
+        plan, needs = self.plan, self.check.needs
+        complain, holdout = plan.document.complain, ("data_management", "secondary_holdout")
+        if plan.gate and plan.task != "binary":
+            raise complain(("performance", "gate"), "needs a binary task. Remove it.")
+        if needs.secondary_holdout and not plan.secondary_holdout_sha256:
+            raise complain(holdout, "is missing, and a validator needs it. Add it, with its fingerprint.")
+        if plan.secondary_holdout_sha256 and not needs.secondary_holdout:
+            raise complain(holdout, "is read by no criterion. Add a validator that uses it, or remove it.")
+        if not self.look.criteria:
+            raise complain(("performance", "criteria"), "has none that a look measures on test labels. Add one.")
+        if any(name.strip().lower() in ("y_true", "y_score") for name in (*needs.keys, *needs.features)):
+            raise complain(("performance", "criteria"), "cannot use `y_true` or `y_score` as a column.")
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """A warning that some labels raise and others do not would be a second bit."""
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _applies(criterion: Criterion, trial: Trial) -> bool:
+    """Validation data come without refits, a manifest or a second cohort, and may lack columns."""
+    needs, rows = criterion.needs, trial.cohort.rows
+    return trial.stands_for is None or (
+        not (needs.manifest or needs.controls or needs.secondary_holdout or needs.all_features)
+        and rows.keys.keys() >= set(needs.keys)
+        and rows.features.keys() >= set(needs.features)
+    )
+
+
+def _assess(criterion: Criterion, trial: Trial, level: float) -> Assessment:
+    try:
+        return _vetted(criterion, criterion.measure(trial, level))
+    except Exception as error:
+        note = f"not estimable: {type(error).__name__}: {error}"[:300]
+        advice = "Mend the cause. A validator that cannot run fails the candidate."
+        finding = Finding(Severity.BLOCKER, note, advice, validator=criterion.check)
+        failed = Measurement(criterion.check, check=criterion.check, note=note)
+        return Assessment((failed,), finding if isinstance(criterion, Validator) else None)
+
+
+def _vetted(criterion: Criterion, assessment: Assessment) -> Assessment:
+    """Label the results, and raise unless they can be recorded and agree with each other."""
+    measurements = tuple(replace(each, check=criterion.check) for each in assessment.measurements)
+    finding = assessment.finding and replace(assessment.finding, validator=criterion.check)
+    json.dumps([[each.to_json() for each in measurements], finding and vars(finding)], allow_nan=False)
+    if not measurements or any((each.scale or 0) < 0 for each in measurements):
+        raise ValueError("it gave no measurement, or a negative SE")
+    if isinstance(criterion, Validator):
+        passed = all(each.passed for each in measurements if each.binding)
+        if finding is None or Severity(finding.severity).reaches(criterion.fail_at) == passed:
+            raise ValueError("its finding is missing or disagrees with its slack")
+    return Assessment(measurements, finding)

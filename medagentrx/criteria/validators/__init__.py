@@ -1,0 +1,1 @@
+"""The built-in validators. Each class here that sets `name` is found by the registry."""
