@@ -43,7 +43,9 @@ def _truth(rule: Rule, columns: Columns) -> pa.BooleanArray:
     if rule.op in ("is_null", "not_null"):
         return column.is_null() if rule.op == "is_null" else column.is_valid()
     if rule.op in ("eq", "in", "ne", "not_in"):
-        listed = reduce(pc.or_, (_equal(column, *pair) for pair in zip(rule.values, rule.spellings, strict=True)))
+        listed = reduce(
+            pc.or_, (_equal(column, *pair) for pair in zip(rule.values, rule.spellings, strict=True))
+        )
         return listed if rule.op in ("eq", "in") else pc.invert(listed)
     ordered, ends = column, rule.values
     if not isinstance(ends[0], str):

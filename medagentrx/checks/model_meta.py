@@ -29,4 +29,6 @@ def card_gaps(plan: Plan, meta: ModelMeta) -> list[Remark]:
     missing = [name for name, value in given.items() if value in (None, [], {}) or not str(value).strip()]
     if not missing:
         return []
-    return [Remark("DOC-001", f"The model card needs {', '.join(missing)}. Fill that in the model's metadata.")]
+    return [
+        Remark("DOC-001", f"The model card needs {', '.join(missing)}. Fill that in the model's metadata.")
+    ]

@@ -47,7 +47,17 @@ TITLES = {
 }
 
 _OUTSIDE_PLAN = frozenset(
-    {"PLAN-001", "PLAN-002", "PLAN-003", "PLAN-004", "DATA-001", "DATA-003", "DATA-004", "DATA-006", "LIFE-002"}
+    {
+        "PLAN-001",
+        "PLAN-002",
+        "PLAN-003",
+        "PLAN-004",
+        "DATA-001",
+        "DATA-003",
+        "DATA-004",
+        "DATA-006",
+        "LIFE-002",
+    }
 )
 
 

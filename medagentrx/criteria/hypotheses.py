@@ -57,7 +57,9 @@ class Hypothesis:
             distance = (estimate.value - self._boundary) * (1 if self.metric.higher_is_better else -1)
             score_se = self.metric.paired_se(rows, trial.candidate, minus, self._boundary)
             se = max(estimate.se, self._floor(trial, estimate, distance)) if score_se is None else score_se
-            comparator = minus.remember((self.metric.name, found.threshold, rows), lambda: self._own(rows, minus))
+            comparator = minus.remember(
+                (self.metric.name, found.threshold, rows), lambda: self._own(rows, minus)
+            )
         return replace(
             found,
             distance=distance,

@@ -79,7 +79,9 @@ class _AtThreshold(Metric):
         """The rows that only `scores` calls positive, and those that only `minus` does."""
 
         def called(of: Scores) -> Bools:
-            return of.remember(("called", rows, self.threshold), lambda: rows.take(of.values) >= self.threshold)
+            return of.remember(
+                ("called", rows, self.threshold), lambda: rows.take(of.values) >= self.threshold
+            )
 
         ours = called(scores)
         theirs = np.zeros_like(ours) if minus is None else called(minus)
@@ -112,7 +114,11 @@ class _Proportion(_AtThreshold):
     def _score_se(self, rows: Stratum, scores: Scores, minus: Scores | None, boundary: float) -> float:
         own, gained, lost = self._tally(rows, scores, minus)
         n, up, down = (int(np.count_nonzero(part)) for part in (own, gained, lost))
-        se = proportions.wilson_se(boundary, n) if minus is None else proportions.tango_se(up, down, n, boundary)
+        se = (
+            proportions.wilson_se(boundary, n)
+            if minus is None
+            else proportions.tango_se(up, down, n, boundary)
+        )
         if rows.clusters is None:
             return se
         changes = gained[own].astype(np.float64) - lost[own]
@@ -145,7 +151,9 @@ class NetBenefit(_AtThreshold):
     def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
         more, fewer = self._changes(rows, scores, minus)
         if rows.clusters is not None:
-            return mean((more.astype(np.float64) - fewer) * np.where(rows.events, 1, -self._odds), rows.clusters)
+            return mean(
+                (more.astype(np.float64) - fewer) * np.where(rows.events, 1, -self._odds), rows.clusters
+            )
         counts = {0.0: len(more)}
         for sign, changed in ((1, more), (-1, fewer)):
             total, events = int(np.count_nonzero(changed)), int(np.count_nonzero(changed & rows.events))
@@ -189,7 +197,9 @@ class Brier(_Loss):
 
 class LogLoss(_Loss):
     name = "log_loss"
-    per_row = staticmethod(lambda y, scores: -np.log(calibration.clipped(np.where(y == 1, scores, 1 - scores))))
+    per_row = staticmethod(
+        lambda y, scores: -np.log(calibration.clipped(np.where(y == 1, scores, 1 - scores)))
+    )
 
     def worst_loss(self, binary: bool) -> None:
         return None

@@ -39,7 +39,9 @@ class Needs:
 
     @property
     def manifest(self) -> bool:
-        return bool(self.training_keys) or self.training_features or self.training_labels or self.training_scores
+        return (
+            bool(self.training_keys) or self.training_features or self.training_labels or self.training_scores
+        )
 
 
 class Criterion(ABC):

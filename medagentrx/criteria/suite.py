@@ -68,7 +68,9 @@ class Suite:
         """Every criterion, with no early exit. Nothing that depends on labels escapes but the result."""
         with _silence():
             return Measured(
-                tuple(_assess(each, trial, level) if _applies(each, trial) else None for each in self.criteria)
+                tuple(
+                    _assess(each, trial, level) if _applies(each, trial) else None for each in self.criteria
+                )
             )
 
 
@@ -95,7 +97,9 @@ class Rules:
 
         def suite(chosen: list[Criterion | LabelFreeValidator]) -> Suite:
             reading = tuple(each for each in chosen if isinstance(each, Criterion))
-            return Suite(plan, reading, tuple(each for each in chosen if isinstance(each, LabelFreeValidator)))
+            return Suite(
+                plan, reading, tuple(each for each in chosen if isinstance(each, LabelFreeValidator))
+            )
 
         rules = cls(plan, suite([each for each in built if each.in_looks]), suite(built))
         rules._refuse_idle_keys()
@@ -111,7 +115,9 @@ class Rules:
         if plan.secondary_holdout_sha256 and not needs.secondary_holdout:
             raise complain(holdout, "is read by no criterion. Add a validator that uses it, or remove it.")
         if not self.look.criteria:
-            raise complain(("performance", "criteria"), "has none that a look measures on test labels. Add one.")
+            raise complain(
+                ("performance", "criteria"), "has none that a look measures on test labels. Add one."
+            )
         if any(name.strip().lower() in ("y_true", "y_score") for name in (*needs.keys, *needs.features)):
             raise complain(("performance", "criteria"), "cannot use `y_true` or `y_score` as a column.")
 

@@ -213,7 +213,9 @@ class _Builder:
                 raise self._refuse(key, "a key must be plain text.")
             inner = (*place, key.value)
             if key.value in mapping:
-                raise self._refuse(key, f"`{key.value}` is already set on line {self.lines[inner]}. Keep one.")
+                raise self._refuse(
+                    key, f"`{key.value}` is already set on line {self.lines[inner]}. Keep one."
+                )
             self.lines[inner] = key.start_mark.line + 1  # type: ignore[union-attr]
             mapping[key.value] = self._value(next(self._events), inner)
         return mapping

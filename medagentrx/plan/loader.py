@@ -38,7 +38,9 @@ _DATA = "data_management"
 
 @cache
 def plan_schema() -> dict[str, Any]:
-    schema: dict[str, Any] = json.loads((resources.files(__package__) / "change-plan.schema.json").read_bytes())
+    schema: dict[str, Any] = json.loads(
+        (resources.files(__package__) / "change-plan.schema.json").read_bytes()
+    )
     return schema
 
 
@@ -73,7 +75,9 @@ def parse_plan(source: bytes, name: str) -> Plan:
         adjusted=adjusted,
         cluster_by=data.get("cluster_by"),
         forbid_overlap_on=tuple(data.get("forbid_overlap_on", ())),
-        training_inclusion=None if inclusion is None else _rule(document, (_DATA, "training_inclusion"), inclusion),
+        training_inclusion=None
+        if inclusion is None
+        else _rule(document, (_DATA, "training_inclusion"), inclusion),
         guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
         alpha_total=performance["alpha_total"],
         alpha_spending=performance.get("alpha_spending", "bonferroni"),
@@ -87,6 +91,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         subgroups=SubgroupSpec(**_frozen(performance["subgroups"])) if performance.get("subgroups") else None,
         min_power=(performance.get("power") or {}).get("min_power"),
         gate=performance.get("gate"),
+        supervised_refits=performance.get("supervised_refits", False),
         card_required=procedures.get("require_model_card_update", False),
         card_fields=tuple(procedures.get("model_card_fields", ())),
         notices=("`deployment_qc` is accepted but not enforced.",) if top.get("deployment_qc") else (),
@@ -131,7 +136,9 @@ def _criterion(document: Document, place: Place, item: dict[str, Any]) -> Metric
     needed, optional = _SETTINGS[test]
     for key in sorted(needed - item.keys()):
         raise document.complain((*place, key), f"is missing. `{test}` needs it.")
-    for key in sorted(item.keys() - needed - optional - _METRIC_SETTINGS.get(metric, set()) - {"metric", "test"}):
+    for key in sorted(
+        item.keys() - needed - optional - _METRIC_SETTINGS.get(metric, set()) - {"metric", "test"}
+    ):
         raise document.complain((*place, key), f"has no meaning for `{metric}` with `{test}`. Remove it.")
     if "bounds" in item and item["bounds"][0] >= item["bounds"][1]:
         raise document.complain((*place, "bounds"), "must be [low, high], with low below high.")
@@ -143,7 +150,9 @@ def _rule(document: Document, place: Place, item: dict[str, Any]) -> Rule:
         return Junction("not", (_rule(document, (*place, "not"), item["not"]),))
     for op in ("all", "any"):
         if item.keys() == {op}:
-            return Junction(op, tuple(_rule(document, (*place, op, i), part) for i, part in enumerate(item[op])))
+            return Junction(
+                op, tuple(_rule(document, (*place, op, i), part) for i, part in enumerate(item[op]))
+            )
     if item.keys() - {"value"} != {"field", "op"}:
         raise document.complain(place, "must be {field, op, value}, or just one of `all`, `any` and `not`.")
     op, value, at = item["op"], item.get("value"), (*place, "value")
@@ -152,7 +161,10 @@ def _rule(document: Document, place: Place, item: dict[str, Any]) -> Rule:
     fits, wanted = {
         "in": (listed and bool(values), "a list of values"),
         "not_in": (listed and bool(values), "a list of values"),
-        "between": (listed and len(values) == 2 and len({isinstance(v, str) for v in values}) == 1, "[low, high]"),
+        "between": (
+            listed and len(values) == 2 and len({isinstance(v, str) for v in values}) == 1,
+            "[low, high]",
+        ),
         "is_null": (value is None, "left out"),
         "not_null": (value is None, "left out"),
     }.get(op, (not listed and bool(values), "a single value"))

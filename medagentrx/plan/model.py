@@ -129,6 +129,7 @@ class Plan:
     subgroups: SubgroupSpec | None
     min_power: float | None
     gate: str | None
+    supervised_refits: bool
 
     card_required: bool
     card_fields: tuple[str, ...]
