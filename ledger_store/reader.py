@@ -91,7 +91,7 @@ class Reader:
 
     def check_evidence(self, digest: str) -> None:
         with self._evidence_file(digest) as file:
-            _compare(digest, hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[arg-type]
+            _compare(digest, hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
 
     def evidence(self, digest: str) -> bytes:
         with self._evidence_file(digest) as file:

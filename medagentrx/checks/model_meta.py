@@ -24,7 +24,7 @@ class ModelMeta:
 def card_gaps(plan: Plan, meta: ModelMeta) -> list[Remark]:
     if not plan.card_required:
         return []
-    given = {"previous_version": meta.previous_version, "trained_at": meta.trained_at}
+    given: dict[str, Any] = {"previous_version": meta.previous_version, "trained_at": meta.trained_at}
     given |= {f"card.{name}": meta.card.get(name) for name in plan.card_fields}
     missing = [name for name, value in given.items() if value in (None, [], {}) or not str(value).strip()]
     if not missing:

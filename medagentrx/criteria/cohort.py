@@ -59,7 +59,7 @@ class Cohort(Memo):
 
     @cached_property
     def clusters(self) -> Ints | None:
-        if self.cluster_by not in self.rows.keys:
+        if self.cluster_by is None or self.cluster_by not in self.rows.keys:
             return None
         return np.asarray(pc.dictionary_encode(self.rows.keys[self.cluster_by]).indices, dtype=np.intp)
 

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -167,12 +166,14 @@ class NetBenefit(_AtThreshold):
 
 class _Loss(Metric):
     higher_is_better, span = False, (0.0, math.inf)
-    per_row: ClassVar[Callable[[Floats, Floats], Floats]]
+
+    @abstractmethod
+    def per_row(self, y: Floats, scores: Floats) -> Floats: ...
 
     def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
         def losses(of: Scores) -> Floats:
             y = rows.partition.cohort.y
-            return rows.take(of.remember(self.name, lambda: type(self).per_row(y, of.values)))
+            return rows.take(of.remember(self.name, lambda: self.per_row(y, of.values)))
 
         return mean(losses(scores) if minus is None else losses(scores) - losses(minus), rows.clusters)
 
@@ -181,25 +182,29 @@ class _Loss(Metric):
 
 
 class Mse(_Loss):
-    name, tasks = "mse", ("binary", "regression")
-    per_row = staticmethod(lambda y, scores: (y - scores) ** 2)
+    name = "mse"
+    tasks: ClassVar[tuple[str, ...]] = ("binary", "regression")
+
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        return (y - scores) ** 2
 
 
 class Mae(_Loss):
     name, tasks = "mae", ("binary", "regression")
-    per_row = staticmethod(lambda y, scores: np.abs(y - scores))
+
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        return np.abs(y - scores)
 
 
-class Brier(_Loss):
-    name, span = "brier", (0.0, 1.0)
-    per_row = staticmethod(Mse.per_row)
+class Brier(Mse):
+    name, span, tasks = "brier", (0.0, 1.0), ("binary",)
 
 
 class LogLoss(_Loss):
     name = "log_loss"
-    per_row = staticmethod(
-        lambda y, scores: -np.log(calibration.clipped(np.where(y == 1, scores, 1 - scores)))
-    )
+
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        return -np.log(calibration.clipped(np.where(y == 1, scores, 1 - scores)))
 
     def worst_loss(self, binary: bool) -> None:
         return None

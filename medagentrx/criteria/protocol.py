@@ -34,8 +34,10 @@ class Needs:
         for part in parts:
             for name, so_far in merged.items():
                 more = getattr(part, name)
-                merged[name] = (so_far or more) if isinstance(so_far, bool) else (*so_far, *more)
-        return cls(**{k: v if isinstance(v, bool) else tuple(dict.fromkeys(v)) for k, v in merged.items()})
+                merged[name] = (
+                    (so_far or more) if isinstance(so_far, bool) else tuple(dict.fromkeys((*so_far, *more)))
+                )
+        return cls(**merged)
 
     @property
     def manifest(self) -> bool:

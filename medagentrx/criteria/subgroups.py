@@ -35,10 +35,11 @@ class Subgroups(Criterion):
         if min(rows.class_sizes) * growth >= self._spec.min_events:
             return self._hypothesis.measure(trial, rows, level)
         sizes = "{} events and {} non-events" if trial.cohort.binary else "{} rows"
+        found = sizes.format(*rows.class_sizes)
         return replace(
             self._hypothesis.unmeasured(rows),
             binding=self._spec.on_insufficient == "fail",
-            note=f"too small: {sizes.format(*rows.class_sizes)}, where the plan asks for {self._spec.min_events}",
+            note=f"too small: {found}, where the plan asks for {self._spec.min_events}",
         )
 
     def _corrected(self, found: list[Measurement], level: float) -> list[Measurement]:

@@ -90,7 +90,8 @@ def nearest(word: object, known: Sequence[Any]) -> str:
 
 
 def _explain(error: ValidationError) -> tuple[Place, str]:
-    place, found = tuple(error.absolute_path), error.instance
+    place = tuple(error.absolute_path)
+    found: Any = error.instance
     rule: Any = error.validator_value
     schema: Any = error.schema
     shown = "empty" if found is None else f"{found!r:.60}"
