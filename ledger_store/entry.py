@@ -16,6 +16,7 @@ MAX_LINE_BYTES = 32 << 20
 DIGEST = re.compile(r"[0-9a-f]{64}")
 
 _ENVELOPE = {"format": int, "seq": int, "kind": str, "recorded_at": str, "prev_hash": str, "evidence": list}
+RESERVED = frozenset({*_ENVELOPE, "ledger", "public_key", "salt"})
 _SALT_OPENS = b',"salt":"'
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -23,6 +24,13 @@ _MAX_SMALL_FILE_BYTES = 1 << 16
 _DAMAGED_ZIP = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
+def _regular(path: Path) -> IO[bytes]:
+    """A received folder may hold a pipe or a link to a device, whose reading would never end."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError("it is not a regular file")
+    return path.open("rb")
+
+
 class Reader:
     """A ledger on disk. A file is named by what follows the log's name, such as `.head`."""
 
@@ -32,7 +40,7 @@ class Reader:
         self.path = path
 
     def _open(self, suffix: str) -> IO[bytes]:
-        return Path(f"{self.path}{suffix}").open("rb")
+        return _regular(Path(f"{self.path}{suffix}"))
 
     def _log_size(self) -> int:
         return self.path.stat().st_size
@@ -136,6 +144,15 @@ class BundleReader(Reader):
         return nullcontext()
 
 
+def _starts_as_zip(path: Path) -> bool:
+    """`zipfile` looks at the end of a file, so an edited log with a true bundle appended would verify."""
+    try:
+        with _regular(path) as file:
+            return file.read(2) == b"PK"
+    except OSError:
+        return False  # Reader says what is wrong with it
+
+
 @contextmanager
 def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
     """Open a ledger or a bundle."""
@@ -143,11 +160,11 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
     if path.is_dir() or not (path.exists() or Files(path).exist()):
         raise LedgerError(f"There is no ledger at {path}. Name a ledger's .jsonl file or an exported bundle.")
     with ExitStack() as stack:
-        if path.suffix != ".zip" and not zipfile.is_zipfile(path):
+        if path.suffix != ".zip" and not _starts_as_zip(path):
             yield Reader(path)
             return
         try:
-            archive = stack.enter_context(zipfile.ZipFile(path))
+            archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(_regular(path))))
         except (OSError, *_DAMAGED_ZIP) as error:
             raise LedgerError(f"{path} is not a whole zip file ({error}). Ask for it again.") from error
         yield BundleReader(path, archive)

@@ -18,7 +18,7 @@ from typing import IO, Any, Generic, Protocol, TypeVar
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.chain import Position, Walk
-from ledger_store.entry import FORMAT, NO_HASH, Entry, read_line, sha256, write_line, written_with
+from ledger_store.entry import FORMAT, NO_HASH, RESERVED, Entry, read_line, sha256, write_line, written_with
 from ledger_store.errors import LedgerError, VerificationError
 from ledger_store.files import Files, append_durably, replace_durably, sync_folder
 from ledger_store.head import Head, private_pem, public_hex, read_signing_key
@@ -48,6 +48,7 @@ class Writer(Generic[State]):
         self._at = Position()
         self._trusted = Position()
         self._fragment = b""
+        self._in_doubt = False
 
     @property
     def length(self) -> int:
@@ -67,6 +68,7 @@ class Writer(Generic[State]):
         with self._threads, exclusive(self.files.lock):
             try:
                 self._catch_up()
+                self._in_doubt = False
                 yield self.state
             except OSError as error:
                 raise LedgerError(
@@ -86,6 +88,8 @@ class Writer(Generic[State]):
 
     def append(self, kind: str, body: Mapping[str, Any], evidence: Mapping[str, bytes | None]) -> Entry:
         """Make an entry durable. `evidence` maps digests to bytes, or to None for what is stored already."""
+        if taken := RESERVED & body.keys():
+            raise ValueError(f"{sorted(taken)} belong to the envelope, so a body cannot set them")
         self.start()
         self.repair()
         self._store(evidence)
@@ -98,6 +102,8 @@ class Writer(Generic[State]):
 
     def repair(self) -> bool:
         """Mend what a crash left, and record that. Returns whether there was anything to mend."""
+        if self._in_doubt:
+            raise LedgerError(f"{self.files.log}: a write failed just now. No answer was given. Try again.")
         unsigned = self._at.length - self._head.length if self._head else 0
         if not (unsigned or self._fragment):
             return False
@@ -115,9 +121,16 @@ class Writer(Generic[State]):
     def _store(self, evidence: Mapping[str, bytes | None]) -> None:
         for digest, data in evidence.items():
             path = self.files.evidence / digest
-            if data is not None and not path.exists():
-                self.files.evidence.mkdir(mode=0o700, exist_ok=True)
-                replace_durably(path, data)
+            if path.exists():
+                continue
+            if data is None:
+                raise LedgerError(
+                    f"{path} is missing, so the next answer could not be replayed. Restore it from a backup."
+                )
+            if not self.files.evidence.exists():
+                self.files.evidence.mkdir(mode=0o700)
+                sync_folder(self.files.log.parent)
+            replace_durably(path, data)
 
     def _append(self, kind: str, body: Mapping[str, Any], evidence: list[str]) -> Entry:
         assert self._head is not None
@@ -134,6 +147,8 @@ class Writer(Generic[State]):
         line = write_line({**envelope, **body, "evidence": evidence}, self._salt_secret())
         entry = read_line(line, at.length)
         missing_end = b"\n" if at.length and not at.stored.endswith(b"\n") else b""
+        # Until the line is written and folded, `_at` may not be the log's end. Only `hold` can find it again.
+        self._in_doubt = True
         append_durably(self.files.log, missing_end + line + b"\n")
         if at.length == 0:
             sync_folder(self.files.log.parent)
@@ -141,6 +156,7 @@ class Writer(Generic[State]):
             self.state.apply(entry)
             end = at.offset + len(missing_end) + len(line) + 1
             self._trusted = self._at = Position(at.length + 1, entry.hash, end, line + b"\n")
+        self._in_doubt = False
         self._write_head(self._sign(self._at.length, entry.hash))
         return entry
 

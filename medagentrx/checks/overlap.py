@@ -14,12 +14,12 @@ _SCIENTIFIC = r"^[0-9](\.[0-9]+)?e\+[0-9]{1,2}$"
 
 
 def loosely(keys: Text) -> Text:
-    """Keys without what tools add or lose: case, leading zeros, a trailing `.0`, exponent notation.
+    """Keys without what tools add or lose: case, padding, leading zeros, a trailing `.0`, exponent notation.
 
     Two patients who differ only so are taken for one. That can refuse a clean model, where the
     opposite choice could pass a leaked one.
     """
-    keys = pc.utf8_lower(keys)
+    keys = pc.utf8_lower(pc.utf8_trim_whitespace(keys))
     scientific = pc.match_substring_regex(keys, _SCIENTIFIC)
     if pc.any(scientific).as_py():
         plain = [f"{Decimal(key):f}" for key in keys.filter(scientific).to_pylist()]

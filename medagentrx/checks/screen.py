@@ -22,6 +22,8 @@ class Screened:
 
 def screen(suite: Suite, screening: Screening, meta: ModelMeta) -> Screened:
     plan, training = suite.plan, screening.training
+    if training is None and (plan.forbid_overlap_on or plan.training_inclusion):
+        raise InputError("The plan checks the training rows. Pass the table that lists them as `manifest`.")
     failures = card_gaps(plan, meta)
     if training is not None:
         failures += overlaps(plan.forbid_overlap_on, training, screening.rows)

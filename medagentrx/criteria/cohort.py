@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 from medagentrx.criteria.columns import Columns, Text, levels_of
 from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.stats.auroc import Layout, Ranking
+from medagentrx.stats.estimate import NotEstimable
+
+MAX_LEVELS = 1000
 
 T = TypeVar("T")
 Array = TypeVar("Array", bound=NDArray[Any])
@@ -61,7 +64,9 @@ class Cohort(Memo):
     def clusters(self) -> Ints | None:
         if self.cluster_by is None or self.cluster_by not in self.rows.keys:
             return None
-        return np.asarray(pc.dictionary_encode(self.rows.keys[self.cluster_by]).indices, dtype=np.intp)
+        # Rows whose cluster is unknown might all be one patient's, so they count as one.
+        encoded = pc.dictionary_encode(self.rows.keys[self.cluster_by], null_encoding="encode")
+        return np.asarray(encoded.indices, dtype=np.intp)
 
     @cached_property
     def whole(self) -> "Stratum":
@@ -72,6 +77,10 @@ class Cohort(Memo):
 
         def divide() -> tuple[Stratum, ...]:
             codes, names = levels_of(self.rows.keys[column])
+            if len(names) > MAX_LEVELS:
+                raise NotEstimable(
+                    f"`{column}` has {len(names):,} levels. Band it into {MAX_LEVELS:,} at most"
+                )
             partition = Partition(self, column, codes.astype(np.int16), len(names))
             return tuple(Stratum(partition, level, f"{column}={name}") for level, name in enumerate(names))
 

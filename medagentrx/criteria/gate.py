@@ -45,7 +45,7 @@ def gate_reached(trial: Trial) -> Outcome:
     if not trial.cohort.binary:
         return Outcome.NO_GATE
     try:
-        auroc = Auroc().estimate(trial.cohort.whole, trial.candidate).value
+        auroc = Auroc().kept_estimate(trial.cohort.whole, trial.candidate).value
     except NotEstimable:
         return Outcome.BELOW_GATE
     ece = Bins.of(trial.cohort.y, trial.candidate.values, Ece().bins).ece

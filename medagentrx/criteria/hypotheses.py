@@ -3,13 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 
-from medagentrx.criteria.cohort import Scores, Stratum
+from medagentrx.criteria.cohort import Stratum
 from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
 from medagentrx.criteria.metrics import METRICS, Metric
 from medagentrx.criteria.protocol import Criterion
 from medagentrx.criteria.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
+
+_NO_SPREAD = 1e-12
 
 
 @dataclass(frozen=True)
@@ -40,37 +42,32 @@ class Hypothesis:
         return gain if self.metric.higher_is_better else -gain
 
     def measure(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
-        blank = self.unmeasured(rows)
         minus = trial.comparator(self.vs) if self.vs else None
         try:
-            estimate = self.metric.estimate(rows, trial.candidate, minus)
+            estimate = self.metric.kept_estimate(rows, trial.candidate, minus)
         except NotEstimable as reason:
-            return replace(blank, note=f"not estimable: {reason}")
-        found = replace(blank, estimate=estimate.value, se=estimate.se)
+            return replace(self.unmeasured(rows), note=f"not estimable: {reason}")
+        found = replace(self.unmeasured(rows), estimate=estimate.value, se=estimate.se)
         if self.spec.test == "within":
             return self._within(found, estimate.value)
-        comparator = None
+        beyond = estimate.value - self._boundary
+        floor = self._floor(trial.cohort.binary, estimate, level)
         if minus is None:
             above, se = self.metric.above(rows, trial.candidate, estimate, self.spec.value)
             distance = above if self.spec.test == "at_least" else -above
+            se = max(se, floor * (above / beyond if above and beyond else 1.0))  # on the test's scale
         else:
-            distance = (estimate.value - self._boundary) * (1 if self.metric.higher_is_better else -1)
+            distance = beyond if self.metric.higher_is_better else -beyond
             score_se = self.metric.paired_se(rows, trial.candidate, minus, self._boundary)
-            se = max(estimate.se, self._floor(trial, estimate, distance)) if score_se is None else score_se
-            comparator = minus.remember(
-                (self.metric.name, found.threshold, rows), lambda: self._own(rows, minus)
-            )
+            se = max(estimate.se, floor) if score_se is None else score_se
         return replace(
             found,
             distance=distance,
             critical=critical_value(level, estimate.df),
             test_se=None if se == estimate.se else se,
             df=estimate.df if math.isfinite(estimate.df) else None,
-            comparator=comparator,
+            comparator=None if minus is None else self.metric.kept_estimate(rows, minus).value,
         )
-
-    def _own(self, rows: Stratum, scores: Scores) -> float:
-        return self.metric.estimate(rows, scores).value
 
     def _within(self, found: Measurement, value: float) -> Measurement:
         """A bound that the metric cannot cross, such as ECE 0, is no boundary to be near."""
@@ -79,18 +76,22 @@ class Hypothesis:
         distance, boundary = min(sides)
         return replace(found, boundary=boundary, distance=on_or_inside(distance))
 
-    def _floor(self, trial: Trial, estimate: Estimate, distance: float) -> float:
-        """The SE of a loss that falls whole on a few rows, which this sample may happen to lack.
+    def _floor(self, binary: bool, estimate: Estimate, level: float) -> float:
+        """The least SE that a test may use, since a loss can fall whole on rows that this sample lacks.
 
-        For non-inferiority that loss is the margin. For superiority it is the gain seen beyond the
-        margin, which is all that such rows would have to take away.
+        The larger of two. One is the SE of a loss of the margin that falls so. The other demands a
+        distance above `worst * (1 - level^(1/n))`: a loss of that size leaves no trace in `n` rows with
+        probability `level`, so no valid test can pass less. It also holds for a fixed value with SE 0,
+        where a handful of separated rows would otherwise prove any AUROC.
         """
-        worst = self.metric.worst_loss(trial.cohort.binary)
-        if not self.se_floor or worst is None:
+        worst = self.metric.worst_loss(binary)
+        if worst is None or not (self.se_floor or (self.vs is None and estimate.se < _NO_SPREAD)):
             return 0.0
-        loss = self.spec.margin if self.spec.test == "non_inferiority" else 0.0
-        loss = min(loss or max(distance, 0.0), worst)
-        return math.sqrt(loss * (worst - loss) / estimate.units)
+        margin = min(self.spec.margin, worst) if self.spec.test == "non_inferiority" else 0.0
+        unseen = -worst * math.expm1(math.log(level) / estimate.units)
+        return max(
+            math.sqrt(margin * (worst - margin) / estimate.units), unseen / critical_value(level, estimate.df)
+        )
 
 
 def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
@@ -117,7 +118,7 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
     if kind.needs_threshold and math.isnan(thresholds[0]):
         raise refuse("metric", "needs a threshold. Set `performance.operating_threshold`.")
     return tuple(
-        Hypothesis(kind(threshold, spec.bins), spec, vs, plan.se_floor)
+        Hypothesis(kind(threshold if kind.needs_threshold else math.nan, spec.bins), spec, vs, plan.se_floor)
         for threshold in thresholds
         for vs in spec.vs or (None,)
     )

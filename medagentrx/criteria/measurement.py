@@ -52,7 +52,7 @@ class Measurement:
             return -MAX_SLACK
         if self.scale == 0:
             return MAX_SLACK if distance > 0 else -MAX_SLACK
-        slack = distance / self.scale - self.critical
+        slack = float(distance / self.scale - self.critical)
         return -MAX_SLACK if math.isnan(slack) else max(-MAX_SLACK, min(MAX_SLACK, slack))
 
     @property

@@ -34,6 +34,10 @@ class Metric(ABC):
     def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
         """The metric of `scores` or, with `minus`, the paired difference."""
 
+    def kept_estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
+        """`estimate`, worked out once however many criteria, levels and looks ask for it."""
+        return scores.remember((self, rows, minus), lambda: self.estimate(rows, scores, minus))
+
     def worst_loss(self, binary: bool) -> float | None:
         """The most that one row can lose, for the SE floor. None if unbounded, or if no floor is needed."""
         return None
@@ -172,8 +176,8 @@ class _Loss(Metric):
 
     def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
         def losses(of: Scores) -> Floats:
-            y = rows.partition.cohort.y
-            return rows.take(of.remember(self.name, lambda: self.per_row(y, of.values)))
+            cohort = rows.partition.cohort
+            return rows.take(of.remember((self.name, cohort), lambda: self.per_row(cohort.y, of.values)))
 
         return mean(losses(scores) if minus is None else losses(scores) - losses(minus), rows.clusters)
 

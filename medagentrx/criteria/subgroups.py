@@ -9,7 +9,7 @@ from medagentrx.criteria.measurement import Assessment, Measurement
 from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan, SubgroupSpec
-from medagentrx.stats.estimate import critical_value, upper_tail
+from medagentrx.stats.estimate import upper_tail
 
 
 class Subgroups(Criterion):
@@ -24,9 +24,16 @@ class Subgroups(Criterion):
         )
 
     def measure(self, trial: Trial, level: float) -> Assessment:
-        found = [self._level(trial, rows, level) for by in self._spec.by for rows in trial.cohort.strata(by)]
+        strata = [rows for by in self._spec.by for rows in trial.cohort.strata(by)]
+        found = [self._level(trial, rows, level) for rows in strata]
         if self._spec.multiplicity != "none":
-            found = self._corrected(found, level)
+            # Bonferroni's or Holm's levels. Holm stops stepping down at its first failure.
+            tested = sorted((i for i, each in enumerate(found) if each.estimable), key=lambda i: _p(found[i]))
+            divisor, stepping = len(tested), self._spec.multiplicity == "holm"
+            for i in tested:
+                found[i] = self._level(trial, strata[i], level / divisor)
+                stepping = stepping and found[i].passed
+                divisor -= stepping
         return Assessment(tuple(found))
 
     def _level(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
@@ -41,16 +48,6 @@ class Subgroups(Criterion):
             binding=self._spec.on_insufficient == "fail",
             note=f"too small: {found}, where the plan asks for {self._spec.min_events}",
         )
-
-    def _corrected(self, found: list[Measurement], level: float) -> list[Measurement]:
-        """Bonferroni's or Holm's levels. Holm stops stepping down at its first failure."""
-        tested = sorted((i for i, each in enumerate(found) if each.estimable), key=lambda i: _p(found[i]))
-        divisor, stepping = len(tested), self._spec.multiplicity == "holm"
-        for i in tested:
-            found[i] = replace(found[i], critical=critical_value(level / divisor, found[i].df or math.inf))
-            stepping = stepping and found[i].passed
-            divisor -= stepping
-        return found
 
 
 def _p(measurement: Measurement) -> float:

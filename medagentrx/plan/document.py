@@ -7,21 +7,23 @@ last of two equal keys. So it only parses here, and the values are built from it
 import difflib
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import yaml
-from jsonschema import Draft202012Validator, ValidationError
+from jsonschema import Draft202012Validator, ValidationError, validators
 
 from medagentrx import limits
 
 Place: TypeAlias = tuple[str | int, ...]
 
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
-_WHOLE = re.compile(r"[-+]?[0-9]{1,30}")
-_DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_WHOLE = re.compile(r"[-+]?([0-9]{1,30}|[0-9]{1,3}(_[0-9]{3}){1,9})")
+_DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _TYPES = {
     "object": "a mapping of keys to values",
     "array": "a list, such as [a, b]",
@@ -31,6 +33,18 @@ _TYPES = {
     "boolean": "true or false",
     "null": "empty",
 }
+_MOST_ERRORS = 100
+
+
+def _unique_items(validator: Any, wanted: bool, found: Any, schema: Any) -> Iterator[ValidationError]:
+    """In linear time. jsonschema's own compares every pair in a list that it cannot sort."""
+    if wanted and isinstance(found, list):
+        for item, count in Counter(map(repr, found)).items():
+            if count > 1:
+                yield ValidationError(item)
+
+
+_Validator = validators.extend(Draft202012Validator, {"uniqueItems": _unique_items})  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,7 @@ class Document:
         if without:
             value = {key: item for key, item in value.items() if key not in without}
         value = self._as_written(value, schema, schema, at)
-        errors = Draft202012Validator(schema).iter_errors(value)
+        errors = islice(_Validator(schema).iter_errors(value), _MOST_ERRORS)
         # A misspelt key also shows as a missing one, and the misspelling is the better message.
         worst = min(errors, key=lambda error: error.validator != "additionalProperties", default=None)
         if worst is not None:
@@ -114,6 +128,11 @@ def _explain(error: ValidationError) -> tuple[Place, str]:
         case "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum":
             words = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "above"}
             return place, f"must be {words.get(str(error.validator), 'below')} {rule}, but is {shown}."
+        case "uniqueItems":
+            return place, f"lists {error.message:.60} twice. Keep one."
+        case "minItems" | "maxItems":
+            limit = "least" if error.validator == "minItems" else "most"
+            return place, f"must list at {limit} {rule}, but lists {len(found)}."
         case "maxLength":
             return place, f"is too long. Keep it to {rule} characters."
     return place, f"is not valid: {error.message[:200]}."

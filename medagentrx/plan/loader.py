@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from datetime import date
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -100,6 +101,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         source=source,
         document=document,
     )
+    _check_date(plan)
     _check_modifications(plan)
     _check_sets(plan)
     _check_columns(plan)
@@ -172,6 +174,13 @@ def _rule(document: Document, place: Place, item: dict[str, Any]) -> Rule:
         raise document.complain(at, f"must be {wanted} for `{op}`.")
     spellings = (document.spellings.get((*at, i) if listed else at, str(v)) for i, v in enumerate(values))
     return Condition(item["field"], op, values, tuple(spellings))
+
+
+def _check_date(plan: Plan) -> None:
+    try:
+        date.fromisoformat(plan.values["plan"].get("authorised", "2000-01-01"))
+    except ValueError:
+        raise plan.document.complain(("plan", "authorised"), "is no date. Write year-month-day.") from None
 
 
 def _check_modifications(plan: Plan) -> None:

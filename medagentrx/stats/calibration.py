@@ -17,8 +17,18 @@ def clipped(scores: Floats) -> Floats:
     return np.clip(scores, CLIP, 1 - CLIP)
 
 
+def _overlap(y: Floats, scores: Floats) -> bool:
+    """Whether each class has a score above one of the other's."""
+    events, others = scores[y == 1], scores[y == 0]
+    return bool(len(events) and len(others) and events.min() < others.max() and others.min() < events.max())
+
+
 class Recalibration:
-    """Fits of `logit P(y = 1) = a + b logit(score)`, by Newton's method from `a = 0, b = 1`."""
+    """Fits of `logit P(y = 1) = a + b logit(score)`, by Newton's method from `a = 0, b = 1`.
+
+    The curve exists only if the classes' scores overlap. Without it the intercept is refused too:
+    a constant score at the event rate would otherwise count as calibrated.
+    """
 
     def __init__(self, y: Floats, scores: Floats, clusters: Ints | None = None) -> None:
         self._y, self._clusters = y, clusters
@@ -27,6 +37,11 @@ class Recalibration:
         self._events = float(y.sum())
         if not 0 < self._events < len(y):
             raise NotEstimable("all rows are of one class")
+        # The first rows nearly always settle it, which saves passes over the rest.
+        if not (_overlap(y[:256], self._start[:256]) or _overlap(y, self._start)):
+            raise NotEstimable(
+                "the scores are constant or separate the classes, so no calibration curve fits"
+            )
 
     def _fitted(self, a: float, b: float) -> Floats:
         fitted = self._x * -b
@@ -59,12 +74,8 @@ class Recalibration:
         raise NotEstimable("the calibration fit does not converge")
 
     def slope(self) -> Estimate:
-        """`b`. It exists only if neither class's scores lie wholly at or beyond the other's."""
+        """`b`, with `a` free."""
         x = self._x
-        # Shifting the events far down leaves the extremes of each class at the two ends.
-        lowered, raised = x - 100 * self._y, x + 100 * self._y
-        if lowered.min() + 100 >= lowered.max() - 1e-12 or raised.max() - 100 <= raised.min() + 1e-12:
-            raise NotEstimable("the scores are constant or separate the classes, so no slope fits")
         observed = dot(self._y, x)
         a, b, fitted = 0.0, 1.0, self._start
         for _ in range(_MAX_STEPS):
