@@ -28,7 +28,7 @@ _log = logging.getLogger("ledger_store")
 
 
 class Fold(Protocol):
-    def apply(self, entry: Entry) -> None: ...
+    def apply(self, entry: Entry) -> object: ...
 
 
 State = TypeVar("State", bound=Fold)

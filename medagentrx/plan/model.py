@@ -151,6 +151,16 @@ class Plan:
         return self.release_test_set or self.locked_test_set
 
     @property
+    def fingerprints(self) -> set[str]:
+        sets = (self.locked_test_set.sha256, self.checked_set.sha256, self.secondary_holdout_sha256)
+        return set(filter(None, sets))
+
+    @property
+    def uses_anchor(self) -> bool:
+        compared = any(isinstance(spec, MetricSpec) and "anchor" in spec.vs for spec in self.criteria)
+        return compared or self.drift is not None or self.anchor_predictions_sha256 is not None
+
+    @property
     def look_level(self) -> float:
         """The level at which a look is measured: that of a first formal check, before any adjustment."""
         wealth = self.alpha_total * (1 - self.alpha_total)

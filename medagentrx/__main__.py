@@ -1,0 +1,3 @@
+from medagentrx.cli import main
+
+main()

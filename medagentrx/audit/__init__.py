@@ -1,0 +1,1 @@
+"""The auditor's side: replaying a ledger, exporting it, and asking what its validators found."""

@@ -1,0 +1,108 @@
+"""A ledger or a bundle as typed records, for whatever shows or searches them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ledger_store import LedgerError
+from ledger_store.entry import Entry
+from ledger_store.reader import Reader, reading
+from medagentrx.books.accounts import Books
+from medagentrx.books.plans import plan_of
+from medagentrx.books.records import Adoption, Preflight, Record, Refusal, Report, Reservation, Result
+from medagentrx.books.status import Status, status_of
+from medagentrx.plan.model import Plan
+
+
+@dataclass(frozen=True)
+class Event:
+    """An entry, the plan in force at it, and what was used and left just after it."""
+
+    entry: Entry
+    record: Record
+    plan: Plan
+    status: Status
+
+    @property
+    def seq(self) -> int:
+        return self.entry.seq
+
+    @property
+    def recorded_at(self) -> str:
+        return str(self.entry.fields["recorded_at"])
+
+
+def events(reader: Reader) -> Iterator[Event]:
+    """In order. The chain is checked on the way, so they are the signed ones once this has run to its end."""
+    books = Books()
+    for entry in reader.entries():
+        record = books.apply(entry)
+        assert books.adoption is not None
+        plan = plan_of(books.adoption)
+        yield Event(entry, record, plan, status_of(books, plan))
+
+
+class Line(NamedTuple):
+    """An entry at a glance: who asked what, and what was told beside what was true."""
+
+    entry: int
+    time: str
+    kind: str
+    caller: str | None = None
+    version: str | None = None
+    told: str | None = None
+    source: str | None = None
+    true: str | None = None
+    slack: float | None = None
+    bits: float | None = None
+    looks_left: int | None = None
+    detail: str | None = None
+
+
+def line_of(event: Event) -> Line:
+    record = event.record
+    line = Line(event.seq, event.recorded_at[:19], event.entry.kind, looks_left=event.status.looks_remaining)
+    if isinstance(record, Adoption):
+        return line._replace(caller=record.caller, detail=f"{record.plan_id}, revision {record.revision}")
+    if isinstance(record, Report):
+        detail = f"{record.finding.validator}: {record.finding.severity}, as the agent reports"
+        return line._replace(caller=record.caller, version=record.model.version, detail=detail)
+    if not isinstance(record, Refusal | Preflight | Reservation | Result):
+        return line
+    line = line._replace(caller=record.request.caller, version=record.request.model.version)
+    if isinstance(record, Reservation):
+        return line._replace(detail="spent, with no answer next")
+    line = line._replace(told="yes" if record.told.allowed else "no")
+    if not isinstance(record, Result):
+        return line._replace(true=record.told.verdict, detail=" ".join(record.told.failed_checks) or None)
+    line = line._replace(
+        source=record.answer.source, true=record.verdict, slack=record.slack, bits=record.bits
+    )
+    return line._replace(detail=" ".join(record.failed_checks) or None)
+
+
+def lines(history: Iterable[Event]) -> list[Line]:
+    """A line for each entry, but for a reservation that its result follows at once."""
+    found: list[Line] = []
+    last: Record | None = None
+    for event in history:
+        if (
+            isinstance(last, Reservation)
+            and isinstance(event.record, Result)
+            and event.record.look == last.look
+        ):
+            found.pop()
+        found.append(line_of(event))
+        last = event.record
+    return found
+
+
+def status(ledger: str | os.PathLike[str]) -> Status:
+    books = Books()
+    with reading(ledger) as reader:
+        for entry in reader.entries():
+            books.apply(entry)
+    if books.adoption is None:
+        raise LedgerError(f"{ledger} has no entries yet. Its first submission opens it.")
+    return status_of(books, plan_of(books.adoption))

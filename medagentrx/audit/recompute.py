@@ -1,0 +1,157 @@
+"""What each entry should have been, by the code that wrote it, given the entries before it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ledger_store.entry import sha256
+from medagentrx.answers.noise import NoiseKey
+from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
+from medagentrx.books import decisions
+from medagentrx.books.accounts import Books
+from medagentrx.books.admission import comparator_refusals, refusals, set_refusals
+from medagentrx.books.codec import to_json
+from medagentrx.books.observation import observe, suite_for
+from medagentrx.books.pinning import pin_of
+from medagentrx.books.plans import adopt, plan_of
+from medagentrx.books.records import (
+    Adoption,
+    Pin,
+    Preflight,
+    Record,
+    Refusal,
+    Report,
+    Request,
+    Reservation,
+    Result,
+)
+from medagentrx.books.settings import noise_of
+from medagentrx.checks.screen import screen
+from medagentrx.checks.verdict import ids_of
+from medagentrx.criteria.suite import Rules
+from medagentrx.criteria.trial import Screening
+from medagentrx.inputs.loader import Fetch, Loader, numbers
+from medagentrx.inputs.references import Inputs, SetRef
+
+Difference = tuple[str, Any, Any]
+"""A field's path, what it should be, and what it is."""
+
+
+def on_the_line(result: Result) -> bool:
+    """Whether a slack is so near zero that another machine could have put it on the other side."""
+    slacks = (*(each.slack for each in result.observed.measurements), result.observed.validation_slack)
+    return any(slack is not None and abs(slack) <= TOLERANCE for slack in slacks)
+
+
+class Recomputer:
+    """For the entries under one plan."""
+
+    def __init__(
+        self, adoption: Adoption, books: Books, fetch: Fetch, key: NoiseKey, public_key: str
+    ) -> None:
+        self._plan = plan_of(adoption)
+        self._rules, self._loader = Rules.of(self._plan), Loader(self._plan)
+        self._books, self._fetch, self._key, self._public_key = books, fetch, key, public_key
+
+    def differences(self, record: Record) -> Iterator[Difference]:
+        books, plan = self._books, self._plan
+        if isinstance(record, Adoption):
+            if plan.ledger_signing_key_sha256 not in (None, sha256(bytes.fromhex(self._public_key))):
+                yield "public_key", "the key that the plan pins", self._public_key
+            yield from _compared(adopt(books, plan, record.noise_commitment, record.caller), record)
+        elif isinstance(record, Pin):
+            yield from self._of_pin(record)
+        elif isinstance(record, Refusal):
+            resumed = books.pending.get(record.request.key) if record.request.request_id else None
+            why = refusals(books, plan, record.request, record.inputs, resumed)
+            yield from _compared(decisions.refuse(books, plan, record.request, record.inputs, why), record)
+        elif isinstance(record, Preflight | Reservation):
+            yield from self._of_admitted(record)
+        elif isinstance(record, Result):
+            yield from self._of_result(record)
+        elif isinstance(record, Report):
+            yield from _compared(decisions.report(record.model, record.finding, record.caller), record)
+
+    def _pin_of(self, inputs: Inputs) -> Pin | None:
+        return pin_of(
+            self._books, self._plan, inputs, lambda labels: self._loader.cohort(self._fetch, SetRef(labels))
+        )
+
+    def _of_pin(self, pin: Pin) -> Iterator[Difference]:
+        plan, ref = self._plan, pin.inputs.test_set
+        planned = ref.labels if ref.labels in plan.fingerprints else None
+        why = (
+            *set_refusals(self._books, ref, planned, "set"),
+            *comparator_refusals(self._books, plan, pin.inputs),
+        )
+        if why:
+            yield "kind", f"a refusal ({', '.join(ids_of(why))})", "pin"
+        yield from _compared(self._pin_of(pin.inputs), pin)
+
+    def _of_admitted(self, record: Preflight | Reservation) -> Iterator[Difference]:
+        books, plan, request, inputs = self._books, self._plan, record.request, record.inputs
+        if why := refusals(books, plan, request, inputs):
+            yield "kind", f"a refusal ({', '.join(ids_of(why))})", request.job
+        if (request.job == "preflight") != isinstance(record, Preflight):
+            yield "request.job", "that of the entry's kind", request.job
+        if request.request_id and (request.key in books.answered or request.key in books.pending):
+            yield "request.request_id", "one that is not yet used", request.request_id
+        yield from self._of_settings(request)
+        yield from (("inputs", f"to hold {part}", "without it") for part in self._lacking(request, inputs))
+        trial = self._loader.trial(self._fetch, inputs)
+        if inputs.refit:
+            refitted = numbers(self._fetch, inputs.refit.scores, len(trial.cohort))
+            gap = float(np.abs(refitted - trial.candidate.values).max())
+            yield from differences(gap, inputs.refit.gap, path="inputs.refit.gap")
+        screened = screen(suite_for(self._rules, request), Screening.of(trial), request.model)
+        decide = decisions.preflight if isinstance(record, Preflight) else decisions.reserve
+        yield from _compared(decide(books, plan, request, inputs, screened), record)
+
+    def _of_settings(self, request: Request) -> Iterator[Difference]:
+        if request.job == "check":
+            yield from differences(
+                ["exact", None], to_json([request.mode, request.noise]), path="request.mode"
+            )
+            return
+        asked = (request.noise.scale, request.noise.threshold) if request.noise else ()
+        noise = noise_of(self._plan, request.mode, *asked)
+        yield from differences(to_json(noise), to_json(request.noise), path="request.noise")
+
+    def _lacking(self, request: Request, inputs: Inputs) -> list[str]:
+        """What the plan needs and the entry leaves out, as one that wanted to pass over a check would."""
+        plan, needs, manifest = self._plan, suite_for(self._rules, request).needs, inputs.manifest
+        present = {
+            "the previous model": inputs.previous,
+            "the anchor": inputs.anchor or not plan.uses_anchor,
+            "every column that the plan uses": inputs.test_set.keys.keys() >= set(needs.keys),
+            "the manifest": manifest or not needs.manifest,
+            "the manifest's features": (manifest and manifest.features) or not needs.training_features,
+            "the secondary holdout": bool(inputs.secondary) == needs.secondary_holdout,
+            "supervised refits": inputs.refit or not (plan.supervised_refits and request.job == "check"),
+            "only what is pinned": not any(self._pin_of(part) for part in (inputs, inputs.secondary) if part),
+        }
+        return [name for name, there in present.items() if not there]
+
+    def _of_result(self, result: Result) -> Iterator[Difference]:
+        books, rules = self._books, self._rules
+        reservation = books.pending.get(result.request.key)
+        if reservation is None:
+            yield "look", "one that was reserved", result.look
+            return
+        if why := refusals(books, self._plan, reservation.request, reservation.inputs, reservation):
+            yield "kind", f"a refusal ({', '.join(ids_of(why))})", result.request.job
+        trial = self._loader.trial(self._fetch, reservation.inputs)
+        observed = observe(
+            books, rules, reservation, trial, self._loader.validation(self._fetch, reservation.inputs)
+        )
+        skip = PROSE | {"passed", "severity"} if on_the_line(result) else PROSE
+        yield from differences(to_json(observed), to_json(result.observed), skip, "observed")
+        # From the recorded figures, now known to be right, so that no last bit can turn an answer.
+        yield from _compared(
+            decisions.conclude(books, rules, reservation, result.observed, self._key), result
+        )
+
+
+def _compared(expected: Record | None, record: Record) -> Iterator[Difference]:
+    return differences(to_json(expected), to_json(record))

@@ -1,0 +1,146 @@
+"""Working every answer out again, from a ledger and its evidence alone."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from ledger_store import LedgerError, VerificationError, Verified
+from ledger_store.entry import Entry
+from ledger_store.reader import Reader, reading
+from ledger_store.verification import verify_entries
+from medagentrx.audit.comparison import differences, shared
+from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
+from medagentrx.books.accounts import Books
+from medagentrx.books.codec import to_json
+from medagentrx.books.records import (
+    METHOD,
+    Adoption,
+    Record,
+    Recovery,
+    Reservation,
+    Result,
+    kind_of,
+    record_of,
+)
+from medagentrx.custody.ledger import read_noise_key
+from medagentrx.errors import PlanError
+
+__all__ = ["ReplayError", "Replayed", "replay"]
+
+CORRECTED: Mapping[int, tuple[str, str]] = {}
+"""For each earlier method: the field that a later one computes otherwise, and why."""
+
+
+class ReplayError(VerificationError):
+    """Entry `seq` is signed, but its `field` does not follow from the data and the entries before it."""
+
+    def __init__(self, message: str, seq: int, field: str) -> None:
+        super().__init__(message, seq)
+        self.field = field
+
+
+@dataclass(frozen=True)
+class Replayed:
+    verified: Verified
+    looks: int
+    checks: int
+    unanswered: int
+    """Evaluations that were spent and, after a crash, never answered."""
+    borderline: tuple[int, ...]
+    """Entries with a slack within the tolerance of zero, where the recorded side stands."""
+    corrections: tuple[str, ...]
+    """Entries that an earlier method gave and that today's would not. That is no tampering."""
+
+
+class _Replay:
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._books = Books()
+        self._public_key = ""
+        self._recomputer: Recomputer | None = None
+        self.fault: Exception | None = None
+        self.kinds: dict[str, int] = dict.fromkeys(("reservation", "look", "check"), 0)
+        self.borderline: list[int] = []
+        self.corrections: list[str] = []
+
+    def step(self, entry: Entry) -> None:
+        """A fault is held back until the chain has verified, since a broken chain explains it better."""
+        if self.fault is not None:
+            return
+        try:
+            self._step(entry)
+        except LedgerError as error:
+            self.fault = error
+        except Exception as error:  # a signed entry may still hold anything
+            message = f"entry {entry.seq} cannot be worked out again ({type(error).__name__}: {error!s:.300})"
+            self.fault = ReplayError(message, entry.seq, "")
+
+    def _step(self, entry: Entry) -> None:
+        record, method = record_of(entry), entry.fields.get("method", 0)
+        if not isinstance(record, Recovery) and method not in (METHOD, *CORRECTED):
+            raise LedgerError(
+                f"Entry {entry.seq} was computed by method {method!r:.20}, and this release knows up to "
+                f"{METHOD}. Replay it with a newer release."
+            )
+        if isinstance(record, Adoption):
+            self._adopt(entry, record)
+        for field, expected, found in self._differences(entry, record):
+            said = f"entry {entry.seq}: `{field}` is {found!r:.120}, where the replay gives {expected!r:.120}"
+            if method not in CORRECTED or not field.startswith(CORRECTED[method][0]):
+                raise ReplayError(said, entry.seq, field)
+            self.corrections.append(f"{said}. {CORRECTED[method][1]}")
+        self._books.apply(entry)
+        self.kinds[entry.kind] = self.kinds.get(entry.kind, 0) + 1
+        if isinstance(record, Result) and on_the_line(record):
+            self.borderline.append(entry.seq)
+
+    def _adopt(self, entry: Entry, adoption: Adoption) -> None:
+        self._public_key = self._public_key or entry.fields["public_key"]
+        try:
+            key = read_noise_key(self._reader, self._books.noise_commitment or adoption.noise_commitment)
+        except VerificationError:
+            if self._reader.has_evidence:
+                raise
+            raise LedgerError(
+                f"{self._reader.path} is a redacted bundle: it can be verified, but not replayed. "
+                "Ask for one that was exported without `--redacted`."
+            ) from None
+        try:
+            self._recomputer = Recomputer(adoption, self._books, self._reader.evidence, key, self._public_key)
+        except PlanError as error:
+            raise LedgerError(f"The plan of entry {entry.seq} cannot be used here. {error}") from error
+
+    def _differences(self, entry: Entry, record: Record) -> Iterator[Difference]:
+        if self._recomputer is None:
+            yield "kind", "open", entry.kind
+            return
+        yield from differences(kind_of(record), entry.kind, path="kind")
+        yield from self._recomputer.differences(record)
+        # Figures such as `slack` are stored for readers, and decoding passes over them.
+        decoded = shared(to_json(record), entry.fields)
+        yield from differences(decoded, shared(entry.fields, decoded))
+        if isinstance(record, Reservation | Result):
+            yield from differences(sorted(set(record.inputs.digests())), entry.evidence, path="evidence")
+
+
+def replay(
+    ledger: str | os.PathLike[str],
+    *,
+    public_key: str | None = None,
+    receipts: Iterable[str] = (),
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Replayed:
+    """Verify a ledger or bundle and recompute each entry. The first fault raises `VerificationError`."""
+    with reading(ledger) as reader:
+        run, total = _Replay(reader), reader.snapshot()[0].length
+
+        def each(entry: Entry) -> None:
+            run.step(entry)
+            progress(entry.seq + 1, total)
+
+        verified = verify_entries(reader, public_key, receipts, each)
+    if run.fault is not None:
+        raise run.fault
+    looks, checks = run.kinds["look"], run.kinds["check"]
+    unanswered = run.kinds["reservation"] - looks - checks
+    return Replayed(verified, looks, checks, unanswered, tuple(run.borderline), tuple(run.corrections))

@@ -1,0 +1,167 @@
+"""The fold over the ledger: what each set has spent and told. Each entry costs the same to add."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ledger_store import VerificationError
+from ledger_store.entry import Entry
+from medagentrx.books.records import Adoption, Pin, Preflight, Record, Reservation, Result, record_of
+from medagentrx.checks.verdict import Verdict
+from medagentrx.inputs.references import Inputs, ScoresRef
+
+ONE_BIT = "allowed"
+"""The name under which a thresholdout answer is forecast, beside the check ids of exact ones."""
+
+
+@dataclass
+class Account:
+    """Shared by sets that share rows, so that dropping a row from a set does not renew its budget."""
+
+    sets: set[str]
+    looks: int = 0
+    checks: int = 0
+    preflights: int = 0
+    alpha_spent: float = 0.0
+    wealth_lost: float = 0.0
+    """For alpha-investing: the stakes of checks that did not pass."""
+    passes: int = 0
+
+    @property
+    def evaluations(self) -> int:
+        return self.looks + self.checks
+
+    def absorb(self, other: "Account") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, self.sets | value if name == "sets" else getattr(self, name) + value)
+
+
+@dataclass
+class Pins:
+    columns: dict[str, str] = field(default_factory=dict)
+    first_previous: ScoresRef | None = None
+    anchor: ScoresRef | None = None
+    lineage: set[str] = field(default_factory=set)
+    """The scores that may serve as `previous`."""
+    updates_seen: int = 0
+    """How many accepted updates the lineage accounts for."""
+
+
+@dataclass(frozen=True)
+class Update:
+    version: str
+    date: str
+    plan: str
+    architecture: str | None
+
+
+@dataclass
+class Books:
+    adoption: Adoption | None = None
+    noise_commitment: str | None = None
+    last_look: int = 0
+    gamma_look: int = 0
+    pins: dict[str, Pins] = field(default_factory=dict)
+    updates: list[Update] = field(default_factory=list)
+    used_by: Counter[str | None] = field(default_factory=Counter)
+    pending: dict[tuple[str | None, ...], Reservation] = field(default_factory=dict)
+    """Reservations without a result, by request key."""
+    answered: dict[tuple[str | None, ...], tuple[int, bytes]] = field(default_factory=dict)
+    """The place and the line of each result that has a request id."""
+    _accounts: dict[str, Account] = field(default_factory=dict)
+    _bits: defaultdict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
+    _replies: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
+
+    def account(self, fingerprint: str) -> Account:
+        return self._accounts.get(fingerprint) or Account({fingerprint})
+
+    def _read_with(self, fingerprints: Iterable[str]) -> list[float]:
+        family = set().union(*(self.account(fingerprint).sets for fingerprint in fingerprints))
+        return [bits for read, bits in self._bits.items() if read & family]
+
+    def bits(self, *fingerprints: str) -> float:
+        """The price of all answers that read any of these sets."""
+        return sum(self._read_with(fingerprints), 0.0)
+
+    def has_answered(self, *fingerprints: str) -> bool:
+        return bool(self._read_with(fingerprints))
+
+    def replies(self, fingerprint: str, question: str) -> tuple[int, int]:
+        """How often this set has said yes to the one bit or to a check id, and how often it has answered."""
+        yeses = self._replies[fingerprint, question, True]
+        return yeses, yeses + self._replies[fingerprint, question, False]
+
+    def apply(self, entry: Entry) -> Record:
+        record = record_of(entry)
+        if (entry.seq == 0) != (entry.kind == "open"):
+            raise VerificationError(
+                f"entry {entry.seq}: a ledger opens once, with its first entry", entry.seq
+            )
+        self.enter(record)
+        if isinstance(record, Result) and record.request.request_id is not None:
+            self.answered[record.request.key] = entry.seq, entry.line
+        return record
+
+    def enter(self, record: Record) -> None:
+        if isinstance(record, Adoption):
+            self.adoption = record
+            self.noise_commitment = self.noise_commitment or record.noise_commitment
+        elif isinstance(record, Pin):
+            self._open_account(record.inputs.test_set.labels, record.kin)
+            self._pin(record.inputs)
+        elif isinstance(record, Preflight):
+            self._open_account(record.inputs.test_set.labels).preflights += 1
+        elif isinstance(record, Reservation):
+            self._reserve(record)
+        elif isinstance(record, Result):
+            self._settle(record)
+
+    def _open_account(self, fingerprint: str, kin: Iterable[str] = ()) -> Account:
+        account = self.account(fingerprint)
+        for other in kin:
+            if other not in account.sets:
+                account.absorb(self.account(other))
+        self._accounts |= dict.fromkeys(account.sets, account)
+        return account
+
+    def _pin(self, inputs: Inputs) -> None:
+        pins = self.pins.setdefault(inputs.test_set.labels, Pins(updates_seen=len(self.updates)))
+        pins.columns = inputs.test_set.pinned | pins.columns
+        pins.anchor = pins.anchor or inputs.anchor
+        if inputs.previous and inputs.previous.scores not in pins.lineage:
+            pins.first_previous = pins.first_previous or inputs.previous
+            pins.lineage.add(inputs.previous.scores)
+            pins.updates_seen = len(self.updates)
+
+    def _reserve(self, reservation: Reservation) -> None:
+        request, account = reservation.request, self._open_account(reservation.inputs.test_set.labels)
+        self.last_look = reservation.look
+        self.used_by[request.caller] += 1
+        self.pending[request.key] = reservation
+        account.looks += request.job == "look"
+        account.checks += request.job == "check"
+        account.alpha_spent += reservation.alpha
+        account.wealth_lost += _stake(reservation.alpha)
+
+    def _settle(self, result: Result) -> None:
+        request, fingerprint = result.request, result.inputs.test_set.labels
+        self.pending.pop(request.key, None)
+        if result.chances:
+            self._bits[frozenset(each.labels for each in result.inputs.sets)] += result.bits
+        for question in result.chances:
+            yes = result.answer.allowed if question == ONE_BIT else question not in result.failed_checks
+            self._replies[fingerprint, question, yes] += 1
+        if result.answer.source == "holdout" and result.observed.validation_slack is not None:
+            self.gamma_look = result.look
+        if request.job == "check" and result.verdict == Verdict.ACCEPTED and result.inputs.candidate:
+            account, model = self._open_account(fingerprint), request.model
+            account.passes += 1
+            account.wealth_lost -= _stake(result.alpha)
+            self.updates.append(Update(model.version, request.date, request.plan, model.architecture_sha256))
+            pins = self.pins.setdefault(fingerprint, Pins())
+            pins.lineage.add(result.inputs.candidate.scores)
+            pins.updates_seen = len(self.updates)
+
+
+def _stake(alpha: float) -> float:
+    return alpha / (1 - alpha) if alpha < 1 else float("inf")

@@ -1,0 +1,159 @@
+"""The entry that a request leads to, and what its caller is told."""
+
+from collections.abc import Iterable, Iterator
+
+from medagentrx.answers import forecast
+from medagentrx.answers.noise import NoiseKey
+from medagentrx.answers.thresholdout import reply
+from medagentrx.books import budget
+from medagentrx.books.accounts import ONE_BIT, Books
+from medagentrx.books.observation import level_of, suite_for
+from medagentrx.books.records import (
+    Answer,
+    Observed,
+    Preflight,
+    Refusal,
+    Report,
+    Request,
+    Reservation,
+    Result,
+    Told,
+)
+from medagentrx.checks.model_meta import ModelMeta
+from medagentrx.checks.screen import Screened
+from medagentrx.checks.verdict import Remark, ids_of, titled, verdict_of
+from medagentrx.criteria.gate import Outcome
+from medagentrx.criteria.measurement import Assessment, Finding, Severity
+from medagentrx.criteria.suite import Measured, Rules
+from medagentrx.inputs.references import Inputs
+from medagentrx.plan.model import Plan
+from medagentrx.stats.estimate import upper_tail
+
+_YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal check releases a model."
+_NO = "No. This is one noisy bit, and it does not say which criterion fell short."
+
+
+def _told(
+    books: Books, plan: Plan, request: Request, allowed: bool, reason: str, failed: Iterable[str] | None
+) -> Told:
+    """`failed` is None where the verdict is kept from the caller."""
+    left = budget.looks_left(books, plan, request.caller, request.quota)
+    verdict = None if failed is None else verdict_of(failed)
+    return Told(allowed, reason, left, budget.looks_used(books, plan), tuple(failed or ()), verdict)
+
+
+def _told_why_not(books: Books, plan: Plan, request: Request, failures: tuple[Remark, ...]) -> Told:
+    return _told(books, plan, request, False, " ".join(map(str, failures)), ids_of(failures))
+
+
+def _blocked(findings: Iterable[Finding], failed: Iterable[str]) -> Outcome | None:
+    return Outcome.BLOCKED_BY_VALIDATOR if {each.validator for each in findings} & set(failed) else None
+
+
+def refuse(
+    books: Books, plan: Plan, request: Request, inputs: Inputs | None, why: tuple[Remark, ...]
+) -> Refusal:
+    """`plan` is the one in force, which under PLAN-001 is not the caller's."""
+    return Refusal(request, inputs, why, _told_why_not(books, plan, request, why))
+
+
+def preflight(books: Books, plan: Plan, request: Request, inputs: Inputs, screened: Screened) -> Preflight:
+    if screened.failures:
+        told = _told_why_not(books, plan, request, screened.failures)
+        outcome = _blocked(screened.findings, told.failed_checks) or Outcome.BLOCKED_BEFORE_RUNNING
+        return Preflight(request, inputs, screened, told, outcome)
+    reason = "The label-free checks pass. Nothing was measured and no look was spent."
+    return Preflight(request, inputs, screened, _told(books, plan, request, True, reason, None))
+
+
+def report(model: ModelMeta, finding: Finding, caller: str | None) -> Report:
+    blocked = finding.severity == Severity.BLOCKER
+    return Report(model, finding, Outcome.BLOCKED_BEFORE_RUNNING if blocked else None, caller)
+
+
+def reserve(books: Books, plan: Plan, request: Request, inputs: Inputs, screened: Screened) -> Reservation:
+    """A check that has failed on label-free grounds tests no hypothesis, so it spends no alpha."""
+    testing = request.job == "check" and not screened.failures
+    return Reservation(
+        request, inputs, screened, books.last_look + 1, budget.next_alpha(books, plan) if testing else 0.0
+    )
+
+
+def conclude(
+    books: Books, rules: Rules, reservation: Reservation, observed: Observed, key: NoiseKey
+) -> Result:
+    """The result of a reservation that is already in the books."""
+    plan, request, inputs = rules.plan, reservation.request, reservation.inputs
+    screened, level = reservation.screened, level_of(books, plan, reservation)
+    measured = Measured((Assessment(observed.measurements),))
+    failed = ids_of(screened.failures) or measured.failed_checks
+    answer, draws = Answer(request.mode, not failed, "exact"), None
+
+    # What is told, as questions with their answers. Each is priced below.
+    if screened.failures:
+        told, replies = _told_why_not(books, plan, request, screened.failures), {}
+    elif request.noise is None:
+        reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
+        told = _told(books, plan, request, not failed, reason, failed)
+        replies = {check: check not in failed for check in suite_for(rules, request).checks}
+    else:
+        said = reply(
+            measured.slack, observed.validation_slack, request.noise, key, reservation.look, books.gamma_look
+        )
+        answer, draws = Answer(request.mode, said.allowed, said.source), said.draws
+        told = _told(books, plan, request, said.allowed, _YES if said.allowed else _NO, None)
+        replies = {ONE_BIT: said.allowed}
+
+    chances = {
+        question: observed.forecasts.get(question)
+        or forecast.by_counts(*books.replies(inputs.test_set.labels, question))
+        for question in replies
+    }
+    surprise = books.bits(*(each.labels for each in inputs.sets))
+    blocked = _blocked((*screened.findings, *observed.findings), failed)
+    return Result(
+        request=request,
+        inputs=inputs,
+        screened=screened,
+        look=reservation.look,
+        alpha=reservation.alpha,
+        level=level,
+        surprise_bits=surprise,
+        refits="supervised" if inputs.refit else "submitted" if inputs.controls else None,
+        observed=observed,
+        slack=None if level is None else measured.slack,
+        failed_checks=failed,
+        warnings=tuple(_warnings(plan, observed, surprise)),
+        verdict=verdict_of(failed),
+        outcome=blocked or observed.gate or Outcome.BLOCKED_BEFORE_RUNNING,
+        answer=answer,
+        draws=draws,
+        chances=chances,
+        bits=sum((forecast.bits(chances[question], yes) for question, yes in replies.items()), 0.0),
+        told=told,
+    )
+
+
+def _warnings(plan: Plan, observed: Observed, surprise: float) -> Iterator[Remark]:
+    yield from observed.imbalances
+    for each in observed.measurements:
+        if not each.binding:
+            yield Remark(each.check, f"{each.subgroup or each.metric} was not tested: {each.note}.")
+        elif plan.min_power and (each.check, each.test) == ("PERF-001", "non_inferiority"):
+            # The slack that a model just as good as its comparator would have, on average.
+            power = upper_tail(-each.slack_at(-(each.boundary or 0.0)))
+            if power < plan.min_power:
+                yield Remark(
+                    "PERF-006",
+                    f"A model as good as {each.vs} would pass the AUROC test with chance {power:.0%}, "
+                    f"where the plan asks for {plan.min_power:.0%}. "
+                    "`medagentrx plan power` says how many events are enough.",
+                )
+    if (failed := observed.failed_if_adjusted) is not None:
+        verdict = f"{verdict_of(failed)} {' '.join(failed)}".strip()
+        yield Remark(
+            "LIFE-003",
+            f"This set has answered before, for {surprise:.1f} bits, so the stated level does not hold. "
+            f"Adjusted for them the verdict is {verdict}. "
+            "Use `reuse: adjusted` or a sealed release set.",
+        )

@@ -1,0 +1,149 @@
+"""The auditor's commands."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ledger_store import VerificationError, Verified
+from medagentrx.cli import options
+from medagentrx.cli.app import FAILED, ledger_app
+from medagentrx.cli.output import progress, say, say_json, say_table
+from medagentrx.errors import InputError
+
+
+def text_or_file(value: str) -> str:
+    if not os.path.isfile(value):  # noqa: PTH113 - unlike Path's, it takes a name of any length
+        return value
+    try:
+        return Path(value).read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {value} as text ({error}). Pass its content instead.") from error
+
+
+def receipts_in(values: list[str] | None) -> list[str]:
+    """An empty file counts as a bad receipt, not as none."""
+    return [receipt for value in values or () for receipt in text_or_file(value).split() or [""]]
+
+
+@contextmanager
+def failing(as_json: bool = False) -> Iterator[None]:
+    """A ledger that is not what it should be is a result, with exit code 1, and not bad input."""
+    try:
+        yield
+    except VerificationError as error:
+        if as_json:
+            say_json(
+                {"ok": False, "error": str(error), "entry": error.seq, "field": getattr(error, "field", None)}
+            )
+        else:
+            say(f"FAILED: {error}.")
+        raise typer.Exit(FAILED) from None
+
+
+def _say_verified(found: Verified, key_given: bool) -> None:
+    evidence = (
+        "with their evidence" if found.evidence_checked else "without evidence, which this bundle lacks"
+    )
+    say(f"Verified {found.entries:,} entries, {evidence}. Signed by {found.public_key}.")
+    if found.receipts:
+        say(f"Receipts that it honours: {found.receipts}.")
+    else:
+        say(f"A rewrite by the custodian shows only with --receipt{' and --public-key' * (not key_given)}.")
+
+
+@ledger_app.command()
+def verify(
+    ledger: options.LedgerArgument = options.LEDGER,
+    receipts: options.Receipts = None,
+    public_key: options.PublicKey = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Check the chain, the signature and the evidence."""
+    from ledger_store.reader import reading
+    from ledger_store.verification import verify_entries
+
+    key = None if public_key is None else text_or_file(public_key)
+    with failing(as_json), progress("Verifying") as advance, reading(ledger) as reader:
+        total = reader.snapshot()[0].length
+        found = verify_entries(reader, key, receipts_in(receipts), lambda entry: advance(entry.seq, total))
+    if as_json:
+        say_json({"ok": True, **asdict(found)})
+    else:
+        _say_verified(found, key is not None)
+
+
+@ledger_app.command()
+def replay(
+    ledger: options.LedgerArgument = options.LEDGER,
+    receipts: options.Receipts = None,
+    public_key: options.PublicKey = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Verify, then work every answer out again from the evidence."""
+    from medagentrx.audit.replay import replay
+
+    key = None if public_key is None else text_or_file(public_key)
+    with failing(as_json), progress("Replaying") as advance:
+        found = replay(ledger, public_key=key, receipts=receipts_in(receipts), progress=advance)
+    if as_json:
+        say_json({"ok": True, **asdict(found)})
+        return
+    _say_verified(found.verified, key is not None)
+    say(f"Replayed: every entry follows from its data. Looks: {found.looks:,}. Checks: {found.checks:,}.")
+    if found.unanswered:
+        say(f"Spent and never answered, as after a crash: {found.unanswered}.")
+    for seq in found.borderline:
+        say(f"Entry {seq} has a slack within rounding of zero. The recorded side stands.")
+    for correction in found.corrections:
+        say(f"Corrected since: {correction}")
+
+
+@ledger_app.command()
+def show(
+    ledger: options.LedgerArgument = options.LEDGER,
+    entry: Annotated[int | None, typer.Option(help="Print this entry in full.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List what was told beside what was true. Not for agents."""
+    from ledger_store.reader import reading
+    from medagentrx.audit.history import Line, events, lines
+
+    with failing(), reading(ledger) as reader:
+        if entry is None and not as_json:
+            say_table(Line._fields, lines(events(reader)))
+            return
+        chosen = [each.fields for each in reader.entries() if entry in (None, each.seq)]
+    if entry is not None and not chosen:
+        raise InputError(f"{ledger} has no entry {entry}. `ledger show` lists them.")
+    say_json(chosen if entry is None else chosen[0])
+
+
+@ledger_app.command()
+def export(
+    ledger: options.LedgerArgument = options.LEDGER,
+    out: Annotated[Path, typer.Option(help="The bundle to write.")] = Path("ledger-bundle.zip"),
+    redacted: Annotated[
+        bool, typer.Option("--redacted", help="Leave out labels, row-level data and the noise key.")
+    ] = False,
+) -> None:
+    """Write one file for an auditor. It never holds the signing key."""
+    from medagentrx.audit.export import export
+
+    with failing():
+        say(f"Wrote {out}.\n{export(ledger, out, redacted=redacted).rstrip()}")
+
+
+@ledger_app.command()
+def repair(ledger: options.LedgerArgument = options.LEDGER, signing_key: options.SigningKey = None) -> None:
+    """Mend what a crash left, as the next submission would."""
+    from medagentrx.custody.ledger import Ledger
+
+    opened = Ledger(ledger, signing_key)
+    if not opened.exists():
+        raise InputError(f"There is no ledger at {ledger}. Name its .jsonl file.")
+    say("Mended, and recorded that." if opened.repair() else "There was nothing to mend.")

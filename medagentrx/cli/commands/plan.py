@@ -1,0 +1,46 @@
+"""Working with plans."""
+
+from medagentrx.cli import options
+from medagentrx.cli.app import plan_app
+from medagentrx.cli.output import say, say_json
+
+
+@plan_app.command()
+def validate(plan: options.Plan = options.PLAN) -> None:
+    """Check a plan without using it."""
+    from medagentrx.criteria.suite import Rules
+    from medagentrx.plan.loader import load_plan
+
+    loaded = Rules.of(load_plan(plan)).plan
+    say("\n".join((f"{loaded.id}, revision {loaded.revision}, is a valid plan.", *loaded.notices)))
+
+
+@plan_app.command()
+def adopt(
+    plan: options.Plan = options.PLAN, ledger: options.Ledger = None, signing_key: options.SigningKey = None
+) -> None:
+    """Record a new revision of the plan. Looks, bits, alpha and updates that are spent stay spent."""
+    from medagentrx.custody.desk import Desk
+    from medagentrx.custody.holdings import Sources
+
+    desk = Desk.at(plan, ledger, Sources(), signing_key)
+    recorded, now = desk.adopt(), desk.status()
+    say(f"Revision {now.revision} is in force from entry {recorded.seq}.")
+    say("\n".join((f"Looks: {now.looks_used} used, {now.looks_remaining} left.", *desk.plan.notices)))
+
+
+@plan_app.command()
+def share(plan: options.Plan = options.PLAN) -> None:
+    """Print the plan without its fingerprints, for an agent."""
+    from medagentrx.custody.setup.folder import for_agents
+    from medagentrx.plan.loader import load_plan
+
+    print(for_agents(load_plan(plan)).decode(), end="")
+
+
+@plan_app.command()
+def schema() -> None:
+    """Print the JSON Schema of plans, for an editor."""
+    from medagentrx.plan.loader import plan_schema
+
+    say_json(plan_schema())

@@ -1,0 +1,74 @@
+"""The agent's command."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from medagentrx.cli import options
+from medagentrx.cli.app import app, exit_with
+from medagentrx.cli.output import say, say_json
+from medagentrx.errors import InputError
+
+
+@app.command()
+def submit(
+    plan: options.Plan = options.PLAN,
+    *,
+    candidate: options.Candidate,
+    model_meta: options.ModelMeta = None,
+    manifest: options.Manifest = None,
+    validation_candidate: Annotated[
+        Path | None, Option(help="The candidate on your own labelled rows.")
+    ] = None,
+    validation_previous: Annotated[Path | None, Option(help="The current model on the same rows.")] = None,
+    validation_anchor: Annotated[Path | None, Option(help="The anchor on them, once it differs.")] = None,
+    mode: Annotated[
+        Literal["thresholdout", "exact"], Option(help="Exact is for supervisors.")
+    ] = "thresholdout",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Run the label-free checks and spend no look.")
+    ] = False,
+    request_id: options.RequestId = None,
+    as_json: options.AsJson = False,
+    ledger: options.Ledger = None,
+    previous: options.Previous = None,
+    test_set: options.TestSet = None,
+    anchor: options.Anchor = None,
+    secondary_holdout: options.SecondaryHoldout = None,
+    seed: options.NoiseSeed = None,
+    noise_scale: options.NoiseScale = None,
+    threshold: options.Threshold = None,
+    signing_key: options.SigningKey = None,
+) -> None:
+    """Ask whether a candidate is good enough. Spends one look and releases nothing."""
+    from medagentrx.guard import Guard, Validation
+
+    validation = None
+    if validation_candidate and validation_previous:
+        validation = Validation(validation_candidate, validation_previous, validation_anchor)
+    elif validation_candidate or validation_previous or validation_anchor:
+        raise InputError("Validation data need both --validation-candidate and --validation-previous.")
+    guard = Guard(
+        plan,
+        ledger,
+        mode,
+        previous,
+        test_set=test_set,
+        anchor=anchor,
+        secondary_holdout=secondary_holdout,
+        seed=seed,
+        noise_scale=noise_scale,
+        threshold=threshold,
+        signing_key=signing_key,
+    )
+    inputs = candidate, options.model_meta_at(model_meta, plan), manifest, validation
+    decision = guard.preflight(*inputs) if dry_run else guard.submit(*inputs, request_id)
+    if as_json:
+        say_json(asdict(decision))
+    else:
+        say(f"{decision.verdict}. {decision.reason}" if decision.verdict else decision.reason)
+        say(f"Looks: {decision.looks_used} used, {decision.looks_remaining} left.")
+        say(f"Receipt: {decision.receipt}")
+    raise exit_with(decision.verdict, decision.allowed)

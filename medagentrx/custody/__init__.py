@@ -1,0 +1,1 @@
+"""The custodian's side of an evaluation: the files, the lock and the order of steps."""

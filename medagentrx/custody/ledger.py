@@ -1,0 +1,144 @@
+"""A ledger as the guard uses it: typed records, the books that they add up to, and the noise key."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ledger_store import LedgerError, VerificationError
+from ledger_store.entry import read_line, sha256
+from ledger_store.files import replace_durably
+from ledger_store.reader import Reader
+from ledger_store.writer import Writer
+from medagentrx.answers.noise import NoiseKey
+from medagentrx.books.accounts import Books
+from medagentrx.books.plans import adopt
+from medagentrx.books.records import Pin, Preflight, Record, Reservation, Result, body_of, kind_of, record_of
+from medagentrx.custody import names
+from medagentrx.errors import InputError
+from medagentrx.inputs.evidence import Evidence
+from medagentrx.plan.model import Plan
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """An entry that is on disk, and a signed receipt for it."""
+
+    record: Record
+    seq: int
+    receipt: str
+
+
+def read_noise_key(reader: Reader, commitment: str | None) -> NoiseKey:
+    try:
+        key = NoiseKey(bytes.fromhex(reader.small_file(f".{names.NOISE_KEY}", "the noise key").decode()))
+    except ValueError:
+        key = NoiseKey(b"")
+    if key.commitment != commitment:
+        raise VerificationError("the noise key is not the one that entry 0 commits to", 0)
+    return key
+
+
+def _path(value: PathLike, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"`{name}` must be a path, not {type(value).__name__}.")
+    # Links are followed, so that two names for one ledger take one lock.
+    return Path(value).resolve()
+
+
+class Ledger:
+    def __init__(self, path: PathLike, signing_key: PathLike | None = None, seed: int | None = None) -> None:
+        self.path = _path(path, "ledger")
+        if self.path.is_dir():
+            raise LedgerError(
+                f"{path} is a folder. Name the ledger's file, such as {Path(path, names.LEDGER)}."
+            )
+        if seed is not None and not hasattr(seed, "__index__"):
+            raise InputError(f"`seed` is {seed!r:.40}. Give a whole number, or leave it out.")
+        self._writer = Writer(
+            self.path, Books, None if signing_key is None else _path(signing_key, "signing_key")
+        )
+        self._reader = Reader(self.path)
+        self._seed = seed
+        self._noise_key: NoiseKey | None = None
+
+    @property
+    def public_key(self) -> str | None:
+        return self._writer.public_key
+
+    def stored(self, digest: str) -> bytes:
+        return self._reader.evidence(digest)
+
+    def exists(self) -> bool:
+        return self._writer.exists()
+
+    @contextmanager
+    def peek(self) -> Iterator[Books]:
+        """The books, without leaving a trace where there is no ledger yet."""
+        if not self.exists():
+            yield Books()
+            return
+        with self._writer.hold() as books:
+            yield books
+
+    @contextmanager
+    def hold(self, plan: Plan) -> Iterator[Books]:
+        """The books, with other writers kept out. A new ledger is opened under `plan`."""
+        if not self.exists():
+            self.check_keys(Books(), plan)
+            try:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise LedgerError(f"Cannot make the folder of {self.path} ({error.strerror}).") from error
+        with self._writer.hold() as books:
+            self.check_keys(books, plan)
+            if books.adoption is None:
+                key = NoiseKey.new(self._seed)
+                self._writer.start()
+                replace_durably(self._writer.files.beside(names.NOISE_KEY), key.secret.hex().encode() + b"\n")
+                self.record(adopt(books, plan, key.commitment))
+            yield books
+
+    def check_keys(self, books: Books, plan: Plan) -> None:
+        pinned, public_key = plan.ledger_signing_key_sha256, self.public_key
+        if pinned and pinned != (public_key and sha256(bytes.fromhex(public_key))):
+            raise LedgerError(
+                f"The plan's `ledger_signing_key_sha256` pins another key than that of {self.path}. Name the "
+                "ledger that the plan was approved for or, to start it, pass its key as `signing_key`."
+            )
+        if self._seed is not None and books.noise_commitment not in (
+            None,
+            NoiseKey.new(self._seed).commitment,
+        ):
+            raise InputError(f"{self.path} has a noise key, and `seed` gives another. Leave `seed` out.")
+
+    def noise_key(self, books: Books) -> NoiseKey:
+        if self._noise_key is None:
+            try:
+                self._noise_key = read_noise_key(self._reader, books.noise_commitment)
+            except LedgerError as error:
+                name = f"{self.path.name}.{names.NOISE_KEY}"
+                raise LedgerError(f"{self.path}: {error}. Restore {name} from a backup.") from None
+        return self._noise_key
+
+    def append(self, record: Record, evidence: Evidence | None = None) -> tuple[int, str]:
+        """Make `record` durable, with the evidence that it names. Only inside `hold`."""
+        kept = record.inputs.digests() if isinstance(record, Pin | Preflight | Reservation | Result) else ()
+        blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in kept}
+        entry = self._writer.append(kind_of(record), body_of(record), blobs)
+        return entry.seq, entry.hash
+
+    def record(self, record: Record, evidence: Evidence | None = None) -> Recorded:
+        seq, last_hash = self.append(record, evidence)
+        return Recorded(record, seq, self._writer.receipt(seq + 1, last_hash))
+
+    def recall(self, seq: int, line: bytes) -> Recorded:
+        entry = read_line(line, seq)
+        return Recorded(record_of(entry), seq, self._writer.receipt(seq + 1, entry.hash))
+
+    def repair(self) -> bool:
+        with self._writer.hold():
+            return self._writer.repair()

@@ -1,0 +1,12 @@
+"""The names that `medagentrx init` writes, and that paths default to."""
+
+PLAN = "change-plan.yaml"
+LEDGER = "ledger.jsonl"
+PREVIOUS = "previous.parquet"
+LOCKED = "locked.parquet"
+RELEASE = "release.parquet"
+RELEASE_FEATURES = "release-features.parquet"
+AGENT = "agent"
+NOISE_KEY = "noise-key"
+"""Follows the ledger's own name."""
+MODEL_META = f"{AGENT}/model.yaml"

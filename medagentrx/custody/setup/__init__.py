@@ -1,0 +1,1 @@
+"""`medagentrx init`: from one labelled table to locked sets, a plan, a ledger and the agent's folder."""

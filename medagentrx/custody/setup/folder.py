@@ -1,0 +1,160 @@
+"""Writing the custodian's folder. All is checked before the first file, and a failure leaves none."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import resources
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from ledger_store.entry import sha256
+from ledger_store.files import Files, replace_durably
+from ledger_store.head import private_pem, public_hex, read_signing_key
+from medagentrx.criteria.suite import Rules
+from medagentrx.custody import names
+from medagentrx.custody.desk import Desk
+from medagentrx.custody.holdings import Sources
+from medagentrx.custody.setup.cohort import USUAL_NAMES, Columns, prepare
+from medagentrx.custody.setup.split import choose_split
+from medagentrx.errors import InputError
+from medagentrx.inputs.reader import Source, read_table
+from medagentrx.inputs.roles import fingerprint
+from medagentrx.plan.loader import parse_plan
+from medagentrx.plan.model import Plan
+
+ALPHA = 0.025
+_MODEL = """\
+# Say which model the scores come from. `modification_id` is one of those in change-plan.yaml.
+version: candidate-1
+modification_id: M1
+"""
+
+
+@dataclass(frozen=True)
+class Choices:
+    columns: Columns = field(default_factory=Columns)
+    task: str = "binary"
+    reuse: str = "auto"
+    looks: int = 20
+    max_updates: int = 1
+    margin: float | None = None
+    plan_id: str = "PLAN-1"
+    seed: int | None = None
+    signing_key: Path | None = None
+
+
+def for_agents(plan: Plan) -> bytes:
+    """The plan without its fingerprints, against which an agent could try out guesses of the labels."""
+    text = plan.source.decode()
+    for number, digest in enumerate(sorted(plan.fingerprints, key=text.lower().find)):
+        while (place := text.lower().find(digest)) >= 0:
+            text = f"{text[:place]}{'f' * 63}{number}{text[place + 64 :]}"
+    return f"# A copy for agents: the sets' fingerprints are blanked.\n{text.lstrip(chr(0xFEFF))}".encode()
+
+
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
+def _plan_text(choices: Choices, margin: float, key: Ed25519PrivateKey, prints: dict[str, str]) -> bytes:
+    source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text()
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    values = vars(choices) | prints | {"margin": margin, "alpha": ALPHA}
+    values |= {"metric": "auroc" if choices.task == "binary" else "mse"}
+    return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
+
+
+def initialise(
+    source: Source, out: Path, choices: Choices, ask: Callable[[str, list[str]], str]
+) -> list[str]:
+    """Returns what the custodian should read. `ask` gives the column for a role that cannot be told."""
+    ledger = Files(out / names.LEDGER)
+    written = (names.PLAN, names.PREVIOUS, names.LOCKED, names.RELEASE, names.RELEASE_FEATURES, names.AGENT)
+    taken = [*(out / name for name in written if (out / name).exists()), *out.glob(f"{names.LEDGER}*")]
+    if taken:
+        raise InputError(
+            f"{taken[0]} exists, and `init` overwrites nothing. Choose another folder with `--out`."
+        )
+    binary, columns = choices.task == "binary", choices.columns
+    expected = [
+        name or role for role in USUAL_NAMES for name in (columns.named.get(role), *USUAL_NAMES[role])
+    ]
+    cohort = prepare(read_table(source, "table", expected), columns, ask, binary=binary)
+    table, margin = cohort.table, choices.margin
+    if margin is None:
+        errors = table["y_true"].to_numpy() - table["y_score"].to_numpy()
+        margin = 0.02 if binary else float(f"{0.1 * np.mean(errors**2):.1g}")
+    elif not 0 < margin < (1 if binary else np.inf):
+        raise InputError(f"`--margin` is {margin}. Give the largest acceptable loss, such as 0.02 of AUROC.")
+    level = ALPHA / choices.max_updates
+    split = choose_split(
+        table, columns.cluster_by, choices.reuse, level, margin if binary else None, choices.seed
+    )
+
+    parts = {"locked": table}
+    if split.sealed is not None:
+        parts = {"locked": table.filter(~split.sealed), "release": table.filter(split.sealed)}
+    prints = {name: fingerprint(read_table(part, name), binary=binary) for name, part in parts.items()}
+    key = read_signing_key(choices.signing_key) if choices.signing_key else Ed25519PrivateKey.generate()
+    plan = parse_plan(_plan_text(choices, margin, key, prints), "The plan that these options give")
+    Rules.of(plan)
+
+    shared = ["row_id", *cohort.features]
+    private = {
+        names.PLAN: plan.source,
+        names.PREVIOUS: _parquet(table.select(["row_id", "y_score"])),
+        names.LOCKED: _parquet(parts["locked"].drop_columns("y_score")),
+    }
+    if "release" in parts:
+        private[names.RELEASE] = _parquet(parts["release"].drop_columns("y_score"))
+        private[names.RELEASE_FEATURES] = _parquet(parts["release"].select(shared))
+    if choices.signing_key is None:
+        private[ledger.signing_key.name] = private_pem(key)
+    public = {
+        "features.parquet": _parquet(parts["locked"].select(shared)),
+        "model.yaml": _MODEL.encode(),
+        names.PLAN: for_agents(plan),
+    }
+    _write(out, private, public, choices.signing_key or ledger.signing_key)
+
+    listed = ", ".join(cohort.features) or "no other column"
+    return [
+        *cohort.notes,
+        split.why,
+        f"Locked {parts['locked'].num_rows:,} rows, for {choices.looks} looks. Review {out / names.PLAN}.",
+        f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds the ids and {listed}. "
+        "If any of these was recorded after the outcome, start again with `--drop`.",
+        f"Give your auditor the ledger's public key now: {public_hex(key)}",
+    ]
+
+
+def _write(out: Path, private: dict[str, bytes], public: dict[str, bytes], signing_key: Path) -> None:
+    try:
+        (out / names.AGENT).mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"Cannot write in {out} ({error.strerror}). Choose another `--out`.") from error
+    try:
+        for name, data in private.items():
+            replace_durably(out / name, data)
+        for name, data in public.items():
+            (out / names.AGENT / name).write_bytes(data)
+        desk = Desk.at(out / names.PLAN, None, Sources(), signing_key)
+        desk.pin("locked set")
+        if names.RELEASE in private:
+            desk.pin("release set")
+    except BaseException as error:
+        for path in {*(out / name for name in (*private, names.AGENT)), *out.glob(f"{names.LEDGER}*")}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise InputError(f"Cannot write in {out} ({error.strerror}). Free some space.") from error
+        raise

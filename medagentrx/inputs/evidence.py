@@ -1,0 +1,79 @@
+"""Columns as bytes that are named by their SHA-256. `docs/entries.md` gives the three layouts.
+
+A column is stored on its own, in id order, so the same values have the same name whatever file they
+came from. That name is what the ledger pins, and what makes a comparator cost its space only once.
+"""
+
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ledger_store import VerificationError
+from medagentrx.criteria.columns import Column, Text
+from medagentrx.stats.arrays import Floats
+
+_NUMBERS, _TEXT = b"float64\n", b"text\n"
+
+
+def _terminated(text: Text, end: str) -> bytes:
+    nothing, ending = (pa.scalar(value, pa.large_string()) for value in ("", end))
+    joined = pc.binary_join_element_wise(text.fill_null(""), nothing, ending)
+    return bytes(joined.buffers()[2][: pc.sum(pc.binary_length(joined)).as_py()])
+
+
+def _split(data: bytes, end: str) -> Text:
+    return pc.split_pattern(pa.array([data], pa.large_binary()).cast(pa.large_string()), end).flatten()[:-1]
+
+
+def pack(column: Column) -> bytes:
+    if isinstance(column, np.ndarray):
+        return b"".join((_NUMBERS, np.ascontiguousarray(column, dtype="<f8").data))
+    return _TEXT + _terminated(column, "\0")
+
+
+def unpack(data: bytes) -> Column:
+    if data.startswith(_NUMBERS) and len(data) % 8 == 0:
+        return np.frombuffer(data, dtype="<f8", offset=len(_NUMBERS))
+    if not data.startswith(_TEXT):
+        raise VerificationError("a piece of evidence is not a column")
+    text = _split(data[len(_TEXT) :], "\0")
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def pack_labels(ids: Text, y: Floats, *, binary: bool) -> bytes:
+    """The text whose SHA-256 is a set's fingerprint. `ids` are in code point order."""
+    labels = pa.array(y.astype(np.int8)) if binary else pa.array(map(repr, y.tolist()), pa.string())
+    tab = pa.scalar("\t", pa.large_string())
+    return _terminated(pc.binary_join_element_wise(ids, labels.cast(pa.large_string()), tab), "\n")
+
+
+def unpack_labels(data: bytes) -> tuple[Text, Floats]:
+    pairs = pc.split_pattern(_split(data, "\n"), "\t")
+    return pc.list_element(pairs, 0), np.asarray(pc.list_element(pairs, 1).cast(pa.float64()))
+
+
+class Evidence:
+    """Bytes by digest: those that were added here, and behind them those that `behind` gives."""
+
+    def __init__(self, behind: Callable[[str], bytes]) -> None:
+        self._added: dict[str, bytes] = {}
+        self._behind = behind
+
+    def add(self, data: bytes) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        self._added[digest] = data
+        return digest
+
+    def add_column(self, column: Column) -> str:
+        return self.add(pack(column))
+
+    def in_memory(self, digest: str) -> bytes | None:
+        if digest in self._added or not isinstance(self._behind, Evidence):
+            return self._added.get(digest)
+        return self._behind.in_memory(digest)
+
+    def __call__(self, digest: str) -> bytes:
+        return self._added[digest] if digest in self._added else self._behind(digest)

@@ -1,0 +1,91 @@
+"""From digests to arrays. A look, a formal check and a replay all get their trial this way."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from ledger_store import VerificationError
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.columns import Column
+from medagentrx.criteria.trial import Training, Trial
+from medagentrx.inputs.evidence import unpack, unpack_labels
+from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
+from medagentrx.plan.model import Plan
+from medagentrx.stats.arrays import Floats
+
+Fetch: TypeAlias = Callable[[str], bytes]
+
+_COHORTS_KEPT = 6
+
+
+def _column(fetch: Fetch, digest: str, rows: int) -> Column:
+    column = unpack(fetch(digest))
+    if len(column) != rows:
+        raise VerificationError(f"evidence {digest} has {len(column)} rows where {rows} belong")
+    return column
+
+
+def _columns(fetch: Fetch, digests: Mapping[str, str], rows: int) -> dict[str, Column]:
+    return {name: _column(fetch, digest, rows) for name, digest in digests.items()}
+
+
+def numbers(fetch: Fetch, digest: str, rows: int) -> Floats:
+    column = _column(fetch, digest, rows)
+    if not isinstance(column, np.ndarray):
+        raise VerificationError(f"evidence {digest} is text where numbers belong")
+    return column
+
+
+def _training(fetch: Fetch, ref: ManifestRef) -> Training:
+    y, scores = (None if d is None else numbers(fetch, d, ref.rows) for d in (ref.labels, ref.scores))
+    keys, features = _columns(fetch, ref.keys, ref.rows), _columns(fetch, ref.features, ref.rows)
+    return Training(ref.rows, keys, features, y, scores)
+
+
+class Loader:
+    """Keeps the cohorts and comparators last used, and with them all that was worked out from them."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._cohorts: dict[str, Cohort] = {}
+
+    def cohort(self, fetch: Fetch, ref: SetRef) -> Cohort:
+        key = repr(ref)
+        cohort = self._cohorts.pop(key, None)
+        if cohort is None:
+            ids, y = unpack_labels(fetch(ref.labels))
+            features = _columns(fetch, {**ref.features, **ref.other_features}, len(y))
+            rows = Rows(ids, _columns(fetch, ref.keys, len(y)), features)
+            cohort = Cohort(rows, y, self._plan.task == "binary", self._plan.cluster_by)
+        self._cohorts[key] = cohort
+        if len(self._cohorts) > _COHORTS_KEPT:
+            del self._cohorts[next(iter(self._cohorts))]
+        return cohort
+
+    def trial(self, fetch: Fetch, inputs: Inputs, stands_for: int | None = None) -> Trial:
+        if inputs.candidate is None:
+            raise VerificationError("the entry names no candidate")
+        cohort = self.cohort(fetch, inputs.test_set)
+
+        def scores(ref: ScoresRef) -> Scores:
+            return Scores(numbers(fetch, ref.scores, len(cohort)))
+
+        def comparator(ref: ScoresRef | None) -> Scores | None:
+            return None if ref is None else cohort.remember(("comparator", ref.scores), lambda: scores(ref))
+
+        return Trial(
+            cohort,
+            scores(inputs.candidate),
+            comparator(inputs.previous),
+            comparator(inputs.anchor),
+            {name: numbers(fetch, digest, len(cohort)) for name, digest in inputs.controls.items()},
+            None if inputs.manifest is None else _training(fetch, inputs.manifest),
+            None if inputs.secondary is None else self.trial(fetch, inputs.secondary),
+            stands_for,
+        )
+
+    def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:
+        if inputs.validation is None:
+            return None
+        return self.trial(fetch, inputs.validation, len(self.cohort(fetch, inputs.test_set)))

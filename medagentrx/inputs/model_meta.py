@@ -1,0 +1,92 @@
+"""Reading `model.yaml`, or a mapping with the same keys."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from medagentrx import limits
+from medagentrx.checks.model_meta import ModelMeta
+from medagentrx.errors import InputError
+from medagentrx.inputs.reader import Upload
+from medagentrx.plan.document import Document, Place, parse_document, read_document
+
+MetaSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Upload
+
+_NAME = "The model's metadata"
+_SHORT = {"type": ["string", "null"], "maxLength": 200}
+_DIGEST = {"type": ["string", "null"], "title": "a SHA-256 of 64 hex digits", "pattern": "^[0-9a-fA-F]{64}$"}
+_DIGESTS = ("architecture_sha256", "intended_use_sha256", "predictions_sha256", "training_manifest_sha256")
+_REQUIRED = {"type": "string", "maxLength": 200, "title": "text that is not blank", "pattern": r"\S"}
+_SCHEMA = {
+    "type": "object",
+    "additionalProperties": False,
+    "required": ["version", "modification_id"],
+    "properties": {
+        "version": {**_REQUIRED, "description": "It names this candidate."},
+        "modification_id": {**_REQUIRED, "description": "It is the id of one of the plan's modifications."},
+        "previous_version": _SHORT,
+        "trained_at": {
+            **_SHORT,
+            "title": "a date such as 2026-01-31",
+            "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}",
+        },
+        **dict.fromkeys(_DIGESTS, _DIGEST),
+        "card": {"type": ["object", "null"]},
+    },
+}
+
+
+def plain_json(value: Any, what: str) -> Any:
+    """A copy that the ledger can hold. Dates, numpy's numbers and the like become what they print as."""
+
+    def plainly(item: Any) -> Any:
+        return (
+            dict(item)
+            if isinstance(item, Mapping)
+            else item.tolist()
+            if hasattr(item, "tolist")
+            else str(item)
+        )
+
+    try:
+        text = json.dumps(value, default=plainly, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(
+            f"{what} cannot be recorded ({error}). Use text, finite numbers and lists."
+        ) from None
+    if len(text) > limits.YAML_BYTES.current():
+        raise InputError(f"{what} {limits.YAML_BYTES.complaint('bytes')}")
+    copy = json.loads(text)
+    level = [copy]
+    for _ in range(limits.YAML_DEPTH.current() + 1):
+        nested = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        if not (level := [item for items in nested for item in items]):
+            return copy
+    raise InputError(f"{what} {limits.YAML_DEPTH.complaint('levels')}")
+
+
+def _document(source: MetaSource) -> Document:
+    if isinstance(source, Mapping):
+        data = plain_json(source, _NAME)
+        numbers: dict[Place, str] = {
+            (key,): str(value) for key, value in data.items() if type(value) in (int, float)
+        }
+        return Document(_NAME, InputError, data, {}, numbers)
+    if isinstance(source, Upload):
+        return parse_document(source.data, _NAME, InputError)
+    if isinstance(source, str | os.PathLike):
+        return parse_document(read_document(Path(source), InputError), str(source), InputError)
+    raise InputError(
+        f"`model_meta` must be the path of a YAML file or a mapping, not {type(source).__name__}."
+    )
+
+
+def read_model_meta(source: MetaSource) -> ModelMeta:
+    given = {key: value for key, value in _document(source).checked(_SCHEMA).items() if value is not None}
+    return ModelMeta(**given | {key: given[key].strip().lower() for key in _DIGESTS if key in given})

@@ -1,0 +1,83 @@
+"""What an evaluation read, as digests of evidence. These go into the ledger."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class SetRef:
+    labels: str
+    """The set's fingerprint."""
+    keys: Mapping[str, str] = field(default_factory=dict)
+    features: Mapping[str, str] = field(default_factory=dict)
+    other_features: Mapping[str, str] = field(default_factory=dict)
+    """Read for a warning or a refit, though no criterion uses them. They are not pinned."""
+
+    @property
+    def pinned(self) -> dict[str, str]:
+        """A digest for each column that the plan uses, under a name that says how it was read."""
+        named = {"text": self.keys, "feature": self.features}
+        return {f"{kind} {name.casefold()}": d for kind, part in named.items() for name, d in part.items()}
+
+    def digests(self) -> Iterator[str]:
+        yield self.labels
+        for part in (self.keys, self.features, self.other_features):
+            yield from part.values()
+
+
+@dataclass(frozen=True)
+class ScoresRef:
+    scores: str
+    file: str | None = None
+    """The SHA-256 of the file that they came from. That file is not kept."""
+
+
+@dataclass(frozen=True)
+class ManifestRef:
+    rows: int
+    file: str | None = None
+    keys: Mapping[str, str] = field(default_factory=dict)
+    features: Mapping[str, str] = field(default_factory=dict)
+    labels: str | None = None
+    scores: str | None = None
+
+    def digests(self) -> Iterator[str]:
+        yield from (*self.keys.values(), *self.features.values())
+        yield from filter(None, (self.labels, self.scores))
+
+
+@dataclass(frozen=True)
+class RefitRef:
+    """The scores that the supervisor's own run of the pipeline gave."""
+
+    scores: str
+    seed: int
+    gap: float
+    """Their largest difference from the candidate's."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A submission that is refused early has only the parts that were read until then."""
+
+    test_set: SetRef
+    previous: ScoresRef | None = None
+    anchor: ScoresRef | None = None
+    candidate: ScoresRef | None = None
+    controls: Mapping[str, str] = field(default_factory=dict)
+    manifest: ManifestRef | None = None
+    refit: RefitRef | None = None
+    secondary: "Inputs | None" = None
+    validation: "Inputs | None" = None
+
+    @property
+    def sets(self) -> tuple[SetRef, ...]:
+        """The custodian's sets that are read."""
+        return (self.test_set, self.secondary.test_set) if self.secondary else (self.test_set,)
+
+    def digests(self) -> Iterator[str]:
+        yield from self.controls.values()
+        for scored in filter(None, (self.previous, self.anchor, self.candidate, self.refit)):
+            yield scored.scores  # type: ignore[attr-defined]
+        for part in (self.test_set, self.manifest, self.secondary, self.validation):
+            yield from part.digests() if part else ()

@@ -1,0 +1,112 @@
+"""A table as every format presents it: named columns, each decoded when it is first asked for."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medagentrx import limits
+from medagentrx.errors import InputError
+
+_INDEX = re.compile(r"|unnamed: [0-9]+|__index_level_[0-9]+__|\.\.\.1")
+
+
+def plain(name: str) -> str:
+    """A column's name without the case and the spaces that people and tools change."""
+    return name.strip().casefold()
+
+
+def refuse_oversize(name: str, rows: int = 0, size: int = 0) -> None:
+    if rows > limits.ROWS.current():
+        raise InputError(f"{name} {limits.ROWS.complaint('rows')}")
+    if size > limits.TABLE_BYTES.current():
+        raise InputError(f"{name}, unpacked, {limits.TABLE_BYTES.complaint('bytes')}")
+
+
+class Table:
+    """`name` is what messages call it. `data` is the file's bytes, if it was one file."""
+
+    def __init__(
+        self,
+        name: str,
+        headers: Sequence[str],
+        rows: int,
+        load: Callable[[int], pa.ChunkedArray],
+        data: bytes | None = None,
+        semicolons: bool = False,
+    ) -> None:
+        self.name, self.rows, self.semicolons = name, rows, semicolons
+        self._load, self._data = load, data
+        self._loaded: dict[int, pa.Array] = {}
+        self._size = 0
+        self._places: dict[str, int] = {}
+        self._headers = [header.strip() for header in headers]
+        for place, header in enumerate(map(plain, headers)):
+            if header in self._places or (header == "y_score.1" and "y_score" in self._places):
+                twice = header if header in self._places else "y_score"
+                raise self.complain(f"has 2 columns named `{twice}`. Keep one, or rename the other.")
+            if not _INDEX.fullmatch(header):
+                self._places[header] = place
+        refuse_oversize(name, rows)
+        if not rows:
+            raise self.complain("has no rows. Check that the step which wrote it finished.")
+
+    @property
+    def columns(self) -> list[str]:
+        return [self._headers[place] for place in self._places.values()]
+
+    @cached_property
+    def sha256(self) -> str | None:
+        return None if self._data is None else hashlib.sha256(self._data).hexdigest()
+
+    def __contains__(self, column: str) -> bool:
+        return plain(column) in self._places
+
+    def complain(self, message: str) -> InputError:
+        return InputError(f"{self.name} {message}")
+
+    def column(self, column: str) -> pa.Array:
+        if column not in self:
+            found = ", ".join(self.columns[:12]) + (", ..." if len(self.columns) > 12 else "")
+            one = " It holds one score a row: the chance of the event." if column == "y_score" else ""
+            raise self.complain(
+                f"has no column `{column}`; its {len(self.columns)} columns are {found:.400}. "
+                f"Add it, or rename the one that is meant.{one}"
+            )
+        place = self._places[plain(column)]
+        if place not in self._loaded:
+            try:
+                self._loaded[place] = self._decoded(self._load(place))
+            except (pa.ArrowException, OSError, OverflowError, UnicodeError) as error:
+                raise self.complain(
+                    f"has a column `{column}` that cannot be read ({error!s:.200}). "
+                    "Save it again as plain numbers or text."
+                ) from error
+        return self._loaded[place]
+
+    def _decoded(self, column: pa.ChunkedArray) -> pa.Array:
+        """One plain array. A dictionary is measured first, as a few long values can unpack to any size."""
+        if pa.types.is_dictionary(column.type):
+            values = column.type.value_type
+            if _is_text(values):
+                chunks = [
+                    (chunk.dictionary.cast(pa.large_string()), chunk.indices) for chunk in column.chunks
+                ]
+                self._size += sum(pc.sum(pc.binary_length(d).take(i)).as_py() or 0 for d, i in chunks)
+                refuse_oversize(self.name, size=self._size)
+                column = pa.chunked_array([words.take(indices) for words, indices in chunks])
+            else:
+                column = column.cast(values)
+        else:
+            self._size += column.get_total_buffer_size()
+            refuse_oversize(self.name, size=self._size)
+        if _is_text(column.type):
+            column = column.cast(pa.large_string())
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
