@@ -1,0 +1,1 @@
+"""Short stories on synthetic patients, played through the public interface. See `docs/demo.md`."""

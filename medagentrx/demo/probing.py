@@ -1,0 +1,67 @@
+"""An agent that fits a test set from yes and no alone. It is the attack that a formal check must survive.
+
+It adds noise to the deployed model's scores, just enough that the answer could go either way. A yes
+then means that this noise happens to suit the test labels, and a no that its opposite does. The signed
+sum suits them well, and on any other patient it is still only noise.
+
+Scores are on an additive scale, such as log-odds. Nothing here reads a test label or a file.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from medagentrx.stats.arrays import Bools, Floats
+from medagentrx.stats.auroc import Layout, Ranking, from_placements, placements
+from medagentrx.stats.estimate import Estimate, critical_value
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """The agent's own labelled rows, on which it learns what noise of a given SD costs in AUROC."""
+
+    events: Bools
+    previous: Floats
+    noise: Floats
+    """Standard normal, one for each row."""
+
+    def size_for_loss(self, loss: float) -> float:
+        """The SD of noise that truly costs `loss`."""
+        return self._solve(lambda change: change.value + loss)
+
+    def size_for_doubt(self, rows: int, margin: float, level: float, least_se: float = 0.0) -> float:
+        """The SD of noise at which the slack on a test set of `rows` is zero, on average.
+
+        `least_se` is the plan's floor under the SE. Where no noise passes, the result is near 0.
+        """
+        growth, critical = math.sqrt(len(self.events) / rows), critical_value(level)
+        return self._solve(
+            lambda change: change.value + margin - critical * max(change.se * growth, least_se)
+        )
+
+    def _solve(self, falling: Callable[[Estimate], float]) -> float:
+        layout = Layout.of(self.events)
+        before = placements(Ranking.of(self.previous), layout)
+        low, high = 0.0, 4 * float(self.previous.std())
+        for _ in range(14):
+            size = (low + high) / 2
+            after = placements(Ranking.of(self.previous + size * self.noise), layout)
+            low, high = (size, high) if falling(from_placements(after - before, layout)) > 0 else (low, size)
+        return (low + high) / 2
+
+
+def probe(
+    previous: Floats, ask: Callable[[Floats], bool], size: float, probes: int, rng: np.random.Generator
+) -> Floats:
+    """Ask about `previous + size * noise`, `probes` times, and give the direction that the answers favour.
+
+    The direction has SD 1, so `previous + rehearsal.size_for_loss(x) * direction` truly loses `x`. On rows
+    that were never asked about, it is a fresh standard normal.
+    """
+    total = np.zeros(len(previous))
+    for _ in range(probes):
+        noise = rng.normal(size=len(previous))
+        total += noise if ask(previous + size * noise) else -noise
+    return total / math.sqrt(probes)
