@@ -14,7 +14,8 @@ from medagentrx.custody import names
 from medagentrx.custody.desk import ANYONE, Caller, Desk
 from medagentrx.custody.holdings import Sources
 from medagentrx.custody.ledger import PathLike
-from medagentrx.custody.submission import Submission, Supervision
+from medagentrx.custody.submission import Submission
+from medagentrx.custody.supervision import Supervision
 from medagentrx.errors import InputError
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.reader import Source

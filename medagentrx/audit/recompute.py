@@ -31,6 +31,7 @@ from medagentrx.checks.screen import screen
 from medagentrx.checks.verdict import ids_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.criteria.trial import Screening
+from medagentrx.custody.supervision import submitted_scores
 from medagentrx.inputs.loader import Fetch, Loader, numbers
 from medagentrx.inputs.references import Inputs, SetRef
 
@@ -101,10 +102,12 @@ class Recomputer:
         yield from (("inputs", f"to hold {part}", "without it") for part in self._lacking(request, inputs))
         trial = self._loader.trial(self._fetch, inputs)
         if inputs.refit:
-            refitted = numbers(self._fetch, inputs.refit.scores, len(trial.cohort))
-            gap = float(np.abs(refitted - trial.candidate.values).max())
+            submitted = submitted_scores(trial)
+            gap = float(np.abs(numbers(self._fetch, inputs.refit.scores, len(submitted)) - submitted).max())
             yield from differences(gap, inputs.refit.gap, path="inputs.refit.gap")
         screened = screen(suite_for(self._rules, request), Screening.of(trial), request.model)
+        if plan.supervised_refits and request.job == "check" and not (inputs.refit or screened.failures):
+            yield "inputs.refit", "the supervised refits that the plan demands", None
         decide = decisions.preflight if isinstance(record, Preflight) else decisions.reserve
         yield from _compared(decide(books, plan, request, inputs, screened), record)
 
@@ -128,7 +131,6 @@ class Recomputer:
             "the manifest": manifest or not needs.manifest,
             "the manifest's features": (manifest and manifest.features) or not needs.training_features,
             "the secondary holdout": bool(inputs.secondary) == needs.secondary_holdout,
-            "supervised refits": inputs.refit or not (plan.supervised_refits and request.job == "check"),
             "only what is pinned": not any(self._pin_of(part) for part in (inputs, inputs.secondary) if part),
         }
         return [name for name, there in present.items() if not there]

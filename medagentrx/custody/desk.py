@@ -103,7 +103,11 @@ class Desk:
                 if submission.supervision or not self.ledger.exists():
                     with self.ledger.peek() as books:
                         ahead = self._admit(books, request, intake)
-                    if submission.supervision and isinstance(ahead, _Admitted):
+                    if (
+                        submission.supervision
+                        and isinstance(ahead, _Admitted)
+                        and not ahead.screened.failures
+                    ):
                         intake.refit(submission.supervision, ahead.trial)
                 with self.ledger.hold(self.plan) as books:
                     return self._handle(books, request, intake)
@@ -147,7 +151,7 @@ class Desk:
             return ledger.record(admitted) if isinstance(admitted, Refusal) else admitted
         inputs, screened, key = admitted.inputs, admitted.screened, ledger.noise_key(books)
         validation = self._loader.validation(evidence, inputs)
-        if intake.supervised and inputs.refit is None:
+        if intake.supervised and not (inputs.refit or screened.failures):
             raise InputError("The ledger changed while this check was being prepared. Run it again.")
 
         # 2. Pin whatever is used for the first time.

@@ -87,10 +87,10 @@ class Holdings(Memo):
 
         return self.remember((role, needs, other_features), read)
 
-    def secondary(self, beside: Held) -> Held:
+    def secondary(self, beside: Held, features: bool) -> Held:
         """One candidate table scores it and the set `beside` it, so their ids must differ."""
         cluster_by = self._rules.plan.cluster_by
-        held = self.held("secondary holdout", Needs(keys=(cluster_by,) if cluster_by else ()))
+        held = self.held("secondary holdout", Needs(keys=(cluster_by,) if cluster_by else ()), features)
         name = "The secondary holdout"
         self.remember(
             ("apart", beside.ref.labels), lambda: beside.aligner.refuse_shared(held.aligner.ids, name)

@@ -1,26 +1,22 @@
 """What a caller hands in, and the steps that turn it into the inputs of an evaluation."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
-
-import numpy as np
 
 from medagentrx.books.accounts import Books
 from medagentrx.books.observation import suite_for
 from medagentrx.books.records import Request
-from medagentrx.criteria.cohort import Rows
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Training, Trial
+from medagentrx.criteria.trial import Trial
 from medagentrx.custody.holdings import Held, Holdings
+from medagentrx.custody.supervision import Supervision
 from medagentrx.errors import InputError
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.reader import Source, read_table
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef
-from medagentrx.stats.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -33,17 +29,6 @@ class Validation:
     candidate: Source
     previous: Source
     anchor: Source | None = None
-
-
-Refit: TypeAlias = Callable[[Rules, Training, Rows], tuple[Floats, Mapping[str, Floats]]]
-
-
-@dataclass(frozen=True)
-class Supervision:
-    """How a supervisor runs the pipeline again. It gives the scores and the controls."""
-
-    refit: Refit
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -77,7 +62,9 @@ class Intake:
 
     @cached_property
     def _secondary(self) -> Held | None:
-        return self._holdings.secondary(self._held) if self._needs.secondary_holdout else None
+        return (
+            self._holdings.secondary(self._held, self.supervised) if self._needs.secondary_holdout else None
+        )
 
     def stages(self, books: Books) -> Iterator[Inputs | None]:
         """More and more of the inputs, so that a refusal comes before tables that it makes pointless."""
@@ -142,11 +129,4 @@ class Intake:
         return roles.read_validation(tables, self._rules.plan, self._needs, self._held.aligner, self.evidence)
 
     def refit(self, supervision: Supervision, trial: Trial) -> None:
-        """Run the pipeline, which is given no test label. Its controls stand for the submitted ones."""
-        assert trial.training is not None
-        scores, controls = supervision.refit(self._rules, trial.training, trial.cohort.rows)
-        gap = float(np.abs(scores - trial.candidate.values).max())
-        self._refitted = (
-            RefitRef(self.evidence.add_column(scores), supervision.seed, gap),
-            {name: self.evidence.add_column(controls[name]) for name in self._rules.check.needs.controls},
-        )
+        self._refitted = supervision.run(self._rules, trial, self.evidence)

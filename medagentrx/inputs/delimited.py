@@ -116,4 +116,4 @@ def read_delimited(data: bytes, name: str, expected: Collection[str], stored: by
     def load(place: int) -> pa.ChunkedArray:
         return pa.chunked_array([batch.column(place) for batch in batches])
 
-    return Table(name, header.names, rows, load, stored, semicolons=header.delimiter == ";")
+    return Table(name, header.names, rows, load, stored, header.delimiter)

@@ -27,7 +27,10 @@ def refuse_oversize(name: str, rows: int = 0, size: int = 0) -> None:
 
 
 class Table:
-    """`name` is what messages call it. `data` is the file's bytes, if it was one file."""
+    """`name` is what messages call it. `data` is the file's bytes, if it was one file.
+
+    A table with a `delimiter` was text, so its columns have no types.
+    """
 
     def __init__(
         self,
@@ -36,9 +39,9 @@ class Table:
         rows: int,
         load: Callable[[int], pa.ChunkedArray],
         data: bytes | None = None,
-        semicolons: bool = False,
+        delimiter: str | None = None,
     ) -> None:
-        self.name, self.rows, self.semicolons = name, rows, semicolons
+        self.name, self.rows, self.delimiter = name, rows, delimiter
         self._load, self._data = load, data
         self._loaded: dict[int, pa.Array] = {}
         self._size = 0

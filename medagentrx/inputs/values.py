@@ -80,7 +80,7 @@ def _with_decimal_points(table: Table, column: str, text: Text) -> Text:
     if not (_holds(text, b",") and _all(text, _NUMBER)):
         return text
     commas = text.filter(pc.match_substring(text, ","))
-    if len(commas) and not table.semicolons and _all(commas, _THOUSANDS):
+    if len(commas) and table.delimiter != ";" and _all(commas, _THOUSANDS):
         raise table.complain(
             f"holds {commas[0].as_py()} in `{column}`, where the comma may mark decimals or thousands. "
             "Save it with decimal points and no thousands separator."

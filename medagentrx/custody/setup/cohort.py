@@ -122,11 +122,11 @@ def prepare(
             )
             continue
         features.append(subgroups.get(plain(name), name))
-        out[features[-1]] = values
+        out[features[-1]] = values if table.delimiter else table.column(name).take(order)
     for name in columns.subgroups:
         levels = text_of(table, name).take(order)
         notes += _subgroup_notes(table, name, levels)
-        if not isinstance(out.get(name), np.ndarray) or not _same_levels(out[name], levels):
+        if name not in out or (isinstance(out[name], np.ndarray) and not _same_levels(out[name], levels)):
             out[name] = levels
     arrays = {
         name: pa.array(v, from_pandas=True) if isinstance(v, np.ndarray) else v for name, v in out.items()

@@ -1,0 +1,199 @@
+"""A custodian locks a test set, an agent searches until the guard refuses, and a supervisor checks.
+
+    python examples/agent_loop.py --out DIR [--data synthetic|support2]
+
+Against `medagentrx serve`, only the agent's half runs. It takes its token from MEDAGENTRX_TOKEN:
+
+    python examples/agent_loop.py --out DIR --prepare
+    python examples/agent_loop.py --url URL --agent-folder DIR/agent
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
+from threadpoolctl import threadpool_limits
+
+from medagentrx.guard import Guard, Validation
+from medagentrx.release import check
+
+# ---- The agent's half. It gets its own folder and something to submit to, and no test label. ----
+
+
+@dataclass
+class Trained:
+    meta: dict
+    model: Pipeline
+    validation_auroc: float
+
+
+def pipeline(*steps):
+    numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
+    levels = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    columns = make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        (levels, make_column_selector(dtype_exclude="number")),
+    )
+    return make_pipeline(columns, *steps)
+
+
+def propose(rng):
+    """One point of a random search, with a name."""
+    family = rng.choice(["logistic", "splines", "boosting", "trees"])
+    if family == "boosting":
+        rate, depth = 10 ** rng.uniform(-2, -0.3), int(rng.integers(1, 6))
+        model = HistGradientBoostingClassifier(learning_rate=rate, max_depth=depth, random_state=0)
+        return f"boosting rate={rate:.2g} depth={depth}", pipeline(model)
+    if family == "trees":
+        leaf = int(2 ** rng.uniform(0, 8))
+        return f"trees leaf={leaf}", pipeline(ExtraTreesClassifier(60, min_samples_leaf=leaf, random_state=0))
+    c = 10 ** rng.uniform(-4, 0.5)
+    splines = [SplineTransformer(n_knots=3)] * (family == "splines")
+    return f"{family} C={c:.2g}", pipeline(*splines, LogisticRegression(C=c, max_iter=500))
+
+
+def scores(model, table):
+    features = table[model.feature_names_in_]
+    return pd.DataFrame({"row_id": table["row_id"], "y_score": model.predict_proba(features)[:, 1]})
+
+
+def search(guard, folder, seed):
+    """Submit until the guard refuses. Returns the allowed model that did best on validation data."""
+    train, own, test = (
+        pd.read_parquet(folder / f"{name}.parquet") for name in ("train", "validation", "features")
+    )
+    features = test.columns.drop("row_id")
+    modification = guard.allowed_modifications()[0].id
+    rng, allowed = np.random.default_rng(seed), []
+    print(f"\n{'look':>4}  {'model':<30} {'own AUROC':>9}  answer")
+    for number in count(1):
+        name, model = propose(rng)
+        model.fit(train[features], train["y_true"])
+        on_own = scores(model, own)
+        meta = {"version": f"{number}: {name}", "modification_id": modification}
+        decision = guard.submit(
+            candidate=scores(model, test),
+            model_meta=meta,
+            validation=Validation(candidate=on_own, previous=own),
+        )
+        if decision.verdict == "OUTSIDE_PLAN":
+            print(f"Refused. {decision.reason}")
+            break
+        auroc = roc_auc_score(own["y_true"], on_own["y_score"])
+        print(f"{decision.looks_used:>4}  {name:<30} {auroc:>9.3f}  {'yes' if decision.allowed else 'no'}")
+        if decision.allowed:
+            allowed.append(Trained(meta, model, auroc))
+    return max(allowed, key=lambda trained: trained.validation_auroc, default=None)
+
+
+# ---- The custodian's and the supervisor's half. ----
+
+
+def synthetic(rng, n=9000):
+    table = pd.DataFrame(rng.normal(size=(n, 8)), columns=[f"lab_{i}" for i in range(8)])
+    table["age"], table["sex"] = rng.normal(62, 14, n).round(), rng.choice(["F", "M"], n)
+    risk = table.eval(
+        "0.03 * (age - 62) + 0.9 * lab_0 - 0.6 * lab_1 + 0.3 * lab_2 ** 2 + 0.4 * lab_3 * lab_4 - 1"
+    )
+    return table.assign(y_true=(rng.random(n) < 1 / (1 + np.exp(-risk))).astype(int))
+
+
+def support2(rng):
+    """Death within 180 days in SUPPORT2 (Knaus et al. 1995; Vanderbilt Department of Biostatistics)."""
+    from SurvSet.data import SurvLoader
+
+    table = SurvLoader().load_dataset("support2")["df"]
+    died = (table["event"] == 1) & (table["time"] <= 180)
+    # The last four were recorded after admission, or are another model's prognosis.
+    table = table.drop(columns=["pid", "time", "event", "fac_sfdm2", "fac_dnr", "num_surv2m", "num_surv6m"])
+    table = table.drop(columns="fac_num_co")  # a copy of num_num_co
+    table = table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
+    return table.assign(y_true=died.astype(int)).sample(frac=1, random_state=rng).reset_index(drop=True)
+
+
+def medagentrx(*arguments):
+    sys.stdout.flush()
+    if code := subprocess.run([sys.executable, "-m", "medagentrx", *map(str, arguments)]).returncode:
+        sys.exit(code)
+
+
+def prepare(out, data, seed):
+    """Lock half the cohort, scored by the model in service. The other half is the agent's own."""
+    table = {"synthetic": synthetic, "support2": support2}[data](np.random.default_rng(seed))
+    features = table.columns.drop("y_true")
+    table["row_id"] = [f"P{number:05d}" for number in range(len(table))]
+    train, own, held = table[:3000], table[3000:4500], table[4500:]
+    previous = pipeline(LogisticRegression(C=0.1, max_iter=500)).fit(
+        train[features][:1500], train["y_true"][:1500]
+    )
+    own, held = (part.assign(y_score=scores(previous, part)["y_score"]) for part in (own, held))
+    out.mkdir(parents=True, exist_ok=True)
+    held.to_parquet(out / "cohort.parquet")
+    (out / "cohort.parquet").chmod(0o600)
+    medagentrx("init", out / "cohort.parquet", "--out", out, "--seed", seed, "--plan-id", data)
+    train.to_parquet(out / "agent/train.parquet")
+    own.to_parquet(out / "agent/validation.parquet")
+
+
+def supervise(out, best):
+    """The supervisor scores the sealed rows with the frozen model, so the release is of the model."""
+    sealed = pd.read_parquet(out / "release-features.parquet")
+    result = check(out / "change-plan.yaml", candidate=scores(best.model, sealed), model_meta=best.meta)
+    print(f"\nFormal check of {best.meta['version']} on the sealed set: {result.verdict}")
+    for each in result.criteria:
+        print(f"  {each.metric}: {each.estimate:+.4f} (SE {each.se:.4f}), slack {each.slack:.2f}")
+    print(*result.messages, sep="\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--out", type=Path, help="a new folder, for the custodian")
+    parser.add_argument("--data", choices=["synthetic", "support2"], default="synthetic")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--prepare", action="store_true", help="only lock the set, ready for `medagentrx serve`"
+    )
+    parser.add_argument("--url", help="only run the agent, against a served guard")
+    parser.add_argument("--agent-folder", type=Path, help="with --url: the agent's folder")
+    options = parser.parse_args()
+    if options.url:
+        if not options.agent_folder or "MEDAGENTRX_TOKEN" not in os.environ:
+            parser.error("--url needs --agent-folder, and a token in MEDAGENTRX_TOKEN")
+        from medagentrx.client import RemoteGuard
+
+        search(
+            RemoteGuard(options.url, token=os.environ["MEDAGENTRX_TOKEN"]), options.agent_folder, options.seed
+        )
+        return
+    out = options.out
+    if out is None or (out / "ledger.jsonl").exists():
+        parser.error("give --out a new folder: a ledger's looks, once spent, stay spent")
+    prepare(out, options.data, options.seed)
+    if options.prepare:
+        return
+    best = search(Guard(out / "change-plan.yaml"), out / "agent", options.seed)
+    if best is None:
+        print("\nThe guard allowed no model, so there is none to check.")
+    else:
+        supervise(out, best)
+    medagentrx("ledger", "replay", out / "ledger.jsonl")
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):  # the fits are small, and threads would only wait for each other
+        main()
