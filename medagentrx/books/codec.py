@@ -19,7 +19,7 @@ def to_json(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [to_json(item) for item in value]
     if hasattr(value, "to_json"):
-        return value.to_json()
+        return to_json(value.to_json())
     return {field.name: to_json(getattr(value, field.name)) for field in fields(value)}
 
 

@@ -158,6 +158,8 @@ class Desk:
         for part in filter(None, (inputs, inputs.secondary)):
             if pin := self._pin_of(books, part, evidence):
                 ledger.append(pin, evidence)
+                if pin.kin:  # it has just inherited what another set spent
+                    return self._handle(books, request, intake)
         if request.job == "preflight":
             return ledger.record(decisions.preflight(books, self.plan, request, inputs, screened), evidence)
 
