@@ -33,7 +33,9 @@ def bits(chance_of_yes: float, yes: bool) -> float:
 
 def _expected(validation: Sequence[Measurement], growth: float) -> tuple[Floats, Floats, Floats]:
     """Each slack as it would be with `growth` times the rows, its spread, and its doubt from the SE alone."""
-    slacks = np.array([each.slack_at((each.distance or 0.0) * math.sqrt(growth)) for each in validation])
+    slacks = np.array(
+        [each.slack_at(each.distance and each.distance * math.sqrt(growth)) for each in validation]
+    )
     statistics = np.abs(slacks + [each.critical for each in validation])
     doubts = np.maximum(_SE_DOUBT * np.minimum(statistics, MAX_SLACK / 5), 1e-9)
     return slacks, math.sqrt(1 + growth) * np.array([_unit_spread(each) for each in validation]), doubts

@@ -15,7 +15,8 @@ from medagentrx.errors import InputError
 from medagentrx.plan.model import Condition, Rule, Value
 
 _ORDER = {"lt": pc.less, "le": pc.less_equal, "gt": pc.greater, "ge": pc.greater_equal}
-_TRUTH = {True: ["true", "t", "yes", "1"], False: ["false", "f", "no", "0"]}
+_TRUTH = {True: ["true", "t", "yes"], False: ["false", "f", "no"]}
+_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 
 def exclusions(rule: Rule, training: Training) -> list[Remark]:
@@ -61,8 +62,10 @@ def _truth(rule: Rule, columns: Columns) -> pa.BooleanArray:
 
 
 def _equal(column: Text, value: Value, spelling: str) -> pa.BooleanArray:
-    if isinstance(value, bool):
-        return reduce(pc.or_, (pc.equal(pc.utf8_lower(column), word) for word in _TRUTH[value]))
-    if not isinstance(value, str) and (numbers := numbers_of(column)) is not None:
-        return pc.equal(pa.array(numbers, from_pandas=True), float(value))
-    return pc.equal(column, spelling)
+    """Row by row, so that `3.0` is 3 whatever text the other rows hold. True is also 1, and false 0."""
+    if isinstance(value, str):
+        return pc.equal(column, spelling)
+    numbers = pc.cast(pc.if_else(pc.match_substring_regex(column, _NUMBER), column, "nan"), pa.float64())
+    words = _TRUTH[value] if isinstance(value, bool) else [spelling.lower()]
+    worded = pc.is_in(pc.utf8_lower(column), value_set=pa.array(words, column.type))
+    return pc.or_(pc.equal(numbers, float(value)), worded)

@@ -72,8 +72,9 @@ class Hypothesis:
     def _within(self, found: Measurement, value: float) -> Measurement:
         """A bound that the metric cannot cross, such as ECE 0, is no boundary to be near."""
         (low, high), (least, most) = self.spec.bounds, self.metric.span
-        sides = [(value - low, low)] * (low > least) + [(high - value, high)] * (high < most)
-        distance, boundary = min(sides)
+        distance, boundary = min(
+            (value - low if low > least else math.inf, low), (high - value if high < most else math.inf, high)
+        )
         return replace(found, boundary=boundary, distance=on_or_inside(distance))
 
     def _floor(self, binary: bool, estimate: Estimate, level: float) -> float:

@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.criteria.trials import LEVEL, measure, patients, trial_of
+from tests.plan.plans import NON_INFERIOR, rules_with
+
+
+def identical(events):
+    y = np.repeat([1, 0], [events, 1000])
+    scores = np.random.default_rng(0).random(len(y))
+    return trial_of(y, scores, scores)
+
+
+@pytest.mark.parametrize(("events", "passed"), [(50, False), (180, False), (200, True), (400, True)])
+def test_an_identical_model_passes_only_with_enough_events(events, passed):
+    found = measure(NON_INFERIOR, identical(events), se_floor=True)
+    assert (found.se, found.passed) == (0, passed)
+
+
+@pytest.mark.parametrize(("metric", "n"), [("auroc", 400), ("brier", 1400)])
+def test_the_floor_is_the_error_of_a_margin_lost_on_few_rows(metric, n):
+    found = measure(NON_INFERIOR | {"metric": metric}, identical(400), se_floor=True)
+    assert found.slack == pytest.approx(0.02 / math.sqrt(0.02 * 0.98 / n) - stats.t.isf(LEVEL, n - 1))
+
+
+def test_a_larger_sample_error_is_kept():
+    trial = trial_of(*patients(np.random.default_rng(0), 1000, noise=1.5))
+    assert measure(NON_INFERIOR, trial, se_floor=True) == measure(NON_INFERIOR, trial)
+
+
+def test_tangos_test_needs_no_floor():
+    criterion = NON_INFERIOR | {"metric": "sensitivity_at_threshold"}
+    off, on = (measure(criterion, identical(50), operating_threshold=0.3, se_floor=x) for x in (False, True))
+    assert on == off
+    assert not on.passed
+
+
+def false_passes(criterion, gain, harmed, se_floor):
+    """Events score in (0, 1) against a fine grid of non-events, so an event's score is its placement."""
+    rng, suite = np.random.default_rng(0), rules_with(criterion, se_floor=se_floor).look
+    y, grid, passes = np.repeat([1, 0], [50, 500]), np.linspace(0, 1, 500), 0
+    for _ in range(400):
+        before = rng.uniform(0.85, 0.95, 50)
+        after = np.where(rng.random(50) < harmed, -1, before + gain)
+        passes += suite.measure(trial_of(y, [*after, *grid], [*before, *grid]), LEVEL).slack > 0
+    return passes / 400
+
+
+@pytest.mark.parametrize(
+    ("criterion", "gain", "loss"),
+    [
+        (NON_INFERIOR, 0, 0.02),
+        (NON_INFERIOR | {"margin": 0.002}, 0.02, 0.002),
+        ({"metric": "auroc", "test": "superiority", "vs": ["previous"]}, 0.02, 0),
+        ({"metric": "auroc", "test": "at_least", "value": 0.87}, 0, 0.03),
+    ],
+)
+def test_the_floor_stops_rare_harm_that_the_sample_error_misses(criterion, gain, loss):
+    harmed = (gain + loss) / (0.9 + gain)  # puts the truth on the boundary
+    assert false_passes(criterion, gain, harmed, se_floor=False) > 0.1
+    assert false_passes(criterion, gain, harmed, se_floor=True) <= LEVEL
+
+
+@pytest.mark.parametrize("se_floor", [False, True])
+@pytest.mark.parametrize("n", [2, 10, 35, 36, 200])
+def test_separated_rows_prove_an_auroc_only_if_chance_could_not_give_them(n, se_floor):
+    """With an AUROC of 0.9, `n` separate pairs are all in order with probability 0.9^n."""
+    y = np.repeat([0, 1], n)
+    found = measure({"metric": "auroc", "test": "at_least", "value": 0.9}, trial_of(y, y), se_floor=se_floor)
+    assert (found.estimate, found.se, found.passed) == (1, 0, 0.9**n < LEVEL)
+
+
+def test_blind_spot_without_the_floor_two_events_show_non_inferiority():
+    assert measure(NON_INFERIOR, identical(2)).slack == 50
+
+
+def test_blind_spot_within_bounds_the_estimate_however_few_the_rows():
+    criterion = {"metric": "auroc", "test": "within", "bounds": [0.9, 1]}
+    assert measure(criterion, trial_of([0, 0, 1, 1], [0, 0, 1, 1]), se_floor=True).passed
+
+
+def test_blind_spot_an_unbounded_loss_has_no_floor():
+    assert measure(NON_INFERIOR | {"metric": "log_loss"}, identical(2), se_floor=True).slack == 50
