@@ -1,8 +1,17 @@
 """The supervisor's command."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
 from medagentrx.cli import options
 from medagentrx.cli.app import app, exit_with
-from medagentrx.cli.output import say, say_json, say_table
+from medagentrx.cli.output import complain, say, say_json, say_table
+from medagentrx.custody import names
+
+if TYPE_CHECKING:
+    from medagentrx.release import CheckResult
 
 
 @app.command()
@@ -12,6 +21,9 @@ def check(
     candidate: options.Candidate,
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for report.html, report.json and model-card.md.", readable=False)
+    ] = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
     ledger: options.Ledger = None,
@@ -25,8 +37,11 @@ def check(
     """Run the formal check that releases a model. Spends alpha, pass or fail."""
     from medagentrx import release
     from medagentrx.books.codec import to_json
-    from medagentrx.checks.verdict import titled
 
+    if out is not None:
+        from medagentrx.report.check import prepare_folder
+
+        prepare_folder(out)
     result = release.check(
         plan,
         ledger,
@@ -43,7 +58,32 @@ def check(
     )
     if as_json:
         say_json(to_json(result))
-        raise exit_with(result.verdict, bool(result))
+    else:
+        _say_result(result)
+    if out is not None:
+        _write_report(ledger or plan.parent / names.LEDGER, result.entry, out, as_json)
+    raise exit_with(result.verdict, bool(result))
+
+
+def _write_report(ledger: Path, entry: int, out: Path, quietly: bool) -> None:
+    """Alpha is spent by now, so whatever goes wrong here, the exit code stays the verdict's."""
+    from medagentrx.report import write_check_report
+
+    try:
+        page = write_check_report(ledger, entry, out)
+    except Exception as error:
+        complain(
+            f"The verdict stands, but its report was not written: {error}\n"
+            f"Do not check again. Run: medagentrx ledger report {ledger} --entry {entry} --out FOLDER"
+        )
+    else:
+        if not quietly:
+            say(f"Report: {page}")
+
+
+def _say_result(result: "CheckResult") -> None:
+    from medagentrx.checks.verdict import titled
+
     say(f"{result.verdict}{': ' * bool(result.failed_checks)}{', '.join(map(titled, result.failed_checks))}")
     if result.level is not None:
         say(f"One-sided level {result.level:.3g}. The set had told {result.surprise_bits:.1f} bits.\n")
@@ -61,4 +101,3 @@ def check(
     for finding in result.findings:
         say(f"{finding.validator}: {finding.severity}. {finding.summary} {finding.advice}")
     say("\n".join((*result.messages, f"Receipt: {result.receipt}")))
-    raise exit_with(result.verdict, bool(result))

@@ -1,0 +1,119 @@
+"""The audit report: a whole ledger, and whether it replays."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ledger_store import LedgerError, VerificationError, Verified, verify
+from ledger_store.files import replace_durably
+from ledger_store.reader import reading
+from medagentrx.audit.history import Event, events
+from medagentrx.audit.replay import Replayed, replay
+from medagentrx.books.records import Adoption
+from medagentrx.errors import InputError
+from medagentrx.report.rendering import render
+from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
+
+_OPENING = b"<!doctype html>"
+
+
+@dataclass(frozen=True)
+class Audit:
+    state: Literal["replayed", "verified", "failed"]
+    """`verified`: the entries are as signed, but their answers could not be worked out again here."""
+    verified: Verified | None = None
+    replayed: Replayed | None = None
+    reason: str | None = None
+    """Why it is not `replayed`."""
+    entry: int | None = None
+    """The first entry in doubt."""
+
+
+def audit(
+    ledger: str | os.PathLike[str],
+    public_key: str | None = None,
+    receipts: Sequence[str] = (),
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Audit:
+    """The most that this copy can prove. A ledger that fails is a result; one that cannot be read raises."""
+    try:
+        try:
+            replayed = replay(ledger, public_key=public_key, receipts=receipts, progress=progress)
+        except VerificationError:
+            raise
+        except (
+            LedgerError
+        ) as error:  # a redacted bundle, a newer method, or a validator that is not installed
+            verified = verify(ledger, public_key=public_key, receipts=receipts)
+            return Audit("verified", verified, reason=str(error))
+    except VerificationError as error:
+        return Audit("failed", reason=str(error), entry=error.seq)
+    return Audit("replayed", replayed.verified, replayed)
+
+
+def _by_caller(moments: Iterable[Moment]) -> dict[str | None, Counter[str]]:
+    counts: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+    for each in moments:
+        if each.line.version is not None:
+            counts[each.line.caller].update([each.line.kind, f"{each.line.kind} {each.line.told}"])
+            counts[each.line.caller]["misled"] += each.misled
+    return dict(counts)
+
+
+def _refuse_to_overwrite(out: Path) -> None:
+    """One slip of the shell's completion would otherwise replace the ledger with its report."""
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(_OPENING)) in (_OPENING, b""):
+                return
+    if out.exists():
+        raise InputError(f"{out} exists and is not a report. Name another file, such as audit-report.html.")
+
+
+def write_audit_report(
+    ledger: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    public_key: str | None = None,
+    receipts: Iterable[str] = (),
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Audit:
+    """Replay a ledger or a bundle and write the page, whether or not the replay holds."""
+    path = Path(out)
+    try:
+        _refuse_to_overwrite(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}). Name another file.") from error
+
+    # The entries are read first, so that the replay covers them all even if a guard is appending.
+    timeline, unread = Timeline(), None
+    plans: list[Event] = []
+    try:
+        with reading(ledger) as reader:
+            for event in events(reader):
+                timeline.add(event)
+                plans += [event] * isinstance(event.record, Adoption)
+    except Exception as error:  # a received ledger may hold anything, and the replay will say what
+        unread = str(error)[:500]
+    found, moments = audit(ledger, public_key, list(receipts), progress), timeline.moments
+    page = render(
+        "audit.html",
+        name=Path(ledger).name,
+        audit=found,
+        key_given=public_key is not None,
+        unread=unread,
+        plans=plans,
+        moments=moments,
+        callers=_by_caller(moments),
+        told=told_and_true(moments),
+        spending=spending(moments),
+    )
+    try:
+        replace_durably(path, page.encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}). Name another file.") from error
+    return found

@@ -1,0 +1,101 @@
+"""What the model card says, apart from how Markdown or a page lays it out."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from medagentrx.report.evaluation import Evaluation
+from medagentrx.report.wording import flattened
+
+_AS_WRITTEN = 15
+"""Significant figures that leave a number of the model's owner unrounded."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """Labelled lines under headings. What was not given is left out."""
+
+    model: list[tuple[str, str]]
+    stated: list[tuple[str, str]]
+    """Every field of `card` in model.yaml."""
+    plan: list[tuple[str, str]]
+    record: list[tuple[str, str]]
+
+
+def _given(lines: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:
+    return [(label, str(value)) for label, value in lines if value not in (None, "")]
+
+
+def card_of(run: Evaluation) -> Card:
+    stated = run.record.request.model.card
+    return Card(_model(run), list(flattened(stated, _AS_WRITTEN)) if stated else [], _plan(run), _record(run))
+
+
+def _model(run: Evaluation) -> list[tuple[str, str]]:
+    model, plan, change = run.record.request.model, run.event.plan, run.modification
+    return _given(
+        [
+            ("Device", plan.values["plan"].get("device")),
+            ("Version", model.version),
+            ("Previous version", model.previous_version),
+            ("First authorised version", plan.values.get("anchor_version")),
+            ("Trained", model.trained_at),
+            ("Task", plan.task),
+            ("Modification", model.modification_id),
+            ("Type of modification", change.type if change else "not listed in the plan"),
+            ("Scope", change and change.scope),
+            ("Description", change and change.description),
+        ]
+    )
+
+
+def _plan(run: Evaluation) -> list[tuple[str, str]]:
+    plan = run.event.plan
+
+    def section(name: str) -> Mapping[str, Any]:
+        return plan.values.get(name) or {}
+
+    impact, procedures, rules = map(section, ("impact_assessment", "update_procedures", "regulatory_map"))
+    risks = [
+        line
+        for place, each in enumerate(impact.get("risks", ()), 1)
+        for line in ((f"Risk {place}", each["risk"]), (f"Mitigation {place}", each["mitigation"]))
+    ]
+    eu = rules.get("eu")
+    return _given(
+        [
+            ("Plan", f"{plan.id}, revision {plan.revision}"),
+            ("Authorised", section("plan").get("authorised")),
+            ("Benefits", impact.get("benefits")),
+            *risks,
+            ("User communication", procedures.get("user_communication")),
+            ("Real-world monitoring", procedures.get("real_world_monitoring")),
+            ("FDA reference", rules.get("fda")),
+            *(("EU reference", each) for each in (eu if isinstance(eu, list) else [eu])),
+            *(("Notice", notice) for notice in plan.notices),
+        ]
+    )
+
+
+def _record(run: Evaluation) -> list[tuple[str, str]]:
+    request, inputs, result = run.record.request, run.record.inputs, run.result
+    return _given(
+        [
+            ("Ledger entry", run.event.seq),
+            ("Recorded", run.event.recorded_at),
+            ("Asked by", request.caller),
+            ("Rows read", run.sample),
+            ("Alpha spent", result and f"{result.alpha:.4g}"),
+            ("Outcome", run.record.outcome),
+            ("Refits", result and result.refits),
+            ("Entry's hash", run.event.entry.hash),
+            ("Plan's digest", run.event.plan.digest),
+            ("Test set's fingerprint", inputs and inputs.test_set.labels),
+            ("Candidate's scores", inputs and inputs.candidate and inputs.candidate.scores),
+            ("Previous model's scores", inputs and inputs.previous and inputs.previous.scores),
+            ("Stated architecture", request.model.architecture_sha256),
+            ("Stated intended use", request.model.intended_use_sha256),
+            ("Stated predictions file", request.model.predictions_sha256),
+            ("Stated manifest file", request.model.training_manifest_sha256),
+        ]
+    )

@@ -1,0 +1,146 @@
+"""The geometry of a plot. `templates/chart.html` draws it, and nothing here is markup.
+
+The colours are Okabe and Ito's, and no two styles differ by colour alone.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import ClassVar, TypeAlias
+
+Point: TypeAlias = tuple[float, float]
+
+BLUE, VERMILION, PURPLE, GREY, INK = "#0072b2", "#d55e00", "#b0568a", "#767f88", "#1c2630"
+_DOT = "m-3.2 0a3.2 3.2 0 1 0 6.4 0a3.2 3.2 0 1 0-6.4 0"
+_SQUARE, _CROSS, _DIAMOND = (
+    "m-3-3h6v6h-6z",
+    "m-3.2-3.2l6.4 6.4m0-6.4l-6.4 6.4",
+    "m0-6.5l6.5 6.5-6.5 6.5-6.5-6.5z",
+)
+_LETTER, _LEGEND_ROW = 6.4, 17
+
+
+@dataclass(frozen=True)
+class Style:
+    colour: str
+    width: float = 2
+    dash: str = "none"
+    marker: str = ""
+    fill: str = "none"
+    """Of the markers or, where there are none, of the lines."""
+
+
+MAIN = Style(BLUE, 2.2, marker=_DOT, fill=BLUE)
+SECOND = Style(VERMILION, 1.6, "6 3", _SQUARE, "#fff")
+THIRD = Style(PURPLE, 1.6, "9 3 2 3", _CROSS)
+REFERENCE = Style(GREY, 1.3, "2 3")
+RULE = Style(INK, 1)
+WHISKER = Style(BLUE, 0.8)
+BARS = Style(GREY, 1, fill="#d5dae0")
+YES, NO = Style(BLUE, 1, marker=_DOT, fill=BLUE), Style(VERMILION, 1.8, marker=_CROSS)
+RELEASED, NOT_RELEASED = (
+    Style(INK, 1.5, marker=_DIAMOND, fill=INK),
+    Style(INK, 1.5, marker=_DIAMOND, fill="#fff"),
+)
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    """For the legend. A series without one is left out of it."""
+    style: Style
+    lines: Sequence[Sequence[Point]] = ()
+    marks: Sequence[Point] = ()
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str
+    low: float
+    high: float
+    whole: bool = False
+    """Whether it counts things, so that its ticks are whole numbers."""
+
+    @classmethod
+    def around(cls, label: str, values: Iterable[float], pad: float = 0.06, whole: bool = False) -> "Axis":
+        held = list(values) or [0.0]
+        low, high = min(held), max(held)
+        room = (high - low) * pad if high - low > 1e-9 * max(abs(high), 1e-90) else max(abs(high) * 0.1, 1.0)
+        return cls(label, low - room, high + room, whole)
+
+    @classmethod
+    def from_zero(cls, label: str, values: Iterable[float], whole: bool = False) -> "Axis":
+        most = max(values, default=0)
+        return cls(label, 0, 1.06 * most if most > 1e-90 else 1, whole)
+
+    def share(self, value: float) -> float:
+        return min(max((value - self.low) / (self.high - self.low), -20.0), 20.0)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        rough = max((self.high - self.low) / 5.5, float(self.whole))
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough * (1 - 1e-9))
+        places = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
+        return [(self.share(n * step), f"{n * step:,.6g}".replace("-", "\N{MINUS SIGN}")) for n in places]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    caption: str = ""
+    width: int = 320
+    plot_height: int = 220
+
+    top: ClassVar[int] = 26
+
+    @property
+    def left(self) -> int:
+        return max(48, 26 + round(_LETTER * max((len(label) for _, label in self.y.ticks), default=0)))
+
+    @property
+    def plot_width(self) -> int:
+        return self.width - self.left - 12
+
+    @property
+    def heading(self) -> str:
+        """The title, cut to what fits."""
+        room = int(self.width / 7.8)
+        return self.title if len(self.title) <= room else self.title[: room - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+    @property
+    def legend(self) -> list[tuple[float, float, Series]]:
+        placed: list[tuple[float, float, Series]] = []
+        x, y = 8.0, self.top + self.plot_height + 52.0
+        for each in self.series:
+            if each.label and (each.lines or each.marks):
+                room = 42 + _LETTER * len(each.label)
+                if placed and x + room > self.width + 10:
+                    x, y = 8.0, y + _LEGEND_ROW
+                placed.append((x, y, each))
+                x += room
+        return placed
+
+    @property
+    def height(self) -> int:
+        return int(max((y + 10 for _, y, _ in self.legend), default=self.top + self.plot_height + 40))
+
+    def _pixels(self, points: Iterable[Point], digits: int) -> list[str]:
+        across, up = self.plot_width, self.plot_height
+        return [
+            f"{round(self.x.share(x) * across, digits):g} {round((1 - self.y.share(y)) * up, digits):g}"
+            for x, y in points
+        ]
+
+    def strokes(self, series: Series) -> str:
+        """A path. Points that fall together are drawn once, so its length is bounded by the plot's size."""
+        lines = (self._pixels(line, 1 if len(line) < 300 else 0) for line in series.lines if line)
+        return "".join("M" + "L".join(point for point, _ in groupby(line)) for line in lines)
+
+    def markers(self, series: Series) -> str:
+        points = self._pixels(series.marks, 1 if len(series.marks) < 300 else 0)
+        return "".join(f"M{point}{series.style.marker}" for point in dict.fromkeys(points))

@@ -1,0 +1,129 @@
+"""The files of one formal check."""
+
+import json
+import os
+import tempfile
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from ledger_store.files import replace_durably
+from ledger_store.reader import reading
+from medagentrx.audit.history import events
+from medagentrx.books.codec import to_json
+from medagentrx.checks.verdict import ids_of
+from medagentrx.errors import InputError
+from medagentrx.report.card import card_of
+from medagentrx.report.charts import Chart
+from medagentrx.report.evaluation import Evaluation
+from medagentrx.report.forest import bound_of
+from medagentrx.report.rendering import render
+from medagentrx.report.timeline import Timeline, spending, told_and_true
+
+JSON, PAGE, CARD, FIGURES = NAMES = "report.json", "report.html", "model-card.md", "model-card.svg"
+_LINES_SHOWN = 100
+_SHEET_WIDTH = 940
+
+
+def prepare_folder(out: str | os.PathLike[str]) -> Path:
+    """Make the folder and prove that a report can be written there, which is best known before a check."""
+    folder = Path(out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"\n")
+        taken = [name for name in NAMES if (folder / name).is_dir()]
+    except OSError as error:
+        raise InputError(
+            f"Cannot write a report in {folder} ({error.strerror}). Name another folder."
+        ) from error
+    if taken:
+        raise InputError(
+            f"{folder / taken[0]} is a folder, where a report needs a file. Name another folder."
+        )
+    return folder
+
+
+def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os.PathLike[str]) -> Path:
+    """Write the report and the model card of the formal check at `entry`, and return the page's path.
+
+    They show the ledger as it stood at that entry, so writing them again later gives the same bytes.
+    """
+    timeline, run = Timeline(), None
+    with reading(ledger) as reader:
+        for event in events(reader):  # to the end, where the signature is
+            if event.seq <= entry:
+                timeline.add(event)
+            if event.seq == entry:
+                run = Evaluation.of(event, reader)
+    if run is None or not run.is_check:
+        raise InputError(f"Entry {entry} of {ledger} is no formal check. `ledger show` lists the entries.")
+
+    moments, card = timeline.moments, card_of(run)
+    plots = [chart for each in run.findings for chart in each.charts]
+    texts = {
+        JSON: json.dumps(_as_json(run), indent=2) + "\n",
+        PAGE: render(
+            "check.html",
+            run=run,
+            card=card,
+            moments=moments[-_LINES_SHOWN:],
+            earlier=len(moments[:-_LINES_SHOWN]),
+            told=told_and_true(moments),
+            spending=spending(moments),
+        ),
+        CARD: render("card.md", run=run, card=card, figures=FIGURES if plots else None),
+        **({FIGURES: _sheet(plots)} if plots else {}),
+    }
+    folder = prepare_folder(out)
+    try:
+        for name in NAMES:  # first, so that no failure leaves another check's verdict among these files
+            (folder / name).unlink(missing_ok=True)
+        for name, text in texts.items():
+            replace_durably(folder / name, text.encode())
+    except OSError as error:
+        raise InputError(
+            f"Cannot write a report in {folder} ({error.strerror}). Name another folder."
+        ) from error
+    return folder / PAGE
+
+
+def _sheet(plots: list[Chart]) -> str:
+    """The findings' plots as one image, since Markdown can hold none."""
+    rows: list[list[Chart]] = [[]]
+    for chart in plots:
+        if sum(each.width for each in rows[-1]) + chart.width > _SHEET_WIDTH:
+            rows.append([])
+        rows[-1].append(chart)
+    tops = [0, *accumulate(max(each.height for each in row) + 34 for row in rows)]
+    placed = [
+        (left, top, chart)
+        for top, row in zip(tops, rows, strict=False)
+        for left, chart in zip([0, *accumulate(each.width for each in row)], row, strict=False)
+    ]
+    return render("sheet.svg", placed=placed, width=_SHEET_WIDTH, height=tops[-1])
+
+
+def _as_json(run: Evaluation) -> dict[str, Any]:
+    """What `check --json` prints, but for the receipt, and what it takes to file the report."""
+    result, plan, request, change = run.result, run.event.plan, run.record.request, run.modification
+    return {
+        "verdict": run.verdict,
+        "failed_checks": result.failed_checks if result else ids_of(run.failures),
+        "warnings": ids_of(run.warnings),
+        "level": result and result.level,
+        "surprise_bits": (result or run.event.status).surprise_bits,
+        "criteria": [row.measurement.to_json() | {"bound": bound_of(row.measurement)} for row in run.rows],
+        "findings": to_json(result.findings if result else ()),
+        "messages": [*map(str, (*run.failures, *run.warnings)), *(plan.notices if result else ())],
+        "entry": run.event.seq,
+        "entry_hash": run.event.entry.hash,
+        "recorded_at": run.event.recorded_at,
+        "caller": request.caller,
+        "outcome": run.record.outcome,
+        "model": to_json(request.model),
+        "modification": to_json(change),
+        "plan": {"id": plan.id, "revision": plan.revision, "digest": plan.digest},
+        "inputs": to_json(run.record.inputs),
+        "status": to_json(run.event.status),
+    }

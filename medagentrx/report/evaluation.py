@@ -1,0 +1,178 @@
+"""One look, check, preflight or refusal, as the report, the model card and the dashboard all tell it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ledger_store.reader import Reader
+from medagentrx.audit.history import Event
+from medagentrx.books.records import Preflight, Refusal, Result
+from medagentrx.checks.verdict import Remark, Verdict
+from medagentrx.criteria.measurement import Severity
+from medagentrx.inputs.loader import Loader
+from medagentrx.plan.model import Modification
+from medagentrx.report.charts import Chart
+from medagentrx.report.curves import curves_of
+from medagentrx.report.findings import Shown, shown
+from medagentrx.report.forest import Row, rows_of
+from medagentrx.report.wording import counted, spaced
+
+_SECTIONS = ("All patients", "Subgroups", "Validators")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What the evidence shows of the rows that were read."""
+
+    rows: int
+    events: int | None
+    charts: Sequence[Chart]
+
+    def __str__(self) -> str:
+        return counted(self.rows, "row") + (
+            "" if self.events is None else f", {counted(self.events, 'event')}"
+        )
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    event: Event
+    record: Result | Refusal | Preflight
+    sample: Sample | None
+    """None if nothing was measured, or if the bundle holds no evidence."""
+
+    @classmethod
+    def of(cls, event: Event, reader: Reader) -> "Evaluation | None":
+        record, sample = event.record, None
+        if not isinstance(record, Result | Refusal | Preflight):
+            return None
+        if isinstance(record, Result) and record.level is not None and reader.has_evidence:
+            trial = Loader(event.plan).trial(reader.evidence, record.inputs)
+            events = int(trial.cohort.y.sum()) if trial.cohort.binary else None
+            sample = Sample(len(trial.cohort), events, curves_of(trial, event.plan))
+        return cls(event, record, sample)
+
+    @property
+    def result(self) -> Result | None:
+        return self.record if isinstance(self.record, Result) else None
+
+    @property
+    def is_check(self) -> bool:
+        return self.record.request.job == "check"
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None for a preflight that found nothing."""
+        return self.result.verdict if self.result else self.record.told.verdict
+
+    @property
+    def released(self) -> bool:
+        return self.is_check and self.verdict == Verdict.ACCEPTED
+
+    @property
+    def modification(self) -> Modification | None:
+        return self.event.plan.modification(self.record.request.model.modification_id)
+
+    @property
+    def failures(self) -> tuple[Remark, ...]:
+        """Those that need no test labels."""
+        return self.record.failures if isinstance(self.record, Refusal) else self.record.screened.failures
+
+    @property
+    def warnings(self) -> tuple[Remark, ...]:
+        return self.result.warnings if self.result else ()
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return rows_of(self.result.observed.measurements if self.result else ())
+
+    @property
+    def sections(self) -> list[tuple[str, list[Row]]]:
+        parts = ((name, [row for row in self.rows if row.section == name]) for name in _SECTIONS)
+        return [(name, rows) for name, rows in parts if rows]
+
+    @property
+    def failed_rows(self) -> list[Row]:
+        return [row for row in self.rows if row.state == "fail"]
+
+    @cached_property
+    def reasons(self) -> list[tuple[str, str]]:
+        """What failed on the test labels, and why. A validator says that best in its own words."""
+        said = {each.finding.validator: each.finding.summary for each in self.findings}
+        reasons = (
+            (row.measurement.check, said[row.measurement.check])
+            if row.measurement.check in said
+            else (f"{row.name}, which must be {row.rule}" if row.rule else row.name, row.why)
+            for row in self.failed_rows
+        )
+        return list(dict.fromkeys(reasons))
+
+    @cached_property
+    def findings(self) -> list[Shown]:
+        """The gravest first."""
+        record = self.record
+        found = () if isinstance(record, Refusal) else (self.result or record.screened).findings
+        return [shown(each) for each in sorted(found, key=lambda each: -list(Severity).index(each.severity))]
+
+    @property
+    def headline(self) -> str:
+        if self.is_check:
+            return spaced(str(self.verdict).lower()).replace("Outside plan", "Outside the plan")
+        if self.result is None:
+            return (
+                "Preflight clear"
+                if self.record.told.allowed
+                else f"{spaced(self.record.request.job)} refused"
+            )
+        truth = "passed" if self.verdict == Verdict.ACCEPTED else "failed"
+        return f"Look: told {'yes' if self.record.told.allowed else 'no'}, truly {truth}"
+
+    @property
+    def summary(self) -> str:
+        tested = sum(row.state != "untested" for row in self.rows)
+        if not self.rows:
+            said = "The model's performance was not measured."
+        elif self.failed_rows:
+            said = f"It failed {len(self.failed_rows):,} of {counted(tested, 'test')}, and all must pass."
+        else:
+            said = (
+                f"It passed {'the one test' if tested == 1 else f'all {tested:,} tests'} of the change plan."
+            )
+        if untested := len(self.rows) - tested:
+            said += f" {untested:,} more could not be run."
+        if not self.is_check:
+            return f"{said} Only a formal check releases a model."
+        return said if self.released else f"{said} This version is not released."
+
+    @property
+    def assurance(self) -> list[str]:
+        """What the level of a formal check means here, and what it leaves out."""
+        result, plan = self.result, self.event.plan
+        if result is None or result.level is None or not self.is_check:
+            return []
+        where = (
+            "a sealed release set, which looks never read" if plan.release_test_set else "the locked test set"
+        )
+        said = [f"The check read {where}, and ran each test at a one-sided level of {result.level:.3g}."]
+        if any(each.check == "LIFE-003" for each in result.warnings):
+            said.append(
+                f"Earlier answers from this set told {result.surprise_bits:.1f} bits, and the level was not "
+                "adjusted for them. The chance of a false release may be far above it."
+            )
+        elif plan.adjusted and result.surprise_bits:
+            said.append(
+                f"That is its share of alpha, {result.alpha:.3g}, lowered to pay for the "
+                f"{result.surprise_bits:.1f} bits that earlier answers from this set told."
+            )
+        if plan.alpha_spending != "bonferroni":
+            said.append(
+                "Alpha-investing controls a false discovery rate, not the chance of any false release."
+            )
+        if any(row.measurement.estimable and not row.measurement.critical for row in self.rows):
+            said.append("A test that has no bound judges the estimate alone, and carries no error guarantee.")
+        said.append(
+            "The supervisor ran the pipeline again, and it gave the submitted scores."
+            if result.refits == "supervised"
+            else "The check judged submitted scores. It speaks for a model only if that model made them."
+        )
+        return said

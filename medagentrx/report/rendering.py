@@ -1,0 +1,67 @@
+"""Templates. Whatever a template prints is escaped for its format, with no way to opt out by accident."""
+
+import base64
+import hashlib
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from medagentrx.checks.verdict import titled
+from medagentrx.report import forest, wording
+
+# Colons and at signs are among them, or a Markdown viewer would make links of addresses.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
+_LIST_MARK = re.compile(r"^([-+=]|\d+[.)])(?=[\s=-]|$)")
+
+
+@cache
+def _style() -> str:
+    return (files(__package__) / "templates" / "style.css").read_text("utf-8")
+
+
+def content_policy() -> str:
+    """Allows the one style sheet, by its hash, and nothing else: no script and no request."""
+    digest = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
+    return f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'self'"
+
+
+def _for_html(value: Any) -> Any:
+    if value is None:
+        return wording.NOTHING
+    if isinstance(value, float):
+        return f"{value:g}"
+    return value if isinstance(value, Markup) else wording.visible(str(value))
+
+
+def _for_markdown(value: Any) -> str:
+    if isinstance(value, Markup):
+        return value
+    text = _MARKDOWN.sub(r"\\\g<0>", " ".join(wording.visible(str(value)).split()))
+    return _LIST_MARK.sub(lambda found: f"{found[0][:-1]}\\{found[0][-1]}", text)
+
+
+@cache
+def _environment(markdown: bool, package: str) -> Environment:
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader(__package__)]),
+        autoescape=not markdown,
+        finalize=_for_markdown if markdown else _for_html,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.filters |= {"titled": titled, "number": wording.number, "counted": wording.counted}
+    environment.globals |= {"style": Markup(_style()), "policy": content_policy()}
+    environment.globals |= {"FOREST_WIDTH": forest.WIDTH, "FOREST_LINE": forest.LINE}
+    return environment
+
+
+def render(template: str, package: str = __package__, /, **values: Any) -> str:
+    """`package` may hold further templates, which can use these."""
+    return _environment(template.endswith(".md"), package).get_template(template).render(values)

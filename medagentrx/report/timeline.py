@@ -1,0 +1,99 @@
+"""A ledger over time: what was told beside what was true, and what that cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from medagentrx.audit.history import Event, Line, line_of
+from medagentrx.books.records import Record, Reservation, Result
+from medagentrx.books.status import Status
+from medagentrx.report import charts
+from medagentrx.report.charts import Axis, Chart, Point, Series
+
+_SLACK_SHOWN = 10.0
+
+
+@dataclass(frozen=True)
+class Moment:
+    line: Line
+    status: Status
+
+    @property
+    def misled(self) -> bool:
+        """Whether noise or validation data gave an answer that an exact look would not have."""
+        return self.line.kind == "look" and (self.line.told == "yes") != (self.line.true == "ACCEPTED")
+
+
+@dataclass
+class Timeline:
+    """The lines of `ledger show`, each with the status after it. It keeps no measurements, so it is small."""
+
+    moments: list[Moment] = field(default_factory=list)
+    _last: Record | None = None
+
+    def add(self, event: Event) -> None:
+        last, record = self._last, event.record
+        if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
+            self.moments.pop()
+        self.moments.append(Moment(line_of(event), event.status))
+        self._last = record
+
+
+def _entries(moments: Sequence[Moment]) -> Axis:
+    return Axis.from_zero("Ledger entry", [moments[-1].line.entry], whole=True)
+
+
+def told_and_true(moments: Sequence[Moment]) -> Chart | None:
+    def points(kind: str, told: str) -> list[Point]:
+        return [
+            (each.line.entry, min(max(each.line.slack, -_SLACK_SHOWN), _SLACK_SHOWN))
+            for each in moments
+            if each.line.slack is not None and (each.line.kind, each.line.told) == (kind, told)
+        ]
+
+    series = [
+        Series("Accepted check", charts.RELEASED, marks=points("check", "yes")),
+        Series("Failed check", charts.NOT_RELEASED, marks=points("check", "no")),
+        Series("Look, told yes", charts.YES, marks=points("look", "yes")),
+        Series("Look, told no", charts.NO, marks=points("look", "no")),
+    ]
+    slacks = [slack for each in series for _, slack in each.marks]
+    if not slacks:
+        return None
+    x = _entries(moments)
+    return Chart(
+        "What was told, and what was true",
+        x,
+        Axis.around("True slack, in SEs", [-1, 1, *slacks], 0.1),
+        [*series, Series("", charts.RULE, [[(x.low, 0), (x.high, 0)]])],
+        "Above the line every criterion truly passed; below it one failed. "
+        f"Slacks beyond \N{PLUS-MINUS SIGN}{_SLACK_SHOWN:g} are drawn there.",
+        width=980,
+        plot_height=170,
+    )
+
+
+def spending(moments: Sequence[Moment]) -> list[Chart]:
+    if not moments:
+        return []
+    x = _entries(moments)
+
+    def steps(read: Callable[[Status], float]) -> list[Point]:
+        line: list[Point] = [(0, read(moments[0].status))]
+        for each in moments:
+            if (value := read(each.status)) != line[-1][1]:
+                line += [(each.line.entry, line[-1][1]), (each.line.entry, value)]
+        return [*line, (moments[-1].line.entry, line[-1][1])]
+
+    def chart(title: str, unit: str, *series: Series, whole: bool = False) -> Chart:
+        y = Axis.from_zero(unit, (value for each in series for _, value in each.lines[0]), whole)
+        return Chart(title, x, Axis(unit, -0.03 * y.high, y.high, whole), series, plot_height=130)
+
+    sealed = any(each.status.sealed for each in moments)
+    bits = [Series("Locked set" * sealed, charts.MAIN, [steps(lambda status: status.locked_set_bits)])]
+    bits += [Series("Checked set", charts.SECOND, [steps(lambda status: status.surprise_bits)])] * sealed
+    looks, alpha = steps(lambda status: status.looks_remaining), steps(lambda status: status.alpha_remaining)
+    return [
+        chart("Looks left", "Looks", Series("", charts.MAIN, [looks]), whole=True),
+        chart("Alpha left", "Alpha", Series("", charts.MAIN, [alpha])),
+        chart("Bits told", "Bits", *bits),
+    ]
