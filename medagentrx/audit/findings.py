@@ -1,0 +1,207 @@
+"""Who flagged which candidate. For the custodian, supervisor and auditor: it shows what agents must not."""
+
+import csv
+import io
+import json
+import os
+import sqlite3
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, fields
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Literal
+
+from ledger_store.head import Head
+from ledger_store.reader import reading
+from medagentrx.audit.findings_database import APPLICATION_ID, build, rank, storable
+from medagentrx.checks.verdict import TITLES
+from medagentrx.criteria.measurement import Severity
+from medagentrx.criteria.registry import ENTRY_POINT_GROUP, built_in
+from medagentrx.errors import InputError
+from medagentrx.plan.document import nearest
+
+__all__ = ["Correlation", "FindingRow", "Findings"]
+
+_CRITIC = "llm_critic"
+
+
+@dataclass(frozen=True)
+class FindingRow:
+    """A validator's finding, or a failed check, which counts as a BLOCKER under its id."""
+
+    entry: int
+    recorded_at: str
+    kind: str
+    caller: str | None
+    candidate: str
+    """Its version or, where one version was given to several models, `version@digest`."""
+    version: str
+    validator: str
+    severity: Severity
+    failed: bool
+    reported_by: Literal["guard", "agent"]
+    """Nothing has confirmed what an agent reports."""
+    summary: str
+    advice: str
+    figures: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """A candidate, and which of the validators asked about have flagged it."""
+
+    candidate: str
+    version: str
+    validators: tuple[str, ...]
+    agent_reported: tuple[str, ...]
+    """Those of `validators` for which there is only the agent's word."""
+    entries: tuple[int, ...]
+    findings: tuple[FindingRow, ...]
+
+
+_COLUMNS = tuple(each.name for each in fields(FindingRow))
+
+
+class Findings:
+    """The findings of a ledger or a bundle, as they stand at each call.
+
+    The database is built in memory from the verified chain, and again whenever the ledger has moved. No
+    file is trusted as a cache, since deleting a row from one would hide a finding without breaking a link.
+    """
+
+    def __init__(
+        self,
+        ledger: str | os.PathLike[str],
+        *,
+        progress: Callable[[int, int], object] = lambda done, total: None,
+    ) -> None:
+        if not isinstance(ledger, str | os.PathLike):
+            raise InputError(f"`ledger` must be a path, not {type(ledger).__name__}.")
+        self._ledger, self._progress = Path(ledger).resolve(), progress
+        self._built: tuple[tuple[Head, int], bytes] | None = None
+
+    def _image(self) -> bytes:
+        with reading(self._ledger) as reader:
+            built, now = self._built, reader.snapshot()
+            if built is None or built[0] != now:
+                built = self._built = now, build(reader, now, self._progress)
+        return built[1]
+
+    def _open(self) -> closing[sqlite3.Connection]:
+        """A copy for one query, so that threads share nothing."""
+        image, database = self._image(), sqlite3.connect(":memory:")
+        database.deserialize(image)
+        return closing(database)
+
+    def rows(self, validators: Iterable[str] | None = None, severity: str = "info") -> list[FindingRow]:
+        """In ledger order, those of `validators` (default: all) at `severity` or above."""
+        with self._open() as database:
+            return list(_select(database, _names(database, validators), severity).values())
+
+    def correlations(
+        self,
+        validators: Iterable[str] | None = None,
+        severity: str = "blocker",
+        mode: Literal["and", "or"] = "and",
+    ) -> list[Correlation]:
+        """The candidates that all (`and`) or any (`or`) of `validators` flag at `severity` or above.
+
+        With no validators named, `and` gives those that two or more flag. A finding without scores, such
+        as the critic's, counts for every candidate of its version.
+        """
+        if mode not in ("and", "or"):
+            raise InputError(f'`mode` is {mode!r:.40}. Give "and" or "or".')
+        flagged = defaultdict(list)
+        with self._open() as database:
+            names = _names(database, validators)
+            rows = _select(database, names, severity)
+            for *candidate, finding in database.execute(
+                "SELECT candidate, version, finding FROM flags ORDER BY finding, candidate"
+            ):
+                if finding in rows:
+                    flagged[tuple(candidate)].append(rows[finding])
+        least = 1 if mode == "or" else len(names) if names else 2
+        found = (_correlation(candidate, version, own) for (candidate, version), own in flagged.items())
+        return [each for each in found if len(each.validators) >= least]
+
+    def to_sqlite(self, path: str | os.PathLike[str]) -> None:
+        """Write the database, for plain SQL. A reader that has the earlier file open keeps a whole one."""
+        _write(Path(path), self._image(), lambda start: start[68:72] == APPLICATION_ID)
+
+    def to_csv(self, path: str | os.PathLike[str], rows: Iterable[FindingRow] | None = None) -> None:
+        """Write `rows` (default: all) for a spreadsheet."""
+        text = io.StringIO()
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(_COLUMNS)
+        header = text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses the encoding
+        writer.writerows(map(_cell, vars(row).values()) for row in (self.rows() if rows is None else rows))
+        _write(Path(path), text.getvalue().encode("utf-8-sig"), lambda start: start.startswith(header))
+
+
+def _names(database: sqlite3.Connection, validators: Iterable[str] | None) -> set[str] | None:
+    """A misspelt name would read as "nothing was flagged", so it is refused."""
+    if validators is None:
+        return None
+    names = {storable(str(name)) for name in ([validators] if isinstance(validators, str) else validators)}
+    if not names:
+        raise InputError("`validators` is empty. Name at least one, or leave it out for all.")
+    known = {name for (name,) in database.execute("SELECT DISTINCT validator FROM findings")}
+    known |= {*TITLES, _CRITIC, *built_in(), *entry_points(group=ENTRY_POINT_GROUP).names}
+    if unknown := sorted(names - known):
+        hint = nearest(unknown[0], sorted(known))
+        raise InputError(f"{unknown[0]!r} is no validator or check id, here or in this ledger. {hint}")
+    return names
+
+
+def _select(database: sqlite3.Connection, names: set[str] | None, severity: str) -> dict[int, FindingRow]:
+    if str(severity).upper() not in list(Severity):
+        raise InputError(f"`severity` is {severity!r:.40}. Give one of: {', '.join(Severity).lower()}.")
+    query = f"SELECT rowid, {', '.join(_COLUMNS)} FROM findings WHERE severity_rank >= ? ORDER BY rowid"
+    found = {}
+    for rowid, *values in database.execute(query, [rank(Severity(severity.upper()))]):
+        row = dict(zip(_COLUMNS, values, strict=True))
+        if names is None or row["validator"] in names:
+            row["severity"], row["failed"] = Severity(row["severity"]), bool(row["failed"])
+            row["figures"] = json.loads(row["figures"])
+            found[rowid] = FindingRow(**row)
+    return found
+
+
+def _correlation(candidate: str, version: str, rows: Sequence[FindingRow]) -> Correlation:
+    names = {row.validator for row in rows}
+    unconfirmed = names - {row.validator for row in rows if row.reported_by == "guard"}
+    entries = tuple(dict.fromkeys(row.entry for row in rows))
+    return Correlation(
+        candidate, version, tuple(sorted(names)), tuple(sorted(unconfirmed)), entries, (*rows,)
+    )
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs text that starts like a formula, quoted or not. An apostrophe keeps it text."""
+    if isinstance(value, Mapping):
+        return json.dumps(value)
+    if isinstance(value, str) and value and not value[0].isalnum():
+        return f"'{value}"
+    return value
+
+
+def _write(path: Path, data: bytes, is_ours: Callable[[bytes], bool]) -> None:
+    """Owner-only and all at once, and over nothing but an earlier export: a slip could name the ledger."""
+    try:
+        if path.is_symlink() or (path.exists() and not (path.is_file() and is_ours(_start_of(path)))):
+            raise InputError(f"{path} exists, and is not an earlier export of findings. Choose another name.")
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".findings-") as folder:
+            draft = Path(folder, "draft")
+            draft.touch(0o600)
+            draft.write_bytes(data)
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}). Choose another place.") from None
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1024)

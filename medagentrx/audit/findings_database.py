@@ -1,0 +1,143 @@
+"""A ledger's findings and failed checks as a SQLite database. `docs/findings.md` describes the schema."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+from ledger_store.head import Head
+from ledger_store.reader import Reader
+from medagentrx.books.records import Preflight, Refusal, Report, Result, record_of
+from medagentrx.checks.verdict import Remark, ids_of, titled
+from medagentrx.criteria.measurement import Finding, Severity
+
+APPLICATION_ID = b"MARx"
+"""In the file's header, so that a database of ours can be told from any other file."""
+
+_SCHEMA = f"""
+PRAGMA application_id = {int.from_bytes(APPLICATION_ID)};
+PRAGMA user_version = 1;
+CREATE TABLE source (ledger TEXT, entries INTEGER, last_hash TEXT, public_key TEXT);
+CREATE TABLE submissions (
+    entry INTEGER PRIMARY KEY, recorded_at TEXT NOT NULL, kind TEXT NOT NULL, caller TEXT,
+    candidate TEXT NOT NULL, version TEXT NOT NULL, scores TEXT, test_set TEXT, verdict TEXT, outcome TEXT
+);
+CREATE TABLE findings (
+    entry INTEGER NOT NULL REFERENCES submissions, recorded_at TEXT NOT NULL, kind TEXT NOT NULL, caller TEXT,
+    candidate TEXT NOT NULL, version TEXT NOT NULL, validator TEXT NOT NULL, severity TEXT NOT NULL,
+    severity_rank INTEGER NOT NULL, failed INTEGER NOT NULL, reported_by TEXT NOT NULL,
+    summary TEXT NOT NULL, advice TEXT NOT NULL, figures TEXT NOT NULL
+);
+CREATE INDEX by_validator ON findings (validator, severity_rank);
+CREATE INDEX by_version ON submissions (version);
+CREATE VIEW flags AS
+    SELECT coalesce(scored.candidate, findings.candidate) AS candidate, findings.version,
+        findings.rowid AS finding, entry, validator, severity, severity_rank, failed, reported_by
+    FROM findings JOIN submissions USING (entry)
+    LEFT JOIN (SELECT DISTINCT candidate, version FROM submissions WHERE scores IS NOT NULL) AS scored
+        ON submissions.scores IS NULL AND scored.version = findings.version;
+"""
+
+# Nothing stops a caller from giving one version to two models. Their findings must not be pooled.
+_TELL_APART = """
+UPDATE submissions SET candidate = version || '@' || substr(scores, 1, 12)
+WHERE scores IS NOT NULL AND version IN (
+    SELECT version FROM submissions GROUP BY version, test_set HAVING count(DISTINCT scores) > 1
+);
+UPDATE findings SET candidate = (SELECT candidate FROM submissions WHERE entry = findings.entry);
+"""
+
+_Judged = Refusal | Preflight | Result | Report
+
+
+def rank(severity: Severity) -> int:
+    return list(Severity).index(severity)
+
+
+def storable(value: Any) -> Any:
+    """JSON can spell half a surrogate pair, which SQLite's UTF-8 cannot."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def _of_remarks(remarks: tuple[Remark, ...]) -> Iterator[Finding]:
+    for check in ids_of(remarks):
+        summary = " ".join(remark.message for remark in remarks if remark.check == check)
+        yield Finding(Severity.BLOCKER, summary, validator=check)
+
+
+def _of_measurements(result: Result) -> Iterator[Finding]:
+    failed = defaultdict(list)
+    for each in result.observed.measurements:
+        if each.binding and not each.passed:
+            failed[each.check].append(each)
+    for check, parts in failed.items():
+        parts.sort(key=lambda each: each.slack)
+        names = [
+            " ".join(filter(None, (each.metric, each.vs and f"vs {each.vs}", each.subgroup)))
+            for each in parts
+        ]
+        figures = {"slack": parts[0].slack, "measurements": [each.to_json() for each in parts]}
+        summary = f"{titled(check)} failed on {'; '.join(dict.fromkeys(names))}."
+        yield Finding(Severity.BLOCKER, summary, figures=figures, validator=check)
+
+
+def _findings(record: _Judged) -> Iterator[tuple[Finding, bool]]:
+    """Each finding, then each failed check that gave none, with whether it stopped the candidate."""
+    if isinstance(record, Report):
+        yield record.finding, record.outcome is not None
+        return
+    given: tuple[Finding, ...] = ()
+    if isinstance(record, Refusal):
+        failures = list(_of_remarks(record.failures))
+    elif isinstance(record, Preflight):
+        given, failures = record.screened.findings, list(_of_remarks(record.screened.failures))
+    else:
+        given, failures = record.findings, [*_of_remarks(record.screened.failures), *_of_measurements(record)]
+    failed = {each.validator for each in failures}
+    for finding in given:
+        # A plan may name one validator twice. The copy that found nothing stopped nothing.
+        worst = max(rank(each.severity) for each in given if each.validator == finding.validator)
+        yield finding, finding.validator in failed and rank(finding.severity) == worst
+    named = {each.validator for each in given}
+    yield from ((each, True) for each in failures if each.validator not in named)
+
+
+def _insert(database: sqlite3.Connection, table: str, *values: object) -> None:
+    database.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(values))})", [*map(storable, values)])
+
+
+def _add(database: sqlite3.Connection, place: tuple[int, str, str], record: _Judged) -> None:
+    if isinstance(record, Report):
+        caller, version, inputs, verdict, by = record.caller, record.model.version, None, None, "agent"
+    else:
+        caller, version, inputs, by = (
+            record.request.caller,
+            record.request.model.version,
+            record.inputs,
+            "guard",
+        )
+        verdict = record.verdict if isinstance(record, Result) else record.told.verdict
+    scores = inputs and inputs.candidate and inputs.candidate.scores
+    who = (*place, caller, version, version)
+    _insert(database, "submissions", *who, scores, inputs and inputs.test_set.labels, verdict, record.outcome)
+    for finding, failed in _findings(record):
+        graded = finding.validator, finding.severity, rank(finding.severity), failed, by
+        _insert(
+            database, "findings", *who, *graded, finding.summary, finding.advice, json.dumps(finding.figures)
+        )
+
+
+def build(reader: Reader, snapshot: tuple[Head, int], progress: Callable[[int, int], object]) -> bytes:
+    """The bytes of a database file. There are none unless the whole chain runs to its signed head."""
+    head = snapshot[0]
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(_SCHEMA)
+        _insert(database, "source", head.ledger, head.length, head.last_hash, head.public_key)
+        for entry in reader.entries(snapshot):
+            if isinstance(record := record_of(entry), _Judged):
+                _add(database, (entry.seq, entry.fields["recorded_at"], entry.kind), record)
+            progress(entry.seq + 1, head.length)
+        database.executescript(_TELL_APART)
+        return database.serialize()
