@@ -80,18 +80,24 @@ class Hypothesis:
     def _floor(self, binary: bool, estimate: Estimate, level: float) -> float:
         """The least SE that a test may use, since a loss can fall whole on rows that this sample lacks.
 
-        The larger of two. One is the SE of a loss of the margin that falls so. The other demands a
+        The largest of three. One is the SE of a loss of the margin that falls so. The second demands a
         distance above `worst * (1 - level^(1/n))`: a loss of that size leaves no trace in `n` rows with
         probability `level`, so no valid test can pass less. It also holds for a fixed value with SE 0,
-        where a handful of separated rows would otherwise prove any AUROC.
+        where a handful of separated rows would otherwise prove any AUROC. The third is the SE at the
+        boundary, for a sample that holds some such rows but too few: a gain elsewhere hides them from the
+        first two, and the fewer there are, the better and the surer the candidate looks.
         """
         worst = self.metric.worst_loss(binary)
         if worst is None or not (self.se_floor or (self.vs is None and estimate.se < _NO_SPREAD)):
             return 0.0
         margin = min(self.spec.margin, worst) if self.spec.test == "non_inferiority" else 0.0
         unseen = -worst * math.expm1(math.log(level) / estimate.units)
+        shift = self._boundary - estimate.value
+        upwards = self.spec.test == "at_least" if self.vs is None else self.metric.higher_is_better
         return max(
-            math.sqrt(margin * (worst - margin) / estimate.units), unseen / critical_value(level, estimate.df)
+            math.sqrt(margin * (worst - margin) / estimate.units),
+            unseen / critical_value(level, estimate.df),
+            estimate.se_if_off_by(shift) if (shift < 0) == upwards else 0.0,
         )
 
 

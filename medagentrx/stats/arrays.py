@@ -1,4 +1,4 @@
-"""Array types, and the one product that the statistics share."""
+"""Array types, and the products that the statistics share."""
 
 from typing import Any, TypeAlias
 
@@ -13,3 +13,7 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 def dot(a: Floats, b: Floats) -> float:
     """`a @ b` without BLAS, whose threads cost more than they save here and change the last bits."""
     return float(np.einsum("i,i", a, b))
+
+
+def cubes(a: Floats) -> float:
+    return float(np.einsum("i,i,i", a, a, a))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from medagentrx.stats.arrays import Floats, Ints, dot
+from medagentrx.stats.arrays import Floats, Ints, cubes, dot
 
 
 class NotEstimable(Exception):
@@ -21,6 +21,17 @@ class Estimate:
     se: float
     df: float
     units: float
+    third_cumulant: float = 0.0
+    """Of the estimate. It is negative where a few rows pull the estimate far down."""
+
+    def se_if_off_by(self, shift: float) -> float:
+        """The SE if the true value is `value + shift`, or 0 where that is no more than `se`.
+
+        Tilting a distribution moves its variance by the third cumulant over the variance for each unit that
+        its mean moves. For a rare event this is the step from Wald's SE to Wilson's.
+        """
+        growth = shift * self.third_cumulant / self.se**2 if self.se**2 else 0.0
+        return math.sqrt(self.se**2 + growth) if growth > 0 else 0.0
 
 
 def critical_value(level: float, df: float = math.inf) -> float:
@@ -52,7 +63,7 @@ def mean(values: Floats, clusters: Ints | None = None) -> Estimate:
     if clusters is not None:
         deviations = cluster_sums(deviations, clusters)
     se = math.sqrt(dot(deviations, deviations) * count / (count - 1)) / len(values)
-    return Estimate(value, se, count - 1, units)
+    return Estimate(value, se, count - 1, units, cubes(deviations) / len(values) ** 3)
 
 
 def mean_of_counts(counts: dict[float, int]) -> Estimate:
@@ -62,4 +73,5 @@ def mean_of_counts(counts: dict[float, int]) -> Estimate:
         raise NotEstimable("fewer than two independent rows")
     value = sum(x * count for x, count in counts.items()) / n
     squares = sum((x - value) ** 2 * count for x, count in counts.items())
-    return Estimate(value, math.sqrt(squares / (n - 1) / n), n - 1, n)
+    third = sum((x - value) ** 3 * count for x, count in counts.items()) / n**3
+    return Estimate(value, math.sqrt(squares / (n - 1) / n), n - 1, n, third)
