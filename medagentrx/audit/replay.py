@@ -69,6 +69,9 @@ class _Replay:
             return
         try:
             self._step(entry)
+        except VerificationError as error:
+            located = error.seq is not None
+            self.fault = error if located else VerificationError(f"entry {entry.seq}: {error}", entry.seq)
         except LedgerError as error:
             self.fault = error
         except Exception as error:  # a signed entry may still hold anything

@@ -1,0 +1,99 @@
+"""The product's own steps for a look and a formal check, on arrays and with no disk."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit
+
+from medagentrx.answers.noise import NoiseKey
+from medagentrx.books import decisions
+from medagentrx.books.accounts import Books
+from medagentrx.books.admission import refusals
+from medagentrx.books.observation import observe
+from medagentrx.books.records import Request
+from medagentrx.books.settings import noise_of
+from medagentrx.checks.model_meta import ModelMeta
+from medagentrx.checks.screen import Screened
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.suite import Rules
+from medagentrx.criteria.trial import Trial
+from medagentrx.inputs.references import Inputs, SetRef
+from medagentrx.plan.loader import parse_plan
+
+MARGIN, LEVEL, LOOKS = 0.02, 0.025, 20
+_LOCKED, _SEALED = "a" * 64, "b" * 64
+
+
+def _rules(**data):
+    plan = {
+        "pccp_version": "1.0",
+        "plan": {"id": "BENCH", "revision": 1},
+        "max_updates": 1,
+        "modifications": [{"id": "M1", "type": "retrain_same_architecture", "automatic": True}],
+        "data_management": {"locked_test_set": {"sha256": _LOCKED, "max_evaluations": LOOKS + 1}, **data},
+        "performance": {
+            "alpha_total": LEVEL,
+            "criteria": [
+                {"metric": "auroc", "test": "non_inferiority", "vs": ["previous"], "margin": MARGIN}
+            ],
+        },
+    }
+    return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan"))
+
+
+RULES = {
+    "unadjusted": _rules(),
+    "adjusted": _rules(reuse="adjusted"),
+    "sealed": _rules(release_test_set={"sha256": _SEALED, "max_evaluations": 1}),
+}
+
+
+class Patients:
+    """Labels, and the previous model's logits."""
+
+    def __init__(self, y, previous):
+        self.y, self.previous = y, previous
+        self._cohort = Cohort(Rows(pa.nulls(len(y), pa.large_string())), y.astype(float))
+        self._previous = Scores(expit(previous))
+
+    def __len__(self):
+        return len(self.y)
+
+    def trial(self, logits, stands_for=None):
+        return Trial(self._cohort, Scores(expit(logits)), self._previous, stands_for=stands_for)
+
+
+class Bench:
+    """One ledger's books. A look is the same under `adjusted` and `sealed`, so one search serves both."""
+
+    def __init__(self, rule, locked, rng):
+        self.rule, self.locked, self.books = rule, locked, Books()
+        self._key = NoiseKey(rng.bytes(32))
+
+    @property
+    def bits(self):
+        return self.books.bits(_LOCKED)
+
+    def _evaluate(self, rule, job, mode, trial, validation=None):
+        rules, books = RULES[rule], self.books
+        model, noise = ModelMeta("1", "M1"), noise_of(rules.plan, mode)
+        request = Request(job, mode, rules.plan.digest, model, "2027-01-01", noise=noise)
+        inputs = Inputs(SetRef(_SEALED if (rule, job) == ("sealed", "check") else _LOCKED))
+        if refusals(books, rules.plan, request, inputs):
+            return False
+        reservation = decisions.reserve(books, rules.plan, request, inputs, Screened())
+        books.enter(reservation)
+        observed = observe(books, rules, reservation, trial, validation)
+        result = decisions.conclude(books, rules, reservation, observed, self._key)
+        if job == "look":
+            books.enter(result)
+        return result.told.allowed
+
+    def look(self, logits, own=None, own_logits=None, mode="thresholdout"):
+        validation = None if own is None else own.trial(own_logits, len(self.locked))
+        return self._evaluate(self.rule, "look", mode, self.locked.trial(logits), validation)
+
+    def check(self, rule, patients, logits):
+        """Its result is not entered, so that checks under two rules do not see each other."""
+        return self._evaluate(rule, "check", "exact", patients.trial(np.asarray(logits)))
