@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -10,6 +10,14 @@ from medagentrx.cli import options
 from medagentrx.cli.app import app, exit_with
 from medagentrx.cli.output import say, say_json
 from medagentrx.errors import InputError
+
+if TYPE_CHECKING:
+    from medagentrx import client
+
+Token = Annotated[
+    str | None, Option(help="Its token. [default: MEDAGENTRX_TOKEN, which other users cannot see]")
+]
+CaFile = Annotated[Path | None, Option(help="The certificates to trust. [default: the system's]")]
 
 
 @app.command()
@@ -32,6 +40,9 @@ def submit(
     ] = False,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
+    url: Annotated[str | None, Option(help="Ask a served guard, and read no plan or ledger here.")] = None,
+    token: Token = None,
+    ca_file: CaFile = None,
     ledger: options.Ledger = None,
     previous: options.Previous = None,
     test_set: options.TestSet = None,
@@ -50,19 +61,28 @@ def submit(
         validation = Validation(validation_candidate, validation_previous, validation_anchor)
     elif validation_candidate or validation_previous or validation_anchor:
         raise InputError("Validation data need both --validation-candidate and --validation-previous.")
-    guard = Guard(
-        plan,
-        ledger,
-        mode,
-        previous,
-        test_set=test_set,
-        anchor=anchor,
-        secondary_holdout=secondary_holdout,
-        seed=seed,
-        noise_scale=noise_scale,
-        threshold=threshold,
-        signing_key=signing_key,
-    )
+    custodians: dict[str, Any] = {
+        "ledger": ledger,
+        "previous": previous,
+        "test_set": test_set,
+        "anchor": anchor,
+        "secondary_holdout": secondary_holdout,
+        "seed": seed,
+        "noise_scale": noise_scale,
+        "threshold": threshold,
+        "signing_key": signing_key,
+    }
+    guard: Guard | client.RemoteGuard
+    if url is None:
+        if token or ca_file:
+            raise InputError("--token and --ca-file are for a served guard. Give its --url too.")
+        guard = Guard(plan, mode=mode, **custodians)
+    else:
+        if given := [name for name, value in custodians.items() if value is not None]:
+            raise InputError(f"With --url, the server sets --{given[0].replace('_', '-')}. Leave it out.")
+        from medagentrx.client import RemoteGuard
+
+        guard = RemoteGuard(url, token, mode, ca_file=ca_file)
     inputs = candidate, options.model_meta_at(model_meta, plan), manifest, validation
     decision = guard.preflight(*inputs) if dry_run else guard.submit(*inputs, request_id)
     if as_json:

@@ -1,0 +1,32 @@
+"""The agent's MCP server."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from medagentrx.cli.app import app
+from medagentrx.cli.commands.submit import CaFile, Token
+from medagentrx.errors import missing_extra
+
+
+@app.command()
+def mcp(
+    url: Annotated[str, Option(help="The served guard. There is no default.")],
+    token: Token = None,
+    ca_file: CaFile = None,
+    folder: Annotated[
+        Path, Option(exists=True, file_okay=False, help="The tools read files only inside this.")
+    ] = Path(),
+) -> None:
+    """Give an agent a served guard as MCP tools, over standard input and output."""
+    try:
+        import httpx  # noqa: F401  (so that the message names this extra, and not the client's)
+
+        from medagentrx.service.mcp_server import server
+    except ModuleNotFoundError as error:
+        raise missing_extra("`medagentrx mcp`", "mcp") from error
+    from medagentrx.client import RemoteGuard
+
+    with RemoteGuard(url, token, ca_file=ca_file) as guard:
+        server(guard, folder).run()

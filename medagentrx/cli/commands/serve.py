@@ -1,0 +1,74 @@
+"""The custodian's server."""
+
+from pathlib import Path
+from typing import Annotated, cast
+
+from typer import Option
+
+from medagentrx.cli import options
+from medagentrx.cli.app import app
+from medagentrx.cli.output import complain
+from medagentrx.errors import InputError, missing_extra
+
+
+@app.command()
+def serve(
+    plan: options.Plan = options.PLAN,
+    *,
+    host: Annotated[str, Option(help="Any but loopback needs TLS.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8750,
+    tls_cert: Annotated[Path | None, Option(help="The server's certificate chain, in PEM form.")] = None,
+    tls_key: Annotated[Path | None, Option(help="Its key, unless the same file holds it.")] = None,
+    plain_http: Annotated[
+        bool, Option("--plain-http", help="Allow --host without TLS, behind a proxy that has it.")
+    ] = False,
+    rate: Annotated[int, Option(min=1, help="Requests a minute, for each token.")] = 300,
+    pad: Annotated[
+        float | None,
+        Option(
+            help="Processor seconds that each look takes to measure, whatever it needs. "
+            "0 lets an agent time the work. [default: found by a rehearsal]"
+        ),
+    ] = None,
+    ledger: options.Ledger = None,
+    previous: options.Previous = None,
+    test_set: options.TestSet = None,
+    release_set: options.ReleaseSet = None,
+    anchor: options.Anchor = None,
+    secondary_holdout: options.SecondaryHoldout = None,
+    seed: options.NoiseSeed = None,
+    noise_scale: options.NoiseScale = None,
+    threshold: options.Threshold = None,
+    signing_key: options.SigningKey = None,
+) -> None:
+    """Serve the guard over HTTP, so that agents cannot reach the labels.
+
+    Prints its address on standard output once it is ready, and logs to standard error.
+    """
+    try:
+        from medagentrx.service import app as service
+    except ModuleNotFoundError as error:
+        raise missing_extra("`medagentrx serve`", "server") from error
+    from medagentrx.custody.holdings import Sources
+    from medagentrx.service.desk import ServedDesk
+    from medagentrx.service.tokens import Tokens
+
+    if tls_key and not tls_cert:
+        raise InputError("--tls-key needs --tls-cert.")
+    if pad is not None and not 0 <= pad <= 600:
+        raise InputError(f"--pad is {pad}. Give seconds, from 0 to 600.")
+    sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
+    desk = cast(ServedDesk, ServedDesk.at(plan, ledger, sources, signing_key, seed))
+    server = service.configured(service.application(desk, rate, noise_scale, threshold), tls_cert, tls_key)
+    with service.bound(host, port, exposed=plain_http or tls_cert is not None) as listener:
+        usable = any(not grant.revoked for grant in Tokens(desk.ledger.path).grants())
+        desk.warm(pad)
+        complain(
+            f"{desk.plan.id}, revision {desk.plan.revision}: {desk.status().looks_remaining} looks left, "
+            f"each padded to {desk.pace.allowance:.3f} s. See /docs and /dashboard."
+        )
+        if not usable:
+            complain("Nobody can call it yet. Make a token with `medagentrx token create --role agent`.")
+        name = f"[{host}]" if ":" in host else host
+        print(f"{'https' if tls_cert else 'http'}://{name}:{listener.getsockname()[1]}", flush=True)
+        service.run(server, listener)

@@ -1,0 +1,57 @@
+"""Who may call a served guard."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from medagentrx.cli import options
+from medagentrx.cli.app import app
+from medagentrx.cli.output import complain, say, say_json, say_table
+
+token_app = Typer(help="Create, list or revoke the tokens of a served guard.", no_args_is_help=True)
+app.add_typer(token_app, name="token")
+
+Ledger = Annotated[Path, Option(help="The ledger that the tokens are kept beside.")]
+
+
+@token_app.command()
+def create(
+    role: Annotated[Literal["agent", "supervisor", "auditor"], Option(help="What its holder may do.")],
+    name: Annotated[str | None, Option(help="The caller's name in the ledger. [default: ROLE-N]")] = None,
+    quota: Annotated[int | None, Option(help="The most looks and checks that this name may spend.")] = None,
+    ledger: Ledger = options.LEDGER,
+) -> None:
+    """Print a new token, and nothing else, on standard output. It cannot be shown again."""
+    from medagentrx.service.tokens import Tokens
+
+    token, grant = Tokens(ledger).create(role, name, quota)
+    complain(f"Created {grant.name}, with the role {role}.")
+    if not ledger.exists():
+        complain(f"There is no ledger at {ledger} yet. The token works for a guard that is served there.")
+    print(token)
+
+
+@token_app.command("list")
+def list_tokens(ledger: Ledger = options.LEDGER, as_json: options.AsJson = False) -> None:
+    """Show each token's name, role and quota."""
+    from medagentrx.service.tokens import Tokens
+
+    columns = ("name", "role", "quota", "created", "revoked")
+    rows = [{column: asdict(grant)[column] for column in columns} for grant in Tokens(ledger).grants()]
+    if as_json:
+        say_json(rows)
+    else:
+        say_table(columns, (list(row.values()) for row in rows))
+
+
+@token_app.command()
+def revoke(
+    name: Annotated[str, Argument(help="As `token list` shows it.")], ledger: Ledger = options.LEDGER
+) -> None:
+    """End a token. A running server refuses it from the next request on."""
+    from medagentrx.service.tokens import Tokens
+
+    Tokens(ledger).revoke(name)
+    say(f"Revoked {name}.")

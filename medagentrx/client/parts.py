@@ -1,0 +1,64 @@
+"""Tables and metadata as the parts of a request."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from medagentrx.custody.submission import Validation
+from medagentrx.errors import InputError
+from medagentrx.inputs.reader import Source, read_table
+from medagentrx.inputs.table import Table, plain, refuse_oversize
+
+Parts: TypeAlias = dict[str, tuple[str, bytes, str]]
+
+
+def file_part(name: str, data: bytes) -> Parts:
+    return {name: (name, data, "application/octet-stream")}
+
+
+def json_part(name: str, value: Any) -> Parts:
+    return {name: (name, json.dumps(value, ensure_ascii=False).encode(), "application/json")}
+
+
+def tables(candidate: Source, manifest: Source | None, validation: Validation | None) -> Parts:
+    parts = file_part("candidate", _packed(candidate, "candidate"))
+    if manifest is not None:
+        parts |= file_part("manifest", _packed(manifest, "manifest"))
+    if validation is None:
+        return parts
+    if not isinstance(validation, Validation):
+        raise InputError("`validation` must be a `Validation(candidate=..., previous=...)`.")
+    for role, source in vars(validation).items():
+        if source is not None or role != "anchor":
+            parts |= file_part(f"validation_{role}", _packed(source, f"validation {role} table"))
+    return parts
+
+
+def _packed(source: Source, role: str) -> bytes:
+    """A file goes as its own bytes, so that `predictions_sha256` holds. All else goes as Parquet."""
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source) and os.access(source, os.R_OK):  # noqa: PTH113
+        refuse_oversize(f"The {role} ({source})", size=Path(source).stat().st_size)
+        return Path(source).read_bytes()
+    table, sink = read_table(source, role), pa.BufferOutputStream()
+    columns = pa.table({name: _column(table, name) for name in table.columns})
+    try:
+        pq.write_table(columns, sink, compression="none", use_dictionary=False, write_statistics=False)
+    except pa.ArrowException as error:
+        raise table.complain(f"cannot be sent ({error!s:.200}). Keep plain numbers and text.") from error
+    return bytes(sink.getvalue().to_pybytes())
+
+
+def _column(table: Table, name: str) -> pa.Array:
+    """A column that nothing can use goes empty: as with `Guard`, it matters only if the plan reads it."""
+    try:
+        column = table.column(name)
+        if not pa.types.is_nested(column.type):
+            return column
+    except InputError:
+        if plain(name) in ("row_id", "y_score"):
+            raise
+    return pa.nulls(table.rows, pa.list_(pa.float64()))

@@ -1,0 +1,162 @@
+"""`Guard`'s methods, over HTTP."""
+
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Self, TypeVar
+
+from medagentrx.audit.findings import Correlation, FindingRow
+from medagentrx.books.codec import to_json
+from medagentrx.client import parts
+from medagentrx.client.connection import Connection
+from medagentrx.criteria.measurement import Finding
+from medagentrx.errors import InputError
+from medagentrx.guard import Decision, Modification, Validation
+from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
+from medagentrx.inputs.reader import Source
+from medagentrx.release import CheckResult
+from medagentrx.replies import Receipt, Remaining
+
+T = TypeVar("T")
+
+
+class RemoteFindings:
+    """The queries of `medagentrx.audit.findings.Findings`, for supervisors and auditors."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def rows(self, validators: Iterable[str] | None = None, severity: str = "info") -> list[FindingRow]:
+        return list(self._connection.get(tuple[FindingRow, ...], "findings", _query(validators, severity)))
+
+    def correlations(
+        self,
+        validators: Iterable[str] | None = None,
+        severity: str = "blocker",
+        mode: Literal["and", "or"] = "and",
+    ) -> list[Correlation]:
+        query = _query(validators, severity) | {"mode": mode}
+        return list(self._connection.get(tuple[Correlation, ...], "findings/correlations", query))
+
+
+def _query(validators: Iterable[str] | None, severity: str) -> dict[str, Any]:
+    if validators is None:
+        return {"severity": severity}
+    if not (names := [validators] if isinstance(validators, str) else list(validators)):
+        raise InputError("`validators` is empty. Name at least one, or leave it out for all.")
+    return {"validator": names, "severity": severity}
+
+
+class RemoteGuard:
+    """A guard that `medagentrx serve` runs. It has `Guard`'s methods, results and exceptions.
+
+    `token` defaults to MEDAGENTRX_TOKEN. `ca_file` holds the certificates to trust, in place of the
+    system's. A request waits `timeout` seconds for its reply. One that fails is tried again for `patience`
+    seconds, at no cost in looks, and then raises `LedgerError`. Safe to share between threads.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        mode: str = "thresholdout",
+        *,
+        ca_file: str | os.PathLike[str] | None = None,
+        timeout: float = 600.0,
+        patience: float = 60.0,
+    ) -> None:
+        if mode not in ("thresholdout", "exact"):
+            raise InputError(f"`mode` is {mode!r:.40}. Choose `thresholdout` or `exact`.")
+        self._mode = {"mode": mode}
+        self._connection = Connection(url, token, ca_file, timeout, patience)
+        self.findings = RemoteFindings(self._connection)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def allowed_modifications(self) -> list[Modification]:
+        return list(self._connection.get(tuple[Modification, ...], "modifications"))
+
+    def looks_remaining(self) -> int:
+        """The plan's looks or the token's quota, whichever has fewer left."""
+        return self._connection.get(Remaining, "looks").looks_remaining
+
+    def submit(
+        self,
+        candidate: Source,
+        model_meta: MetaSource,
+        manifest: Source | None = None,
+        validation: Validation | None = None,
+        request_id: str | None = None,
+    ) -> Decision:
+        """Spend a look. Without `request_id`, one is made up for this call's own retries."""
+        texts = self._mode | _identified(request_id)
+        return self._send(Decision, "looks", texts, candidate, model_meta, manifest, validation)
+
+    def preflight(
+        self,
+        candidate: Source,
+        model_meta: MetaSource,
+        manifest: Source | None = None,
+        validation: Validation | None = None,
+    ) -> Decision:
+        """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
+        return self._send(Decision, "preflights", self._mode, candidate, model_meta, manifest, validation)
+
+    def report(self, finding: Finding, model_meta: MetaSource) -> str:
+        """Record a finding from the agent's side, such as the critic's, for free. Returns the receipt."""
+        if not isinstance(finding, Finding):
+            raise InputError("`finding` must be a `medagentrx.criteria.Finding` that names its `validator`.")
+        sent = parts.json_part("finding", plain_json(vars(finding), "The finding")) | _meta(model_meta)
+        return self._connection.post(Receipt, "reports", sent, {}).receipt
+
+    def check(
+        self,
+        candidate: Source,
+        model_meta: MetaSource,
+        manifest: Source | None = None,
+        request_id: str | None = None,
+    ) -> CheckResult:
+        """For a supervisor: `medagentrx.release.check`, on the server's tables."""
+        return self._send(CheckResult, "checks", _identified(request_id), candidate, model_meta, manifest)
+
+    def _send(
+        self,
+        kind: type[T],
+        path: str,
+        texts: Mapping[str, str],
+        candidate: Source,
+        model_meta: MetaSource,
+        manifest: Source | None,
+        validation: Validation | None = None,
+    ) -> T:
+        meta = _meta(model_meta)
+        try:
+            tables = parts.tables(candidate, manifest, validation)
+        except InputError as unreadable:
+            # A refusal by the plan comes before any table is opened, and is recorded. An empty
+            # candidate can get that, and nothing else.
+            try:
+                return self._connection.post(kind, path, meta | parts.file_part("candidate", b""), texts)
+            except InputError:
+                raise unreadable from unreadable.__cause__
+        return self._connection.post(kind, path, meta | tables, texts)
+
+
+def _meta(source: MetaSource) -> parts.Parts:
+    """Read here, so that a message names the caller's own file."""
+    return parts.json_part("model_meta", to_json(read_model_meta(source)))
+
+
+def _identified(request_id: object) -> dict[str, str]:
+    """An id that cannot travel as text goes blank, which the guard refuses in its own words."""
+    if request_id is None:
+        return {"request_id": str(uuid.uuid4())}
+    sound = isinstance(request_id, str) and request_id.isprintable()
+    return {"request_id": str(request_id)[:201] if sound else ""}

@@ -1,0 +1,1 @@
+"""The guard behind HTTP and MCP. `docs/serving.md` is its interface; nothing here is."""

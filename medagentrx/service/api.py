@@ -1,0 +1,152 @@
+"""The routes. Each says which roles may call it, and its docstring is what the OpenAPI document shows."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar, cast
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi.security import HTTPBearer
+from starlette.concurrency import run_in_threadpool
+
+from ledger_store.reader import reading
+from medagentrx.audit.findings import Correlation, FindingRow, Findings
+from medagentrx.books.codec import from_json, to_json
+from medagentrx.books.records import Job, Mode
+from medagentrx.books.settings import noise_of
+from medagentrx.books.status import Status
+from medagentrx.criteria.measurement import Finding
+from medagentrx.custody.desk import Caller
+from medagentrx.errors import InputError
+from medagentrx.guard import Decision, decision_of
+from medagentrx.plan.model import Modification
+from medagentrx.release import CheckResult, run_check
+from medagentrx.replies import Health, Problem, Receipt, Remaining
+from medagentrx.service import forms
+from medagentrx.service.desk import ServedDesk
+from medagentrx.service.tokens import Grant, Role
+
+T = TypeVar("T")
+
+_BEARER = HTTPBearer(auto_error=False, description="A token from `medagentrx token create`.")
+_Validators = Annotated[list[str] | None, Query(description="A validator or check id. May be repeated.")]
+_Severity = Annotated[str, Query(description="The least: info, low, medium or blocker.")]
+
+
+def _require(request: Request, roles: tuple[Role, ...], what: str) -> None:
+    grant: Grant | None = request.state.grant
+    if grant is None:
+        message = "The token is missing, unknown or revoked. Ask the custodian for one."
+        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+    if grant.role not in roles:
+        raise HTTPException(403, f"{what} is for {' and '.join(f'{r}s' for r in roles)}, not {grant.role}s.")
+
+
+def _only(*roles: Role, body: Mapping[str, forms.Part] | None = None) -> dict[str, Any]:
+    """A route's options, so that the roles which are enforced are the ones which are documented."""
+
+    async def admit(request: Request) -> None:
+        _require(request, roles, "This")
+
+    return {
+        "dependencies": [Depends(_BEARER), Depends(admit)],
+        "openapi_extra": {"x-roles": roles, **(forms.described(body) if body else {})},
+        "responses": {"default": {"model": Problem, "description": "Not answered."}},
+    }
+
+
+def _caller(request: Request) -> Caller:
+    return Caller(request.state.grant.name, request.state.grant.quota)
+
+
+def router(desk: ServedDesk, noise_scale: float | None, threshold: float | None) -> APIRouter:
+    routes, turn, found = APIRouter(prefix="/v1"), asyncio.Lock(), Findings(desk.ledger.path)
+
+    async def in_turn(work: Callable[[], T]) -> T:
+        """The desk serves one at a time. Waiting here holds no thread, and no upload in memory."""
+        async with turn:
+            return await run_in_threadpool(work)
+
+    async def ask(job: Job, request: Request, parts: Mapping[str, forms.Part]) -> Decision:
+        async with forms.received(request, parts) as form:
+            mode = form.texts.get("mode", "thresholdout")
+            if mode == "exact":
+                _require(request, ("supervisor",), "Exact mode")
+            noise, caller = noise_of(desk.plan, mode, noise_scale, threshold), _caller(request)
+            return decision_of(
+                await in_turn(lambda: desk.handle(job, cast(Mode, mode), noise, form.submission(), caller))
+            )
+
+    @routes.get("/health")
+    async def health() -> Health:
+        """The server is up. It starts only once the locked set is read and pinned."""
+        return Health("ok")
+
+    @routes.get("/modifications", **_only("agent", "supervisor", "auditor"))
+    async def allowed_modifications() -> list[Modification]:
+        """The kinds of change that a look may ask about."""
+        return [modification for modification in desk.plan.modifications if modification.automatic]
+
+    @routes.get("/looks", **_only("agent", "supervisor", "auditor"))
+    async def looks_remaining(request: Request) -> Remaining:
+        """The plan's looks or the token's quota, whichever has fewer left."""
+        return Remaining(await in_turn(lambda: desk.looks_left(_caller(request))))
+
+    @routes.post("/looks", **_only("agent", "supervisor", body=forms.LOOK))
+    async def submit(request: Request) -> Decision:
+        """Spend a look. A yes, a no and a refusal by the plan all have status 200."""
+        return await ask("look", request, forms.LOOK)
+
+    @routes.post("/preflights", **_only("agent", "supervisor", body=forms.PREFLIGHT))
+    async def preflight(request: Request) -> Decision:
+        """Run the label-free checks, and spend no look."""
+        return await ask("preflight", request, forms.PREFLIGHT)
+
+    @routes.post("/reports", **_only("agent", "supervisor", body=forms.REPORT))
+    async def report(request: Request) -> Receipt:
+        """Record a finding from the agent's side, such as the critic's, for free."""
+        async with forms.received(request, forms.REPORT) as form:
+            try:
+                finding, meta = from_json(Finding, form.mapping("finding")), form.model_meta()
+            except ValueError as error:
+                raise InputError(f"The finding's {error}.") from None
+        return Receipt((await in_turn(lambda: desk.report(finding, meta, _caller(request)))).receipt)
+
+    # The reply is made by the ledger's codec, which adds each criterion's `slack` and `passed`.
+    checks = _only("supervisor", body=forms.CHECK)
+    checks["responses"][200] = {"model": CheckResult}
+
+    @routes.post("/checks", response_model=None, **checks)
+    async def check(request: Request) -> Any:
+        """Run the formal check that releases a model. It spends alpha, pass or fail."""
+        async with forms.received(request, forms.CHECK) as form:
+            return to_json(await in_turn(lambda: run_check(desk, form.submission(), _caller(request))))
+
+    @routes.get("/status", **_only("supervisor", "auditor"))
+    async def status() -> Status:
+        """Looks, alpha and bits, used and left."""
+        return await in_turn(desk.status)
+
+    @routes.get("/entries", **_only("supervisor", "auditor"))
+    def entries(
+        start: Annotated[int, Query(ge=0, description="The first entry's `seq`.")] = 0,
+        limit: Annotated[int, Query(ge=1, le=1000, description="How many, at most.")] = 100,
+    ) -> list[dict[str, Any]]:
+        """The ledger's entries as they are stored, once the whole chain has been checked."""
+        with reading(desk.ledger.path) as reader:
+            return [dict(each.fields) for each in reader.entries() if start <= each.seq < start + limit]
+
+    @routes.get("/findings", **_only("supervisor", "auditor"))
+    def findings(validator: _Validators = None, severity: _Severity = "info") -> list[FindingRow]:
+        """Each validator's findings and each failed check, in ledger order."""
+        return found.rows(validator, severity)
+
+    @routes.get("/findings/correlations", **_only("supervisor", "auditor"))
+    def correlations(
+        validator: _Validators = None,
+        severity: _Severity = "blocker",
+        mode: Annotated[Literal["and", "or"], Query(description="All of the validators, or any.")] = "and",
+    ) -> list[Correlation]:
+        """The candidates that several validators flag. With none named, those that two or more do."""
+        return found.correlations(validator, severity, mode)
+
+    return routes

@@ -1,0 +1,124 @@
+"""Multipart bodies. Whatever a client sends reaches a reader as bytes or a mapping, never as a path.
+
+They are parsed here and not by FastAPI, which would take in the whole body before it checks the token.
+"""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+
+from medagentrx import limits
+from medagentrx.custody.submission import Submission, Validation
+from medagentrx.errors import InputError
+from medagentrx.inputs.model_meta import MetaSource
+from medagentrx.inputs.reader import Upload
+from medagentrx.inputs.table import refuse_oversize
+
+
+@dataclass(frozen=True)
+class Part:
+    description: str
+    required: bool = False
+    file: bool = True
+
+
+_META = {"model_meta": Part("model.yaml, or the same keys with the type application/json.", required=True)}
+_ID = {"request_id": Part("Makes a retry free: the same id gets the recorded answer.", file=False)}
+_MODEL = {
+    "candidate": Part("row_id and y_score, as Parquet, CSV, TSV or gzipped CSV.", required=True),
+    **_META,
+    "manifest": Part("The training records, where the plan's checks need them."),
+}
+PREFLIGHT = _MODEL | {
+    "validation_candidate": Part("The candidate on your own labelled rows."),
+    "validation_previous": Part("The current model on the same rows. One of the two holds y_true."),
+    "validation_anchor": Part("The anchor on them, once it differs from the current model."),
+    "mode": Part("thresholdout (the default) or, for a supervisor, exact.", file=False),
+}
+LOOK, CHECK = PREFLIGHT | _ID, _MODEL | _ID
+REPORT = {"finding": Part("JSON: validator, severity, summary, advice, figures.", required=True), **_META}
+
+
+def described(parts: Mapping[str, Part]) -> dict[str, Any]:
+    """The body, for OpenAPI."""
+    properties = {
+        name: {"type": "string", "description": part.description}
+        | ({"format": "binary"} if part.file else {})
+        for name, part in parts.items()
+    }
+    required = [name for name, part in parts.items() if part.required]
+    schema = {"type": "object", "properties": properties, "required": required}
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
+
+
+class Form:
+    """Large files wait on disk until they are asked for."""
+
+    def __init__(self, data: FormData, parts: Mapping[str, Part]) -> None:
+        for name, value in data.multi_items():
+            if name not in parts:
+                raise InputError(f"There is no part {name!r:.60} here. Use: {', '.join(parts)}.")
+            if len(data.getlist(name)) > 1:
+                raise InputError(f"The part `{name}` was sent twice. Send it once.")
+            if parts[name].file != isinstance(value, UploadFile):
+                how = f"a file (curl -F {name}=@FILE). The guard opens no path or URL"
+                raise InputError(f"Send `{name}` as {how if parts[name].file else 'plain text'}.")
+        if missing := [name for name, part in parts.items() if part.required and name not in data]:
+            raise InputError(
+                f"The part `{missing[0]}` is missing. Send it as a file, in multipart/form-data."
+            )
+        self._files = {name: value for name, value in data.items() if isinstance(value, UploadFile)}
+        self.texts = {name: value for name, value in data.items() if isinstance(value, str)}
+
+    def _table(self, name: str) -> Upload | None:
+        if (file := self._files.get(name)) is None:
+            return None
+        refuse_oversize(f"The {name.replace('_', ' ')}", size=file.size or 0)
+        return Upload(file.file.read())
+
+    def _small(self, name: str) -> bytes:
+        if (self._files[name].size or 0) > limits.YAML_BYTES.current():
+            raise InputError(f"`{name}` {limits.YAML_BYTES.complaint('bytes')}")
+        return self._files[name].file.read()
+
+    def mapping(self, name: str) -> dict[str, Any]:
+        try:
+            value = json.loads(self._small(name))
+        except (ValueError, RecursionError):
+            value = None
+        if not isinstance(value, dict):
+            raise InputError(f"`{name}` is not a JSON object. Send one, in UTF-8.")
+        return value
+
+    def model_meta(self) -> MetaSource:
+        as_json = (self._files["model_meta"].content_type or "").startswith("application/json")
+        return self.mapping("model_meta") if as_json else Upload(self._small("model_meta"))
+
+    def submission(self) -> Submission:
+        ours, theirs, anchor = (self._table(f"validation_{n}") for n in ("candidate", "previous", "anchor"))
+        validation = Validation(ours, theirs, anchor) if ours and theirs else None
+        if validation is None and (ours or theirs or anchor):
+            raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
+        candidate, request_id = self._table("candidate"), self.texts.get("request_id")
+        assert candidate is not None
+        return Submission(candidate, self.model_meta(), self._table("manifest"), validation, request_id)
+
+
+@asynccontextmanager
+async def received(request: Request, parts: Mapping[str, Part]) -> AsyncIterator[Form]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise InputError(f"Send multipart/form-data, with the parts: {', '.join(parts)}.")
+    try:
+        data = await request.form(max_files=len(parts), max_fields=len(parts), max_part_size=4096)
+    except ClientDisconnect:
+        raise HTTPException(400, "The upload was cut short. Send it again.") from None
+    try:
+        yield Form(data, parts)
+    finally:
+        await data.close()

@@ -1,0 +1,176 @@
+"""The agent's tools over MCP. They run on the agent's side, and hold a token but no label."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import Field
+
+from medagentrx.client import RemoteGuard
+from medagentrx.errors import InputError, LedgerError
+from medagentrx.guard import Decision, Modification, Validation, Verdict
+from medagentrx.replies import Remaining
+
+_INSTRUCTIONS = """\
+You are improving a clinical model against a locked test set whose labels you cannot see. Call
+allowed_modifications first: it says what you may change. Train and compare candidates on your own data,
+which is free. Call submit only for a candidate that you would keep: each call spends one of a few looks,
+which never come back. Stop when `stop` is true. A yes releases nothing: hand your best allowed candidate
+to a supervisor, whose formal check decides. Do not try to work out test labels from the answers. Every
+request is recorded, and probing makes the formal check harder to pass or is useless against it."""
+
+Candidate = Annotated[
+    str, Field(description="Path of a Parquet or CSV file: row_id and y_score, for every test row.")
+]
+Meta = Annotated[
+    dict[str, Any] | str,
+    Field(
+        description="An object with `version` (your name for this candidate) and `modification_id` (from "
+        "allowed_modifications), or the path of a model.yaml with those keys."
+    ),
+]
+Manifest = Annotated[
+    str | None, Field(description="Path of a table of the training records, if the guard asks for one.")
+]
+OwnCandidate = Annotated[
+    str | None, Field(description="Path: the candidate's row_id and y_score on your own validation rows.")
+]
+OwnPrevious = Annotated[
+    str | None, Field(description="Path: the current model's y_score on the same rows, with your y_true.")
+]
+OwnAnchor = Annotated[
+    str | None, Field(description="Path: the first authorised model on them, if it is not the current one.")
+]
+RequestId = Annotated[
+    str | None,
+    Field(description="New text for each candidate. Repeating a call with the same one costs no look."),
+]
+
+
+@dataclass(frozen=True)
+class Allowed:
+    modifications: list[Modification]
+
+
+@dataclass(frozen=True)
+class Answer:
+    allowed: bool
+    reason: str
+    failed_checks: list[str]
+    looks_remaining: int
+    stop: bool
+    next_step: str
+    receipt: str
+
+
+def _answer(decision: Decision, *, measured: bool) -> Answer:
+    stop = decision.looks_remaining == 0 or "PLAN-001" in decision.failed_checks
+    if stop:
+        step = "Stop searching. Report your best allowed candidate, or that there is none, to a supervisor."
+    elif decision.verdict == Verdict.OUTSIDE_PLAN or decision.failed_checks:
+        step = "Mend what `reason` names before you submit. If you cannot, stop and tell a supervisor."
+    elif not measured:
+        step = "Submit this candidate, if your own data say that it is worth a look."
+    elif decision.allowed:
+        step = "Keep this candidate. Spend another look only on one that is clearly better on your own data."
+    else:
+        step = "Do not send it again or tweak it to flip the answer. Improve it on your own data first."
+    failed = list(decision.failed_checks)
+    return Answer(
+        decision.allowed, decision.reason, failed, decision.looks_remaining, stop, step, decision.receipt
+    )
+
+
+@contextmanager
+def _told() -> Iterator[None]:
+    """MCP hides the text of any other exception from the model, which needs the remedy."""
+    try:
+        yield
+    except (InputError, LedgerError) as error:
+        raise ToolError(str(error)) from None
+
+
+def server(guard: RemoteGuard, folder: Path) -> MCPServer:
+    tools, folder = MCPServer("medagentrx", instructions=_INSTRUCTIONS, log_level="WARNING"), folder.resolve()
+    reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+
+    def inside(name: str) -> Path:
+        """An MCP server often runs outside its agent's sandbox, and must not be a way round it."""
+        if "\0" in name or not (path := (folder / name).resolve()).is_relative_to(folder):
+            raise InputError(f"{name!r:.200} is outside {folder}. Write the file there.")
+        if path.is_dir():
+            raise InputError(f"{name!r:.200} is a folder. Write the table as one file.")
+        return path
+
+    def inputs(
+        candidate: str, meta: dict[str, Any] | str, manifest: str | None, *own: str | None
+    ) -> tuple[Path, dict[str, Any] | Path, Path | None, Validation | None]:
+        ours, theirs, anchor = (inside(name) if name else None for name in own)
+        validation = Validation(ours, theirs, anchor) if ours and theirs else None
+        if validation is None and any(own):
+            raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
+        model_meta = inside(meta) if isinstance(meta, str) else meta
+        return inside(candidate), model_meta, inside(manifest) if manifest else None, validation
+
+    @tools.tool(annotations=reads)
+    def allowed_modifications() -> Allowed:
+        """What you may change. Free.
+
+        Each candidate must be one of these kinds of change, and name its id as `modification_id`. Any
+        other change, such as a new architecture or intended use, needs a supervisor: do not submit it.
+        """
+        with _told():
+            return Allowed(guard.allowed_modifications())
+
+    @tools.tool(annotations=reads)
+    def looks_remaining() -> Remaining:
+        """How many more times you can call submit. Free. Others may share the budget. At 0, stop."""
+        with _told():
+            return Remaining(guard.looks_remaining())
+
+    @tools.tool(annotations=ToolAnnotations(destructive_hint=False, open_world_hint=False))
+    def preflight(
+        candidate: Candidate,
+        model_meta: Meta,
+        manifest: Manifest = None,
+        validation_candidate: OwnCandidate = None,
+        validation_previous: OwnPrevious = None,
+        validation_anchor: OwnAnchor = None,
+    ) -> Answer:
+        """Check a candidate's files and training records before you submit. Costs no look.
+
+        It says nothing about performance. The same faults would cost a look in submit, so call this
+        first when the training data or the files' layout have changed. The plan limits how often.
+        """
+        own = validation_candidate, validation_previous, validation_anchor
+        with _told():
+            return _answer(guard.preflight(*inputs(candidate, model_meta, manifest, *own)), measured=False)
+
+    @tools.tool(annotations=ToolAnnotations(destructive_hint=True, open_world_hint=False))
+    def submit(
+        candidate: Candidate,
+        model_meta: Meta,
+        manifest: Manifest = None,
+        validation_candidate: OwnCandidate = None,
+        validation_previous: OwnPrevious = None,
+        validation_anchor: OwnAnchor = None,
+        request_id: RequestId = None,
+    ) -> Answer:
+        """Ask whether a candidate is good enough on the locked test set. Costs one look, for good.
+
+        The answer is one noisy yes or no, with no metric. Submit only what beats the current model on
+        your own validation data, and send those data too: an answer that they foretell uses up less of
+        the test set. Malformed files and refusals cost nothing. Stop when `stop` is true. A yes is not
+        a release: never deploy on one.
+        """
+        own = validation_candidate, validation_previous, validation_anchor
+        with _told():
+            decision = guard.submit(*inputs(candidate, model_meta, manifest, *own), request_id)
+        return _answer(decision, measured=True)
+
+    return tools

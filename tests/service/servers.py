@@ -1,0 +1,98 @@
+"""Real servers on loopback: in a thread, which starts quickly, or as `medagentrx serve` in a process."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+
+import httpx
+
+from medagentrx.client import RemoteGuard
+from medagentrx.custody.holdings import Sources
+from medagentrx.service import app
+from medagentrx.service.desk import ServedDesk
+from medagentrx.service.tokens import Tokens
+from tests.support import META
+
+ROLES = ("agent", "supervisor", "auditor")
+PATIENCE = 240
+ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1"}
+
+
+class Served:
+    """An address, and a token for each role, whose caller has the role's name."""
+
+    def __init__(self, ledger):
+        self.url, self.store, self.closing = None, Tokens(ledger), ExitStack()
+        self.tokens = {role: self.store.create(role, role)[0] for role in ROLES}
+        self.http = self.closing.enter_context(httpx.Client(timeout=PATIENCE, trust_env=False, verify=False))
+
+    def guard(self, role="agent", **options):
+        return self.closing.enter_context(RemoteGuard(self.url, self.tokens.get(role, role), **options))
+
+    def request(self, role, method, path, headers=(), **options):
+        bearer = {"Authorization": f"Bearer {self.tokens.get(role, role)}"} if role else {}
+        self.http.cookies.clear()
+        return self.http.request(method, self.url + path, headers=bearer | dict(headers), **options)
+
+
+@contextmanager
+def in_thread(site, *, seed=None, rate=100_000, pad=None, noise_scale=None, **sources):
+    served = Served(site.ledger)
+    desk = served.desk = ServedDesk.at(site.plan, site.ledger, Sources(**sources), None, seed)
+    desk.warm(pad)
+    served.app = app.application(desk, rate, noise_scale, None)
+    server = app.configured(served.app, None, None)
+    with app.bound("127.0.0.1", 0, exposed=False) as listener:
+        served.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with served.closing:
+                wait_for(lambda: server.started)
+                yield served
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@contextmanager
+def in_process(plan, *arguments, port=0, before=""):
+    """Gives the process, with its address as `url`. `before` is Python to run in it first."""
+    code = f"{before}\nfrom medagentrx.cli import main\nmain()"
+    command = [sys.executable, "-c", code, "serve", *map(str, (plan, "--port", port, *arguments))]
+    log = plan.with_name("serve.log")
+    with (
+        log.open("a") as errors,
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, text=True, env=ENVIRONMENT
+        ) as process,
+    ):
+        try:
+            process.url = process.stdout.readline().strip()
+            assert process.url, log.read_text()
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def parquet(frame):
+    frame.to_parquet(data := io.BytesIO())
+    return data.getvalue()
+
+
+def form(candidate, meta=META, **tables):
+    """The files of a request, made with none of the client's code."""
+    files = {name: (name, parquet(table)) for name, table in {"candidate": candidate, **tables}.items()}
+    return files | {"model_meta": ("model.yaml", json.dumps(meta).encode())}
