@@ -146,6 +146,10 @@ class Scores(Memo):
 
     values: Floats
 
+    def __post_init__(self) -> None:
+        # Narrower floats would lose sums and round the clip at 1e-10 away. This copies no float64 array.
+        object.__setattr__(self, "values", np.asarray(self.values, dtype=np.float64))
+
     @cached_property
     def ranking(self) -> Ranking:
         return Ranking.of(self.values)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from medagentrx.stats.estimate import Estimate
 from tests.criteria.trials import LEVEL, measure, patients, trial_of
 from tests.plan.plans import NON_INFERIOR, rules_with
 
@@ -28,7 +29,9 @@ def test_the_floor_is_the_error_of_a_margin_lost_on_few_rows(metric, n):
 
 def test_a_larger_sample_error_is_kept():
     trial = trial_of(*patients(np.random.default_rng(0), 1000, noise=1.5))
-    assert measure(NON_INFERIOR, trial, se_floor=True) == measure(NON_INFERIOR, trial)
+    found = measure(NON_INFERIOR, trial, se_floor=True)
+    assert found.se > math.sqrt(0.02 * 0.98 / trial.cohort.y.sum())
+    assert found.se <= found.scale < 1.1 * found.se
 
 
 def test_tangos_test_needs_no_floor():
@@ -38,15 +41,15 @@ def test_tangos_test_needs_no_floor():
     assert not on.passed
 
 
-def false_passes(criterion, gain, harmed, se_floor):
+def false_passes(criterion, gain, harmed, se_floor, auroc=0.9, trials=400):
     """Events score in (0, 1) against a fine grid of non-events, so an event's score is its placement."""
     rng, suite = np.random.default_rng(0), rules_with(criterion, se_floor=se_floor).look
     y, grid, passes = np.repeat([1, 0], [50, 500]), np.linspace(0, 1, 500), 0
-    for _ in range(400):
-        before = rng.uniform(0.85, 0.95, 50)
+    for _ in range(trials):
+        before = rng.uniform(auroc - 0.05, auroc + 0.05, 50)
         after = np.where(rng.random(50) < harmed, -1, before + gain)
         passes += suite.measure(trial_of(y, [*after, *grid], [*before, *grid]), LEVEL).slack > 0
-    return passes / 400
+    return passes / trials
 
 
 @pytest.mark.parametrize(
@@ -62,6 +65,24 @@ def test_the_floor_stops_rare_harm_that_the_sample_error_misses(criterion, gain,
     harmed = (gain + loss) / (0.9 + gain)  # puts the truth on the boundary
     assert false_passes(criterion, gain, harmed, se_floor=False) > 0.1
     assert false_passes(criterion, gain, harmed, se_floor=True) <= LEVEL
+
+
+def test_the_error_at_the_boundary_stops_rare_harm_that_an_even_gain_hides(monkeypatch):
+    def rate():
+        return false_passes(NON_INFERIOR, 0.09, 0.11 / 0.94, se_floor=True, auroc=0.85, trials=1500)
+
+    assert rate() <= LEVEL
+    monkeypatch.setattr(Estimate, "se_if_off_by", lambda self, shift: 0.0)
+    assert rate() > 1.3 * LEVEL
+
+
+@pytest.mark.parametrize("criterion", [NON_INFERIOR | {"margin": 0.001}, {"test": "at_most", "value": 0.02}])
+def test_for_a_loss_rare_high_rows_raise_the_error_to_wilsons(criterion):
+    y, scores = np.zeros(1000), np.arange(1000) < 10
+    previous = np.full(1000, 0.019**0.5)  # puts the paired test's boundary at a loss of 0.02 too
+    found = measure(criterion | {"metric": "brier"}, trial_of(y, scores, previous), se_floor=True)
+    assert found.se == pytest.approx(math.sqrt(0.01 * 0.99 / 1000), rel=0.01)
+    assert found.test_se == pytest.approx(math.sqrt(0.02 * 0.98 / 1000), rel=0.01)
 
 
 @pytest.mark.parametrize("se_floor", [False, True])

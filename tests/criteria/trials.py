@@ -19,7 +19,7 @@ def trial_of(y, candidate, previous=None, anchor=None, *, binary=True, stands_fo
     """A key column named `patient` is the cluster."""
     rows = Rows(text(range(len(y))), {name: text(values) for name, values in keys.items()})
     cohort = Cohort(rows, np.asarray(y, dtype=float), binary, "patient" if "patient" in keys else None)
-    scores = (s if s is None else Scores(np.asarray(s, dtype=float)) for s in (candidate, previous, anchor))
+    scores = (s if s is None else Scores(np.asarray(s)) for s in (candidate, previous, anchor))
     return Trial(cohort, *scores, stands_for=stands_for)
 
 

@@ -47,6 +47,12 @@ def test_each_level_agrees_with_a_table_of_all_its_pairs(digits, clustered):
         else:
             expected = by_hand.delong(y[own], ours[own], theirs[own])
         assert (found.value, found.se) == pytest.approx(expected, abs=1e-12)
+        table = by_hand.pair_table(y[own], ours[own]) - by_hand.pair_table(y[own], theirs[own])
+        pulls = np.empty(own.sum())  # each row's share of the estimate's error
+        for label, axis in ((1, 1), (0, 0)):
+            pulls[y[own] == label] = (table - table.mean()).sum(axis) / table.size
+        pulls = np.bincount(clusters[own], pulls) if clustered else pulls
+        assert found.third_cumulant == pytest.approx((pulls**3).sum(), rel=1e-9)
 
 
 def test_one_row_a_cluster_gives_delongs_error():

@@ -20,6 +20,7 @@ def test_quantiles_and_tails_are_scipys(level, df):
 def test_a_mean_from_counts_is_the_mean_of_the_rows():
     rows = np.repeat([1.0, -0.25, 0.0], [7, 3, 40])
     expected = {"value": rows.mean(), "se": stats.sem(rows), "df": 49, "units": 50}
+    expected["third_cumulant"] = stats.moment(rows, 3) / 50**2
     assert vars(mean(rows)) == pytest.approx(expected)
     assert vars(mean_of_counts({1: 7, -0.25: 3, 0: 40})) == pytest.approx(expected)
 
@@ -28,6 +29,7 @@ def test_equal_clusters_give_the_error_of_their_means():
     rows = np.random.default_rng(0).normal(size=(30, 4))
     found = mean(rows.ravel(), np.repeat(np.arange(30) * 2, 4))
     assert (found.se, found.df, found.units) == pytest.approx((stats.sem(rows.mean(1)), 29, 30))
+    assert found.third_cumulant == pytest.approx(stats.moment(rows.mean(1), 3) / 30**2)
 
 
 def test_one_cluster_has_no_error_to_estimate():
