@@ -1,0 +1,118 @@
+"""Locked rows among the training rows, found by their features whatever their ids."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from medagentrx.criteria.columns import Column, Columns, levels_of
+from medagentrx.criteria.measurement import Finding, Severity
+from medagentrx.criteria.protocol import LabelFreeValidator, Needs
+from medagentrx.criteria.trial import Screening
+from medagentrx.errors import InputError
+from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.duplicates import MISSING, matches
+
+_EXCESS_P = 0.001
+
+
+class RowOverlap(LabelFreeValidator):
+    name = "honest_eval.row_overlap"
+    tasks = ("binary", "regression")
+    settings_schema: ClassVar[Mapping[str, Any]] = {
+        "features": {
+            "type": "array",
+            "items": {"type": "string"},
+            "uniqueItems": True,
+            "default": [],
+            "description": "The columns to compare. Without it, all that the two tables share.",
+        }
+    }
+
+    def configure(self) -> None:
+        self.needs = Needs(features=tuple(self.settings["features"]), training_features=True)
+
+    def inspect(self, screening: Screening) -> Finding:
+        assert screening.training is not None
+        locked, training = screening.rows.features, screening.training.features
+        names = self.needs.features or [name for name in locked if name in training]
+        if not names:
+            raise InputError(
+                f"The manifest shares no feature column with the test set, so `{self.name}` has nothing "
+                "to compare. Give the features the same names in both."
+            )
+        if missing := [name for name in names if name not in training]:
+            raise InputError(
+                f"The manifest has no column `{missing[0]}`, which `{self.name}` compares. Add it."
+            )
+        return scan({name: locked[name] for name in names}, training)
+
+
+def scan(held: Columns, others: Columns, ours: str = "test", theirs: str = "training") -> Finding:
+    """Look for rows of `held` in `others`, on all of `held`'s columns. The names are for the summary."""
+    size = len(next(iter(held.values())))
+
+    def columns() -> Iterator[Ints]:
+        for name in sorted(held):
+            codes, discrete = _codes(held[name], others[name])
+            # An id or a `split` column differs in every row, and would hide any leak, so it is left out.
+            if not discrete or np.isin(codes[:size], codes[size:]).any():
+                yield codes
+
+    found = matches(columns(), size)
+    figures = {"rows": size, "matches": found.rows, "distinctive": found.distinctive, "p": found.excess_p}
+    advice = (
+        f"Remove the {ours} rows from the {theirs} data, by their features and not by their ids, and refit."
+    )
+    if found.distinctive:
+        summary = f"{found.distinctive:,} of {size:,} {ours} rows recur exactly among the {theirs} rows."
+        return Finding(Severity.BLOCKER, summary, advice, figures)
+    if not found.rows:
+        return Finding(
+            Severity.INFO, f"None of {size:,} {ours} rows recurs among the {theirs} rows.", "", figures
+        )
+    summary = f"{found.rows:,} of {size:,} {ours} rows have the same features as a {theirs} row"
+    if found.excess_p < _EXCESS_P:
+        return Finding(Severity.BLOCKER, f"{summary}: more than chance explains.", advice, figures)
+    if not found.repeats:
+        doubt = "Chance could do that, but no row repeats within either table."
+        return Finding(
+            Severity.MEDIUM, f"{summary}. {doubt}", "Check whether they are the same records.", figures
+        )
+    advice = "A few leaked rows could hide among these. Compare patient ids too, with `forbid_overlap_on`."
+    return Finding(Severity.INFO, f"{summary}, as features this coarse do by chance.", advice, figures)
+
+
+def _codes(first: Column, second: Column) -> tuple[Ints, bool]:
+    """A code for each value of both columns, and whether the values are text or whole numbers.
+
+    Numbers are compared in single precision, so a row is still itself after a trip through float32
+    or through a CSV file with 15 digits.
+    """
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        values = np.concatenate([_numbers(first), _numbers(second)])
+        known = ~np.isnan(values)
+        discrete = bool(np.all(values[known] == np.floor(values[known])))
+        with np.errstate(over="ignore"):
+            rounded = values[known] if discrete else values[known].astype(np.float32)
+        codes = np.full(len(values), MISSING, dtype=np.intp)
+        codes[known] = np.unique(rounded, return_inverse=True)[1] + 1
+        return codes, discrete
+    text = pa.concat_arrays([first, second])
+    return np.where(text.is_null().to_numpy(zero_copy_only=False), MISSING, levels_of(text)[0] + 1), True
+
+
+def _numbers(column: Column) -> Floats:
+    """One stray word makes a column text in one table only. Its numbers must still match the other's."""
+    if isinstance(column, np.ndarray):
+        return column
+
+    def number(text: str) -> float:
+        try:
+            return float(text)
+        except ValueError:
+            return np.nan
+
+    codes, names = levels_of(column)
+    return np.array([number(name) for name in names])[codes]
