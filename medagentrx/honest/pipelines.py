@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from medagentrx.errors import InputError
 from medagentrx.plan.model import Task
@@ -30,6 +29,8 @@ def fit_scores(
     if not hasattr(pipeline, "fit"):
         scores = pipeline(X, y, X_new, **({"seed": seed} if _takes_seed(pipeline) else {}))
         return _checked(_in_order(scores, X_test), len(X_test), task)
+    from sklearn.base import clone  # whoever passes an estimator has it; a callable needs no extra
+
     estimator = _seeded(clone(pipeline), seed)
     estimator.fit(X, y)
     scores = (
