@@ -1,6 +1,8 @@
 """A custodian locks a test set, an agent searches until the guard refuses, and a supervisor checks.
 
-    python examples/agent_loop.py --out DIR [--data synthetic|support2]
+    python examples/agent_loop.py --out DIR [--data synthetic|support2] [--looks N] [--validators]
+
+With --validators, the plan names the validators of plans/all-validators.yaml. Each look then needs 40 refits.
 
 Against `medagentrx serve`, only the agent's half runs. It takes its token from MEDAGENTRX_TOKEN:
 
@@ -18,16 +20,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import yaml
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer, StandardScaler
 from threadpoolctl import threadpool_limits
 
 from medagentrx.guard import Guard, Validation
+from medagentrx.honest import run_controls
 from medagentrx.release import check
 
 # ---- The agent's half. It gets its own folder and something to submit to, and no test label. ----
@@ -38,6 +43,7 @@ class Trained:
     meta: dict
     model: Pipeline
     validation_auroc: float
+    manifest: pd.DataFrame | None
 
 
 def pipeline(*steps):
@@ -70,7 +76,15 @@ def scores(model, table):
     return pd.DataFrame({"row_id": table["row_id"], "y_score": model.predict_proba(features)[:, 1]})
 
 
-def search(guard, folder, seed):
+def with_controls(model, train, test, plan):
+    """What validators read: scores with refits beside them, and the training rows scored out of fold."""
+    X, y = train[model.feature_names_in_], train["y_true"]
+    candidate = run_controls(model, X, y, test.set_index("row_id"), plan=plan)
+    out_of_fold = cross_val_predict(model, X, y, method="predict_proba")[:, 1]
+    return candidate, X.assign(y_true=y, y_score=out_of_fold)
+
+
+def search(guard, folder, seed, validators=False):
     """Submit until the guard refuses. Returns the allowed model that did best on validation data."""
     train, own, test = (
         pd.read_parquet(folder / f"{name}.parquet") for name in ("train", "validation", "features")
@@ -84,9 +98,13 @@ def search(guard, folder, seed):
         model.fit(train[features], train["y_true"])
         on_own = scores(model, own)
         meta = {"version": f"{number}: {name}", "modification_id": modification}
+        candidate, manifest = scores(model, test), None
+        if validators and guard.looks_remaining():
+            candidate, manifest = with_controls(model, train, test, folder / "change-plan.yaml")
         decision = guard.submit(
-            candidate=scores(model, test),
+            candidate=candidate,
             model_meta=meta,
+            manifest=manifest,
             validation=Validation(candidate=on_own, previous=own),
         )
         if decision.verdict == "OUTSIDE_PLAN":
@@ -95,7 +113,7 @@ def search(guard, folder, seed):
         auroc = roc_auc_score(own["y_true"], on_own["y_score"])
         print(f"{decision.looks_used:>4}  {name:<30} {auroc:>9.3f}  {'yes' if decision.allowed else 'no'}")
         if decision.allowed:
-            allowed.append(Trained(meta, model, auroc))
+            allowed.append(Trained(meta, model, auroc, manifest))
     return max(allowed, key=lambda trained: trained.validation_auroc, default=None)
 
 
@@ -121,16 +139,36 @@ def support2(rng):
     table = table.drop(columns=["pid", "time", "event", "fac_sfdm2", "fac_dnr", "num_surv2m", "num_surv6m"])
     table = table.drop(columns="fac_num_co")  # a copy of num_num_co
     table = table.astype(dict.fromkeys(table.select_dtypes("category"), "str"))
+    table = table.astype({"fac_diabetes": int, "fac_dementia": int})
+    table = table.rename(columns={"num_age": "age", "fac_sex": "sex"})
     return table.assign(y_true=died.astype(int)).sample(frac=1, random_state=rng).reset_index(drop=True)
 
 
-def medagentrx(*arguments):
+def medagentrx(*arguments, capture=False):
     sys.stdout.flush()
-    if code := subprocess.run([sys.executable, "-m", "medagentrx", *map(str, arguments)]).returncode:
-        sys.exit(code)
+    command = [sys.executable, "-m", "medagentrx", *map(str, arguments)]
+    ran = subprocess.run(command, stdout=subprocess.PIPE if capture else None, text=True)
+    if ran.returncode:
+        sys.exit(ran.returncode)
+    return ran.stdout
 
 
-def prepare(out, data, seed):
+def add_validators(out):
+    """Revise the plan that `init` wrote, record the revision, and give the agent its copy."""
+    path, model = out / "change-plan.yaml", Path(__file__).parents[1] / "plans/all-validators.yaml"
+    plan = yaml.safe_load(path.read_text())
+    criteria = yaml.safe_load(model.read_text())["performance"]["criteria"]
+    plan["plan"]["revision"] += 1
+    plan["performance"]["criteria"] += [each for each in criteria if "validator" in each]
+    plan["performance"]["supervised_refits"] = True
+    fingerprint = medagentrx("fingerprint", out / "secondary.parquet", capture=True).strip()
+    plan["data_management"]["secondary_holdout"] = {"sha256": fingerprint}
+    path.write_text(yaml.safe_dump(plan, sort_keys=False))
+    medagentrx("plan", "adopt", path)
+    (out / "agent/change-plan.yaml").write_text(medagentrx("plan", "share", path, capture=True))
+
+
+def prepare(out, data, seed, looks=20, validators=False):
     """Lock half the cohort, scored by the model in service. The other half is the agent's own."""
     table = {"synthetic": synthetic, "support2": support2}[data](np.random.default_rng(seed))
     features = table.columns.drop("y_true")
@@ -141,9 +179,15 @@ def prepare(out, data, seed):
     )
     own, held = (part.assign(y_score=scores(previous, part)["y_score"]) for part in (own, held))
     out.mkdir(parents=True, exist_ok=True)
-    held.to_parquet(out / "cohort.parquet")
-    (out / "cohort.parquet").chmod(0o600)
-    medagentrx("init", out / "cohort.parquet", "--out", out, "--seed", seed, "--plan-id", data)
+    parts = {"cohort": held[500:], "secondary": held[:500]} if validators else {"cohort": held}
+    for name, part in parts.items():
+        part.to_parquet(out / f"{name}.parquet")
+        (out / f"{name}.parquet").chmod(0o600)
+    medagentrx(
+        "init", out / "cohort.parquet", "--out", out, "--seed", seed, "--plan-id", data, "--looks", looks
+    )
+    if validators:
+        add_validators(out)
     train.to_parquet(out / "agent/train.parquet")
     own.to_parquet(out / "agent/validation.parquet")
 
@@ -151,9 +195,18 @@ def prepare(out, data, seed):
 def supervise(out, best):
     """The supervisor scores the sealed rows with the frozen model, so the release is of the model."""
     sealed = pd.read_parquet(out / "release-features.parquet")
-    result = check(out / "change-plan.yaml", candidate=scores(best.model, sealed), model_meta=best.meta)
+    more = {}
+    if best.manifest is not None:  # the check then refits the model and its controls itself
+        second = out / "secondary.parquet"
+        sealed = pd.concat([sealed, pd.read_parquet(second)[sealed.columns]])
+        more = {"manifest": best.manifest, "secondary_holdout": second, "pipeline": best.model}
+    result = check(
+        out / "change-plan.yaml", candidate=scores(best.model, sealed), model_meta=best.meta, **more
+    )
     print(f"\nFormal check of {best.meta['version']} on the sealed set: {result.verdict}")
-    for each in result.criteria:
+    for finding in result.findings:
+        print(f"  {finding.validator}, {finding.severity}: {finding.summary}")
+    for each in (each for each in result.criteria if each.vs):
         print(f"  {each.metric}: {each.estimate:+.4f} (SE {each.se:.4f}), slack {each.slack:.2f}")
     print(*result.messages, sep="\n")
 
@@ -165,6 +218,8 @@ def main():
     parser.add_argument("--out", type=Path, help="a new folder, for the custodian")
     parser.add_argument("--data", choices=["synthetic", "support2"], default="synthetic")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--looks", type=int, default=20)
+    parser.add_argument("--validators", action="store_true", help="run under a plan with the validators")
     parser.add_argument(
         "--prepare", action="store_true", help="only lock the set, ready for `medagentrx serve`"
     )
@@ -176,17 +231,16 @@ def main():
             parser.error("--url needs --agent-folder, and a token in MEDAGENTRX_TOKEN")
         from medagentrx.client import RemoteGuard
 
-        search(
-            RemoteGuard(options.url, token=os.environ["MEDAGENTRX_TOKEN"]), options.agent_folder, options.seed
-        )
+        guard = RemoteGuard(options.url, token=os.environ["MEDAGENTRX_TOKEN"])
+        search(guard, options.agent_folder, options.seed, options.validators)
         return
     out = options.out
     if out is None or (out / "ledger.jsonl").exists():
         parser.error("give --out a new folder: a ledger's looks, once spent, stay spent")
-    prepare(out, options.data, options.seed)
+    prepare(out, options.data, options.seed, options.looks, options.validators)
     if options.prepare:
         return
-    best = search(Guard(out / "change-plan.yaml"), out / "agent", options.seed)
+    best = search(Guard(out / "change-plan.yaml"), out / "agent", options.seed, options.validators)
     if best is None:
         print("\nThe guard allowed no model, so there is none to check.")
     else:
