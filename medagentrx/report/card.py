@@ -81,6 +81,7 @@ def _record(run: Evaluation) -> list[tuple[str, str]]:
     request, inputs, result = run.record.request, run.record.inputs, run.result
     return _given(
         [
+            ("Verdict" if run.is_check else "True verdict", run.verdict),
             ("Ledger entry", run.event.seq),
             ("Recorded", run.event.recorded_at),
             ("Asked by", request.caller),

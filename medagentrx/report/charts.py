@@ -100,7 +100,7 @@ class Chart:
 
     @property
     def left(self) -> int:
-        return max(48, 26 + round(_LETTER * max((len(label) for _, label in self.y.ticks), default=0)))
+        return max(48, 24 + round(7.2 * max((len(label) for _, label in self.y.ticks), default=0)))
 
     @property
     def plot_width(self) -> int:

@@ -22,7 +22,7 @@ from medagentrx.report.timeline import Timeline, spending, told_and_true
 
 JSON, PAGE, CARD, FIGURES = NAMES = "report.json", "report.html", "model-card.md", "model-card.svg"
 _LINES_SHOWN = 100
-_SHEET_WIDTH = 940
+_SHEET_WIDTH = 950
 
 
 def prepare_folder(out: str | os.PathLike[str]) -> Path:

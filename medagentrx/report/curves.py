@@ -131,7 +131,7 @@ def _decision(models: list[Ranked], plan: Plan) -> Chart:
     rate = float(first.y.mean())
     tested = [t for spec in plan.criteria if isinstance(spec, MetricSpec) for t in spec.at_thresholds]
     usual = float(first.scores[len(first.scores) * 98 // 100])
-    top = min(1.1 * max(usual, 2 * rate, plan.operating_threshold or 0.0, *tested), 0.99)
+    top = min(1.1 * max(usual, 2 * rate, plan.operating_threshold or 0.0, *tested), max([0.9, *tested]))
     thresholds = np.linspace(0, top, _POINTS // 2 + 1)
     everyone = _pairs(thresholds, rate - (1 - rate) * thresholds / (1 - thresholds))
     return Chart(

@@ -10,6 +10,7 @@ from medagentrx.books.records import Preflight, Refusal, Result
 from medagentrx.checks.verdict import Remark, Verdict
 from medagentrx.criteria.measurement import Severity
 from medagentrx.inputs.loader import Loader
+from medagentrx.inputs.references import Inputs, SetRef
 from medagentrx.plan.model import Modification
 from medagentrx.report.charts import Chart
 from medagentrx.report.curves import curves_of
@@ -47,7 +48,9 @@ class Evaluation:
         if not isinstance(record, Result | Refusal | Preflight):
             return None
         if isinstance(record, Result) and record.level is not None and reader.has_evidence:
-            trial = Loader(event.plan).trial(reader.evidence, record.inputs)
+            read = record.inputs  # features and refits can be large, and no curve needs them
+            drawn = Inputs(SetRef(read.test_set.labels), read.previous, read.anchor, read.candidate)
+            trial = Loader(event.plan).trial(reader.evidence, drawn)
             events = int(trial.cohort.y.sum()) if trial.cohort.binary else None
             sample = Sample(len(trial.cohort), events, curves_of(trial, event.plan))
         return cls(event, record, sample)
@@ -102,7 +105,7 @@ class Evaluation:
         reasons = (
             (row.measurement.check, said[row.measurement.check])
             if row.measurement.check in said
-            else (f"{row.name}, which must be {row.rule}" if row.rule else row.name, row.why)
+            else (row.name, row.why)
             for row in self.failed_rows
         )
         return list(dict.fromkeys(reasons))
@@ -113,6 +116,10 @@ class Evaluation:
         record = self.record
         found = () if isinstance(record, Refusal) else (self.result or record.screened).findings
         return [shown(each) for each in sorted(found, key=lambda each: -list(Severity).index(each.severity))]
+
+    @property
+    def concerns(self) -> list[str]:
+        return [e.finding.validator for e in self.findings if e.finding.severity.reaches(Severity.MEDIUM)]
 
     @property
     def headline(self) -> str:
@@ -132,14 +139,16 @@ class Evaluation:
         tested = sum(row.state != "untested" for row in self.rows)
         if not self.rows:
             said = "The model's performance was not measured."
+        elif tested == 1:
+            said = f"It {'failed' if self.failed_rows else 'passed'} the change plan's one test."
         elif self.failed_rows:
             said = f"It failed {len(self.failed_rows):,} of {counted(tested, 'test')}, and all must pass."
         else:
-            said = (
-                f"It passed {'the one test' if tested == 1 else f'all {tested:,} tests'} of the change plan."
-            )
+            said = f"It passed all {tested:,} tests of the change plan."
         if untested := len(self.rows) - tested:
             said += f" {untested:,} more could not be run."
+        if self.verdict == Verdict.ACCEPTED and self.concerns:
+            said += f" Short of failing it, these raised a concern: {', '.join(self.concerns)}."
         if not self.is_check:
             return f"{said} Only a formal check releases a model."
         return said if self.released else f"{said} This version is not released."
@@ -153,7 +162,7 @@ class Evaluation:
         where = (
             "a sealed release set, which looks never read" if plan.release_test_set else "the locked test set"
         )
-        said = [f"The check read {where}, and ran each test at a one-sided level of {result.level:.3g}."]
+        said = [f"The check read {where}, and tested at a one-sided level of {result.level:.3g}."]
         if any(each.check == "LIFE-003" for each in result.warnings):
             said.append(
                 f"Earlier answers from this set told {result.surprise_bits:.1f} bits, and the level was not "
@@ -170,6 +179,13 @@ class Evaluation:
             )
         if any(row.measurement.estimable and not row.measurement.critical for row in self.rows):
             said.append("A test that has no bound judges the estimate alone, and carries no error guarantee.")
+        if plan.cluster_by:
+            said.append(f"Rows that share `{plan.cluster_by}` were not counted as independent.")
+        if plan.forbid_overlap_on:
+            columns = " or ".join(f"`{name}`" for name in plan.forbid_overlap_on)
+            said.append(f"No training row that was declared shares {columns} with the test set.")
+        if plan.training_inclusion:
+            said.append("Every training row that was declared meets the plan's inclusion rule.")
         said.append(
             "The supervisor ran the pipeline again, and it gave the submitted scores."
             if result.refits == "supervised"

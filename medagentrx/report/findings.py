@@ -106,9 +106,9 @@ def _reliability(part: Mapping[str, Any]) -> Chart:
         Axis("Predicted risk", 0, 1),
         Axis("Observed rate", 0, 1),
         [Series("", charts.MAIN, [points], points), bars, DIAGONAL],
-        f"ECE {number(part['ece'])}, MCE {number(part['mce'])}, {part['rows']:,} rows",
-        width=230,
-        plot_height=160,
+        f"ECE {number(part['ece'])}, MCE {number(part['mce'])}, n = {part['rows']:,}",
+        width=236,
+        plot_height=170,
     )
 
 

@@ -90,13 +90,11 @@ class Row:
         each, (estimate, bound, boundary) = self.measurement, self.figures
         if not each.estimable or each.estimate is None or each.boundary is None:
             return f"It could not be judged ({each.note or 'no estimate'})."
-        what = "The difference" if each.vs else "The estimate"
+        what = f"{estimate} against {_MODELS.get(each.vs, each.vs)}" if each.vs else estimate
+        side = {1: "below", -1: "above", 0: "at"}[_direction(each)]
         if each.distance is not None and each.distance > 0:
-            return (
-                f"{what} is {estimate}, on the right side, but these data cannot rule out {bound}, "
-                f"and the limit is {boundary}."
-            )
-        return f"{what} is {estimate}, and the limit is {boundary}."
+            return f"Too uncertain: {what}, but it could be {bound}, {side} the limit of {boundary}."
+        return f"{what}, {'at' if each.estimate == each.boundary else side} the limit of {boundary}."
 
     @property
     def section(self) -> str:

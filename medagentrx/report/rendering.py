@@ -37,6 +37,14 @@ def _for_html(value: Any) -> Any:
     return value if isinstance(value, Markup) else wording.visible(str(value))
 
 
+def _prose(text: str) -> Markup:
+    """A message, in which backticks mark code."""
+    parts = wording.visible(text).split("`")
+    if len(parts) % 2 == 0:
+        parts = ["`".join(parts)]
+    return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts))
+
+
 def _for_markdown(value: Any) -> str:
     if isinstance(value, Markup):
         return value
@@ -57,6 +65,7 @@ def _environment(markdown: bool, package: str) -> Environment:
         auto_reload=False,
     )
     environment.filters |= {"titled": titled, "number": wording.number, "counted": wording.counted}
+    environment.filters["prose"] = (lambda text: text.replace("`", "")) if markdown else _prose
     environment.globals |= {"style": Markup(_style()), "policy": content_policy()}
     environment.globals |= {"FOREST_WIDTH": forest.WIDTH, "FOREST_LINE": forest.LINE}
     return environment

@@ -65,8 +65,9 @@ def told_and_true(moments: Sequence[Moment]) -> Chart | None:
         x,
         Axis.around("True slack, in SEs", [-1, 1, *slacks], 0.1),
         [*series, Series("", charts.RULE, [[(x.low, 0), (x.high, 0)]])],
-        "Above the line every criterion truly passed; below it one failed. "
-        f"Slacks beyond \N{PLUS-MINUS SIGN}{_SLACK_SHOWN:g} are drawn there.",
+        "Above the line every test truly passed; below it at least one failed."
+        + f" The scale stops at \N{PLUS-MINUS SIGN}{_SLACK_SHOWN:g}."
+        * (max(map(abs, slacks)) == _SLACK_SHOWN),
         width=980,
         plot_height=170,
     )

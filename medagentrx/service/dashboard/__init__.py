@@ -1,0 +1,5 @@
+"""Pages for supervisors and auditors. They read the ledger and never write to it."""
+
+from medagentrx.service.dashboard.routes import router
+
+__all__ = ["router"]

@@ -1,0 +1,61 @@
+"""A replay on request. It runs in a process of its own, so that it takes no time from a look's."""
+
+import json
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from medagentrx.books.codec import from_json
+from medagentrx.report.audit import Audit
+
+_PROGRAM = """
+import contextlib, json, sys
+from medagentrx.books.codec import to_json
+from medagentrx.report.audit import audit
+with contextlib.redirect_stdout(sys.stderr):  # a third party's validator may print
+    found = audit(sys.argv[1])
+print(json.dumps(to_json(found)))
+"""
+
+
+@dataclass(frozen=True)
+class Finished:
+    at: str
+    by: str
+    audit: Audit | None
+    error: str | None = None
+    """Why there is no audit."""
+
+
+class Replays:
+    """One at a time. The last result is kept until the server stops."""
+
+    def __init__(self, ledger: Path) -> None:
+        self._ledger, self._busy = ledger, threading.Lock()
+        self.last: Finished | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._busy.locked()
+
+    def start(self, by: str) -> None:
+        if self._busy.acquire(blocking=False):
+            threading.Thread(target=self._run, args=(by,), daemon=True).start()
+
+    def _run(self, by: str) -> None:
+        audit, error = None, None
+        try:
+            command = [sys.executable, "-P", "-c", _PROGRAM, str(self._ledger)]
+            ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+            audit = from_json(Audit, json.loads(ran.stdout))
+        except subprocess.CalledProcessError as failure:
+            said = failure.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            error = said or f"It ended with status {failure.returncode}."
+        except (OSError, ValueError) as failure:
+            error = str(failure)
+        finally:
+            self.last = Finished(f"{datetime.now(UTC):%Y-%m-%d %H:%M}", by, audit, error)
+            self._busy.release()

@@ -1,0 +1,113 @@
+"""The ledger as the dashboard last read it.
+
+A page costs one look at the head while the log stands still. When it moves, the whole chain is checked
+again, but only new entries are decoded. Evidence is read for the run that is opened, and for no other.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from itertools import islice
+from pathlib import Path
+
+from ledger_store import VerificationError
+from ledger_store.files import Files
+from ledger_store.head import Head
+from ledger_store.reader import Reader, reading
+from medagentrx.audit.findings import Correlation, Findings
+from medagentrx.audit.history import Event
+from medagentrx.books.accounts import Books
+from medagentrx.books.plans import plan_of
+from medagentrx.books.records import record_of
+from medagentrx.books.status import Status, status_of
+from medagentrx.plan.model import Plan
+from medagentrx.report.evaluation import Evaluation
+from medagentrx.report.timeline import Moment, Timeline
+
+_RUNS_KEPT = 32
+
+
+@dataclass(frozen=True)
+class Place:
+    """What an entry's page needs from the entries before it."""
+
+    hash: str
+    plan: Plan
+    status: Status
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A ledger whose chain ran to its signed head."""
+
+    path: Path
+    head: Head
+    places: tuple[Place, ...]
+    moments: tuple[Moment, ...]
+
+    @cached_property
+    def candidates(self) -> list[Correlation]:
+        """Each candidate that has a finding or a failed check, with all of them."""
+        return Findings(self.path).correlations(severity="info", mode="or")
+
+
+@dataclass
+class _Fold:
+    books: Books = field(default_factory=Books)
+    timeline: Timeline = field(default_factory=Timeline)
+    places: list[Place] = field(default_factory=list)
+
+
+class Watch:
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._fold: _Fold | None = None
+        self._view: View | None = None
+        self._stamp: object = None
+        self.run = lru_cache(_RUNS_KEPT)(self._read_run)
+
+    def view(self) -> View | None:
+        """None before the first entry. Raises `LedgerError` rather than show what is not signed."""
+        with self._lock:
+            if self._view is None and not Files(self._path).exist():
+                return None
+            with reading(self._path) as reader:
+                snapshot = reader.snapshot()
+                stamp = snapshot, self._path.stat().st_ctime_ns
+                if stamp != self._stamp and (snapshot[0].length or self._view):
+                    self._view, self._stamp = self._read(reader, snapshot), stamp
+            return self._view
+
+    def _read(self, reader: Reader, snapshot: tuple[Head, int]) -> View:
+        # A fold that fails halfway holds unsigned entries, so it is put back only at the end.
+        fold, self._fold = self._fold or _Fold(), None
+        seen = self._view.head if self._view else None
+        honoured = seen is None
+        for entry in reader.entries(snapshot):
+            honoured |= seen is not None and entry.hash == seen.last_hash
+            if entry.seq == len(fold.places):
+                record = fold.books.apply(entry)
+                assert fold.books.adoption is not None
+                plan = plan_of(fold.books.adoption)
+                event = Event(entry, record, plan, status_of(fold.books, plan))
+                fold.timeline.add(event)
+                fold.places.append(Place(entry.hash, plan, event.status))
+        if seen is not None and not honoured:
+            raise VerificationError(
+                f"entry {seen.length - 1} is not the one that this server read earlier: "
+                "the ledger was rolled back or written anew",
+                seen.length - 1,
+            )
+        self._fold = fold
+        return View(self._path, snapshot[0], tuple(fold.places), tuple(fold.timeline.moments))
+
+    def _read_run(self, seq: int) -> tuple[Event, Evaluation | None]:
+        """Of an entry that a view holds. No later view can hold another in its place."""
+        assert self._view is not None
+        place = self._view.places[seq]
+        with reading(self._path) as reader:
+            entry = next(islice(reader.entries(), seq, None), None)
+            if entry is None or entry.hash != place.hash:
+                raise VerificationError(f"entry {seq} changed while it was being read", seq)
+            event = Event(entry, record_of(entry), place.plan, place.status)
+            return event, Evaluation.of(event, reader)
