@@ -1,6 +1,7 @@
 import pytest
 
 from tests.honest.critic.stub import SOURCE, completion, concern, review_of, stub
+from tests.service.servers import in_thread
 from tests.support import Site, run
 
 
@@ -24,6 +25,17 @@ def test_a_blocker_exits_1_and_reaches_the_plans_ledger(tmp_path, script):
     assert (ran.code, ran.json["blocked"], ran.json["recorded"]) == (1, True, True)
     assert ran.json["concerns"] == [concern()]
     assert [entry["outcome"] for entry in site.entries("report")] == ["blocked_before_running"]
+
+
+def test_a_blocker_reaches_a_served_guard_under_the_callers_name(tmp_path, script):
+    site, meta = Site(tmp_path), tmp_path / "model.yaml"
+    meta.write_text("version: '2'\nmodification_id: M1\n")
+    with in_thread(site) as served:
+        remote = ("--url", served.url, "--token", served.tokens["agent"], "--model-meta", meta)
+        ran, _ = ask(review_of(concern()), script, *remote)
+        assert served.guard().looks_remaining() == 20
+    [entry] = site.entries("report")
+    assert (ran.code, entry["caller"], entry["outcome"]) == (1, "agent", "blocked_before_running")
 
 
 def test_missing_metadata_is_found_before_the_review(tmp_path, script):

@@ -9,11 +9,13 @@ from typer import Argument, Exit, Option
 
 from medagentrx.cli import options
 from medagentrx.cli.app import BAD_INPUT, FAILED, app
+from medagentrx.cli.commands.submit import CaFile, Token
 from medagentrx.cli.output import complain, progress, say, say_json, say_table
 from medagentrx.errors import InputError
 
 if TYPE_CHECKING:
     from medagentrx.honest.critic import Critic
+    from medagentrx.honest.critic.gate import Recorder
 
 
 @app.command()
@@ -35,6 +37,9 @@ def critique(
     model_meta: options.ModelMeta = None,
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
+    url: Annotated[str | None, Option(help="Record the finding with a served guard instead.")] = None,
+    token: Token = None,
+    ca_file: CaFile = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Have a language model look for leaks before a pipeline runs. Sends no data and spends no look.
@@ -45,7 +50,9 @@ def critique(
     from medagentrx.honest import critic as package
     from medagentrx.honest.critic.source import source_of
 
-    record = any((plan, model_meta, ledger, signing_key))
+    record = any((plan, model_meta, ledger, signing_key, url))
+    if any((plan, ledger, signing_key) if url else (token, ca_file)):
+        raise InputError("Give --url, --token and --ca-file for a served guard, or --plan and --ledger.")
     if score == (pipeline is not None) or (score and (record or dry_run or context)):
         raise InputError("Give either a pipeline to review, or --score with the endpoint's settings alone.")
     if dry_run:
@@ -62,14 +69,22 @@ def critique(
     if score:
         raise Exit(_score(critic, as_json))
 
-    guard = meta = None
+    guard: Recorder | None = None
+    meta = None
     if record:
-        from medagentrx.guard import Guard
         from medagentrx.inputs.model_meta import read_model_meta
 
         plan = plan or options.PLAN
-        guard, meta = Guard(plan, ledger, signing_key=signing_key), options.model_meta_at(model_meta, plan)
+        meta = options.model_meta_at(model_meta, plan)
         read_model_meta(meta)  # a slip here should not cost a review
+        if url:
+            from medagentrx.client import RemoteGuard
+
+            guard = RemoteGuard(url, token, ca_file=ca_file)
+        else:
+            from medagentrx.guard import Guard
+
+            guard = Guard(plan, ledger, signing_key=signing_key)
     try:
         review = package.critique(pipeline, critic, context=context, guard=guard, model_meta=meta)
     except package.Blocked as stop:
@@ -80,7 +95,9 @@ def critique(
         say_json({**told, "recorded": record, **finding.figures})
     else:
         say(f"{finding.severity}. {review.advice or finding.summary}")
-        complain("The finding is in the ledger." if record else "Not recorded. To record it, give --plan.")
+        complain(
+            "The finding is in the ledger." if record else "Not recorded. To record it, give --plan or --url."
+        )
     raise Exit(FAILED if review.blocked else 0)
 
 

@@ -1,12 +1,14 @@
 import pickle
+from pathlib import Path
 
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 from medagentrx import InputError
 from medagentrx.honest import Critic, critique
 from medagentrx.honest.critic import Blocked, CriticError
 from tests.honest.critic.stub import SOURCE, completion, concern, review_of, stub
-from tests.support import META, Site, better, worse
+from tests.support import META, Site, better, cohort, worse
 
 
 def gate(site, reply, pipeline=SOURCE):
@@ -70,3 +72,21 @@ def test_a_guard_without_metadata_is_refused_before_anything_is_sent(tmp_path):
     with stub(review_of()) as server, pytest.raises(InputError, match="both"):
         critique(SOURCE, Critic(server.url, "small"), guard=Site(tmp_path).guard())
     assert not server.requests
+
+
+@pytest.mark.parametrize(("severity", "looks"), [("high", 0), ("low", 1)])
+def test_the_snippet_in_the_docs_runs(tmp_path, monkeypatch, severity, looks):
+    page = (Path(__file__).parents[3] / "docs/critic.md").read_text(encoding="utf-8")
+    [code] = (part.split("```")[0] for part in page.split("```python\n")[1:])
+    site, own = Site(tmp_path), cohort(seed=1, prefix="own")
+    monkeypatch.chdir(tmp_path)
+    names = {
+        "X_train": own[["risk"]],
+        "y_train": own["y_true"],
+        "X_test": site.table.set_index("row_id")[["risk"]],
+    }
+    names |= {"pipeline": LogisticRegression(), "guard": site.guard(), "meta": META, "model": "small"}
+    with stub(review_of(concern(severity=severity))) as server:
+        exec(code, names := names | {"endpoint": server.url})
+    assert "Fit on training rows." in names["next_prompt"]
+    assert site.guard().looks_remaining() == 20 - looks
