@@ -8,12 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
 
 from medagentrx import InputError
 from medagentrx.audit.replay import replay
 from medagentrx.guard import Validation
-from tests.honest.study import PLAN, Study, estimator, patients, quick
-from tests.support import META
+from medagentrx.honest import run_controls
+from tests.honest.study import LABS, PLAN, Study, estimator, patients, quick
+from tests.support import META, Site
 
 SEVEN = {
     "multi_calibration",
@@ -147,3 +149,19 @@ def test_the_snippets_in_the_docs_run(tmp_path, monkeypatch):
         exec(part.split("```")[0], names)
     assert isinstance(names["candidate"], pd.DataFrame)
     assert names["decision"].allowed and names["result"].verdict == "ACCEPTED"
+
+
+def test_a_regression_task_goes_from_controls_to_a_supervised_release(tmp_path):
+    def stay(table):
+        return table.assign(y_true=table["lab0"] - table["lab1"] + table["lab2"] + table["lab4"])
+
+    train, locked = stay(patients(400, 0, "t")), stay(patients(300, 1, "L"))
+    names = ("shuffled_label", "randomized_feature", "permutation_fwer", "label_proxy")
+    criteria = [{"validator": f"honest_eval.{name}"} for name in names]
+    site = Site(tmp_path, locked, criteria=criteria, task="regression")
+    X, X_test = train[LABS[:4]], locked.set_index("row_id")[LABS[:4]]
+    table = run_controls(LinearRegression(), X, train["y_true"], X_test, site.plan)
+    result = site.check(table, manifest=X.assign(y_true=train["y_true"]), pipeline=LinearRegression())
+    assert result.verdict == "ACCEPTED"
+    assert {finding.figures["metric"] for finding in result.findings} == {"correlation"}
+    assert replay(site.ledger).checks == 1
