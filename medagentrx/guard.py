@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import cast
 
+from medagentrx.audit.findings import Findings
 from medagentrx.books.records import Job, Mode, Preflight, Refusal, Result
 from medagentrx.books.settings import noise_of
 from medagentrx.checks.verdict import Verdict
@@ -12,6 +13,7 @@ from medagentrx.custody.desk import Desk
 from medagentrx.custody.holdings import Sources
 from medagentrx.custody.ledger import PathLike, Recorded
 from medagentrx.custody.submission import Submission, Validation
+from medagentrx.errors import InputError
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.reader import Source
 from medagentrx.plan.model import Modification
@@ -78,6 +80,13 @@ class Guard:
 
     def looks_remaining(self) -> int:
         return self._desk.status().looks_remaining
+
+    @property
+    def findings(self) -> Findings:
+        """What the validators found. That depends on test labels, so only a guard in exact mode has it."""
+        if self._mode != "exact":
+            raise InputError("Findings depend on test labels. They are for supervisors and auditors.")
+        return Findings(self._desk.ledger.path)
 
     def submit(
         self,

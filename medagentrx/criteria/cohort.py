@@ -18,7 +18,7 @@ from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.stats.auroc import Layout, Ranking
 from medagentrx.stats.estimate import NotEstimable
 
-MAX_LEVELS = 1000
+MAX_LEVELS = 200
 
 T = TypeVar("T")
 Array = TypeVar("Array", bound=NDArray[Any])

@@ -1,6 +1,7 @@
 """A plan's criteria, built once and measured together."""
 
 import json
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from medagentrx.criteria.registry import validator_of
 from medagentrx.criteria.subgroups import Subgroups
 from medagentrx.criteria.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan, fields_of
+
+_FILTERS = threading.RLock()
+"""Warning filters belong to the process, so only one thread at a time may swap them."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +129,7 @@ class Rules:
 @contextmanager
 def _silence() -> Iterator[None]:
     """A warning that some labels raise and others do not would be a second bit."""
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with _FILTERS, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         yield
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +48,7 @@ def _all_rows(trial: Trial) -> Rows:
     assert trial.training is not None
 
     def joined(name: str) -> Column:
-        parts = [ours.features[name], theirs.features.get(name)]
+        parts: list[Any] = [ours.features[name], theirs.features.get(name)]
         if type(parts[0]) is not type(parts[1]):
             raise InputError(
                 f"The secondary holdout lacks the test set's feature `{name}`, which refits read."

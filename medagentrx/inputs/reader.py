@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import pyarrow as pa
 
-from medagentrx import limits
 from medagentrx.errors import InputError
 from medagentrx.inputs.delimited import read_delimited
 from medagentrx.inputs.parquet import read_parquet, read_parts
@@ -81,7 +80,8 @@ def _unpacked(data: bytes, name: str) -> bytes:
     """A first pass only counts, so a small file that unpacks past the limit is never held."""
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            refuse_oversize(name, size=file.seek(limits.TABLE_BYTES.current() + 1))
+            while file.read(1 << 20):
+                refuse_oversize(name, size=file.tell())
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{name} is not a whole gzip file ({error}). Write it again.") from error

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow.compute as pc
 
+from medagentrx.criteria.cohort import MAX_LEVELS
 from medagentrx.criteria.columns import Column, Text
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
@@ -16,8 +17,6 @@ from medagentrx.inputs.table import Table, plain
 from medagentrx.inputs.values import feature_of, ids_of, is_readable, labels_of, scores_of, text_of
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Ints
-
-MAX_LEVELS = 200
 
 
 def _identifiers(plan: Plan) -> tuple[str, ...]:

@@ -96,7 +96,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         card_required=procedures.get("require_model_card_update", False),
         card_fields=tuple(procedures.get("model_card_fields", ())),
         notices=("`deployment_qc` is accepted but not enforced.",) if top.get("deployment_qc") else (),
-        digest=hashlib.sha256(json.dumps(top, sort_keys=True).encode()).hexdigest(),
+        digest=_identity(top, document),
         values=top,
         source=source,
         document=document,
@@ -111,6 +111,14 @@ def parse_plan(source: bytes, name: str) -> Plan:
             "has no effect. Set `require_model_card_update: true` beside it.",
         )
     return plan
+
+
+def _identity(top: dict[str, Any], document: Document) -> str:
+    """An inclusion rule compares text as it was written, so there `007` and `7` are different plans."""
+    rule = (_DATA, "training_inclusion")
+    written = sorted((str(at), text) for at, text in document.spellings.items() if at[:2] == rule)
+    numbers = [pair for pair in written if pair[1][:1] in tuple("+-.0123456789")]
+    return hashlib.sha256(json.dumps([top, numbers], sort_keys=True).encode()).hexdigest()
 
 
 def _frozen(mapping: dict[str, Any]) -> dict[str, Any]:

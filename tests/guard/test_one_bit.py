@@ -101,3 +101,11 @@ def test_a_decision_holds_no_fingerprint_even_when_the_set_was_changed(tmp_path)
 def test_a_decision_is_true_just_when_it_allows(tmp_path, model, allowed):
     site = Site(tmp_path)
     assert bool(site.guard(mode="exact").submit(model(site.table), META)) is allowed
+
+
+def test_findings_are_kept_from_a_guard_in_thresholdout_mode(tmp_path):
+    site = Site(tmp_path)
+    site.guard().submit(worse(site.table), META)
+    with pytest.raises(InputError, match="supervisors"):
+        _ = site.guard().findings
+    assert [row.validator for row in site.guard(mode="exact").findings.rows()] == ["PERF-001"]

@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 from medagentrx import PlanError
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
-from medagentrx.plan.loader import load_plan, plan_schema
+from medagentrx.plan.loader import load_plan, parse_plan, plan_schema
 from tests.plan.plans import MINIMAL, NON_INFERIOR, rules_of, rules_with
 
 ROOT = Path(__file__).parents[2]
@@ -196,3 +196,14 @@ def mutated(place, value):
 @given(st.sampled_from(list(places_in(WHOLE))), st.sampled_from([..., *ODD]))
 def test_any_value_in_any_place_gives_a_plan_or_a_plan_error(place, value):
     loads_or_is_a_plan_error(mutated(place, value))
+
+
+def test_a_rule_that_is_spelt_otherwise_is_another_plan():
+    def digest(value):
+        text = MINIMAL.replace(
+            "data_management:",
+            f"data_management:\n  training_inclusion: {{field: a, op: eq, value: {value}}}",
+        )
+        return parse_plan(text.encode(), "plan").digest
+
+    assert digest("007") != digest("7") == digest("7 ")

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx.criteria.columns import MISSING_LEVEL, Column, levels_of
+from medagentrx.criteria.cohort import MAX_LEVELS
+from medagentrx.criteria.columns import MISSING_LEVEL, Column, levels_of, numbers_of
 from medagentrx.inputs.alignment import sorted_ids
-from medagentrx.inputs.roles import MAX_LEVELS
 from medagentrx.inputs.table import Table, plain
 from medagentrx.inputs.values import MISSING, feature_of, ids_of, is_readable, labels_of, scores_of, text_of
 from medagentrx.stats.arrays import Floats
@@ -95,7 +95,11 @@ def prepare(
         notes.append(
             f"The current model's AUROC is {skill:.3f}." + " Are the scores upside down?" * (skill < 0.5)
         )
-    if _strength(np.arange(len(y), dtype=np.float64), y, binary) > GIVES_AWAY:
+    numbered = numbers_of(ids)
+    if (
+        _strength(np.arange(len(y), dtype=np.float64) if numbered is None else numbered, y, binary)
+        > GIVES_AWAY
+    ):
         notes.append(
             "WARNING: the ids are in the order of the labels, and the agent gets them. Use random ids."
         )

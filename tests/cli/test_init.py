@@ -1,0 +1,147 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from medagentrx.plan.loader import load_plan
+from tests.support import better, cohort, fingerprint, run
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.stdin", io.StringIO(""))
+
+
+def init(table, *options):
+    table.to_csv("cohort.csv", index=False)
+    return run("init", "cohort.csv", "--seed", 0, *options)
+
+
+def test_two_commands_lead_from_a_csv_to_an_answer_and_two_more_to_an_audited_release(tmp_path):
+    table = cohort(3000)
+    assert "Sealed half the cohort" in init(table).out
+    better(table).to_csv("scores.csv")
+    assert run("submit", "--candidate", "scores.csv", "--json").json["looks_remaining"] == 19
+    assert run("check", "--candidate", "scores.csv").code == 0
+    assert run("ledger", "replay").code == 0
+    plan, locked, release = (
+        load_plan("change-plan.yaml"),
+        *map(pd.read_parquet, ("locked.parquet", "release.parquet")),
+    )
+    assert (plan.locked_test_set.sha256, plan.release_test_set.sha256) == (
+        fingerprint(locked),
+        fingerprint(release),
+    )
+    assert run("fingerprint", "locked.parquet").out == fingerprint(locked) + "\n"
+    assert sorted([*locked["row_id"], *release["row_id"]]) == table["row_id"].tolist()
+    private = [path for path in tmp_path.iterdir() if path.suffix != ".csv" and path.name != "agent"]
+    assert all(path.stat().st_mode & 0o077 == 0 for path in private)
+
+
+def test_the_agents_folder_is_the_same_whatever_the_labels_and_the_order_of_rows(tmp_path):
+    table = cohort(3000)
+    shuffled = table.assign(y_true=np.random.default_rng(1).permutation(table["y_true"]))
+    folders = []
+    for name, each in (("a", table), ("b", shuffled.sort_values("y_true"))):
+        assert init(each, "--out", name).code == 0
+        files = {path.name: path.read_bytes() for path in (tmp_path / name / "agent").iterdir()}
+        key = load_plan(tmp_path / name / "agent/change-plan.yaml").ledger_signing_key_sha256
+        folders.append({name: data.replace(key.encode(), b"") for name, data in files.items()})
+    assert folders[0] == folders[1]
+    assert list(pd.read_parquet("a/agent/features.parquet")) == [
+        "row_id",
+        "patient_id",
+        "sex",
+        "risk",
+        "blur",
+    ]
+
+
+def test_a_small_cohort_is_not_split_and_reserves_its_checks():
+    told = init(cohort(800), "--max-updates", 2, "--looks", 10).out
+    assert "reuse: adjusted`, as the cohort is too small to split" in told
+    plan = load_plan("change-plan.yaml")
+    assert (plan.adjusted, plan.release_test_set, plan.uses_anchor) == (True, None, True)
+    assert (plan.locked_test_set.max_evaluations, plan.locked_test_set.reserved_for_checks) == (12, 2)
+
+
+def test_a_patient_is_never_split_across_sets_nor_named_to_the_agent():
+    table = cohort(6000).assign(patient_id=np.random.default_rng(0).integers(2000, size=6000))
+    assert init(table, "--cluster-by", "patient_id", "--reuse", "sealed").code == 0
+    locked, release = (
+        set(pd.read_parquet(f"{name}.parquet")["patient_id"]) for name in ("locked", "release")
+    )
+    assert not locked & release
+    assert abs(len(locked) - len(release)) <= 1
+    assert "patient_id" not in pd.read_parquet("agent/features.parquet")
+
+
+def test_a_column_that_gives_the_label_away_is_withheld_and_missing_levels_are_explained():
+    table = cohort()
+    table = table.assign(died=table["y_true"].map({0: "alive", 1: "dead"}), days=200 - 100 * table["y_true"])
+    told = init(
+        table.assign(sex=table["sex"].mask(table.index < 7)), "--subgroup", "Sex", "--drop", "blur"
+    ).out
+    assert all(text in told for text in ("Withheld `died`", "Withheld `days`", "in 7 rows", "(missing)"))
+    assert list(pd.read_parquet("agent/features.parquet")) == ["row_id", "patient_id", "Sex", "risk"]
+
+
+def test_ids_in_the_order_of_the_labels_are_warned_of():
+    table = cohort().sort_values("y_true")
+    assert "WARNING: the ids" in init(table.assign(row_id=range(len(table)))).out
+
+
+def test_a_typed_table_keeps_its_types_for_the_agent():
+    table = cohort().assign(grade=lambda t: (t["blur"] > 0).map({True: "1", False: "0"}), visits=3)
+    table.to_parquet("cohort.parquet")
+    assert run("init", "cohort.parquet").code == 0
+    shared = pd.read_parquet("agent/features.parquet")
+    assert (set(shared["grade"]), shared["visits"].dtype) == ({"0", "1"}, np.int64)
+
+
+def test_columns_are_guessed_asked_for_or_named(monkeypatch, tmp_path):
+    table = cohort()[["row_id", "y_true", "y_score"]].set_axis(["ID", "died", "Score"], axis=1)
+    unanswered = init(table)
+    assert (unanswered.code, "Name it with --y-true" in unanswered.err) == (3, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["cohort.csv"]
+    assert init(table, "--y-true", "died", "--out", "flag").code == 0
+    monkeypatch.setattr("sys.stdin", io.StringIO("died\n"))
+    assert "Ids are `ID`, labels `died` and scores `Score`" in init(table, "--out", "asked").out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--subgroup", "age"], "no column `age`"),
+        (["--subgroup", "risk"], "over 200 levels"),
+        (["--subgroup", "y_true"], "cannot be grouped"),
+        (["--drop", "age"], "no column `age`"),
+        (["--y-score", "y_true"], "three different columns"),
+        (["--margin", "2"], "such as 0.02"),
+        (["--plan-id", "a b"], "`plan.id` must be"),
+    ],
+)
+def test_a_bad_option_leaves_nothing_behind(tmp_path, options, message):
+    ran = init(cohort(), *options)
+    assert (ran.code, message in ran.err) == (3, True), ran.err
+    assert [path.name for path in tmp_path.iterdir()] == ["cohort.csv"]
+
+
+def test_nothing_is_overwritten_and_a_mistyped_ledger_starts_no_fresh_budget(tmp_path):
+    init(cohort())
+    better(cohort()).to_csv("scores.csv")
+    assert "overwrites nothing" in init(cohort()).err
+    assert "pins another key" in run("submit", "--candidate", "scores.csv", "--ledger", "leger.jsonl").err
+    assert not list(tmp_path.glob("leger*"))
+
+
+def test_the_plan_may_be_edited_before_its_first_use_and_is_found_from_elsewhere(tmp_path):
+    init(cohort(), "--out", "site")
+    plan = tmp_path / "site/change-plan.yaml"
+    plan.write_text(plan.read_text().replace("# - {metric", "- {metric"))
+    better(cohort()).to_csv("scores.csv")
+    assert run("submit", plan, "--candidate", "scores.csv", "--json").json["failed_checks"] == ["PLAN-001"]
+    assert run("plan", "adopt", plan).code == 0
+    assert run("submit", plan, "--candidate", "scores.csv", "--json").json["looks_used"] == 1
