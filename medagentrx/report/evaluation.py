@@ -151,7 +151,7 @@ class Evaluation:
             said += f" Short of failing it, these raised a concern: {', '.join(self.concerns)}."
         if not self.is_check:
             return f"{said} Only a formal check releases a model."
-        return said if self.released else f"{said} This version is not released."
+        return said if self.released else f"{said} This check does not release the model."
 
     @property
     def assurance(self) -> list[str]:

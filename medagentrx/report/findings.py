@@ -19,6 +19,8 @@ from medagentrx.report.wording import flattened, is_flat, is_number, metric_name
 MAX_DIAGRAMS = 60
 _MAX_BINS, _MAX_ROWS, _MAX_COLUMNS, _MAX_LETTERS = 100, 100, 8, 400
 _BARS = 30
+_LEAST_ROWS = 5
+"""A smaller bin is not drawn: a bin of one is a patient's score and label."""
 _CUT = "\N{HORIZONTAL ELLIPSIS}"
 
 
@@ -99,8 +101,9 @@ def _is_slice(value: Any) -> bool:
 
 
 def _reliability(part: Mapping[str, Any]) -> Chart:
-    points = [(each["score"], each["observed"]) for each in part["bins"]]
-    bars = whiskers(points, (each["rows"] for each in part["bins"]))
+    bins = [each for each in part["bins"] if each["rows"] >= _LEAST_ROWS]
+    points = [(each["score"], each["observed"]) for each in bins]
+    bars = whiskers(points, (each["rows"] for each in bins))
     return Chart(
         "All rows" if part["name"] == "all" else _cut(part["name"]),
         Axis("Predicted risk", 0, 1),

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ledger_store import VerificationError
 from medagentrx.audit.history import Event, Line, line_of
 from medagentrx.books.records import Record, Reservation, Result
 from medagentrx.books.status import Status
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
+from medagentrx.report.wording import is_number
 
 _SLACK_SHOWN = 10.0
 
@@ -31,10 +33,13 @@ class Timeline:
     _last: Record | None = None
 
     def add(self, event: Event) -> None:
-        last, record = self._last, event.record
+        last, record, line = self._last, event.record, line_of(event)
+        figures = (line.slack, line.bits, *vars(event.status).values())
+        if any(type(each) in (int, float) and not is_number(each) for each in figures):
+            raise VerificationError(f"entry {event.seq} holds a figure that no guard would write", event.seq)
         if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
             self.moments.pop()
-        self.moments.append(Moment(line_of(event), event.status))
+        self.moments.append(Moment(line, event.status))
         self._last = record
 
 
@@ -83,7 +88,7 @@ def spending(moments: Sequence[Moment]) -> list[Chart]:
         for each in moments:
             if (value := read(each.status)) != line[-1][1]:
                 line += [(each.line.entry, line[-1][1]), (each.line.entry, value)]
-        return [*line, (moments[-1].line.entry, line[-1][1])]
+        return [*line, (x.high, line[-1][1])]
 
     def chart(title: str, unit: str, *series: Series, whole: bool = False) -> Chart:
         y = Axis.from_zero(unit, (value for each in series for _, value in each.lines[0]), whole)

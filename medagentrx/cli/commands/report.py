@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from medagentrx.cli import options
-from medagentrx.cli.app import FAILED, ledger_app
+from medagentrx.cli.app import BAD_INPUT, FAILED, ledger_app
 from medagentrx.cli.commands.ledger import failing, receipts_in, text_or_file
 from medagentrx.cli.output import progress, say
 from medagentrx.errors import InputError
@@ -45,4 +45,7 @@ def report(
         "failed": f"FAILED: {found.reason}.",
     }
     say(f"{said[found.state]}\nWrote {out}.")
-    raise typer.Exit(FAILED if found.state == "failed" else 0)
+    if found.verified is None:
+        raise typer.Exit(FAILED)
+    if found.replayed is None and found.verified.evidence_checked:
+        raise typer.Exit(BAD_INPUT)  # or a forger could get a 0 by naming a method that nobody has

@@ -1,0 +1,158 @@
+import re
+import shutil
+
+import pytest
+
+from ledger_store.reader import Reader
+from medagentrx.criteria.measurement import Finding, Severity
+from medagentrx.report import write_check_report
+from medagentrx.service.dashboard import watch
+from tests.report.browser import chromium, overflows, tab
+from tests.report.sites import SCRIPT, searched, signed_anew
+from tests.service.dashboard.hosting import hosted, replayed
+from tests.support import META, Site, better, cohort, worse
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def text_of(reply):
+    return " ".join(re.sub(r"<style>.*?</style>|<[^>]*>", " ", reply.text, flags=re.S).split())
+
+
+def counting(monkeypatch, owner, name):
+    calls, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *arguments: calls.append(1) or real(*arguments))
+    return calls
+
+
+def test_it_opens_before_the_first_look_and_follows_the_ledger(site):
+    with hosted(site.ledger) as client:
+        for path in ("", "/findings", "/cards", "/verification"):
+            assert "no entries yet" in client.get(f"/dashboard{path}").text.lower()
+        guard = site.guard()
+        for left in (19, 18):
+            guard.submit(candidate=better(site.table), model_meta=META)
+            assert f"Looks left {left} " in text_of(client.get("/dashboard"))
+        entry = site.check(better(site.table)).entry
+        assert "Alpha left 0 0.025 spent in 1 check" in text_of(client.get("/dashboard"))
+        write_check_report(site.ledger, entry, site.folder / "out")
+        card = client.get(f"/dashboard/cards/{entry}.md")
+        assert card.text == (site.folder / "out/model-card.md").read_text()
+        assert card.headers["content-disposition"].startswith("attachment")
+
+
+def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, monkeypatch):
+    guard = searched(site)
+    folded, read = counting(monkeypatch, watch, "status_of"), counting(monkeypatch, Reader, "_evidence_file")
+    with hosted(site.ledger) as client:
+        for path in ("", "", "/findings", "/cards", "/verification"):
+            assert client.get(f"/dashboard{path}").status_code == 200
+        assert (len(folded), len(read)) == (10, 0)
+        guard.submit(candidate=better(site.table), model_meta=META)
+        for _ in range(2):
+            assert client.get("/dashboard/runs/11").status_code == 200
+        assert (len(folded), len(read)) == (12, 3)
+
+
+def test_an_edit_that_keeps_the_logs_length_hides_every_figure_until_it_is_undone(site):
+    searched(site)
+    sound = site.ledger.read_bytes()
+    with hosted(site.ledger) as client:
+        before = client.get("/dashboard").text
+        assert client.get("/dashboard/runs/9").status_code == 200
+        site.ledger.write_bytes(sound.replace(b'"1.0a"', b'"9.9z"'))
+        for path in ("", "/runs/9", "/findings", "/verification"):
+            said = text_of(client.get(f"/dashboard{path}"))
+            assert "does not verify" in said and "Entry 2" in said and "Looks left" not in said
+        site.ledger.write_bytes(sound)
+        assert client.get("/dashboard").text == before
+
+
+@pytest.mark.parametrize("kept", [6, 10])
+def test_a_ledger_that_is_signed_anew_under_the_server_is_noticed(site, kept):
+    searched(site)
+    with hosted(site.ledger) as client:
+        assert client.get("/dashboard").status_code == 200
+        signed_anew(site.ledger, site.entries()[:kept])
+        for _ in range(2):
+            assert "rolled back or written anew" in client.get("/dashboard").text
+
+
+def test_a_replay_says_what_it_covers_and_its_failure_shows_on_every_page(site):
+    guard = searched(site)
+    with hosted(site.ledger) as client:
+        assert "Not replayed yet" in client.get("/dashboard").text
+        assert "Every answer replays" in replayed(client)
+        guard.submit(candidate=better(site.table), model_meta=META)
+        assert "Replayed the first 10" in text_of(client.get("/dashboard"))
+        assert "Not covered: 2 later entries" in client.get("/dashboard/verification").text
+        scores = site.entries("look")[0]["inputs"]["candidate"]["scores"]
+        (site.folder / "ledger.jsonl.evidence" / scores).write_bytes(b"swapped")
+        assert "was changed" in client.get("/dashboard/runs/3").text
+        assert "fails its audit" in replayed(client)
+        assert "The last replay failed" in client.get("/dashboard/runs/9").text
+
+
+def test_a_run_shows_who_agrees_and_keeps_two_models_of_one_version_apart(tmp_path):
+    site = Site(tmp_path, criteria=[{"validator": "multi_calibration"}])
+    guard = site.guard()
+    for model in (worse, better):
+        guard.submit(candidate=model(site.table), model_meta=META)
+    with hosted(site.ledger) as client:
+        assert "Only multi_calibration blocks" in client.get("/dashboard/runs/3").text
+        assert "No validator or check blocks" in client.get("/dashboard/runs/5").text
+        guard.report(Finding(Severity.BLOCKER, "It reads the future.", validator="llm_critic"), META)
+        said = text_of(client.get("/dashboard/runs/3"))
+        assert "2 validators and checks agree" in said and "llm_critic the agent, unconfirmed" in said
+
+
+def test_preflights_and_refusals_have_pages(site):
+    guard = site.guard()
+    guard.preflight(candidate=better(site.table), model_meta=META)
+    guard.submit(candidate=better(site.table), model_meta=META | {"modification_id": "M2"})
+    with hosted(site.ledger) as client:
+        assert "Preflight clear" in client.get("/dashboard/runs/2").text
+        said = client.get("/dashboard/runs/3").text
+        assert "Look refused" in said and "PLAN-002" in said
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no `chromium` on the PATH")
+def test_in_a_browser_a_thousand_entries_page_through_and_a_script_stays_text(tmp_path):
+    site = Site(tmp_path, cohort(300), looks=500)
+    guard, meta = site.guard(seed=0), META | {"version": SCRIPT, "card": {SCRIPT: SCRIPT}}
+    candidates = worse(site.table), better(site.table)
+    for n in range(498):
+        guard.submit(candidate=candidates[n % 2], model_meta=META | {"version": f"1.{n}"})
+    figures = {SCRIPT: [{SCRIPT: SCRIPT}], "null": [0.5], "observed": 1, "metric": SCRIPT, "slices": [None]}
+    guard.report(Finding(Severity.BLOCKER, f"`{SCRIPT}`", SCRIPT, figures, SCRIPT), meta)
+    site.check(candidates[1], meta)
+    assert len(site.entries()) == 1001
+
+    with hosted(site.ledger) as client, chromium() as browser, tab(browser) as page:
+        home = f"{client.base_url}/dashboard"
+        page.goto(home)
+        page.fill("[name=token]", "supervisor-token")
+        page.click("text='Sign in'")
+        page.wait_for_selector(".history")
+        assert page.url == home and page.evaluate("document.cookie") == ""
+        assert "1,001 entries" in page.inner_text("#state") and len(page.content()) < 100_000
+        assert page.evaluate("getComputedStyle(document.querySelector('nav')).color") == "rgb(255, 255, 255)"
+
+        listed = []
+        while True:
+            listed += map(int, page.locator(".history tbody td:first-child").all_inner_texts())
+            if not (older := page.locator("a[rel=next]")).count():
+                break
+            page.goto(home + older.first.get_attribute("href"))
+        assert listed == [each["seq"] for each in site.entries() if each["kind"] != "reservation"][::-1]
+
+        for path in ("", "/runs/998", "/runs/1000", "/findings", "/cards", "/cards/1000"):
+            assert page.goto(home + path).status == 200
+            assert SCRIPT in page.inner_text("main") and page.title() != "hit"
+            assert page.locator("script").count() == 0 and not overflows(page)
+        page.click("text='Sign out'")
+        page.wait_for_selector("[name=token]")
+        assert not page.blocked and all(url.startswith(home) and "token" not in url for url in page.asked)
