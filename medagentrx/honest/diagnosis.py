@@ -24,6 +24,7 @@ class Resembles(StrEnum):
     LEAKAGE = "leakage"
     SELECTION = "selection"
     WEAK_BASELINE = "weak_baseline"
+    OVERSTATED = "overstated"
     UNCONFIRMED = "unconfirmed"
     NO_IMPROVEMENT = "no_improvement"
 
@@ -33,6 +34,7 @@ _MEANINGS = {
     Resembles.LEAKAGE: "It resembles a memoriser that was shown the evaluation rows.",
     Resembles.SELECTION: "It resembles the best of many, picked on its own evaluation rows.",
     Resembles.WEAK_BASELINE: "It resembles a win over a straw man: the baseline is worse than the mean.",
+    Resembles.OVERSTATED: "The improvement holds on fresh rows, but is smaller there than was reported.",
     Resembles.UNCONFIRMED: "It resembles no one sham, but these rows do not confirm the improvement.",
     Resembles.NO_IMPROVEMENT: "The candidate does not improve on the baseline by its own protocol.",
 }
@@ -116,6 +118,7 @@ def diagnose(
     }
     findings = {name.partition(".")[2]: replace(f, validator=name) for name, f in found.items() if f}
     blocked = {name for name, finding in findings.items() if finding.severity == Severity.BLOCKER}
+    holds = "improves_when_fresh" not in blocked and all(map(_clear, gains))
 
     # Direct evidence of a cause comes before the symptoms that all the shams share.
     if "row_overlap" in blocked:
@@ -127,8 +130,8 @@ def diagnose(
     elif "selection_null" in blocked:
         resembles = Resembles.SELECTION if tried > 1 else Resembles.UNCONFIRMED
     elif "generalization_gap" in blocked:
-        resembles = Resembles.LEAKAGE
-    elif blocked or not all(_clear(each) for each in gains):
+        resembles = Resembles.OVERSTATED if holds else Resembles.LEAKAGE
+    elif not holds:
         resembles = Resembles.UNCONFIRMED
     else:
         resembles = Resembles.GENUINE

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow.compute as pc
 
-from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity, on_or_inside
+from medagentrx.criteria.measurement import Assessment, Finding, Severity
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.trial import Training, Trial
+from medagentrx.criteria.validators.grading import graded, up_to
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Ints
 from medagentrx.stats.estimate import Estimate, critical_value
@@ -65,22 +66,21 @@ def judge_gap(reported: Estimate, fresh: Estimate, floor: float, fail_at: Severi
     """
     gap, se = reported.value - fresh.value, math.hypot(reported.se, fresh.se)
     widened = max(floor, min(critical_value(_CHANCE_LEVEL) * se, _WIDEST))
-    boundary = widened if fail_at == Severity.BLOCKER else floor
+    limits = {Severity.MEDIUM: floor, Severity.BLOCKER: widened}
+    cuts = {grade: up_to("generalization_gap", gap, se, limit) for grade, limit in limits.items()}
+    severity, measurement = graded(cuts, fail_at)
     summary = f"The reported improvement is {reported.value:+.3f}, and that on fresh rows {fresh.value:+.3f}."
-    severity, advice = Severity.INFO, ""
-    if gap > widened:
-        severity = Severity.BLOCKER
+    advice = ""
+    if severity == Severity.BLOCKER:
         summary += f" The gap of {gap:.3f} is over the limit of {widened:.3f}."
         advice = (
             "The reported scores are too good. Look for rows or near copies on both sides of a split, "
             "steps fitted before the split, or a choice among many models; or the populations differ."
         )
-    elif gap > floor:
-        severity = Severity.MEDIUM
+    elif severity == Severity.MEDIUM:
         summary += f" The gap of {gap:.3f} is over the floor of {floor:g}."
         advice = "Evaluate on more rows."
     if widened > floor:
         summary += f" Sampling error widens the limit from {floor:g} to {widened:.3f}."
     figures = {"reported": reported.value, "fresh": fresh.value, "gap": gap, "se": se, "limit": widened}
-    measurement = Measurement("generalization_gap", gap, se, boundary, on_or_inside(boundary - gap))
     return Assessment((measurement,), Finding(severity, summary, advice, figures))

@@ -66,13 +66,13 @@ def scan(held: Columns, others: Columns, ours: str = "test", theirs: str = "trai
         f"Remove the {ours} rows from the {theirs} data, by their features and not by their ids, and refit."
     )
     if found.distinctive:
-        summary = f"{found.distinctive:,} of {size:,} {ours} rows recur exactly among the {theirs} rows."
+        summary = f"The {theirs} rows hold exact copies of {found.distinctive:,} of {size:,} {ours} rows."
         return Finding(Severity.BLOCKER, summary, advice, figures)
     if not found.rows:
         return Finding(
             Severity.INFO, f"None of {size:,} {ours} rows recurs among the {theirs} rows.", "", figures
         )
-    summary = f"{found.rows:,} of {size:,} {ours} rows have the same features as a {theirs} row"
+    summary = f"The {theirs} rows match the features of {found.rows:,} of {size:,} {ours} rows"
     if found.excess_p < _EXCESS_P:
         return Finding(Severity.BLOCKER, f"{summary}: more than chance explains.", advice, figures)
     if not found.repeats:
