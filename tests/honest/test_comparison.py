@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from medagentrx import InputError
 from medagentrx.honest import audit_comparison
-from medagentrx.honest.battery import linear_fit, synthetic
+from medagentrx.honest.battery import leaked, linear_fit, memoriser, synthetic
 
 STUDY = synthetic(0)
 X, Y = STUDY.train
@@ -24,6 +26,14 @@ def audit(candidate=linear_fit, baseline=None, study=STUDY, **changes):
 
 def on_columns(*columns):
     return lambda X, y, X_new: linear_fit(X[:, columns], y, X_new[:, columns])
+
+
+def test_the_snippet_in_the_docs_runs(capsys):
+    page = (Path(__file__).parents[2] / "docs/sham-comparisons.md").read_text()
+    (snippet,) = (part.split("```")[0] for part in page.split("```python\n")[1:])
+    exec(snippet, {})
+    said = capsys.readouterr().out
+    assert said.startswith(("genuine: ", "overstated: ")) and "improves_when_fresh" in said
 
 
 def test_the_report_is_the_protocols_own_and_the_best_of_a_list_is_audited():
@@ -85,6 +95,11 @@ def test_a_lucky_pick_among_models_as_good_as_the_baseline_is_seldom_called_genu
     assert np.mean([each.genuine for each in found]) <= 0.1
     # The blind spot: they all have skill, so none looks like junk.
     assert all(each.findings["selection_null"].severity == "INFO" for each in found)
+
+
+def test_near_copies_leaked_into_a_model_with_skill_overstate_it():
+    found = audit(memoriser(on_columns(0)), study=leaked(STUDY, 1.0, jitter=1e-4))
+    assert (found.resembles, found.reported, found.genuine) == ("overstated", 1, False)
 
 
 def test_a_candidate_that_loses_by_its_own_protocol_is_no_improvement():
