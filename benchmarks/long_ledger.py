@@ -1,0 +1,62 @@
+"""What a ledger's length costs: a look in a running guard, a cold start, and verification's memory."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from statistics import median
+from unittest import mock
+
+from rich.console import Console
+from rich.progress import track
+
+from benchmarks.looks import AUROC_ALONE, META, Workload, timed
+from medagentrx.guard import Guard
+
+VERIFY = """
+import re, sys, time, ledger_store
+entries = ledger_store.verify(sys.argv[1]).entries
+peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+print(f"{entries:,} | {time.process_time():.1f} | {peak:.0f}")
+"""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entries", type=int, default=100_000)
+    entries = parser.parse_args().entries
+    with tempfile.TemporaryDirectory() as folder:
+        work = Workload(folder, 200)
+        candidate = work.candidate()
+
+        def grown(name, length):
+            guard = Guard(plan := work.plan(name, AUROC_ALONE), previous=work.previous)
+            with mock.patch.object(os, "fsync"):  # only while the ledger is filled
+                for _ in track(range(length // 2 - 1), name, console=Console(stderr=True), transient=True):
+                    guard.submit(candidate, META)
+            os.sync()
+            return plan, guard
+
+        long, shorts = grown("long", entries), [grown(f"short-{n}", 10) for n in range(41)]
+        # Turn about, so that both see the same disk and the same load.
+        pairs = [
+            [timed(guard.submit, candidate, META, clock=time.perf_counter) for _, guard in (short, long)]
+            for short in shorts
+        ]
+        looks = [median(times) for times in zip(*pairs, strict=True)]
+        print("| Entries | Verify, CPU s | Verify, peak MiB | Cold start, CPU s | Look, ms |")
+        print("|---|---|---|---|---|")
+        for (plan, _), look in zip((shorts[0], long), looks, strict=True):
+            command = [sys.executable, "-c", VERIFY, plan.parent / "ledger.jsonl"]
+            verified = subprocess.check_output(command, text=True).strip()
+            cold = timed(Guard(plan, previous=work.previous).submit, candidate, META)
+            print(f"| {verified} | {cold:.2f} | {1000 * look:.1f} |")
+        stored = len(list((long[0].parent / "ledger.jsonl.evidence").iterdir()))
+        print(f"\nA look at the long ledger costs {looks[1] / looks[0]:.2f} times one at the short.")
+        print(f"Pieces of evidence in the long ledger: {stored}.")
+
+
+if __name__ == "__main__":
+    main()
