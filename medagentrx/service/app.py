@@ -22,7 +22,7 @@ from starlette.exceptions import HTTPException
 
 from medagentrx.books.settings import noise_of
 from medagentrx.errors import InputError
-from medagentrx.service import api
+from medagentrx.service import api, dashboard
 from medagentrx.service.desk import ServedDesk
 from medagentrx.service.door import Door, problem
 from medagentrx.service.tokens import Tokens
@@ -60,6 +60,12 @@ def application(desk: ServedDesk, rate: int, noise_scale: float | None, threshol
     )
     app.add_middleware(Door, tokens=tokens, rate=rate)
     app.include_router(api.router(desk, noise_scale, threshold))
+
+    def identify(token: str) -> tuple[str, str] | None:
+        grant = tokens.identify(token)
+        return None if grant is None else (grant.name, grant.role)
+
+    app.include_router(dashboard.router(desk.ledger.path, identify))
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:

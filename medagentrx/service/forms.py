@@ -11,6 +11,7 @@ from typing import Any
 
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from medagentrx import limits
@@ -110,12 +111,22 @@ class Form:
         return Submission(candidate, self.model_meta(), self._table("manifest"), validation, request_id)
 
 
+class _Parser(MultiPartParser):
+    spool_max_size = 8 << 20
+    """A usual table stays in memory. On disk, each piece of it would cost a turn in another thread."""
+
+
 @asynccontextmanager
 async def received(request: Request, parts: Mapping[str, Part]) -> AsyncIterator[Form]:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InputError(f"Send multipart/form-data, with the parts: {', '.join(parts)}.")
     try:
-        data = await request.form(max_files=len(parts), max_fields=len(parts), max_part_size=4096)
+        sizes = {"max_files": len(parts), "max_fields": len(parts), "max_part_size": 4096}
+        data = await _Parser(request.headers, request.stream(), **sizes).parse()
+    except MultiPartException as error:
+        raise InputError(
+            f"The body cannot be read. {error.message} The parts are: {', '.join(parts)}."
+        ) from None
     except ClientDisconnect:
         raise HTTPException(400, "The upload was cut short. Send it again.") from None
     try:

@@ -26,6 +26,8 @@ _log = logging.getLogger("medagentrx.serve")
 
 _HEADROOM = 1.5
 _RECORDING_SECONDS = 0.005
+_LEAST_SECONDS = 0.02
+"""On a small set, the jitter of writing the result would otherwise overrun the allowance."""
 
 
 class Pace:
@@ -112,4 +114,5 @@ def rehearse(suite: Suite, trial: Trial, level: float) -> float:
         return time.thread_time() - start
 
     # The first time also pays for what a cohort keeps, which a look does not.
-    return _HEADROOM * max(min(seconds(each), seconds(each)) for each in candidates) + _RECORDING_SECONDS
+    slowest = max(min(seconds(each), seconds(each)) for each in candidates)
+    return max(_HEADROOM * slowest + _RECORDING_SECONDS, _LEAST_SECONDS)

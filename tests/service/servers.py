@@ -28,8 +28,12 @@ class Served:
 
     def __init__(self, ledger):
         self.url, self.store, self.closing = None, Tokens(ledger), ExitStack()
-        self.tokens = {role: self.store.create(role, role)[0] for role in ROLES}
+        self.tokens = {role: self._token(role) for role in ROLES}
         self.http = self.closing.enter_context(httpx.Client(timeout=PATIENCE, trust_env=False, verify=False))
+
+    def _token(self, role):
+        again = any(grant.name == role for grant in self.store.grants())
+        return self.store.create(role, None if again else role)[0]
 
     def guard(self, role="agent", **options):
         return self.closing.enter_context(RemoteGuard(self.url, self.tokens.get(role, role), **options))
@@ -41,11 +45,11 @@ class Served:
 
 
 @contextmanager
-def in_thread(site, *, seed=None, rate=100_000, pad=None, noise_scale=None, **sources):
+def in_thread(site, *, seed=None, rate=100_000, pad=None, **sources):
     served = Served(site.ledger)
     desk = served.desk = ServedDesk.at(site.plan, site.ledger, Sources(**sources), None, seed)
     desk.warm(pad)
-    served.app = app.application(desk, rate, noise_scale, None)
+    served.app = app.application(desk, rate, None, None)
     server = app.configured(served.app, None, None)
     with app.bound("127.0.0.1", 0, exposed=False) as listener:
         served.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
