@@ -9,10 +9,12 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from ledger_store import VerificationError
+from ledger_store.reader import reading
 from medagentrx.audit.replay import replay
 from medagentrx.demo import scenarios
 from medagentrx.demo.stage import Stage, Unexpected
 from medagentrx.errors import InputError
+from medagentrx.report import write_check_report
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,13 @@ def play(scenario: Scenario, stage: Stage) -> None:
         raise Unexpected(f"The ledger replays. ({error})") from error
     if replayed:
         stage.say("[ok] A replay from the ledger alone gives the same answers.")
+
+
+def write_reports(stage: Stage) -> None:
+    """A report beside its ledger for each formal check that was not refused."""
+    for ledger in ledgers(stage):
+        with reading(ledger) as reader:
+            checks = [entry.seq for entry in reader.entries() if entry.kind == "check"]
+        for entry in checks:
+            page = write_check_report(ledger, entry, ledger.with_name(f"{ledger.stem}-check-{entry}"))
+            stage.say(f"Report: {page}")

@@ -49,7 +49,9 @@ def demo(
                 failed.append(each.name)
                 _tell(f"[NOT AS EXPECTED] This did not hold: {claim}")
             skipped += [each.name] * bool(stage.skipped)
-            say(f"  Files: {stage.folder}\n" if out else "")
+            if out:
+                tour.write_reports(stage)
+            say(f"  Files: {stage.folder}\n" if out and any(stage.folder.iterdir()) else "")
     say(f"{len(chosen) - len(failed)} of {len(chosen)} came out as told.")
     if skipped:
         say(f"Parts were skipped in: {', '.join(skipped)}.")
