@@ -1,0 +1,138 @@
+"""The custodian's forecast of a formal check."""
+
+import math
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from medagentrx.cli import options
+from medagentrx.cli.app import plan_app
+from medagentrx.cli.output import progress, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from medagentrx.power import Chance, Forecast, Line, Outlook
+
+
+@plan_app.command()
+def power(
+    plan: options.Plan = options.PLAN,
+    correlation: Annotated[
+        float, Option(help="How alike a candidate and the previous model score patients with one outcome.")
+    ] = 0.9,
+    gain: Annotated[
+        float | None,
+        Option(
+            help="The better model's gain in AUROC, or the share of MSE it removes. [default: 0.02; 0.05]"
+        ),
+    ] = None,
+    bits: Annotated[
+        list[float] | None,
+        Option(
+            help="Further bits that an adjusted check pays for. May be repeated. [default: 5, unless sealed]"
+        ),
+    ] = None,
+    target: Annotated[
+        float | None, Option(help="The chance that is enough. [default: the plan's min_power, or 0.8]")
+    ] = None,
+    rows: Annotated[int | None, Option(help="Forecast for a fresh set of this many rows.")] = None,
+    draws: Annotated[
+        int | None, Option(help="Checks to simulate. [default: 1000; fewer on large sets]")
+    ] = None,
+    seed: Annotated[int, Option(help="For the simulation.")] = 0,
+    as_json: options.AsJson = False,
+    ledger: options.Ledger = None,
+    previous: options.Previous = None,
+    test_set: options.TestSet = None,
+    release_set: Annotated[Path | None, Option(help="The sealed set. Only its rows are counted.")] = None,
+    anchor: options.Anchor = None,
+) -> None:
+    """Say how likely a good model is to pass, and how many events would be enough. Spends nothing."""
+    from medagentrx.books.codec import to_json
+    from medagentrx.power import forecast
+
+    with progress("Simulating checks") as advance:
+        found = forecast(
+            plan,
+            ledger,
+            previous,
+            test_set=test_set,
+            anchor=anchor,
+            release_set=release_set,
+            rows=rows,
+            correlation=correlation,
+            gain=gain,
+            bits=bits or None,
+            target=target,
+            draws=draws,
+            seed=seed,
+            progress=advance,
+        )
+    if as_json:
+        say_json(to_json(found))
+        return
+    events = "" if found.events is None else f" and {'about ' * found.resampled}{found.events:,} events"
+    which = "a fresh set" if rows else "the sealed release set" if found.sealed else "the locked set"
+    scaled = " The figures are scaled from the locked set." * found.resampled
+    _say_prose(f"The chance of passing a formal check on {which}, with {found.rows:,} rows{events}.{scaled}")
+    for outlook in found.outlooks:
+        _say_outlook(found, outlook)
+    say("")
+    _say_assumptions(found)
+
+
+def _say_prose(text: str) -> None:
+    say(textwrap.fill(text, 100, subsequent_indent="  " * text.startswith("-"), break_on_hyphens=False))
+
+
+def _name(line: "Line") -> str:
+    threshold = None if line.threshold is None else f"{line.threshold:g}"
+    test = None if line.test == "non_inferiority" else line.test
+    return " ".join(filter(None, (line.metric, threshold, test, line.vs and f"vs {line.vs}")))
+
+
+def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
+    when = f"After {outlook.further_bits:g} more bits" if outlook.further_bits else "As things stand"
+    if outlook.together is None:
+        say(f"\n{when}, the check would be refused. {outlook.refused}")
+        return
+
+    def percent(chance: "Chance") -> str:
+        return ">99%" if chance.power > 0.99 else "<1%" if chance.power < 0.01 else f"{chance.power:.0%}"
+
+    def enough(chance: "Chance") -> str:
+        if chance.enough is None:
+            return f">{found.most_tried:,}"
+        return f"{'<=' * (chance.enough <= found.least_tried)}{chance.enough:,}"
+
+    def row(line: "Line") -> tuple[str, ...]:
+        chances, untested = (line.equal, line.better), line.untested >= 0.01
+        named = line.check or "ALL", _name(line) if line.check else "together", line.subgroup or ""
+        note = f"too small in {line.untested:.0%} of checks, which only warns" * untested
+        return *named, *map(percent, chances), *map(enough, chances), note
+
+    unit = "rows" if found.events is None else "events"
+    say(f"\n{when}, at one-sided level {outlook.level:.3g}:")
+    headers = ("check", "criterion", "subgroup", "equal", "better", f"{unit}: equal", f"{unit}: better", "")
+    say_table(headers, map(row, (*outlook.criteria, outlook.together)))
+
+
+def _say_assumptions(found: "Forecast") -> None:
+    binary = found.events is not None
+    gain = f"adds {found.gain:.3g} to AUROC" if binary else f"removes {100 * found.gain:.3g}% of the MSE"
+    for text in (
+        f"equal: a model as good as the previous one. Among patients with the same outcome, the scores "
+        f"of the two correlate {found.correlation:g} (--correlation).",
+        f"better: one with a new predictor that {gain} (--gain), and as alike as that allows.",
+        f"{'events' if binary else 'rows'}: about how many the whole set needs for a chance of "
+        f"{found.target:.0%} (--target), if new patients are like the locked ones.",
+        f"{found.draws:,} simulated checks put each chance within {math.ceil(98 / math.sqrt(found.draws))} "
+        "points, given these assumptions. The figures depend on the locked labels: keep them from agents.",
+    ):
+        _say_prose(f"- {text}")
+    if found.not_forecast:
+        _say_prose(
+            f"- NOT FORECAST, because they need refits, training data or another cohort: "
+            f"{', '.join(found.not_forecast)}. They can only lower the chance for all together."
+        )

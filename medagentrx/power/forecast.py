@@ -1,0 +1,182 @@
+"""From a plan and its locked set to a forecast."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+
+import numpy as np
+
+from medagentrx.books import budget
+from medagentrx.books.accounts import Books
+from medagentrx.criteria.cohort import Cohort
+from medagentrx.criteria.columns import levels_of
+from medagentrx.criteria.protocol import Needs
+from medagentrx.criteria.suite import Rules
+from medagentrx.custody import names
+from medagentrx.custody.holdings import Sources
+from medagentrx.custody.ledger import PathLike
+from medagentrx.errors import InputError
+from medagentrx.inputs.reader import Source
+from medagentrx.plan.loader import load_plan
+from medagentrx.plan.model import Plan
+from medagentrx.power.candidates import Candidates
+from medagentrx.power.inputs import books_of, forecastable, locked_trial, release_rows
+from medagentrx.power.results import Chance, Forecast, Line, Outlook
+from medagentrx.power.simulation import BETTER, EQUAL, MODELS, Part, Simulation, Tally
+from medagentrx.power.sizes import Sizes, ladder
+
+_USUAL_BITS = 5.0
+"""About what an honest agent's search costs."""
+_LEAST_TRIED, _MOST_EVENTS, _MOST_REGRESSION_ROWS, _MOST_ROWS = 25, 12_800, 51_200, 250_000
+
+
+@dataclass
+class _Work:
+    """Counted in rows. The total grows as the search for a size finds out where to look."""
+
+    report: Callable[[int, int], object]
+    done: int = 0
+    total: int = 0
+
+    def expect(self, rows: int) -> None:
+        self.total += rows
+
+    def advance(self, rows: int) -> None:
+        self.done += rows
+        self.report(self.done, self.total)
+
+
+def forecast(
+    plan: PathLike = names.PLAN,
+    ledger: PathLike | None = None,
+    previous: Source | None = None,
+    *,
+    test_set: Source | None = None,
+    anchor: Source | None = None,
+    release_set: Source | None = None,
+    rows: int | None = None,
+    correlation: float = 0.9,
+    gain: float | None = None,
+    bits: Iterable[float] | None = None,
+    target: float | None = None,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Forecast:
+    """Simulate the next formal check. It spends nothing, writes nothing and reads no release label.
+
+    `correlation` is that of an equally good model with the previous one, among patients with the same
+    outcome. `gain` is the better model's, in AUROC or as the share of MSE removed. `bits` are further ones
+    that an adjusted check may have to pay for. `rows` asks about a fresh set of that size.
+    """
+    rules, folder = Rules.of(load_plan(plan)), Path(plan).absolute().parent
+    planned, suite = rules.plan, forecastable(rules)
+    _require("correlation", correlation, 0, 1, "from 0 to 1")
+    _require("gain", gain, 1e-6, 1 - 1e-6, "between 0 and 1, such as 0.02")
+    _require("target", target, 0.05, 0.99, "from 0.05 to 0.99")
+    _require("rows", rows, 10, 10**7, "of rows from 10 to 10,000,000", Integral)
+    _require("draws", draws, 20, 10**6, "of draws from 20 to 1,000,000", Integral)
+    _require("seed", seed, 0, math.inf, "that is whole and not negative", Integral)
+    further, target = _further_bits(planned, bits), target or min(planned.min_power or 0.8, 0.99)
+    if not suite.criteria:
+        raise InputError(
+            "Every criterion needs refits, training data or another cohort: none can be forecast."
+        )
+
+    path = folder / names.LEDGER if ledger is None else Path(ledger).resolve()
+    books = books_of(path, required=ledger is not None)
+    sources = Sources(previous, test_set, anchor, release_set, folder=folder)
+    locked, sealed = locked_trial(rules, suite, sources, path, books), planned.release_test_set is not None
+    cohort, rng, work = locked.cohort, np.random.default_rng(seed), _Work(progress)
+    rows = rows or (release_rows(sources) if sealed else None)
+    size, rate = rows or len(cohort), float(cohort.y.mean()) if cohort.binary else 1.0
+    draws, rungs = draws or min(max(10**7 // size, 100), 1000), _rungs(cohort, size, rate)
+
+    columns = Needs.of_all(criterion.needs for criterion in suite.criteria).keys
+    groupings = [levels_of(cohort.rows.keys[name])[0] for name in columns]
+    candidates = Candidates(cohort, locked.candidate.values, groupings, correlation, gain, rng)
+    now = budget.check_level(books, planned, budget.next_alpha(books, planned))
+    levels = {more: budget.adjusted(now, more) for more in further}
+    running = list(dict.fromkeys(level for level in levels.values() if not _refusal(books, planned, level)))
+    lines: dict[float, list[Line]] = {}
+    if running:
+        simulation = Simulation(suite, locked, candidates, running, rng, work.advance)
+        tallies = {model: Tally() for model in MODELS}
+        work.expect(size * draws * len(MODELS))
+        sizes = Sizes(simulation, rungs, target, draws // 4, work.expect)
+        simulation.run(rows, draws, tallies)
+        lines = {
+            level: [_line(tallies, sizes, rate, level, part) for part in simulation.parts]
+            for level in running
+        }
+
+    left_out = [each.check for each in rules.check.criteria if each not in suite.criteria]
+    return Forecast(
+        rows=size,
+        events=round(size * rate) if cohort.binary else None,
+        sealed=sealed,
+        resampled=rows is not None,
+        surprise_bits=budget.surprise(books, planned),
+        correlation=correlation,
+        gain=candidates.gain,
+        target=target,
+        draws=draws,
+        least_tried=_rounded(rungs[0] * rate),
+        most_tried=_rounded(rungs[-1] * rate),
+        outlooks=tuple(
+            Outlook(more, level, None, tuple(lines[level][:-1]), lines[level][-1])
+            if level in lines
+            else Outlook(more, level, _refusal(books, planned, level), (), None)
+            for more, level in levels.items()
+        ),
+        not_forecast=tuple(dict.fromkeys((*left_out, *(each.name for each in rules.check.label_free)))),
+    )
+
+
+def _require(name: str, value: float | None, low: float, high: float, wanted: str, kind: type = Real) -> None:
+    if value is not None and not (isinstance(value, kind) and low <= value <= high):
+        raise InputError(f"`{name}` is {value!r:.40}. Give a number {wanted}.")
+
+
+def _further_bits(plan: Plan, bits: Iterable[float] | None) -> list[float]:
+    if bits is None:
+        return [0.0, _USUAL_BITS] if plan.adjusted and plan.release_test_set is None else [0.0]
+    asked = list(bits) if isinstance(bits, Iterable) else [bits]
+    for each in asked:
+        _require("bits", each, 0, 1000, "from 0 to 1,000")
+    if any(asked) and not plan.adjusted:
+        raise InputError(
+            "This plan's checks do not pay for bits. Leave `bits` out, or set `reuse: adjusted`."
+        )
+    return sorted({0.0, *map(float, asked)})
+
+
+def _refusal(books: Books, plan: Plan, level: float) -> str | None:
+    if not budget.updates_left(books, plan):
+        return "PLAN-004: `max_updates` is reached."
+    if not budget.checks_left(books, plan):
+        return "DATA-004: the set's evaluations are used up."
+    if level < budget.LEAST_LEVEL:
+        return f"LIFE-002: {f'the level is below {budget.LEAST_LEVEL:g}' if level else 'no alpha is left'}."
+    return None
+
+
+def _rungs(cohort: Cohort, size: int, rate: float) -> list[int]:
+    most = min(_MOST_EVENTS / rate, _MOST_ROWS) if cohort.binary else _MOST_REGRESSION_ROWS
+    return ladder(_LEAST_TRIED / rate, max(most, 1.5 * size))
+
+
+def _rounded(size: float) -> int:
+    """To the two figures that the simulation can support."""
+    return round(float(f"{size:.2g}"))
+
+
+def _line(tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, part: Part) -> Line:
+    def chance(model: int) -> Chance:
+        rows = sizes.enough(model, level, part)
+        return Chance(tallies[model].power(level, part), None if rows is None else _rounded(rows * rate))
+
+    tested = tallies[EQUAL].tested[part] / tallies[EQUAL].draws
+    return Line(*part[1:], chance(EQUAL), chance(BETTER), 1 - tested)

@@ -1,0 +1,64 @@
+"""What a forecast says."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Chance:
+    power: float
+    """The chance of passing."""
+    enough: int | None
+    """The events in the whole set (rows, for regression) from which that chance reaches the target.
+
+    None if even `Forecast.most_tried` would not do.
+    """
+
+
+@dataclass(frozen=True)
+class Line:
+    """One comparison of the plan, one validator, or all of them together."""
+
+    check: str | None
+    metric: str | None
+    test: str | None
+    vs: str | None
+    subgroup: str | None
+    threshold: float | None
+    equal: Chance
+    better: Chance
+    untested: float
+    """The chance that a subgroup is too small and the plan only warns. It then stops nothing."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """The check, if its set tells `further_bits` more before it."""
+
+    further_bits: float
+    level: float
+    refused: str | None
+    """Why the check would not run. Nothing is forecast then."""
+    criteria: tuple[Line, ...]
+    together: Line | None
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """For the custodian alone: every figure depends on the locked labels."""
+
+    rows: int
+    events: int | None
+    """Expected from the locked set's rate, where the set is `resampled`. None for regression."""
+    sealed: bool
+    resampled: bool
+    """False if the forecast is for the locked set's very rows."""
+    surprise_bits: float
+    correlation: float
+    gain: float
+    target: float
+    draws: int
+    least_tried: int
+    most_tried: int
+    outlooks: tuple[Outlook, ...]
+    not_forecast: tuple[str, ...]
+    """Validators that need refits, training data or another cohort. They can only lower the chances."""

@@ -1,0 +1,135 @@
+"""Formal checks of imagined candidates, measured by the suite that a real one uses."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.columns import Columns
+from medagentrx.criteria.protocol import Validator
+from medagentrx.criteria.suite import Measured, Suite
+from medagentrx.criteria.trial import Trial
+from medagentrx.power.candidates import Candidates, Sample
+from medagentrx.stats.arrays import Ints
+
+EQUAL, BETTER = MODELS = (0, 1)
+
+
+class Part(NamedTuple):
+    """What a line of the forecast is about. `place` is the criterion's, in its suite."""
+
+    place: int
+    check: str | None = None
+    metric: str | None = None
+    test: str | None = None
+    vs: str | None = None
+    subgroup: str | None = None
+    threshold: float | None = None
+
+
+TOGETHER = Part(-1)
+
+
+@dataclass
+class Tally:
+    """One model on sets of one size. A subgroup that is absent or untested neither passes nor fails."""
+
+    draws: int = 0
+    passed: Counter[tuple[float, Part]] = field(default_factory=Counter)
+    tested: Counter[Part] = field(default_factory=Counter)
+
+    def power(self, level: float, part: Part) -> float:
+        return self.passed[level, part] / self.draws
+
+
+def _taken(columns: Columns, rows: Ints) -> Columns:
+    return {name: column.take(rows) for name, column in columns.items()}
+
+
+class Simulation:
+    """`locked` has the previous model as its candidate. `advance` hears of each set's rows as it is done."""
+
+    def __init__(
+        self,
+        suite: Suite,
+        locked: Trial,
+        candidates: Candidates,
+        levels: Sequence[float],
+        rng: np.random.Generator,
+        advance: Callable[[int], object],
+    ) -> None:
+        self._suite, self._locked, self._candidates = suite, locked, candidates
+        self.levels, self._rng, self._advance = levels, rng, advance
+        clusters = locked.cohort.clusters
+        if clusters is not None:
+            self._members, self._sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+        self._ids = pa.array([], pa.large_string())
+        outcomes = self._outcomes(suite.measure(locked, levels[0]))
+        self.parts = list(dict.fromkeys(part for part, _, _ in outcomes))
+
+    def run(self, rows: int | None, draws: int, tallies: dict[int, Tally]) -> None:
+        """Add `draws` checks to each model's tally, on new sets of `rows` or, if None, on the locked set."""
+        locked = self._locked
+        for _ in range(draws):
+            if rows is None:
+                sample, base = Sample(np.arange(len(locked.cohort)), locked.cohort.clusters), locked
+            else:
+                sample = self._sample(rows)
+                base = self._trial_on(sample)
+            for model, tally in tallies.items():
+                draw = self._candidates.equal if model == EQUAL else self._candidates.better
+                scores = Scores(draw(sample, self._rng))
+                self._check(Trial(base.cohort, scores, base.previous, base.anchor), tally)
+            self._advance((rows or len(locked.cohort)) * len(tallies))
+
+    def _check(self, trial: Trial, tally: Tally) -> None:
+        tally.draws += 1
+        for level in self.levels:
+            outcomes = list(self._outcomes(self._suite.measure(trial, level)))
+            tested = {part for part, binding, _ in outcomes if binding}
+            failed = {part for part, binding, passed in outcomes if binding and not passed}
+            tally.passed.update((level, part) for part in tested - failed)
+        tally.tested.update(tested)
+
+    def _outcomes(self, measured: Measured) -> Iterator[tuple[Part, bool, bool]]:
+        for place, (criterion, found) in enumerate(
+            zip(self._suite.criteria, measured.assessments, strict=True)
+        ):
+            for each in found.measurements if found else ():
+                # What a validator measures may vary with the data, so it has one line in all.
+                about = each.metric, each.test, each.vs, each.subgroup, each.threshold
+                part = Part(place, each.check, *(() if isinstance(criterion, Validator) else about))
+                yield part, each.binding, each.passed
+        yield TOGETHER, True, not measured.failed_checks
+
+    def _sample(self, rows: int) -> Sample:
+        """With replacement, and whole clusters at a time. One that is drawn twice counts as two."""
+        size = len(self._locked.cohort)
+        if self._locked.cohort.clusters is None:
+            return Sample(self._rng.integers(size, size=rows), None)
+        count = len(self._sizes)
+        chosen = self._rng.integers(count, size=max(round(rows * count / size), 1))
+        sizes = self._sizes[chosen]
+        clusters = np.arange(len(chosen)).repeat(sizes)
+        offsets = np.cumsum(self._sizes)[chosen] - np.cumsum(sizes)
+        return Sample(self._members[np.arange(len(clusters)) + offsets[clusters]], clusters)
+
+    def _trial_on(self, sample: Sample) -> Trial:
+        locked, rows = self._locked, sample.rows
+        if len(self._ids) < len(rows):
+            self._ids = pa.array(np.arange(2 * len(rows))).cast(pa.large_string())
+        old, keys = locked.cohort, dict(_taken(locked.cohort.rows.keys, rows))
+        cluster_by = None
+        if sample.clusters is not None:
+            # Under a name of its own: the plan may also divide the set by the column that it clusters on.
+            cluster_by = f"{old.cluster_by}\0"
+            keys[cluster_by] = self._ids.take(sample.clusters)
+        table = Rows(self._ids[: len(rows)], keys, _taken(old.rows.features, rows))
+        previous = Scores(locked.candidate.values[rows])
+        apart = locked.anchor is not None and locked.anchor is not locked.previous
+        anchor = Scores(locked.comparator("anchor").values[rows]) if apart else previous
+        return Trial(Cohort(table, old.y[rows], old.binary, cluster_by), previous, previous, anchor)
