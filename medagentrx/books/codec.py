@@ -9,18 +9,19 @@ from typing import Any, Literal, TypeAlias, TypeVar, Union, cast, get_args, get_
 
 T = TypeVar("T")
 _Decoder: TypeAlias = Callable[[Any], Any]
+_PLAIN = (types.NoneType, str, int, float)
 
 
 def to_json(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, _PLAIN):
         return value
-    if isinstance(value, Mapping):
-        return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [to_json(item) for item in value]
     if hasattr(value, "to_json"):
-        return to_json(value.to_json())
-    return {field.name: to_json(getattr(value, field.name)) for field in fields(value)}
+        value = value.to_json()
+    elif not isinstance(value, Mapping):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    return {key: item if isinstance(item, _PLAIN) else to_json(item) for key, item in value.items()}
 
 
 def from_json(kind: type[T], data: Any) -> T:

@@ -18,20 +18,22 @@ class _Part:
     """One file. `constants` are the columns that its folders' names give it."""
 
     def __init__(self, data: bytes, name: str, constants: Mapping[str, str], wary: bool) -> None:
-        metadata = pq.read_metadata(pa.BufferReader(data))
+        self._data, self._file = data, pq.ParquetFile(pa.BufferReader(data))
+        metadata = self._file.metadata
         self.rows = metadata.num_rows
         refuse_oversize(name, self.rows)
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        self.size, as_dictionary = 0, []
+        self.size, self._dictionaries = 0, set()
         for place in range(metadata.num_columns):
-            column = metadata.schema.column(place)
-            stored = sum(group.column(place).total_uncompressed_size for group in groups)
+            column, chunks = metadata.schema.column(place), [group.column(place) for group in groups]
+            stored = sum(chunk.total_uncompressed_size for chunk in chunks)
             self.size += max(stored, self.rows * max(column.length, 4))
             # Text stored in a few bytes a row is a dictionary, which must be measured before it is unpacked.
-            if column.physical_type == "BYTE_ARRAY" and (wary or stored < _PACKED_BYTES_A_ROW * self.rows):
-                dictionary = any(group.column(place).has_dictionary_page for group in groups)
-                as_dictionary += [place] * dictionary
-        self._file = pq.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=as_dictionary)
+            doubted = column.physical_type == "BYTE_ARRAY" and (
+                wary or stored < _PACKED_BYTES_A_ROW * self.rows
+            )
+            if doubted and any(chunk.has_dictionary_page for chunk in chunks):
+                self._dictionaries.add(column.path)
         self._schema = self._file.schema_arrow
         self._constants = constants
         # pandas keeps an index that counts up, even one named row_id, in the metadata alone.
@@ -47,7 +49,10 @@ class _Part:
             return [pa.array(self._ranges[name]["start"] + self._ranges[name]["step"] * np.arange(self.rows))]
         if pa.types.is_nested(kind := self._schema.field(name).type):
             return [pa.nulls(self.rows, kind)]  # nothing can use it, and its type is enough to say so
-        column = self._file.read([name], use_threads=False).column(0)
+        file = self._file
+        if name in self._dictionaries:
+            file = pq.ParquetFile(pa.BufferReader(self._data), metadata=file.metadata, read_dictionary=[name])
+        column = file.read([name], use_threads=False).column(0)
         if len(column) != self.rows:
             raise pa.ArrowInvalid("its length is not the one that the file states")
         return list(column.chunks)
