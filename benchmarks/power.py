@@ -48,6 +48,15 @@ WORLDS = {
     ),
 }
 
+# In the worlds above the better model nearly always passes, which tests little.
+SMALL_GAINS = {
+    "AUROC, a small gain": (World(600, sharper=0.93), 0),
+    "MSE, a small gain": (
+        World(300, {"task": "regression", "criteria": (not_worse("mse", 0.1),)}, sharper=0.96),
+        0,
+    ),
+}
+
 
 def row(name: str, world: World, bits: float, sets: int, trials: int, rng: np.random.Generator) -> str:
     """Forecasts for a fresh set, as under a sealed plan, from each of `sets` locked sets."""
@@ -103,14 +112,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sets", type=int, default=4)
     parser.add_argument("--trials", type=int, default=1000)
-    asked, rng = parser.parse_args(), np.random.default_rng(0)
+    asked = parser.parse_args()
     print(
         "| Plan | Rows | Equal: real | forecast | Better: real | forecast | Real at the size advised for 80 |"
     )
     print("|---|---|---|---|---|---|---|")
-    for name, (world, bits) in WORLDS.items():
-        print(row(name, world, bits, asked.sets, asked.trials, rng), flush=True)
-    likeness(rng)
+    for worlds in (WORLDS, SMALL_GAINS):
+        rng = np.random.default_rng(0)
+        for name, (world, bits) in worlds.items():
+            print(row(name, world, bits, asked.sets, asked.trials, rng), flush=True)
+    likeness(np.random.default_rng(0))
 
 
 if __name__ == "__main__":

@@ -69,7 +69,6 @@ class RemoteGuard:
             raise InputError(f"`mode` is {mode!r:.40}. Choose `thresholdout` or `exact`.")
         self._mode = {"mode": mode}
         self._connection = Connection(url, token, ca_file, timeout, patience)
-        self.findings = RemoteFindings(self._connection)
 
     def __enter__(self) -> Self:
         return self
@@ -86,6 +85,11 @@ class RemoteGuard:
     def looks_remaining(self) -> int:
         """The plan's looks or the token's quota, whichever has fewer left."""
         return self._connection.get(Remaining, "looks").looks_remaining
+
+    @property
+    def findings(self) -> RemoteFindings:
+        """What the validators found. That depends on test labels, so an agent's queries raise."""
+        return RemoteFindings(self._connection)
 
     def submit(
         self,

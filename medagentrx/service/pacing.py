@@ -19,7 +19,7 @@ from scipy.special import expit, logit
 from medagentrx.criteria.cohort import Cohort, Scores
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.suite import Measured, Suite
-from medagentrx.criteria.trial import Trial
+from medagentrx.criteria.trial import Training, Trial
 from medagentrx.stats.arrays import Floats
 
 _log = logging.getLogger("medagentrx.serve")
@@ -105,11 +105,12 @@ def rehearse(suite: Suite, trial: Trial, level: float) -> float:
         previous=Scores(scores),
         anchor=trial.anchor and Scores(trial.anchor.values),
         controls={name: rng.permutation(scores) for name in suite.needs.controls},
+        training=Training(len(real), real.rows.keys, real.rows.features, y, scores),
     )
 
     def seconds(candidate: Floats) -> float:
         start, each = time.thread_time(), replace(invented, candidate=Scores(candidate))
-        suite.measure(each, level)
+        suite.measure(replace(each, secondary=each), level)
         gate_reached(each)
         return time.thread_time() - start
 

@@ -69,7 +69,9 @@ def test_every_method_of_guard_is_there_with_the_same_signature():
     methods = [name for name in vars(Guard) if not name.startswith("_")]
     assert "submit" in methods
     for name in methods:
-        assert inspect.signature(getattr(RemoteGuard, name)) == inspect.signature(getattr(Guard, name))
+        ours, theirs = getattr(RemoteGuard, name), getattr(Guard, name)
+        assert type(ours) is type(theirs)
+        assert isinstance(ours, property) or inspect.signature(ours) == inspect.signature(theirs)
 
 
 def test_the_same_search_gets_the_same_decisions(tmp_path):
@@ -105,6 +107,13 @@ def test_exact_mode_names_the_failed_checks(shared):
     assert decision.failed_checks == ("PERF-001",)
     with pytest.raises(InputError, match="Choose `thresholdout` or `exact`"):
         shared.open("loud")
+
+
+def test_findings_are_for_supervisors_and_not_for_agents(shared, guard):
+    guard.submit(BAD, META | {"version": "flagged"})
+    assert "flagged" in [each.version for each in shared.open("exact").findings.correlations("PERF-001")]
+    with pytest.raises(InputError, match="for supervisors and auditors"):
+        guard.findings.correlations()
 
 
 def written(path, data):

@@ -4,11 +4,15 @@ import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+from medagentrx.criteria.suite import Suite
+from medagentrx.custody.holdings import Sources
+from medagentrx.service.desk import ServedDesk
 from medagentrx.service.pacing import Pace
 from tests.service.servers import in_thread, wait_for
-from tests.support import META, Site, better, cohort, validation
+from tests.support import AUROC, META, Site, better, cohort, validation
 
 
 @pytest.fixture
@@ -73,3 +77,22 @@ def test_the_allowance_is_rehearsed_without_a_look_for_regression_too(tmp_path):
         assert served.desk.pace.allowance > 0
         assert [entry["kind"] for entry in site.entries()] == ["open", "pin"]
         assert served.guard().submit(table.assign(y_score=table["y_true"]), META)
+
+
+def test_the_rehearsal_runs_the_validators_that_read_a_manifest_on_invented_labels(tmp_path, monkeypatch):
+    measure, seen = Suite.measure, []
+
+    def watched(suite, trial, level):
+        seen.append((trial.cohort.y, measured := measure(suite, trial, level)))
+        return measured
+
+    monkeypatch.setattr(Suite, "measure", watched)
+    validators = [{"validator": name} for name in ("dist_shift", "honest_eval.generalization_gap")]
+    site = Site(tmp_path, cohort(300), criteria=[AUROC, *validators])
+    ServedDesk.at(site.plan, site.ledger, Sources()).warm()
+    _, *rehearsed = seen
+    assert rehearsed
+    for labels, measured in rehearsed:
+        assert not np.array_equal(labels, site.table["y_true"])
+        assert len(measured.findings) == 2
+        assert all(each.estimable for each in measured.measurements)

@@ -131,6 +131,17 @@ def _say_assumptions(found: "Forecast") -> None:
         "points, given these assumptions. The figures depend on the locked labels: keep them from agents.",
     ):
         _say_prose(f"- {text}")
+    lines = [line for outlook in found.outlooks for line in outlook.criteria]
+    if any(line.metric == "ece" or line.check == "multi_calibration" for line in lines):
+        _say_prose(
+            "- Resampling counts the locked set's noise as miscalibration. For ECE and multi_calibration "
+            "the events, and a scaled chance, can be far too gloomy."
+        )
+    if any(line.subgroup for line in lines):
+        _say_prose(
+            "- Every subgroup is given the same correlation. Models often differ more in one that they "
+            "serve badly, and its chance is then lower: try a lower --correlation too."
+        )
     if found.not_forecast:
         _say_prose(
             f"- NOT FORECAST, because they need refits, training data or another cohort: "
