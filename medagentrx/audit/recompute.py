@@ -124,10 +124,14 @@ class Recomputer:
     def _lacking(self, request: Request, inputs: Inputs) -> list[str]:
         """What the plan needs and the entry leaves out, as one that wanted to pass over a check would."""
         plan, needs, manifest = self._plan, suite_for(self._rules, request).needs, inputs.manifest
+        held, every = inputs.test_set, needs.all_features or needs.training_features
         present = {
             "the previous model": inputs.previous,
             "the anchor": inputs.anchor or not plan.uses_anchor,
-            "every column that the plan uses": inputs.test_set.keys.keys() >= set(needs.keys),
+            "every column that the plan uses": held.keys.keys() >= set(needs.keys),
+            "every feature that the plan names": held.features.keys() >= set(needs.features),
+            "the pinned features and no others": not every
+            or (held.every_feature and not held.other_features),
             "the manifest": manifest or not needs.manifest,
             "the manifest's features": (manifest and manifest.features) or not needs.training_features,
             "the secondary holdout": bool(inputs.secondary) == needs.secondary_holdout,

@@ -43,8 +43,13 @@ class Pins:
     anchor: ScoresRef | None = None
     lineage: set[str] = field(default_factory=set)
     """The scores that may serve as `previous`."""
+    latest: str | None = None
     updates_seen: int = 0
     """How many accepted updates the lineage accounts for."""
+
+    def extend(self, scores: str, updates: int) -> None:
+        self.lineage.add(scores)
+        self.latest, self.updates_seen = scores, updates
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,13 @@ class Books:
         yeses = self._replies[fingerprint, question, True]
         return yeses, yeses + self._replies[fingerprint, question, False]
 
+    def superseded(self, inputs: Inputs) -> bool:
+        """Whether `previous` is a model that a later release has replaced."""
+        pins = self.pins.get(inputs.test_set.labels)
+        if not (pins and inputs.previous and inputs.previous.scores in pins.lineage):
+            return False
+        return inputs.previous.scores != pins.latest or pins.updates_seen < len(self.updates)
+
     def apply(self, entry: Entry) -> Record:
         record = record_of(entry)
         if (entry.seq == 0) != (entry.kind == "open"):
@@ -106,6 +118,8 @@ class Books:
         if isinstance(record, Adoption):
             self.adoption = record
             self.noise_commitment = self.noise_commitment or record.noise_commitment
+            for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
+                pins.columns.clear()
         elif isinstance(record, Pin):
             self._open_account(record.inputs.test_set.labels, record.kin)
             self._pin(record.inputs)
@@ -126,12 +140,11 @@ class Books:
 
     def _pin(self, inputs: Inputs) -> None:
         pins = self.pins.setdefault(inputs.test_set.labels, Pins(updates_seen=len(self.updates)))
-        pins.columns = inputs.test_set.pinned | pins.columns
+        pins.columns = dict(inputs.test_set.pinned) | pins.columns
         pins.anchor = pins.anchor or inputs.anchor
         if inputs.previous and inputs.previous.scores not in pins.lineage:
             pins.first_previous = pins.first_previous or inputs.previous
-            pins.lineage.add(inputs.previous.scores)
-            pins.updates_seen = len(self.updates)
+            pins.extend(inputs.previous.scores, len(self.updates))
 
     def _reserve(self, reservation: Reservation) -> None:
         request, account = reservation.request, self._open_account(reservation.inputs.test_set.labels)
@@ -158,9 +171,9 @@ class Books:
             account.passes += 1
             account.wealth_lost -= _stake(result.alpha)
             self.updates.append(Update(model.version, request.date, request.plan, model.architecture_sha256))
-            pins = self.pins.setdefault(fingerprint, Pins())
-            pins.lineage.add(result.inputs.candidate.scores)
-            pins.updates_seen = len(self.updates)
+            self.pins.setdefault(fingerprint, Pins()).extend(
+                result.inputs.candidate.scores, len(self.updates)
+            )
 
 
 def _stake(alpha: float) -> float:

@@ -33,7 +33,7 @@ def refusals(
         return found
     return tuple(_of_sets(books, plan, request, inputs)) or (
         *comparator_refusals(books, plan, inputs),
-        *_of_files(request, inputs),
+        *_of_files(books, request, inputs),
     )
 
 
@@ -69,10 +69,10 @@ def _of_budget(books: Books, plan: Plan, request: Request) -> Iterator[Remark]:
 
 
 def _of_release(books: Books, plan: Plan, request: Request, resumed: Reservation | None) -> Iterator[Remark]:
-    frequency = plan.update_frequency
+    frequency, date = plan.update_frequency, (resumed.request if resumed else request).date
     if not budget.updates_left(books, plan):
         yield Remark("PLAN-004", f"`max_updates` ({plan.max_updates}) is reached. More need a revised plan.")
-    elif frequency and budget.updates_in_period(books, frequency.max_per, request.date) >= frequency.count:
+    elif frequency and budget.updates_in_period(books, frequency.max_per, date) >= frequency.count:
         yield Remark("PLAN-004", f"This {frequency.max_per}'s updates are used up. Wait for the next.")
     if resumed and resumed.screened.failures:
         return
@@ -100,12 +100,10 @@ def set_refusals(books: Books, ref: SetRef, planned: str | None, name: str) -> I
     remedy = "The custodian must restore it, or lock the new one in a revised plan."
     if ref.labels != planned:
         yield Remark("DATA-001", f"The {name}'s ids or labels are not the ones that the plan pins. {remedy}")
-    elif pins := books.pins.get(ref.labels):
-        changed = {
-            key.partition(" ")[2] for key, now in ref.pinned.items() if pins.columns.get(key, now) != now
-        }
-        if changed:
-            yield Remark("DATA-001", f"The {name} has changed in: {', '.join(sorted(changed))}. {remedy}")
+        return
+    pinned = dict(ref.pinned) | books.pins.get(ref.labels, Pins()).columns
+    if changed := {key.partition(" ")[2] for key, now in ref.pinned if pinned[key] != now}:
+        yield Remark("DATA-001", f"The {name} has changed in: {', '.join(sorted(changed))}. {remedy}")
 
 
 def _mismatch(message: str) -> Remark:
@@ -134,8 +132,13 @@ def comparator_refusals(books: Books, plan: Plan, inputs: Inputs) -> Iterator[Re
     )
 
 
-def _of_files(request: Request, inputs: Inputs) -> Iterator[Remark]:
+def _of_files(books: Books, request: Request, inputs: Inputs) -> Iterator[Remark]:
     model = request.model
+    if books.superseded(inputs) and model.previous_version == books.updates[-1].version:
+        yield _mismatch(
+            "`previous_version` names the latest release, but `previous` holds an older model's scores. "
+            "The custodian must pass the released model's."
+        )
     yield from _unless_named(inputs.candidate, model.predictions_sha256, "candidate", "predictions_sha256")
     yield from _unless_named(
         inputs.manifest, model.training_manifest_sha256, "manifest", "training_manifest_sha256"

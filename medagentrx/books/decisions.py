@@ -31,6 +31,11 @@ from medagentrx.stats.estimate import upper_tail
 
 _YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal check releases a model."
 _NO = "No. This is one noisy bit, and it does not say which criterion fell short."
+_SUPERSEDED = Remark(
+    "LIFE-004",
+    "`previous` is not the model that was released last, so the candidate was not compared with that one. "
+    "Pass the released model's scores as `previous`.",
+)
 
 
 def _told(
@@ -123,7 +128,7 @@ def conclude(
         observed=observed,
         slack=None if level is None else measured.slack,
         failed_checks=failed,
-        warnings=tuple(_warnings(plan, observed, surprise)),
+        warnings=(*_warnings(plan, observed, surprise), *[_SUPERSEDED] * books.superseded(inputs)),
         verdict=verdict_of(failed),
         outcome=blocked or observed.gate or Outcome.BLOCKED_BEFORE_RUNNING,
         answer=answer,

@@ -29,7 +29,7 @@ def pin_of(books: Books, plan: Plan, inputs: Inputs, cohort_of: Callable[[str], 
     pinned = Inputs(ref, inputs.previous, inputs.anchor)
     if pins is not None:
         new_previous = inputs.previous is not None and inputs.previous.scores not in pins.lineage
-        new = new_previous or (inputs.anchor and not pins.anchor) or ref.pinned.keys() - pins.columns.keys()
+        new = new_previous or (inputs.anchor and not pins.anchor) or dict(ref.pinned).keys() - pins.columns
         return Pin(pinned) if new else None
     kin = tuple(other for other in books.pins if share_rows(cohort_of(ref.labels), cohort_of(other)))
     if plan.fingerprints.intersection(kin):

@@ -1,11 +1,13 @@
 """The mode and the noise of a look, from the caller's wishes and what the plan has fixed."""
 
-import math
 from numbers import Real
+from typing import Any
 
 from medagentrx.answers.thresholdout import DEFAULT_NOISE_SCALE, Noise
 from medagentrx.errors import InputError
 from medagentrx.plan.model import Plan
+
+_MOST = {"noise_scale": 1e6, "threshold": 4e6}
 
 
 def noise_of(
@@ -23,10 +25,10 @@ def noise_of(
     return None if mode == "exact" else noise
 
 
-def _chosen(name: str, asked: object, planned: float | None, default: float) -> float:
+def _chosen(name: str, asked: Any, planned: float | None, default: float) -> float:
     if asked is None:
         return float(default if planned is None else planned)
-    if not isinstance(asked, Real) or not (math.isfinite(asked) and 0 <= float(asked) <= 4e6):
+    if not issubclass(type(asked), Real) or not 0 <= asked <= _MOST[name]:
         raise InputError(f"`{name}` is {asked!r:.40}. Give a number of SEs, such as 0.5, or leave it out.")
     if planned not in (None, float(asked)):
         raise InputError(f"The plan fixes `guard.{name}` at {planned}. Leave `{name}` out.")

@@ -7,6 +7,10 @@ from medagentrx.books import budget
 from medagentrx.books.accounts import Books
 from medagentrx.plan.model import Plan
 
+PROVISIONAL = (
+    "A new set is not yet pinned. If it shares rows with an old one, it inherits what that one spent."
+)
+
 
 @dataclass(frozen=True)
 class Status:
@@ -32,11 +36,14 @@ class Status:
     bits_remaining: float | None
     """How many more an adjusted check can pay for before it is refused."""
     next_level: float
+    provisional: bool = False
+    """Whether a new set may yet inherit an old one's account, at its first use."""
 
 
 def status_of(books: Books, plan: Plan) -> Status:
     locked, checked = books.account(plan.locked_test_set.sha256), books.account(plan.checked_set.sha256)
     level = budget.check_level(books, plan, budget.next_alpha(books, plan))
+    pinned = set(books.pins)
     return Status(
         plan_id=plan.id,
         revision=plan.revision,
@@ -57,4 +64,5 @@ def status_of(books: Books, plan: Plan) -> Status:
         surprise_bits=budget.surprise(books, plan),
         bits_remaining=log2(max(level / budget.LEAST_LEVEL, 1.0)) if plan.adjusted else None,
         next_level=level,
+        provisional=bool(plan.fingerprints - pinned and pinned - plan.fingerprints),
     )

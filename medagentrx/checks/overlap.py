@@ -14,7 +14,7 @@ _SCIENTIFIC = r"^[0-9](\.[0-9]+)?e\+[0-9]{1,2}$"
 
 
 def loosely(keys: Text) -> Text:
-    """Keys without what tools add or lose: case, padding, leading zeros, a trailing `.0`, exponent notation.
+    """Keys without what tools add or lose: case, padding, leading zeros, commas, a final `.0`, exponents.
 
     Two patients who differ only so are taken for one. That can refuse a clean model, where the
     opposite choice could pass a leaked one.
@@ -24,7 +24,7 @@ def loosely(keys: Text) -> Text:
     if pc.any(scientific).as_py():
         plain = [f"{Decimal(key):f}" for key in keys.filter(scientific).to_pylist()]
         keys = pc.replace_with_mask(keys, scientific, pa.array(plain, keys.type))
-    return pc.utf8_ltrim(pc.replace_substring_regex(keys, r"\.0+$", ""), "0")
+    return pc.utf8_ltrim(pc.replace_substring_regex(keys, r"\.0+$|,00?$|,", ""), "0")
 
 
 def shared_rows(column: str, keys: Text, rows: Rows) -> int:

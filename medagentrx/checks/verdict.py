@@ -43,6 +43,7 @@ TITLES = {
     "LIFE-001": "drift from the anchor",
     "LIFE-002": "the alpha left",
     "LIFE-003": "reuse of the test set",
+    "LIFE-004": "a comparator that was replaced",
     "DOC-001": "the model card",
 }
 

@@ -37,6 +37,11 @@ RequestId = Annotated[str | None, Option(help="Makes a retry free: the same id g
 NoiseScale = Annotated[float | None, Option(help="The noise, in SEs. [default: the plan's, or 0.5]")]
 Threshold = Annotated[float | None, Option(help="Thresholdout's T, in SEs. [default: 4 times the noise]")]
 NoiseSeed = Annotated[int | None, Option(help="Derives a new ledger's noise key. For tests and demos only.")]
+Token = Annotated[
+    str | None,
+    Option(help="The served guard's token. [default: MEDAGENTRX_TOKEN, which other users cannot see]"),
+]
+CaFile = Annotated[Path | None, Option(help="The certificates to trust. [default: the system's]")]
 Task = Annotated[Literal["binary", "regression"], Option(help="What the labels are.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Receipts = Annotated[

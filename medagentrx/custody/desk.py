@@ -73,8 +73,9 @@ class Desk:
     ) -> "Desk":
         """Paths that are left out are taken from the plan's folder, not from wherever the caller stands."""
         loaded, folder = load_plan(plan), Path(plan).absolute().parent
-        path = folder / names.LEDGER if ledger is None else ledger
-        return cls(loaded, Ledger(path, signing_key, seed), replace(sources, folder=folder))
+        opened = Ledger(folder / names.LEDGER if ledger is None else ledger, signing_key, seed)
+        opened.refuse_twin(loaded, folder / names.LEDGER)
+        return cls(loaded, opened, replace(sources, folder=folder))
 
     def _fresh_holdings(self) -> Holdings:
         return Holdings(self.rules, self._sources, self.ledger.stored)
@@ -122,6 +123,8 @@ class Desk:
             recorded = self.ledger.recall(*books.answered[request.key])
             assert isinstance(recorded.record, Result)
             _require_same(recorded.record, request, intake)
+            if request.job == "check" and recorded.record.request.plan != request.plan:
+                raise InputError("This `request_id` was answered under another plan. Use a new one.")
             return recorded
         resumed = books.pending.get(request.key) if known else None
         if resumed:

@@ -45,8 +45,12 @@ def read_noise_key(reader: Reader, commitment: str | None) -> NoiseKey:
 def _path(value: PathLike, name: str) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"`{name}` must be a path, not {type(value).__name__}.")
-    # Links are followed, so that two names for one ledger take one lock.
-    return Path(value).resolve()
+    try:
+        path = Path(value).resolve()  # so that two names for one ledger take one lock
+        path.exists()
+    except (OSError, RuntimeError, ValueError) as error:
+        raise InputError(f"`{name}` is not a usable path ({error!s:.80}). Choose another.") from error
+    return path
 
 
 class Ledger:
@@ -101,6 +105,15 @@ class Ledger:
                 replace_durably(self._writer.files.beside(names.NOISE_KEY), key.secret.hex().encode() + b"\n")
                 self.record(adopt(books, plan, key.commitment))
             yield books
+
+    def refuse_twin(self, plan: Plan, usual: Path) -> None:
+        """A plan that pins a key has one ledger. A mistyped path must not start a fresh budget."""
+        if self.exists() or not (plan.ledger_signing_key_sha256 and usual.is_file()):
+            return
+        if Reader(usual).snapshot()[0].public_key == self.public_key:
+            raise LedgerError(
+                f"There is no ledger at {self.path}, and this plan has one: {usual}. Name that."
+            )
 
     def check_keys(self, books: Books, plan: Plan) -> None:
         pinned, public_key = plan.ledger_signing_key_sha256, self.public_key

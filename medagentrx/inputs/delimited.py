@@ -1,6 +1,8 @@
 """CSV and TSV as spreadsheets, R and pandas save them. Every cell is read as text: inference loses ids."""
 
 import csv
+import io
+from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from medagentrx.errors import InputError
-from medagentrx.inputs.table import Table, plain, refuse_oversize
+from medagentrx.inputs.table import Table, may_hold, plain, refuse_oversize
 
 _DELIMITERS = ",;\t"
 _LINES_SEARCHED = 50
@@ -27,6 +29,24 @@ class _Header:
 
 def _not_text(name: str) -> InputError:
     return InputError(f"{name} is neither Parquet nor UTF-8 text. Save it as `CSV UTF-8`, or as Parquet.")
+
+
+def _not_csv(name: str) -> InputError:
+    return InputError(f"{name} cannot be read as CSV. Close each quote, or save it as Parquet.")
+
+
+def _refuse_open_quotes(body: bytes, delimiter: str, name: str) -> None:
+    """Arrow lets a quote that is never closed swallow the rows after it, leaked patients and all."""
+    lines = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="")
+    try:
+        deque(csv.reader(lines, delimiter=delimiter, strict=True), maxlen=0)
+    except csv.Error:
+        raise _not_csv(name) from None
+
+
+def _unquoted(cells: pa.Array) -> pa.Array:
+    """Arrow keeps the quotes of a cell that starts with a space, as the second does in `"a", "b"`."""
+    return pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1") if may_hold(cells, b'"') else cells
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -109,11 +129,11 @@ def read_delimited(data: bytes, name: str, expected: Collection[str], stored: by
         if "UTF8" in str(error) or isinstance(error, UnicodeDecodeError):
             raise _not_text(name) from None
         if "Empty CSV" not in str(error):
-            raise InputError(
-                f"{name} cannot be read as CSV. Close each quote, or save it as Parquet."
-            ) from error
+            raise _not_csv(name) from error
+    if any(may_hold(column, b"\r\n") for batch in batches for column in batch.columns):
+        _refuse_open_quotes(data[header.ends_at :], header.delimiter, name)
 
     def load(place: int) -> pa.ChunkedArray:
-        return pa.chunked_array([batch.column(place) for batch in batches])
+        return pa.chunked_array([_unquoted(batch.column(place)) for batch in batches])
 
     return Table(name, header.names, rows, load, stored, header.delimiter)

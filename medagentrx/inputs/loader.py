@@ -55,7 +55,7 @@ class Loader:
         cohort = self._cohorts.pop(key, None)
         if cohort is None:
             ids, y = unpack_labels(fetch(ref.labels))
-            features = _columns(fetch, {**ref.features, **ref.other_features}, len(y))
+            features = _columns(fetch, {**ref.other_features, **ref.features}, len(y))
             rows = Rows(ids, _columns(fetch, ref.keys, len(y)), features)
             cohort = Cohort(rows, y, self._plan.task == "binary", self._plan.cluster_by)
         self._cohorts[key] = cohort

@@ -12,12 +12,19 @@ class SetRef:
     features: Mapping[str, str] = field(default_factory=dict)
     other_features: Mapping[str, str] = field(default_factory=dict)
     """Read for a warning or a refit, though no criterion uses them. They are not pinned."""
+    every_feature: bool = False
+    """Whether a criterion reads all features, so that to add or drop one changes the set."""
 
     @property
-    def pinned(self) -> dict[str, str]:
-        """A digest for each column that the plan uses, under a name that says how it was read."""
+    def pinned(self) -> list[tuple[str, str]]:
+        """A digest for each column that the plan uses, under a name that says how it was read.
+
+        Names ignore case, so one can occur twice.
+        """
         named = {"text": self.keys, "feature": self.features}
-        return {f"{kind} {name.casefold()}": d for kind, part in named.items() for name, d in part.items()}
+        pins = [(f"{kind} {name.casefold()}", d) for kind, part in named.items() for name, d in part.items()]
+        listed = repr(sorted({name.casefold() for name in self.features}))
+        return pins + [("set its list of features", listed)] * self.every_feature
 
     def digests(self) -> Iterator[str]:
         yield self.labels

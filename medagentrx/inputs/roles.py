@@ -65,7 +65,7 @@ def read_set(
         return {name: evidence.add_column(_taken(feature_of(table, name), order)) for name in names}
 
     if every:
-        return SetRef(labels, keys, features([*needs.features, *rest])), ids
+        return SetRef(labels, keys, features([*needs.features, *rest]), every_feature=True), ids
     return SetRef(labels, keys, features(needs.features), features(rest)), ids
 
 

@@ -19,6 +19,13 @@ def plain(name: str) -> str:
     return name.strip().casefold()
 
 
+def may_hold(text: pa.Array, characters: bytes) -> bool:
+    """A scan of the bytes, which is far faster than matching each value. It may err towards yes."""
+    data = text.buffers()[2]
+    stored = b"" if data is None else data.to_pybytes()
+    return any(character in stored for character in characters)
+
+
 def refuse_oversize(name: str, rows: int = 0, size: int = 0) -> None:
     if rows > limits.ROWS.current():
         raise InputError(f"{name} {limits.ROWS.complaint('rows')}")

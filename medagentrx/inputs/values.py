@@ -8,14 +8,14 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.columns import Column, Text, numbers_of
 from medagentrx.errors import InputError
-from medagentrx.inputs.table import Table
+from medagentrx.inputs.table import Table, may_hold
 from medagentrx.stats.arrays import Floats
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 
 _WORDS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
 _NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
-_WHOLE = r"^-?([0-9]+(\.0+)?|[0-9](\.[0-9]+)?e\+[0-9]{1,2})$"
+_WHOLE = r"^-?([0-9]+(\.0+|,00?)?|[0-9](\.[0-9]+)?e\+[0-9]{1,2})$"
 _THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 _ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]+$"
 
@@ -24,13 +24,6 @@ def _all(text: Text, pattern: str) -> bool:
     """Whether every value matches. The first few settle it for most columns."""
     parts = (text[:16], text)
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in parts)
-
-
-def _holds(text: Text, characters: bytes) -> bool:
-    """A scan of the bytes, which is far faster than matching each value. It may err towards yes."""
-    data = text.buffers()[2]
-    stored = b"" if data is None else data.to_pybytes()
-    return any(character in stored for character in characters)
 
 
 def refuse_rows(table: Table, column: str, bad: pa.BooleanArray, what: str, fix: str) -> None:
@@ -69,7 +62,7 @@ def _trimmed(table: Table, column: str) -> Text:
         raise table.complain(f"holds `{column}` as {raw.type}. Save it as text or numbers.") from None
     if raw.type != pa.large_string():
         return text
-    if _holds(text, b"\0"):
+    if may_hold(text, b"\0"):
         refuse_rows(table, column, pc.match_substring(text, "\0"), "holds a NUL", "Save it as UTF-8 text.")
     text = pc.utf8_trim_whitespace(text)
     missing = pc.is_in(text, value_set=pa.array(MISSING, text.type))
@@ -77,7 +70,7 @@ def _trimmed(table: Table, column: str) -> Text:
 
 
 def _with_decimal_points(table: Table, column: str, text: Text) -> Text:
-    if not (_holds(text, b",") and _all(text, _NUMBER)):
+    if not (may_hold(text, b",") and _all(text, _NUMBER)):
         return text
     commas = text.filter(pc.match_substring(text, ","))
     if len(commas) and table.delimiter != ";" and _all(commas, _THOUSANDS):
@@ -91,7 +84,7 @@ def _with_decimal_points(table: Table, column: str, text: Text) -> Text:
 def text_of(table: Table, column: str) -> Text:
     """Trimmed, with null for what is missing. `1.0` is `1` and `TRUE` is `true`, as Parquet would have it."""
     text = _with_decimal_points(table, column, _trimmed(table, column))
-    if _holds(text, b".") and _all(text, _NUMBER):
+    if may_hold(text, b".") and _all(text, _NUMBER):
         return pc.replace_substring_regex(text, r"\.0+$", "")
     return pc.utf8_lower(text) if _all(text, "^(?i:true|false)$") else text
 
@@ -105,17 +98,17 @@ def ids_of(table: Table, column: str = "row_id") -> Text:
     text = _trimmed(table, column)
     if text.null_count:
         refuse_rows(table, column, text.is_null(), "is missing", "Fill it in, or remove those rows.")
-    if _holds(text, b"\t\n\r"):
+    if may_hold(text, b"\t\n\r"):
         breaks = pc.match_substring_regex(text, r"[\t\n\r]")
         refuse_rows(table, column, breaks, "holds a tab or a line break", "Remove it.")
-    if _holds(text, b"+"):
+    if may_hold(text, b"+"):
         rounded = pc.match_substring_regex(text, _ROUNDED)
         refuse_rows(table, column, rounded, "was rounded by a spreadsheet", as_text)
-    if _holds(text, b".+") and _all(text, _WHOLE):
+    if may_hold(text, b".,+") and _all(text, _WHOLE):
         powers = pc.match_substring(text, "e")  # R writes 100000 as 1e+05
         written_out = [f"{Decimal(value):f}" for value in text.filter(powers).to_pylist()]
         text = pc.replace_with_mask(text, powers, pa.array(written_out, text.type))
-        return pc.replace_substring_regex(text, r"\.0+$", "")
+        return pc.replace_substring_regex(text, r"[.,]0+$", "")
     return text
 
 

@@ -143,8 +143,9 @@ def read_document(path: Path, error: type[Exception]) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(limits.YAML_BYTES.current() + 1)
-    except OSError as cause:
-        raise error(f"Cannot read {path} ({cause.strerror}). Check the path.") from cause
+    except (OSError, ValueError) as cause:
+        why = getattr(cause, "strerror", None) or cause
+        raise error(f"Cannot read {path} ({why}). Check the path.") from cause
 
 
 def parse_document(raw: bytes, name: str, error: type[Exception]) -> Document:

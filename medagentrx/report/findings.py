@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from medagentrx.criteria.measurement import Finding
+from medagentrx.criteria.validators.multi_calibration import LEAST_ROWS
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Series
 from medagentrx.report.curves import DIAGONAL, whiskers
@@ -19,8 +20,6 @@ from medagentrx.report.wording import flattened, is_flat, is_number, metric_name
 MAX_DIAGRAMS = 60
 _MAX_BINS, _MAX_ROWS, _MAX_COLUMNS, _MAX_LETTERS = 100, 100, 8, 400
 _BARS = 30
-_LEAST_ROWS = 5
-"""A smaller bin is not drawn: a bin of one is a patient's score and label."""
 _CUT = "\N{HORIZONTAL ELLIPSIS}"
 
 
@@ -101,7 +100,7 @@ def _is_slice(value: Any) -> bool:
 
 
 def _reliability(part: Mapping[str, Any]) -> Chart:
-    bins = [each for each in part["bins"] if each["rows"] >= _LEAST_ROWS]
+    bins = [each for each in part["bins"] if each["rows"] >= LEAST_ROWS]
     points = [(each["score"], each["observed"]) for each in bins]
     bars = whiskers(points, (each["rows"] for each in bins))
     return Chart(

@@ -161,6 +161,15 @@ def test_an_entry_that_passes_over_a_rule_or_makes_no_sense_is_located(ledger, k
     assert caught.value.seq == seq
 
 
+def test_a_column_cannot_hide_behind_the_pinned_one_under_another_case(ledger):
+    def swapped(keys):
+        return keys | {"sex": keys["patient_id"], "SEX": keys["sex"]}
+
+    seq = edit(ledger, "reservation", 0, "inputs.test_set.keys", swapped)
+    with pytest.raises(ReplayError, match=f"entry {seq}: .*a refusal .DATA-001"):
+        replay(ledger)
+
+
 def test_a_look_that_was_cut_out_with_its_reservation_shows(ledger):
     entries = entries_of(ledger)
     second = [each["seq"] for each in entries if each["kind"] == "reservation"][1]

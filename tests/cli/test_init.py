@@ -88,6 +88,25 @@ def test_a_column_that_gives_the_label_away_is_withheld_and_missing_levels_are_e
     assert list(pd.read_parquet("agent/features.parquet")) == ["row_id", "patient_id", "Sex", "risk"]
 
 
+def test_a_date_that_only_events_have_is_withheld_and_free_text_is_not():
+    table = cohort().assign(note=lambda t: "seen " + t["row_id"])
+    dates = pd.Series(pd.date_range("2020-01-01", periods=len(table)).strftime("%d/%m/%Y"))
+    told = init(table.assign(died_on=dates.where(table["y_true"] == 1))).out
+    assert ("Withheld `died_on`" in told, "Withheld `note`" in told) == (True, False)
+
+
+def test_patients_who_recur_are_warned_of_unless_they_are_clustered():
+    table = cohort().assign(patient_id=lambda t: t.index // 3)
+    assert "1,000 rows repeat a value of `patient_id`" in init(table, "--out", "a").out
+    assert "repeat" not in init(table, "--out", "b", "--cluster-by", "patient_id").out
+    assert "repeat" not in init(cohort(), "--out", "c").out
+
+
+def test_a_plan_that_was_shared_can_be_shared_again():
+    init(cohort())
+    assert "f" * 63 in run("plan", "share", "agent/change-plan.yaml").out
+
+
 def test_ids_in_the_order_of_the_labels_are_warned_of():
     table = cohort().sort_values("y_true")
     assert "WARNING: the ids" in init(table.assign(row_id=range(len(table)))).out
@@ -134,6 +153,8 @@ def test_nothing_is_overwritten_and_a_mistyped_ledger_starts_no_fresh_budget(tmp
     better(cohort()).to_csv("scores.csv")
     assert "overwrites nothing" in init(cohort()).err
     assert "pins another key" in run("submit", "--candidate", "scores.csv", "--ledger", "leger.jsonl").err
+    keyed = ("--ledger", "leger.jsonl", "--signing-key", "ledger.jsonl.signing-key")
+    assert "this plan has one" in run("submit", "--candidate", "scores.csv", *keyed).err
     assert not list(tmp_path.glob("leger*"))
 
 

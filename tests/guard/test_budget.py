@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledger_store import verify
-from medagentrx import InputError, LedgerError
+from medagentrx import InputError, LedgerError, PlanError
 from medagentrx.guard import Guard
-from tests.support import META, Site, better, worse
+from tests.support import META, Site, better, cohort, worse
 
 
 def test_submissions_past_the_budget_are_refused_also_after_a_restart(tmp_path):
@@ -152,3 +152,22 @@ def test_preflights_spend_no_look_and_are_recorded_and_limited(tmp_path):
         20,
     )
     assert guard.submit(candidate, META, clean).looks_used == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ledger": "a\0b"},
+        {"ledger": "x" * 300},
+        {"plan": "a\0b"},
+        {"noise_scale": 10**400},
+        {"noise_scale": 2e6},
+    ],
+    ids=["a NUL in the ledger", "a long name", "a NUL in the plan", "a huge integer", "too much noise"],
+)
+def test_an_impossible_argument_gets_one_of_our_errors_and_starts_nothing(tmp_path, options):
+    site = Site(tmp_path, cohort(200))
+    before = site.snapshot()
+    with pytest.raises((InputError, PlanError)):
+        site.guard(**options).submit(better(site.table), META)
+    assert site.snapshot() == before

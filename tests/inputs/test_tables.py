@@ -65,6 +65,7 @@ TEXTS = {
     "empty rows": blank_rows,
     "loose headers": lambda f: f.rename(columns=lambda name: f" {name.title()} ").to_csv(index=False),
     "spaces after commas": lambda f: f.to_csv(index=False).replace(",", ", "),
+    "quotes after spaces": lambda f: f.to_csv(index=False, quoting=1).replace(",", ", "),
     "empty columns at the end": lambda f: f.to_csv(index=False).replace("\n", ",,\n"),
     "R write.csv": lambda f: as_r(f, True),
     "R write.table": lambda f: as_r(f, False),
@@ -167,6 +168,14 @@ def test_an_id_is_the_same_as_integer_float_or_text(source):
     assert ids_of(table(source)).to_pylist() == ["123", "100000"]
 
 
+def test_a_quoted_cell_may_hold_a_line_break():
+    assert ids_of(table('row_id,note\na,"said ""no"",\nthen left"\nb,\n')).to_pylist() == ["a", "b"]
+
+
+def test_whole_ids_lose_the_decimal_comma_that_a_spreadsheet_gave_them():
+    assert ids_of(table("row_id;y_score\n1005,0;0,1\n7,00;0,2\n")).to_pylist() == ["1005", "7"]
+
+
 def test_the_fingerprint_is_the_documented_one_in_code_point_order():
     frame = pd.DataFrame(
         {"row_id": ["é", "Z", "a", "10", "9", "\U0001f600", "\uffee"], "y_true": [0, 1, 1, 0, 1, 0, 1]}
@@ -213,6 +222,8 @@ REFUSED = [
         r"1 row whose `row_id` repeats an earlier one, first data row 3 \('a'\)",
     ),
     (SCORES + '"a\tb",0.1\n', "tab or a line break"),
+    ('row_id,y_score,note\na,0.1,"5 ft\nb,0.2,\n', "Close each quote"),
+    ('row_id,y_score,note\na,0.1,"5 ft\nb,0.2,\nc,0.3,"x"\n', "Close each quote, or"),
     (SCORES + "1.23457E+11,0.1\n", "rounded by a spreadsheet"),
     (pa.table({"row_id": [2.0**53], "y_score": [0.1]}), "too long for a float"),
     (SCORES + "a,0.1\nb,NaN\n", "1 row whose `y_score` is missing or not finite, first data row 2"),

@@ -177,8 +177,9 @@ def test_the_docs_snippet_runs(tmp_path, monkeypatch, capsys):
 def test_blind_spot_resampling_makes_a_bound_on_ece_look_harder_than_it_is(tmp_path):
     world = World(1500, {"criteria": ({"metric": "ece", "test": "within", "bounds": [0, 0.03]},)})
     rng = np.random.default_rng(0)
-    site = world.site(tmp_path, rng)
-    ran = run("plan", "power", site.plan, "--rows", 1500, "--draws", 60)
-    said = int(re.search(r"together +(\d+)%", ran.out)[1]) / 100
-    assert said < world.real(site, rng, 0.025, 60)["equal"] - 0.1
-    assert "far too gloomy" in " ".join(ran.out.split())
+    sites = [world.site(tmp_path / str(number), rng) for number in range(8)]  # each has its own luck
+    runs = [run("plan", "power", site.plan, "--rows", 1500, "--draws", 40) for site in sites]
+    said = np.mean([int(re.search(r"together +(\d+)%", ran.out)[1]) / 100 for ran in runs])
+    real = world.real(sites[0], rng, 0.025, 200)["equal"]
+    assert said < real - 0.1
+    assert "far too gloomy" in " ".join(runs[0].out.split())

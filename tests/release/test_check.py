@@ -194,6 +194,40 @@ def test_the_anchor_stops_a_slide_even_when_it_is_left_out(tmp_path):
     assert site.check(first, previous=second, test_set=table).failed_checks == ("DATA-006",)
 
 
+def test_a_comparator_that_a_release_replaced_is_warned_of_or_refused(tmp_path):
+    site = Site(tmp_path, max_updates=3, data=ADJUSTED)
+    released = better(site.table)
+    assert site.check(released).warnings == ()
+    assert site.check(worse(site.table)).warnings == ("LIFE-004",)
+    successor = {"version": "3", "previous_version": META["version"], "modification_id": "M1"}
+    assert site.check(released, successor).failed_checks == ("DATA-006",)
+    result = site.check(released, successor, previous=released, test_set=site.table)
+    assert (result.verdict, result.warnings) == ("ACCEPTED", ())
+
+
+def test_a_look_knows_that_a_release_on_the_sealed_set_replaced_its_comparator(sealed):
+    sealed.guard().submit(better(sealed.table), META)
+    assert sealed.check(better(sealed.both))
+    sealed.guard().submit(better(sealed.table), META)
+    sealed.guard(previous=better(sealed.both)).submit(better(sealed.table), META)
+    warned = [[each["check"] for each in look["warnings"]] for look in sealed.entries("look")]
+    assert warned == [[], ["LIFE-004"], []]
+
+
+def test_a_check_that_is_resumed_in_a_later_period_counts_in_its_own(tmp_path, monkeypatch):
+    site = Site(tmp_path, max_updates=5, update_frequency={"max_per": "quarter", "count": 1})
+
+    def on(month, **options):
+        clock = type("Clock", (), {"now": lambda zone: datetime(2027, month, 1, tzinfo=UTC)})
+        monkeypatch.setattr(desk, "datetime", clock)
+        return site.check(better(site.table), **options).failed_checks
+
+    with monkeypatch.context() as crash, pytest.raises(ZeroDivisionError):
+        crash.setattr(desk, "observe", lambda *_: 1 / 0)
+        on(1, request_id="cut off")
+    assert [on(2), on(4, request_id="cut off")] == [(), ("PLAN-004",)]
+
+
 def test_a_supervisor_may_check_what_an_agent_may_not_submit(tmp_path):
     site = Site(tmp_path, max_updates=3)
     built = META | {"architecture_sha256": "a" * 64}
@@ -234,6 +268,33 @@ def revise(site, table=None, revision=2, **plan):
     return run("plan", "adopt", site.plan)
 
 
+def test_an_acceptance_is_not_repeated_under_another_plan(tmp_path):
+    site = Site(tmp_path)
+    assert site.check(better(site.table), request_id="a")
+    assert revise(site).code == 0
+    with pytest.raises(InputError, match="answered under another plan"):
+        site.check(better(site.table), request_id="a")
+
+
+def test_only_a_revision_may_mend_a_column(tmp_path):
+    subgroups = {"subgroups": {"by": ["sex"], "max_drop": 0.2}}
+    site = Site(tmp_path, performance=subgroups)
+    site.guard().submit(better(site.table), META)
+    site.table.assign(sex=site.table["sex"].to_numpy()[::-1]).to_parquet(site.previous)
+    assert site.guard().submit(better(site.table), META).failed_checks == ("DATA-001",)
+    assert revise(site, performance=subgroups).code == 0
+    assert site.guard().submit(better(site.table), META).looks_used == 2
+
+
+@pytest.mark.parametrize("change", [lambda t: t.drop(columns="blur"), lambda t: t.assign(extra=1.0)])
+def test_a_validator_that_reads_every_feature_pins_their_list(tmp_path, change):
+    site = Site(tmp_path, cohort(300).drop(columns="patient_id"), criteria=[{"validator": "dist_shift"}])
+    manifest = cohort(300, seed=1, prefix="t")
+    assert not site.guard().submit(better(site.table), META, manifest).failed_checks
+    refused = site.guard(previous=change(site.table)).submit(better(site.table), META, manifest)
+    assert (refused.failed_checks, "its list of features" in refused.reason) == (("DATA-001",), True)
+
+
 def test_adopting_a_revision_resets_nothing(tmp_path):
     site = Site(tmp_path, data=ADJUSTED, looks=3)
     site.guard().submit(better(site.table), META)
@@ -261,9 +322,10 @@ def test_an_old_set_in_disguise_keeps_its_account(tmp_path, change, used):
     for _ in range(2):
         site.guard().submit(better(site.table), META)
     table = change(site.table)
-    assert revise(site, table).code == 0
+    assert "not yet pinned" in revise(site, table).out
     assert site.guard(previous=table).submit(better(table), META).looks_used == used
     assert (site.entries("look")[-1]["surprise_bits"] > 0) == (used > 1)
+    assert not status(site.ledger).provisional
 
 
 def test_an_old_set_in_disguise_gets_no_look_past_its_budget(tmp_path):

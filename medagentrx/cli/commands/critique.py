@@ -9,7 +9,6 @@ from typer import Argument, Exit, Option
 
 from medagentrx.cli import options
 from medagentrx.cli.app import BAD_INPUT, FAILED, app
-from medagentrx.cli.commands.submit import CaFile, Token
 from medagentrx.cli.output import complain, progress, say, say_json, say_table
 from medagentrx.errors import InputError
 
@@ -38,8 +37,8 @@ def critique(
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
     url: Annotated[str | None, Option(help="Record the finding with a served guard instead.")] = None,
-    token: Token = None,
-    ca_file: CaFile = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Have a language model look for leaks before a pipeline runs. Sends no data and spends no look.

@@ -5,16 +5,16 @@ from typing import Annotated
 
 from typer import Option
 
+from medagentrx.cli import options
 from medagentrx.cli.app import app
-from medagentrx.cli.commands.submit import CaFile, Token
 from medagentrx.errors import missing_extra
 
 
 @app.command()
 def mcp(
     url: Annotated[str, Option(help="The served guard. There is no default.")],
-    token: Token = None,
-    ca_file: CaFile = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     folder: Annotated[
         Path, Option(exists=True, file_okay=False, help="The tools read files only inside this.")
     ] = Path(),

@@ -20,13 +20,15 @@ def adopt(
     plan: options.Plan = options.PLAN, ledger: options.Ledger = None, signing_key: options.SigningKey = None
 ) -> None:
     """Record a new revision of the plan. Looks, bits, alpha and updates that are spent stay spent."""
+    from medagentrx.books.status import PROVISIONAL
     from medagentrx.custody.desk import Desk
     from medagentrx.custody.holdings import Sources
 
     desk = Desk.at(plan, ledger, Sources(), signing_key)
     recorded, now = desk.adopt(), desk.status()
     say(f"Revision {now.revision} is in force from entry {recorded.seq}.")
-    say("\n".join((f"Looks: {now.looks_used} used, {now.looks_remaining} left.", *desk.plan.notices)))
+    notices = (*[PROVISIONAL] * now.provisional, *desk.plan.notices)
+    say("\n".join((f"Looks: {now.looks_used} used, {now.looks_remaining} left.", *notices)))
 
 
 @plan_app.command()

@@ -20,6 +20,7 @@ def status(
 ) -> None:
     """Show looks, alpha and bits, used and left. For the custodian and the supervisor."""
     from medagentrx.audit import history
+    from medagentrx.books.status import PROVISIONAL
 
     now = history.status(ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan))
     if as_json:
@@ -37,6 +38,8 @@ def status(
         *[("bits of the locked set", now.locked_set_bits, None)] * now.sealed,
     ]
     say_table(("", "used", "left"), rows)
+    if now.provisional:
+        say(f"\n{PROVISIONAL}")
     if not (now.next_level and now.checks_remaining and now.updates_remaining and now.bits_remaining != 0):
         say("\nNo further formal check can run under this plan.")
     else:

@@ -14,11 +14,6 @@ from medagentrx.errors import InputError
 if TYPE_CHECKING:
     from medagentrx import client
 
-Token = Annotated[
-    str | None, Option(help="Its token. [default: MEDAGENTRX_TOKEN, which other users cannot see]")
-]
-CaFile = Annotated[Path | None, Option(help="The certificates to trust. [default: the system's]")]
-
 
 @app.command()
 def submit(
@@ -41,8 +36,8 @@ def submit(
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
     url: Annotated[str | None, Option(help="Ask a served guard, and read no plan or ledger here.")] = None,
-    token: Token = None,
-    ca_file: CaFile = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     ledger: options.Ledger = None,
     previous: options.Previous = None,
     test_set: options.TestSet = None,

@@ -21,6 +21,9 @@ from medagentrx.stats.reliability import Reliability
 FALSE_ALARMS = 0.02
 """The chance that noise takes any slice of a perfectly calibrated model past its limit."""
 
+LEAST_ROWS = 5
+"""A smaller bin is not recorded: a bin of one is a patient's score and label."""
+
 _SLICE_SCHEMA = {
     "type": ["string", "object"],
     "minLength": 1,
@@ -74,7 +77,9 @@ class _Slice:
             "rows": int(curve.rows.sum()),
             "ece": shown(curve.ece),
             "mce": shown(curve.mce),
-            "bins": [{"score": shown(s), "observed": shown(o), "rows": n} for s, o, n in bins],
+            "bins": [
+                {"score": shown(s), "observed": shown(o), "rows": n} for s, o, n in bins if n >= LEAST_ROWS
+            ],
         }
 
 
@@ -107,7 +112,7 @@ class MultiCalibration(Validator):
             self._slice(trial, name, rows, FALSE_ALARMS / len(members), inflation) for name, rows in members
         ]
         order = list(Severity)
-        worst = min(slices, key=lambda each: (-order.index(each.severity), each.measurement.slack))
+        worst = min(slices, key=lambda each: (-order.index(each.severity), each.measurement.distance or 0.0))
         whole = slices[0].reliability
         summary = f"ECE is {whole.ece:.3f} over all rows, and MCE {whole.mce:.3f}."
         if worst is not slices[0]:

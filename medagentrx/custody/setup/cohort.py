@@ -1,6 +1,7 @@
 """The custodian's table, with its columns sorted into what is locked, what is shared and what is withheld."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +23,8 @@ USUAL_NAMES = {
     "y_score": ("score", "prediction", "pred", "y_pred", "probability", "prob", "proba", "y_prob", "risk"),
 }
 GIVES_AWAY = 0.95
+_RARE = 10
+_PATIENT = re.compile(r"(patient|pat|subject|subj|person)[ ._]?(id|no|nr|nbr|number|key)?|mrn|pid")
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,10 @@ def _strength(column: Column, y: Floats, binary: bool) -> float:
         known = np.isfinite(column)
         values = np.where(known, column, column[known].min() - 1 if known.any() else 0.0)
     else:
-        codes, names = levels_of(column)
-        if len(names) > max(len(y) / 10, 2):
-            return 0.0
-        values = (np.bincount(codes, y) / np.bincount(codes))[codes]
+        # Rare levels count as one. Alone each foretells its own rows; together they may be dates of death.
+        codes = levels_of(column)[0]
+        codes = np.where(np.bincount(codes)[codes] < _RARE, 0, codes + 1)
+        values = np.bincount(codes, y)[codes] / np.bincount(codes)[codes]
     if not binary:
         return float(np.corrcoef(values, y)[0, 1] ** 2) if np.ptp(values) else 0.0
     area = auroc(y == 1, values).value
@@ -109,6 +112,8 @@ def prepare(
         if plain(name) in ("y_true", "y_score", plain(names["y_true"]), plain(names["y_score"])):
             raise table.complain(f"cannot be grouped by `{name}`, its label or score. Name another column.")
     out |= {name: ids_of(table, name).take(order) for name in identifiers if plain(name) != "row_id"}
+    if columns.cluster_by is None:
+        notes += _repeat_notes(table, columns.forbid_overlap_on)
     for name in (*columns.drop, *columns.keep):
         table.column(name)
     taken = set(map(plain, (*out, *names.values(), *columns.drop)))
@@ -136,6 +141,19 @@ def prepare(
         name: pa.array(v, from_pandas=True) if isinstance(v, np.ndarray) else v for name, v in out.items()
     }
     return Prepared(pa.table(arrays), tuple(features), tuple(notes))
+
+
+def _repeat_notes(table: Table, overlap: tuple[str, ...]) -> Iterator[str]:
+    for name in table.columns:
+        if (_PATIENT.fullmatch(plain(name)) or plain(name) in map(plain, overlap)) and is_readable(
+            table, name
+        ):
+            values = text_of(table, name).drop_null()
+            if repeats := len(values) - pc.count_distinct(values).as_py():
+                yield (
+                    f"WARNING: {repeats:,} rows repeat a value of `{name}`. If it names patients, start "
+                    f"again with `--cluster-by {name}`. Else SEs are too small, and a patient can be split."
+                )
 
 
 def _same_levels(numbers: Column, text: Column) -> bool:

@@ -1,6 +1,7 @@
 """Writing the custodian's folder. All is checked before the first file, and a failure leaves none."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -54,8 +55,7 @@ def for_agents(plan: Plan) -> bytes:
     """The plan without its fingerprints, against which an agent could try out guesses of the labels."""
     text = plan.source.decode()
     for number, digest in enumerate(sorted(plan.fingerprints, key=text.lower().find)):
-        while (place := text.lower().find(digest)) >= 0:
-            text = f"{text[:place]}{'f' * 63}{number}{text[place + 64 :]}"
+        text = re.sub(digest, f"{'f' * 63}{number}", text, flags=re.IGNORECASE)
     return f"# A copy for agents: the sets' fingerprints are blanked.\n{text.lstrip(chr(0xFEFF))}".encode()
 
 

@@ -41,8 +41,10 @@ def test_the_diagram_agrees_with_scikit_learn():
         "bins": [
             pytest.approx({"score": s, "observed": o, "rows": n}, abs=1e-6)
             for s, o, n in zip(predicted, observed, rows, strict=True)
+            if n >= 5
         ],
     }
+    assert len(whole["bins"]) < len(rows), "a bin of a few patients is left out"
 
 
 @pytest.mark.parametrize(("scores", "ece"), [([0.92, 1], 0.46), ([0, 0], 0.5)])
