@@ -2,7 +2,7 @@
 
 from ledger_store import LedgerError
 
-__all__ = ["InputError", "LedgerError", "PlanError", "missing_extra"]
+__all__ = ["InputError", "LedgerError", "PlanError"]
 
 
 class InputError(Exception):
