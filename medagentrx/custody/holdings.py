@@ -82,7 +82,9 @@ class Holdings(Memo):
         plan = self._rules.plan
 
         def read() -> Held:
-            ref, ids = read_set(self._table(role), plan, needs, self.evidence, other_features=other_features)
+            table = self._table(role)
+            ref, ids = read_set(table, plan, needs, self.evidence, other_features=other_features)
+            table.release()
             return Held(ref, Aligner(ids, role))
 
         return self.remember((role, needs, other_features), read)
@@ -100,7 +102,9 @@ class Holdings(Memo):
     def _scores(self, name: str, table: Callable[[], Table], held: Held) -> ScoresRef:
         def read() -> ScoresRef:
             found = table()
-            return read_scores(found, held.aligner.rows_in(found), self._rules.plan, self.evidence)
+            ref = read_scores(found, held.aligner.rows_in(found), self._rules.plan, self.evidence)
+            found.release()
+            return ref
 
         return self.remember((name, held.ref.labels), read)
 

@@ -97,6 +97,10 @@ class Table:
                 ) from error
         return self._loaded[place]
 
+    def release(self) -> None:
+        """Free the decoded columns. One that is asked for again is decoded from the same bytes."""
+        self._loaded, self._size = {}, 0
+
     def _decoded(self, column: pa.ChunkedArray) -> pa.Array:
         """One plain array. A dictionary is measured first, as a few long values can unpack to any size."""
         if pa.types.is_dictionary(column.type):

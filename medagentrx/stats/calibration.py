@@ -1,16 +1,17 @@
 """Logistic recalibration and the expected calibration error."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from medagentrx.stats.arrays import Floats, Ints, dot
+from medagentrx.stats.arrays import Floats, Ints, blocks, dot
 from medagentrx.stats.estimate import Estimate, NotEstimable, mean
+from medagentrx.stats.likelihood import Fit, Likelihood, chances
 
 CLIP = 1e-10
-_MAX_STEPS = 100
-_CONVERGED = 1e-7
+_BINS = 2048
 
 
 def clipped(scores: Floats) -> Floats:
@@ -24,92 +25,57 @@ def _overlap(y: Floats, scores: Floats) -> bool:
 
 
 class Recalibration:
-    """Fits of `logit P(y = 1) = a + b logit(score)`, by Newton's method from `a = 0, b = 1`.
+    """Fits of `logit P(y = 1) = a + b logit(score)`.
 
     The curve exists only if the classes' scores overlap. Without it the intercept is refused too:
     a constant score at the event rate would otherwise count as calibrated.
+
+    A large set is fitted in bins first. From there its rows need a pass or two, however far off the scores
+    are, which keeps a served look's padding short.
     """
 
     def __init__(self, y: Floats, scores: Floats, clusters: Ints | None = None) -> None:
         self._y, self._clusters = y, clusters
-        self._start = clipped(scores)
-        self._x = np.log(self._start / (1 - self._start))
-        self._events = float(y.sum())
-        if not 0 < self._events < len(y):
+        events, x = float(y.sum()), np.empty(len(y))
+        if not 0 < events < len(y):
             raise NotEstimable("all rows are of one class")
+        for block in blocks(len(y)):
+            inside = clipped(scores[block])
+            np.log(inside / (1 - inside), out=x[block])
         # The first rows nearly always settle it, which saves passes over the rest.
-        if not (_overlap(y[:256], self._start[:256]) or _overlap(y, self._start)):
+        if not (_overlap(y[:256], x[:256]) or _overlap(y, x)):
             raise NotEstimable(
                 "the scores are constant or separate the classes, so no calibration curve fits"
             )
+        # Centred, or nearly constant scores would lose the slope's digits. `a` is then off by the centre.
+        self._centre = float(x.mean())
+        x -= self._centre
+        self._exact = Likelihood(x, events, dot(y, x))
+        self._rough = self._exact.binned(_BINS) if len(y) > 4 * _BINS else None
 
-    def _fitted(self, a: float, b: float) -> Floats:
-        fitted = self._x * -b
-        fitted -= a
-        with np.errstate(over="ignore"):
-            np.exp(fitted, out=fitted)
-        fitted += 1
-        return np.reciprocal(fitted, out=fitted)
-
-    def _estimate(self, value: float, variance: float, fitted: Floats, lever: Floats | float) -> Estimate:
+    def _estimate(self, value: float, variance: float, fit: Fit, lever: Floats | float) -> Estimate:
         """The model's SE or, for clusters, the sandwich SE from each row's pull on the coefficient."""
-        n = len(fitted)
+        n = len(self._y)
         if self._clusters is None:
             return Estimate(value, math.sqrt(variance), math.inf, n)
-        pull = mean((self._y - fitted) * lever * n, self._clusters)
+        pull = mean((self._y - chances(self._exact.x, fit.a, fit.b)) * lever * n, self._clusters)
         return Estimate(value, pull.se, pull.df, pull.units)
 
     def intercept(self) -> Estimate:
-        """`a` with `b` held at 1. The score equation is monotone, so steps stay inside a bracket."""
-        a, low, high, fitted = 0.0, -60.0, 60.0, self._start
-        for _ in range(_MAX_STEPS):
-            expected = float(fitted.sum())
-            information = max(expected - dot(fitted, fitted), 1e-300)
-            step = (self._events - expected) / information
-            if abs(step) < _CONVERGED:
-                return self._estimate(a + step, 1 / information, fitted, 1 / information)
-            low, high = (a, high) if step > 0 else (low, a)
-            a = a + step if low < a + step < high else (low + high) / 2
-            fitted = self._fitted(a, 1.0)
-        raise NotEstimable("the calibration fit does not converge")
+        """`a` with `b` held at 1."""
+        start = self._rough.with_unit_slope(self._centre).a if self._rough else self._centre
+        fit = self._exact.with_unit_slope(start)
+        return self._estimate(fit.a - self._centre, 1 / fit.w, fit, 1 / fit.w)
 
     def slope(self) -> Estimate:
         """`b`, with `a` free."""
-        x = self._x
-        observed = dot(self._y, x)
-        a, b, fitted = 0.0, 1.0, self._start
-        for _ in range(_MAX_STEPS):
-            weights = fitted * (1 - fitted)
-            weighted = weights * x
-            w, wx, wxx = float(weights.sum()), float(weighted.sum()), dot(weighted, x)
-            ga, gb = self._events - float(fitted.sum()), observed - dot(fitted, x)
-            determinant = w * wxx - wx * wx
-            if not determinant > 1e-13 * w * wxx:
-                break
-            da, db = (wxx * ga - wx * gb) / determinant, (w * gb - wx * ga) / determinant
-            if max(abs(da), abs(db)) < _CONVERGED:
-                lever = 0.0 if self._clusters is None else (w * x - wx) / determinant
-                return self._estimate(b + db, w / determinant, fitted, lever)
-            if abs(da) > 1 or abs(db) > 0.25:  # far from the start, where a full step may overshoot
-                da, db, a, b = self._cautious_step(a, b, da, db)
-            a, b = a + da, b + db
-            fitted = self._fitted(a, b)
-        raise NotEstimable("the calibration fit does not converge")
-
-    def _loss(self, a: float, b: float) -> float:
-        logits = a + b * self._x
-        return float(np.logaddexp(0, logits).sum()) - dot(self._y, logits)
-
-    def _cautious_step(self, a: float, b: float, da: float, db: float) -> tuple[float, float, float, float]:
-        """A step that lowers the loss, and where to take it from: here, or the flat fit if that is better."""
-        here, flat = self._loss(a, b), math.log(self._events / (len(self._y) - self._events))
-        if self._loss(flat, 0.0) < here:
-            return 0.0, 0.0, flat, 0.0
-        for _ in range(60):
-            if self._loss(a + da, b + db) <= here:
-                break
-            da, db = da / 2, db / 2
-        return da, db, a, b
+        start, fit = (self._centre, 1.0), None
+        if self._rough:
+            with suppress(NotEstimable):  # bins can hide the little overlap that there is
+                fit = self._exact.with_free_slope(*self._rough.with_free_slope(*start)[:2])
+        fit = fit or self._exact.with_free_slope(*start)
+        lever = 0.0 if self._clusters is None else (fit.w * self._exact.x - fit.wx) / fit.determinant
+        return self._estimate(fit.b, fit.w / fit.determinant, fit, lever)
 
 
 @dataclass(frozen=True)

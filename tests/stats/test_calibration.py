@@ -55,6 +55,35 @@ def test_fits_converge_however_badly_the_scores_are_calibrated(stretch, shift):
             assert (found.value, found.se) == pytest.approx(by_hand.recalibration(y, scores, slope), rel=1e-4)
 
 
+LARGE = {
+    "calibrated": expit,
+    "reversed and shifted": lambda risk: expit(4 - 3 * risk),
+    "nearly flat": lambda risk: expit(0.01 * risk - 9),
+    "mostly clipped": lambda risk: expit(30 * risk),
+    "nearly all clipped to 0": lambda risk: expit(40 * risk - 100),
+    "nearly constant": lambda risk: expit(risk / 1000 + 8),
+    "three values": lambda risk: 0.2 + 0.3 * np.digitize(risk, [-1, 1]),
+    "one bin and two outliers": lambda risk: np.append(expit(risk[2:] / 1000), [0, 1]),
+}
+
+
+@pytest.mark.parametrize("scoring", LARGE.values(), ids=LARGE)
+def test_a_start_from_bins_leaves_a_large_sets_fit_exact(scoring):
+    rng = np.random.default_rng(0)
+    risk = rng.normal(-1, 1.5, 40_000)
+    y, scores = (rng.random(40_000) < expit(risk)).astype(float), scoring(risk)
+    fit = Recalibration(y, scores)
+    for found, slope in ((fit.slope(), True), (fit.intercept(), False)):
+        assert (found.value, found.se) == pytest.approx(by_hand.recalibration(y, scores, slope), rel=1e-5)
+
+
+def test_an_overlap_that_bins_hide_is_still_fitted():
+    scores = np.append(np.repeat([0.2, 0.8], 10_000), [0.5, 0.5001])
+    y = np.append(np.repeat([0.0, 1], 10_000), [1, 0])
+    found = Recalibration(y, scores).slope()
+    assert (found.value, found.se) == pytest.approx(by_hand.recalibration(y, scores, True), rel=1e-3)
+
+
 def test_copies_of_a_row_in_one_cluster_add_no_precision():
     rng = np.random.default_rng(0)
     scores = rng.beta(2, 3, 3000)
