@@ -150,8 +150,8 @@ def _warnings(plan: Plan, observed: Observed, surprise: float) -> Iterator[Remar
             if power < plan.min_power:
                 yield Remark(
                     "PERF-006",
-                    f"A model as good as {each.vs} would pass the AUROC test with chance {power:.0%}, "
-                    f"where the plan asks for {plan.min_power:.0%}. "
+                    f"With this candidate's SE, a model as good as {each.vs} would pass the AUROC test "
+                    f"with chance {power:.0%}, where the plan asks for {plan.min_power:.0%}. "
                     "`medagentrx plan power` says how many events are enough.",
                 )
     if (failed := observed.failed_if_adjusted) is not None:

@@ -80,7 +80,8 @@ def _find_header(data: bytes, name: str, expected: Collection[str]) -> _Header:
                 # R's write.table gives its row names no header.
                 row_names = [""] * (below == last == len(names) + 1 and lines[place].startswith('"'))
                 header = _Header(delimiter, row_names + names, sum(map(len, raw[: place + 1])))
-                found.append(((not named, place if named else 0, -count, place), header))
+                width = count + (not header.names[0].strip())  # row names have no header, but fill a cell
+                found.append(((not named, place if named else 0, -width, place), header))
                 if named or not wanted:
                     break
     if not found:

@@ -303,3 +303,12 @@ def test_any_damage_gives_a_value_or_an_input_error(data, edits, packed):
         assert str(error).startswith("The table ")
     else:
         assert {len(unpack(pack(column))) for column in columns} == {read.rows}
+
+
+@pytest.mark.parametrize("way", TEXTS)
+def test_a_table_with_other_column_names_is_told_its_own_header(way):
+    frame = pd.DataFrame({"id": ["a", "b", "c"], "risk": [0.1, 0.2, 0.3], "site": ["x", "y", "z"]})
+    table = read_table(Upload(TEXTS[way](frame).encode()), "candidate")
+    assert ([name.lower() for name in table.columns], table.rows) == (["id", "risk", "site"], 3)
+    with pytest.raises(InputError, match=r"(?i)no column `row_id`; its 3 columns are id, risk, site"):
+        table.column("row_id")

@@ -45,7 +45,7 @@ def choose_split(
     )
     least = min(_worth(y[part], patients[part], binary) for part in (sealed, ~sealed))
     unit = ("independent " if cluster_by else "") + ("rows of each class" if binary else "rows")
-    sizes = f"each half keeps at least {least:,} {unit}, and a formal check needs {needed:,}"
+    sizes = f"each half keeps at least {least:,} {unit}, and an unchanged model needs {needed:,} to pass"
     if choice == "sealed" and least < 2:
         raise InputError(f"The cohort is too small to split: {sizes}. Use `--reuse adjusted`.")
     if choice == "sealed" or (choice == "auto" and least >= needed):
