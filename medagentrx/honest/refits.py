@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,7 @@ def fit_all(
             from joblib import Parallel, delayed
         except ModuleNotFoundError as error:
             raise missing_extra("`n_jobs`", "honest") from error
-        jobs = (delayed(_fit)(pipeline, name, int(seed), *parts) for name in names)
+        jobs = (delayed(_fit_on_worker)(pipeline, name, int(seed), *parts) for name in names)
         results: Iterable[Floats | Exception] = Parallel(n_jobs=n_jobs, return_as="generator")(jobs)
         return results
 
@@ -72,7 +73,15 @@ def fit_all(
 def _progress(results: Iterable[Floats | Exception], total: int, title: str) -> list[Floats | Exception]:
     console = Console(file=sys.stderr)
     shown = console.is_terminal or console.is_jupyter
-    return list(track(results, title, total, console=console, transient=True, disable=not shown))
+    return list(track(results, title, total, console=console, transient=True) if shown else results)
+
+
+def _fit_on_worker(*arguments: Any) -> Floats | Exception:
+    """Dask would spread a pipeline's inner loops too, and a forest would add its trees in any order."""
+    from joblib import parallel_config
+
+    with parallel_config(backend="threading", n_jobs=1):
+        return _fit(*arguments)
 
 
 def _fit(

@@ -123,8 +123,8 @@ def bound_of(each: Measurement) -> float | None:
     on_logits = each.metric == "auroc" and each.test in ("at_least", "at_most") and each.check in TITLES
     if on_logits and 0 < each.estimate < 1 and 0 < each.boundary < 1:
         return float(expit(logit(each.boundary) + _direction(each) * spare))
-    if each.distance and beyond:
-        return each.boundary + beyond / each.distance * spare  # a validator's distance may have its own units
+    if each.distance and beyond and math.isfinite(moved := beyond / each.distance * spare):
+        return each.boundary + moved  # a validator's distance may have its own units
     return each.boundary + _direction(each) * spare if _direction(each) else None
 
 

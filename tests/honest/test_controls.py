@@ -76,6 +76,10 @@ def test_one_seed_gives_the_same_serially_on_two_processes_and_on_dask(study):
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster, Client(cluster) as client:
         with joblib.parallel_config(backend="dask"):
             spread = study.controls(model, seed=7, n_jobs=-1)
+            inner_jobs = study.controls(
+                lambda X, y, new: [1 / joblib.effective_n_jobs(None)] * len(new), n_jobs=-1
+            )
+        assert (inner_jobs[CONTROLS] == 1).all().all()
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 2
     pd.testing.assert_frame_equal(spread, serial, check_exact=True)
 

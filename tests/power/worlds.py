@@ -95,7 +95,7 @@ class World:
         suite = Rules.of(plan).check
         for _ in range(trials):
             drawn = self.draw(rng, rows)
-            keys = {name: pa.array(drawn[name], pa.large_string()) for name in suite.needs.keys}
+            keys = {name: pa.array(drawn[name]).cast(pa.large_string()) for name in suite.needs.keys}
             ids = pa.array(np.arange(len(drawn["y_true"]))).cast(pa.large_string())
             cohort = Cohort(Rows(ids, keys), drawn["y_true"].astype(float), self.binary, plan.cluster_by)
             previous = Scores(drawn["y_score"])

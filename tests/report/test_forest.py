@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import expit, logit
@@ -92,6 +92,7 @@ anything = st.builds(
 
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(anything, min_size=1, max_size=3))
+@example([Measurement("auroc", 1e-12, None, 0.0, 5e-324, 1.96, test_se) for test_se in (0.0, 1.0)])
 def test_whatever_a_third_party_measures_is_drawn_on_its_own_side(measurements):
     for row in rows_of(measurements):
         assert (row.drawing is not None) == row.measurement.estimable

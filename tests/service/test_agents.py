@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from tests.service.servers import ENVIRONMENT, PATIENCE, Served, in_process
 from tests.support import META, Site, better, worse
@@ -129,7 +129,7 @@ def test_an_mcp_client_configured_as_the_docs_say_completes_a_search(served):
     (served.folder / "link.parquet").symlink_to(served.custodian / "locked.parquet")
 
     async def search():
-        async with Client(command, read_timeout_seconds=PATIENCE) as client:
+        async with Client(stdio_client(command), read_timeout_seconds=PATIENCE) as client:
 
             async def call(tool, **given):
                 result = await client.call_tool(tool, given)
