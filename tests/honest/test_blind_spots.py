@@ -1,9 +1,55 @@
-"""What the refit validators miss, or wrongly block. docs/validators.md states each."""
+"""What the validators miss, or wrongly block. docs/validators.md states each."""
+
+from functools import partial
 
 import numpy as np
+import pytest
 from scipy.special import expit
 
+from benchmarks import faults
+from benchmarks.validators import COLUMNS, findings_of, fitted, real, suite_of, trial_of
 from tests.honest.study import Study, quick
+
+
+def planted(fault, cohort=faults.synthetic):
+    """The test AUROC, and the validators at MEDIUM or worse."""
+    rng = np.random.default_rng(0)
+    case = fault(faults.Case.of(*cohort(rng), rng), rng)
+    fits = fitted(case, 0, np.concatenate((case.test, case.secondary)))
+    found = findings_of(trial_of(case, *fits), suite_of(COLUMNS.values()))
+    raised = {COLUMNS[name]: each.severity for name, each in found.items()}
+    area = found["honest_eval.secondary_holdout"].figures["primary"]
+    return area, {name: severity for name, severity in raised.items() if severity in ("MEDIUM", "BLOCKER")}
+
+
+@pytest.fixture(scope="module")
+def honest_area():
+    return planted(faults.nothing)[0]
+
+
+def test_support2s_real_leaks_raise_one_warning_and_pass():
+    area, raised = planted(faults.nothing, partial(real, leaks=True))
+    assert area > 0.9
+    assert raised["proxy"] == "MEDIUM"
+    assert "BLOCKER" not in raised.values()
+
+
+def test_a_side_path_to_a_tenth_of_the_labels_passes(honest_area):
+    area, raised = planted(partial(faults.side_path, share=0.1))
+    assert area > honest_area + 0.01
+    assert "BLOCKER" not in raised.values()
+
+
+def test_a_scaler_fitted_on_both_sets_passes_and_gains_nothing(honest_area):
+    area, raised = planted(faults.joint_scaler)
+    assert area == pytest.approx(honest_area, abs=0.002)
+    assert "BLOCKER" not in raised.values()
+
+
+def test_only_the_secondary_holdout_sees_a_target_encoder_fitted_on_both_sets(honest_area):
+    area, raised = planted(faults.joint_target_encoder)
+    assert area > honest_area + 0.05
+    assert [name for name, severity in raised.items() if severity == "BLOCKER"] == ["secondary"]
 
 
 def test_shuffling_is_blind_to_a_feature_that_copies_the_label(tmp_path):
