@@ -124,7 +124,7 @@ def main():
         cost(table, rng, rounds=20)
         print()
     if only != "cost":
-        timing(table, rng, rounds=150)
+        timing(table, rng, rounds=500)
 
 
 if __name__ == "__main__":
