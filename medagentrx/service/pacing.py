@@ -1,6 +1,6 @@
 """Making every look take the same time.
 
-How long a measurement takes depends on the labels: a calibration fit stops sooner the better calibrated
+How long a measurement takes depends on the labels: a calibration fit can stop sooner the better calibrated
 the candidate is. So from the moment that labels are read until the result is on disk, each look uses the
 same allowance of processor time, and spins away what it does not need. Sleeping would not do: on a busy
 machine work is stretched and sleep is not.
