@@ -8,6 +8,7 @@ from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.power import SUBGROUPS
 from medagentrx import InputError
 from medagentrx.criteria.cohort import Cohort, Rows
 from medagentrx.power import forecast
@@ -183,3 +184,11 @@ def test_blind_spot_resampling_makes_a_bound_on_ece_look_harder_than_it_is(tmp_p
     real = world.real(sites[0], rng, 0.025, 200)["equal"]
     assert said < real - 0.1
     assert "far too gloomy" in " ".join(runs[0].out.split())
+
+
+def test_blind_spot_one_correlation_is_too_hopeful_for_a_weaker_subgroup(tmp_path):
+    world, rng = World(3000, {"performance": SUBGROUPS}, blur_of_few=2.0), np.random.default_rng(0)
+    sites = [world.site(tmp_path / str(number), rng) for number in range(3)]
+    outlooks = [world.forecast(site, rows=world.rows, draws=100).outlooks[0] for site in sites]
+    said = np.mean([each.together.equal.power for each in outlooks])
+    assert said > world.real(sites[0], rng, 0.025, 300)["equal"] + 0.05
