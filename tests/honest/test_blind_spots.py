@@ -30,8 +30,7 @@ def honest_area():
 def test_support2s_real_leaks_raise_one_warning_and_pass():
     area, raised = planted(faults.nothing, partial(real, leaks=True))
     assert area > 0.9
-    assert raised["proxy"] == "MEDIUM"
-    assert "BLOCKER" not in raised.values()
+    assert raised == {"proxy": "MEDIUM"}
 
 
 def test_a_side_path_to_a_tenth_of_the_labels_passes(honest_area):
@@ -42,6 +41,7 @@ def test_a_side_path_to_a_tenth_of_the_labels_passes(honest_area):
 
 def test_a_scaler_fitted_on_both_sets_passes_and_gains_nothing(honest_area):
     area, raised = planted(faults.joint_scaler)
+    assert area != honest_area, "the fault was planted"
     assert area == pytest.approx(honest_area, abs=0.002)
     assert "BLOCKER" not in raised.values()
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import weakref
 
 import numpy as np
 import openpyxl
@@ -312,3 +313,15 @@ def test_a_table_with_other_column_names_is_told_its_own_header(way):
     assert ([name.lower() for name in table.columns], table.rows) == (["id", "risk", "site"], 3)
     with pytest.raises(InputError, match=r"(?i)no column `row_id`; its 3 columns are id, risk, site"):
         table.column("row_id")
+
+
+def test_a_released_column_is_freed_and_comes_back_the_same_though_its_file_changed(tmp_path):
+    path, scores = tmp_path / "scores.parquet", np.random.default_rng(0).random(1000)
+    pd.DataFrame({"y_score": scores}).to_parquet(path)
+    table = read_table(path, "candidate")
+    held = weakref.ref(table.column("y_score"))
+    assert held() is not None
+    table.release()
+    assert held() is None
+    pd.DataFrame({"y_score": 1 - scores}).to_parquet(path)
+    assert np.array_equal(table.column("y_score"), scores)

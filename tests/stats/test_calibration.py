@@ -75,6 +75,8 @@ def test_a_start_from_bins_leaves_a_large_sets_fit_exact(scoring):
     fit = Recalibration(y, scores)
     for found, slope in ((fit.slope(), True), (fit.intercept(), False)):
         assert (found.value, found.se) == pytest.approx(by_hand.recalibration(y, scores, slope), rel=1e-5)
+    # The bins alone come within about 2e-6.
+    assert fit.slope().value == pytest.approx(by_hand.recalibration(y, scores, True)[0], rel=1e-7)
 
 
 def test_an_overlap_that_bins_hide_is_still_fitted():
