@@ -118,13 +118,14 @@ def timing(table, rng, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["cost", "timing"])
-    only = parser.parse_args().only
+    parser.add_argument("--looks", type=int, default=500, help="of each kind, for timing")
+    options = parser.parse_args()
     table, rng = cohort(ROWS), np.random.default_rng(0)
-    if only != "timing":
+    if options.only != "timing":
         cost(table, rng, rounds=20)
         print()
-    if only != "cost":
-        timing(table, rng, rounds=500)
+    if options.only != "cost":
+        timing(table, rng, rounds=options.looks)
 
 
 if __name__ == "__main__":
