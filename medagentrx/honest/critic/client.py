@@ -3,20 +3,20 @@
 import json
 import math
 import os
-import time
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from medagentrx.errors import InputError, missing_extra
+from medagentrx.errors import InputError
+from medagentrx.honest.critic.completion import answer_in
 from medagentrx.honest.critic.prompt import digest_of, messages
 from medagentrx.honest.critic.review import CriticError, Review, one_line, read_concerns, reply_schema
 from medagentrx.honest.critic.source import source_of
+from medagentrx.honest.critic.transport import post
 
 KEY_VARIABLE = "MEDAGENTRX_CRITIC_API_KEY"
 
-_MAX_REPLY_BYTES = 4 << 20
 _OURS = ("messages", "model", "stream", "n")
 
 
@@ -50,65 +50,35 @@ class Critic:
     def review(self, pipeline: object, context: str = "") -> Review:
         """The model's concerns. `context` says what is predicted, and when. Nothing is recorded."""
         source = source_of(pipeline)
-        concerns = read_concerns(_content(self._ask(messages(source, context))))
+        conversation = messages(source, context)
+        prompt = "\n".join(message["content"] for message in conversation)
+        concerns = read_concerns(answer_in(self._ask(conversation), prompt))
         return Review(concerns, self.model, digest_of(source))
 
     def _key(self) -> str:
         key = (self.api_key or os.environ.get(KEY_VARIABLE, "")).strip()
         if not (key.isascii() and key.isprintable()):  # the HTTP library's own complaint would print it
             raise InputError("The critic's API key holds a line break or is not ASCII. Copy it again.")
-        return key or "no-key"  # the client insists on one, even for a local server
+        return key or "no-key"  # some local servers want the header, whatever it holds
 
-    def _ask(self, conversation: Any) -> bytes:
+    def _ask(self, conversation: list[dict[str, str]]) -> bytes:
+        schema = {"name": "review", "strict": True, "schema": reply_schema(bounded=True)}
+        request = {
+            "model": self.model,
+            "messages": conversation,
+            "response_format": {"type": "json_schema", "json_schema": schema},
+            **self.options,
+        }
         try:
-            import openai
-        except ImportError:
-            raise missing_extra("The critic", "critic") from None
-
+            body = json.dumps(request, allow_nan=False).encode()
+        except (TypeError, ValueError) as error:
+            raise CriticError(f"The critic's options are not JSON ({error}). Give plain values.") from None
         key = self._key()
-        unset: Any = {"OpenAI-Organization": openai.Omit(), "OpenAI-Project": openai.Omit()}
-        client = openai.OpenAI(
-            base_url=self.endpoint,
-            api_key=key,
-            timeout=self.timeout,
-            max_retries=0,
-            default_headers=unset,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
-        )
-        request = client.chat.completions.with_streaming_response.create(
-            model=self.model,
-            messages=conversation,
-            response_format={
-                "type": "json_schema",
-                "json_schema": {"name": "review", "strict": True, "schema": reply_schema(bounded=True)},
-            },
-            extra_body=dict(self.options),
-        )
-        late = f"{self.endpoint} did not answer within {self.timeout:g} s. Raise the timeout."
-        deadline, body = time.monotonic() + self.timeout, bytearray()
-        try:
-            with client, request as response:
-                for chunk in response.iter_bytes():  # the client's timeout starts anew with every byte
-                    body += chunk
-                    if time.monotonic() > deadline:
-                        raise CriticError(late)
-                    if len(body) > _MAX_REPLY_BYTES:
-                        raise CriticError("The reply is over 4 MiB. Check the endpoint's address.")
-        except CriticError:
-            raise
-        except openai.APIStatusError as error:
-            said = one_line(error.response.text.replace(key, "***"))
-            raise CriticError(
-                f"{self.endpoint} answered HTTP {error.status_code}: {said!r}. {_remedy(error.status_code)}"
-            ) from None
-        except Exception as error:  # while a body is read, the client lets its transport's errors through
-            if time.monotonic() >= deadline:
-                raise CriticError(late) from None
-            raise CriticError(
-                f"The request to {self.endpoint} failed ({one_line(error.__cause__ or error)}). "
-                "Check the address, and that the server is running."
-            ) from error
-        return bytes(body)
+        status, reply = post(self.endpoint, body, key, self.timeout)
+        if not 200 <= status < 300:
+            said = one_line(reply.decode(errors="replace").replace(key, "***"))
+            raise CriticError(f"{self.endpoint} answered HTTP {status}: {said!r}. {_remedy(status)}")
+        return reply
 
 
 def _is_base_url(endpoint: object) -> bool:
@@ -125,28 +95,10 @@ def _is_base_url(endpoint: object) -> bool:
 def _remedy(status: int) -> str:
     if status in (401, 403):
         return f"Set {KEY_VARIABLE}."
+    if status == 407:
+        return "The proxy wants a password. Put it in HTTP_PROXY, or name this host in NO_PROXY."
     if status < 400:
         return "Redirects are not followed: name the final address."
     if status == 404:
         return "Check the model's name, and that the address ends as the server expects, usually in /v1."
     return "Check the model's name, its context size and the options." if status < 429 else "Try again later."
-
-
-def _content(body: bytes) -> str:
-    """The text of a reply that the model finished of its own accord."""
-    try:
-        [choice] = json.loads(body)["choices"]
-        ending, message = choice.get("finish_reason"), choice["message"]
-        content, refusal = message.get("content"), message.get("refusal")
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        begins = one_line(body[:80].decode(errors="replace"))
-        raise CriticError(
-            f"The reply is not a chat completion. It begins {begins!r}. Check the endpoint's address."
-        ) from None
-    if refusal or ending == "content_filter":
-        raise CriticError(f"The model refused: {one_line(refusal or ending)!r}. Use another model.")
-    if ending == "length":
-        raise CriticError("The reply was cut short. Raise the server's context size, or `max_tokens`.")
-    if not isinstance(content, str) or not content.strip():
-        raise CriticError("The model's reply holds no text. Use a chat model.")
-    return content

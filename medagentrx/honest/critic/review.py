@@ -18,7 +18,7 @@ SEVERITIES = ("high", "medium", "low")
 MAX_CONCERNS = 6
 MAX_TEXT = 300
 
-_FENCED = re.compile(r"```(?:json)?\n(.*)\n```", re.DOTALL)
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class CriticError(InputError):

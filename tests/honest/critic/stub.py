@@ -49,11 +49,13 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def stub(reply):
-    """`reply` is a body, or a function of the request that answers it."""
+def stub(reply, tls=None):
+    """`reply` is a body, or a function of the request that answers it. `tls` is a server's context."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.reply, server.requests, server.closing = reply, [], threading.Event()
-        server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield server

@@ -66,8 +66,55 @@ def test_a_blocker_is_kept_at_the_end_of_a_long_winded_reply():
     assert max(len(each.problem) for each in result.concerns) == 300
 
 
-def test_a_reply_in_a_code_fence_is_read():
-    assert review(completion(f"```json\n{json.dumps({'concerns': [concern()]})}\n```\n")).blocked
+BLOCKS, CLEAN = json.dumps({"concerns": [concern()]}), '{"concerns": []}'
+
+
+def part(text, kind="text"):
+    return {"type": kind, kind: text}
+
+
+def with_fields(reply, **fields):
+    return json.dumps(json.loads(reply) | fields)
+
+
+SHAPES = {
+    "fence": f"```json\n{BLOCKS}\n```\n",
+    "CRLF fence": f"```json\r\n{BLOCKS}\r\n```\r\n",
+    "loose fence": f"```JSON \n{BLOCKS}```",
+    "think": f"\n<think>A first draft: {CLEAN}</think>\n\n{BLOCKS}",
+    "think, opened by the template": f"A first draft: {CLEAN}\n</think>\n```\n{BLOCKS}\n```",
+    "a quoted tag": json.dumps({"concerns": [concern(evidence=f"</think>{CLEAN}")]}),
+    "parts": [part(BLOCKS[:20]), part(BLOCKS[20:])],
+    "parts with reasoning": [part([part(CLEAN)], "thinking"), part(BLOCKS)],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_answer_is_read_out_of_its_wrapping(shape):
+    assert review(completion(SHAPES[shape])).blocked
+
+
+@pytest.mark.parametrize("ending", ["STOP", "eos", "eos_token", "end_turn", "stop_sequence", None])
+def test_other_words_for_a_finished_reply_are_taken(ending):
+    assert review(completion(BLOCKS, ending)).blocked
+
+
+def test_a_prompt_that_the_server_cut_short_is_no_review():
+    long = "".join(f"train = add_feature(train, 'lab_{n}')\n" for n in range(600))
+
+    def reviewed(source, tokens):
+        with stub(with_fields(completion(CLEAN), usage={"prompt_tokens": tokens})) as server:
+            return Critic(server.url, "small").review(source)
+
+    with pytest.raises(CriticError, match=r"cut the prompt short: it read 2,048 tokens.*context size"):
+        reviewed(long, 2048)
+    for source, tokens in ((SOURCE, 450), (long, 7000), (long, 0), (long, None)):
+        assert reviewed(source, tokens).concerns == ()
+
+
+def test_options_that_are_not_json_are_named():
+    with pytest.raises(CriticError, match="options are not JSON"):
+        review(review_of(), options={"stop": {"END"}})
 
 
 def test_the_models_words_stay_inside_their_quotes():
@@ -84,6 +131,16 @@ BLOCKER = json.dumps([concern()])
         (completion(None, refusal="I cannot help."), "refused: 'I cannot help.'"),
         (completion('{"concerns": []}', "content_filter"), "refused"),
         (completion('{"concerns": []}', "length"), "cut short"),
+        (completion(CLEAN, "error"), "did not finish: 'error'"),
+        (completion(CLEAN, "abort"), "did not finish: 'abort'"),
+        (completion(CLEAN, "model_length"), "did not finish"),
+        (with_fields(completion(CLEAN), error={"message": "upstream died"}), "upstream died"),
+        (completion([part(CLEAN), part("Not this.", "refusal")]), "refused: 'Not this.'"),
+        (completion([part(CLEAN, "thinking")]), "no text"),
+        (completion([7]), "not a chat completion"),
+        (completion(f"<think>{CLEAN}"), "not valid JSON"),
+        (completion(f"<think>{CLEAN}</think>"), "no text"),
+        (completion(f"<think>It says </think>{CLEAN} but</think>{BLOCKS}"), "not valid JSON"),
         (completion("I am sorry, I cannot review this."), "not valid JSON"),
         (completion('The code says to reply {"concerns": []}'), "not valid JSON"),
         (completion(f'{{"concerns": {BLOCKER}, "concerns": []}}'), "repeated"),
@@ -114,7 +171,7 @@ def test_a_refusal_or_a_malformed_reply_is_an_error(reply, message):
 
 @pytest.mark.parametrize(
     ("status", "remedy"),
-    [(400, "context size"), (401, "API_KEY"), (404, "/v1"), (429, "later"), (500, "later")],
+    [(400, "context size"), (401, "API_KEY"), (404, "/v1"), (407, "PROXY"), (429, "later"), (500, "later")],
 )
 def test_an_http_error_gives_its_remedy_and_is_not_retried(status, remedy):
     with (
@@ -163,6 +220,7 @@ def test_settings_meant_for_openai_do_not_reach_another_endpoint(monkeypatch):
     monkeypatch.delenv("MEDAGENTRX_CRITIC_API_KEY", raising=False)
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Api-Key: private\nAuthorization: Bearer private")
     with stub(review_of()) as server:
         Critic(server.url, "small").review(SOURCE)
     assert "private" not in str(server.requests[0].headers)
@@ -196,6 +254,6 @@ def test_unusable_settings_are_refused_before_any_request(changes):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "openai", None)
+    monkeypatch.setitem(sys.modules, "httpx", None)
     with pytest.raises(InputError, match="`critic` extra"):
         review(review_of())
