@@ -7,16 +7,15 @@ import os
 import sqlite3
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal
 
-from ledger_store.head import Head
 from ledger_store.reader import reading
-from medagentrx.audit.findings_database import APPLICATION_ID, build, rank, storable
+from medagentrx.audit.findings_database import APPLICATION_ID, Database, rank, storable
 from medagentrx.checks.verdict import TITLES
 from medagentrx.criteria.measurement import Severity
 from medagentrx.criteria.registry import ENTRY_POINT_GROUP, built_in
@@ -81,24 +80,18 @@ class Findings:
         if not isinstance(ledger, str | os.PathLike):
             raise InputError(f"`ledger` must be a path, not {type(ledger).__name__}.")
         self._ledger, self._progress = Path(ledger).resolve(), progress
-        self._built: tuple[tuple[Head, int], bytes] | None = None
+        self._built: Database | None = None
 
-    def _image(self) -> bytes:
+    def _database(self) -> Database:
         with reading(self._ledger) as reader:
             built, now = self._built, reader.snapshot()
-            if built is None or built[0] != now:
-                built = self._built = now, build(reader, now, self._progress)
-        return built[1]
-
-    def _open(self) -> closing[sqlite3.Connection]:
-        """A copy for one query, so that threads share nothing."""
-        image, database = self._image(), sqlite3.connect(":memory:")
-        database.deserialize(image)
-        return closing(database)
+            if built is None or built.snapshot != now:
+                built = self._built = Database(reader, now, self._progress)
+        return built
 
     def rows(self, validators: Iterable[str] | None = None, severity: str = "info") -> list[FindingRow]:
         """In ledger order, those of `validators` (default: all) at `severity` or above."""
-        with self._open() as database:
+        with closing(self._database().copy()) as database:
             return list(_select(database, _names(database, validators), severity).values())
 
     def correlations(
@@ -115,7 +108,7 @@ class Findings:
         if mode not in ("and", "or"):
             raise InputError(f'`mode` is {mode!r:.40}. Give "and" or "or".')
         flagged = defaultdict(list)
-        with self._open() as database:
+        with closing(self._database().copy()) as database:
             names = _names(database, validators)
             rows = _select(database, names, severity)
             for *candidate, finding in database.execute(
@@ -129,7 +122,9 @@ class Findings:
 
     def to_sqlite(self, path: str | os.PathLike[str]) -> None:
         """Write the database, for plain SQL. A reader that has the earlier file open keeps a whole one."""
-        _write(Path(path), self._image(), lambda start: start[68:72] == APPLICATION_ID)
+        database = self._database()
+        with _draft_of(Path(path), lambda start: start[68:72] == APPLICATION_ID) as draft:
+            database.copy(draft).close()
 
     def to_csv(self, path: str | os.PathLike[str], rows: Iterable[FindingRow] | None = None) -> None:
         """Write `rows` (default: all) for a spreadsheet."""
@@ -138,7 +133,8 @@ class Findings:
         writer.writerow(_COLUMNS)
         header = text.getvalue().encode("utf-8-sig")  # without the mark, Excel guesses the encoding
         writer.writerows(map(_cell, vars(row).values()) for row in (self.rows() if rows is None else rows))
-        _write(Path(path), text.getvalue().encode("utf-8-sig"), lambda start: start.startswith(header))
+        with _draft_of(Path(path), lambda start: start.startswith(header)) as draft:
+            draft.write_bytes(text.getvalue().encode("utf-8-sig"))
 
 
 def _names(database: sqlite3.Connection, validators: Iterable[str] | None) -> set[str] | None:
@@ -188,18 +184,20 @@ def _cell(value: object) -> object:
     return value
 
 
-def _write(path: Path, data: bytes, is_ours: Callable[[bytes], bool]) -> None:
-    """Owner-only and all at once, and over nothing but an earlier export: a slip could name the ledger."""
+@contextmanager
+def _draft_of(path: Path, is_ours: Callable[[bytes], bool]) -> Iterator[Path]:
+    """An owner-only file that then replaces `path`, if that is an export: a slip could name the ledger."""
     try:
         if path.is_symlink() or (path.exists() and not (path.is_file() and is_ours(_start_of(path)))):
             raise InputError(f"{path} exists, and is not an earlier export of findings. Choose another name.")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".findings-") as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)
-            draft.write_bytes(data)
+            yield draft
             draft.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path} ({error.strerror}). Choose another place.") from None
+    except (OSError, sqlite3.OperationalError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"Cannot write {path} ({why}). Choose another place.") from None
 
 
 def _start_of(path: Path) -> bytes:

@@ -2,9 +2,11 @@
 
 import json
 import sqlite3
+import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from ledger_store.head import Head
@@ -129,10 +131,16 @@ def _add(database: sqlite3.Connection, place: tuple[int, str, str], record: _Jud
         )
 
 
-def build(reader: Reader, snapshot: tuple[Head, int], progress: Callable[[int, int], object]) -> bytes:
-    """The bytes of a database file. There are none unless the whole chain runs to its signed head."""
-    head = snapshot[0]
-    with closing(sqlite3.connect(":memory:")) as database:
+class Database:
+    """The database of one snapshot, in memory. There is none unless the chain runs to its signed head."""
+
+    def __init__(
+        self, reader: Reader, snapshot: tuple[Head, int], progress: Callable[[int, int], object]
+    ) -> None:
+        self.snapshot, self._lock = snapshot, threading.Lock()
+        database = self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        weakref.finalize(self, database.close)
+        head = snapshot[0]
         database.executescript(_SCHEMA)
         _insert(database, "source", head.ledger, head.length, head.last_hash, head.public_key)
         for entry in reader.entries(snapshot):
@@ -140,4 +148,14 @@ def build(reader: Reader, snapshot: tuple[Head, int], progress: Callable[[int, i
                 _add(database, (entry.seq, entry.fields["recorded_at"], entry.kind), record)
             progress(entry.seq + 1, head.length)
         database.executescript(_TELL_APART)
-        return database.serialize()
+
+    def copy(self, path: str | Path = ":memory:") -> sqlite3.Connection:
+        """A copy at `path`, so that threads share nothing. The caller closes it."""
+        copy = sqlite3.connect(path)
+        try:
+            with self._lock:
+                self._database.backup(copy)  # every Python has this, and only some have `serialize`
+        except BaseException:
+            copy.close()
+            raise
+        return copy

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -230,6 +231,20 @@ def test_exports_are_owner_only_and_leave_an_open_reader_whole(site, copy, tmp_p
     assert query(path, "SELECT * FROM source") == [
         (whole.ledger, whole.entries, whole.last_hash, whole.public_key)
     ]
+
+
+def test_it_needs_no_sqlite_that_can_serialize(site, tmp_path, monkeypatch):
+    class Plain(sqlite3.Connection):
+        serialize = deserialize = property()  # reading either is an AttributeError
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Plain))
+    findings = Findings(site.ledger)
+    findings.to_sqlite(tmp_path / "out.sqlite")
+    assert (
+        query(tmp_path / "out.sqlite", "SELECT count(*) FROM findings")
+        == [(len(findings.rows()),)]
+        == [(10,)]
+    )
 
 
 def test_an_edited_export_hides_nothing_and_is_rebuilt(site, tmp_path):
