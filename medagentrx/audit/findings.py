@@ -36,7 +36,7 @@ class FindingRow:
     kind: str
     caller: str | None
     candidate: str
-    """Its version or, where one version was given to several models, `version@digest`."""
+    """Its version or, where that does not name one model, `version@digest` or `version#entry`."""
     version: str
     validator: str
     severity: Severity
@@ -102,8 +102,9 @@ class Findings:
     ) -> list[Correlation]:
         """The candidates that all (`and`) or any (`or`) of `validators` flag at `severity` or above.
 
-        With no validators named, `and` gives those that two or more flag. A finding without scores, such
-        as the critic's, counts for every candidate of its version.
+        With no validators named, `and` gives those that two or more of the guard's own flag. A refusal is
+        about the request and not the model, so it counts only if its check is named. A finding without
+        scores, such as the critic's, counts for every candidate of its version, unless that is the default.
         """
         if mode not in ("and", "or"):
             raise InputError(f'`mode` is {mode!r:.40}. Give "and" or "or".')
@@ -111,14 +112,18 @@ class Findings:
         with closing(self._database().copy()) as database:
             names = _names(database, validators)
             rows = _select(database, names, severity)
-            for *candidate, finding in database.execute(
-                "SELECT candidate, version, finding FROM flags ORDER BY finding, candidate"
-            ):
+            query = "SELECT candidate, version, finding FROM flags"
+            if names:
+                query += " UNION ALL SELECT candidate, version, rowid FROM findings WHERE kind = 'refusal'"
+            for *candidate, finding in database.execute(f"{query} ORDER BY finding, candidate"):
                 if finding in rows:
                     flagged[tuple(candidate)].append(rows[finding])
-        least = 1 if mode == "or" else len(names) if names else 2
         found = (_correlation(candidate, version, own) for (candidate, version), own in flagged.items())
-        return [each for each in found if len(each.validators) >= least]
+        if mode == "or":
+            return list(found)
+        if names:
+            return [each for each in found if len(each.validators) == len(names)]
+        return [each for each in found if len(each.validators) - len(each.agent_reported) > 1]
 
     def to_sqlite(self, path: str | os.PathLike[str]) -> None:
         """Write the database, for plain SQL. A reader that has the earlier file open keeps a whole one."""

@@ -12,6 +12,7 @@ from typing import Any
 from ledger_store.head import Head
 from ledger_store.reader import Reader
 from medagentrx.books.records import Preflight, Refusal, Report, Result, record_of
+from medagentrx.checks.model_meta import UNNAMED
 from medagentrx.checks.verdict import Remark, ids_of, titled
 from medagentrx.criteria.measurement import Finding, Severity
 
@@ -39,19 +40,33 @@ CREATE VIEW flags AS
         findings.rowid AS finding, entry, validator, severity, severity_rank, failed, reported_by
     FROM findings JOIN submissions USING (entry)
     LEFT JOIN (SELECT DISTINCT candidate, version FROM submissions WHERE scores IS NOT NULL) AS scored
-        ON submissions.scores IS NULL AND scored.version = findings.version;
+        ON submissions.scores IS NULL AND scored.version = findings.version AND scored.version != '{UNNAMED}'
+    WHERE findings.kind != 'refusal';
 """
 
 # Nothing stops a caller from giving one version to two models. Their findings must not be pooled.
-_TELL_APART = """
-UPDATE submissions SET candidate = version || '@' || substr(scores, 1, 12)
-WHERE scores IS NOT NULL AND version IN (
+# Scores on two sets cannot be compared, so there the name is believed, but never for two formal checks.
+_TELL_APART = f"""
+UPDATE submissions SET candidate = name_apart(version, scores, entry)
+WHERE version = '{UNNAMED}' OR scores IS NOT NULL AND version IN (
     SELECT version FROM submissions GROUP BY version, test_set HAVING count(DISTINCT scores) > 1
+    UNION
+    SELECT version FROM submissions WHERE kind = 'check' GROUP BY version HAVING count(DISTINCT scores) > 1
 );
 UPDATE findings SET candidate = (SELECT candidate FROM submissions WHERE entry = findings.entry);
 """
 
 _Judged = Refusal | Preflight | Result | Report
+
+
+def short_digest(scores: str) -> str:
+    """As much of the scores' digest as is shown beside a version."""
+    return scores[:12]
+
+
+def name_apart(version: str, scores: str | None, entry: int) -> str:
+    """The name of an entry's candidate, where its version does not say which model that is."""
+    return f"{version}@{short_digest(scores)}" if scores else f"{version}#{entry}"
 
 
 def rank(severity: Severity) -> int:
@@ -147,6 +162,7 @@ class Database:
             if isinstance(record := record_of(entry), _Judged):
                 _add(database, (entry.seq, entry.fields["recorded_at"], entry.kind), record)
             progress(entry.seq + 1, head.length)
+        database.create_function("name_apart", 3, name_apart)
         database.executescript(_TELL_APART)
 
     def copy(self, path: str | Path = ":memory:") -> sqlite3.Connection:

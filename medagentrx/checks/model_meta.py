@@ -7,6 +7,9 @@ from typing import Any
 from medagentrx.checks.verdict import Remark
 from medagentrx.plan.model import Plan
 
+UNNAMED = "candidate-1"
+"""The version that `init` writes. Every model carries it until someone names one, so it identifies none."""
+
 
 @dataclass(frozen=True)
 class ModelMeta:

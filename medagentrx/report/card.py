@@ -92,7 +92,7 @@ def _record(run: Evaluation) -> list[tuple[str, str]]:
             ("Entry's hash", run.event.entry.hash),
             ("Plan's digest", run.event.plan.digest),
             ("Test set's fingerprint", inputs and inputs.test_set.labels),
-            ("Candidate's scores", inputs and inputs.candidate and inputs.candidate.scores),
+            ("Candidate's scores", run.scores),
             ("Previous model's scores", inputs and inputs.previous and inputs.previous.scores),
             ("Stated architecture", request.model.architecture_sha256),
             ("Stated intended use", request.model.intended_use_sha256),

@@ -16,6 +16,7 @@ from medagentrx.report.charts import Chart
 from medagentrx.report.curves import curves_of
 from medagentrx.report.findings import Shown, shown
 from medagentrx.report.forest import Row, rows_of
+from medagentrx.report.timeline import scores_of
 from medagentrx.report.wording import counted, spaced
 
 _SECTIONS = ("All patients", "Subgroups", "Validators")
@@ -58,6 +59,11 @@ class Evaluation:
     @property
     def result(self) -> Result | None:
         return self.record if isinstance(self.record, Result) else None
+
+    @property
+    def scores(self) -> str | None:
+        """The digest of the candidate's scores. None if it was refused before they were read."""
+        return scores_of(self.record)
 
     @property
     def is_check(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from medagentrx.audit.findings_database import short_digest
 from medagentrx.checks.verdict import titled
 from medagentrx.report import forest, wording
 
@@ -65,6 +66,7 @@ def _environment(markdown: bool, package: str) -> Environment:
         auto_reload=False,
     )
     environment.filters |= {"titled": titled, "number": wording.number, "counted": wording.counted}
+    environment.filters["short_digest"] = short_digest
     environment.filters["prose"] = (lambda text: text.replace("`", "")) if markdown else _prose
     environment.globals |= {"style": Markup(_style()), "policy": content_policy()}
     environment.globals |= {"FOREST_WIDTH": forest.WIDTH, "FOREST_LINE": forest.LINE}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ledger_store import VerificationError
 from medagentrx.audit.history import Event, Line, line_of
-from medagentrx.books.records import Record, Reservation, Result
+from medagentrx.books.records import Preflight, Record, Refusal, Reservation, Result
 from medagentrx.books.status import Status
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
@@ -18,11 +18,19 @@ _SLACK_SHOWN = 10.0
 class Moment:
     line: Line
     status: Status
+    scores: str | None = None
+    """The digest of the candidate's scores, if they were read."""
 
     @property
     def misled(self) -> bool:
         """Whether noise or validation data gave an answer that an exact look would not have."""
         return self.line.kind == "look" and (self.line.told == "yes") != (self.line.true == "ACCEPTED")
+
+
+def scores_of(record: Record) -> str | None:
+    """The digest of the candidate's scores, which tells models apart where a version may not."""
+    inputs = record.inputs if isinstance(record, Refusal | Preflight | Reservation | Result) else None
+    return inputs.candidate.scores if inputs and inputs.candidate else None
 
 
 @dataclass
@@ -39,7 +47,7 @@ class Timeline:
             raise VerificationError(f"entry {event.seq} holds a figure that no guard would write", event.seq)
         if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
             self.moments.pop()
-        self.moments.append(Moment(line, event.status))
+        self.moments.append(Moment(line, event.status, scores_of(record)))
         self._last = record
 
 

@@ -19,7 +19,9 @@ from ledger_store import VerificationError, verify
 from medagentrx import InputError, LedgerError
 from medagentrx.audit.export import export
 from medagentrx.audit.findings import Findings
+from medagentrx.checks import model_meta
 from medagentrx.criteria.measurement import Finding, Severity
+from medagentrx.inputs.model_meta import read_model_meta
 from tests.support import AUROC, Site, better, cohort, run, scored, worse
 
 DOCS = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
@@ -154,6 +156,54 @@ def test_a_look_and_a_check_on_the_release_set_are_one_candidate(tmp_path):
     )
     (found,) = Findings(site.ledger).correlations(["PERF-001"])
     assert (found.candidate, [row.kind for row in found.findings]) == ("2", ["look", "check"])
+
+
+def test_nothing_is_joined_on_the_default_version(tmp_path):
+    locked, sealed = cohort(), cohort(seed=1, prefix="s")
+    site, unnamed = Site(tmp_path, locked, release=sealed), meta("candidate-1")
+    guard = site.guard()
+    for _ in range(2):
+        guard.report(CRITIC, unnamed)
+        guard.submit(worse(locked), unnamed)
+    site.check(worse(sealed), unnamed, previous=sealed, release_set=sealed, test_set=locked)
+    reports, scored = site.entries("report"), site.entries("look", "check")
+    names = [f"candidate-1@{each['inputs']['candidate']['scores'][:12]}" for each in scored]
+    assert {each.candidate: each.entries for each in Findings(site.ledger).correlations(mode="or")} == {
+        **{f"candidate-1#{each['seq']}": (each["seq"],) for each in reports},
+        names[0]: (scored[0]["seq"], scored[1]["seq"]),
+        names[2]: (scored[2]["seq"],),
+    }
+
+
+def test_the_default_version_is_the_one_that_init_writes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cohort(4000).to_csv("cohort.csv", index=False)
+    assert run("init", "cohort.csv").code == 0
+    assert read_model_meta("agent/model.yaml").version == model_meta.UNNAMED
+
+
+def test_checks_of_one_version_on_two_sets_are_two_candidates(tmp_path):
+    site, later = Site(tmp_path, max_updates=2), cohort(seed=1, prefix="s")
+    site.check(worse(site.table))
+    site.write_plan(later, max_updates=2, plan={"id": "TEST", "revision": 2})
+    assert run("plan", "adopt", site.plan).code == 0
+    site.check(worse(later), previous=later)
+    found = Findings(site.ledger).correlations(["PERF-001"])
+    assert [each.entries for each in found] == [(each["seq"],) for each in site.entries("check")]
+    assert len(found) == 2
+
+
+def test_refusals_and_reports_are_not_validators_that_agree(tmp_path):
+    site = Site(tmp_path, looks=1)
+    guard = site.guard()
+    for modification in ("M2", "M1", "M1"):
+        guard.submit(worse(site.table), meta("2", modification))
+    for name in ("llm_critic", "dist_shift"):
+        guard.report(dataclasses.replace(CRITIC, validator=name), meta("2"))
+    findings = Findings(site.ledger)
+    assert findings.correlations() == []
+    assert flagged(findings.correlations(mode="or")) == {"2": ("PERF-001", "dist_shift", "llm_critic")}
+    assert flagged(findings.correlations(["PLAN-002", "DATA-004"])) == {"2": ("DATA-004", "PLAN-002")}
 
 
 def test_it_follows_a_ledger_that_grows_while_threads_read(tmp_path):

@@ -38,6 +38,14 @@ def test_a_blocker_reaches_a_served_guard_under_the_callers_name(tmp_path, scrip
     assert (ran.code, entry["caller"], entry["outcome"]) == (1, "agent", "blocked_before_running")
 
 
+@pytest.mark.parametrize(("version", "told"), [("candidate-1", True), ("candidate-2", False)])
+def test_a_finding_under_the_default_version_is_said_to_join_no_look(tmp_path, script, version, told):
+    meta = tmp_path / "model.yaml"
+    meta.write_text(f"version: {version}\nmodification_id: M1\n")
+    ran, _ = ask(review_of(), script, "--plan", Site(tmp_path).plan, "--model-meta", meta)
+    assert (ran.code, "Name the model" in ran.err) == (0, told)
+
+
 def test_missing_metadata_is_found_before_the_review(tmp_path, script):
     ran, requests = ask(review_of(), script, "--plan", Site(tmp_path).plan)
     assert (ran.code, requests) == (3, []) and "model.yaml" in ran.err

@@ -46,6 +46,7 @@ def critique(
     Exits 1 on a blocker, 3 if there was no review, and otherwise 0, which clears nothing. A key goes in
     MEDAGENTRX_CRITIC_API_KEY.
     """
+    from medagentrx.checks.model_meta import UNNAMED
     from medagentrx.honest import critic as package
     from medagentrx.honest.critic.source import source_of
 
@@ -69,13 +70,13 @@ def critique(
         raise Exit(_score(critic, as_json))
 
     guard: Recorder | None = None
-    meta = None
+    meta = version = None
     if record:
         from medagentrx.inputs.model_meta import read_model_meta
 
         plan = plan or options.PLAN
         meta = options.model_meta_at(model_meta, plan)
-        read_model_meta(meta)  # a slip here should not cost a review
+        version = read_model_meta(meta).version  # a slip here should not cost a review
         if url:
             from medagentrx.client import RemoteGuard
 
@@ -97,6 +98,8 @@ def critique(
         complain(
             "The finding is in the ledger." if record else "Not recorded. To record it, give --plan or --url."
         )
+    if version == UNNAMED:
+        complain(f"{UNNAMED} is the default version, so no look is joined to this finding. Name the model.")
     raise Exit(FAILED if review.blocked else 0)
 
 

@@ -1,12 +1,13 @@
 """Which validators and checks agree about one candidate, over every entry that concerns it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from medagentrx.audit.findings import Correlation
-from medagentrx.audit.findings_database import rank
+from medagentrx.audit.findings import FindingRow
+from medagentrx.audit.findings_database import name_apart, rank, storable
 from medagentrx.criteria.measurement import Severity
+from medagentrx.service.dashboard.watch import View
 
 
 @dataclass(frozen=True)
@@ -15,27 +16,38 @@ class Opinion:
     severity: Severity
     """The worst that it gave."""
     by_agent: bool
+    by_name: bool
+    """Only the version links it to the model in question, so it may be about another."""
     entries: tuple[int, ...]
     """Those in which it gave that."""
 
+    @property
+    def blocks(self) -> bool:
+        """Whether the guard itself gave a BLOCKER to the very scores in question."""
+        return self.severity == Severity.BLOCKER and not (self.by_agent or self.by_name)
 
-def opinions(candidates: Iterable[Correlation]) -> list[Opinion]:
+
+def opinions(
+    findings: Iterable[FindingRow], by_name: Callable[[FindingRow], bool] = lambda row: False
+) -> list[Opinion]:
     """The gravest first. An agent can report under any name, so its word is never pooled with the guard's."""
     given = defaultdict(list)
-    for candidate in candidates:
-        for row in candidate.findings:
-            given[row.validator, row.reported_by == "agent"].append(row)
+    for row in findings:
+        given[row.validator, row.reported_by == "agent", by_name(row)].append(row)
     found = []
-    for (validator, by_agent), rows in sorted(given.items()):
+    for (validator, by_agent, named), rows in sorted(given.items()):
         worst = max((row.severity for row in rows), key=rank)
         entries = sorted({row.entry for row in rows if row.severity == worst})
-        found.append(Opinion(validator, worst, by_agent, tuple(entries)))
+        found.append(Opinion(validator, worst, by_agent, named, tuple(entries)))
     return sorted(found, key=lambda each: -rank(each.severity))
 
 
-def about(candidates: Iterable[Correlation], version: str, scores: str | None) -> list[Opinion]:
-    """Where one version was given to several models, their scores tell them apart."""
-    names = (version, f"{version}@{scores[:12]}" if scores else None)
+def about(view: View, entry: int, version: str) -> list[Opinion]:
+    """The opinions on the candidate of `entry`. Empty if it has no scores and `version` names several."""
+    version, scores = storable(version), view.scores.get(entry)
+    names = version, name_apart(version, scores, entry)
+    own = (each for each in view.candidates if each.version == version and each.candidate in names)
     return opinions(
-        each for each in candidates if each.version == version and (scores is None or each.candidate in names)
+        (row for each in own for row in each.findings),
+        lambda row: scores is None or view.scores.get(row.entry) != scores,
     )

@@ -73,14 +73,16 @@ class Pages:
         flagged = [
             (each.candidate, flags)
             for each in sorted(view.candidates, key=lambda each: each.entries[-1])
-            if (flags := [o for o in agreement.opinions([each]) if o.severity.reaches(Severity.MEDIUM)])
+            if (
+                flags := [o for o in agreement.opinions(each.findings) if o.severity.reaches(Severity.MEDIUM)]
+            )
         ]
         return Page("findings.html", {"part": Part.of(flagged, page)})
 
     def cards(self, page: str) -> Page:
         if (view := self._watch.view()) is None:
             return _EMPTY
-        checks = [each.line for each in view.moments if each.line.kind == "check"]
+        checks = [each for each in view.moments if each.line.kind == "check"]
         return Page("cards.html", {"part": Part.of(checks, page)})
 
     def verification(self) -> Page:
@@ -97,15 +99,13 @@ class Pages:
     def run(self, entry: str) -> Page:
         view, event, run = self._entry(entry)
         if isinstance(event.record, Report):
-            opinions = agreement.about(view.candidates, event.record.model.version, None)
+            opinions = agreement.about(view, event.seq, event.record.model.version)
             return Page(
                 "reported.html", {"event": event, "shown": shown(event.record.finding), "opinions": opinions}
             )
         if run is None:
             raise NoSuchPage
-        inputs = run.record.inputs
-        scores = inputs.candidate.scores if inputs and inputs.candidate else None
-        opinions = agreement.about(view.candidates, run.record.request.model.version, scores)
+        opinions = agreement.about(view, event.seq, run.record.request.model.version)
         return Page("run.html", {"run": run, "card": card_of(run), "opinions": opinions})
 
     def card(self, entry: str) -> Page:

@@ -50,6 +50,11 @@ class View:
         """Each candidate that has a finding or a failed check, with all of them."""
         return Findings(self.path).correlations(severity="info", mode="or")
 
+    @cached_property
+    def scores(self) -> dict[int, str]:
+        """By entry, the digest of the candidate's scores, where they were read."""
+        return {each.line.entry: each.scores for each in self.moments if each.scores}
+
 
 @dataclass
 class _Fold:

@@ -10,7 +10,7 @@ from medagentrx.service.dashboard import watch
 from tests.report.browser import chromium, overflows, tab
 from tests.report.sites import SCRIPT, searched, signed_anew
 from tests.service.dashboard.hosting import hosted, replayed
-from tests.support import META, Site, better, cohort, worse
+from tests.support import AUROC, META, Site, better, cohort, worse
 
 
 @pytest.fixture
@@ -106,7 +106,59 @@ def test_a_run_shows_who_agrees_and_keeps_two_models_of_one_version_apart(tmp_pa
         assert "No validator or check blocks" in client.get("/dashboard/runs/5").text
         guard.report(Finding(Severity.BLOCKER, "It reads the future.", validator="llm_critic"), META)
         said = text_of(client.get("/dashboard/runs/3"))
-        assert "2 validators and checks agree" in said and "llm_critic the agent, unconfirmed" in said
+        assert "Only multi_calibration blocks" in said and "llm_critic the agent, unconfirmed" in said
+
+
+def test_an_accepted_model_is_not_blocked_by_another_model_a_refusal_or_a_report(tmp_path):
+    locked, sealed = cohort(), cohort(seed=1, prefix="s")
+    site = Site(
+        tmp_path, locked, looks=1, release=sealed, criteria=[AUROC, {"validator": "multi_calibration"}]
+    )
+    guard = site.guard()
+    guard.submit(worse(locked), META)
+    assert guard.submit(worse(locked), META).failed_checks == ("DATA-004",)
+    for name in ("llm_critic", "dist_shift"):
+        guard.report(Finding(Severity.BLOCKER, "It reads the future.", validator=name), META)
+    result = site.check(better(sealed), previous=sealed, release_set=sealed, test_set=locked)
+    assert result.verdict == "ACCEPTED"
+    with hosted(site.ledger) as client:
+        accepted, look, report = (
+            text_of(client.get(f"/dashboard/runs/{entry}"))
+            for entry in (result.entry, site.entries("look")[0]["seq"], site.entries("report")[0]["seq"])
+        )
+        flagged = text_of(client.get("/dashboard/findings"))
+    assert "No validator or check blocks" in accepted and "DATA-004" not in accepted + flagged
+    assert "PERF-001 (AUROC) the guard, linked by version alone" in accepted
+    assert "dist_shift the agent, unconfirmed" in accepted
+    assert "2 validators and checks agree" in look
+    assert "holds no scores" in report and "agree in blocking" not in report
+    assert "in which entries 2 2 " in flagged
+
+
+def test_an_accepted_models_page_says_that_its_blocker_was_in_another_entry(tmp_path):
+    site = Site(tmp_path, data={"forbid_overlap_on": ["patient_id"]})
+    site.guard().preflight(better(site.table), META, site.table[["patient_id"]])
+    result = site.check(better(site.table), manifest=cohort(9, prefix="t")[["patient_id"]])
+    with hosted(site.ledger) as client:
+        said = text_of(client.get(f"/dashboard/runs/{result.entry}"))
+    assert "accepted the candidate. In other entries, its scores were blocked by DATA-002" in said
+
+
+def test_two_releases_of_one_version_are_shown_apart(tmp_path):
+    site = Site(tmp_path, max_updates=2)
+    first = better(site.table)
+    second = first.assign(y_score=first["y_score"] * 0.99)
+    results = site.check(first), site.check(second, previous=first, test_set=site.table)
+    assert [each.verdict for each in results] == ["ACCEPTED"] * 2
+    digests = [each["inputs"]["candidate"]["scores"][:12] for each in site.entries("check")]
+    with hosted(site.ledger) as client:
+        for path in ("", "/cards"):
+            said = text_of(client.get(f"/dashboard{path}"))
+            assert all(f" 2 {digest} " in said for digest in digests)
+        for result, digest in zip(results, digests, strict=True):
+            card = f"/dashboard/cards/{result.entry}"
+            assert f"Version 2 scores {digest} " in text_of(client.get(card))
+            assert client.get(f"{card}.md").text.startswith(f"# Model card: version 2, scores {digest}\n\n")
 
 
 def test_preflights_and_refusals_have_pages(site):
