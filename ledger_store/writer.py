@@ -165,7 +165,13 @@ class Writer(Generic[State]):
         return Head.signed(self._key, self._head.ledger, length, last_hash)
 
     def _write_head(self, head: Head) -> None:
-        replace_durably(self.files.head, head.to_bytes())
+        try:
+            replace_durably(self.files.head, head.to_bytes())
+        except OSError:
+            # Once it is in place its entry is signed, and must be told. Should a power cut bring the
+            # old head back, the entry is still in the log, and the next append signs it again.
+            if not (head.length and self.files.head.read_bytes() == head.to_bytes()):
+                raise
         self._head = head
 
     def _salt_secret(self) -> bytes:

@@ -1,6 +1,6 @@
 """A look: an agent asks whether a candidate is good enough, and hears one counted, recorded answer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from medagentrx.audit.findings import Findings
@@ -114,4 +114,6 @@ class Guard:
         return self._desk.report(finding, model_meta).receipt
 
     def _ask(self, job: Job, submission: Submission) -> Decision:
-        return decision_of(self._desk.handle(job, self._mode, self._noise, submission))
+        return decision_of(
+            self._desk.handle(job, self._mode, self._noise, replace(submission, in_process=True))
+        )

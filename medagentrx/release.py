@@ -1,10 +1,11 @@
 """A formal check: the only thing that releases a model. `docs/guarantee.md` says what an acceptance means."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from medagentrx.books.records import Refusal, Result
+from medagentrx.checks.model_meta import digest_name
 from medagentrx.checks.verdict import Verdict, ids_of
 from medagentrx.criteria.cohort import Rows
 from medagentrx.criteria.measurement import Finding, Measurement
@@ -42,6 +43,8 @@ class CheckResult:
     entry: int
     """Its place in the ledger."""
     receipt: str = field(compare=False, repr=False)
+    candidate: str | None = None
+    """`version@digest`. The digest is that of the scores, so it tells two models of one version apart."""
 
     def __bool__(self) -> bool:
         """So that `if check(...)` cannot mistake a failure for a release."""
@@ -60,7 +63,7 @@ def run_check(desk: Desk, submission: Submission, caller: Caller = ANYONE) -> Ch
         return CheckResult(
             Verdict.OUTSIDE_PLAN, failed, (), None, desk.status().surprise_bits, (), (), messages, *place
         )
-    assert isinstance(record, Result)
+    assert isinstance(record, Result) and record.inputs.candidate
     return CheckResult(
         record.verdict,
         record.failed_checks,
@@ -69,9 +72,16 @@ def run_check(desk: Desk, submission: Submission, caller: Caller = ANYONE) -> Ch
         record.surprise_bits,
         record.observed.measurements,
         record.findings,
-        (*map(str, (*record.screened.failures, *record.warnings)), *desk.plan.notices),
+        (*map(str, (*record.screened.failures, *record.warnings)), *_notices(desk, record)),
         *place,
+        digest_name(record.request.model.version, record.inputs.candidate.scores),
     )
+
+
+def _notices(desk: Desk, result: Result) -> Iterator[str]:
+    yield from desk.plan.notices
+    if supplied := result.inputs.test_set.from_candidate:
+        yield f"These columns came from a candidate's table, not the custodian's: {', '.join(supplied)}."
 
 
 def _supervision(pipeline: Any, seed: int, n_jobs: int) -> Supervision:
@@ -112,4 +122,5 @@ def check(
     supervision = None if pipeline is None else _supervision(pipeline, seed, n_jobs)
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
     desk = Desk.at(plan, ledger, sources, signing_key)
-    return run_check(desk, Submission(candidate, model_meta, manifest, None, request_id, supervision))
+    submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, in_process=True)
+    return run_check(desk, submission)

@@ -1,6 +1,7 @@
 """Where a recomputed record first differs from a stored one."""
 
 import math
+import sys
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -17,7 +18,8 @@ def _close(ours: float, theirs: float, path: str) -> bool:
     in_ses = path.endswith("slack")
     exact = path.endswith(("level", "alpha"))
     floor = TOLERANCE if in_ses else 0.0 if exact else _FLOOR
-    return abs(theirs) < 1e308 and math.isclose(ours, theirs, rel_tol=TOLERANCE, abs_tol=floor)
+    # A whole number in JSON can be too large for a float.
+    return abs(theirs) <= sys.float_info.max and math.isclose(ours, theirs, rel_tol=TOLERANCE, abs_tol=floor)
 
 
 def differences(

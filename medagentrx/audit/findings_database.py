@@ -12,7 +12,7 @@ from typing import Any
 from ledger_store.head import Head
 from ledger_store.reader import Reader
 from medagentrx.books.records import Preflight, Refusal, Report, Result, record_of
-from medagentrx.checks.model_meta import UNNAMED
+from medagentrx.checks.model_meta import UNNAMED, digest_name
 from medagentrx.checks.verdict import Remark, ids_of, titled
 from medagentrx.criteria.measurement import Finding, Severity
 
@@ -59,14 +59,9 @@ UPDATE findings SET candidate = (SELECT candidate FROM submissions WHERE entry =
 _Judged = Refusal | Preflight | Result | Report
 
 
-def short_digest(scores: str) -> str:
-    """As much of the scores' digest as is shown beside a version."""
-    return scores[:12]
-
-
 def name_apart(version: str, scores: str | None, entry: int) -> str:
     """The name of an entry's candidate, where its version does not say which model that is."""
-    return f"{version}@{short_digest(scores)}" if scores else f"{version}#{entry}"
+    return digest_name(version, scores) if scores else f"{version}#{entry}"
 
 
 def rank(severity: Severity) -> int:

@@ -12,6 +12,7 @@ from medagentrx.books.accounts import Books
 from medagentrx.books.plans import plan_of
 from medagentrx.books.records import Adoption, Preflight, Record, Refusal, Report, Reservation, Result
 from medagentrx.books.status import Status, status_of
+from medagentrx.custody.clock import today
 from medagentrx.plan.model import Plan
 
 
@@ -40,7 +41,7 @@ def events(reader: Reader) -> Iterator[Event]:
         record = books.apply(entry)
         assert books.adoption is not None
         plan = plan_of(books.adoption)
-        yield Event(entry, record, plan, status_of(books, plan))
+        yield Event(entry, record, plan, status_of(books, plan, entry.fields["recorded_at"]))
 
 
 class Line(NamedTuple):
@@ -105,4 +106,4 @@ def status(ledger: str | os.PathLike[str]) -> Status:
             books.apply(entry)
     if books.adoption is None:
         raise LedgerError(f"{ledger} has no entries yet. Its first submission opens it.")
-    return status_of(books, plan_of(books.adoption))
+    return status_of(books, plan_of(books.adoption), today())

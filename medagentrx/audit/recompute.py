@@ -32,8 +32,9 @@ from medagentrx.checks.verdict import ids_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.criteria.trial import Screening
 from medagentrx.custody.supervision import submitted_scores
+from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Fetch, Loader, numbers
-from medagentrx.inputs.references import Inputs, SetRef
+from medagentrx.inputs.references import Inputs
 
 Difference = tuple[str, Any, Any]
 """A field's path, what it should be, and what it is."""
@@ -64,9 +65,15 @@ class Recomputer:
         elif isinstance(record, Pin):
             yield from self._of_pin(record)
         elif isinstance(record, Refusal):
-            resumed = books.pending.get(record.request.key) if record.request.request_id else None
-            why = refusals(books, plan, record.request, record.inputs, resumed)
-            yield from _compared(decisions.refuse(books, plan, record.request, record.inputs, why), record)
+            request, inputs, cut_off = (
+                record.request,
+                record.inputs,
+                books.unanswered.get(record.resumes or 0),
+            )
+            resumed = cut_off.reservation if cut_off else books.pending.get(request.key)
+            why = refusals(books, plan, request, inputs, resumed)
+            resumes = record.resumes if cut_off else None
+            yield from _compared(decisions.refuse(books, plan, request, inputs, why, resumes), record)
         elif isinstance(record, Preflight | Reservation):
             yield from self._of_admitted(record)
         elif isinstance(record, Result):
@@ -75,9 +82,18 @@ class Recomputer:
             yield from _compared(decisions.report(record.model, record.finding, record.caller), record)
 
     def _pin_of(self, inputs: Inputs) -> Pin | None:
-        return pin_of(
-            self._books, self._plan, inputs, lambda labels: self._loader.cohort(self._fetch, SetRef(labels))
-        )
+        return pin_of(self._books, self._plan, inputs, lambda ref: self._loader.cohort(self._fetch, ref))
+
+    def objections(self, record: Record) -> Iterator[str]:
+        """Why today's method would not have given a result that an earlier one did."""
+        if not isinstance(record, Result):
+            return
+        if record.request.job == "check" and self._books.superseded(record.inputs):
+            yield f"LIFE-004: It was compared with a retired model, not with {self._books.updates[-1]}."
+        try:
+            self._pin_of(record.inputs)
+        except InputError as error:
+            yield str(error)
 
     def _of_pin(self, pin: Pin) -> Iterator[Difference]:
         plan, ref = self._plan, pin.inputs.test_set
@@ -141,10 +157,16 @@ class Recomputer:
 
     def _of_result(self, result: Result) -> Iterator[Difference]:
         books, rules = self._books, self._rules
-        reservation = books.pending.get(result.request.key)
-        if reservation is None:
+        if result.look not in books.unanswered:
             yield "look", "one that was reserved", result.look
             return
+        reservation, retry = books.unanswered[result.look].reservation, result.resumed_by
+        if retry and (retry.job, retry.plan, retry.model) != (
+            "check",
+            self._plan.digest,
+            result.request.model,
+        ):
+            yield "resumed_by", "a formal check of the same candidate", retry.job
         if why := refusals(books, self._plan, reservation.request, reservation.inputs, reservation):
             yield "kind", f"a refusal ({', '.join(ids_of(why))})", result.request.job
         trial = self._loader.trial(self._fetch, reservation.inputs)
@@ -155,7 +177,7 @@ class Recomputer:
         yield from differences(to_json(observed), to_json(result.observed), skip, "observed")
         # From the recorded figures, now known to be right, so that no last bit can turn an answer.
         yield from _compared(
-            decisions.conclude(books, rules, reservation, result.observed, self._key), result
+            decisions.conclude(books, rules, reservation, result.observed, self._key, retry), result
         )
 
 

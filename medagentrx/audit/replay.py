@@ -1,7 +1,7 @@
 """Working every answer out again, from a ledger and its evidence alone."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ledger_store import LedgerError, VerificationError, Verified
@@ -26,9 +26,6 @@ from medagentrx.custody.ledger import read_noise_key
 from medagentrx.errors import PlanError
 
 __all__ = ["ReplayError", "Replayed", "replay"]
-
-CORRECTED: Mapping[int, tuple[str, str]] = {}
-"""For each earlier method: the field that a later one computes otherwise, and why."""
 
 
 class ReplayError(VerificationError):
@@ -80,18 +77,22 @@ class _Replay:
 
     def _step(self, entry: Entry) -> None:
         record, method = record_of(entry), entry.fields.get("method", 0)
-        if not isinstance(record, Recovery) and method not in (METHOD, *CORRECTED):
+        if not isinstance(record, Recovery) and (type(method) is not int or not 1 <= method <= METHOD):
             raise LedgerError(
                 f"Entry {entry.seq} was computed by method {method!r:.20}, and this release knows up to "
                 f"{METHOD}. Replay it with a newer release."
             )
+        if not isinstance(record, Recovery):
+            self._books.method = method
         if isinstance(record, Adoption):
             self._adopt(entry, record)
         for field, expected, found in self._differences(entry, record):
             said = f"entry {entry.seq}: `{field}` is {found!r:.120}, where the replay gives {expected!r:.120}"
-            if method not in CORRECTED or not field.startswith(CORRECTED[method][0]):
-                raise ReplayError(said, entry.seq, field)
-            self.corrections.append(f"{said}. {CORRECTED[method][1]}")
+            raise ReplayError(said, entry.seq, field)
+        if self._recomputer and self._books.method < METHOD:
+            self._books.method = METHOD
+            for objection in self._recomputer.objections(record):
+                self.corrections.append(f"entry {entry.seq} would be refused today. {objection}")
         self._books.apply(entry)
         self.kinds[entry.kind] = self.kinds.get(entry.kind, 0) + 1
         if isinstance(record, Result) and on_the_line(record):

@@ -6,7 +6,18 @@ from dataclasses import dataclass, field
 
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
-from medagentrx.books.records import Adoption, Pin, Preflight, Record, Reservation, Result, record_of
+from medagentrx.books.records import (
+    METHOD,
+    Adoption,
+    Pin,
+    Preflight,
+    Record,
+    Recovery,
+    Reservation,
+    Result,
+    record_of,
+)
+from medagentrx.checks.model_meta import digest_name
 from medagentrx.checks.verdict import Verdict
 from medagentrx.inputs.references import Inputs, ScoresRef
 
@@ -38,30 +49,45 @@ class Account:
 
 @dataclass
 class Pins:
+    """What is fixed about one set."""
+
     columns: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    """Each key column as it was last pinned. Unlike `columns`, these outlive a revision."""
+    from_candidate: set[str] = field(default_factory=set)
     first_previous: ScoresRef | None = None
     anchor: ScoresRef | None = None
-    lineage: set[str] = field(default_factory=set)
-    """The scores that may serve as `previous`."""
-    latest: str | None = None
-    updates_seen: int = 0
-    """How many accepted updates the lineage accounts for."""
-
-    def extend(self, scores: str, updates: int) -> None:
-        self.lineage.add(scores)
-        self.latest, self.updates_seen = scores, updates
+    lineage: dict[str, int] = field(default_factory=dict)
+    """The scores that may serve as `previous`, and which release each is. The first model is 0."""
 
 
 @dataclass(frozen=True)
 class Update:
+    """A release. Its `scores` tell it from another with the same version."""
+
     version: str
     date: str
     plan: str
     architecture: str | None
+    scores: str
+    look: int
+
+    def __str__(self) -> str:
+        return digest_name(self.version, self.scores)
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    """A reservation without a result, and the bits that its sets had told when it was made."""
+
+    reservation: Reservation
+    bits: float
 
 
 @dataclass
 class Books:
+    method: int = METHOD
+    """The rules that decide the next entry. Only a replay of older entries lowers it."""
     adoption: Adoption | None = None
     noise_commitment: str | None = None
     last_look: int = 0
@@ -69,10 +95,15 @@ class Books:
     pins: dict[str, Pins] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
     used_by: Counter[str | None] = field(default_factory=Counter)
+    unanswered: dict[int, Unanswered] = field(default_factory=dict)
+    """By the reservation's `look`."""
     pending: dict[tuple[str | None, ...], Reservation] = field(default_factory=dict)
-    """Reservations without a result, by request key."""
+    """Those of them that have a request id, by request key."""
     answered: dict[tuple[str | None, ...], tuple[int, bytes]] = field(default_factory=dict)
     """The place and the line of each result that has a request id."""
+    undelivered: list[tuple[int, bytes]] = field(default_factory=list)
+    """The same for each formal check whose result was written, but cut off before it was signed and told."""
+    _last_check: tuple[int, bytes] | None = None
     _accounts: dict[str, Account] = field(default_factory=dict)
     _bits: defaultdict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
     _replies: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
@@ -96,12 +127,30 @@ class Books:
         yeses = self._replies[fingerprint, question, True]
         return yeses, yeses + self._replies[fingerprint, question, False]
 
+    def current(self, fingerprint: str) -> str | None:
+        """The scores on this set of the model released last, if the ledger has them."""
+        lineage = self.pins.get(fingerprint, Pins()).lineage
+        return next((scores for scores, release in lineage.items() if release == len(self.updates)), None)
+
+    def release_of(self, fingerprint: str, previous: ScoresRef) -> int:
+        """Which release `previous` is. Unknown scores are the latest, on the caller's word."""
+        if previous.release is not None and self.current(fingerprint) is None:
+            return previous.release
+        return self.pins.get(fingerprint, Pins()).lineage.get(previous.scores, len(self.updates))
+
     def superseded(self, inputs: Inputs) -> bool:
         """Whether `previous` is a model that a later release has replaced."""
-        pins = self.pins.get(inputs.test_set.labels)
-        if not (pins and inputs.previous and inputs.previous.scores in pins.lineage):
-            return False
-        return inputs.previous.scores != pins.latest or pins.updates_seen < len(self.updates)
+        previous = inputs.previous
+        return previous is not None and self.release_of(inputs.test_set.labels, previous) < len(self.updates)
+
+    def unfinished_checks(self, plan: str) -> list[Reservation]:
+        """The formal checks that were cut off under the plan of that digest, against the current model."""
+        found = (each.reservation for each in self.unanswered.values())
+        return [
+            each
+            for each in found
+            if (each.request.job, each.request.plan) == ("check", plan) and not self.superseded(each.inputs)
+        ]
 
     def apply(self, entry: Entry) -> Record:
         record = record_of(entry)
@@ -110,8 +159,15 @@ class Books:
                 f"entry {entry.seq}: a ledger opens once, with its first entry", entry.seq
             )
         self.enter(record)
-        if isinstance(record, Result) and record.request.request_id is not None:
-            self.answered[record.request.key] = entry.seq, entry.line
+        if isinstance(record, Result):
+            for request in filter(None, (record.request, record.resumed_by)):
+                if request.request_id is not None:
+                    self.answered[request.key] = entry.seq, entry.line
+            if record.request.job == "check":
+                self._last_check = entry.seq, entry.line
+        last = self._last_check
+        if isinstance(record, Recovery) and last and last[0] >= entry.seq - record.unsigned:
+            self.undelivered.append(last)
         return record
 
     def enter(self, record: Record) -> None:
@@ -120,6 +176,7 @@ class Books:
             self.noise_commitment = self.noise_commitment or record.noise_commitment
             for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
                 pins.columns.clear()
+                pins.from_candidate.clear()
         elif isinstance(record, Pin):
             self._open_account(record.inputs.test_set.labels, record.kin)
             self._pin(record.inputs)
@@ -139,18 +196,24 @@ class Books:
         return account
 
     def _pin(self, inputs: Inputs) -> None:
-        pins = self.pins.setdefault(inputs.test_set.labels, Pins(updates_seen=len(self.updates)))
-        pins.columns = dict(inputs.test_set.pinned) | pins.columns
+        ref = inputs.test_set
+        pins = self.pins.setdefault(ref.labels, Pins())
+        pins.columns = dict(ref.pinned) | pins.columns
+        pins.keys |= {name.casefold(): digest for name, digest in ref.keys.items()}
+        pins.from_candidate.update(ref.from_candidate)
         pins.anchor = pins.anchor or inputs.anchor
-        if inputs.previous and inputs.previous.scores not in pins.lineage:
+        if inputs.previous:
             pins.first_previous = pins.first_previous or inputs.previous
-            pins.extend(inputs.previous.scores, len(self.updates))
+            pins.lineage[inputs.previous.scores] = self.release_of(ref.labels, inputs.previous)
 
     def _reserve(self, reservation: Reservation) -> None:
         request, account = reservation.request, self._open_account(reservation.inputs.test_set.labels)
         self.last_look = reservation.look
         self.used_by[request.caller] += 1
-        self.pending[request.key] = reservation
+        bits = self.bits(*(each.labels for each in reservation.inputs.sets))
+        self.unanswered[reservation.look] = Unanswered(reservation, bits)
+        if request.request_id is not None:
+            self.pending[request.key] = reservation
         account.looks += request.job == "look"
         account.checks += request.job == "check"
         account.alpha_spent += reservation.alpha
@@ -158,6 +221,7 @@ class Books:
 
     def _settle(self, result: Result) -> None:
         request, fingerprint = result.request, result.inputs.test_set.labels
+        self.unanswered.pop(result.look, None)
         self.pending.pop(request.key, None)
         if result.chances:
             self._bits[frozenset(each.labels for each in result.inputs.sets)] += result.bits
@@ -170,10 +234,11 @@ class Books:
             account, model = self._open_account(fingerprint), request.model
             account.passes += 1
             account.wealth_lost -= _stake(result.alpha)
-            self.updates.append(Update(model.version, request.date, request.plan, model.architecture_sha256))
-            self.pins.setdefault(fingerprint, Pins()).extend(
-                result.inputs.candidate.scores, len(self.updates)
+            scores, architecture = result.inputs.candidate.scores, model.architecture_sha256
+            self.updates.append(
+                Update(model.version, request.date, request.plan, architecture, scores, result.look)
             )
+            self.pins.setdefault(fingerprint, Pins()).lineage[scores] = len(self.updates)
 
 
 def _stake(alpha: float) -> float:

@@ -14,6 +14,8 @@ from medagentrx.plan.model import Plan
 
 REFIT_TOLERANCE = 1e-6
 
+_EVALUATIONS_USED = Remark("DATA-004", "The set's evaluations are used up. A further check needs fresh data.")
+
 
 def refusals(
     books: Books, plan: Plan, request: Request, inputs: Inputs | None, resumed: Reservation | None = None
@@ -27,14 +29,21 @@ def refusals(
         return (Remark("PLAN-001", message),)
     if found := tuple(_of_model(books, plan, request)):
         return found
-    found = tuple(_of_release(books, plan, request, resumed)) if request.job == "check" else ()
+    found = tuple(_of_release(books, plan, request.date, resumed)) if request.job == "check" else ()
     found += () if resumed else tuple(_of_budget(books, plan, request))
     if found or inputs is None:
         return found
     return tuple(_of_sets(books, plan, request, inputs)) or (
         *comparator_refusals(books, plan, inputs),
-        *_of_files(books, request, inputs),
+        *_of_retired(books, request, inputs, resumed),
+        *_of_files(request, inputs),
     )
+
+
+def next_check_refusals(books: Books, plan: Plan, date: str) -> tuple[Remark, ...]:
+    """What a formal check on `date` would meet, whatever its candidate. All advice on checks asks this."""
+    spent = [] if budget.evaluations_for_checks(books, plan) else [_EVALUATIONS_USED]
+    return (*_of_release(books, plan, date, None), *spent)
 
 
 def _of_model(books: Books, plan: Plan, request: Request) -> Iterator[Remark]:
@@ -59,28 +68,31 @@ def _of_budget(books: Books, plan: Plan, request: Request) -> Iterator[Remark]:
         if request.quota is not None and books.used_by[request.caller] >= request.quota:
             yield Remark("DATA-004", f"Your quota of {request.quota} looks is used up. Stop searching.")
         elif request.job == "check":
-            yield Remark("DATA-004", "The set's evaluations are used up. A further check needs fresh data.")
+            yield _EVALUATIONS_USED
         else:
-            yield Remark("DATA-004", "The looks are used up. Stop searching, and ask for a formal check.")
+            advice = "ask for a formal check"
+            if next_check_refusals(books, plan, request.date):
+                advice = "tell the custodian, since the plan allows no formal check now either"
+            yield Remark("DATA-004", f"The looks are used up. Stop searching, and {advice}.")
     elif request.job == "preflight" and not budget.preflights_left(books, plan):
         yield Remark(
             "DATA-004", f"All {plan.guard.max_preflights} preflights are used. You can still submit."
         )
 
 
-def _of_release(books: Books, plan: Plan, request: Request, resumed: Reservation | None) -> Iterator[Remark]:
-    frequency, date = plan.update_frequency, (resumed.request if resumed else request).date
+def _of_release(books: Books, plan: Plan, date: str, resumed: Reservation | None) -> Iterator[Remark]:
+    frequency, date = plan.update_frequency, resumed.request.date if resumed else date
     if not budget.updates_left(books, plan):
         yield Remark("PLAN-004", f"`max_updates` ({plan.max_updates}) is reached. More need a revised plan.")
     elif frequency and budget.updates_in_period(books, frequency.max_per, date) >= frequency.count:
         yield Remark("PLAN-004", f"This {frequency.max_per}'s updates are used up. Wait for the next.")
     if resumed and resumed.screened.failures:
         return
-    alpha = resumed.alpha if resumed else budget.next_alpha(books, plan)
-    if budget.check_level(books, plan, alpha) < budget.LEAST_LEVEL:
+    level = budget.reserved_level(books, plan, resumed) if resumed else budget.next_level(books, plan)
+    if level < budget.LEAST_LEVEL:
         why = (
             f"The set has told too much: the level is below {budget.LEAST_LEVEL:g}"
-            if alpha
+            if level
             else "No alpha is left"
         )
         yield Remark("LIFE-002", f"{why}. Fresh data are needed: lock a new set, in a revised plan.")
@@ -103,6 +115,10 @@ def set_refusals(books: Books, ref: SetRef, planned: str | None, name: str) -> I
         return
     pinned = dict(ref.pinned) | books.pins.get(ref.labels, Pins()).columns
     if changed := {key.partition(" ")[2] for key, now in ref.pinned if pinned[key] != now}:
+        if changed <= set(map(str.casefold, ref.from_candidate)):
+            remedy = (
+                "The first candidate's table fixed these columns. Give the same values, or leave them out."
+            )
         yield Remark("DATA-001", f"The {name} has changed in: {', '.join(sorted(changed))}. {remedy}")
 
 
@@ -120,7 +136,7 @@ def _unless_named(
 def comparator_refusals(books: Books, plan: Plan, inputs: Inputs) -> Iterator[Remark]:
     pins = books.pins.get(inputs.test_set.labels, Pins())
     # An update that was accepted on another set has no scores on this one yet. It may bring them, once.
-    closed = pins.lineage and pins.updates_seen == len(books.updates)
+    closed = books.current(inputs.test_set.labels) is not None
     if closed and inputs.previous and inputs.previous.scores not in pins.lineage:
         yield _mismatch(
             "`previous` is neither the model first pinned nor an accepted update. Pass one of those."
@@ -132,13 +148,29 @@ def comparator_refusals(books: Books, plan: Plan, inputs: Inputs) -> Iterator[Re
     )
 
 
-def _of_files(books: Books, request: Request, inputs: Inputs) -> Iterator[Remark]:
-    model = request.model
-    if books.superseded(inputs) and model.previous_version == books.updates[-1].version:
-        yield _mismatch(
-            "`previous_version` names the latest release, but `previous` holds an older model's scores. "
-            "The custodian must pass the released model's."
+def _of_retired(
+    books: Books, request: Request, inputs: Inputs, resumed: Reservation | None
+) -> Iterator[Remark]:
+    """A formal check must beat the model in service. A look may go on against a retired one."""
+    if books.method < 2:
+        if books.superseded(inputs) and request.model.previous_version == books.updates[-1].version:
+            yield _mismatch("`previous_version` names the latest release, but `previous` is an older model.")
+    elif request.job == "check" and resumed and books.superseded(resumed.inputs):
+        yield Remark(
+            "LIFE-004",
+            f"This check began before {books.updates[-1]} was released, against the model that it replaced. "
+            "Start a new one, with a new `request_id`.",
         )
+    elif request.job == "check" and books.superseded(inputs):
+        yield Remark(
+            "LIFE-004",
+            f"`previous` is a retired model, and the ledger has no scores of {books.updates[-1]}, the one "
+            "released last, on this set. Score the set with that model, and pass its table as `previous`.",
+        )
+
+
+def _of_files(request: Request, inputs: Inputs) -> Iterator[Remark]:
+    model = request.model
     yield from _unless_named(inputs.candidate, model.predictions_sha256, "candidate", "predictions_sha256")
     yield from _unless_named(
         inputs.manifest, model.training_manifest_sha256, "manifest", "training_manifest_sha256"

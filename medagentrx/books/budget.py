@@ -1,7 +1,10 @@
 """What is left to spend: looks, updates and alpha."""
 
+import math
+from functools import lru_cache
+
 from medagentrx.books.accounts import Books
-from medagentrx.books.records import Request
+from medagentrx.books.records import Request, Reservation
 from medagentrx.plan.model import Plan
 
 LEAST_LEVEL = 1e-9
@@ -22,14 +25,15 @@ def looks_left(books: Books, plan: Plan, caller: str | None = None, quota: int |
     return max(left if quota is None else min(left, quota - books.used_by[caller]), 0)
 
 
-def checks_left(books: Books, plan: Plan) -> int:
+def evaluations_for_checks(books: Books, plan: Plan) -> int:
+    """What `max_evaluations` leaves of the set that formal checks read. Alpha may allow fewer."""
     return max(plan.checked_set.max_evaluations - books.account(plan.checked_set.sha256).evaluations, 0)
 
 
 def evaluations_left(books: Books, plan: Plan, request: Request) -> int:
     if request.job != "check":
         return looks_left(books, plan, request.caller, request.quota)
-    left = checks_left(books, plan)
+    left = evaluations_for_checks(books, plan)
     return left if request.quota is None else min(left, request.quota - books.used_by[request.caller])
 
 
@@ -66,7 +70,28 @@ def next_alpha(books: Books, plan: Plan) -> float:
     if plan.alpha_spending == "bonferroni":
         share = plan.alpha_total / plan.max_updates
         return share if left > share * (1 - 1e-9) else left
-    return min(left / (1 + left) / max(updates_left(books, plan), 1), plan.alpha_total)
+    return _invested(left, updates_left(books, plan), plan.alpha_total)
+
+
+def _invested(wealth: float, updates: int, total: float) -> float:
+    return min(wealth / (1 + wealth) / max(updates, 1), total)
+
+
+def checks_funded(books: Books, plan: Plan) -> int:
+    """How many more formal checks the evaluations and the alpha pay for, if each of them fails."""
+    left, most = alpha_left(books, plan), evaluations_for_checks(books, plan)
+    if plan.alpha_spending == "bonferroni":
+        return min(math.ceil(left * plan.max_updates / plan.alpha_total - 1e-6), most)
+    return _failures_funded(left, updates_left(books, plan), plan.alpha_total, most)
+
+
+@lru_cache(maxsize=8)
+def _failures_funded(wealth: float, updates: int, total: float, most: int) -> int:
+    for count in range(most):
+        if (alpha := _invested(wealth, updates, total)) < LEAST_LEVEL:
+            return count
+        wealth -= alpha / (1 - alpha)
+    return most
 
 
 def surprise(books: Books, plan: Plan) -> float:
@@ -82,5 +107,20 @@ def adjusted(alpha: float, bits: float) -> float:
     return float(alpha * 2.0**-bits)
 
 
-def check_level(books: Books, plan: Plan, alpha: float) -> float:
+def next_level(books: Books, plan: Plan) -> float:
+    """The level that a formal check would run at, if it began now."""
+    alpha = next_alpha(books, plan)
     return adjusted(alpha, surprise(books, plan)) if plan.adjusted else alpha
+
+
+def bits_before(books: Books, reservation: Reservation) -> float:
+    """What its sets had told when its candidate was fixed. No later answer can have shaped that candidate."""
+    if books.method < 2:
+        return books.bits(*(each.labels for each in reservation.inputs.sets))
+    return books.unanswered[reservation.look].bits
+
+
+def reserved_level(books: Books, plan: Plan, reservation: Reservation) -> float:
+    """The level of a formal check that has begun, however much later it is finished."""
+    alpha = reservation.alpha
+    return adjusted(alpha, bits_before(books, reservation)) if plan.adjusted else alpha

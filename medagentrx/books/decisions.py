@@ -19,7 +19,7 @@ from medagentrx.books.records import (
     Result,
     Told,
 )
-from medagentrx.checks.model_meta import ModelMeta
+from medagentrx.checks.model_meta import ModelMeta, digest_name
 from medagentrx.checks.screen import Screened
 from medagentrx.checks.verdict import Remark, ids_of, titled, verdict_of
 from medagentrx.criteria.gate import Outcome
@@ -56,10 +56,15 @@ def _blocked(findings: Iterable[Finding], failed: Iterable[str]) -> Outcome | No
 
 
 def refuse(
-    books: Books, plan: Plan, request: Request, inputs: Inputs | None, why: tuple[Remark, ...]
+    books: Books,
+    plan: Plan,
+    request: Request,
+    inputs: Inputs | None,
+    why: tuple[Remark, ...],
+    resumes: int | None = None,
 ) -> Refusal:
     """`plan` is the one in force, which under PLAN-001 is not the caller's."""
-    return Refusal(request, inputs, why, _told_why_not(books, plan, request, why))
+    return Refusal(request, inputs, why, _told_why_not(books, plan, request, why), resumes=resumes)
 
 
 def preflight(books: Books, plan: Plan, request: Request, inputs: Inputs, screened: Screened) -> Preflight:
@@ -85,7 +90,12 @@ def reserve(books: Books, plan: Plan, request: Request, inputs: Inputs, screened
 
 
 def conclude(
-    books: Books, rules: Rules, reservation: Reservation, observed: Observed, key: NoiseKey
+    books: Books,
+    rules: Rules,
+    reservation: Reservation,
+    observed: Observed,
+    key: NoiseKey,
+    resumed_by: Request | None = None,
 ) -> Result:
     """The result of a reservation that is already in the books."""
     plan, request, inputs = rules.plan, reservation.request, reservation.inputs
@@ -114,7 +124,7 @@ def conclude(
         or forecast.by_counts(*books.replies(inputs.test_set.labels, question))
         for question in replies
     }
-    surprise = books.bits(*(each.labels for each in inputs.sets))
+    surprise = budget.bits_before(books, reservation)
     blocked = _blocked((*screened.findings, *observed.findings), failed)
     return Result(
         request=request,
@@ -128,7 +138,7 @@ def conclude(
         observed=observed,
         slack=None if level is None else measured.slack,
         failed_checks=failed,
-        warnings=(*_warnings(plan, observed, surprise), *[_SUPERSEDED] * books.superseded(inputs)),
+        warnings=(*_warnings(plan, observed, surprise), *_of_lineage(books, request, inputs)),
         verdict=verdict_of(failed),
         outcome=blocked or observed.gate or Outcome.BLOCKED_BEFORE_RUNNING,
         answer=answer,
@@ -136,7 +146,22 @@ def conclude(
         chances=chances,
         bits=sum((forecast.bits(chances[question], yes) for question, yes in replies.items()), 0.0),
         told=told,
+        resumed_by=resumed_by,
     )
+
+
+def _of_lineage(books: Books, request: Request, inputs: Inputs) -> Iterator[Remark]:
+    if books.superseded(inputs):
+        yield _SUPERSEDED
+    if request.job != "check" or inputs.candidate is None or books.method < 2:
+        return
+    version, scores = request.model.version, inputs.candidate.scores
+    if namesakes := [str(u) for u in books.updates if u.version == version and u.scores != scores]:
+        yield Remark(
+            "DOC-002",
+            f"Other scores were released under this version already: {', '.join(namesakes[-3:])}. These are "
+            f"{digest_name(version, scores)}. Give each model a `version` of its own, in its metadata.",
+        )
 
 
 def _warnings(plan: Plan, observed: Observed, surprise: float) -> Iterator[Remark]:

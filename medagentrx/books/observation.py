@@ -20,7 +20,7 @@ def level_of(books: Books, plan: Plan, reservation: Reservation) -> float | None
     if reservation.screened.failures:
         return None
     if reservation.request.job == "check":
-        return budget.check_level(books, plan, reservation.alpha)
+        return budget.reserved_level(books, plan, reservation)
     return plan.look_level
 
 

@@ -1,40 +1,122 @@
-"""Fixing a set and its comparators at their first use, and noticing a set that is an old one in disguise."""
+"""Fixing a set and its comparators at their first use, and noticing patients whom another set holds."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow.compute as pc
 
 from medagentrx.books.accounts import Books
 from medagentrx.books.records import Pin
+from medagentrx.checks.overlap import loosely
 from medagentrx.criteria.cohort import Cohort
+from medagentrx.criteria.columns import Text
 from medagentrx.errors import InputError
-from medagentrx.inputs.references import Inputs
+from medagentrx.inputs.references import Inputs, SetRef
 from medagentrx.plan.model import Plan
+from medagentrx.stats.arrays import Bools, Floats
+
+CohortOf: TypeAlias = Callable[[SetRef], Cohort]
+
+_ROWS_NAMED = 100
 
 
-def share_rows(a: Cohort, b: Cohort) -> bool:
-    """Whether they have ids in common whose labels agree. Fresh cohorts often reuse the ids 1, 2, 3."""
-    places = pc.index_in(a.rows.ids, value_set=b.rows.ids)
-    ours = a.y[places.is_valid().to_numpy(zero_copy_only=False)]
-    theirs = b.y[places.drop_null().to_numpy()]
-    if not len(ours) or not (np.ptp(ours) and np.ptp(theirs)):
-        return bool(len(ours)) and bool(np.array_equal(ours, theirs))
-    return bool(abs(np.corrcoef(ours, theirs)[0, 1]) > 0.5)
+def pin_of(books: Books, plan: Plan, inputs: Inputs, cohort_of: CohortOf) -> Pin | None:
+    """The entry that must come before `inputs` are used, or None if all that they name is pinned.
 
-
-def pin_of(books: Books, plan: Plan, inputs: Inputs, cohort_of: Callable[[str], Cohort]) -> Pin | None:
-    """The entry that must come before `inputs` are used, or None if all that they name is pinned."""
+    Raises `InputError` for a set that cannot serve, because another one holds some of its patients.
+    """
     ref, pins = inputs.test_set, books.pins.get(inputs.test_set.labels)
     pinned = Inputs(ref, inputs.previous, inputs.anchor)
-    if pins is not None:
-        new_previous = inputs.previous is not None and inputs.previous.scores not in pins.lineage
-        new = new_previous or (inputs.anchor and not pins.anchor) or dict(ref.pinned).keys() - pins.columns
-        return Pin(pinned) if new else None
-    kin = tuple(other for other in books.pins if share_rows(cohort_of(ref.labels), cohort_of(other)))
-    if plan.fingerprints.intersection(kin):
-        raise InputError(
-            "Two of the plan's sets share rows, so what one tells gives the other away. "
-            "Split the cohort so that no patient is in two, as `medagentrx init` does."
+    if pins is None:
+        pin: Pin | None = Pin(pinned, _kin(books, plan, ref, cohort_of))
+    else:
+        previous = inputs.previous
+        new_previous = previous and pins.lineage.get(previous.scores) != books.release_of(
+            ref.labels, previous
         )
-    return Pin(pinned, kin)
+        new = new_previous or (inputs.anchor and not pins.anchor) or dict(ref.pinned).keys() - pins.columns
+        pin = Pin(pinned) if new else None
+    if plan.release_test_set and books.method > 1 and (pin or ref.labels == plan.release_test_set.sha256):
+        _require_sealed(books, plan, ref, cohort_of)
+    return pin
+
+
+def _with_patients(books: Books, plan: Plan, fingerprint: str) -> SetRef:
+    """A pinned set, with its column of patients if the ledger has one."""
+    digest = books.pins[fingerprint].keys.get(plan.cluster_by.casefold()) if plan.cluster_by else None
+    return SetRef(fingerprint, {plan.cluster_by: digest} if plan.cluster_by and digest else {})
+
+
+def _patients(cohort: Cohort) -> Text | None:
+    keys = cohort.rows.keys.get(cohort.cluster_by or "")
+    return None if keys is None else cohort.remember("patients", lambda: loosely(keys))
+
+
+def _require_sealed(books: Books, plan: Plan, ref: SetRef, cohort_of: CohortOf) -> None:
+    """Any patient in both the locked and the release set is one too many, whatever their labels."""
+    pair = {plan.locked_test_set.sha256, plan.checked_set.sha256}
+    if not plan.cluster_by or ref.labels not in pair or (other := min(pair - {ref.labels})) not in books.pins:
+        return
+    ours = cohort_of(ref)
+    mine, theirs = _patients(ours), _patients(cohort_of(_with_patients(books, plan, other)))
+    if mine is None or theirs is None:
+        return
+    if (shared := np.asarray(pc.is_in(mine, value_set=theirs))).any():
+        role = "locked" if ref.labels == plan.locked_test_set.sha256 else "release"
+        raise InputError(
+            f"The release set is not sealed: it shares patients (`{plan.cluster_by}`) with the locked set. "
+            f"In the {role} set those are {_named(ours, shared)}. Drop them or, if they are other patients, "
+            "give them other ids. Then lock that table in a revised plan."
+        )
+
+
+def _kin(books: Books, plan: Plan, ref: SetRef, cohort_of: CohortOf) -> tuple[str, ...]:
+    """The earlier sets that this one is a new edition of, and whose spending it therefore inherits."""
+    kin = []
+    for other in books.pins:
+        ours, theirs = cohort_of(ref), cohort_of(_with_patients(books, plan, other))
+        shared = _shared_rows(ours.rows.ids, ours.y, theirs.rows.ids, theirs.y)
+        patients = _patients(ours), _patients(theirs)
+        if books.method > 1 and other not in plan.fingerprints and all(p is not None for p in patients):
+            shared |= _shared_rows(patients[0], ours.y, patients[1], theirs.y)
+        if not shared.any():
+            continue
+        if other in plan.fingerprints:
+            raise InputError(
+                "Two of the plan's sets share rows, so what one tells gives the other away: "
+                f"{_named(ours, shared)}. Split the cohort so that no patient is in two, as "
+                "`medagentrx init` does."
+            )
+        mostly_fresh = 2 * shared.sum() < min(len(ours), len(theirs))
+        if mostly_fresh and books.account(other).evaluations and books.method > 1:
+            # Refused before it is pinned: once it had inherited, so would the table without those rows.
+            raise InputError(
+                "This new set would inherit all that an earlier one has spent, because that one also held "
+                f"{_named(ours, shared)}. Drop them or, if they are other patients, give them other ids. "
+                "Then lock that table in a revised plan."
+            )
+        kin.append(other)
+    return tuple(kin)
+
+
+def _shared_rows(ours: Text, our_labels: Floats, theirs: Text, their_labels: Floats) -> Bools:
+    """Our rows whose id is also theirs, if the labels agree. Fresh cohorts often reuse the ids 1, 2, 3."""
+    common = pc.unique(ours.filter(pc.is_in(ours, value_set=theirs)))
+
+    def means(ids: Text, labels: Floats) -> tuple[Bools, Floats]:
+        places = pc.index_in(ids, value_set=common)
+        held, codes = np.asarray(places.is_valid()), np.asarray(places.drop_null())
+        return held, np.bincount(codes, labels[held]) / np.bincount(codes)
+
+    (shared, a), (_, b) = means(ours, our_labels), means(theirs, their_labels)
+    if len(common) and np.ptp(a) and np.ptp(b):
+        return shared & bool(abs(np.corrcoef(a, b)[0, 1]) > 0.5)
+    return shared & np.array_equal(a, b)
+
+
+def _named(cohort: Cohort, rows: Bools) -> str:
+    ids = cohort.rows.ids.filter(rows)
+    listed = ", ".join(f"{each!r:.60}" for each in ids[:_ROWS_NAMED].to_pylist())
+    more = f" and {len(ids) - _ROWS_NAMED:,} more" if len(ids) > _ROWS_NAMED else ""
+    return f"{len(ids):,} of its {len(cohort):,} rows ({listed}{more})"

@@ -15,8 +15,11 @@ from medagentrx.criteria.gate import Outcome
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.inputs.references import Inputs
 
-METHOD = 1
-"""Rises whenever a change would make a replay of older entries come out otherwise."""
+METHOD = 2
+"""Rises whenever a change would make a replay of older entries come out otherwise.
+
+`docs/entries.md` says how the methods differ. Each entry is replayed by the one that wrote it.
+"""
 
 Job: TypeAlias = Literal["look", "check", "preflight"]
 Mode: TypeAlias = Literal["thresholdout", "exact"]
@@ -102,6 +105,8 @@ class Refusal:
     failures: tuple[Remark, ...]
     told: Told
     outcome: Outcome = Outcome.BLOCKED_BEFORE_RUNNING
+    resumes: int | None = None
+    """The `look` of the unanswered reservation that the request would have finished."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +156,8 @@ class Result:
     """The chance of a yes that each bit told was priced at."""
     bits: float
     told: Told
+    resumed_by: Request | None = None
+    """The retry that finished it, if that came from another caller or under another request id."""
 
     @property
     def findings(self) -> tuple[Finding, ...]:

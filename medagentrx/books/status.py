@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from math import log2
 
 from medagentrx.books import budget
-from medagentrx.books.accounts import Books
+from medagentrx.books.accounts import Books, Pins
+from medagentrx.books.admission import next_check_refusals
+from medagentrx.checks.model_meta import digest_name
 from medagentrx.plan.model import Plan
 
 PROVISIONAL = (
@@ -24,6 +26,7 @@ class Status:
     preflights_remaining: int
     checks_used: int
     checks_remaining: int
+    """How many more can run under this plan, if each fails. Bits told meanwhile can make it fewer."""
     updates_used: int
     updates_remaining: int
     alpha_spending: str
@@ -38,11 +41,27 @@ class Status:
     next_level: float
     provisional: bool = False
     """Whether a new set may yet inherit an old one's account, at its first use."""
+    next_check_refused: tuple[str, ...] = ()
+    """What a formal check would be refused with today, whatever its candidate."""
+    unfinished_checks: tuple[str, ...] = ()
+    """The candidates, as `version@digest`, whose check was cut off. Each can still finish it, for free."""
+    releases: tuple[str, ...] = ()
+    """Each as `version@digest`, oldest first."""
+    look_comparator_retired: bool = False
+    """Whether the ledger lacks the scores of the model released last on the locked set."""
+    check_comparator_retired: bool = False
+    """The same for the set that formal checks read. The next one must then be given those scores."""
+    columns_from_candidate: tuple[str, ...] = ()
+    """Columns of the plan's sets that a candidate's table supplied, not the custodian's."""
 
 
-def status_of(books: Books, plan: Plan) -> Status:
+def status_of(books: Books, plan: Plan, date: str) -> Status:
+    """What is used and left, and what the next request would meet on `date`."""
     locked, checked = books.account(plan.locked_test_set.sha256), books.account(plan.checked_set.sha256)
-    level = budget.check_level(books, plan, budget.next_alpha(books, plan))
+    level = budget.next_level(books, plan)
+    # A period's updates come back with the next one. What else refuses a check lasts as long as the plan.
+    over = level < budget.LEAST_LEVEL or not budget.updates_left(books, plan)
+    supplied = (books.pins.get(fingerprint, Pins()).from_candidate for fingerprint in plan.fingerprints)
     pinned = set(books.pins)
     return Status(
         plan_id=plan.id,
@@ -54,7 +73,7 @@ def status_of(books: Books, plan: Plan) -> Status:
         preflights_used=locked.preflights,
         preflights_remaining=budget.preflights_left(books, plan),
         checks_used=checked.checks,
-        checks_remaining=budget.checks_left(books, plan),
+        checks_remaining=0 if over else budget.checks_funded(books, plan),
         updates_used=len(books.updates),
         updates_remaining=budget.updates_left(books, plan),
         alpha_spending=plan.alpha_spending,
@@ -65,4 +84,14 @@ def status_of(books: Books, plan: Plan) -> Status:
         bits_remaining=log2(max(level / budget.LEAST_LEVEL, 1.0)) if plan.adjusted else None,
         next_level=level,
         provisional=bool(plan.fingerprints - pinned and pinned - plan.fingerprints),
+        next_check_refused=tuple(map(str, next_check_refusals(books, plan, date))),
+        unfinished_checks=tuple(
+            digest_name(each.request.model.version, each.inputs.candidate.scores)
+            for each in books.unfinished_checks(plan.digest)
+            if each.inputs.candidate
+        ),
+        releases=tuple(map(str, books.updates)),
+        look_comparator_retired=bool(books.updates) and not books.current(plan.locked_test_set.sha256),
+        check_comparator_retired=bool(books.updates) and not books.current(plan.checked_set.sha256),
+        columns_from_candidate=tuple(sorted(set().union(*supplied))),
     )

@@ -11,6 +11,16 @@ UNNAMED = "candidate-1"
 """The version that `init` writes. Every model carries it until someone names one, so it identifies none."""
 
 
+def short_digest(scores: str) -> str:
+    """Enough of the digest of a model's scores to tell it from any other in a ledger."""
+    return scores[:12]
+
+
+def digest_name(version: str, scores: str) -> str:
+    """`version@digest`, which names one model even where its version names several."""
+    return f"{version}@{short_digest(scores)}"
+
+
 @dataclass(frozen=True)
 class ModelMeta:
     version: str

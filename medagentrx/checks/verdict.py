@@ -45,6 +45,7 @@ TITLES = {
     "LIFE-003": "reuse of the test set",
     "LIFE-004": "a comparator that was replaced",
     "DOC-001": "the model card",
+    "DOC-002": "a version that names two models",
 }
 
 _OUTSIDE_PLAN = frozenset(
@@ -58,6 +59,7 @@ _OUTSIDE_PLAN = frozenset(
         "DATA-004",
         "DATA-006",
         "LIFE-002",
+        "LIFE-004",
     }
 )
 

@@ -1,8 +1,8 @@
 """The units that a plan's criteria are made of."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from medagentrx.criteria.measurement import Assessment, Finding, Severity
@@ -38,6 +38,11 @@ class Needs:
                     (so_far or more) if isinstance(so_far, bool) else tuple(dict.fromkeys((*so_far, *more)))
                 )
         return cls(**merged)
+
+    def without(self, columns: Collection[str]) -> "Needs":
+        """The same, less these keys and features of the test set."""
+        keys, features = (tuple(n for n in part if n not in columns) for part in (self.keys, self.features))
+        return replace(self, keys=keys, features=features)
 
     @property
     def manifest(self) -> bool:

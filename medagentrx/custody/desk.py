@@ -2,33 +2,34 @@
 
 import threading
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from medagentrx.answers.thresholdout import Noise
 from medagentrx.books import decisions
 from medagentrx.books.accounts import Books
 from medagentrx.books.admission import comparator_refusals, refusals, set_refusals
-from medagentrx.books.codec import from_json, to_json
+from medagentrx.books.codec import from_json
 from medagentrx.books.observation import observe, suite_for
 from medagentrx.books.pinning import pin_of
 from medagentrx.books.plans import adopt, plan_of
-from medagentrx.books.records import Job, Mode, Pin, Refusal, Request, Reservation, Result
+from medagentrx.books.records import Job, Mode, Pin, Refusal, Request, Reservation
 from medagentrx.books.status import Status, status_of
 from medagentrx.checks.screen import Screened, screen
 from medagentrx.criteria.measurement import Finding
+from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.criteria.trial import Screening, Trial
 from medagentrx.custody import names
+from medagentrx.custody.clock import today
 from medagentrx.custody.holdings import Holdings, Role, Sources
 from medagentrx.custody.ledger import Ledger, PathLike, Recorded
+from medagentrx.custody.retries import checked_id, earlier_attempt
 from medagentrx.custody.submission import Intake, Submission
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
-from medagentrx.inputs.references import Inputs, SetRef
+from medagentrx.inputs.references import Inputs
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
 
@@ -86,16 +87,15 @@ class Desk:
 
     def status(self) -> Status:
         with self.ledger.peek() as books:
-            return status_of(books, self.in_force(books))
+            return status_of(books, self.in_force(books), today())
 
     def handle(
         self, job: Job, mode: Mode, noise: Noise | None, submission: Submission, caller: Caller = ANYONE
     ) -> Recorded:
         """Gives a `Refusal`, a `Preflight` or a `Result`. Bad input raises before anything is written."""
-        model, today = read_model_meta(submission.model_meta), datetime.now(UTC).date().isoformat()
-        request_id = _checked_id(submission.request_id)
+        model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
         request = Request(
-            job, mode, self.plan.digest, model, today, caller.name, request_id, caller.quota, noise
+            job, mode, self.plan.digest, model, today(), caller.name, request_id, caller.quota, noise
         )
         with self._busy:
             intake = Intake(self.rules, self._holdings, request, submission)
@@ -118,24 +118,17 @@ class Desk:
 
     def _admit(self, books: Books, request: Request, intake: Intake) -> Recorded | Refusal | _Admitted:
         """The recorded answer, a refusal, or all that is needed to go ahead. No label is read here."""
-        known = request.request_id is not None
-        if known and request.key in books.answered:
-            recorded = self.ledger.recall(*books.answered[request.key])
-            assert isinstance(recorded.record, Result)
-            _require_same(recorded.record, request, intake)
-            if request.job == "check" and recorded.record.request.plan != request.plan:
-                raise InputError("This `request_id` was answered under another plan. Use a new one.")
-            return recorded
-        resumed = books.pending.get(request.key) if known else None
-        if resumed:
-            _require_same(resumed, request, intake)
-            if resumed.request.plan != request.plan:
-                raise InputError("This `request_id` was begun under an earlier plan. Use a new one.")
+        intake.begin(books)
+        resumed = earlier_attempt(books, self.ledger, request, intake)
+        if isinstance(resumed, Recorded):
+            return resumed
         for inputs in intake.stages(books):
             if why := refusals(books, self.plan, request, inputs, resumed):
                 if inputs and not inputs.candidate:  # the custodian's fault: see a mended file next time
                     self._holdings = self._fresh_holdings()
-                return decisions.refuse(books, self.in_force(books), request, inputs, why)
+                return decisions.refuse(
+                    books, self.in_force(books), request, inputs, why, resumed.look if resumed else None
+                )
         assert inputs is not None
         if resumed:
             return _Admitted(
@@ -149,6 +142,7 @@ class Desk:
         ledger, evidence = self.ledger, intake.evidence
 
         # 1. Answer a repeat, or refuse. Both are free.
+        ledger.mend()
         admitted = self._admit(books, request, intake)
         if not isinstance(admitted, _Admitted):
             return ledger.record(admitted) if isinstance(admitted, Refusal) else admitted
@@ -158,7 +152,7 @@ class Desk:
             raise InputError("The ledger changed while this check was being prepared. Run it again.")
 
         # 2. Pin whatever is used for the first time.
-        for part in filter(None, (inputs, inputs.secondary)):
+        for part in filter(None, (self._unseen_patients(books, request), inputs, inputs.secondary)):
             if pin := self._pin_of(books, part, evidence):
                 ledger.append(pin, evidence)
                 if pin.kin:  # it has just inherited what another set spent
@@ -173,10 +167,23 @@ class Desk:
 
         # 4. Read the labels, and record the result before it leaves.
         observed = observe(books, self.rules, reservation, admitted.trial, validation)
-        return ledger.record(decisions.conclude(books, self.rules, reservation, observed, key))
+        retry = None if request.key == reservation.request.key else request
+        return ledger.record(decisions.conclude(books, self.rules, reservation, observed, key, retry))
+
+    def _unseen_patients(self, books: Books, request: Request) -> Inputs | None:
+        """The locked set, if it answered before the plan named its patients. A sealed set must lack them."""
+        plan, pins = self.plan, books.pins.get(self.plan.locked_test_set.sha256)
+        if not (request.job == "check" and plan.release_test_set and plan.cluster_by and pins):
+            return None
+        if plan.cluster_by.casefold() in pins.keys:
+            return None
+        ref = self._holdings.held("locked set", Needs(keys=(plan.cluster_by,))).ref
+        if why := tuple(set_refusals(books, ref, plan.locked_test_set.sha256, "locked set")):
+            raise InputError(" ".join(map(str, why)))
+        return Inputs(ref)
 
     def _pin_of(self, books: Books, inputs: Inputs, evidence: Evidence) -> Pin | None:
-        return pin_of(books, self.plan, inputs, lambda labels: self._loader.cohort(evidence, SetRef(labels)))
+        return pin_of(books, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
 
     def pin(self, role: Role = "locked set") -> None:
         """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks."""
@@ -221,30 +228,3 @@ class Desk:
         record = decisions.report(read_model_meta(model_meta), finding, caller.name)
         with self.ledger.hold(self.plan):
             return self.ledger.record(record)
-
-
-def _checked_id(request_id: object) -> str | None:
-    if request_id is None or (
-        isinstance(request_id, str) and 0 < len(request_id) <= 200 and request_id.isprintable()
-    ):
-        return request_id
-    raise InputError("`request_id` must be printable text of 1 to 200 characters, such as str(uuid.uuid4()).")
-
-
-def _content(inputs: Inputs) -> Any:
-    """What the caller submitted, whatever files it came in."""
-
-    def without_files(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        return {key: without_files(item) for key, item in value.items() if key not in ("file", "anchor")}
-
-    controls = {} if inputs.refit else inputs.controls  # a supervisor's own were not submitted
-    return without_files(to_json(replace(inputs, previous=None, refit=None, controls=controls)))
-
-
-def _require_same(earlier: Reservation | Result, request: Request, intake: Intake) -> None:
-    if earlier.request.model != request.model or _content(earlier.inputs) != _content(intake.submitted):
-        raise InputError(
-            f"`request_id` {request.request_id!r} was used for another submission. Give each its own."
-        )

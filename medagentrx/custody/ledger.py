@@ -152,6 +152,10 @@ class Ledger:
         entry = read_line(line, seq)
         return Recorded(record_of(entry), seq, self._writer.receipt(seq + 1, entry.hash))
 
+    def mend(self) -> None:
+        """Record what a crash left, so that the books know of it. Only inside `hold`."""
+        self._writer.repair()
+
     def repair(self) -> bool:
         with self._writer.hold():
             return self._writer.repair()

@@ -4,19 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from medagentrx.books.accounts import Books
+from medagentrx.books.accounts import Books, Pins
 from medagentrx.books.observation import suite_for
 from medagentrx.books.records import Request
+from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.criteria.trial import Trial
-from medagentrx.custody.holdings import Held, Holdings
+from medagentrx.custody.holdings import Held, Holdings, Role
 from medagentrx.custody.supervision import Supervision
 from medagentrx.errors import InputError
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.reader import Source, read_table
-from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef
+from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, SetRef
+from medagentrx.inputs.table import Table
+from medagentrx.inputs.values import feature_of
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Submission:
     validation: Validation | None = None
     request_id: str | None = None
     supervision: Supervision | None = None
+    in_process: bool = False
+    """Only then may the candidate's table supply columns of the set. A served agent could choose its own."""
 
 
 class Intake:
@@ -49,6 +54,7 @@ class Intake:
         self._rules, self._holdings, self._request, self._submission = rules, holdings, request, submission
         self._needs = suite_for(rules, request).needs
         self._refitted: tuple[RefitRef, dict[str, str]] | None = None
+        self._pins: dict[str, Pins] = {}
         self.supervised = submission.supervision is not None
         if self.supervised:
             self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)
@@ -58,7 +64,41 @@ class Intake:
         checking, needs = self._request.job == "check", suite_for(self._rules, self._request).needs
         sealed = checking and self._rules.plan.release_test_set is not None
         other_features = checking and self._submission.manifest is not None
-        return self._holdings.held("release set" if sealed else "locked set", needs, other_features)
+        role: Role = "release set" if sealed else "locked set"
+        lacking = self._holdings.lacking(role, needs) if self._submission.in_process else ()
+        held = self._holdings.held(role, needs.without(lacking), other_features)
+        return replace(held, ref=self._completed(held, needs, lacking)) if lacking else held
+
+    def _completed(self, held: Held, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
+        """The set with the candidate's columns or, where it has none, those that an earlier one supplied."""
+        table, plan, ref = self._candidate, self._rules.plan, held.ref
+        pinned = self._pins.get(ref.labels, Pins()).columns
+
+        def digests(kind: str, wanted: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+            for name in (name for name in wanted if name in lacking):
+                if name in table:
+                    column = roles.grouping(table, name, plan) if kind == "text" else feature_of(table, name)
+                    yield name, self.evidence.add_column(column.take(held.aligner.rows_in(table)))
+                elif digest := pinned.get(f"{kind} {name.casefold()}"):
+                    yield name, digest
+                else:
+                    raise InputError(
+                        f"The plan needs `{name}`, and the locked table has no column `{name}`. Add it to "
+                        "the previous model's table, or pass a table that has it as `test_set`."
+                    )
+
+        keys, features = dict(digests("text", needs.keys)), dict(digests("feature", needs.features))
+        return replace(
+            ref, keys={**ref.keys, **keys}, features={**ref.features, **features}, from_candidate=lacking
+        )
+
+    @cached_property
+    def _candidate(self) -> Table:
+        return read_table(self._submission.candidate, "candidate")
+
+    def begin(self, books: Books) -> None:
+        """Call before anything is read, with the books that the request is judged by."""
+        self._pins = books.pins
 
     @cached_property
     def _secondary(self) -> Held | None:
@@ -86,7 +126,7 @@ class Intake:
     def submitted(self) -> Inputs:
         """The caller's part of the inputs, without the comparators."""
         plan, evidence, held = self._rules.plan, self.evidence, self._held
-        table = read_table(self._submission.candidate, "candidate")
+        table = self._candidate
         rows = held.aligner.rows_in(table)
         secondary = None
         if self._secondary:

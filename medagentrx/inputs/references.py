@@ -14,6 +14,8 @@ class SetRef:
     """Read for a warning or a refit, though no criterion uses them. They are not pinned."""
     every_feature: bool = False
     """Whether a criterion reads all features, so that to add or drop one changes the set."""
+    from_candidate: tuple[str, ...] = ()
+    """The keys and features that the custodian's table lacks, and that a candidate's table supplied."""
 
     @property
     def pinned(self) -> list[tuple[str, str]]:
@@ -37,6 +39,8 @@ class ScoresRef:
     scores: str
     file: str | None = None
     """The SHA-256 of the file that they came from. That file is not kept."""
+    release: int | None = None
+    """Which release these are, with 0 for the first model, where their table showed that on other rows."""
 
 
 @dataclass(frozen=True)

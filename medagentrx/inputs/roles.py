@@ -27,7 +27,8 @@ def _key(table: Table, column: str, plan: Plan) -> Text:
     return ids_of(table, column) if column in _identifiers(plan) else text_of(table, column)
 
 
-def _grouping(table: Table, column: str, plan: Plan) -> Text:
+def grouping(table: Table, column: str, plan: Plan) -> Text:
+    """A key column of a set: patients, or the levels of a subgroup."""
     values = _key(table, column, plan)
     subgroup = plan.subgroups is not None and column in plan.subgroups.by
     if (subgroup or column not in _identifiers(plan)) and pc.count_distinct(values).as_py() > MAX_LEVELS:
@@ -56,7 +57,7 @@ def read_set(
     binary = plan.task == "binary"
     ids, order = sorted_ids(table)
     labels = evidence.add(pack_labels(ids, labels_of(table, binary=binary)[order], binary=binary))
-    keys = {name: evidence.add_column(_taken(_grouping(table, name, plan), order)) for name in needs.keys}
+    keys = {name: evidence.add_column(_taken(grouping(table, name, plan), order)) for name in needs.keys}
     every = needs.all_features or needs.training_features
     named = {plain(name): name for name in needs.features}
     rest = [n for n in feature_names(table, plan) if plain(n) not in named] if every or other_features else []
@@ -128,7 +129,7 @@ def read_validation(
         )
     if differing := int(np.count_nonzero(np.ptp(labels, axis=0))):
         raise InputError(f"The validation tables disagree on `y_true` in {differing:,} rows. Keep it in one.")
-    keys = {n: _taken(_grouping(t, n, plan), places) for n in needs.keys for t, places in holding(n)[:1]}
+    keys = {n: _taken(grouping(t, n, plan), places) for n in needs.keys for t, places in holding(n)[:1]}
     features = {n: _taken(feature_of(t, n), places) for n in needs.features for t, places in holding(n)[:1]}
     ref = SetRef(
         evidence.add(pack_labels(ids, labels[0], binary=binary)),

@@ -9,27 +9,31 @@ from pathlib import Path
 import numpy as np
 
 from medagentrx.books import budget
-from medagentrx.books.accounts import Books
-from medagentrx.criteria.cohort import Cohort
-from medagentrx.criteria.columns import levels_of
-from medagentrx.criteria.protocol import Needs
+from medagentrx.books.admission import next_check_refusals
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
+from medagentrx.custody.clock import today
 from medagentrx.custody.holdings import Sources
 from medagentrx.custody.ledger import PathLike
 from medagentrx.errors import InputError
 from medagentrx.inputs.reader import Source
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
-from medagentrx.power.candidates import Candidates
-from medagentrx.power.inputs import books_of, forecastable, locked_trial, release_rows
+from medagentrx.power.inputs import (
+    USUAL_CORRELATION,
+    books_of,
+    candidates_for,
+    forecastable,
+    locked_trial,
+    release_rows,
+)
 from medagentrx.power.results import Chance, Forecast, Line, Outlook
 from medagentrx.power.simulation import BETTER, EQUAL, MODELS, Part, Simulation, Tally
-from medagentrx.power.sizes import Sizes, ladder
+from medagentrx.power.sizes import Sizes, rounded, rungs_for
 
 _USUAL_BITS = 5.0
 """About what an honest agent's search costs."""
-_LEAST_TRIED, _MOST_EVENTS, _MOST_REGRESSION_ROWS, _MOST_ROWS = 25, 12_800, 51_200, 250_000
+_TOO_MANY_BITS = f"LIFE-002: the level is below {budget.LEAST_LEVEL:g}."
 
 
 @dataclass
@@ -57,7 +61,7 @@ def forecast(
     anchor: Source | None = None,
     release_set: Source | None = None,
     rows: int | None = None,
-    correlation: float = 0.9,
+    correlation: float = USUAL_CORRELATION,
     gain: float | None = None,
     bits: Iterable[float] | None = None,
     target: float | None = None,
@@ -90,16 +94,16 @@ def forecast(
     sources = Sources(previous, test_set, anchor, release_set, folder=folder)
     locked, sealed = locked_trial(rules, suite, sources, path, books), planned.release_test_set is not None
     cohort, rng, work = locked.cohort, np.random.default_rng(seed), _Work(progress)
-    rows = rows or (release_rows(sources) if sealed else None)
+    rows = rows or (release_rows(planned, sources, path, books) if sealed else None)
     size, rate = rows or len(cohort), float(cohort.y.mean()) if cohort.binary else 1.0
-    draws, rungs = draws or min(max(10**7 // size, 100), 1000), _rungs(cohort, size, rate)
+    draws, rungs = draws or min(max(10**7 // size, 100), 1000), rungs_for(cohort, size, rate)
 
-    columns = Needs.of_all(criterion.needs for criterion in suite.criteria).keys
-    groupings = [levels_of(cohort.rows.keys[name])[0] for name in columns]
-    candidates = Candidates(cohort, locked.candidate.values, groupings, correlation, gain, rng)
-    now = budget.check_level(books, planned, budget.next_alpha(books, planned))
-    levels = {more: budget.adjusted(now, more) for more in further}
-    running = list(dict.fromkeys(level for level in levels.values() if not _refusal(books, planned, level)))
+    candidates = candidates_for(suite, locked, correlation, gain, rng)
+    levels = {more: budget.adjusted(budget.next_level(books, planned), more) for more in further}
+    refused = " ".join(map(str, next_check_refusals(books, planned, today())))
+    running = [
+        level for level in dict.fromkeys(levels.values()) if level >= budget.LEAST_LEVEL and not refused
+    ]
     lines: dict[float, list[Line]] = {}
     if running:
         simulation = Simulation(suite, locked, candidates, running, rng, work.advance)
@@ -123,12 +127,12 @@ def forecast(
         gain=candidates.gain,
         target=target,
         draws=draws,
-        least_tried=_rounded(rungs[0] * rate),
-        most_tried=_rounded(rungs[-1] * rate),
+        least_tried=rounded(rungs[0] * rate),
+        most_tried=rounded(rungs[-1] * rate),
         outlooks=tuple(
             Outlook(more, level, None, tuple(lines[level][:-1]), lines[level][-1])
             if level in lines
-            else Outlook(more, level, _refusal(books, planned, level), (), None)
+            else Outlook(more, level, refused or _TOO_MANY_BITS, (), None)
             for more, level in levels.items()
         ),
         not_forecast=tuple(dict.fromkeys((*left_out, *(each.name for each in rules.check.label_free)))),
@@ -153,30 +157,10 @@ def _further_bits(plan: Plan, bits: Iterable[float] | None) -> list[float]:
     return sorted({0.0, *map(float, asked)})
 
 
-def _refusal(books: Books, plan: Plan, level: float) -> str | None:
-    if not budget.updates_left(books, plan):
-        return "PLAN-004: `max_updates` is reached."
-    if not budget.checks_left(books, plan):
-        return "DATA-004: the set's evaluations are used up."
-    if level < budget.LEAST_LEVEL:
-        return f"LIFE-002: {f'the level is below {budget.LEAST_LEVEL:g}' if level else 'no alpha is left'}."
-    return None
-
-
-def _rungs(cohort: Cohort, size: int, rate: float) -> list[int]:
-    most = min(_MOST_EVENTS / rate, _MOST_ROWS) if cohort.binary else _MOST_REGRESSION_ROWS
-    return ladder(_LEAST_TRIED / rate, max(most, 1.5 * size))
-
-
-def _rounded(size: float) -> int:
-    """To the two figures that the simulation can support."""
-    return round(float(f"{size:.2g}"))
-
-
 def _line(tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, part: Part) -> Line:
     def chance(model: int) -> Chance:
         rows = sizes.enough(model, level, part)
-        return Chance(tallies[model].power(level, part), None if rows is None else _rounded(rows * rate))
+        return Chance(tallies[model].power(level, part), None if rows is None else rounded(rows * rate))
 
     tested = tallies[EQUAL].tested[part] / tallies[EQUAL].draws
     return Line(*part[1:], chance(EQUAL), chance(BETTER), 1 - tested)

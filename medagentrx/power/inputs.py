@@ -1,13 +1,16 @@
-"""What a forecast starts from. Nothing here writes, and no column of the release set is read."""
+"""What a forecast starts from. Nothing here writes, and the release set gives only its size."""
 
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from ledger_store.files import Files
 from ledger_store.reader import reading
 from medagentrx.books.accounts import Books
 from medagentrx.books.admission import set_refusals
-from medagentrx.criteria.protocol import Criterion
+from medagentrx.criteria.columns import levels_of
+from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.criteria.trial import Trial
 from medagentrx.custody import names
@@ -15,6 +18,11 @@ from medagentrx.custody.holdings import Holdings, Sources
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.reader import read_table
+from medagentrx.inputs.roles import fingerprint
+from medagentrx.plan.model import Plan
+from medagentrx.power.candidates import Candidates
+
+USUAL_CORRELATION = 0.9
 
 
 def forecastable(rules: Rules) -> Suite:
@@ -56,13 +64,28 @@ def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, boo
     return trial
 
 
-def release_rows(sources: Sources) -> int:
-    """Counted, where `init` left one, in the table that has no labels."""
-    written = (sources.folder / name for name in (names.RELEASE_FEATURES, names.RELEASE))
-    given = sources.release_set
-    source = next((path for path in written if path.exists()), None) if given is None else given
-    if source is None:
+def candidates_for(
+    suite: Suite, locked: Trial, correlation: float, gain: float | None, rng: np.random.Generator
+) -> Candidates:
+    """Imagined candidates, which keep the previous model's standing in each subgroup that `suite` tests."""
+    columns = Needs.of_all(criterion.needs for criterion in suite.criteria).keys
+    groupings = [levels_of(locked.cohort.rows.keys[name])[0] for name in columns]
+    return Candidates(locked.cohort, locked.candidate.values, groupings, correlation, gain, rng)
+
+
+def release_rows(plan: Plan, sources: Sources, ledger: Path, books: Books) -> int:
+    """The size of the release set that the plan pins, which a file beside it may no longer be."""
+    pinned, source = plan.checked_set.sha256, sources.release_set
+    if source is None and pinned in books.pins:
+        with reading(ledger) as reader:
+            return reader.evidence(pinned).count(b"\n")
+    if source is None and not (source := sources.folder / names.RELEASE).exists():
         raise InputError(
             "The forecast needs the release set's size. Give it as `rows`, or its table as `release_set`."
         )
-    return read_table(source, "release set").rows
+    table = read_table(source, "release set")
+    if "y_true" in table and fingerprint(table, binary=plan.task == "binary") != pinned:
+        raise table.complain(
+            "is not the one that the plan pins (DATA-001). Give that as `release_set`, or its size as `rows`."
+        )
+    return table.rows

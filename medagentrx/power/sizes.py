@@ -5,16 +5,26 @@ from collections.abc import Callable
 
 from scipy.special import ndtri
 
+from medagentrx.criteria.cohort import Cohort
 from medagentrx.power.simulation import MODELS, Part, Simulation, Tally
 
 _STEP = math.sqrt(2)
 _FIRST_DRAWS = 4
 _FEWEST_DRAWS, _ROWS_A_RUNG = 60, 2_000_000
+_LEAST_TRIED, _MOST_EVENTS, _MOST_REGRESSION_ROWS, _MOST_ROWS = 25, 12_800, 51_200, 250_000
 
 
-def ladder(least: float, most: float) -> list[int]:
+def rungs_for(cohort: Cohort, size: int, rate: float) -> list[int]:
+    """The numbers of rows to try, for a set of `size` rows with events at `rate`."""
+    most = min(_MOST_EVENTS / rate, _MOST_ROWS) if cohort.binary else _MOST_REGRESSION_ROWS
+    least, most = _LEAST_TRIED / rate, max(most, 1.5 * size)
     steps = max(math.floor(math.log(most / least, _STEP) + 1e-9), 1)
     return [round(least * _STEP**step) for step in range(steps + 1)]
+
+
+def rounded(size: float) -> int:
+    """To the two figures that the simulation can support."""
+    return round(float(f"{size:.2g}"))
 
 
 class Sizes:
@@ -31,11 +41,12 @@ class Sizes:
         target: float,
         draws: int,
         expect: Callable[[int], object],
+        models: tuple[int, ...] = MODELS,
     ) -> None:
         self._simulation, self._rungs, self._target = simulation, rungs, target
         self._draws, self._expect = draws, expect
-        self._tallies = [{model: Tally() for model in MODELS} for _ in rungs]
-        expect(sum(rungs) * _FIRST_DRAWS * len(MODELS))
+        self._tallies = [{model: Tally() for model in models} for _ in rungs]
+        expect(sum(rungs) * _FIRST_DRAWS * len(models))
         for rows, tallies in zip(rungs, self._tallies, strict=True):
             simulation.run(rows, _FIRST_DRAWS, tallies)
 

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from medagentrx.audit.findings_database import short_digest
+from medagentrx.checks.model_meta import short_digest
 from medagentrx.checks.verdict import titled
 from medagentrx.report import forest, wording
 

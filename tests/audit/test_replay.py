@@ -11,9 +11,9 @@ import pytest
 
 from ledger_store import LedgerError, VerificationError, verify
 from ledger_store.head import Head, read_signing_key
-from medagentrx.audit import replay as replaying
 from medagentrx.audit.export import export
 from medagentrx.audit.replay import ReplayError, replay
+from medagentrx.books.records import METHOD
 from medagentrx.criteria import Finding, Severity
 from tests.support import AUROC, META, Site, better, cohort, run, validation, worse
 
@@ -229,17 +229,18 @@ def test_a_slack_within_rounding_of_zero_keeps_its_recorded_side_and_is_named(tm
     assert replay(site.ledger).borderline == (look["seq"],)
 
 
-def test_an_earlier_method_shows_as_a_correction_and_an_unknown_one_is_not_judged(ledger, monkeypatch):
-    edit(ledger, "check", 1, "bits", lambda v: v + 1)
-    seq = edit(ledger, "check", 1, "method", lambda v: -1)
+@pytest.mark.parametrize("method", [-1, 0, METHOD + 1, "1", True])
+def test_an_unknown_method_is_not_judged(ledger, method):
+    edit(ledger, "check", 1, "method", lambda v: method)
     with pytest.raises(LedgerError, match="newer release") as caught:
         replay(ledger)
     assert not isinstance(caught.value, VerificationError)
-    monkeypatch.setattr(replaying, "CORRECTED", {-1: ("bits", "Bits were counted otherwise.")})
-    (correction,) = replay(ledger).corrections
-    assert correction.startswith(f"entry {seq}: `bits`")
-    edit(ledger, "check", 1, "outcome", lambda v: "passed_strict")
-    with pytest.raises(ReplayError, match="`outcome`"):
+
+
+def test_an_earlier_method_excuses_no_edit(ledger):
+    edit(ledger, "check", 1, "method", lambda v: 1)
+    edit(ledger, "check", 1, "bits", lambda v: v + 1)
+    with pytest.raises(ReplayError, match="`bits`"):
         replay(ledger)
 
 

@@ -114,10 +114,11 @@ def test_a_sealed_set_gives_only_its_size(tmp_path):
     site = Site(tmp_path, locked, release=sealed)
     with pytest.raises(InputError, match="release set's size"):
         forecast(site.plan)
-    sealed.assign(y_true="unreadable").to_parquet(tmp_path / "release.parquet")
+    sealed.to_parquet(tmp_path / "release.parquet")
     found = forecast(site.plan, **QUICK)
     assert (found.rows, found.events) == (2500, round(2500 * locked["y_true"].mean()))
     assert found == forecast(site.plan, rows=2500, **QUICK)
+    assert found == forecast(site.plan, release_set=sealed[["row_id", "sex"]], **QUICK)
     with pytest.raises(InputError, match="DATA-001"):
         forecast(site.plan, test_set=sealed)
 

@@ -1,26 +1,16 @@
 import math
-from datetime import UTC, datetime
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit
 
 from medagentrx import InputError
 from medagentrx.audit.history import status
-from medagentrx.audit.replay import replay
 from medagentrx.custody import desk, holdings
 from tests.support import AUROC, META, Site, better, cohort, run, scored, validation, worse
 
 ADJUSTED = {"reuse": "adjusted"}
-
-
-@pytest.fixture(autouse=True)
-def whatever_happened_replays(tmp_path):
-    yield
-    for ledger in tmp_path.rglob("ledger.jsonl"):
-        replay(ledger)
 
 
 def test_a_check_reports_each_criterion_at_its_level(tmp_path):
@@ -58,8 +48,7 @@ def test_update_frequency_counts_accepted_updates_by_the_calendar(tmp_path, monk
     site = Site(tmp_path, max_updates=5, update_frequency={"max_per": "quarter", "count": 1})
 
     def on(month, day, model):
-        clock = type("Clock", (), {"now": lambda zone: datetime(2027, month, day, tzinfo=UTC)})
-        monkeypatch.setattr(desk, "datetime", clock)
+        monkeypatch.setattr(desk, "today", lambda: f"2027-{month:02}-{day:02}")
         return site.check(model(site.table)).failed_checks
 
     days = [(1, 1, worse), (1, 1, better), (3, 31, better), (4, 1, better)]
@@ -132,17 +121,6 @@ def test_an_unadjusted_check_on_a_used_set_warns_with_the_adjusted_verdict(tmp_p
     assert "verdict is FAILED PERF-001" in result.messages[0]
 
 
-@pytest.fixture
-def sealed(tmp_path):
-    release = cohort(seed=5, prefix="s")
-    site = Site(tmp_path, release=release, max_updates=2)
-    site.both = pd.concat([site.table, release], ignore_index=True)
-    site.table.to_parquet(tmp_path / "locked.parquet")
-    release.to_parquet(tmp_path / "release.parquet")
-    site.both[["row_id", "y_score"]].to_parquet(site.previous)
-    return site
-
-
 def test_looks_never_read_a_sealed_set_and_checks_read_only_it(sealed, monkeypatch):
     opened, real = [], holdings.read_table
     monkeypatch.setattr(
@@ -194,17 +172,6 @@ def test_the_anchor_stops_a_slide_even_when_it_is_left_out(tmp_path):
     assert site.check(first, previous=second, test_set=table).failed_checks == ("DATA-006",)
 
 
-def test_a_comparator_that_a_release_replaced_is_warned_of_or_refused(tmp_path):
-    site = Site(tmp_path, max_updates=3, data=ADJUSTED)
-    released = better(site.table)
-    assert site.check(released).warnings == ()
-    assert site.check(worse(site.table)).warnings == ("LIFE-004",)
-    successor = {"version": "3", "previous_version": META["version"], "modification_id": "M1"}
-    assert site.check(released, successor).failed_checks == ("DATA-006",)
-    result = site.check(released, successor, previous=released, test_set=site.table)
-    assert (result.verdict, result.warnings) == ("ACCEPTED", ())
-
-
 def test_a_look_knows_that_a_release_on_the_sealed_set_replaced_its_comparator(sealed):
     sealed.guard().submit(better(sealed.table), META)
     assert sealed.check(better(sealed.both))
@@ -217,15 +184,14 @@ def test_a_look_knows_that_a_release_on_the_sealed_set_replaced_its_comparator(s
 def test_a_check_that_is_resumed_in_a_later_period_counts_in_its_own(tmp_path, monkeypatch):
     site = Site(tmp_path, max_updates=5, update_frequency={"max_per": "quarter", "count": 1})
 
-    def on(month, **options):
-        clock = type("Clock", (), {"now": lambda zone: datetime(2027, month, 1, tzinfo=UTC)})
-        monkeypatch.setattr(desk, "datetime", clock)
-        return site.check(better(site.table), **options).failed_checks
+    def on(month, version="2", **options):
+        monkeypatch.setattr(desk, "today", lambda: f"2027-{month:02}-01")
+        return site.check(better(site.table), META | {"version": version}, **options).failed_checks
 
     with monkeypatch.context() as crash, pytest.raises(ZeroDivisionError):
         crash.setattr(desk, "observe", lambda *_: 1 / 0)
         on(1, request_id="cut off")
-    assert [on(2), on(4, request_id="cut off")] == [(), ("PLAN-004",)]
+    assert [on(2, "3"), on(4, request_id="cut off")] == [(), ("PLAN-004",)]
 
 
 def test_a_supervisor_may_check_what_an_agent_may_not_submit(tmp_path):

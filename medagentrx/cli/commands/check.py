@@ -85,6 +85,8 @@ def _say_result(result: "CheckResult") -> None:
     from medagentrx.checks.verdict import titled
 
     say(f"{result.verdict}{': ' * bool(result.failed_checks)}{', '.join(map(titled, result.failed_checks))}")
+    if result.candidate:
+        say(f"Candidate: {result.candidate}")
     if result.level is not None:
         say(f"One-sided level {result.level:.3g}. The set had told {result.surprise_bits:.1f} bits.\n")
         columns = ("check", "metric", "threshold", "vs", "subgroup", "estimate", "se", "boundary", "slack")

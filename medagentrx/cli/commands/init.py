@@ -59,6 +59,7 @@ def init(
     """Lock a test set. Writes the sets, a plan, the ledger with its keys, and a folder for the agent."""
     from medagentrx.custody.setup.cohort import Columns
     from medagentrx.custody.setup.folder import Choices, initialise
+    from medagentrx.power.advice import advice_on_power
 
     def once(names: list[str] | None) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names or ()))
@@ -67,6 +68,7 @@ def init(
     columns = Columns(named, once(subgroup), cluster_by, once(forbid_overlap_on), once(drop), once(keep))
     choices = Choices(columns, task, reuse, looks, max_updates, margin, plan_id, seed, signing_key)
     say("\n".join(initialise(table, out, choices, _ask)))
+    say(advice_on_power(out))
 
 
 @app.command()

@@ -1,8 +1,9 @@
 """What is used and what is left."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
@@ -10,6 +11,9 @@ from medagentrx.cli import options
 from medagentrx.cli.app import app
 from medagentrx.cli.output import say, say_json, say_table
 from medagentrx.custody import names
+
+if TYPE_CHECKING:
+    from medagentrx.books.status import Status
 
 
 @app.command()
@@ -20,7 +24,6 @@ def status(
 ) -> None:
     """Show looks, alpha and bits, used and left. For the custodian and the supervisor."""
     from medagentrx.audit import history
-    from medagentrx.books.status import PROVISIONAL
 
     now = history.status(ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan))
     if as_json:
@@ -38,9 +41,26 @@ def status(
         *[("bits of the locked set", now.locked_set_bits, None)] * now.sealed,
     ]
     say_table(("", "used", "left"), rows)
+    say("\n" + "\n".join(_advice(now)))
+
+
+def _advice(now: "Status") -> Iterator[str]:
+    from medagentrx.books.status import PROVISIONAL
+
+    if now.releases:
+        yield f"Released last: {now.releases[-1]}."
     if now.provisional:
-        say(f"\n{PROVISIONAL}")
-    if not (now.next_level and now.checks_remaining and now.updates_remaining and now.bits_remaining != 0):
-        say("\nNo further formal check can run under this plan.")
-    else:
-        say(f"\nThe next check runs at level {now.next_level:.3g}{', unadjusted' * (not now.adjusted)}.")
+        yield PROVISIONAL
+    if now.columns_from_candidate:
+        yield f"A candidate's table supplied these columns: {', '.join(now.columns_from_candidate)}."
+    if now.look_comparator_retired:
+        yield "The looks' comparator is retired. Pass the released model's locked-set scores as --previous."
+    for candidate in now.unfinished_checks:
+        yield f"The check of {candidate} was cut off. Run it again, unchanged: that spends nothing more."
+    if now.next_check_refused:
+        until = "today" if now.checks_remaining else "under this plan"
+        yield f"No further formal check can run {until}. {' '.join(now.next_check_refused)}"
+        return
+    yield f"The next check runs at level {now.next_level:.3g}{', unadjusted' * (not now.adjusted)}."
+    if now.check_comparator_retired:
+        yield "It needs the released model's scores on its set, as --previous."

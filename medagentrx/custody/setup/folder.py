@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
 from ledger_store.head import private_pem, public_hex, read_signing_key
+from medagentrx.checks.model_meta import UNNAMED
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.desk import Desk
@@ -31,9 +32,9 @@ from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import Plan
 
 ALPHA = 0.025
-_MODEL = """\
+_MODEL = f"""\
 # Say which model the scores come from. `modification_id` is one of those in change-plan.yaml.
-version: candidate-1
+version: {UNNAMED}
 modification_id: M1
 """
 

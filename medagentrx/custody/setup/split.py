@@ -45,13 +45,11 @@ def choose_split(
     )
     least = min(_worth(y[part], patients[part], binary) for part in (sealed, ~sealed))
     unit = ("independent " if cluster_by else "") + ("rows of each class" if binary else "rows")
-    sizes = f"each half keeps at least {least:,} {unit}, and an unchanged model needs {needed:,} to pass"
+    sizes = f"each half keeps at least {least:,} {unit}"
     if choice == "sealed" and least < 2:
         raise InputError(f"The cohort is too small to split: {sizes}. Use `--reuse adjusted`.")
     if choice == "sealed" or (choice == "auto" and least >= needed):
         return Split(sealed, f"Sealed half the cohort as a release set, which looks never read: {sizes}.")
     reason = "as you asked" if choice == "adjusted" else f"as the cohort is too small to split ({sizes})"
     why = f"Chose `reuse: adjusted`, {reason}. A formal check pays for what the looks have told."
-    if _worth(y, patients, binary) < needed:
-        why += " WARNING: even whole, it is too small to pass a model that is just as good. Widen `--margin`."
     return Split(None, why)

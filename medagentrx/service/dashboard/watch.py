@@ -94,7 +94,7 @@ class Watch:
                 record = fold.books.apply(entry)
                 assert fold.books.adoption is not None
                 plan = plan_of(fold.books.adoption)
-                event = Event(entry, record, plan, status_of(fold.books, plan))
+                event = Event(entry, record, plan, status_of(fold.books, plan, entry.fields["recorded_at"]))
                 fold.timeline.add(event)
                 fold.places.append(Place(entry.hash, plan, event.status))
         if seen is not None and not honoured:

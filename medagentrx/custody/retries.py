@@ -1,0 +1,85 @@
+"""Recognising a request that was made before, so that it is not paid for twice."""
+
+from dataclasses import replace
+from typing import Any
+
+from medagentrx.books.accounts import Books
+from medagentrx.books.codec import to_json
+from medagentrx.books.records import Request, Reservation, Result
+from medagentrx.checks.verdict import Verdict
+from medagentrx.custody.ledger import Ledger, Recorded
+from medagentrx.custody.submission import Intake
+from medagentrx.errors import InputError
+from medagentrx.inputs.references import Inputs
+
+
+def checked_id(request_id: object) -> str | None:
+    """`request_id`, if the ledger can hold it."""
+    if request_id is None or (
+        isinstance(request_id, str) and 0 < len(request_id) <= 200 and request_id.isprintable()
+    ):
+        return request_id
+    raise InputError("`request_id` must be printable text of 1 to 200 characters, such as str(uuid.uuid4()).")
+
+
+def earlier_attempt(
+    books: Books, ledger: Ledger, request: Request, intake: Intake
+) -> Recorded | Reservation | None:
+    """The answer that this request already has, or the reservation that it left unanswered.
+
+    A look is known by its request id. So is a formal check, but one that was cut off is also known by
+    its candidate: it may be a study's only one, and nothing was told.
+    """
+    if request.key in books.answered:
+        recorded = ledger.recall(*books.answered[request.key])
+        assert isinstance(recorded.record, Result)
+        _require_same(recorded.record, request, intake)
+        if request.job == "check" and (why := _outdated(books, recorded.record, request)):
+            raise InputError(f"This `request_id` {why}. Use a new one.")
+        return recorded
+    if resumed := books.pending.get(request.key):
+        _require_same(resumed, request, intake)
+        if resumed.request.plan != request.plan:
+            raise InputError("This `request_id` was begun under an earlier plan. Use a new one.")
+        return resumed
+    if request.job != "check":
+        return None
+    for place in books.undelivered:
+        recorded = ledger.recall(*place)
+        assert isinstance(recorded.record, Result)
+        if not _outdated(books, recorded.record, request) and _same(recorded.record, request, intake):
+            return recorded
+    cut_off = books.unfinished_checks(request.plan)
+    return next((each for each in cut_off if _same(each, request, intake)), None)
+
+
+def _outdated(books: Books, result: Result, request: Request) -> str | None:
+    """Why a recorded verdict must not be told again. A pipeline would deploy on it."""
+    if result.request.plan != request.plan:
+        return "was answered under another plan"
+    if result.verdict == Verdict.ACCEPTED and result.look != books.updates[-1].look:
+        return f"released a model that {books.updates[-1]} has since replaced"
+    return None
+
+
+def _content(inputs: Inputs) -> Any:
+    """What the caller submitted, whatever files it came in."""
+
+    def without_files(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return {key: without_files(item) for key, item in value.items() if key not in ("file", "anchor")}
+
+    controls = {} if inputs.refit else inputs.controls  # a supervisor's own were not submitted
+    return without_files(to_json(replace(inputs, previous=None, refit=None, controls=controls)))
+
+
+def _same(earlier: Reservation | Result, request: Request, intake: Intake) -> bool:
+    return earlier.request.model == request.model and _content(earlier.inputs) == _content(intake.submitted)
+
+
+def _require_same(earlier: Reservation | Result, request: Request, intake: Intake) -> None:
+    if not _same(earlier, request, intake):
+        raise InputError(
+            f"`request_id` {request.request_id!r} was used for another submission. Give each its own."
+        )

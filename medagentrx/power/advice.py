@@ -1,0 +1,81 @@
+"""What `init` says of a new study's power. It runs the simulation of `plan power`, with fewer draws."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from medagentrx.books import budget
+from medagentrx.criteria.suite import Rules
+from medagentrx.custody import names
+from medagentrx.custody.holdings import Sources
+from medagentrx.errors import PlanError
+from medagentrx.plan.loader import load_plan
+from medagentrx.plan.model import MetricSpec, Plan
+from medagentrx.power.inputs import (
+    USUAL_CORRELATION,
+    books_of,
+    candidates_for,
+    forecastable,
+    locked_trial,
+    release_rows,
+)
+from medagentrx.power.simulation import EQUAL, TOGETHER, Simulation, Tally
+from medagentrx.power.sizes import Sizes, rounded, rungs_for
+
+_TARGET, _DRAWS, _FEWEST_DRAWS, _ROWS_SIMULATED = 0.8, 200, 10, 2_000_000
+_MONTE_CARLO_ERROR = 0.05
+_WIDER = (1.25, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10)
+
+
+def advice_on_power(folder: Path) -> str:
+    """The chance that an equally good model passes and, if that is low, the size or margin that would do."""
+    rules, ledger = Rules.of(load_plan(folder / names.PLAN)), folder / names.LEDGER
+    plan, books, sources = rules.plan, books_of(ledger, required=True), Sources(folder=folder)
+    locked, rng = locked_trial(rules, forecastable(rules), sources, ledger, books), np.random.default_rng(0)
+    candidates = candidates_for(forecastable(rules), locked, USUAL_CORRELATION, None, rng)
+    rows = release_rows(plan, sources, ledger, books) if plan.release_test_set else None
+    level, size = budget.next_level(books, plan), rows or len(locked.cohort)
+    draws = min(max(_ROWS_SIMULATED // size, _FEWEST_DRAWS), _DRAWS)
+
+    def simulation(under: Plan) -> Simulation:
+        return Simulation(forecastable(Rules.of(under)), locked, candidates, [level], rng, lambda rows: None)
+
+    def chance(under: Plan) -> float:
+        simulation(under).run(rows, draws, {EQUAL: (tally := Tally())})
+        return tally.power(level, TOGETHER)
+
+    said = f"A model as good as the current one would pass about {(now := chance(plan)):.0%} of formal checks"
+    said += "." if rows else ", and fewer once looks have been spent."
+    if now >= _TARGET:
+        return f"{said} `medagentrx plan power` says more."
+    rate = float(locked.cohort.y.mean()) if locked.cohort.binary else 1.0
+    rungs = rungs_for(locked.cohort, size, rate)
+    enough = Sizes(simulation(plan), rungs, _TARGET, draws, lambda rows: None, (EQUAL,))
+    needed, unit = enough.enough(EQUAL, level, TOGETHER), "events" if locked.cohort.binary else "rows"
+    amount = f"about {rounded(needed * rate):,}" if needed else f"over {rounded(rungs[-1] * rate):,}"
+    said = (
+        f"WARNING: {said} Their set has about {size * rate:,.0f} {unit}. For {_TARGET:.0%} it needs {amount}"
+    )
+    for factor in _WIDER:
+        wider, margin = _widened(plan, factor)
+        try:
+            if chance(wider) >= _TARGET + _MONTE_CARLO_ERROR:
+                return f"{said}, or `--margin {margin:g}` if that loss is clinically acceptable."
+        except PlanError:  # so wide that any model meets it
+            break
+    return f"{said}. No margin up to {_WIDER[-1]} times this one would do."
+
+
+def _widened(plan: Plan, factor: float) -> tuple[Plan, float]:
+    """The plan that `init` writes for a margin about `factor` times as wide, and that margin."""
+    (first,) = plan.criteria
+    assert isinstance(first, MetricSpec)
+    margin = float(f"{first.margin * factor:.2g}")
+    subgroups = plan.subgroups
+    return replace(
+        plan,
+        criteria=(replace(first, margin=margin),),
+        drift=plan.drift and replace(plan.drift, margin=margin),
+        subgroups=subgroups and replace(subgroups, max_drop=subgroups.max_drop * margin / first.margin),
+    ), margin
