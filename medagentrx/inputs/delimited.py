@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from medagentrx import limits
 from medagentrx.errors import InputError
 from medagentrx.inputs.table import Table, may_hold, plain, refuse_oversize
 
@@ -18,6 +19,8 @@ _DELIMITERS = ",;\t"
 _LINES_SEARCHED = 50
 _MAX_LINE_BYTES = 1 << 20
 _MAX_COLUMNS = 20_000
+_BYTES_A_CELL = 4
+"""What even an empty cell takes once it is read."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ def read_delimited(data: bytes, name: str, expected: Collection[str], stored: by
     header = _find_header(data, name, expected)
     if len(header.names) > _MAX_COLUMNS:
         raise InputError(f"{name} has over {_MAX_COLUMNS:,} columns. Keep those that the plan uses.")
+    if _BYTES_A_CELL * len(data) > limits.TABLE_BYTES.current():
+        refuse_oversize(name, size=_BYTES_A_CELL * data.count(header.delimiter.encode()))
     body = pa.py_buffer(data).slice(header.ends_at)
     keys = [str(place) for place in range(len(header.names))]
     ragged: list[int] = []
