@@ -37,7 +37,7 @@ def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",
     """`role` names the table in messages. `expected` columns help to find a header below a title."""
     name = f"The {role}"
     if isinstance(source, Upload):
-        return _from_bytes(source.data, name, expected, wary=True)
+        return _from_bytes(source.data, name, expected)
     if isinstance(source, str | os.PathLike):
         return _from_path(Path(source), f"{name} ({source})", expected)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
@@ -62,13 +62,13 @@ def _from_path(path: Path, name: str, expected: Collection[str]) -> Table:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{name} cannot be read ({cause}). Check the path.") from error
-    return _from_bytes(data, name, expected, wary=False)
+    return _from_bytes(data, name, expected)
 
 
-def _from_bytes(data: bytes, name: str, expected: Collection[str], *, wary: bool) -> Table:
+def _from_bytes(data: bytes, name: str, expected: Collection[str]) -> Table:
     refuse_oversize(name, size=len(data))
     if data.startswith(b"PAR1"):
-        return read_parquet(data, name, wary=wary)
+        return read_parquet(data, name)
     if data.startswith(_WORKBOOKS):
         raise InputError(f"{name} is a workbook or a zip file. Save the sheet as `CSV UTF-8`, and pass that.")
     return read_delimited(

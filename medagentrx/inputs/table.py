@@ -33,10 +33,32 @@ def refuse_oversize(name: str, rows: int = 0, size: int = 0) -> None:
         raise InputError(f"{name}, unpacked, {limits.TABLE_BYTES.complaint('bytes')}")
 
 
+class Room:
+    """How much of the limit on its size a table's decoded columns have taken."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self.taken = name, 0
+
+    @property
+    def left(self) -> int:
+        """The bytes that further columns may take."""
+        return limits.TABLE_BYTES.current() - self.taken
+
+    def require(self, size: int) -> None:
+        """Refuse the table unless `size` more bytes fit."""
+        refuse_oversize(self._name, size=self.taken + size)
+
+    def take(self, size: int) -> None:
+        """Count `size` more bytes, or refuse the table."""
+        self.require(size)
+        self.taken += size
+
+
 class Table:
     """`name` is what messages call it. `data` is the file's bytes, if it was one file.
 
-    A table with a `delimiter` was text, so its columns have no types.
+    A table with a `delimiter` was text, so its columns have no types. A `load` that measures a column
+    before it decodes it shares its `room`.
     """
 
     def __init__(
@@ -47,11 +69,12 @@ class Table:
         load: Callable[[int], pa.ChunkedArray],
         data: bytes | None = None,
         delimiter: str | None = None,
+        room: Room | None = None,
     ) -> None:
         self.name, self.rows, self.delimiter = name, rows, delimiter
         self._load, self._data = load, data
         self._loaded: dict[int, pa.Array] = {}
-        self._size = 0
+        self._room = room or Room(name)
         self._places: dict[str, int] = {}
         self._headers = [header.strip() for header in headers]
         for place, header in enumerate(map(plain, headers)):
@@ -99,7 +122,7 @@ class Table:
 
     def release(self) -> None:
         """Free the decoded columns. One that is asked for again is decoded from the same bytes."""
-        self._loaded, self._size = {}, 0
+        self._loaded, self._room.taken = {}, 0
 
     def _decoded(self, column: pa.ChunkedArray) -> pa.Array:
         """One plain array. A dictionary is measured first, as a few long values can unpack to any size."""
@@ -109,14 +132,12 @@ class Table:
                 chunks = [
                     (chunk.dictionary.cast(pa.large_string()), chunk.indices) for chunk in column.chunks
                 ]
-                self._size += sum(pc.sum(pc.binary_length(d).take(i)).as_py() or 0 for d, i in chunks)
-                refuse_oversize(self.name, size=self._size)
+                self._room.take(sum(pc.sum(pc.binary_length(d).take(i)).as_py() or 0 for d, i in chunks))
                 column = pa.chunked_array([words.take(indices) for words, indices in chunks])
             else:
                 column = column.cast(values)
         else:
-            self._size += column.get_total_buffer_size()
-            refuse_oversize(self.name, size=self._size)
+            self._room.take(column.get_total_buffer_size())
         if _is_text(column.type):
             column = column.cast(pa.large_string())
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
