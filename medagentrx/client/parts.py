@@ -1,5 +1,6 @@
 """Tables and metadata as the parts of a request."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -22,6 +23,17 @@ def file_part(name: str, data: bytes) -> Parts:
 
 def json_part(name: str, value: Any) -> Parts:
     return {name: (name, json.dumps(value, ensure_ascii=False).encode(), "application/json")}
+
+
+def digest(parts: Parts) -> str:
+    """A SHA-256 of all the parts. The order of an object's keys does not count."""
+    whole = hashlib.sha256()
+    for name, data, kind in sorted(parts.values()):
+        if kind == "application/json":
+            data = json.dumps(json.loads(data), sort_keys=True).encode()
+        whole.update(f"{name} {len(data)}\n".encode())
+        whole.update(data)
+    return whole.hexdigest()
 
 
 def tables(candidate: Source, manifest: Source | None, validation: Validation | None) -> Parts:

@@ -2,8 +2,8 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from medagentrx.audit.findings import Correlation, FindingRow
 from medagentrx.books.codec import to_json
@@ -18,6 +18,7 @@ from medagentrx.release import CheckResult
 from medagentrx.replies import Receipt, Remaining
 
 T = TypeVar("T")
+_Texts: TypeAlias = Callable[[parts.Parts], Mapping[str, str]]
 
 
 class RemoteFindings:
@@ -52,7 +53,9 @@ class RemoteGuard:
 
     `token` defaults to MEDAGENTRX_TOKEN. `ca_file` holds the certificates to trust, in place of the
     system's. A request waits `timeout` seconds for its reply. One that fails is tried again for `patience`
-    seconds, at no cost in looks, and then raises `LedgerError`. Safe to share between threads.
+    seconds, at no cost in looks, and then raises `LedgerError`. With `free_repeats`, a submission that
+    has no `request_id` takes one from its content, so that sending the same again gets the recorded answer.
+    Safe to share between threads.
     """
 
     def __init__(
@@ -64,10 +67,11 @@ class RemoteGuard:
         ca_file: str | os.PathLike[str] | None = None,
         timeout: float = 600.0,
         patience: float = 60.0,
+        free_repeats: bool = False,
     ) -> None:
         if mode not in ("thresholdout", "exact"):
             raise InputError(f"`mode` is {mode!r:.40}. Choose `thresholdout` or `exact`.")
-        self._mode = {"mode": mode}
+        self._mode, self._free_repeats = {"mode": mode}, free_repeats
         self._connection = Connection(url, token, ca_file, timeout, patience)
 
     def __enter__(self) -> Self:
@@ -99,8 +103,8 @@ class RemoteGuard:
         validation: Validation | None = None,
         request_id: str | None = None,
     ) -> Decision:
-        """Spend a look. Without `request_id`, one is made up for this call's own retries."""
-        texts = self._mode | _identified(request_id)
+        """Spend a look. Without `request_id`, one is made up for this call, unless `free_repeats`."""
+        texts = self._texts_of(request_id, self._mode)
         return self._send(Decision, "looks", texts, candidate, model_meta, manifest, validation)
 
     def preflight(
@@ -111,7 +115,9 @@ class RemoteGuard:
         validation: Validation | None = None,
     ) -> Decision:
         """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
-        return self._send(Decision, "preflights", self._mode, candidate, model_meta, manifest, validation)
+        return self._send(
+            Decision, "preflights", lambda _: self._mode, candidate, model_meta, manifest, validation
+        )
 
     def report(self, finding: Finding, model_meta: MetaSource) -> str:
         """Record a finding from the agent's side, such as the critic's, for free. Returns the receipt."""
@@ -128,13 +134,21 @@ class RemoteGuard:
         request_id: str | None = None,
     ) -> CheckResult:
         """For a supervisor: `medagentrx.release.check`, on the server's tables."""
-        return self._send(CheckResult, "checks", _identified(request_id), candidate, model_meta, manifest)
+        return self._send(
+            CheckResult, "checks", self._texts_of(request_id, {}), candidate, model_meta, manifest
+        )
+
+    def _texts_of(self, request_id: object, others: Mapping[str, str]) -> _Texts:
+        """An id comes from the very bytes that are sent, since a file may change between two readings."""
+        if request_id is None and self._free_repeats:
+            return lambda sent: {**others, "request_id": f"content-{parts.digest(sent)}"}
+        return lambda _: {**others, **_identified(request_id)}
 
     def _send(
         self,
         kind: type[T],
         path: str,
-        texts: Mapping[str, str],
+        texts: _Texts,
         candidate: Source,
         model_meta: MetaSource,
         manifest: Source | None,
@@ -146,11 +160,12 @@ class RemoteGuard:
         except InputError as unreadable:
             # A refusal by the plan comes before any table is opened, and is recorded. An empty
             # candidate can get that, and nothing else.
+            sent = meta | parts.file_part("candidate", b"")
             try:
-                return self._connection.post(kind, path, meta | parts.file_part("candidate", b""), texts)
+                return self._connection.post(kind, path, sent, texts(sent))
             except InputError:
                 raise unreadable from unreadable.__cause__
-        return self._connection.post(kind, path, meta | tables, texts)
+        return self._connection.post(kind, path, meta | tables, texts(meta | tables))
 
 
 def _meta(source: MetaSource) -> parts.Parts:

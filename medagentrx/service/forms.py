@@ -118,6 +118,9 @@ class _Parser(MultiPartParser):
 
 @asynccontextmanager
 async def received(request: Request, parts: Mapping[str, Part]) -> AsyncIterator[Form]:
+    """The request's parts, once they have all arrived. Anything else that it carries is refused."""
+    if request.url.query:  # or `?dry_run=1` would spend a look
+        raise InputError(f"This route takes nothing after `?`. Send only the parts: {', '.join(parts)}.")
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InputError(f"Send multipart/form-data, with the parts: {', '.join(parts)}.")
     try:

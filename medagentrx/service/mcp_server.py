@@ -1,14 +1,14 @@
 """The agent's tools over MCP. They run on the agent's side, and hold a token but no label."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import Tool, ToolAnnotations
 from pydantic import Field
 
 from medagentrx.client import RemoteGuard
@@ -48,7 +48,9 @@ OwnAnchor = Annotated[
 ]
 RequestId = Annotated[
     str | None,
-    Field(description="New text for each candidate. Repeating a call with the same one costs no look."),
+    Field(
+        description="Leave it out. A new one has the same files and metadata judged afresh, for another look."
+    ),
 ]
 
 
@@ -95,8 +97,33 @@ def _told() -> Iterator[None]:
         raise ToolError(str(error)) from None
 
 
+class _Strict(MCPServer):
+    """The library drops an argument that it does not know, so `dry_run` would spend a look."""
+
+    async def list_tools(self) -> list[Tool]:
+        """The tools, with schemas that allow no other argument."""
+        return [
+            tool.model_copy(update={"input_schema": tool.input_schema | {"additionalProperties": False}})
+            for tool in await super().list_tools()
+        ]
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], *more: Any, **options: Any) -> Any:
+        """Call a tool, unless an argument is not one of its own."""
+        for tool in await self.list_tools():
+            known = tool.input_schema.get("properties", {})
+            if tool.name == name and (unknown := [key for key in arguments if key not in known]):
+                raise ToolError(
+                    f"`{name}` has no argument {', '.join(map(repr, unknown)):.200}, so nothing was done or "
+                    f"spent. It takes {', '.join(known) or 'none'}."
+                    + " For a trial that costs no look, call `preflight`."
+                    * (name == "submit")
+                )
+        return await super().call_tool(name, arguments, *more, **options)
+
+
 def server(guard: RemoteGuard, folder: Path) -> MCPServer:
-    tools, folder = MCPServer("medagentrx", instructions=_INSTRUCTIONS, log_level="WARNING"), folder.resolve()
+    """The four tools, which call `guard` and read files only inside `folder`."""
+    tools, folder = _Strict("medagentrx", instructions=_INSTRUCTIONS, log_level="WARNING"), folder.resolve()
     reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
     def inside(name: str) -> Path:
@@ -166,11 +193,14 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         The answer is one noisy yes or no, with no metric. Submit only what beats the current model on
         your own validation data, and send those data too: an answer that they foretell uses up less of
         the test set. Malformed files and refusals cost nothing. Stop when `stop` is true. A yes is not
-        a release: never deploy on one.
+        a release: never deploy on one. If a call times out, repeat it unchanged: the same files and
+        metadata get the recorded answer, and cost no second look.
         """
         own = validation_candidate, validation_previous, validation_anchor
         with _told():
             decision = guard.submit(*inputs(candidate, model_meta, manifest, *own), request_id)
+        with suppress(InputError, LedgerError):  # a recorded answer holds the count of its own day
+            decision = replace(decision, looks_remaining=guard.looks_remaining())
         return _answer(decision, measured=True)
 
     return tools

@@ -150,7 +150,8 @@ def test_an_mcp_client_configured_as_the_docs_say_completes_a_search(served):
             while not (answers and answers[-1]["stop"]):
                 write_candidate(served.folder, "c.parquet", sign=1 if answers else -1)
                 own = {"validation_candidate": "val_c.parquet", "validation_previous": "validation.parquet"}
-                answers.append(await call("submit", candidate="c.parquet", model_meta=meta, **own))
+                named = meta | {"version": str(len(answers))}
+                answers.append(await call("submit", candidate="c.parquet", model_meta=named, **own))
             return answers
 
     answers = asyncio.run(search())

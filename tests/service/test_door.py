@@ -50,6 +50,7 @@ MALFORMED = {
     "cannot be read": {"content": b"junk", "headers": {"content-type": "multipart/form-data; boundary=b"}},
     "`model_meta` is missing": {"files": {"candidate": FILES["candidate"]}},
     "no part 'test_set'": {"files": FILES | {"test_set": FILES["candidate"]}},
+    "nothing after `?`": {"files": FILES, "params": {"dry_run": 1}},
     "sent twice": {"files": [*FILES.items(), ("candidate", FILES["candidate"])]},
     "Too many files": {"files": [("candidate", ("c", b"x"))] * 20},
     "as plain text": {"files": FILES | {"mode": ("m", b"exact")}},

@@ -28,5 +28,6 @@ def mcp(
         raise missing_extra("`medagentrx mcp`", "mcp") from error
     from medagentrx.client import RemoteGuard
 
-    with RemoteGuard(url, token, ca_file=ca_file) as guard:
+    # An MCP client that times out calls again, perhaps in a new process, and gives no sign that it does.
+    with RemoteGuard(url, token, ca_file=ca_file, free_repeats=True) as guard:
         server(guard, folder).run()
