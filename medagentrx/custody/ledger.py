@@ -1,7 +1,7 @@
 """A ledger as the guard uses it: typed records, the books that they add up to, and the noise key."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +68,8 @@ class Ledger:
         self._reader = Reader(self.path)
         self._seed = seed
         self._noise_key: NoiseKey | None = None
+        self.before_append: Callable[[Record], None] = lambda _: None
+        """Sees each record under the lock, before any of it is written. It may raise to prevent that."""
 
     @property
     def public_key(self) -> str | None:
@@ -139,6 +141,7 @@ class Ledger:
 
     def append(self, record: Record, evidence: Evidence | None = None) -> tuple[int, str]:
         """Make `record` durable, with the evidence that it names. Only inside `hold`."""
+        self.before_append(record)
         kept = record.inputs.digests() if isinstance(record, Pin | Preflight | Reservation | Result) else ()
         blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in kept}
         entry = self._writer.append(kind_of(record), body_of(record), blobs)
