@@ -23,7 +23,7 @@ from medagentrx.release import CheckResult, run_check
 from medagentrx.replies import Health, Problem, Receipt, Remaining
 from medagentrx.service import forms
 from medagentrx.service.desk import ServedDesk
-from medagentrx.service.tokens import Grant, Role
+from medagentrx.service.tokens import Grant, Role, Tokens
 
 T = TypeVar("T")
 
@@ -32,11 +32,15 @@ _Validators = Annotated[list[str] | None, Query(description="A validator or chec
 _Severity = Annotated[str, Query(description="The least: info, low, medium or blocker.")]
 
 
+def _unknown() -> HTTPException:
+    message = "The token is missing, unknown or revoked. Ask the custodian for one."
+    return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+
 def _require(request: Request, roles: tuple[Role, ...], what: str) -> None:
     grant: Grant | None = request.state.grant
     if grant is None:
-        message = "The token is missing, unknown or revoked. Ask the custodian for one."
-        raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        raise _unknown()
     if grant.role not in roles:
         raise HTTPException(403, f"{what} is for {' and '.join(f'{r}s' for r in roles)}, not {grant.role}s.")
 
@@ -58,13 +62,24 @@ def _caller(request: Request) -> Caller:
     return Caller(request.state.grant.name, request.state.grant.quota)
 
 
-def router(desk: ServedDesk, noise_scale: float | None, threshold: float | None) -> APIRouter:
+def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshold: float | None) -> APIRouter:
+    """The routes under /v1."""
     routes, turn, found = APIRouter(prefix="/v1"), asyncio.Lock(), Findings(desk.ledger.path)
 
-    async def in_turn(work: Callable[[], T]) -> T:
+    async def in_turn(request: Request, work: Callable[[], T]) -> T:
         """The desk serves one at a time. Waiting here holds no thread, and no upload in memory."""
+
+        def confirm() -> None:
+            """The token may have been revoked since the request began, and its name given to another."""
+            if request.state.grant not in tokens.grants():
+                raise _unknown()
+
+        def served() -> T:
+            with desk.serving(confirm):
+                return work()
+
         async with turn:
-            return await run_in_threadpool(work)
+            return await run_in_threadpool(served)
 
     async def ask(job: Job, request: Request, parts: Mapping[str, forms.Part]) -> Decision:
         async with forms.received(request, parts) as form:
@@ -73,7 +88,9 @@ def router(desk: ServedDesk, noise_scale: float | None, threshold: float | None)
                 _require(request, ("supervisor",), "Exact mode")
             noise, caller = noise_of(desk.plan, mode, noise_scale, threshold), _caller(request)
             return decision_of(
-                await in_turn(lambda: desk.handle(job, cast(Mode, mode), noise, form.submission(), caller))
+                await in_turn(
+                    request, lambda: desk.handle(job, cast(Mode, mode), noise, form.submission(), caller)
+                )
             )
 
     @routes.get("/health")
@@ -89,7 +106,7 @@ def router(desk: ServedDesk, noise_scale: float | None, threshold: float | None)
     @routes.get("/looks", **_only("agent", "supervisor", "auditor"))
     async def looks_remaining(request: Request) -> Remaining:
         """The plan's looks or the token's quota, whichever has fewer left."""
-        return Remaining(await in_turn(lambda: desk.looks_left(_caller(request))))
+        return Remaining(await in_turn(request, lambda: desk.looks_left(_caller(request))))
 
     @routes.post("/looks", **_only("agent", "supervisor", body=forms.LOOK))
     async def submit(request: Request) -> Decision:
@@ -109,7 +126,7 @@ def router(desk: ServedDesk, noise_scale: float | None, threshold: float | None)
                 finding, meta = from_json(Finding, form.mapping("finding")), form.model_meta()
             except ValueError as error:
                 raise InputError(f"The finding's {error}.") from None
-        return Receipt((await in_turn(lambda: desk.report(finding, meta, _caller(request)))).receipt)
+        return Receipt((await in_turn(request, lambda: desk.report(finding, meta, _caller(request)))).receipt)
 
     # The reply is made by the ledger's codec, which adds each criterion's `slack` and `passed`.
     checks = _only("supervisor", body=forms.CHECK)
@@ -119,12 +136,14 @@ def router(desk: ServedDesk, noise_scale: float | None, threshold: float | None)
     async def check(request: Request) -> Any:
         """Run the formal check that releases a model. It spends alpha, pass or fail."""
         async with forms.received(request, forms.CHECK) as form:
-            return to_json(await in_turn(lambda: run_check(desk, form.submission(), _caller(request))))
+            return to_json(
+                await in_turn(request, lambda: run_check(desk, form.submission(), _caller(request)))
+            )
 
     @routes.get("/status", **_only("supervisor", "auditor"))
-    async def status() -> Status:
+    async def status(request: Request) -> Status:
         """Looks, alpha and bits, used and left."""
-        return await in_turn(desk.status)
+        return await in_turn(request, desk.status)
 
     @routes.get("/entries", **_only("supervisor", "auditor"))
     def entries(

@@ -59,7 +59,7 @@ def application(desk: ServedDesk, rate: int, noise_scale: float | None, threshol
         lifespan=lifespan,
     )
     app.add_middleware(Door, tokens=tokens, rate=rate)
-    app.include_router(api.router(desk, noise_scale, threshold))
+    app.include_router(api.router(desk, tokens, noise_scale, threshold))
 
     def identify(token: str) -> tuple[str, str] | None:
         grant = tokens.identify(token)

@@ -1,12 +1,12 @@
 """The desk as a server keeps it: warm, steady in time, and clear about whose fault an error is."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from medagentrx.books import budget
 from medagentrx.books.accounts import Books
-from medagentrx.books.records import Pin, Request
+from medagentrx.books.records import Pin, Record, Request, Result
 from medagentrx.criteria.protocol import Needs
 from medagentrx.custody.desk import Caller, Desk
 from medagentrx.custody.holdings import Held, Holdings, Role, Sources
@@ -50,6 +50,26 @@ class ServedDesk(Desk):
         super().__init__(plan, ledger, sources)
         self.pace, look = Pace(), self.rules.look
         self.rules = replace(self.rules, look=PacedSuite(plan, look.criteria, look.label_free, self.pace))
+        self._confirm: Callable[[], None] | None = None
+        ledger.before_append = self._before_append
+
+    @contextmanager
+    def serving(self, confirm: Callable[[], None]) -> Iterator[None]:
+        """Work for one caller at a time. `confirm` raises once that caller may no longer ask.
+
+        It is called now, and again before each entry, since the lock and the tables can take long.
+        """
+        confirm()
+        self._confirm = confirm
+        try:
+            yield
+        finally:
+            self._confirm = None
+
+    def _before_append(self, record: Record) -> None:
+        # A look that is spent is always recorded.
+        if self._confirm and not isinstance(record, Result):
+            self._confirm()
 
     def _fresh_holdings(self) -> Holdings:
         return _Holdings(self.rules, self._sources, self.ledger.stored)

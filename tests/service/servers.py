@@ -1,8 +1,10 @@
 """Real servers on loopback: in a thread, which starts quickly, or as `medagentrx serve` in a process."""
 
+import http.client
 import io
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -42,6 +44,29 @@ class Served:
         bearer = {"Authorization": f"Bearer {self.tokens.get(role, role)}"} if role else {}
         self.http.cookies.clear()
         return self.http.request(method, self.url + path, headers=bearer | dict(headers), **options)
+
+    def connect(self):
+        address = httpx.URL(self.url)
+        return self.closing.enter_context(socket.create_connection((address.host, address.port), PATIENCE))
+
+    def begin(self, role, path, files):
+        """A connection on which the server is reading a POST's body, and the half that is not yet sent."""
+        bearer = {"Authorization": f"Bearer {self.tokens.get(role, role)}", "Expect": "100-continue"}
+        request, connection = httpx.Request("POST", self.url, headers=bearer, files=files), self.connect()
+        head = [f"POST {path} HTTP/1.1", *map(": ".join, request.headers.items()), "", ""]
+        connection.sendall("\r\n".join(head).encode())
+        assert connection.recv(4096).startswith(b"HTTP/1.1 100")
+        body = request.read()
+        connection.sendall(body[: len(body) // 2])
+        return connection, body[len(body) // 2 :]
+
+
+def status_on(connection):
+    reply = http.client.HTTPResponse(connection)
+    with reply:
+        reply.begin()
+        reply.read()
+    return reply.status
 
 
 @contextmanager
