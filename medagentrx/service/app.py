@@ -23,6 +23,7 @@ from starlette.exceptions import HTTPException
 from medagentrx.books.settings import noise_of
 from medagentrx.errors import InputError
 from medagentrx.service import api, dashboard
+from medagentrx.service.connections import impatient
 from medagentrx.service.desk import ServedDesk
 from medagentrx.service.door import Door, problem
 from medagentrx.service.tokens import Tokens
@@ -104,24 +105,29 @@ def bound(host: str, port: int, *, exposed: bool) -> socket.socket:
     return listener
 
 
-def configured(app: FastAPI, certificate: Path | None, key: Path | None) -> uvicorn.Server:
+def configured(
+    app: FastAPI, certificate: Path | None, key: Path | None, client_timeout: float = 30.0
+) -> uvicorn.Server:
+    """A server that is ready to run, and drops a client that stalls for `client_timeout` seconds."""
     config = uvicorn.Config(
         app,
         ssl_certfile=certificate,
         ssl_keyfile=key,
+        http=impatient(client_timeout, lambda: server.should_exit),
         ws="none",
         log_config=None,
         server_header=False,
         proxy_headers=False,  # or a caller on this machine could choose the address that is counted
         timeout_keep_alive=75,  # longer than clients keep a connection, so none is closed as it is used
     )
+    server: uvicorn.Server = uvicorn.Server(config)
     try:
         config.load()
     except (ssl.SSLError, OSError) as error:
         raise InputError(
             f"Cannot use {certificate} and {key} for TLS ({error}). Give a PEM certificate and its key."
         ) from None
-    return uvicorn.Server(config)
+    return server
 
 
 def run(server: uvicorn.Server, listener: socket.socket) -> None:

@@ -23,6 +23,9 @@ def serve(
         bool, Option("--plain-http", help="Allow --host without TLS, behind a proxy that has it.")
     ] = False,
     rate: Annotated[int, Option(min=1, help="Requests a minute, for each token.")] = 300,
+    client_timeout: Annotated[
+        int, Option(min=1, max=86_400, help="Seconds that a client may stall before it is dropped.")
+    ] = 30,
     pad: Annotated[
         float | None,
         Option(
@@ -59,7 +62,8 @@ def serve(
         raise InputError(f"--pad is {pad}. Give seconds, from 0 to 600.")
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
     desk = cast(ServedDesk, ServedDesk.at(plan, ledger, sources, signing_key, seed))
-    server = service.configured(service.application(desk, rate, noise_scale, threshold), tls_cert, tls_key)
+    application = service.application(desk, rate, noise_scale, threshold)
+    server = service.configured(application, tls_cert, tls_key, client_timeout)
     with service.bound(host, port, exposed=plain_http or tls_cert is not None) as listener:
         usable = any(not grant.revoked for grant in Tokens(desk.ledger.path).grants())
         desk.warm(pad)
