@@ -60,6 +60,12 @@ class Criterion(ABC):
     in_looks: bool = True
     """False leaves it to formal checks."""
 
+    def prepare(self, screening: Screening) -> None:  # noqa: B027
+        """Work out ahead whatever grows with the manifest, and keep it with `screening.training.remember`.
+
+        A server calls this before it starts a look's padded time. `measure` must not count on that.
+        """
+
     @abstractmethod
     def measure(self, trial: Trial, level: float) -> Assessment:
         """At least one measurement. `level` is one-sided. Raising counts as failing."""

@@ -4,7 +4,7 @@ import json
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from medagentrx.criteria.measurement import MAX_SLACK, Assessment, Finding, Meas
 from medagentrx.criteria.protocol import Criterion, LabelFreeValidator, Needs, Validator
 from medagentrx.criteria.registry import validator_of
 from medagentrx.criteria.subgroups import Subgroups
-from medagentrx.criteria.trial import Trial
+from medagentrx.criteria.trial import Screening, Trial
 from medagentrx.plan.model import MetricSpec, Plan, fields_of
 
 _FILTERS = threading.RLock()
@@ -67,6 +67,12 @@ class Suite:
     def checks(self) -> tuple[str, ...]:
         """The ids that can fail on test labels. The plan alone decides them."""
         return tuple(sorted({criterion.check for criterion in self.criteria}))
+
+    def prepare(self, trial: Trial) -> None:
+        """Let each criterion do its label-free work now. A fault is left for `measure` to meet and record."""
+        for criterion in self.criteria:
+            with _silence(), suppress(Exception):
+                criterion.prepare(Screening.of(trial))
 
     def measure(self, trial: Trial, level: float) -> Measured:
         """Every criterion, with no early exit. Nothing that depends on labels escapes but the result."""

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.cohort import Cohort, Memo, Rows, Scores
 from medagentrx.criteria.columns import Columns
 from medagentrx.stats.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
+class Training(Memo):
     """The manifest: one row for each training record. Features bear the test set's names for them."""
 
     size: int

@@ -9,7 +9,7 @@ import numpy as np
 
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Needs, Validator
-from medagentrx.criteria.trial import Trial
+from medagentrx.criteria.trial import Screening, Trial
 from medagentrx.criteria.validators.grading import all_of, any_of, below, graded, shown, up_to
 from medagentrx.criteria.validators.lift import Skill
 from medagentrx.criteria.validators.shifted_features import Feature, Shift, curves
@@ -36,6 +36,16 @@ _ADVICE = {
     Severity.BLOCKER: "The features no longer relate to the label as they did in training. Retrain on recent "
     "rows, after checking that the manifest's `y_score` is out of fold: overfitting reads as drift.",
 }
+
+
+@dataclass(frozen=True)
+class _Compared:
+    """All that needs no test label: each feature's shift, and the sampled rows with their features."""
+
+    shifts: list[Shift]
+    training_rows: Ints
+    test_rows: Ints
+    features: Floats
 
 
 @dataclass(frozen=True)
@@ -100,9 +110,13 @@ class DistShift(Validator):
         "ignore": {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "default": []},
     }
 
+    def prepare(self, screening: Screening) -> None:
+        """Compare the features, and draw the sample."""
+        self._compared(screening)
+
     def measure(self, trial: Trial, level: float) -> Assessment:
-        skill, shifts = Skill(trial.cohort.binary), self._shifts(trial)
-        sample = _sample(trial, [each.feature for each in shifts[:MAX_FEATURES]])
+        skill, compared = Skill(trial.cohort.binary), self._compared(Screening.of(trial))
+        shifts, sample = compared.shifts, _sample(trial, compared)
         first, test = ~sample.is_test, sample.is_test
         auc = two_sample.two_sample_auc(sample.features, test, _FOLDS)
         label_kl = two_sample.label_divergence(sample.y[first], sample.y[test], binary=skill.binary)
@@ -136,10 +150,23 @@ class DistShift(Validator):
         summary = _summary(figures, skill, [each.feature.name for each in shifts if each.shifted])
         return Assessment((deciding,), Finding(severity, summary, _ADVICE[severity], figures))
 
-    def _shifts(self, trial: Trial) -> list[Shift]:
+    def _compared(self, screening: Screening) -> _Compared:
+        training = screening.training
+        assert training is not None
+
+        def compare() -> _Compared:
+            shifts, sizes = self._shifts(screening), (training.size, len(screening.candidate))
+            ours, theirs = (two_sample.subsample(size, MAX_ROWS) for size in sizes)
+            rows = np.concatenate((ours, training.size + theirs))
+            columns = [column for each in shifts[:MAX_FEATURES] for column in each.feature.encoded(rows)]
+            return _Compared(shifts, ours, theirs, np.column_stack(columns or [np.zeros(len(rows))]))
+
+        return training.remember((self, screening.rows), compare)
+
+    def _shifts(self, screening: Screening) -> list[Shift]:
         """Of each shared feature, the largest first."""
-        assert trial.training is not None
-        ours, theirs = trial.training.features, trial.cohort.rows.features
+        assert screening.training is not None
+        ours, theirs = screening.training.features, screening.rows.features
         ignored = {name.strip().casefold() for name in self.settings["ignore"]}
         names = [name for name in ours if name in theirs and name.strip().casefold() not in ignored]
         if not names:
@@ -148,15 +175,13 @@ class DistShift(Validator):
         return sorted(shifts, key=lambda each: (-each.size, each.feature.name))
 
 
-def _sample(trial: Trial, features: list[Feature]) -> _Sample:
+def _sample(trial: Trial, compared: _Compared) -> _Sample:
     training, cohort = trial.training, trial.cohort
     assert training is not None and training.y is not None and training.scores is not None
-    ours, theirs = (two_sample.subsample(size, MAX_ROWS) for size in (training.size, len(cohort)))
-    rows = np.concatenate((ours, training.size + theirs))
-    columns = [column for feature in features for column in feature.encoded(rows)]
+    ours, theirs = compared.training_rows, compared.test_rows
     return _Sample(
-        np.column_stack(columns or [np.zeros(len(rows))]),
-        rows >= training.size,
+        compared.features,
+        np.arange(len(compared.features)) >= len(ours),
         np.concatenate((training.y[ours], cohort.y[theirs])),
         np.concatenate((training.scores[ours], trial.candidate.values[theirs])),
         None if cohort.clusters is None else cohort.clusters[theirs],

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.measurement import Assessment, Finding, Severity
 from medagentrx.criteria.protocol import Needs, Validator
-from medagentrx.criteria.trial import Training, Trial
+from medagentrx.criteria.trial import Screening, Training, Trial
 from medagentrx.criteria.validators.grading import graded, up_to
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Ints
@@ -49,11 +49,19 @@ class GeneralizationGap(Validator):
     def configure(self) -> None:
         self.needs = report_needs(self.plan)
 
-    def measure(self, trial: Trial, level: float) -> Assessment:
-        training, cohort = trial.training, trial.cohort
+    def prepare(self, screening: Screening) -> None:
+        """Work out the reported improvement."""
+        self._reported(screening.training)
+
+    def _reported(self, training: Training | None) -> Estimate:
         assert training is not None and training.y is not None and training.scores is not None
-        clusters = report_clusters(training, self.plan)
-        reported = improvement(training.y, training.scores, float(training.y.mean()), clusters)
+        y, scores = training.y, training.scores
+        return training.remember(
+            self, lambda: improvement(y, scores, float(y.mean()), report_clusters(training, self.plan))
+        )
+
+    def measure(self, trial: Trial, level: float) -> Assessment:
+        reported, cohort = self._reported(trial.training), trial.cohort
         fresh = improvement(cohort.y, trial.candidate.values, float(cohort.y.mean()), cohort.clusters)
         return judge_gap(reported, fresh, self.settings["floor"], self.fail_at)
 
