@@ -67,8 +67,9 @@ class ServedDesk(Desk):
             self._confirm = None
 
     def _before_append(self, record: Record) -> None:
-        # A look that is spent is always recorded.
-        if self._confirm and not isinstance(record, Result):
+        if isinstance(record, Result):  # a look that is spent is recorded, whatever became of its token
+            self.pace.writing(record)
+        elif self._confirm:
             self._confirm()
 
     def _fresh_holdings(self) -> Holdings:
@@ -80,7 +81,7 @@ class ServedDesk(Desk):
 
     def _handle(self, books: Books, request: Request, intake: Intake) -> Recorded:
         # Inside the ledger's lock, or the wait of another request would time the work.
-        with self.pace.request():
+        with self.pace.request(request.caller):
             return super()._handle(books, request, intake)
 
     def warm(self, pad: float | None = None) -> None:
@@ -96,7 +97,10 @@ class ServedDesk(Desk):
             inputs = self._holdings.baseline(books, held)
         trial = self._loader.trial(self._holdings.evidence, replace(inputs, candidate=inputs.previous))
         suite.measure(trial, level)  # for what the cohort keeps; the result goes nowhere
-        self.pace.allowance = rehearse(suite, trial, level) if pad is None else pad
+        if pad != 0:
+            self.pace.allowance, self.pace.recording = rehearse(suite, trial, level)
+        if pad is not None:
+            self.pace.allowance = pad
 
     def looks_left(self, caller: Caller) -> int:
         with self.ledger.peek() as books:

@@ -1,12 +1,15 @@
 """Making every look take the same time.
 
 How long a measurement takes depends on the labels: a calibration fit can stop sooner the better calibrated
-the candidate is. So from the moment that labels are read until the result is on disk, each look uses the
-same allowance of processor time, and spins away what it does not need. Sleeping would not do: on a busy
-machine work is stretched and sleep is not.
+the candidate is. So each look measures for the same allowance of processor time, and spins away what it does
+not need. Sleeping would not do: on a busy machine work is stretched and sleep is not.
+
+What a caller can make large stays outside that time. Validation data and the manifest are worked through
+before it. The result, which repeats the model card, is written after it, in a padded time of its own.
 """
 
 import gc
+import json
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -16,10 +19,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit
 
+from medagentrx.books.codec import to_json
+from medagentrx.books.records import Result
 from medagentrx.criteria.cohort import Cohort, Scores
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.suite import Measured, Suite
 from medagentrx.criteria.trial import Training, Trial
+from medagentrx.criteria.validators.dist_shift import MAX_ROWS
 from medagentrx.stats.arrays import Floats
 
 _log = logging.getLogger("medagentrx.serve")
@@ -27,7 +33,19 @@ _log = logging.getLogger("medagentrx.serve")
 _HEADROOM = 1.5
 _RECORDING_SECONDS = 0.005
 _LEAST_SECONDS = 0.02
-"""On a small set, the jitter of writing the result would otherwise overrun the allowance."""
+"""On a small set, jitter would otherwise overrun the allowance."""
+
+
+def _spin(start: float, seconds: float) -> None:
+    while time.thread_time() - start < seconds:
+        pass
+
+
+def _seconds_to_record(value: object) -> float:
+    """Ample time for the ledger to write `value`, read it back and hash it."""
+    start = time.thread_time()
+    json.loads(json.dumps(to_json(value)))
+    return 2 * (time.thread_time() - start)
 
 
 class Pace:
@@ -35,62 +53,87 @@ class Pace:
 
     def __init__(self) -> None:
         self.allowance = 0.0
+        self.recording = _RECORDING_SECONDS
+        """The time for writing a result, but for what the caller sent."""
         self.hush: Callable[[], AbstractContextManager[object]] = nullcontext
         """Keeps the server from replying to anyone, since a reply's delay would show when work ends."""
+        self._raised: dict[str | None, float] = {}
+        self._caller: str | None = None
         self._open: ExitStack | None = None
+        self._measuring = False
 
     @contextmanager
-    def request(self) -> Iterator[None]:
-        """If labels are read inside this, it does not end before the allowance is used."""
+    def request(self, caller: str | None = None) -> Iterator[None]:
+        """If labels are read inside this, it does not end before the caller's allowance is used."""
+        self._caller = caller
         try:
             with ExitStack() as self._open:
                 yield
         finally:
-            self._open = None
+            self._open, self._measuring = None, False
 
     def reading_labels(self) -> None:
-        if self._open is not None and self.allowance:
+        """Start the clock, unless it is running."""
+        if self._open is not None and self.allowance and not self._measuring:
             self._open.enter_context(self._padded())
-            self._open = None
+            self._measuring = True
+
+    def writing(self, result: Result) -> None:
+        """Use up the allowance. The rest of the request then takes a time that is set without the labels."""
+        if self._open is not None and self._measuring:
+            self._open.close()
+            self._measuring = False
+            seconds = self.recording + _seconds_to_record((result.request, result.inputs, result.screened))
+            self._open.callback(_spin, time.thread_time(), seconds)
 
     @contextmanager
     def _padded(self) -> Iterator[None]:
+        before = allowed = self._raised.get(self._caller, self.allowance)
         with self.hush():
             gc.disable()  # a full collection would look like a slow measurement
             start = time.thread_time()
             try:
                 yield
             finally:
-                # Never lowered, so that an agent can learn from an overrun only a few times in all.
-                before, used = self.allowance, time.thread_time() - start
-                while self.allowance < used:
-                    self.allowance *= 2
-                while time.thread_time() - start < self.allowance:
-                    pass
+                used = time.thread_time() - start
+                while allowed < used:
+                    allowed *= 2
+                _spin(start, allowed)
                 gc.enable()
-                if self.allowance > before:
+                if allowed > before:
+                    # Never lowered, so that an agent can learn from an overrun only a few times in all.
+                    # And its own, so that no agent can slow another's looks.
+                    self._raised[self._caller] = allowed
                     _log.warning(
-                        "A look needed more than its %.3f s, and its caller could tell. Looks now take "
-                        "%.3f s. Pass that as --pad at the next start.",
+                        "A look by %s needed more than its %.3f s, and could tell. That caller's looks now "
+                        "take %.3f s. If its candidate was an ordinary one, pass that as --pad at the next "
+                        "start.",
+                        self._caller,
                         before,
-                        self.allowance,
+                        allowed,
                     )
 
 
 @dataclass(frozen=True)
 class PacedSuite(Suite):
-    """Starts the clock at the locked set, so that an agent cannot fill the time with validation data."""
+    """Starts the clock at the locked set, so that an agent cannot fill the time with tables of its own."""
 
     pace: Pace
 
     def measure(self, trial: Trial, level: float) -> Measured:
+        """As `Suite.measure`. On the locked set, the look's padded time starts here."""
         if trial.stands_for is None:
+            self.prepare(trial)
             self.pace.reading_labels()
-        return super().measure(trial, level)
+            return super().measure(trial, level)
+        measured = super().measure(trial, level)
+        # The caller names its own subgroups, which are looked up in the padded time. Text keeps its hash.
+        hash(tuple(each.subgroup for each in measured.measurements))
+        return measured
 
 
-def rehearse(suite: Suite, trial: Trial, level: float) -> float:
-    """An allowance that fits slow candidates. It is timed on invented labels, so it tells of no real one."""
+def _invented(suite: Suite, trial: Trial) -> tuple[Trial, list[Floats]]:
+    """The trial with labels that tell of no real one, and candidates that are slow to measure."""
     rng, real, scores = np.random.default_rng(0), trial.cohort, trial.comparator("previous").values
     noise = rng.normal(size=len(real))
     if real.binary:
@@ -99,21 +142,33 @@ def rehearse(suite: Suite, trial: Trial, level: float) -> float:
         candidates = [expit(logits), expit(3 * logits), expit(0.3 * logits - 2), expit(noise)]
     else:
         y, candidates = scores + scores.std() * rng.normal(size=len(real)), [scores + noise]
+    # No built-in validator takes more of a manifest than this into the padded time.
+    rows = np.arange(max(len(real), MAX_ROWS)) % len(real)
+    keys, features = (
+        {name: column.take(rows) for name, column in columns.items()}
+        for columns in (real.rows.keys, real.rows.features)
+    )
     invented = replace(
         trial,
         cohort=Cohort(real.rows, y, real.binary, real.cluster_by),
         previous=Scores(scores),
         anchor=trial.anchor and Scores(trial.anchor.values),
         controls={name: rng.permutation(scores) for name in suite.needs.controls},
-        training=Training(len(real), real.rows.keys, real.rows.features, y, scores),
+        training=Training(len(rows), keys, features, y[rows], scores[rows]),
     )
+    return invented, candidates
 
-    def seconds(candidate: Floats) -> float:
+
+def rehearse(suite: Suite, trial: Trial, level: float) -> tuple[float, float]:
+    """The seconds that slow candidates need to be measured, and to be recorded, on invented labels."""
+    invented, candidates = _invented(suite, trial)
+
+    def seconds(candidate: Floats) -> tuple[float, float]:
         start, each = time.thread_time(), replace(invented, candidate=Scores(candidate))
-        suite.measure(replace(each, secondary=each), level)
+        measured = suite.measure(replace(each, secondary=each), level)
         gate_reached(each)
-        return time.thread_time() - start
+        return time.thread_time() - start, _seconds_to_record((measured.measurements, measured.findings))
 
-    # The first time also pays for what a cohort keeps, which a look does not.
-    slowest = max(min(seconds(each), seconds(each)) for each in candidates)
-    return max(_HEADROOM * slowest + _RECORDING_SECONDS, _LEAST_SECONDS)
+    # The first time also pays for what a cohort and a manifest keep, which a look's padded time does not.
+    measuring, recording = np.min([[seconds(each), seconds(each)] for each in candidates], axis=1).max(axis=0)
+    return max(_HEADROOM * float(measuring), _LEAST_SECONDS), _RECORDING_SECONDS + 2 * float(recording)

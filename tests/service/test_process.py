@@ -5,6 +5,7 @@ import ipaddress
 import json
 import signal
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,12 +16,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from medagentrx import InputError, LedgerError
 from medagentrx.service import app
-from tests.service.servers import PATIENCE, Served, in_process, in_thread, wait_for
+from tests.inputs.packed import BOMBS, PEAK
+from tests.service.servers import PATIENCE, Served, form, in_process, in_thread, wait_for
 from tests.support import META, Site, better, cohort, run, worse
 
 TABLE = cohort()
 GOOD = better(TABLE)
 STALL = "import time, medagentrx.custody.desk as desk; desk.observe = lambda *_: time.sleep(3600)"
+MUTE = "import time, medagentrx.service.api as api; api.decision_of = lambda *_: time.sleep(3600)"
 
 
 def certificate(path):
@@ -75,7 +78,7 @@ def test_a_retry_after_a_kill_costs_no_second_look(tmp_path):
             served.url, port = process.url, process.url.rpartition(":")[2]
             call = pool.submit(served.guard(patience=PATIENCE).submit, GOOD, META)
             wait_for(recorded("reservation"))
-        with in_process(site.plan, "--pad", 600, port=port):
+        with in_process(site.plan, port=port, before=MUTE):
             wait_for(recorded("look"))
             assert not call.done()
         with in_process(site.plan, port=port):
@@ -113,6 +116,20 @@ def test_a_fault_stops_the_start_and_opens_no_ledger(tmp_path, arguments, messag
     ran = run("serve", site.plan, "--port", 0, *arguments)
     assert (ran.code, ran.out, site.entries()) == (3, "", [])
     assert message in ran.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_uploads_that_unpack_hugely_are_refused_in_little_memory(tmp_path):
+    site = Site(tmp_path, TABLE)
+    served = Served(site.ledger)
+    with served.closing, in_process(site.plan) as process:
+        served.url = process.url
+        for bomb in BOMBS.values():
+            files = form(GOOD) | {"candidate": ("c", bomb())}
+            reply = served.request("agent", "POST", "/v1/looks", files=files)
+            assert (reply.status_code, "unpacked, is over" in reply.text) == (422, True)
+            assert eval(PEAK.format(process.pid)) < 500
+    assert not site.entries("reservation")
 
 
 def test_a_port_in_use_is_bad_input(tmp_path):
