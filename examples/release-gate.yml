@@ -23,7 +23,8 @@ jobs:
       CANDIDATE: ${{ inputs.candidate }}
     steps:
       # Any exit code but 0 fails the job. A re-run has the same id, so it gets the recorded verdict for
-      # free. The figures stay out of the job's log, because they must never reach an agent.
+      # free, unless a later release has retired that model. The comparator is the model released last,
+      # whose scores the ledger holds. The figures stay out of the job's log, because they must never reach an agent.
       - run: |
           umask 077
           medagentrx check "$GUARD/change-plan.yaml" \

@@ -18,6 +18,8 @@ from medagentrx.stats.arrays import Floats, Ints
 _POINTS, _GROUPS, _LEAST_ROWS = 100, 10, 10
 _Z = 1.959964
 DIAGONAL = Series("", charts.REFERENCE, [[(0.0, 0.0), (1.0, 1.0)]])
+_LARGEST = 1e100
+"""A wilder prediction is drawn here, where sums and axes cannot overflow."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Ranked:
     @classmethod
     def of(cls, name: str, style: Style, scores: Floats, y: Floats) -> "Ranked":
         order = np.argsort(scores)
+        scores = np.clip(scores, -_LARGEST, _LARGEST)
         return cls(name, style, scores[order], y[order], np.concatenate(([0.0], np.cumsum(y[order]))))
 
     def cuts(self, groups: int) -> Ints:

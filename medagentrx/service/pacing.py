@@ -124,6 +124,7 @@ class PacedSuite(Suite):
         """As `Suite.measure`. On the locked set, the look's padded time starts here."""
         if trial.stands_for is None:
             self.prepare(trial)
+            trial.comparator("previous").ranking  # noqa: B018  (new after a release, and free of labels)
             self.pace.reading_labels()
             return super().measure(trial, level)
         measured = super().measure(trial, level)
