@@ -69,7 +69,7 @@ def forecast(
     seed: int = 0,
     progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Forecast:
-    """Simulate the next formal check. It spends nothing, writes nothing and reads no release label.
+    """Simulate the next formal check. It spends nothing, writes nothing and uses no release label.
 
     `correlation` is that of an equally good model with the previous one, among patients with the same
     outcome. `gain` is the better model's, in AUROC or as the share of MSE removed. `bits` are further ones

@@ -11,6 +11,7 @@ from ledger_store.files import replace_durably
 from ledger_store.reader import reading
 from medagentrx.audit.history import events
 from medagentrx.books.codec import to_json
+from medagentrx.checks.model_meta import digest_name
 from medagentrx.checks.verdict import ids_of
 from medagentrx.errors import InputError
 from medagentrx.report.card import card_of
@@ -117,6 +118,7 @@ def _as_json(run: Evaluation) -> dict[str, Any]:
         "findings": to_json(result.findings if result else ()),
         "messages": [*map(str, (*run.failures, *run.warnings)), *(plan.notices if result else ())],
         "entry": run.event.seq,
+        "candidate": digest_name(request.model.version, run.scores) if result and run.scores else None,
         "entry_hash": run.event.entry.hash,
         "recorded_at": run.event.recorded_at,
         "caller": request.caller,

@@ -98,7 +98,7 @@ def test_it_runs_at_the_next_checks_level_and_writes_nothing(tmp_path):
     assert spent.refused.startswith("LIFE-002") and spent.together is None
     assert steps[-1][0] == steps[-1][1] > 0
     site.check(worse(site.table))
-    assert "refused. LIFE-002: no alpha is left." in run("plan", "power", site.plan).out
+    assert "refused. LIFE-002: No alpha is left." in run("plan", "power", site.plan).out
 
 
 def test_the_se_floor_is_counted(tmp_path):
