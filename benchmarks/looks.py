@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.special import expit
 
-from medagentrx.inputs.reader import read_table
 from medagentrx.inputs.roles import fingerprint
+from medagentrx.tables.reader import read_table
 
 META = {"version": "2", "modification_id": "M1"}
 _AGAINST = {"test": "non_inferiority", "vs": ["previous"]}

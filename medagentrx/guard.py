@@ -1,47 +1,32 @@
 """A look: an agent asks whether a candidate is good enough, and hears one counted, recorded answer."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import cast
 
+from medagentrx.accounting.jobs import LOOK, PREFLIGHT, Job
+from medagentrx.accounting.records import Decision, Preflight, Refusal, Result
+from medagentrx.accounting.settings import noise_of
+from medagentrx.answers.thresholdout import Mode
 from medagentrx.audit.findings import Findings
-from medagentrx.books.records import Job, Mode, Preflight, Refusal, Result
-from medagentrx.books.settings import noise_of
-from medagentrx.checks.verdict import Verdict
 from medagentrx.criteria.measurement import Finding
 from medagentrx.custody import names
-from medagentrx.custody.desk import Desk
-from medagentrx.custody.holdings import Sources
 from medagentrx.custody.ledger import PathLike, Recorded
+from medagentrx.custody.sets import Sources
+from medagentrx.custody.study import Study
 from medagentrx.custody.submission import Submission, Validation
 from medagentrx.errors import InputError
 from medagentrx.inputs.model_meta import MetaSource
-from medagentrx.inputs.reader import Source
+from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import Modification
+from medagentrx.tables.reader import Source
 
 __all__ = ["Decision", "Guard", "Modification", "Validation", "Verdict"]
 
 
-@dataclass(frozen=True)
-class Decision:
-    """All that the caller learns. `verdict` is None wherever it would give away more than the one bit."""
-
-    allowed: bool
-    reason: str
-    looks_remaining: int
-    looks_used: int
-    failed_checks: tuple[str, ...]
-    verdict: Verdict | None
-    receipt: str = field(compare=False, repr=False)
-    """Keep it: with it, anyone can later tell whether the ledger still holds this answer."""
-
-    def __bool__(self) -> bool:
-        """So that `if guard.submit(...)` cannot mistake a no for a yes."""
-        return self.allowed
-
-
 def decision_of(recorded: Recorded) -> Decision:
+    """What an entry told its caller, with the receipt for it."""
     assert isinstance(recorded.record, Refusal | Preflight | Result)
-    return Decision(**vars(recorded.record.told), receipt=recorded.receipt)
+    return replace(recorded.record.told, receipt=recorded.receipt)
 
 
 class Guard:
@@ -71,22 +56,22 @@ class Guard:
         signing_key: PathLike | None = None,
     ) -> None:
         sources = Sources(previous, test_set, anchor, secondary_holdout=secondary_holdout)
-        self._desk = Desk.at(plan, ledger, sources, signing_key, seed)
-        self._noise = noise_of(self._desk.plan, mode, noise_scale, threshold)
+        self._study = Study.at(plan, ledger, sources, signing_key, seed)
+        self._noise = noise_of(self._study.plan, mode, noise_scale, threshold)
         self._mode = cast(Mode, mode)
 
     def allowed_modifications(self) -> list[Modification]:
-        return [modification for modification in self._desk.plan.modifications if modification.automatic]
+        return [modification for modification in self._study.plan.modifications if modification.automatic]
 
     def looks_remaining(self) -> int:
-        return self._desk.status().looks_remaining
+        return self._study.status().looks_remaining
 
     @property
     def findings(self) -> Findings:
         """What the validators found. That depends on test labels, so only a guard in exact mode has it."""
         if self._mode != "exact":
             raise InputError("Findings depend on test labels. They are for supervisors and auditors.")
-        return Findings(self._desk.ledger.path)
+        return Findings(self._study.ledger.path)
 
     def submit(
         self,
@@ -97,7 +82,7 @@ class Guard:
         request_id: str | None = None,
     ) -> Decision:
         """Spend a look. A refusal and bad input cost none, and nor does a repeat of a `request_id`."""
-        return self._ask("look", Submission(candidate, model_meta, manifest, validation, request_id))
+        return self._ask(LOOK, Submission(candidate, model_meta, manifest, validation, request_id))
 
     def preflight(
         self,
@@ -107,13 +92,13 @@ class Guard:
         validation: Validation | None = None,
     ) -> Decision:
         """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
-        return self._ask("preflight", Submission(candidate, model_meta, manifest, validation))
+        return self._ask(PREFLIGHT, Submission(candidate, model_meta, manifest, validation))
 
     def report(self, finding: Finding, model_meta: MetaSource) -> str:
         """Record a finding from the agent's side, such as the critic's, for free. Returns the receipt."""
-        return self._desk.report(finding, model_meta).receipt
+        return self._study.report(finding, model_meta).receipt
 
     def _ask(self, job: Job, submission: Submission) -> Decision:
         return decision_of(
-            self._desk.handle(job, self._mode, self._noise, replace(submission, in_process=True))
+            self._study.handle(job, self._mode, self._noise, replace(submission, in_process=True))
         )

@@ -4,23 +4,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from medagentrx.books.records import Refusal, Result
-from medagentrx.checks.model_meta import digest_name
-from medagentrx.checks.verdict import Verdict, ids_of
-from medagentrx.criteria.cohort import Rows
+from medagentrx.accounting.jobs import FORMAL_CHECK
+from medagentrx.accounting.records import Refusal, Result
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Training
 from medagentrx.custody import names
-from medagentrx.custody.desk import ANYONE, Caller, Desk
-from medagentrx.custody.holdings import Sources
 from medagentrx.custody.ledger import PathLike
+from medagentrx.custody.sets import Sources
+from medagentrx.custody.study import ANYONE, Caller, Study
 from medagentrx.custody.submission import Submission
 from medagentrx.custody.supervision import Supervision
+from medagentrx.data.cohort import Rows
+from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.inputs.model_meta import MetaSource
-from medagentrx.inputs.reader import Source
+from medagentrx.label_free.model_meta import digest_name
+from medagentrx.label_free.verdict import Verdict, ids_of
 from medagentrx.stats.arrays import Floats
+from medagentrx.tables.reader import Source
 
 __all__ = ["CheckResult", "Verdict", "check"]
 
@@ -51,17 +52,17 @@ class CheckResult:
         return self.verdict == Verdict.ACCEPTED
 
 
-def run_check(desk: Desk, submission: Submission, caller: Caller = ANYONE) -> CheckResult:
-    if desk.plan.supervised_refits and submission.supervision is None:
+def run_check(study: Study, submission: Submission, caller: Caller = ANYONE) -> CheckResult:
+    if study.plan.supervised_refits and submission.supervision is None:
         raise InputError(
             "The plan demands supervised refits. In Python, pass the pipeline: `check(..., pipeline=...)`."
         )
-    recorded = desk.handle("check", "exact", None, submission, caller)
+    recorded = study.handle(FORMAL_CHECK, "exact", None, submission, caller)
     record, place = recorded.record, (recorded.seq, recorded.receipt)
     if isinstance(record, Refusal):
         failed, messages = ids_of(record.failures), tuple(map(str, record.failures))
         return CheckResult(
-            Verdict.OUTSIDE_PLAN, failed, (), None, desk.status().surprise_bits, (), (), messages, *place
+            Verdict.OUTSIDE_PLAN, failed, (), None, study.status().surprise_bits, (), (), messages, *place
         )
     assert isinstance(record, Result) and record.inputs.candidate
     return CheckResult(
@@ -72,14 +73,14 @@ def run_check(desk: Desk, submission: Submission, caller: Caller = ANYONE) -> Ch
         record.surprise_bits,
         record.observed.measurements,
         record.findings,
-        (*map(str, (*record.screened.failures, *record.warnings)), *_notices(desk, record)),
+        (*map(str, (*record.screened.failures, *record.warnings)), *_notices(study, record)),
         *place,
         digest_name(record.request.model.version, record.inputs.candidate.scores),
     )
 
 
-def _notices(desk: Desk, result: Result) -> Iterator[str]:
-    yield from desk.plan.notices
+def _notices(study: Study, result: Result) -> Iterator[str]:
+    yield from study.plan.notices
     if supplied := result.inputs.test_set.from_candidate:
         yield f"These columns came from a candidate's table, not the custodian's: {', '.join(supplied)}."
 
@@ -121,6 +122,6 @@ def check(
     """
     supervision = None if pipeline is None else _supervision(pipeline, seed, n_jobs)
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
-    desk = Desk.at(plan, ledger, sources, signing_key)
+    study = Study.at(plan, ledger, sources, signing_key)
     submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, in_process=True)
-    return run_check(desk, submission)
+    return run_check(study, submission)

@@ -8,9 +8,9 @@ import pytest
 import typer
 from scipy.special import expit
 
-from medagentrx.books.records import _KINDS
-from medagentrx.checks.verdict import TITLES
+from medagentrx.accounting.stored_format import KINDS
 from medagentrx.cli.app import app
+from medagentrx.label_free.verdict import TITLES
 from tests.support import better, cohort, run
 
 ROOT = Path(__file__).parents[1]
@@ -78,4 +78,4 @@ def test_the_references_are_complete():
     assert missing("README.md", [f"(docs/{page.name})" for page in PAGES[1:]]) == []
     assert missing("docs/commands.md", [f"`{' '.join(path)}" for path, _ in commands()]) == []
     assert missing("docs/checks.md", [f"| {check} |" for check in TITLES]) == []
-    assert missing("docs/entries.md", [f"`{kind}`" for kind in _KINDS]) == []
+    assert missing("docs/entries.md", [f"`{kind}`" for kind in KINDS]) == []

@@ -6,19 +6,19 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
+from medagentrx.accounting import decisions
+from medagentrx.accounting.admission import refusals
+from medagentrx.accounting.observation import observe
+from medagentrx.accounting.records import Request
+from medagentrx.accounting.settings import noise_of
+from medagentrx.accounting.state import LedgerState
 from medagentrx.answers.noise import NoiseKey
-from medagentrx.books import decisions
-from medagentrx.books.accounts import Books
-from medagentrx.books.admission import refusals
-from medagentrx.books.observation import observe
-from medagentrx.books.records import Request
-from medagentrx.books.settings import noise_of
-from medagentrx.checks.model_meta import ModelMeta
-from medagentrx.checks.screen import Screened
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Trial
+from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.trial import Trial
 from medagentrx.inputs.references import Inputs, SetRef
+from medagentrx.label_free.model_meta import ModelMeta
+from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.plan.loader import parse_plan
 
 MARGIN, LEVEL, LOOKS = 0.02, 0.025, 20
@@ -65,29 +65,29 @@ class Patients:
 
 
 class Bench:
-    """One ledger's books. A look is the same under `adjusted` and `sealed`, so one search serves both."""
+    """One ledger's state. A look is the same under `adjusted` and `sealed`, so one search serves both."""
 
     def __init__(self, rule, locked, rng):
-        self.rule, self.locked, self.books = rule, locked, Books()
+        self.rule, self.locked, self.state = rule, locked, LedgerState()
         self._key = NoiseKey(rng.bytes(32))
 
     @property
     def bits(self):
-        return self.books.bits(_LOCKED)
+        return self.state.bits(_LOCKED)
 
     def _evaluate(self, rule, job, mode, trial, validation=None):
-        rules, books = RULES[rule], self.books
+        rules, state = RULES[rule], self.state
         model, noise = ModelMeta("1", "M1"), noise_of(rules.plan, mode)
         request = Request(job, mode, rules.plan.digest, model, "2027-01-01", noise=noise)
         inputs = Inputs(SetRef(_SEALED if (rule, job) == ("sealed", "check") else _LOCKED))
-        if refusals(books, rules.plan, request, inputs):
+        if refusals(state, rules.plan, request, inputs):
             return False
-        reservation = decisions.reserve(books, rules.plan, request, inputs, Screened())
-        books.enter(reservation)
-        observed = observe(books, rules, reservation, trial, validation)
-        result = decisions.conclude(books, rules, reservation, observed, self._key)
+        reservation = decisions.reserve(state, rules.plan, request, inputs, LabelFreeResult())
+        state.enter(reservation)
+        observed = observe(state, rules, reservation, trial, validation)
+        result = decisions.conclude(state, rules, reservation, observed, self._key)
         if job == "look":
-            books.enter(result)
+            state.enter(result)
         return result.told.allowed
 
     def look(self, logits, own=None, own_logits=None, mode="thresholdout"):

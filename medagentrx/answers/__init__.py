@@ -1,1 +1,1 @@
-"""From measurements to the one bit that the agent hears, and a forecast of that bit."""
+"""From measurements to the one bit that the agent hears, and the chance that prices it."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from medagentrx.answers.noise import NoiseKey
 from medagentrx.criteria.measurement import MAX_SLACK, Measurement
 from medagentrx.criteria.suite import Measured
+
+Mode: TypeAlias = Literal["thresholdout", "exact"]
 
 DEFAULT_NOISE_SCALE = 0.5
 
@@ -29,24 +31,26 @@ class Draws:
 
 
 @dataclass(frozen=True)
-class Reply:
+class Answer:
+    """The bit and where it came from. Its source is for auditors: a caller hears only `allowed`."""
+
+    mode: Mode
     allowed: bool
-    source: Literal["holdout", "validation"]
-    draws: Draws
+    source: Literal["holdout", "validation", "exact"]
 
 
 def reply(
     slack: float, validation_slack: float | None, noise: Noise, key: NoiseKey, look: int, gamma_look: int
-) -> Reply:
-    """`gamma_look` is the last look at which validation data were overruled, or 0: gamma is its draw."""
+) -> tuple[Answer, Draws]:
+    """The noisy bit. `gamma_look` is the last look at which validation data were overruled, or 0."""
     gamma = comparison = None
     if validation_slack is not None:
         gamma = key.laplace(gamma_look, "gamma", 2 * noise.scale)
         comparison = key.laplace(look, "comparison", 4 * noise.scale)
         if abs(slack - validation_slack) <= noise.threshold + gamma + comparison:
-            return Reply(validation_slack > 0, "validation", Draws(gamma, comparison))
+            return Answer("thresholdout", validation_slack > 0, "validation"), Draws(gamma, comparison)
     draw = key.laplace(look, "answer", noise.scale)
-    return Reply(slack + draw > 0, "holdout", Draws(gamma, comparison, draw))
+    return Answer("thresholdout", slack + draw > 0, "holdout"), Draws(gamma, comparison, draw)
 
 
 def validation_slack(locked: Measured, validation: Measured) -> float:

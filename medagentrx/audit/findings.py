@@ -16,10 +16,10 @@ from typing import Any, Literal
 
 from ledger_store.reader import reading
 from medagentrx.audit.findings_database import APPLICATION_ID, Database, rank, storable
-from medagentrx.checks.verdict import TITLES
 from medagentrx.criteria.measurement import Severity
 from medagentrx.criteria.registry import ENTRY_POINT_GROUP, built_in
 from medagentrx.errors import InputError
+from medagentrx.label_free.verdict import TITLES
 from medagentrx.plan.document import nearest
 
 __all__ = ["Correlation", "FindingRow", "Findings"]

@@ -11,10 +11,11 @@ from typing import Any
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader
-from medagentrx.books.records import Preflight, Refusal, Report, Result, record_of
-from medagentrx.checks.model_meta import UNNAMED, digest_name
-from medagentrx.checks.verdict import Remark, ids_of, titled
+from medagentrx.accounting.records import Preflight, Refusal, Report, Result
+from medagentrx.accounting.stored_format import record_of
 from medagentrx.criteria.measurement import Finding, Severity
+from medagentrx.label_free.model_meta import UNNAMED, digest_name
+from medagentrx.label_free.verdict import Reason, ids_of, titled
 
 APPLICATION_ID = b"MARx"
 """In the file's header, so that a database of ours can be told from any other file."""
@@ -73,9 +74,9 @@ def storable(value: Any) -> Any:
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
-def _of_remarks(remarks: tuple[Remark, ...]) -> Iterator[Finding]:
-    for check in ids_of(remarks):
-        summary = " ".join(remark.message for remark in remarks if remark.check == check)
+def _of_reasons(reasons: tuple[Reason, ...]) -> Iterator[Finding]:
+    for check in ids_of(reasons):
+        summary = " ".join(reason.message for reason in reasons if reason.check == check)
         yield Finding(Severity.BLOCKER, summary, validator=check)
 
 
@@ -102,11 +103,11 @@ def _findings(record: _Judged) -> Iterator[tuple[Finding, bool]]:
         return
     given: tuple[Finding, ...] = ()
     if isinstance(record, Refusal):
-        failures = list(_of_remarks(record.failures))
+        failures = list(_of_reasons(record.failures))
     elif isinstance(record, Preflight):
-        given, failures = record.screened.findings, list(_of_remarks(record.screened.failures))
+        given, failures = record.screened.findings, list(_of_reasons(record.screened.failures))
     else:
-        given, failures = record.findings, [*_of_remarks(record.screened.failures), *_of_measurements(record)]
+        given, failures = record.findings, [*_of_reasons(record.screened.failures), *_of_measurements(record)]
     failed = {each.validator for each in failures}
     for finding in given:
         # A plan may name one validator twice. The copy that found nothing stopped nothing.

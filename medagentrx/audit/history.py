@@ -8,10 +8,10 @@ from typing import NamedTuple
 from ledger_store import LedgerError
 from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
-from medagentrx.books.accounts import Books
-from medagentrx.books.plans import plan_of
-from medagentrx.books.records import Adoption, Preflight, Record, Refusal, Report, Reservation, Result
-from medagentrx.books.status import Status, status_of
+from medagentrx.accounting.plans import plan_of
+from medagentrx.accounting.records import Adoption, Preflight, Record, Refusal, Report, Reservation, Result
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.status import Status, status_of
 from medagentrx.custody.clock import today
 from medagentrx.plan.model import Plan
 
@@ -34,14 +34,28 @@ class Event:
         return str(self.entry.fields["recorded_at"])
 
 
+def event_of(entry: Entry, state: LedgerState) -> Event:
+    """Add the next entry to `state`, and say how things then stand."""
+    record = state.apply(entry)
+    assert state.adoption is not None
+    plan = plan_of(state.adoption)
+    return Event(entry, record, plan, status_of(state, plan, entry.fields["recorded_at"]))
+
+
 def events(reader: Reader) -> Iterator[Event]:
     """In order. The chain is checked on the way, so they are the signed ones once this has run to its end."""
-    books = Books()
+    state = LedgerState()
     for entry in reader.entries():
-        record = books.apply(entry)
-        assert books.adoption is not None
-        plan = plan_of(books.adoption)
-        yield Event(entry, record, plan, status_of(books, plan, entry.fields["recorded_at"]))
+        yield event_of(entry, state)
+
+
+def state_of(ledger: str | os.PathLike[str]) -> LedgerState:
+    """What all the entries of a ledger or a bundle add up to."""
+    state = LedgerState()
+    with reading(ledger) as reader:
+        for entry in reader.entries():
+            state.apply(entry)
+    return state
 
 
 class Line(NamedTuple):
@@ -100,10 +114,8 @@ def lines(history: Iterable[Event]) -> list[Line]:
 
 
 def status(ledger: str | os.PathLike[str]) -> Status:
-    books = Books()
-    with reading(ledger) as reader:
-        for entry in reader.entries():
-            books.apply(entry)
-    if books.adoption is None:
+    """What is used and left today, under the plan in force."""
+    state = state_of(ledger)
+    if state.adoption is None:
         raise LedgerError(f"{ledger} has no entries yet. Its first submission opens it.")
-    return status_of(books, plan_of(books.adoption), today())
+    return status_of(state, plan_of(state.adoption), today())

@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 
 from ledger_store.entry import sha256
-from medagentrx.answers.noise import NoiseKey
-from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
-from medagentrx.books import decisions
-from medagentrx.books.accounts import Books
-from medagentrx.books.admission import comparator_refusals, refusals, set_refusals
-from medagentrx.books.codec import to_json
-from medagentrx.books.observation import observe, suite_for
-from medagentrx.books.pinning import pin_of
-from medagentrx.books.plans import adopt, plan_of
-from medagentrx.books.records import (
+from medagentrx.accounting import decisions
+from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
+from medagentrx.accounting.jobs import job_of
+from medagentrx.accounting.observation import observe
+from medagentrx.accounting.pinning import pin_of
+from medagentrx.accounting.plans import adopt, plan_of
+from medagentrx.accounting.records import (
     Adoption,
     Pin,
     Preflight,
@@ -26,15 +23,19 @@ from medagentrx.books.records import (
     Reservation,
     Result,
 )
-from medagentrx.books.settings import noise_of
-from medagentrx.checks.screen import screen
-from medagentrx.checks.verdict import ids_of
+from medagentrx.accounting.settings import noise_of
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.stored_format import stored
+from medagentrx.answers.noise import NoiseKey
+from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Screening
 from medagentrx.custody.supervision import submitted_scores
+from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Fetch, Loader, numbers
 from medagentrx.inputs.references import Inputs
+from medagentrx.label_free.screen import screen
+from medagentrx.label_free.verdict import ids_of
 
 Difference = tuple[str, Any, Any]
 """A field's path, what it should be, and what it is."""
@@ -50,30 +51,30 @@ class Recomputer:
     """For the entries under one plan."""
 
     def __init__(
-        self, adoption: Adoption, books: Books, fetch: Fetch, key: NoiseKey, public_key: str
+        self, adoption: Adoption, state: LedgerState, fetch: Fetch, key: NoiseKey, public_key: str
     ) -> None:
         self._plan = plan_of(adoption)
         self._rules, self._loader = Rules.of(self._plan), Loader(self._plan)
-        self._books, self._fetch, self._key, self._public_key = books, fetch, key, public_key
+        self._books, self._fetch, self._key, self._public_key = state, fetch, key, public_key
 
     def differences(self, record: Record) -> Iterator[Difference]:
-        books, plan = self._books, self._plan
+        state, plan = self._books, self._plan
         if isinstance(record, Adoption):
             if plan.ledger_signing_key_sha256 not in (None, sha256(bytes.fromhex(self._public_key))):
                 yield "public_key", "the key that the plan pins", self._public_key
-            yield from _compared(adopt(books, plan, record.noise_commitment, record.caller), record)
+            yield from _compared(adopt(state, plan, record.noise_commitment, record.caller), record)
         elif isinstance(record, Pin):
             yield from self._of_pin(record)
         elif isinstance(record, Refusal):
             request, inputs, cut_off = (
                 record.request,
                 record.inputs,
-                books.unanswered.get(record.resumes or 0),
+                state.unanswered.get(record.resumes or 0),
             )
-            resumed = cut_off.reservation if cut_off else books.pending.get(request.key)
-            why = refusals(books, plan, request, inputs, resumed)
+            resumed = cut_off.reservation if cut_off else state.pending.get(request.key)
+            why = refusals(state, plan, request, inputs, resumed)
             resumes = record.resumes if cut_off else None
-            yield from _compared(decisions.refuse(books, plan, request, inputs, why, resumes), record)
+            yield from _compared(decisions.refuse(state, plan, request, inputs, why, resumes), record)
         elif isinstance(record, Preflight | Reservation):
             yield from self._of_admitted(record)
         elif isinstance(record, Result):
@@ -88,7 +89,7 @@ class Recomputer:
         """Why today's method would not have given a result that an earlier one did."""
         if not isinstance(record, Result):
             return
-        if record.request.job == "check" and self._books.superseded(record.inputs):
+        if job_of(record.request).releases and self._books.superseded(record.inputs):
             yield f"LIFE-004: It was compared with a retired model, not with {self._books.updates[-1]}."
         try:
             self._pin_of(record.inputs)
@@ -107,12 +108,12 @@ class Recomputer:
         yield from _compared(self._pin_of(pin.inputs), pin)
 
     def _of_admitted(self, record: Preflight | Reservation) -> Iterator[Difference]:
-        books, plan, request, inputs = self._books, self._plan, record.request, record.inputs
-        if why := refusals(books, plan, request, inputs):
+        state, plan, request, inputs = self._books, self._plan, record.request, record.inputs
+        if why := refusals(state, plan, request, inputs):
             yield "kind", f"a refusal ({', '.join(ids_of(why))})", request.job
         if (request.job == "preflight") != isinstance(record, Preflight):
             yield "request.job", "that of the entry's kind", request.job
-        if request.request_id and (request.key in books.answered or request.key in books.pending):
+        if request.request_id and (request.key in state.answered or request.key in state.pending):
             yield "request.request_id", "one that is not yet used", request.request_id
         yield from self._of_settings(request)
         yield from (("inputs", f"to hold {part}", "without it") for part in self._lacking(request, inputs))
@@ -121,25 +122,25 @@ class Recomputer:
             submitted = submitted_scores(trial)
             gap = float(np.abs(numbers(self._fetch, inputs.refit.scores, len(submitted)) - submitted).max())
             yield from differences(gap, inputs.refit.gap, path="inputs.refit.gap")
-        screened = screen(suite_for(self._rules, request), Screening.of(trial), request.model)
-        if plan.supervised_refits and request.job == "check" and not (inputs.refit or screened.failures):
+        screened = screen(job_of(request).suite(self._rules), Screening.of(trial), request.model)
+        if plan.supervised_refits and job_of(request).releases and not (inputs.refit or screened.failures):
             yield "inputs.refit", "the supervised refits that the plan demands", None
         decide = decisions.preflight if isinstance(record, Preflight) else decisions.reserve
-        yield from _compared(decide(books, plan, request, inputs, screened), record)
+        yield from _compared(decide(state, plan, request, inputs, screened), record)
 
     def _of_settings(self, request: Request) -> Iterator[Difference]:
-        if request.job == "check":
+        if job_of(request).releases:
             yield from differences(
-                ["exact", None], to_json([request.mode, request.noise]), path="request.mode"
+                ["exact", None], stored([request.mode, request.noise]), path="request.mode"
             )
             return
         asked = (request.noise.scale, request.noise.threshold) if request.noise else ()
         noise = noise_of(self._plan, request.mode, *asked)
-        yield from differences(to_json(noise), to_json(request.noise), path="request.noise")
+        yield from differences(stored(noise), stored(request.noise), path="request.noise")
 
     def _lacking(self, request: Request, inputs: Inputs) -> list[str]:
         """What the plan needs and the entry leaves out, as one that wanted to pass over a check would."""
-        plan, needs, manifest = self._plan, suite_for(self._rules, request).needs, inputs.manifest
+        plan, needs, manifest = self._plan, job_of(request).suite(self._rules).needs, inputs.manifest
         held, every = inputs.test_set, needs.all_features or needs.training_features
         present = {
             "the previous model": inputs.previous,
@@ -156,30 +157,30 @@ class Recomputer:
         return [name for name, there in present.items() if not there]
 
     def _of_result(self, result: Result) -> Iterator[Difference]:
-        books, rules = self._books, self._rules
-        if result.look not in books.unanswered:
+        state, rules = self._books, self._rules
+        if result.look not in state.unanswered:
             yield "look", "one that was reserved", result.look
             return
-        reservation, retry = books.unanswered[result.look].reservation, result.resumed_by
+        reservation, retry = state.unanswered[result.look].reservation, result.resumed_by
         if retry and (retry.job, retry.plan, retry.model) != (
             "check",
             self._plan.digest,
             result.request.model,
         ):
             yield "resumed_by", "a formal check of the same candidate", retry.job
-        if why := refusals(books, self._plan, reservation.request, reservation.inputs, reservation):
+        if why := refusals(state, self._plan, reservation.request, reservation.inputs, reservation):
             yield "kind", f"a refusal ({', '.join(ids_of(why))})", result.request.job
         trial = self._loader.trial(self._fetch, reservation.inputs)
         observed = observe(
-            books, rules, reservation, trial, self._loader.validation(self._fetch, reservation.inputs)
+            state, rules, reservation, trial, self._loader.validation(self._fetch, reservation.inputs)
         )
         skip = PROSE | {"passed", "severity"} if on_the_line(result) else PROSE
-        yield from differences(to_json(observed), to_json(result.observed), skip, "observed")
+        yield from differences(stored(observed), stored(result.observed), skip, "observed")
         # From the recorded figures, now known to be right, so that no last bit can turn an answer.
         yield from _compared(
-            decisions.conclude(books, rules, reservation, result.observed, self._key, retry), result
+            decisions.conclude(state, rules, reservation, result.observed, self._key, retry), result
         )
 
 
 def _compared(expected: Record | None, record: Record) -> Iterator[Difference]:
-    return differences(to_json(expected), to_json(record))
+    return differences(stored(expected), stored(record))

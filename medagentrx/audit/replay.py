@@ -8,20 +8,11 @@ from ledger_store import LedgerError, VerificationError, Verified
 from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
 from ledger_store.verification import verify_entries
+from medagentrx.accounting.records import METHOD, Adoption, Record, Recovery, Reservation, Result
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.stored_format import kind_of, record_of, stored
 from medagentrx.audit.comparison import differences, shared
 from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
-from medagentrx.books.accounts import Books
-from medagentrx.books.codec import to_json
-from medagentrx.books.records import (
-    METHOD,
-    Adoption,
-    Record,
-    Recovery,
-    Reservation,
-    Result,
-    kind_of,
-    record_of,
-)
 from medagentrx.custody.ledger import read_noise_key
 from medagentrx.errors import PlanError
 
@@ -52,7 +43,7 @@ class Replayed:
 class _Replay:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._books = Books()
+        self._books = LedgerState()
         self._public_key = ""
         self._recomputer: Recomputer | None = None
         self.fault: Exception | None = None
@@ -121,7 +112,7 @@ class _Replay:
         yield from differences(kind_of(record), entry.kind, path="kind")
         yield from self._recomputer.differences(record)
         # Figures such as `slack` are stored for readers, and decoding passes over them.
-        decoded = shared(to_json(record), entry.fields)
+        decoded = shared(stored(record), entry.fields)
         yield from differences(decoded, shared(entry.fields, decoded))
         if isinstance(record, Reservation | Result):
             yield from differences(sorted(set(record.inputs.digests())), entry.evidence, path="evidence")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from medagentrx.books.codec import from_json
+from medagentrx.accounting.codec import from_json
 from medagentrx.client.parts import Parts
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.replies import Problem

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from medagentrx.custody.submission import Validation
 from medagentrx.errors import InputError
-from medagentrx.inputs.reader import Source, read_table
-from medagentrx.inputs.table import Table, plain, refuse_oversize
+from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.table import Table, plain, refuse_oversize
 
 Parts: TypeAlias = dict[str, tuple[str, bytes, str]]
 

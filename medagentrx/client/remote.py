@@ -5,17 +5,17 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
+from medagentrx.accounting.codec import to_json
 from medagentrx.audit.findings import Correlation, FindingRow
-from medagentrx.books.codec import to_json
 from medagentrx.client import parts
 from medagentrx.client.connection import Connection
 from medagentrx.criteria.measurement import Finding
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, Modification, Validation
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
-from medagentrx.inputs.reader import Source
 from medagentrx.release import CheckResult
 from medagentrx.replies import Receipt, Remaining
+from medagentrx.tables.reader import Source
 
 T = TypeVar("T")
 _Texts: TypeAlias = Callable[[parts.Parts], Mapping[str, str]]

@@ -13,9 +13,9 @@ from jsonschema import Draft202012Validator
 from medagentrx.criteria.measurement import Assessment, Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.registry import AnyValidator, validator_of
-from medagentrx.criteria.specimens import DEGENERATE, ORDINARY, ROWS, specimen
 from medagentrx.criteria.suite import Suite
-from medagentrx.criteria.trial import Screening, Trial
+from medagentrx.criteria.synthetic import DEGENERATE, ORDINARY, ROWS, synthetic_trial
+from medagentrx.data.trial import Screening, Trial
 from medagentrx.errors import InputError
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import ValidatorSpec
@@ -90,7 +90,7 @@ def _check_defaults(validator: AnyValidator) -> None:
 
 
 def _trial(validator: AnyValidator, case: str | Trial) -> Trial:
-    return specimen(case, validator.needs, validator.plan.task) if isinstance(case, str) else case
+    return synthetic_trial(case, validator.needs, validator.plan.task) if isinstance(case, str) else case
 
 
 def _run(validator: AnyValidator, case: str | Trial, where: str) -> Assessment | None:

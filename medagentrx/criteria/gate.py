@@ -1,4 +1,4 @@
-"""The fixed bars on AUROC and ECE, and the outcome that every evaluation is filed under."""
+"""The fixed bars on AUROC and ECE, and the grade that every evaluation is filed under."""
 
 from dataclasses import replace
 from enum import StrEnum
@@ -7,7 +7,7 @@ from medagentrx.criteria.hypotheses import Hypothesis
 from medagentrx.criteria.measurement import Assessment
 from medagentrx.criteria.metrics import Auroc, Ece
 from medagentrx.criteria.protocol import Criterion
-from medagentrx.criteria.trial import Trial
+from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec
 from medagentrx.stats.calibration import Bins
 from medagentrx.stats.estimate import NotEstimable
@@ -15,7 +15,7 @@ from medagentrx.stats.estimate import NotEstimable
 GATES = {"strict": (0.85, 0.05), "relaxed": (0.70, 0.10)}
 
 
-class Outcome(StrEnum):
+class Grade(StrEnum):
     BLOCKED_BEFORE_RUNNING = "blocked_before_running"
     BLOCKED_BY_VALIDATOR = "blocked_by_validator"
     PASSED_STRICT = "passed_strict"
@@ -40,16 +40,16 @@ class Gate(Criterion):
         return Assessment(tuple(replace(each, test=f"{self._name}_gate") for each in found))
 
 
-def gate_reached(trial: Trial) -> Outcome:
+def gate_reached(trial: Trial) -> Grade:
     """The highest gate that the candidate's point estimates clear, whether or not the plan has one."""
     if not trial.cohort.binary:
-        return Outcome.NO_GATE
+        return Grade.NO_GATE
     try:
         auroc = Auroc().kept_estimate(trial.cohort.whole, trial.candidate).value
     except NotEstimable:
-        return Outcome.BELOW_GATE
+        return Grade.BELOW_GATE
     ece = Bins.of(trial.cohort.y, trial.candidate.values, Ece().bins).ece
     for name, (least_auroc, most_ece) in GATES.items():
         if auroc >= least_auroc and ece <= most_ece:
-            return Outcome(f"passed_{name}")
-    return Outcome.BELOW_GATE
+            return Grade(f"passed_{name}")
+    return Grade.BELOW_GATE

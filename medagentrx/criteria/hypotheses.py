@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
-from medagentrx.criteria.cohort import Stratum
 from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
 from medagentrx.criteria.metrics import METRICS, Metric
 from medagentrx.criteria.protocol import Criterion
-from medagentrx.criteria.trial import Trial
+from medagentrx.data.cohort import Stratum
+from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import logit
 
-from medagentrx.criteria.cohort import Scores, Stratum
+from medagentrx.data.cohort import Scores, Stratum
 from medagentrx.stats import auroc, calibration, proportions
 from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.stats.estimate import Estimate, NotEstimable, mean, mean_of_counts

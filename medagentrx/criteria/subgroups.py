@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-from medagentrx.criteria.cohort import Stratum
 from medagentrx.criteria.hypotheses import hypotheses_of
 from medagentrx.criteria.measurement import Assessment, Measurement
 from medagentrx.criteria.protocol import Criterion, Needs
-from medagentrx.criteria.trial import Trial
+from medagentrx.data.cohort import Stratum
+from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan, SubgroupSpec
 from medagentrx.stats.estimate import upper_tail
 

@@ -16,7 +16,7 @@ from medagentrx.criteria.measurement import MAX_SLACK, Assessment, Finding, Meas
 from medagentrx.criteria.protocol import Criterion, LabelFreeValidator, Needs, Validator
 from medagentrx.criteria.registry import validator_of
 from medagentrx.criteria.subgroups import Subgroups
-from medagentrx.criteria.trial import Screening, Trial
+from medagentrx.data.trial import Screening, Trial
 from medagentrx.plan.model import MetricSpec, Plan, fields_of
 
 _FILTERS = threading.RLock()

@@ -1,4 +1,4 @@
-"""A ledger as the guard uses it: typed records, the books that they add up to, and the noise key."""
+"""A ledger as the guard uses it: typed records, the state that they add up to, and the noise key."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -11,10 +11,11 @@ from ledger_store.entry import read_line, sha256
 from ledger_store.files import replace_durably
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
+from medagentrx.accounting.plans import adopt
+from medagentrx.accounting.records import Pin, Preflight, Record, Reservation, Result
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.stored_format import body_of, kind_of, record_of
 from medagentrx.answers.noise import NoiseKey
-from medagentrx.books.accounts import Books
-from medagentrx.books.plans import adopt
-from medagentrx.books.records import Pin, Preflight, Record, Reservation, Result, body_of, kind_of, record_of
 from medagentrx.custody import names
 from medagentrx.errors import InputError
 from medagentrx.inputs.evidence import Evidence
@@ -63,7 +64,7 @@ class Ledger:
         if seed is not None and not hasattr(seed, "__index__"):
             raise InputError(f"`seed` is {seed!r:.40}. Give a whole number, or leave it out.")
         self._writer = Writer(
-            self.path, Books, None if signing_key is None else _path(signing_key, "signing_key")
+            self.path, LedgerState, None if signing_key is None else _path(signing_key, "signing_key")
         )
         self._reader = Reader(self.path)
         self._seed = seed
@@ -82,31 +83,31 @@ class Ledger:
         return self._writer.exists()
 
     @contextmanager
-    def peek(self) -> Iterator[Books]:
-        """The books, without leaving a trace where there is no ledger yet."""
+    def peek(self) -> Iterator[LedgerState]:
+        """The state, without leaving a trace where there is no ledger yet."""
         if not self.exists():
-            yield Books()
+            yield LedgerState()
             return
-        with self._writer.hold() as books:
-            yield books
+        with self._writer.hold() as state:
+            yield state
 
     @contextmanager
-    def hold(self, plan: Plan) -> Iterator[Books]:
-        """The books, with other writers kept out. A new ledger is opened under `plan`."""
+    def hold(self, plan: Plan) -> Iterator[LedgerState]:
+        """The state, with other writers kept out. A new ledger is opened under `plan`."""
         if not self.exists():
-            self.check_keys(Books(), plan)
+            self.check_keys(LedgerState(), plan)
             try:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
                 raise LedgerError(f"Cannot make the folder of {self.path} ({error.strerror}).") from error
-        with self._writer.hold() as books:
-            self.check_keys(books, plan)
-            if books.adoption is None:
+        with self._writer.hold() as state:
+            self.check_keys(state, plan)
+            if state.adoption is None:
                 key = NoiseKey.new(self._seed)
                 self._writer.start()
                 replace_durably(self._writer.files.beside(names.NOISE_KEY), key.secret.hex().encode() + b"\n")
-                self.record(adopt(books, plan, key.commitment))
-            yield books
+                self.record(adopt(state, plan, key.commitment))
+            yield state
 
     def refuse_twin(self, plan: Plan, usual: Path) -> None:
         """A plan that pins a key has one ledger. A mistyped path must not start a fresh budget."""
@@ -117,23 +118,23 @@ class Ledger:
                 f"There is no ledger at {self.path}, and this plan has one: {usual}. Name that."
             )
 
-    def check_keys(self, books: Books, plan: Plan) -> None:
+    def check_keys(self, state: LedgerState, plan: Plan) -> None:
         pinned, public_key = plan.ledger_signing_key_sha256, self.public_key
         if pinned and pinned != (public_key and sha256(bytes.fromhex(public_key))):
             raise LedgerError(
                 f"The plan's `ledger_signing_key_sha256` pins another key than that of {self.path}. Name the "
                 "ledger that the plan was approved for or, to start it, pass its key as `signing_key`."
             )
-        if self._seed is not None and books.noise_commitment not in (
+        if self._seed is not None and state.noise_commitment not in (
             None,
             NoiseKey.new(self._seed).commitment,
         ):
             raise InputError(f"{self.path} has a noise key, and `seed` gives another. Leave `seed` out.")
 
-    def noise_key(self, books: Books) -> NoiseKey:
+    def noise_key(self, state: LedgerState) -> NoiseKey:
         if self._noise_key is None:
             try:
-                self._noise_key = read_noise_key(self._reader, books.noise_commitment)
+                self._noise_key = read_noise_key(self._reader, state.noise_commitment)
             except LedgerError as error:
                 name = f"{self.path.name}.{names.NOISE_KEY}"
                 raise LedgerError(f"{self.path}: {error}. Restore {name} from a backup.") from None
@@ -156,7 +157,7 @@ class Ledger:
         return Recorded(record_of(entry), seq, self._writer.receipt(seq + 1, entry.hash))
 
     def mend(self) -> None:
-        """Record what a crash left, so that the books know of it. Only inside `hold`."""
+        """Record what a crash left, so that the state shows it. Only inside `hold`."""
         self._writer.repair()
 
     def repair(self) -> bool:

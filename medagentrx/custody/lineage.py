@@ -3,22 +3,22 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from medagentrx.books.accounts import Books
+from medagentrx.accounting.state import LedgerState
 from medagentrx.inputs.evidence import unpack_labels
 from medagentrx.inputs.loader import Fetch, numbers
 from medagentrx.inputs.references import ScoresRef
-from medagentrx.inputs.table import Table
-from medagentrx.inputs.values import ids_of, scores_of
 from medagentrx.plan.model import Plan
+from medagentrx.tables.table import Table
+from medagentrx.tables.values import ids_of, scores_of
 
 _LEAST_ROWS = 20
 """On fewer, two models with a handful of distinct scores could agree by chance."""
 
 
-def release_in(table: Table, books: Books, fingerprint: str, fetch: Fetch, plan: Plan) -> int | None:
+def release_in(table: Table, state: LedgerState, fingerprint: str, fetch: Fetch, plan: Plan) -> int | None:
     """The latest release whose stored scores `table` repeats, on the rows that it shares with other sets."""
     ids, values, found = ids_of(table), scores_of(table, binary=plan.task == "binary"), []
-    for other, pins in books.pins.items():
+    for other, pins in state.pins.items():
         if other == fingerprint or not pins.lineage:
             continue
         places = pc.index_in(unpack_labels(fetch(other))[0], value_set=ids)
@@ -32,10 +32,10 @@ def release_in(table: Table, books: Books, fingerprint: str, fetch: Fetch, plan:
     return max(found, default=None)
 
 
-def is_the_anchor(books: Books, fingerprint: str, previous: ScoresRef, anchor: ScoresRef) -> bool:
+def is_the_anchor(state: LedgerState, fingerprint: str, previous: ScoresRef, anchor: ScoresRef) -> bool:
     """Whether the first model was passed as `previous`, though another one has been released since."""
-    if not books.updates or books.current(fingerprint) or previous.scores != anchor.scores:
+    if not state.updates or state.current(fingerprint) or previous.scores != anchor.scores:
         return False
     return all(
-        not pins.anchor or pins.anchor.scores != books.updates[-1].scores for pins in books.pins.values()
+        not pins.anchor or pins.anchor.scores != state.updates[-1].scores for pins in state.pins.values()
     )

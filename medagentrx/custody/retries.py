@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from medagentrx.books.accounts import Books
-from medagentrx.books.codec import to_json
-from medagentrx.books.records import Request, Reservation, Result
-from medagentrx.checks.verdict import Verdict
+from medagentrx.accounting.codec import to_json
+from medagentrx.accounting.records import Request, Reservation, Result
+from medagentrx.accounting.state import LedgerState
 from medagentrx.custody.ledger import Ledger, Recorded
-from medagentrx.custody.submission import Intake
+from medagentrx.custody.submission import SubmissionReader
 from medagentrx.errors import InputError
 from medagentrx.inputs.references import Inputs
+from medagentrx.label_free.verdict import Verdict
 
 
 def checked_id(request_id: object) -> str | None:
@@ -23,42 +23,42 @@ def checked_id(request_id: object) -> str | None:
 
 
 def earlier_attempt(
-    books: Books, ledger: Ledger, request: Request, intake: Intake
+    state: LedgerState, ledger: Ledger, request: Request, submitted: SubmissionReader
 ) -> Recorded | Reservation | None:
     """The answer that this request already has, or the reservation that it left unanswered.
 
     A look is known by its request id. So is a formal check, but one that was cut off is also known by
     its candidate: it may be a study's only one, and nothing was told.
     """
-    if request.key in books.answered:
-        recorded = ledger.recall(*books.answered[request.key])
+    if request.key in state.answered:
+        recorded = ledger.recall(*state.answered[request.key])
         assert isinstance(recorded.record, Result)
-        _require_same(recorded.record, request, intake)
-        if request.job == "check" and (why := _outdated(books, recorded.record, request)):
+        _require_same(recorded.record, request, submitted)
+        if request.job == "check" and (why := _outdated(state, recorded.record, request)):
             raise InputError(f"This `request_id` {why}. Use a new one.")
         return recorded
-    if resumed := books.pending.get(request.key):
-        _require_same(resumed, request, intake)
+    if resumed := state.pending.get(request.key):
+        _require_same(resumed, request, submitted)
         if resumed.request.plan != request.plan:
             raise InputError("This `request_id` was begun under an earlier plan. Use a new one.")
         return resumed
     if request.job != "check":
         return None
-    for place in books.undelivered:
+    for place in state.undelivered:
         recorded = ledger.recall(*place)
         assert isinstance(recorded.record, Result)
-        if not _outdated(books, recorded.record, request) and _same(recorded.record, request, intake):
+        if not _outdated(state, recorded.record, request) and _same(recorded.record, request, submitted):
             return recorded
-    cut_off = books.unfinished_checks(request.plan)
-    return next((each for each in cut_off if _same(each, request, intake)), None)
+    cut_off = state.unfinished_checks(request.plan)
+    return next((each for each in cut_off if _same(each, request, submitted)), None)
 
 
-def _outdated(books: Books, result: Result, request: Request) -> str | None:
+def _outdated(state: LedgerState, result: Result, request: Request) -> str | None:
     """Why a recorded verdict must not be told again. A pipeline would deploy on it."""
     if result.request.plan != request.plan:
         return "was answered under another plan"
-    if result.verdict == Verdict.ACCEPTED and result.look != books.updates[-1].look:
-        return f"released a model that {books.updates[-1]} has since replaced"
+    if result.verdict == Verdict.ACCEPTED and result.look != state.updates[-1].look:
+        return f"released a model that {state.updates[-1]} has since replaced"
     return None
 
 
@@ -74,12 +74,12 @@ def _content(inputs: Inputs) -> Any:
     return without_files(to_json(replace(inputs, previous=None, refit=None, controls=controls)))
 
 
-def _same(earlier: Reservation | Result, request: Request, intake: Intake) -> bool:
-    return earlier.request.model == request.model and _content(earlier.inputs) == _content(intake.submitted)
+def _same(earlier: Reservation | Result, request: Request, submitted: SubmissionReader) -> bool:
+    return earlier.request.model == request.model and _content(earlier.inputs) == _content(submitted.own_part)
 
 
-def _require_same(earlier: Reservation | Result, request: Request, intake: Intake) -> None:
-    if not _same(earlier, request, intake):
+def _require_same(earlier: Reservation | Result, request: Request, submitted: SubmissionReader) -> None:
+    if not _same(earlier, request, submitted):
         raise InputError(
             f"`request_id` {request.request_id!r} was used for another submission. Give each its own."
         )

@@ -4,22 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from medagentrx.books.accounts import Books, Pins
-from medagentrx.books.observation import suite_for
-from medagentrx.books.records import Request
+from medagentrx.accounting.jobs import Job
+from medagentrx.accounting.state import LedgerState, Pins
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Trial
-from medagentrx.custody.holdings import Held, Holdings, Role
+from medagentrx.custody.scores import ScoreSource, ScoreTable
+from medagentrx.custody.sets import LoadedSet, LockedSets
 from medagentrx.custody.supervision import Supervision
+from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.model_meta import MetaSource
-from medagentrx.inputs.reader import Source, read_table
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, SetRef
-from medagentrx.inputs.table import Table
-from medagentrx.inputs.values import feature_of
+from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.values import feature_of
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,15 @@ class Submission:
     """Only then may the candidate's table supply columns of the set. A served agent could choose its own."""
 
 
-class Intake:
-    """One submission being read. Each table is read once, however often the books are consulted."""
+class SubmissionReader:
+    """One submission being read. Each table is read once, however often the ledger is consulted."""
 
-    def __init__(self, rules: Rules, holdings: Holdings, request: Request, submission: Submission) -> None:
-        self.evidence = Evidence(holdings.evidence)
-        self._rules, self._holdings, self._request, self._submission = rules, holdings, request, submission
-        self._needs = suite_for(rules, request).needs
+    def __init__(self, rules: Rules, sets: LockedSets, job: Job, submission: Submission) -> None:
+        self.evidence = Evidence(sets.evidence)
+        self._rules, self._sets, self._job, self._submission = rules, sets, job, submission
+        self._table = ScoreTable(submission.candidate, rules.plan, self.evidence)
+        self._candidate: ScoreSource = self._table
+        self._needs = job.suite(rules).needs
         self._refitted: tuple[RefitRef, dict[str, str]] | None = None
         self._pins: dict[str, Pins] = {}
         self.supervised = submission.supervision is not None
@@ -60,25 +61,23 @@ class Intake:
             self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)
 
     @cached_property
-    def _held(self) -> Held:
-        checking, needs = self._request.job == "check", suite_for(self._rules, self._request).needs
-        sealed = checking and self._rules.plan.release_test_set is not None
-        other_features = checking and self._submission.manifest is not None
-        role: Role = "release set" if sealed else "locked set"
-        lacking = self._holdings.lacking(role, needs) if self._submission.in_process else ()
-        held = self._holdings.held(role, needs.without(lacking), other_features)
-        return replace(held, ref=self._completed(held, needs, lacking)) if lacking else held
+    def _loaded(self) -> LoadedSet:
+        name, needs = self._job.set_name(self._rules.plan), self._job.suite(self._rules).needs
+        other_features = self._job.releases and self._submission.manifest is not None
+        lacking = self._sets.lacking(name, needs) if self._submission.in_process else ()
+        loaded = self._sets.loaded(name, needs.without(lacking), other_features)
+        return replace(loaded, ref=self._completed(loaded, needs, lacking)) if lacking else loaded
 
-    def _completed(self, held: Held, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
+    def _completed(self, loaded: LoadedSet, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
         """The set with the candidate's columns or, where it has none, those that an earlier one supplied."""
-        table, plan, ref = self._candidate, self._rules.plan, held.ref
+        table, plan, ref = self._table.table, self._rules.plan, loaded.ref
         pinned = self._pins.get(ref.labels, Pins()).columns
 
         def digests(kind: str, wanted: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             for name in (name for name in wanted if name in lacking):
                 if name in table:
                     column = roles.grouping(table, name, plan) if kind == "text" else feature_of(table, name)
-                    yield name, self.evidence.add_column(column.take(held.aligner.rows_in(table)))
+                    yield name, self.evidence.add_column(column.take(loaded.aligner.rows_in(table)))
                 elif digest := pinned.get(f"{kind} {name.casefold()}"):
                     yield name, digest
                 else:
@@ -92,50 +91,44 @@ class Intake:
             ref, keys={**ref.keys, **keys}, features={**ref.features, **features}, from_candidate=lacking
         )
 
-    @cached_property
-    def _candidate(self) -> Table:
-        return read_table(self._submission.candidate, "candidate")
-
-    def begin(self, books: Books) -> None:
-        """Call before anything is read, with the books that the request is judged by."""
-        self._pins = books.pins
+    def begin(self, state: LedgerState) -> None:
+        """Call before anything is read, with the state that the request is judged by."""
+        self._pins = state.pins
 
     @cached_property
-    def _secondary(self) -> Held | None:
-        return (
-            self._holdings.secondary(self._held, self.supervised) if self._needs.secondary_holdout else None
-        )
+    def _secondary(self) -> LoadedSet | None:
+        return self._sets.secondary(self._loaded, self.supervised) if self._needs.secondary_holdout else None
 
-    def stages(self, books: Books) -> Iterator[Inputs | None]:
-        """More and more of the inputs, so that a refusal comes before tables that it makes pointless."""
-        yield None
-        secondary = Inputs(self._secondary.ref) if self._secondary else None
-        yield Inputs(self._held.ref, secondary=secondary)
-        baseline = self._holdings.baseline(books, self._held)
-        yield replace(baseline, secondary=secondary)
-        inputs = replace(self.submitted, previous=baseline.previous, anchor=baseline.anchor)
+    def sets(self, state: LedgerState) -> Inputs:
+        """The custodian's sets that the job reads."""
+        return Inputs(self._loaded.ref, secondary=Inputs(self._secondary.ref) if self._secondary else None)
+
+    def comparators(self, state: LedgerState) -> Inputs:
+        """The sets, with the previous model and the anchor."""
+        return replace(self._sets.baseline(state, self._loaded), secondary=self.sets(state).secondary)
+
+    def everything(self, state: LedgerState) -> Inputs:
+        """The sets and the comparators, with all that the caller handed in."""
+        baseline = self.comparators(state)
+        inputs = replace(self.own_part, previous=baseline.previous, anchor=baseline.anchor)
         own = inputs.validation
         if own and not own.anchor and inputs.anchor and inputs.previous:
             unchanged = inputs.anchor.scores == inputs.previous.scores
             inputs = replace(inputs, validation=replace(own, anchor=own.previous if unchanged else None))
-        yield (
-            replace(inputs, refit=self._refitted[0], controls=self._refitted[1]) if self._refitted else inputs
-        )
+        if self._refitted:
+            inputs = replace(inputs, refit=self._refitted[0], controls=self._refitted[1])
+        return inputs
 
     @cached_property
-    def submitted(self) -> Inputs:
+    def own_part(self) -> Inputs:
         """The caller's part of the inputs, without the comparators."""
-        plan, evidence, held = self._rules.plan, self.evidence, self._held
-        table = self._candidate
-        rows = held.aligner.rows_in(table)
-        secondary = None
-        if self._secondary:
-            scores = roles.read_scores(table, self._secondary.aligner.rows_in(table), plan, evidence)
-            secondary = Inputs(self._secondary.ref, candidate=scores)
+        loaded, second = self._loaded, self._secondary
+        scores = self._candidate.scores_on(loaded)
+        secondary = Inputs(second.ref, candidate=self._candidate.scores_on(second)) if second else None
         return Inputs(
-            held.ref,
-            candidate=roles.read_scores(table, rows, plan, evidence),
-            controls=roles.read_controls(table, rows, plan, self._needs, evidence),
+            loaded.ref,
+            candidate=scores,
+            controls=self._candidate.controls_on(loaded, self._needs),
             manifest=self._manifest(),
             secondary=secondary,
             validation=self._validation(),
@@ -154,7 +147,7 @@ class Intake:
                 )
             return None
         table = read_table(source, "manifest", ("row_id", "y_true", *needs.training_keys))
-        return roles.read_manifest(table, self._rules.plan, needs, self._held.ref, self.evidence)
+        return roles.read_manifest(table, self._rules.plan, needs, self._loaded.ref, self.evidence)
 
     def _validation(self) -> Inputs | None:
         given = self._submission.validation
@@ -166,7 +159,9 @@ class Intake:
             role: source for role, source in vars(given).items() if source is not None or role != "anchor"
         }
         tables = {role: read_table(source, f"validation {role} table") for role, source in sources.items()}
-        return roles.read_validation(tables, self._rules.plan, self._needs, self._held.aligner, self.evidence)
+        return roles.read_validation(
+            tables, self._rules.plan, self._needs, self._loaded.aligner, self.evidence
+        )
 
     def refit(self, supervision: Supervision, trial: Trial) -> None:
         self._refitted = supervision.run(self._rules, trial, self.evidence)

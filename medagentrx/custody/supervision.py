@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.criteria.cohort import Rows
-from medagentrx.criteria.columns import Column
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Training, Trial
+from medagentrx.data.cohort import Rows
+from medagentrx.data.trial import Training, Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.references import RefitRef
 from medagentrx.stats.arrays import Floats
+from medagentrx.tables.columns import Column
 
 
 @dataclass(frozen=True)

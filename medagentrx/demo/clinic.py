@@ -14,10 +14,10 @@ from scipy.special import expit
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.custody import names
 from medagentrx.guard import Guard
-from medagentrx.inputs.reader import read_table
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.release import CheckResult, check
 from medagentrx.stats.arrays import Bools, Floats
+from medagentrx.tables.reader import read_table
 
 MARGIN, ALPHA = 0.02, 0.025
 AUROC = {"metric": "auroc", "test": "non_inferiority", "vs": ["previous"], "margin": MARGIN}

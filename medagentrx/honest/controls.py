@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medagentrx.criteria.cohort import Rows
-from medagentrx.criteria.columns import Columns
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Training
 from medagentrx.criteria.validators.label_proxy import LabelProxy
+from medagentrx.data.cohort import Rows
+from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.honest.pipelines import Pipeline
 from medagentrx.honest.refits import CANDIDATE, Data, fit_all, is_refit
 from medagentrx.honest.supervised import data_of
-from medagentrx.inputs.alignment import sorted_ids
-from medagentrx.inputs.reader import read_table
 from medagentrx.inputs.roles import feature_names
-from medagentrx.inputs.values import feature_of, ids_of, labels_of
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
+from medagentrx.tables.alignment import sorted_ids
+from medagentrx.tables.columns import Columns
+from medagentrx.tables.reader import read_table
+from medagentrx.tables.values import feature_of, ids_of, labels_of
 
 
 def run_controls(

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from medagentrx.criteria.columns import Text, levels_of
 from medagentrx.errors import InputError, missing_extra
-from medagentrx.inputs.alignment import Aligner, sorted_ids
 from medagentrx.inputs.model_meta import MetaSource, read_model_meta
-from medagentrx.inputs.reader import Source, read_table
-from medagentrx.inputs.table import Table, plain
-from medagentrx.inputs.values import feature_of, ids_of, labels_of, scores_of, text_of
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.calibration import clipped
+from medagentrx.tables.alignment import Aligner, sorted_ids
+from medagentrx.tables.columns import Text, levels_of
+from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.table import Table, plain
+from medagentrx.tables.values import feature_of, ids_of, labels_of, scores_of, text_of
 
 if TYPE_CHECKING:
     import pandas as pd

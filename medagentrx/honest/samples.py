@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from medagentrx.criteria.columns import Columns
 from medagentrx.errors import InputError
-from medagentrx.inputs.reader import read_table
-from medagentrx.inputs.values import feature_of, is_readable
 from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.tables.columns import Columns
+from medagentrx.tables.reader import read_table
+from medagentrx.tables.values import feature_of, is_readable
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from medagentrx.criteria.cohort import Rows
-from medagentrx.criteria.columns import Column
 from medagentrx.criteria.suite import Rules
-from medagentrx.criteria.trial import Training
+from medagentrx.data.cohort import Rows
+from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.honest.pipelines import Pipeline
 from medagentrx.honest.refits import Data, fit_all, is_refit
 from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats
+from medagentrx.tables.columns import Column
 
 
 def refit(

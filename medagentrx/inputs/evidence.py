@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ledger_store import VerificationError
-from medagentrx.criteria.columns import Column, Text
 from medagentrx.stats.arrays import Floats
+from medagentrx.tables.columns import Column, Text
 
 _NUMBERS, _TEXT = b"float64\n", b"text\n"
 

@@ -6,13 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from ledger_store import VerificationError
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.criteria.columns import Column
-from medagentrx.criteria.trial import Training, Trial
+from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.trial import Training, Trial
 from medagentrx.inputs.evidence import unpack, unpack_labels
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats
+from medagentrx.tables.columns import Column
 
 Fetch: TypeAlias = Callable[[str], bytes]
 

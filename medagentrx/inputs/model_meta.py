@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from medagentrx import limits
-from medagentrx.checks.model_meta import ModelMeta
 from medagentrx.errors import InputError
-from medagentrx.inputs.reader import Upload
+from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.plan.document import Document, Place, parse_document, read_document
+from medagentrx.tables.reader import Upload
 
 MetaSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Upload
 

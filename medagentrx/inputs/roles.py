@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow.compute as pc
 
-from medagentrx.criteria.cohort import MAX_LEVELS
-from medagentrx.criteria.columns import Column, Text
 from medagentrx.criteria.protocol import Needs
+from medagentrx.data.cohort import MAX_LEVELS
 from medagentrx.errors import InputError
-from medagentrx.inputs.alignment import Aligner, sorted_ids
 from medagentrx.inputs.evidence import Evidence, pack_labels
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
-from medagentrx.inputs.table import Table, plain
-from medagentrx.inputs.values import feature_of, ids_of, is_readable, labels_of, scores_of, text_of
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Ints
+from medagentrx.tables.alignment import Aligner, sorted_ids
+from medagentrx.tables.columns import Column, Text
+from medagentrx.tables.table import Table, plain
+from medagentrx.tables.values import feature_of, ids_of, is_readable, labels_of, scores_of, text_of
 
 
 def _identifiers(plan: Plan) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from medagentrx.plan.document import Document, Place
 
 Task: TypeAlias = Literal["binary", "regression"]
+SetName: TypeAlias = Literal["locked set", "release set", "secondary holdout"]
 Value: TypeAlias = str | float | bool
 
 
@@ -151,9 +152,19 @@ class Plan:
         return self.release_test_set or self.locked_test_set
 
     @property
+    def sets(self) -> dict[SetName, str]:
+        """The fingerprint of each set that the plan has, by name."""
+        named: dict[SetName, str | None] = {
+            "locked set": self.locked_test_set.sha256,
+            "release set": self.release_test_set.sha256 if self.release_test_set else None,
+            "secondary holdout": self.secondary_holdout_sha256,
+        }
+        return {name: fingerprint for name, fingerprint in named.items() if fingerprint}
+
+    @property
     def fingerprints(self) -> set[str]:
-        sets = (self.locked_test_set.sha256, self.checked_set.sha256, self.secondary_holdout_sha256)
-        return set(filter(None, sets))
+        """Those of all the plan's sets."""
+        return set(self.sets.values())
 
     @property
     def uses_anchor(self) -> bool:

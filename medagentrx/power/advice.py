@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from medagentrx.books import budget
+from medagentrx.accounting import budget
+from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
-from medagentrx.custody.holdings import Sources
+from medagentrx.custody.sets import Sources
 from medagentrx.errors import PlanError
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.power.inputs import (
     USUAL_CORRELATION,
-    books_of,
     candidates_for,
     forecastable,
     locked_trial,
@@ -31,11 +31,11 @@ _WIDER = (1.25, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10)
 def advice_on_power(folder: Path) -> str:
     """The chance that an equally good model passes and, if that is low, the size or margin that would do."""
     rules, ledger = Rules.of(load_plan(folder / names.PLAN)), folder / names.LEDGER
-    plan, books, sources = rules.plan, books_of(ledger, required=True), Sources(folder=folder)
-    locked, rng = locked_trial(rules, forecastable(rules), sources, ledger, books), np.random.default_rng(0)
+    plan, state, sources = rules.plan, state_of(ledger), Sources(folder=folder)
+    locked, rng = locked_trial(rules, forecastable(rules), sources, ledger, state), np.random.default_rng(0)
     candidates = candidates_for(forecastable(rules), locked, USUAL_CORRELATION, None, rng)
-    rows = release_rows(plan, sources, ledger, books) if plan.release_test_set else None
-    level, size = budget.next_level(books, plan), rows or len(locked.cohort)
+    rows = release_rows(plan, sources, ledger, state) if plan.release_test_set else None
+    level, size = budget.next_level(state, plan), rows or len(locked.cohort)
     draws = min(max(_ROWS_SIMULATED // size, _FEWEST_DRAWS), _DRAWS)
 
     def simulation(under: Plan) -> Simulation:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri
 
-from medagentrx.criteria.cohort import Cohort
+from medagentrx.data.cohort import Cohort
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats, Ints, dot
 from medagentrx.stats.auroc import auroc

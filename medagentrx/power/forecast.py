@@ -8,20 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from medagentrx.books import budget
-from medagentrx.books.admission import next_check_refusals
+from ledger_store.files import Files
+from medagentrx.accounting import budget
+from medagentrx.accounting.admission import next_check_refusals
+from medagentrx.accounting.state import LedgerState
+from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.clock import today
-from medagentrx.custody.holdings import Sources
 from medagentrx.custody.ledger import PathLike
+from medagentrx.custody.sets import Sources
 from medagentrx.errors import InputError
-from medagentrx.inputs.reader import Source
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
 from medagentrx.power.inputs import (
     USUAL_CORRELATION,
-    books_of,
     candidates_for,
     forecastable,
     locked_trial,
@@ -30,6 +31,7 @@ from medagentrx.power.inputs import (
 from medagentrx.power.results import Chance, Forecast, Line, Outlook
 from medagentrx.power.simulation import BETTER, EQUAL, MODELS, Part, Simulation, Tally
 from medagentrx.power.sizes import Sizes, rounded, rungs_for
+from medagentrx.tables.reader import Source
 
 _USUAL_BITS = 5.0
 """About what an honest agent's search costs."""
@@ -90,17 +92,17 @@ def forecast(
         )
 
     path = folder / names.LEDGER if ledger is None else Path(ledger).resolve()
-    books = books_of(path, required=ledger is not None)
+    state = state_of(path) if ledger is not None or Files(path).exist() else LedgerState()
     sources = Sources(previous, test_set, anchor, release_set, folder=folder)
-    locked, sealed = locked_trial(rules, suite, sources, path, books), planned.release_test_set is not None
+    locked, sealed = locked_trial(rules, suite, sources, path, state), planned.release_test_set is not None
     cohort, rng, work = locked.cohort, np.random.default_rng(seed), _Work(progress)
-    rows = rows or (release_rows(planned, sources, path, books) if sealed else None)
+    rows = rows or (release_rows(planned, sources, path, state) if sealed else None)
     size, rate = rows or len(cohort), float(cohort.y.mean()) if cohort.binary else 1.0
     draws, rungs = draws or min(max(10**7 // size, 100), 1000), rungs_for(cohort, size, rate)
 
     candidates = candidates_for(suite, locked, correlation, gain, rng)
-    levels = {more: budget.adjusted(budget.next_level(books, planned), more) for more in further}
-    refused = " ".join(map(str, next_check_refusals(books, planned, today())))
+    levels = {more: budget.adjusted(budget.next_level(state, planned), more) for more in further}
+    refused = " ".join(map(str, next_check_refusals(state, planned, today())))
     running = [
         level for level in dict.fromkeys(levels.values()) if level >= budget.LEAST_LEVEL and not refused
     ]
@@ -122,7 +124,7 @@ def forecast(
         events=round(size * rate) if cohort.binary else None,
         sealed=sealed,
         resampled=rows is not None,
-        surprise_bits=budget.surprise(books, planned),
+        surprise_bits=budget.surprise(state, planned),
         correlation=correlation,
         gain=candidates.gain,
         target=target,

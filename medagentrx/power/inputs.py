@@ -5,22 +5,21 @@ from pathlib import Path
 
 import numpy as np
 
-from ledger_store.files import Files
 from ledger_store.reader import reading
-from medagentrx.books.accounts import Books
-from medagentrx.books.admission import set_refusals
-from medagentrx.criteria.columns import levels_of
+from medagentrx.accounting.admission import set_refusals
+from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.suite import Rules, Suite
-from medagentrx.criteria.trial import Trial
 from medagentrx.custody import names
-from medagentrx.custody.holdings import Holdings, Sources
+from medagentrx.custody.sets import LockedSets, Sources
+from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Loader
-from medagentrx.inputs.reader import read_table
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.plan.model import Plan
 from medagentrx.power.candidates import Candidates
+from medagentrx.tables.columns import levels_of
+from medagentrx.tables.reader import read_table
 
 USUAL_CORRELATION = 0.9
 
@@ -36,28 +35,19 @@ def forecastable(rules: Rules) -> Suite:
     return Suite(plan, tuple(filter(scores_suffice, rules.check.criteria)), ())
 
 
-def books_of(ledger: Path, *, required: bool) -> Books:
-    books = Books()
-    if required or Files(ledger).exist():
-        with reading(ledger) as reader:
-            for entry in reader.entries():
-                books.apply(entry)
-    return books
-
-
-def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, books: Books) -> Trial:
+def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, state: LedgerState) -> Trial:
     """The locked set and its comparators, with the previous model standing in for a candidate."""
 
     def stored(digest: str) -> bytes:
         with reading(ledger) as reader:
             return reader.evidence(digest)
 
-    holdings = Holdings(rules, sources, stored)
-    held = holdings.held("locked set", suite.needs)
-    if why := tuple(set_refusals(books, held.ref, rules.plan.locked_test_set.sha256, "locked set")):
+    sets = LockedSets(rules, sources, stored)
+    held = sets.loaded("locked set", suite.needs)
+    if why := tuple(set_refusals(state, held.ref, rules.plan.locked_test_set.sha256, "locked set")):
         raise InputError(" ".join(map(str, why)))
-    inputs = holdings.baseline(books, held)
-    trial = Loader(rules.plan).trial(holdings.evidence, replace(inputs, candidate=inputs.previous))
+    inputs = sets.baseline(state, held)
+    trial = Loader(rules.plan).trial(sets.evidence, replace(inputs, candidate=inputs.previous))
     if min(trial.cohort.whole.class_sizes) < 2:
         what = "events and two non-events" if trial.cohort.binary else "rows"
         raise InputError(f"A forecast needs at least two {what} in the locked set. Lock a larger one.")
@@ -73,10 +63,10 @@ def candidates_for(
     return Candidates(locked.cohort, locked.candidate.values, groupings, correlation, gain, rng)
 
 
-def release_rows(plan: Plan, sources: Sources, ledger: Path, books: Books) -> int:
+def release_rows(plan: Plan, sources: Sources, ledger: Path, state: LedgerState) -> int:
     """The size of the release set that the plan pins, which a file beside it may no longer be."""
     pinned, source = plan.checked_set.sha256, sources.release_set
-    if source is None and pinned in books.pins:
+    if source is None and pinned in state.pins:
         with reading(ledger) as reader:
             return reader.evidence(pinned).count(b"\n")
     if source is None and not (source := sources.folder / names.RELEASE).exists():

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.criteria.columns import Columns
 from medagentrx.criteria.protocol import Validator
 from medagentrx.criteria.suite import Measured, Suite
-from medagentrx.criteria.trial import Trial
+from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.trial import Trial
 from medagentrx.power.candidates import Candidates, Sample
 from medagentrx.stats.arrays import Ints
+from medagentrx.tables.columns import Columns
 
 EQUAL, BETTER = MODELS = (0, 1)
 

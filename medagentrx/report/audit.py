@@ -10,9 +10,9 @@ from typing import Literal
 from ledger_store import LedgerError, VerificationError, Verified, verify
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
+from medagentrx.accounting.records import Adoption
 from medagentrx.audit.history import Event, events
 from medagentrx.audit.replay import Replayed, replay
-from medagentrx.books.records import Adoption
 from medagentrx.errors import InputError
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true

@@ -9,11 +9,11 @@ from typing import Any
 
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
+from medagentrx.accounting.codec import to_json
 from medagentrx.audit.history import events
-from medagentrx.books.codec import to_json
-from medagentrx.checks.model_meta import digest_name
-from medagentrx.checks.verdict import ids_of
 from medagentrx.errors import InputError
+from medagentrx.label_free.model_meta import digest_name
+from medagentrx.label_free.verdict import ids_of
 from medagentrx.report.card import card_of
 from medagentrx.report.charts import Chart
 from medagentrx.report.evaluation import Evaluation

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medagentrx.criteria.trial import Trial
+from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series, Style

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ledger_store.reader import Reader
+from medagentrx.accounting.records import Preflight, Refusal, Result
 from medagentrx.audit.history import Event
-from medagentrx.books.records import Preflight, Refusal, Result
-from medagentrx.checks.verdict import Remark, Verdict
 from medagentrx.criteria.measurement import Severity
 from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.references import Inputs, SetRef
+from medagentrx.label_free.verdict import Reason, Verdict
 from medagentrx.plan.model import Modification
 from medagentrx.report.charts import Chart
 from medagentrx.report.curves import curves_of
@@ -83,12 +83,12 @@ class Evaluation:
         return self.event.plan.modification(self.record.request.model.modification_id)
 
     @property
-    def failures(self) -> tuple[Remark, ...]:
+    def failures(self) -> tuple[Reason, ...]:
         """Those that need no test labels."""
         return self.record.failures if isinstance(self.record, Refusal) else self.record.screened.failures
 
     @property
-    def warnings(self) -> tuple[Remark, ...]:
+    def warnings(self) -> tuple[Reason, ...]:
         return self.result.warnings if self.result else ()
 
     @cached_property

@@ -12,9 +12,9 @@ from typing import Literal
 
 from scipy.special import expit, logit
 
-from medagentrx.checks.verdict import TITLES
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
+from medagentrx.label_free.verdict import TITLES
 from medagentrx.report.wording import metric_name, number
 
 WIDTH, LINE = 300.0, 100.0

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ledger_store import VerificationError
+from medagentrx.accounting.records import Preflight, Record, Refusal, Reservation, Result
+from medagentrx.accounting.status import Status
 from medagentrx.audit.history import Event, Line, line_of
-from medagentrx.books.records import Preflight, Record, Refusal, Reservation, Result
-from medagentrx.books.status import Status
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
 from medagentrx.report.wording import is_number

@@ -9,20 +9,21 @@ from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
 from ledger_store.reader import reading
+from medagentrx.accounting.codec import from_json, to_json
+from medagentrx.accounting.jobs import LOOK, PREFLIGHT, Job
+from medagentrx.accounting.settings import noise_of
+from medagentrx.accounting.status import Status
+from medagentrx.answers.thresholdout import Mode
 from medagentrx.audit.findings import Correlation, FindingRow, Findings
-from medagentrx.books.codec import from_json, to_json
-from medagentrx.books.records import Job, Mode
-from medagentrx.books.settings import noise_of
-from medagentrx.books.status import Status
 from medagentrx.criteria.measurement import Finding
-from medagentrx.custody.desk import Caller
+from medagentrx.custody.study import Caller
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, decision_of
 from medagentrx.plan.model import Modification
 from medagentrx.release import CheckResult, run_check
 from medagentrx.replies import Health, Problem, Receipt, Remaining
 from medagentrx.service import forms
-from medagentrx.service.desk import ServedDesk
+from medagentrx.service.study import ServedStudy
 from medagentrx.service.tokens import Grant, Role, Tokens
 
 T = TypeVar("T")
@@ -62,12 +63,14 @@ def _caller(request: Request) -> Caller:
     return Caller(request.state.grant.name, request.state.grant.quota)
 
 
-def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshold: float | None) -> APIRouter:
+def router(
+    study: ServedStudy, tokens: Tokens, noise_scale: float | None, threshold: float | None
+) -> APIRouter:
     """The routes under /v1."""
-    routes, turn, found = APIRouter(prefix="/v1"), asyncio.Lock(), Findings(desk.ledger.path)
+    routes, turn, found = APIRouter(prefix="/v1"), asyncio.Lock(), Findings(study.ledger.path)
 
     async def in_turn(request: Request, work: Callable[[], T]) -> T:
-        """The desk serves one at a time. Waiting here holds no thread, and no upload in memory."""
+        """The study serves one at a time. Waiting here holds no thread, and no upload in memory."""
 
         def confirm() -> None:
             """The token may have been revoked since the request began, and its name given to another."""
@@ -75,7 +78,7 @@ def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshol
                 raise _unknown()
 
         def served() -> T:
-            with desk.serving(confirm):
+            with study.serving(confirm):
                 return work()
 
         async with turn:
@@ -86,10 +89,10 @@ def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshol
             mode = form.texts.get("mode", "thresholdout")
             if mode == "exact":
                 _require(request, ("supervisor",), "Exact mode")
-            noise, caller = noise_of(desk.plan, mode, noise_scale, threshold), _caller(request)
+            noise, caller = noise_of(study.plan, mode, noise_scale, threshold), _caller(request)
             return decision_of(
                 await in_turn(
-                    request, lambda: desk.handle(job, cast(Mode, mode), noise, form.submission(), caller)
+                    request, lambda: study.handle(job, cast(Mode, mode), noise, form.submission(), caller)
                 )
             )
 
@@ -101,22 +104,22 @@ def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshol
     @routes.get("/modifications", **_only("agent", "supervisor", "auditor"))
     async def allowed_modifications() -> list[Modification]:
         """The kinds of change that a look may ask about."""
-        return [modification for modification in desk.plan.modifications if modification.automatic]
+        return [modification for modification in study.plan.modifications if modification.automatic]
 
     @routes.get("/looks", **_only("agent", "supervisor", "auditor"))
     async def looks_remaining(request: Request) -> Remaining:
         """The plan's looks or the token's quota, whichever has fewer left."""
-        return Remaining(await in_turn(request, lambda: desk.looks_left(_caller(request))))
+        return Remaining(await in_turn(request, lambda: study.looks_left(_caller(request))))
 
     @routes.post("/looks", **_only("agent", "supervisor", body=forms.LOOK))
     async def submit(request: Request) -> Decision:
         """Spend a look. A yes, a no and a refusal by the plan all have status 200."""
-        return await ask("look", request, forms.LOOK)
+        return await ask(LOOK, request, forms.LOOK)
 
     @routes.post("/preflights", **_only("agent", "supervisor", body=forms.PREFLIGHT))
     async def preflight(request: Request) -> Decision:
         """Run the label-free checks, and spend no look."""
-        return await ask("preflight", request, forms.PREFLIGHT)
+        return await ask(PREFLIGHT, request, forms.PREFLIGHT)
 
     @routes.post("/reports", **_only("agent", "supervisor", body=forms.REPORT))
     async def report(request: Request) -> Receipt:
@@ -126,7 +129,9 @@ def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshol
                 finding, meta = from_json(Finding, form.mapping("finding")), form.model_meta()
             except ValueError as error:
                 raise InputError(f"The finding's {error}.") from None
-        return Receipt((await in_turn(request, lambda: desk.report(finding, meta, _caller(request)))).receipt)
+        return Receipt(
+            (await in_turn(request, lambda: study.report(finding, meta, _caller(request)))).receipt
+        )
 
     # The reply is made by the ledger's codec, which adds each criterion's `slack` and `passed`.
     checks = _only("supervisor", body=forms.CHECK)
@@ -137,13 +142,13 @@ def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshol
         """Run the formal check that releases a model. It spends alpha, pass or fail."""
         async with forms.received(request, forms.CHECK) as form:
             return to_json(
-                await in_turn(request, lambda: run_check(desk, form.submission(), _caller(request)))
+                await in_turn(request, lambda: run_check(study, form.submission(), _caller(request)))
             )
 
     @routes.get("/status", **_only("supervisor", "auditor"))
     async def status(request: Request) -> Status:
         """Looks, alpha and bits, used and left."""
-        return await in_turn(request, desk.status)
+        return await in_turn(request, study.status)
 
     @routes.get("/entries", **_only("supervisor", "auditor"))
     def entries(
@@ -151,7 +156,7 @@ def router(desk: ServedDesk, tokens: Tokens, noise_scale: float | None, threshol
         limit: Annotated[int, Query(ge=1, le=1000, description="How many, at most.")] = 100,
     ) -> list[dict[str, Any]]:
         """The ledger's entries as they are stored, once the whole chain has been checked."""
-        with reading(desk.ledger.path) as reader:
+        with reading(study.ledger.path) as reader:
             return [dict(each.fields) for each in reader.entries() if start <= each.seq < start + limit]
 
     @routes.get("/findings", **_only("supervisor", "auditor"))

@@ -20,20 +20,20 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, Response
 from starlette.exceptions import HTTPException
 
-from medagentrx.books.settings import noise_of
+from medagentrx.accounting.settings import noise_of
 from medagentrx.errors import InputError
 from medagentrx.service import api, dashboard
+from medagentrx.service.access import AccessControl, problem
 from medagentrx.service.connections import impatient
-from medagentrx.service.desk import ServedDesk
-from medagentrx.service.door import Door, problem
+from medagentrx.service.study import ServedStudy
 from medagentrx.service.tokens import Tokens
 
 _POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"}
 
 
-def application(desk: ServedDesk, rate: int, noise_scale: float | None, threshold: float | None) -> FastAPI:
-    noise_of(desk.plan, desk.plan.guard.modes[0], noise_scale, threshold)  # to fail now, not at a look
-    tokens = Tokens(desk.ledger.path)
+def application(study: ServedStudy, rate: int, noise_scale: float | None, threshold: float | None) -> FastAPI:
+    noise_of(study.plan, study.plan.guard.modes[0], noise_scale, threshold)  # to fail now, not at a look
+    tokens = Tokens(study.ledger.path)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -48,7 +48,7 @@ def application(desk: ServedDesk, rate: int, noise_scale: float | None, threshol
             finally:
                 over.set()
 
-        desk.pace.hush = hush
+        study.pace.hush = hush
         yield
 
     app = FastAPI(
@@ -59,14 +59,14 @@ def application(desk: ServedDesk, rate: int, noise_scale: float | None, threshol
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.add_middleware(Door, tokens=tokens, rate=rate)
-    app.include_router(api.router(desk, tokens, noise_scale, threshold))
+    app.add_middleware(AccessControl, tokens=tokens, rate=rate)
+    app.include_router(api.router(study, tokens, noise_scale, threshold))
 
     def identify(token: str) -> tuple[str, str] | None:
         grant = tokens.identify(token)
         return None if grant is None else (grant.name, grant.role)
 
-    app.include_router(dashboard.router(desk.ledger.path, identify))
+    app.include_router(dashboard.router(study.ledger.path, identify))
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:

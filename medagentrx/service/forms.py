@@ -18,8 +18,8 @@ from medagentrx import limits
 from medagentrx.custody.submission import Submission, Validation
 from medagentrx.errors import InputError
 from medagentrx.inputs.model_meta import MetaSource
-from medagentrx.inputs.reader import Upload
-from medagentrx.inputs.table import refuse_oversize
+from medagentrx.tables.reader import Upload
+from medagentrx.tables.table import refuse_oversize
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit
 
-from medagentrx.books.codec import to_json
-from medagentrx.books.records import Result
-from medagentrx.criteria.cohort import Cohort, Scores
+from medagentrx.accounting.codec import to_json
+from medagentrx.accounting.records import Result
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.suite import Measured, Suite
-from medagentrx.criteria.trial import Training, Trial
 from medagentrx.criteria.validators.dist_shift import MAX_ROWS
+from medagentrx.data.cohort import Cohort, Scores
+from medagentrx.data.trial import Training, Trial
 from medagentrx.stats.arrays import Floats
 
 _log = logging.getLogger("medagentrx.serve")

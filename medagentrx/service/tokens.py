@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 
 from ledger_store.files import Files, replace_durably
 from ledger_store.lock import exclusive
-from medagentrx.books.codec import from_json, to_json
+from medagentrx.accounting.codec import from_json, to_json
 from medagentrx.errors import InputError, LedgerError
 
 Role: TypeAlias = Literal["agent", "supervisor", "auditor"]

@@ -22,7 +22,7 @@ _LEVEL = 0.01
 @dataclass(frozen=True)
 class Matches:
     rows: int = 0
-    """Held rows that recur in the other table."""
+    """LoadedSet rows that recur in the other table."""
     distinctive: int = 0
     """Those of them that are too rare to recur by chance."""
     excess_p: float = 1.0

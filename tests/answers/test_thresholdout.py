@@ -37,26 +37,26 @@ def test_only_a_seed_repeats_a_key_and_no_repr_shows_it():
 
 @pytest.mark.parametrize("slack", [-2, -0.5, 0, 0.25, 1])
 def test_the_share_of_yeses_follows_the_laplace_formula(slack):
-    yeses = [reply(slack, None, NOISE, KEY, look, 0).allowed for look in LOOKS]
+    yeses = [reply(slack, None, NOISE, KEY, look, 0)[0].allowed for look in LOOKS]
     assert plausible(yeses, stats.laplace.cdf(slack, scale=0.5))
 
 
 @pytest.mark.parametrize(("slack", "validation"), [(-1, 1), (1, -1), (2, 1.5), (-4, 3)])
 def test_validation_data_answer_as_often_as_they_fall_within_the_noisy_threshold(slack, validation):
-    replies = [reply(slack, validation, NOISE, KEY, look, 0) for look in LOOKS]
+    replies, draws = zip(*(reply(slack, validation, NOISE, KEY, look, 0) for look in LOOKS), strict=True)
     room = 2.0 + KEY.laplace(0, "gamma", 1.0) - abs(slack - validation)
     assert plausible([each.source == "validation" for each in replies], stats.laplace.cdf(room, scale=2.0))
     assert {each.source for each in replies} == {"validation", "holdout"}
-    for each in replies:
+    for each, drawn in zip(replies, draws, strict=True):
         if each.source == "validation":
-            assert (each.allowed, each.draws.answer) == (validation > 0, None)
+            assert (each.allowed, drawn.answer) == (validation > 0, None)
         else:
-            assert each.allowed == (slack + each.draws.answer > 0)
+            assert each.allowed == (slack + drawn.answer > 0)
 
 
 def test_gamma_stays_until_it_is_redrawn():
-    assert len({reply(0, 0, NOISE, KEY, look, 3).draws.gamma for look in range(4, 20)}) == 1
-    redrawn = [reply(0, 0, NOISE, KEY, look + 1, look).draws.gamma for look in LOOKS]
+    assert len({reply(0, 0, NOISE, KEY, look, 3)[1].gamma for look in range(4, 20)}) == 1
+    redrawn = [reply(0, 0, NOISE, KEY, look + 1, look)[1].gamma for look in LOOKS]
     assert stats.kstest(redrawn, stats.laplace(scale=1.0).cdf).pvalue > 1e-3
 
 

@@ -19,9 +19,9 @@ from ledger_store import VerificationError, verify
 from medagentrx import InputError, LedgerError
 from medagentrx.audit.export import export
 from medagentrx.audit.findings import Findings
-from medagentrx.checks import model_meta
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.inputs.model_meta import read_model_meta
+from medagentrx.label_free import model_meta
 from tests.support import AUROC, Site, better, cohort, run, scored, worse
 
 DOCS = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()

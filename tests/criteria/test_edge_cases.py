@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from medagentrx.criteria import Measurement
-from medagentrx.criteria.gate import Outcome, gate_reached
+from medagentrx.criteria.gate import Grade, gate_reached
 from tests.criteria.trials import LEVEL, measure, patients, trial_of
 from tests.plan.plans import NON_INFERIOR, rules_with
 
@@ -99,11 +99,11 @@ def test_drift_stops_a_slide_that_each_step_would_allow():
 @pytest.mark.parametrize(
     ("risk", "shift", "outcome"),
     [
-        (0.1, 0, Outcome.PASSED_STRICT),
-        (0.1, 0.08, Outcome.PASSED_RELAXED),
-        (0.25, 0, Outcome.PASSED_RELAXED),
-        (0.25, 0.12, Outcome.BELOW_GATE),
-        (0.35, 0, Outcome.BELOW_GATE),
+        (0.1, 0, Grade.PASSED_STRICT),
+        (0.1, 0.08, Grade.PASSED_RELAXED),
+        (0.25, 0, Grade.PASSED_RELAXED),
+        (0.25, 0.12, Grade.BELOW_GATE),
+        (0.35, 0, Grade.BELOW_GATE),
     ],
 )
 def test_a_gate_needs_both_its_auroc_and_its_ece(risk, shift, outcome):

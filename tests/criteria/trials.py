@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.criteria.trial import Trial
+from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.trial import Trial
 from tests.plan.plans import rules_with
 
 LEVEL = 0.025

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from medagentrx.audit.replay import replay
-from medagentrx.custody import desk
+from medagentrx.custody import study
 from tests.support import META, Site, better, cohort, worse
 
 TABLE = cohort(300)
@@ -44,7 +44,7 @@ class Budget(RuleBasedStateMachine):
             self.looks += 1
         if crash:
             with (
-                mock.patch.object(desk, "observe", side_effect=KeyboardInterrupt),
+                mock.patch.object(study, "observe", side_effect=KeyboardInterrupt),
                 pytest.raises(KeyboardInterrupt),
             ):
                 ask()

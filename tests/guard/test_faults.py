@@ -13,7 +13,7 @@ import pytest
 
 from medagentrx import LedgerError
 from medagentrx.audit.replay import replay
-from medagentrx.custody import desk
+from medagentrx.custody import study
 from tests.support import META, Site, better, cohort, worse
 
 
@@ -34,7 +34,7 @@ def test_a_look_stays_spent_once_labels_are_read_and_its_request_id_resumes_it(t
         raise Crash
 
     with monkeypatch.context() as patched, pytest.raises(Crash):
-        patched.setattr(desk, "observe", dying)
+        patched.setattr(study, "observe", dying)
         site.guard().submit(better(site.table), META, request_id="a")
     assert site.guard().submit(worse(site.table), META).failed_checks == ("DATA-004",)
     assert replay(site.ledger).unanswered == 1

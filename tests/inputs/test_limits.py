@@ -14,8 +14,8 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.inputs.model_meta import read_model_meta
-from medagentrx.inputs.parquet_pages import _decompressed
-from medagentrx.inputs.reader import Upload, read_table
+from medagentrx.tables.parquet_pages import _decompressed
+from medagentrx.tables.reader import Upload, read_table
 from tests.inputs.packed import BOMBS, PEAK, delta, written
 from tests.support import META, cohort
 
@@ -24,8 +24,8 @@ import resource, sys
 from pathlib import Path
 from medagentrx import InputError
 from medagentrx.inputs.model_meta import read_model_meta
-from medagentrx.inputs.reader import read_table
-from medagentrx.inputs.values import ids_of
+from medagentrx.tables.reader import read_table
+from medagentrx.tables.values import ids_of
 
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))  # less than any of these would take
 resource.setrlimit(resource.RLIMIT_CPU, (90, 90))
@@ -82,7 +82,7 @@ def test_metadata_given_as_a_mapping_has_the_limits_of_a_file():
 READ = f"""
 import resource, sys
 from medagentrx import InputError
-from medagentrx.inputs.reader import read_table
+from medagentrx.tables.reader import read_table
 
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
 try:
@@ -132,7 +132,7 @@ def test_text_is_refused_by_its_true_size_and_before_it_is_decoded(monkeypatch, 
     assert read_table(Upload(data), "table").column("row_id").to_pylist() == values
     monkeypatch.setenv("MEDAGENTRX_MAX_TABLE_BYTES", str(size - 1))
     if write is delta:
-        monkeypatch.setattr("medagentrx.inputs.table.Table._decoded", None)
+        monkeypatch.setattr("medagentrx.tables.table.Table._decoded", None)
     with pytest.raises(InputError, match="unpacked, is over the limit"):
         read_table(Upload(data), "table").column("row_id")
 

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 
 from medagentrx import InputError
 from medagentrx.guard import Validation
-from medagentrx.inputs.alignment import Aligner, sorted_ids
 from medagentrx.inputs.evidence import pack, unpack
-from medagentrx.inputs.reader import Upload, read_table
 from medagentrx.inputs.roles import fingerprint
-from medagentrx.inputs.values import feature_of, ids_of, labels_of, scores_of, text_of
+from medagentrx.tables.alignment import Aligner, sorted_ids
+from medagentrx.tables.reader import Upload, read_table
+from medagentrx.tables.values import feature_of, ids_of, labels_of, scores_of, text_of
 from tests import support
 from tests.support import META, Site, better, cohort
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.power import SUBGROUPS
 from medagentrx import InputError
-from medagentrx.criteria.cohort import Cohort, Rows
+from medagentrx.data.cohort import Cohort, Rows
 from medagentrx.power import forecast
 from medagentrx.power.candidates import Candidates, Sample
 from tests.power.worlds import World

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from medagentrx import InputError
 from medagentrx.audit.history import status
-from medagentrx.custody import desk, holdings
+from medagentrx.custody import sets, study
 from tests.support import AUROC, META, Site, better, cohort, run, scored, validation, worse
 
 ADJUSTED = {"reuse": "adjusted"}
@@ -48,7 +48,7 @@ def test_update_frequency_counts_accepted_updates_by_the_calendar(tmp_path, monk
     site = Site(tmp_path, max_updates=5, update_frequency={"max_per": "quarter", "count": 1})
 
     def on(month, day, model):
-        monkeypatch.setattr(desk, "today", lambda: f"2027-{month:02}-{day:02}")
+        monkeypatch.setattr(study, "today", lambda: f"2027-{month:02}-{day:02}")
         return site.check(model(site.table)).failed_checks
 
     days = [(1, 1, worse), (1, 1, better), (3, 31, better), (4, 1, better)]
@@ -122,10 +122,8 @@ def test_an_unadjusted_check_on_a_used_set_warns_with_the_adjusted_verdict(tmp_p
 
 
 def test_looks_never_read_a_sealed_set_and_checks_read_only_it(sealed, monkeypatch):
-    opened, real = [], holdings.read_table
-    monkeypatch.setattr(
-        holdings, "read_table", lambda source, role: opened.append(role) or real(source, role)
-    )
+    opened, real = [], sets.read_table
+    monkeypatch.setattr(sets, "read_table", lambda source, role: opened.append(role) or real(source, role))
     for _ in range(3):
         sealed.guard().submit(better(sealed.table), META)
     assert set(opened) == {"previous model's table", "locked set"}
@@ -185,11 +183,11 @@ def test_a_check_that_is_resumed_in_a_later_period_counts_in_its_own(tmp_path, m
     site = Site(tmp_path, max_updates=5, update_frequency={"max_per": "quarter", "count": 1})
 
     def on(month, version="2", **options):
-        monkeypatch.setattr(desk, "today", lambda: f"2027-{month:02}-01")
+        monkeypatch.setattr(study, "today", lambda: f"2027-{month:02}-01")
         return site.check(better(site.table), META | {"version": version}, **options).failed_checks
 
     with monkeypatch.context() as crash, pytest.raises(ZeroDivisionError):
-        crash.setattr(desk, "observe", lambda *_: 1 / 0)
+        crash.setattr(study, "observe", lambda *_: 1 / 0)
         on(1, request_id="cut off")
     assert [on(2, "3"), on(4, request_id="cut off")] == [(), ("PLAN-004",)]
 

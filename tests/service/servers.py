@@ -14,9 +14,9 @@ from contextlib import ExitStack, contextmanager
 import httpx
 
 from medagentrx.client import RemoteGuard
-from medagentrx.custody.holdings import Sources
+from medagentrx.custody.sets import Sources
 from medagentrx.service import app
-from medagentrx.service.desk import ServedDesk
+from medagentrx.service.study import ServedStudy
 from medagentrx.service.tokens import Tokens
 from tests.support import META
 
@@ -72,9 +72,9 @@ def status_on(connection):
 @contextmanager
 def in_thread(site, *, seed=None, rate=100_000, pad=None, **sources):
     served = Served(site.ledger)
-    desk = served.desk = ServedDesk.at(site.plan, site.ledger, Sources(**sources), None, seed)
-    desk.warm(pad)
-    served.app = app.application(desk, rate, None, None)
+    study = served.study = ServedStudy.at(site.plan, site.ledger, Sources(**sources), None, seed)
+    study.warm(pad)
+    served.app = app.application(study, rate, None, None)
     server = app.configured(served.app, None, None)
     with app.bound("127.0.0.1", 0, exposed=False) as listener:
         served.url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -36,7 +36,7 @@ def test_a_submit_that_timed_out_is_repeated_for_free_even_by_a_new_process(serv
     async def calls():
         async with client_of(served) as client:
             await client.list_tools()
-            with served.desk.ledger.peek(), pytest.raises(MCPError, match="imed out"):
+            with served.study.ledger.peek(), pytest.raises(MCPError, match="imed out"):
                 await client.call_tool("submit", CALL, read_timeout_seconds=1)
             await asyncio.to_thread(wait_for, lambda: b'"kind":"look"' in served.site.ledger.read_bytes())
             first = await submit(client)

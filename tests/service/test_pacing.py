@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 
 from ledger_store import writer
-from medagentrx.books import decisions
+from medagentrx.accounting import decisions
 from medagentrx.criteria.suite import Suite
 from medagentrx.criteria.validators import generalization_gap, shifted_features
-from medagentrx.custody.holdings import Sources
-from medagentrx.service.desk import ServedDesk
+from medagentrx.custody.sets import Sources
 from medagentrx.service.pacing import Pace
+from medagentrx.service.study import ServedStudy
 from tests.service.servers import PATIENCE, Served, in_process, in_thread
 from tests.support import AUROC, META, Site, better, cohort, validation, worse
 
@@ -79,7 +79,7 @@ def test_no_other_request_can_see_when_the_work_ended(tmp_path, monkeypatch):
 
 def silences(served, monkeypatch, clock, *costs):
     """Gives a list of how long each look keeps the server silent. Each cost charges `clock` for a call."""
-    hush, found = served.desk.pace.hush, []
+    hush, found = served.study.pace.hush, []
 
     @contextmanager
     def timed():
@@ -95,7 +95,7 @@ def silences(served, monkeypatch, clock, *costs):
 
         return call
 
-    served.desk.pace.hush = timed
+    served.study.pace.hush = timed
     for owner, name, price in costs:
         monkeypatch.setattr(owner, name, charged(getattr(owner, name), price))
     return found
@@ -142,7 +142,7 @@ def test_a_large_manifest_is_worked_through_outside_the_padded_time(tmp_path, mo
 def test_the_time_to_write_a_result_is_hidden_too(tmp_path, monkeypatch, clock):
     site, took = Site(tmp_path, table := cohort()), []
     with in_thread(site, pad=0.5) as served:
-        served.desk.pace.recording = 1.0
+        served.study.pace.recording = 1.0
         slow_no = writer, "write_line", lambda fields, _: 0.7 * bool(fields.get("failed_checks"))
         silences(served, monkeypatch, clock, slow_no)
         for model in (better, worse):
@@ -158,7 +158,7 @@ def test_the_allowance_is_rehearsed_without_a_look_for_regression_too(tmp_path):
     mse = {"metric": "mse", "test": "non_inferiority", "vs": ["previous"], "margin": 0.1}
     site = Site(tmp_path, table, task="regression", criteria=[mse])
     with in_thread(site) as served:
-        assert served.desk.pace.allowance > 0
+        assert served.study.pace.allowance > 0
         assert [entry["kind"] for entry in site.entries()] == ["open", "pin"]
         assert served.guard().submit(table.assign(y_score=table["y_true"]), META)
 
@@ -173,7 +173,7 @@ def test_the_rehearsal_runs_the_validators_that_read_a_manifest_on_invented_labe
     monkeypatch.setattr(Suite, "measure", watched)
     validators = [{"validator": name} for name in ("dist_shift", "honest_eval.generalization_gap")]
     site = Site(tmp_path, cohort(300), criteria=[AUROC, *validators])
-    ServedDesk.at(site.plan, site.ledger, Sources()).warm()
+    ServedStudy.at(site.plan, site.ledger, Sources()).warm()
     _, *rehearsed = seen
     assert rehearsed
     for labels, measured in rehearsed:

@@ -22,7 +22,7 @@ from tests.support import META, Site, better, cohort, run, worse
 
 TABLE = cohort()
 GOOD = better(TABLE)
-STALL = "import time, medagentrx.custody.desk as desk; desk.observe = lambda *_: time.sleep(3600)"
+STALL = "import time, medagentrx.custody.study as study; study.observe = lambda *_: time.sleep(3600)"
 MUTE = "import time, medagentrx.service.api as api; api.decision_of = lambda *_: time.sleep(3600)"
 
 

@@ -9,9 +9,9 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from medagentrx import InputError, LedgerError
+from medagentrx.accounting.codec import to_json
 from medagentrx.audit.findings import Findings
-from medagentrx.books.codec import to_json
-from medagentrx.custody import desk
+from medagentrx.custody import study
 from medagentrx.guard import Verdict
 from tests.service.servers import ROLES, form, in_thread
 from tests.support import AUROC, META, Site, better, cohort, fingerprint, run, scored, worse
@@ -197,12 +197,12 @@ def test_faults_on_the_custodians_side_are_logged_and_kept_from_agents(tmp_path,
 
     with caplog.at_level(logging.ERROR), in_thread(site) as served:
         with monkeypatch.context() as patch:
-            patch.setattr(desk, "observe", lambda *_: {}["label 1 in row 7"])
+            patch.setattr(study, "observe", lambda *_: {}["label 1 in row 7"])
             said = fault(served, "label 1 in row 7")
         assert served.guard().looks_remaining() == 19
 
         TABLE.assign(y_true="maybe").to_parquet(site.previous)
-        served.desk._holdings = served.desk._fresh_holdings()  # as after a refusal that a table caused
+        served.study._sets = served.study._fresh_sets()  # as after a refusal that a table caused
         assert fault(served, "maybe") == said
         with pytest.raises(InputError, match="maybe"):
             served.guard("supervisor").submit(GOOD, META)

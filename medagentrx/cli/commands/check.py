@@ -36,7 +36,7 @@ def check(
 ) -> None:
     """Run the formal check that releases a model. Spends alpha, pass or fail."""
     from medagentrx import release
-    from medagentrx.books.codec import to_json
+    from medagentrx.accounting.codec import to_json
 
     if out is not None:
         from medagentrx.report.check import prepare_folder
@@ -82,7 +82,7 @@ def _write_report(ledger: Path, entry: int, out: Path, quietly: bool) -> None:
 
 
 def _say_result(result: "CheckResult") -> None:
-    from medagentrx.checks.verdict import titled
+    from medagentrx.label_free.verdict import titled
 
     say(f"{result.verdict}{': ' * bool(result.failed_checks)}{', '.join(map(titled, result.failed_checks))}")
     if result.candidate:

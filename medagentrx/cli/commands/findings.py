@@ -30,8 +30,8 @@ def findings(
     as_json: options.AsJson = False,
 ) -> None:
     """List findings and failed checks, or the candidates that several validators flag. Not for agents."""
+    from medagentrx.accounting.codec import to_json
     from medagentrx.audit.findings import Findings
-    from medagentrx.books.codec import to_json
 
     names = validators or None
     mode = mode or ("and" if len(set(names or ())) > 1 else None)

@@ -76,6 +76,7 @@ def fingerprint(
     table: Annotated[Path, Argument(help="A table with row_id and y_true.")], task: options.Task = "binary"
 ) -> None:
     """Print a set's fingerprint, as a plan gives it."""
-    from medagentrx.inputs import reader, roles
+    from medagentrx.inputs import roles
+    from medagentrx.tables import reader
 
     say(roles.fingerprint(reader.read_table(table, "table"), binary=task == "binary"))

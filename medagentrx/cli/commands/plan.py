@@ -20,14 +20,14 @@ def adopt(
     plan: options.Plan = options.PLAN, ledger: options.Ledger = None, signing_key: options.SigningKey = None
 ) -> None:
     """Record a new revision of the plan. Looks, bits, alpha and updates that are spent stay spent."""
-    from medagentrx.books.status import PROVISIONAL
-    from medagentrx.custody.desk import Desk
-    from medagentrx.custody.holdings import Sources
+    from medagentrx.accounting.status import PROVISIONAL
+    from medagentrx.custody.sets import Sources
+    from medagentrx.custody.study import Study
 
-    desk = Desk.at(plan, ledger, Sources(), signing_key)
-    recorded, now = desk.adopt(), desk.status()
+    study = Study.at(plan, ledger, Sources(), signing_key)
+    recorded, now = study.adopt(), study.status()
     say(f"Revision {now.revision} is in force from entry {recorded.seq}.")
-    notices = (*[PROVISIONAL] * now.provisional, *desk.plan.notices)
+    notices = (*[PROVISIONAL] * now.provisional, *study.plan.notices)
     say("\n".join((f"Looks: {now.looks_used} used, {now.looks_remaining} left.", *notices)))
 
 

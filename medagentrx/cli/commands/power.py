@@ -49,7 +49,7 @@ def power(
     anchor: options.Anchor = None,
 ) -> None:
     """Say how likely a good model is to pass, and how many events would be enough. Spends nothing."""
-    from medagentrx.books.codec import to_json
+    from medagentrx.accounting.codec import to_json
     from medagentrx.power import forecast
 
     with progress("Simulating checks") as advance:

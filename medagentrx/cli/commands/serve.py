@@ -52,8 +52,8 @@ def serve(
         from medagentrx.service import app as service
     except ModuleNotFoundError as error:
         raise missing_extra("`medagentrx serve`", "server") from error
-    from medagentrx.custody.holdings import Sources
-    from medagentrx.service.desk import ServedDesk
+    from medagentrx.custody.sets import Sources
+    from medagentrx.service.study import ServedStudy
     from medagentrx.service.tokens import Tokens
 
     if tls_key and not tls_cert:
@@ -61,15 +61,15 @@ def serve(
     if pad is not None and not 0 <= pad <= 600:
         raise InputError(f"--pad is {pad}. Give seconds, from 0 to 600.")
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
-    desk = cast(ServedDesk, ServedDesk.at(plan, ledger, sources, signing_key, seed))
-    application = service.application(desk, rate, noise_scale, threshold)
+    study = cast(ServedStudy, ServedStudy.at(plan, ledger, sources, signing_key, seed))
+    application = service.application(study, rate, noise_scale, threshold)
     server = service.configured(application, tls_cert, tls_key, client_timeout)
     with service.bound(host, port, exposed=plain_http or tls_cert is not None) as listener:
-        usable = any(not grant.revoked for grant in Tokens(desk.ledger.path).grants())
-        desk.warm(pad)
+        usable = any(not grant.revoked for grant in Tokens(study.ledger.path).grants())
+        study.warm(pad)
         complain(
-            f"{desk.plan.id}, revision {desk.plan.revision}: {desk.status().looks_remaining} looks left, "
-            f"each padded to {desk.pace.allowance:.3f} s. See /docs and /dashboard."
+            f"{study.plan.id}, revision {study.plan.revision}: {study.status().looks_remaining} looks left, "
+            f"each padded to {study.pace.allowance:.3f} s. See /docs and /dashboard."
         )
         if not usable:
             complain("Nobody can call it yet. Make a token with `medagentrx token create --role agent`.")

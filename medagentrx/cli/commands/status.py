@@ -13,7 +13,7 @@ from medagentrx.cli.output import say, say_json, say_table
 from medagentrx.custody import names
 
 if TYPE_CHECKING:
-    from medagentrx.books.status import Status
+    from medagentrx.accounting.status import Status
 
 
 @app.command()
@@ -45,7 +45,7 @@ def status(
 
 
 def _advice(now: "Status") -> Iterator[str]:
-    from medagentrx.books.status import PROVISIONAL
+    from medagentrx.accounting.status import PROVISIONAL
 
     if now.releases:
         yield f"Released last: {now.releases[-1]}."

@@ -9,10 +9,10 @@ import numpy as np
 
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Needs, Validator
-from medagentrx.criteria.trial import Screening, Trial
 from medagentrx.criteria.validators.grading import all_of, any_of, below, graded, shown, up_to
 from medagentrx.criteria.validators.lift import Skill
 from medagentrx.criteria.validators.shifted_features import Feature, Shift, curves
+from medagentrx.data.trial import Screening, Trial
 from medagentrx.stats import two_sample
 from medagentrx.stats.arrays import Bools, Floats, Ints, dot
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value, mean

@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from medagentrx.criteria.columns import Column, levels_of
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs
-from medagentrx.criteria.trial import Screening, Training
 from medagentrx.criteria.validators.grading import shown
 from medagentrx.criteria.validators.lift import Skill
+from medagentrx.data.trial import Screening, Training
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.shuffles import deal
+from medagentrx.tables.columns import Column, levels_of
 
 _FOLDS = 5
 _BINS = 32

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from medagentrx.criteria.cohort import Cohort, Scores
 from medagentrx.criteria.measurement import Severity
+from medagentrx.data.cohort import Cohort, Scores
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import Estimate, mean
 from medagentrx.stats.influence import auroc_by_row, correlation_by_row

@@ -7,16 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from medagentrx.criteria.cohort import Cohort
-from medagentrx.criteria.columns import MISSING_LEVEL
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Needs, Validator
-from medagentrx.criteria.trial import Trial
 from medagentrx.criteria.validators.grading import all_of, below, graded, shown
+from medagentrx.data.cohort import Cohort
+from medagentrx.data.trial import Trial
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.calibration import ece
 from medagentrx.stats.estimate import NotEstimable, mean
 from medagentrx.stats.reliability import Reliability
+from medagentrx.tables.columns import MISSING_LEVEL
 
 FALSE_ALARMS = 0.02
 """The chance that noise takes any slice of a perfectly calibrated model past its limit."""

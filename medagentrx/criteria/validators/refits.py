@@ -9,9 +9,9 @@ import numpy as np
 
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Needs, Validator
-from medagentrx.criteria.trial import Trial
 from medagentrx.criteria.validators.grading import DIGITS, any_of, below, graded, shown, up_to
 from medagentrx.criteria.validators.lift import SHARE_CUTS, TOLERANCE_SCHEMA, Skill, widened
+from medagentrx.data.trial import Trial
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import mean
 

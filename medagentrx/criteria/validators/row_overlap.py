@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.criteria.columns import Column, Columns, levels_of
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs
-from medagentrx.criteria.trial import Screening
+from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.duplicates import MISSING, matches
+from medagentrx.tables.columns import Column, Columns, levels_of
 
 _EXCESS_P = 0.001
 

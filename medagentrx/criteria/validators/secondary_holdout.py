@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from medagentrx.criteria.measurement import Assessment, Finding, Severity
 from medagentrx.criteria.protocol import Needs, Validator
-from medagentrx.criteria.trial import Trial
 from medagentrx.criteria.validators.grading import DIGITS, below, graded, shown, up_to
 from medagentrx.criteria.validators.lift import SHARE_CUTS, TOLERANCE_SCHEMA, Skill, widened
+from medagentrx.data.trial import Trial
 
 
 class SecondaryHoldout(Validator):

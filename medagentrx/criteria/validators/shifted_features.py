@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.criteria.columns import Column, Text, levels_of
 from medagentrx.criteria.validators.grading import shown
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.two_sample import ks, ks_critical, normal_scores
+from medagentrx.tables.columns import Column, Text, levels_of
 
 MIN_SHIFT = 0.1
 _MAX_LEVELS = 20

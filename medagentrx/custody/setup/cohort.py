@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx.criteria.cohort import MAX_LEVELS
-from medagentrx.criteria.columns import MISSING_LEVEL, Column, levels_of, numbers_of
-from medagentrx.inputs.alignment import sorted_ids
-from medagentrx.inputs.table import Table, plain
-from medagentrx.inputs.values import MISSING, feature_of, ids_of, is_readable, labels_of, scores_of, text_of
+from medagentrx.data.cohort import MAX_LEVELS
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.auroc import auroc
 from medagentrx.stats.estimate import NotEstimable
+from medagentrx.tables.alignment import sorted_ids
+from medagentrx.tables.columns import MISSING_LEVEL, Column, levels_of, numbers_of
+from medagentrx.tables.table import Table, plain
+from medagentrx.tables.values import MISSING, feature_of, ids_of, is_readable, labels_of, scores_of, text_of
 
 USUAL_NAMES = {
     "row_id": ("id", "rowid", "record_id", "encounter_id", "visit_id", "case_id", "patient_id", "pid"),

@@ -18,18 +18,18 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
 from ledger_store.head import private_pem, public_hex, read_signing_key
-from medagentrx.checks.model_meta import UNNAMED
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
-from medagentrx.custody.desk import Desk
-from medagentrx.custody.holdings import Sources
+from medagentrx.custody.sets import Sources
 from medagentrx.custody.setup.cohort import USUAL_NAMES, Columns, prepare
 from medagentrx.custody.setup.split import choose_split
+from medagentrx.custody.study import Study
 from medagentrx.errors import InputError
-from medagentrx.inputs.reader import Source, read_table
 from medagentrx.inputs.roles import fingerprint
+from medagentrx.label_free.model_meta import UNNAMED
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import Plan
+from medagentrx.tables.reader import Source, read_table
 
 ALPHA = 0.025
 _MODEL = f"""\
@@ -149,10 +149,10 @@ def _write(out: Path, private: dict[str, bytes], public: dict[str, bytes], signi
             replace_durably(out / name, data)
         for name, data in public.items():
             (out / names.AGENT / name).write_bytes(data)
-        desk = Desk.at(out / names.PLAN, None, Sources(), signing_key)
-        desk.pin("locked set")
+        study = Study.at(out / names.PLAN, None, Sources(), signing_key)
+        study.pin("locked set")
         if names.RELEASE in private:
-            desk.pin("release set")
+            study.pin("release set")
     except BaseException as error:
         for path in {*(out / name for name in (*private, names.AGENT)), *out.glob(f"{names.LEDGER}*")}:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

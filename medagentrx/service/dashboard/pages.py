@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ledger_store import LedgerError
+from medagentrx.accounting.records import Report
 from medagentrx.audit.history import Event
-from medagentrx.books.records import Report
 from medagentrx.criteria.measurement import Severity
 from medagentrx.report.card import card_of
 from medagentrx.report.evaluation import Evaluation

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from medagentrx.books.codec import from_json
+from medagentrx.accounting.codec import from_json
 from medagentrx.report.audit import Audit
 
 _PROGRAM = """
 import contextlib, json, sys
-from medagentrx.books.codec import to_json
+from medagentrx.accounting.codec import to_json
 from medagentrx.report.audit import audit
 with contextlib.redirect_stdout(sys.stderr):  # a third party's validator may print
     found = audit(sys.argv[1])

@@ -14,12 +14,11 @@ from ledger_store import VerificationError
 from ledger_store.files import Files
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.status import Status
+from medagentrx.accounting.stored_format import record_of
 from medagentrx.audit.findings import Correlation, Findings
-from medagentrx.audit.history import Event
-from medagentrx.books.accounts import Books
-from medagentrx.books.plans import plan_of
-from medagentrx.books.records import record_of
-from medagentrx.books.status import Status, status_of
+from medagentrx.audit.history import Event, event_of
 from medagentrx.plan.model import Plan
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
@@ -58,7 +57,7 @@ class View:
 
 @dataclass
 class _Fold:
-    books: Books = field(default_factory=Books)
+    state: LedgerState = field(default_factory=LedgerState)
     timeline: Timeline = field(default_factory=Timeline)
     places: list[Place] = field(default_factory=list)
 
@@ -91,12 +90,9 @@ class Watch:
         for entry in reader.entries(snapshot):
             honoured |= seen is not None and entry.hash == seen.last_hash
             if entry.seq == len(fold.places):
-                record = fold.books.apply(entry)
-                assert fold.books.adoption is not None
-                plan = plan_of(fold.books.adoption)
-                event = Event(entry, record, plan, status_of(fold.books, plan, entry.fields["recorded_at"]))
+                event = event_of(entry, fold.state)
                 fold.timeline.add(event)
-                fold.places.append(Place(entry.hash, plan, event.status))
+                fold.places.append(Place(entry.hash, event.plan, event.status))
         if seen is not None and not honoured:
             raise VerificationError(
                 f"entry {seen.length - 1} is not the one that this server read earlier: "

@@ -4,7 +4,7 @@ import pytest
 
 from medagentrx.criteria import Needs
 from medagentrx.criteria.conformance import check_validator
-from medagentrx.criteria.specimens import specimen
+from medagentrx.criteria.synthetic import synthetic_trial
 
 
 @pytest.mark.parametrize("task", ["binary", "regression"])
@@ -12,7 +12,7 @@ from medagentrx.criteria.specimens import specimen
     "name", ["row_overlap", "generalization_gap", "improves_when_fresh", "selection_null"]
 )
 def test_the_four_keep_the_protocol(name, task):
-    trial = specimen("a good model", Needs(training_features=True, training_labels=True), task)
+    trial = synthetic_trial("a good model", Needs(training_features=True, training_labels=True), task)
     y = trial.training.y
     leaked_junk = replace(trial.training, features=trial.cohort.rows.features, scores=y[::-1])
     check_validator(f"honest_eval.{name}", task=task, trials=[replace(trial, training=leaked_junk)])

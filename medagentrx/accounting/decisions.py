@@ -1,0 +1,190 @@
+"""The entry that a request leads to, and what its caller is told."""
+
+from collections.abc import Iterable, Iterator
+
+from medagentrx.accounting import budget
+from medagentrx.accounting.jobs import job_of
+from medagentrx.accounting.observation import level_of
+from medagentrx.accounting.records import (
+    Decision,
+    Observed,
+    Preflight,
+    Refusal,
+    Report,
+    Request,
+    Reservation,
+    Result,
+)
+from medagentrx.accounting.state import ONE_BIT, LedgerState
+from medagentrx.answers import chance
+from medagentrx.answers.noise import NoiseKey
+from medagentrx.answers.thresholdout import Answer, reply
+from medagentrx.criteria.gate import Grade
+from medagentrx.criteria.measurement import Assessment, Finding, Severity
+from medagentrx.criteria.suite import Measured, Rules
+from medagentrx.inputs.references import Inputs
+from medagentrx.label_free.model_meta import ModelMeta, digest_name
+from medagentrx.label_free.screen import LabelFreeResult
+from medagentrx.label_free.verdict import Reason, ids_of, titled, verdict_of
+from medagentrx.plan.model import Plan
+from medagentrx.stats.estimate import upper_tail
+
+_YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal check releases a model."
+_NO = "No. This is one noisy bit, and it does not say which criterion fell short."
+_SUPERSEDED = Reason(
+    "LIFE-004",
+    "`previous` is not the model that was released last, so the candidate was not compared with that one. "
+    "Pass the released model's scores as `previous`.",
+)
+
+
+def _told(
+    state: LedgerState, plan: Plan, request: Request, allowed: bool, reason: str, failed: Iterable[str] | None
+) -> Decision:
+    """`failed` is None where the verdict is kept from the caller."""
+    left = budget.looks_left(state, plan, request.caller, request.quota)
+    verdict = None if failed is None else verdict_of(failed)
+    return Decision(allowed, reason, left, budget.looks_used(state, plan), tuple(failed or ()), verdict)
+
+
+def _told_why_not(state: LedgerState, plan: Plan, request: Request, failures: tuple[Reason, ...]) -> Decision:
+    return _told(state, plan, request, False, " ".join(map(str, failures)), ids_of(failures))
+
+
+def _blocked(findings: Iterable[Finding], failed: Iterable[str]) -> Grade | None:
+    return Grade.BLOCKED_BY_VALIDATOR if {each.validator for each in findings} & set(failed) else None
+
+
+def refuse(
+    state: LedgerState,
+    plan: Plan,
+    request: Request,
+    inputs: Inputs | None,
+    why: tuple[Reason, ...],
+    resumes: int | None = None,
+) -> Refusal:
+    """`plan` is the one in force, which under PLAN-001 is not the caller's."""
+    return Refusal(request, inputs, why, _told_why_not(state, plan, request, why), resumes=resumes)
+
+
+def preflight(
+    state: LedgerState, plan: Plan, request: Request, inputs: Inputs, screened: LabelFreeResult
+) -> Preflight:
+    if screened.failures:
+        told = _told_why_not(state, plan, request, screened.failures)
+        outcome = _blocked(screened.findings, told.failed_checks) or Grade.BLOCKED_BEFORE_RUNNING
+        return Preflight(request, inputs, screened, told, outcome)
+    reason = "The label-free checks pass. Nothing was measured and no look was spent."
+    return Preflight(request, inputs, screened, _told(state, plan, request, True, reason, None))
+
+
+def report(model: ModelMeta, finding: Finding, caller: str | None) -> Report:
+    blocked = finding.severity == Severity.BLOCKER
+    return Report(model, finding, Grade.BLOCKED_BEFORE_RUNNING if blocked else None, caller)
+
+
+def reserve(
+    state: LedgerState, plan: Plan, request: Request, inputs: Inputs, screened: LabelFreeResult
+) -> Reservation:
+    """A check that has failed on label-free grounds tests no hypothesis, so it spends no alpha."""
+    alpha = 0.0 if screened.failures else job_of(request).alpha(state, plan)
+    return Reservation(request, inputs, screened, state.last_look + 1, alpha)
+
+
+def conclude(
+    state: LedgerState,
+    rules: Rules,
+    reservation: Reservation,
+    observed: Observed,
+    key: NoiseKey,
+    resumed_by: Request | None = None,
+) -> Result:
+    """The result of a reservation that has already been entered."""
+    plan, request, inputs = rules.plan, reservation.request, reservation.inputs
+    screened, level = reservation.screened, level_of(state, plan, reservation)
+    measured = Measured((Assessment(observed.measurements),))
+    failed = ids_of(screened.failures) or measured.failed_checks
+    answer, draws = Answer(request.mode, not failed, "exact"), None
+
+    # What is told, as questions with their answers. Each is priced below.
+    if screened.failures:
+        told, replies = _told_why_not(state, plan, request, screened.failures), {}
+    elif request.noise is None:
+        reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
+        told = _told(state, plan, request, not failed, reason, failed)
+        replies = {check: check not in failed for check in job_of(request).suite(rules).checks}
+    else:
+        answer, draws = reply(
+            measured.slack, observed.validation_slack, request.noise, key, reservation.look, state.gamma_look
+        )
+        told = _told(state, plan, request, answer.allowed, _YES if answer.allowed else _NO, None)
+        replies = {ONE_BIT: answer.allowed}
+
+    chances = {
+        question: observed.chances.get(question)
+        or chance.by_counts(*state.replies(inputs.test_set.labels, question))
+        for question in replies
+    }
+    surprise = budget.bits_before(state, reservation)
+    blocked = _blocked((*screened.findings, *observed.findings), failed)
+    return Result(
+        request=request,
+        inputs=inputs,
+        screened=screened,
+        look=reservation.look,
+        alpha=reservation.alpha,
+        level=level,
+        surprise_bits=surprise,
+        refits="supervised" if inputs.refit else "submitted" if inputs.controls else None,
+        observed=observed,
+        slack=None if level is None else measured.slack,
+        failed_checks=failed,
+        warnings=(*_warnings(plan, observed, surprise), *_of_lineage(state, request, inputs)),
+        verdict=verdict_of(failed),
+        outcome=blocked or observed.gate or Grade.BLOCKED_BEFORE_RUNNING,
+        answer=answer,
+        draws=draws,
+        chances=chances,
+        bits=sum((chance.bits(chances[question], yes) for question, yes in replies.items()), 0.0),
+        told=told,
+        resumed_by=resumed_by,
+    )
+
+
+def _of_lineage(state: LedgerState, request: Request, inputs: Inputs) -> Iterator[Reason]:
+    if state.superseded(inputs):
+        yield _SUPERSEDED
+    if not job_of(request).releases or inputs.candidate is None or state.method < 2:
+        return
+    version, scores = request.model.version, inputs.candidate.scores
+    if namesakes := [str(u) for u in state.updates if u.version == version and u.scores != scores]:
+        yield Reason(
+            "DOC-002",
+            f"Other scores were released under this version already: {', '.join(namesakes[-3:])}. These are "
+            f"{digest_name(version, scores)}. Give each model a `version` of its own, in its metadata.",
+        )
+
+
+def _warnings(plan: Plan, observed: Observed, surprise: float) -> Iterator[Reason]:
+    yield from observed.imbalances
+    for each in observed.measurements:
+        if not each.binding:
+            yield Reason(each.check, f"{each.subgroup or each.metric} was not tested: {each.note}.")
+        elif plan.min_power and (each.check, each.test) == ("PERF-001", "non_inferiority"):
+            # The slack that a model just as good as its comparator would have, on average.
+            power = upper_tail(-each.slack_at(-(each.boundary or 0.0)))
+            if power < plan.min_power:
+                yield Reason(
+                    "PERF-006",
+                    f"With this candidate's SE, a model as good as {each.vs} would pass the AUROC test "
+                    f"with chance {power:.0%}, where the plan asks for {plan.min_power:.0%}. "
+                    "`medagentrx plan power` says how many events are enough.",
+                )
+    if (failed := observed.failed_if_adjusted) is not None:
+        verdict = f"{verdict_of(failed)} {' '.join(failed)}".strip()
+        yield Reason(
+            "LIFE-003",
+            f"This set has answered before, for {surprise:.1f} bits, so the stated level does not hold. "
+            f"Adjusted for them the verdict is {verdict}. "
+            "Use `reuse: adjusted` or a sealed release set.",
+        )

@@ -1,0 +1,62 @@
+"""The one step that reads test labels."""
+
+from medagentrx.accounting import budget
+from medagentrx.accounting.jobs import job_of
+from medagentrx.accounting.records import Observed, Request, Reservation
+from medagentrx.accounting.state import ONE_BIT, LedgerState
+from medagentrx.answers import chance
+from medagentrx.answers.thresholdout import validation_slack
+from medagentrx.criteria.gate import gate_reached
+from medagentrx.criteria.suite import Measured, Rules, Suite
+from medagentrx.data.trial import Trial
+from medagentrx.label_free.balance import imbalances
+from medagentrx.plan.model import Plan
+
+
+def level_of(state: LedgerState, plan: Plan, reservation: Reservation) -> float | None:
+    """The one-sided level of its tests. None if a label-free check failed, so that nothing is measured."""
+    return (
+        None if reservation.screened.failures else job_of(reservation.request).level(state, plan, reservation)
+    )
+
+
+def observe(
+    state: LedgerState, rules: Rules, reservation: Reservation, trial: Trial, validation: Trial | None = None
+) -> Observed:
+    plan, request = rules.plan, reservation.request
+    suite, level = job_of(request).suite(rules), level_of(state, plan, reservation)
+    if level is None:
+        return Observed()
+    # The chance of a yes comes first, and from the agent's data alone: the bound on reuse rests on that.
+    rehearsed = None if validation is None else suite.measure(validation, level)
+    growth = len(trial.cohort) / len(validation.cohort) if validation else 1.0
+    chances = _chances(request, rehearsed, growth) if rehearsed else {}
+    measured = suite.measure(trial, level)
+    checking = job_of(request).releases
+    return Observed(
+        measured.measurements,
+        measured.findings,
+        validation_slack(measured, rehearsed) if rehearsed and request.noise else None,
+        chances,
+        tuple(imbalances(trial.training, trial.cohort.rows)) if checking and trial.training else (),
+        _if_adjusted(state, suite, trial, level) if checking else None,
+        gate_reached(trial),
+    )
+
+
+def _chances(request: Request, rehearsed: Measured, growth: float) -> dict[str, float]:
+    usable = [each for each in rehearsed.measurements if each.binding and each.estimable]
+    if request.noise:
+        return {ONE_BIT: chance.of_thresholdout(usable, growth, request.noise)} if usable else {}
+    checks = sorted({each.check for each in usable})
+    return {
+        check: chance.of_passing([each for each in usable if each.check == check], growth) for check in checks
+    }
+
+
+def _if_adjusted(state: LedgerState, suite: Suite, trial: Trial, level: float) -> tuple[str, ...] | None:
+    """What an unadjusted check on a used set would have failed, had it paid for the earlier answers."""
+    if suite.plan.adjusted or not state.has_answered(*budget.sets_checked(suite.plan)):
+        return None
+    level = budget.adjusted(level, budget.surprise(state, suite.plan))
+    return ("LIFE-002",) if level < budget.LEAST_LEVEL else suite.measure(trial, level).failed_checks

@@ -1,0 +1,33 @@
+"""The plan in force, and the rule for replacing it."""
+
+from functools import lru_cache
+
+from medagentrx.accounting.records import Adoption
+from medagentrx.accounting.state import LedgerState
+from medagentrx.errors import PlanError
+from medagentrx.plan.loader import parse_plan
+from medagentrx.plan.model import Plan
+
+
+@lru_cache(maxsize=8)
+def plan_of(adoption: Adoption) -> Plan:
+    return parse_plan(adoption.plan_text.encode(), f"The ledger's plan (revision {adoption.revision})")
+
+
+def adopt(
+    state: LedgerState, plan: Plan, noise_commitment: str | None = None, caller: str | None = None
+) -> Adoption:
+    """Budgets belong to sets and updates to the ledger, so a new revision starts none of them afresh."""
+    if (old := state.adoption) is not None:
+        if plan.id != old.plan_id:
+            raise plan.document.complain(
+                ("plan", "id"), f"must stay `{old.plan_id}`, the id of this ledger's plan."
+            )
+        if plan.digest == old.plan_digest:
+            raise PlanError(f"{plan.document.name} is the plan in force already. There is nothing to adopt.")
+        # Until its first use, a plan is a draft that may change under one number.
+        if plan.revision < old.revision + (state.last_look > 0):
+            raise plan.document.complain(
+                ("plan", "revision"), f"must rise above {old.revision}, the one in force."
+            )
+    return Adoption(plan.id, plan.revision, plan.digest, plan.source.decode(), noise_commitment, caller)

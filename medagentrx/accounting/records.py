@@ -1,0 +1,181 @@
+"""What entries hold. `stored_format.py` says how they are stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from medagentrx.answers.thresholdout import Answer, Draws, Mode, Noise
+from medagentrx.criteria.gate import Grade
+from medagentrx.criteria.measurement import Finding, Measurement
+from medagentrx.inputs.references import Inputs
+from medagentrx.label_free.model_meta import ModelMeta
+from medagentrx.label_free.screen import LabelFreeResult
+from medagentrx.label_free.verdict import Reason, Verdict
+
+METHOD = 2
+"""Rises whenever a change would make a replay of older entries come out otherwise.
+
+`docs/entries.md` says how the methods differ. Each entry is replayed by the one that wrote it.
+"""
+
+JobName: TypeAlias = Literal["look", "check", "preflight"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Who asked for what, and the one reading of the clock that its handling uses."""
+
+    job: JobName
+    mode: Mode
+    plan: str
+    """The digest of the plan that the caller ran under."""
+    model: ModelMeta
+    date: str
+    caller: str | None = None
+    request_id: str | None = None
+    quota: int | None = None
+    noise: Noise | None = None
+
+    @property
+    def key(self) -> tuple[str | None, ...]:
+        return self.caller, self.job, self.mode, self.request_id
+
+
+@dataclass(frozen=True)
+class Decision:
+    """All that the caller learns. `verdict` is None wherever it would give away more than the one bit."""
+
+    allowed: bool
+    reason: str
+    looks_remaining: int
+    looks_used: int
+    failed_checks: tuple[str, ...]
+    verdict: Verdict | None
+    receipt: str = field(default="", compare=False, repr=False)
+    """Keep it: with it, anyone can later tell whether the ledger still holds this answer."""
+
+    def __bool__(self) -> bool:
+        """So that `if guard.submit(...)` cannot mistake a no for a yes."""
+        return self.allowed
+
+
+@dataclass(frozen=True)
+class Observed:
+    """All that is worked out from arrays. The rest of a result is arithmetic on this and the state."""
+
+    measurements: tuple[Measurement, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    validation_slack: float | None = None
+    chances: Mapping[str, float] = field(default_factory=dict)
+    """The chance of a yes from validation data: for the one bit, or for each check id."""
+    imbalances: tuple[Reason, ...] = ()
+    failed_if_adjusted: tuple[str, ...] | None = None
+    gate: Grade | None = None
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """A plan comes into force. The first entry of a ledger is one, and commits to the noise key."""
+
+    plan_id: str
+    revision: int
+    plan_digest: str
+    plan_text: str
+    noise_commitment: str | None = None
+    caller: str | None = None
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A set and its comparators are fixed before any use. It inherits from sets that share its rows."""
+
+    inputs: Inputs
+    inherits_from: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    request: Request
+    inputs: Inputs | None
+    failures: tuple[Reason, ...]
+    told: Decision
+    outcome: Grade = Grade.BLOCKED_BEFORE_RUNNING
+    resumes: int | None = None
+    """The `look` of the unanswered reservation that the request would have finished."""
+
+
+@dataclass(frozen=True)
+class Preflight:
+    request: Request
+    inputs: Inputs
+    screened: LabelFreeResult
+    told: Decision
+    outcome: Grade | None = None
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """Spends an evaluation, and a formal check's alpha, before any label is read."""
+
+    request: Request
+    inputs: Inputs
+    screened: LabelFreeResult
+    look: int
+    """Counts the evaluations of the whole ledger from 1. It keys the noise."""
+    alpha: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """A look or a formal check, as it truly came out and as it was told."""
+
+    request: Request
+    inputs: Inputs
+    screened: LabelFreeResult
+    look: int
+    alpha: float
+    level: float | None
+    """One-sided, after any adjustment. None if a label-free check failed, so that nothing was measured."""
+    surprise_bits: float
+    """What the sets read had told before."""
+    refits: Literal["submitted", "supervised"] | None
+    observed: Observed
+    slack: float | None
+    failed_checks: tuple[str, ...]
+    warnings: tuple[Reason, ...]
+    verdict: Verdict
+    outcome: Grade
+    answer: Answer
+    draws: Draws | None
+    chances: Mapping[str, float]
+    """The chance of a yes that each bit told was priced at."""
+    bits: float
+    told: Decision
+    resumed_by: Request | None = None
+    """The retry that finished it, if that came from another caller or under another request id."""
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return (*self.screened.findings, *self.observed.findings)
+
+
+@dataclass(frozen=True)
+class Report:
+    """A finding from the agent's side. It is recorded as said; nothing here can confirm it."""
+
+    model: ModelMeta
+    finding: Finding
+    outcome: Grade | None
+    caller: str | None = None
+    reported_by: Literal["agent"] = "agent"
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Written by the store, after a crash."""
+
+    unsigned: int
+    fragment: str | None
+
+
+Record: TypeAlias = Adoption | Pin | Refusal | Preflight | Reservation | Result | Report | Recovery

@@ -1,0 +1,245 @@
+"""The fold over the ledger: what each set has spent and told. Each entry costs the same to add."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ledger_store import VerificationError
+from ledger_store.entry import Entry
+from medagentrx.accounting.records import (
+    METHOD,
+    Adoption,
+    Pin,
+    Preflight,
+    Record,
+    Recovery,
+    Reservation,
+    Result,
+)
+from medagentrx.accounting.stored_format import record_of
+from medagentrx.inputs.references import Inputs, ScoresRef
+from medagentrx.label_free.model_meta import digest_name
+from medagentrx.label_free.verdict import Verdict
+
+ONE_BIT = "allowed"
+"""The name under which a thresholdout answer is priced, beside the check ids of exact ones."""
+
+
+@dataclass
+class Account:
+    """Shared by sets that share rows, so that dropping a row from a set does not renew its budget."""
+
+    sets: set[str]
+    looks: int = 0
+    checks: int = 0
+    preflights: int = 0
+    alpha_spent: float = 0.0
+    wealth_lost: float = 0.0
+    """For alpha-investing: the stakes of checks that did not pass."""
+    passes: int = 0
+
+    @property
+    def evaluations(self) -> int:
+        return self.looks + self.checks
+
+    def absorb(self, other: "Account") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, self.sets | value if name == "sets" else getattr(self, name) + value)
+
+
+@dataclass
+class Pins:
+    """What is fixed about one set."""
+
+    columns: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    """Each key column as it was last pinned. Unlike `columns`, these outlive a revision."""
+    from_candidate: set[str] = field(default_factory=set)
+    first_previous: ScoresRef | None = None
+    anchor: ScoresRef | None = None
+    lineage: dict[str, int] = field(default_factory=dict)
+    """The scores that may serve as `previous`, and which release each is. The first model is 0."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """A release. Its `scores` tell it from another with the same version."""
+
+    version: str
+    date: str
+    plan: str
+    architecture: str | None
+    scores: str
+    look: int
+
+    def __str__(self) -> str:
+        return digest_name(self.version, self.scores)
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    """A reservation without a result, and the bits that its sets had told when it was made."""
+
+    reservation: Reservation
+    bits: float
+
+
+@dataclass
+class LedgerState:
+    method: int = METHOD
+    """The rules that decide the next entry. Only a replay of older entries lowers it."""
+    adoption: Adoption | None = None
+    noise_commitment: str | None = None
+    last_look: int = 0
+    gamma_look: int = 0
+    pins: dict[str, Pins] = field(default_factory=dict)
+    updates: list[Update] = field(default_factory=list)
+    used_by: Counter[str | None] = field(default_factory=Counter)
+    unanswered: dict[int, Unanswered] = field(default_factory=dict)
+    """By the reservation's `look`."""
+    pending: dict[tuple[str | None, ...], Reservation] = field(default_factory=dict)
+    """Those of them that have a request id, by request key."""
+    answered: dict[tuple[str | None, ...], tuple[int, bytes]] = field(default_factory=dict)
+    """The place and the line of each result that has a request id."""
+    undelivered: list[tuple[int, bytes]] = field(default_factory=list)
+    """The same for each formal check whose result was written, but cut off before it was signed and told."""
+    _last_check: tuple[int, bytes] | None = None
+    _accounts: dict[str, Account] = field(default_factory=dict)
+    _bits: defaultdict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
+    _replies: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
+
+    def account(self, fingerprint: str) -> Account:
+        return self._accounts.get(fingerprint) or Account({fingerprint})
+
+    def _read_with(self, fingerprints: Iterable[str]) -> list[float]:
+        family = set().union(*(self.account(fingerprint).sets for fingerprint in fingerprints))
+        return [bits for read, bits in self._bits.items() if read & family]
+
+    def bits(self, *fingerprints: str) -> float:
+        """The price of all answers that read any of these sets."""
+        return sum(self._read_with(fingerprints), 0.0)
+
+    def has_answered(self, *fingerprints: str) -> bool:
+        return bool(self._read_with(fingerprints))
+
+    def replies(self, fingerprint: str, question: str) -> tuple[int, int]:
+        """How often this set has said yes to the one bit or to a check id, and how often it has answered."""
+        yeses = self._replies[fingerprint, question, True]
+        return yeses, yeses + self._replies[fingerprint, question, False]
+
+    def current(self, fingerprint: str) -> str | None:
+        """The scores on this set of the model released last, if the ledger has them."""
+        lineage = self.pins.get(fingerprint, Pins()).lineage
+        return next((scores for scores, release in lineage.items() if release == len(self.updates)), None)
+
+    def release_of(self, fingerprint: str, previous: ScoresRef) -> int:
+        """Which release `previous` is. Unknown scores are the latest, on the caller's word."""
+        if previous.release is not None and self.current(fingerprint) is None:
+            return previous.release
+        return self.pins.get(fingerprint, Pins()).lineage.get(previous.scores, len(self.updates))
+
+    def superseded(self, inputs: Inputs) -> bool:
+        """Whether `previous` is a model that a later release has replaced."""
+        previous = inputs.previous
+        return previous is not None and self.release_of(inputs.test_set.labels, previous) < len(self.updates)
+
+    def unfinished_checks(self, plan: str) -> list[Reservation]:
+        """The formal checks that were cut off under the plan of that digest, against the current model."""
+        found = (each.reservation for each in self.unanswered.values())
+        return [
+            each
+            for each in found
+            if (each.request.job, each.request.plan) == ("check", plan) and not self.superseded(each.inputs)
+        ]
+
+    def apply(self, entry: Entry) -> Record:
+        record = record_of(entry)
+        if (entry.seq == 0) != (entry.kind == "open"):
+            raise VerificationError(
+                f"entry {entry.seq}: a ledger opens once, with its first entry", entry.seq
+            )
+        self.enter(record)
+        if isinstance(record, Result):
+            for request in filter(None, (record.request, record.resumed_by)):
+                if request.request_id is not None:
+                    self.answered[request.key] = entry.seq, entry.line
+            if record.request.job == "check":
+                self._last_check = entry.seq, entry.line
+        last = self._last_check
+        if isinstance(record, Recovery) and last and last[0] >= entry.seq - record.unsigned:
+            self.undelivered.append(last)
+        return record
+
+    def enter(self, record: Record) -> None:
+        if isinstance(record, Adoption):
+            self.adoption = record
+            self.noise_commitment = self.noise_commitment or record.noise_commitment
+            for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
+                pins.columns.clear()
+                pins.from_candidate.clear()
+        elif isinstance(record, Pin):
+            self._open_account(record.inputs.test_set.labels, record.inherits_from)
+            self._pin(record.inputs)
+        elif isinstance(record, Preflight):
+            self._open_account(record.inputs.test_set.labels).preflights += 1
+        elif isinstance(record, Reservation):
+            self._reserve(record)
+        elif isinstance(record, Result):
+            self._settle(record)
+
+    def _open_account(self, fingerprint: str, inherits_from: Iterable[str] = ()) -> Account:
+        account = self.account(fingerprint)
+        for other in inherits_from:
+            if other not in account.sets:
+                account.absorb(self.account(other))
+        self._accounts |= dict.fromkeys(account.sets, account)
+        return account
+
+    def _pin(self, inputs: Inputs) -> None:
+        ref = inputs.test_set
+        pins = self.pins.setdefault(ref.labels, Pins())
+        pins.columns = dict(ref.pinned) | pins.columns
+        pins.keys |= {name.casefold(): digest for name, digest in ref.keys.items()}
+        pins.from_candidate.update(ref.from_candidate)
+        pins.anchor = pins.anchor or inputs.anchor
+        if inputs.previous:
+            pins.first_previous = pins.first_previous or inputs.previous
+            pins.lineage[inputs.previous.scores] = self.release_of(ref.labels, inputs.previous)
+
+    def _reserve(self, reservation: Reservation) -> None:
+        request, account = reservation.request, self._open_account(reservation.inputs.test_set.labels)
+        self.last_look = reservation.look
+        self.used_by[request.caller] += 1
+        bits = self.bits(*(each.labels for each in reservation.inputs.sets))
+        self.unanswered[reservation.look] = Unanswered(reservation, bits)
+        if request.request_id is not None:
+            self.pending[request.key] = reservation
+        account.looks += request.job == "look"
+        account.checks += request.job == "check"
+        account.alpha_spent += reservation.alpha
+        account.wealth_lost += _stake(reservation.alpha)
+
+    def _settle(self, result: Result) -> None:
+        request, fingerprint = result.request, result.inputs.test_set.labels
+        self.unanswered.pop(result.look, None)
+        self.pending.pop(request.key, None)
+        if result.chances:
+            self._bits[frozenset(each.labels for each in result.inputs.sets)] += result.bits
+        for question in result.chances:
+            yes = result.answer.allowed if question == ONE_BIT else question not in result.failed_checks
+            self._replies[fingerprint, question, yes] += 1
+        if result.answer.source == "holdout" and result.observed.validation_slack is not None:
+            self.gamma_look = result.look
+        if request.job == "check" and result.verdict == Verdict.ACCEPTED and result.inputs.candidate:
+            account, model = self._open_account(fingerprint), request.model
+            account.passes += 1
+            account.wealth_lost -= _stake(result.alpha)
+            scores, architecture = result.inputs.candidate.scores, model.architecture_sha256
+            self.updates.append(
+                Update(model.version, request.date, request.plan, architecture, scores, result.look)
+            )
+            self.pins.setdefault(fingerprint, Pins()).lineage[scores] = len(self.updates)
+
+
+def _stake(alpha: float) -> float:
+    return alpha / (1 - alpha) if alpha < 1 else float("inf")

@@ -1,0 +1,110 @@
+"""Ledger format 1, written down: the kinds of entry, and the keys of all that an entry holds.
+
+Nothing here is derived from a class. To rename an attribute, write `key=attribute` below. A new key needs a
+default, and a stored one never changes its meaning. `docs/entries.md` describes each.
+"""
+
+from dataclasses import fields
+from typing import Any
+
+from ledger_store import VerificationError
+from ledger_store.entry import Entry
+from medagentrx.accounting import records
+from medagentrx.accounting.codec import Layouts, from_json, to_json
+from medagentrx.accounting.records import METHOD, Record
+from medagentrx.answers.thresholdout import Answer, Draws, Noise
+from medagentrx.criteria.measurement import Finding, Measurement
+from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
+from medagentrx.label_free.model_meta import ModelMeta
+from medagentrx.label_free.screen import LabelFreeResult
+from medagentrx.label_free.verdict import Reason
+
+KINDS: dict[str, type[Record]] = {
+    "open": records.Adoption,
+    "plan": records.Adoption,
+    "pin": records.Pin,
+    "refusal": records.Refusal,
+    "preflight": records.Preflight,
+    "reservation": records.Reservation,
+    "look": records.Result,
+    "check": records.Result,
+    "report": records.Report,
+    "recovery": records.Recovery,
+}
+
+KEYS: dict[type, str] = {
+    records.Adoption: "plan_id revision plan_digest plan_text noise_commitment caller",
+    records.Pin: "inputs kin=inherits_from",
+    records.Refusal: "request inputs failures told outcome resumes",
+    records.Preflight: "request inputs screened told outcome",
+    records.Reservation: "request inputs screened look alpha",
+    records.Result: "request inputs screened look alpha level surprise_bits refits observed slack "
+    "failed_checks warnings verdict outcome answer draws chances bits told resumed_by",
+    records.Report: "model finding outcome caller reported_by",
+    records.Recovery: "unsigned fragment",
+    records.Request: "job mode plan model date caller request_id quota noise",
+    records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
+    "failed_if_adjusted gate",
+    Answer: "mode allowed source",
+    Draws: "gamma comparison answer",
+    Noise: "scale threshold",
+    Inputs: "test_set previous anchor candidate controls manifest refit secondary validation",
+    SetRef: "labels keys features other_features every_feature from_candidate",
+    ScoresRef: "scores file release",
+    ManifestRef: "rows file keys features labels scores",
+    RefitRef: "scores seed gap",
+    ModelMeta: "version modification_id previous_version trained_at architecture_sha256 intended_use_sha256 "
+    "predictions_sha256 training_manifest_sha256 card",
+    LabelFreeResult: "failures findings",
+    Reason: "check message",
+    Finding: "severity summary advice figures validator",
+    Measurement: "metric estimate se boundary distance critical test_se df check test vs comparator subgroup "
+    "threshold bounds binding note",
+    records.Decision: "allowed reason looks_remaining looks_used failed_checks verdict",
+}
+_FOR_READERS: dict[type, tuple[str, ...]] = {Measurement: ("slack", "passed")}
+"""Worked out from the rest, stored, and passed over when an entry is read."""
+_NOT_STORED = {(records.Decision, "receipt")}
+"""A receipt signs the entry, so it cannot be in it."""
+
+
+def _layout(kind: type) -> dict[str, str]:
+    pairs = (word.partition("=") for word in KEYS[kind].split())
+    layout = {key: attribute or key for key, _, attribute in pairs}
+    if {each.name for each in fields(kind) if (kind, each.name) not in _NOT_STORED} != set(layout.values()):
+        raise TypeError(f"The fields of {kind.__name__} are not those that the stored format lists.")
+    return layout
+
+
+_FORMAT = Layouts({kind: _layout(kind) for kind in KEYS}, _FOR_READERS)
+
+
+def stored(value: Any) -> Any:
+    """A record, or a part of one, as the JSON that an entry holds."""
+    return to_json(value, _FORMAT)
+
+
+def kind_of(record: Record) -> str:
+    """The `kind` of the entry that holds `record`."""
+    if isinstance(record, records.Adoption):
+        return "open" if record.noise_commitment else "plan"
+    if isinstance(record, records.Result):
+        return record.request.job
+    return next(name for name, kind in KINDS.items() if isinstance(record, kind))
+
+
+def body_of(record: Record) -> dict[str, Any]:
+    """All of an entry but its envelope."""
+    return {"method": METHOD, **stored(record)}
+
+
+def record_of(entry: Entry) -> Record:
+    """What an entry holds. Raises `VerificationError` if it does not fit the format."""
+    if entry.kind not in KINDS:
+        raise VerificationError(
+            f"entry {entry.seq} is of a kind, {entry.kind!r:.40}, that this release does not know", entry.seq
+        )
+    try:
+        return from_json(KINDS[entry.kind], entry.fields, _FORMAT)
+    except (ValueError, RecursionError) as error:
+        raise VerificationError(f"entry {entry.seq}: its field {error}", entry.seq) from None

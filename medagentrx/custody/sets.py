@@ -1,0 +1,174 @@
+"""The custodian's tables. Each is read when it is first needed, and then kept for every later look."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from medagentrx.accounting.state import LedgerState
+from medagentrx.criteria.protocol import Needs
+from medagentrx.criteria.suite import Rules
+from medagentrx.custody import names
+from medagentrx.custody.lineage import is_the_anchor, release_in
+from medagentrx.data.cohort import Memo
+from medagentrx.errors import InputError, custodians_fault
+from medagentrx.inputs.evidence import Evidence
+from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
+from medagentrx.inputs.roles import fingerprint, read_scores, read_set
+from medagentrx.plan.model import SetName
+from medagentrx.tables.alignment import Aligner
+from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.table import Table
+
+_PASSED_AS: dict[SetName, tuple[str, str | None]] = {
+    "locked set": ("test_set", names.LOCKED),
+    "release set": ("release_set", names.RELEASE),
+    "secondary holdout": ("secondary_holdout", None),
+}
+"""Each set's argument, and the file that `init` writes for it."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The custodian's tables. One that is left out is looked for in `folder`, as `init` names it."""
+
+    previous: Source | None = None
+    test_set: Source | None = None
+    anchor: Source | None = None
+    release_set: Source | None = None
+    secondary_holdout: Source | None = None
+    folder: Path = Path()
+
+
+@dataclass(frozen=True)
+class LoadedSet:
+    """A set as evidence, and the means to find its rows in other tables."""
+
+    ref: SetRef
+    aligner: Aligner
+
+
+class LockedSets(Memo):
+    """The sets of one plan, by name, with their comparators."""
+
+    def __init__(self, rules: Rules, sources: Sources, stored: Callable[[str], bytes]) -> None:
+        plan = rules.plan
+        if sources.release_set is not None and plan.release_test_set is None:
+            raise InputError(
+                "The plan has no `release_test_set`. Add its fingerprint, or leave `release_set` out."
+            )
+        if sources.secondary_holdout is not None and plan.secondary_holdout_sha256 is None:
+            raise InputError(
+                "The plan has no `secondary_holdout`. Add its fingerprint, or leave the table out."
+            )
+        self._rules, self._sources = rules, sources
+        self.evidence = Evidence(stored)
+
+    def forget_tables(self) -> None:
+        """After bad input, so that a file which has been mended since is read again."""
+        self._memo.pop("previous table", None)
+        for key in [key for key in self._memo if isinstance(key, tuple) and key[0] == "lacking"]:
+            del self._memo[key]
+
+    def _previous(self) -> Table:
+        given = self._sources.previous
+        source = self._sources.folder / names.PREVIOUS if given is None else given
+        return self.remember("previous table", lambda: read_table(source, "previous model's table"))
+
+    def is_previous(self, name: SetName) -> bool:
+        """Whether the previous model's table is also this set's."""
+        if name != "locked set" or self._sources.test_set is not None or "y_true" not in self._previous():
+            return False
+        if not (self._sources.folder / names.LOCKED).exists():
+            return True
+        # The cohort that `init` split holds labels too, but is not the locked set.
+        plan = self._rules.plan
+        return fingerprint(self._previous(), binary=plan.task == "binary") == plan.locked_test_set.sha256
+
+    @custodians_fault()
+    def lacking(self, name: SetName, needs: Needs) -> tuple[str, ...]:
+        """The columns that are left to the candidate's table, as PyPI's `medagentrx` lays them out."""
+
+        def find() -> tuple[str, ...]:
+            wanted = dict.fromkeys((*needs.keys, *needs.features))
+            return tuple(n for n in wanted if n not in self._previous()) if self.is_previous(name) else ()
+
+        return self.remember(("lacking", name, needs), find)
+
+    def _table(self, name: SetName) -> Table:
+        sources, (keyword, written) = self._sources, _PASSED_AS[name]
+        if (given := getattr(sources, keyword)) is not None:
+            return read_table(given, name)
+        beside = sources.folder / written if written and (sources.folder / written).exists() else None
+        if self.is_previous(name):
+            return self._previous()
+        if beside:
+            return read_table(beside, name)
+        also = ", or give `previous` a column `y_true`" if name == "locked set" else ""
+        raise InputError(f"The plan needs the {name}. Pass its table as `{keyword}`{also}.")
+
+    @custodians_fault()
+    def loaded(self, name: SetName, needs: Needs, other_features: bool = False) -> LoadedSet:
+        plan = self._rules.plan
+
+        def read() -> LoadedSet:
+            table = self._table(name)
+            ref, ids = read_set(table, plan, needs, self.evidence, other_features=other_features)
+            table.release()
+            return LoadedSet(ref, Aligner(ids, name))
+
+        return self.remember((name, needs, other_features), read)
+
+    @custodians_fault()
+    def secondary(self, beside: LoadedSet, features: bool) -> LoadedSet:
+        """One candidate table scores it and the set `beside` it, so their ids must differ."""
+        cluster_by = self._rules.plan.cluster_by
+        loaded = self.loaded("secondary holdout", Needs(keys=(cluster_by,) if cluster_by else ()), features)
+        name = "The secondary holdout"
+        self.remember(
+            ("apart", beside.ref.labels), lambda: beside.aligner.refuse_shared(loaded.aligner.ids, name)
+        )
+        return loaded
+
+    def _scores(self, name: str, table: Callable[[], Table], loaded: LoadedSet) -> ScoresRef:
+        def read() -> ScoresRef:
+            found = table()
+            ref = read_scores(found, loaded.aligner.rows_in(found), self._rules.plan, self.evidence)
+            found.release()
+            return ref
+
+        return self.remember((name, loaded.ref.labels), read)
+
+    def _current(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
+        """The model released last, from the ledger where it has those scores, and else as it was given."""
+        labels, releases = loaded.ref.labels, len(state.updates)
+        stored = state.current(labels) if releases else None
+        if stored and self._sources.previous is None:
+            return ScoresRef(stored)
+        given = self._scores("previous", self._previous, loaded)
+        if stored:
+            return ScoresRef(stored) if state.superseded(Inputs(loaded.ref, given)) else given
+        if not releases:
+            return given
+
+        def recognise() -> int | None:
+            return release_in(self._previous(), state, labels, self.evidence, self._rules.plan)
+
+        return replace(given, release=self.remember(("release", labels, releases), recognise))
+
+    @custodians_fault()
+    def baseline(self, state: LedgerState, loaded: LoadedSet) -> Inputs:
+        """A set with its comparators. An anchor that is left out is the pinned one, so it cannot creep."""
+        previous, given = self._current(state, loaded), self._sources.anchor
+        if given is not None:
+            anchor = self._scores("anchor", lambda: read_table(given, "anchor"), loaded)
+            if previous.release is None and is_the_anchor(state, loaded.ref.labels, previous, anchor):
+                previous = replace(previous, release=0)
+            return Inputs(loaded.ref, previous, anchor)
+        if not self._rules.plan.uses_anchor:
+            return Inputs(loaded.ref, previous)
+        pins = state.pins.get(loaded.ref.labels)
+        if pins is None and state.updates:
+            raise InputError(
+                "An update was released before this set's first use. Pass `anchor`, scored on it."
+            )
+        return Inputs(loaded.ref, previous, (pins and (pins.anchor or pins.first_previous)) or previous)

@@ -1,0 +1,260 @@
+"""Where a request is handled, from refusal to result. A look and a formal check take the same steps."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from medagentrx.accounting import decisions
+from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
+from medagentrx.accounting.codec import from_json
+from medagentrx.accounting.jobs import Job, job_of
+from medagentrx.accounting.observation import observe
+from medagentrx.accounting.pinning import pin_of
+from medagentrx.accounting.plans import adopt, plan_of
+from medagentrx.accounting.records import Pin, Refusal, Request, Reservation
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.status import Status, status_of
+from medagentrx.answers.thresholdout import Mode, Noise
+from medagentrx.criteria.measurement import Finding
+from medagentrx.criteria.protocol import Needs
+from medagentrx.criteria.suite import Rules
+from medagentrx.custody import names
+from medagentrx.custody.clock import today
+from medagentrx.custody.ledger import Ledger, PathLike, Recorded
+from medagentrx.custody.retries import checked_id, earlier_attempt
+from medagentrx.custody.sets import LockedSets, Sources
+from medagentrx.custody.submission import Submission, SubmissionReader
+from medagentrx.data.trial import Screening, Trial
+from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.inputs.evidence import Evidence
+from medagentrx.inputs.loader import Loader
+from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
+from medagentrx.inputs.references import Inputs
+from medagentrx.label_free.screen import LabelFreeResult, screen
+from medagentrx.plan.loader import load_plan
+from medagentrx.plan.model import Plan, SetName
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who asks, as a server knows them, and how many evaluations they may have in all."""
+
+    name: str | None = None
+    quota: int | None = None
+
+
+ANYONE = Caller()
+
+
+@dataclass(frozen=True)
+class _Admitted:
+    inputs: Inputs
+    trial: Trial
+    screened: LabelFreeResult
+    resumed: Reservation | None
+
+
+class Study:
+    """A plan with its ledger and sets. It opens no table until it is asked, and threads may share it."""
+
+    def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
+        self.plan, self.rules, self.ledger = plan, Rules.of(plan), ledger
+        self.sources = sources
+        self._sets = self._fresh_sets()
+        self._loader = Loader(plan)
+        self._busy = threading.RLock()
+
+    @classmethod
+    def at(
+        cls,
+        plan: PathLike,
+        ledger: PathLike | None,
+        sources: Sources,
+        signing_key: PathLike | None = None,
+        seed: int | None = None,
+    ) -> "Study":
+        """Paths that are left out are taken from the plan's folder, not from wherever the caller stands."""
+        loaded, folder = load_plan(plan), Path(plan).absolute().parent
+        opened = Ledger(folder / names.LEDGER if ledger is None else ledger, signing_key, seed)
+        opened.refuse_twin(loaded, folder / names.LEDGER)
+        return cls(loaded, opened, replace(sources, folder=folder))
+
+    def _fresh_sets(self) -> LockedSets:
+        return LockedSets(self.rules, self.sources, self.ledger.stored)
+
+    def in_force(self, state: LedgerState) -> Plan:
+        same = state.adoption is None or state.adoption.plan_digest == self.plan.digest
+        return plan_of(state.adoption) if state.adoption and not same else self.plan
+
+    def status(self) -> Status:
+        with self.ledger.peek() as state:
+            return status_of(state, self.in_force(state), today())
+
+    def handle(
+        self, job: Job, mode: Mode, noise: Noise | None, submission: Submission, caller: Caller = ANYONE
+    ) -> Recorded:
+        """Take a look, a preflight or a formal check from the request to its entry.
+
+        Gives a `Refusal`, a `Preflight` or a `Result`. Bad input raises before anything is written.
+        """
+        plan, ledger = self.plan, self.ledger
+        model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
+        request = Request(
+            job.name, mode, plan.digest, model, today(), caller.name, request_id, caller.quota, noise
+        )
+        with self._alone(), ExitStack() as locked:
+            submitted = SubmissionReader(self.rules, self._sets, job, submission)
+            evidence = submitted.evidence
+
+            # 1. Try the input first where it matters: bad input must not start a ledger, and a
+            #    supervisor's refits must not keep others from one.
+            if submission.supervision or not ledger.exists():
+                with ledger.peek() as state:
+                    ahead = self._admit(state, request, submitted)
+                if submission.supervision and isinstance(ahead, _Admitted) and not ahead.screened.failures:
+                    submitted.refit(submission.supervision, ahead.trial)
+
+            # 2. Keep other writers out, so that the budget which is read is the one that is spent.
+            state = locked.enter_context(ledger.hold(plan))
+            locked.enter_context(self.under_the_lock(request))
+            ledger.mend()
+
+            # 3. Answer a retry, or refuse. Both are free, and neither measures anything.
+            admitted = self._admit(state, request, submitted)
+            if not isinstance(admitted, _Admitted):
+                return ledger.record(admitted) if isinstance(admitted, Refusal) else admitted
+            inputs, screened, key = admitted.inputs, admitted.screened, ledger.noise_key(state)
+            validation = self._loader.validation(evidence, inputs)
+            if submitted.supervised and not (inputs.refit or screened.failures):
+                raise InputError("The ledger changed while this check was being prepared. Run it again.")
+
+            # 4. Pin what is used for the first time, so that it cannot change between answers. A new
+            #    set may so inherit an old one's spending, and have nothing left.
+            for part in filter(None, (self._unseen_patients(state, job), inputs, inputs.secondary)):
+                if pin := self._pin_of(state, part, evidence):
+                    ledger.append(pin, evidence)
+                    if pin.inherits_from and (why := refusals(state, plan, request, None)):
+                        return ledger.record(decisions.refuse(state, plan, request, None, why))
+            if not job.measures:
+                return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
+
+            # 5. Pay before any label is read. From here on it stays paid, whatever fails.
+            reservation = admitted.resumed or decisions.reserve(state, plan, request, inputs, screened)
+            if not admitted.resumed:
+                ledger.append(reservation, evidence)
+
+            # 6. Read the labels: measure every criterion, with no early exit.
+            observed = observe(state, self.rules, reservation, admitted.trial, validation)
+
+            # 7. Decide what is told, price it, and record it before it leaves.
+            retry = None if request.key == reservation.request.key else request
+            return ledger.record(decisions.conclude(state, self.rules, reservation, observed, key, retry))
+
+    def under_the_lock(self, request: Request) -> AbstractContextManager[object]:
+        """Surrounds all that is done for a request while the ledger is held. A server pads the time here."""
+        return nullcontext()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._busy:
+            try:
+                yield
+            except InputError:
+                self._sets.forget_tables()
+                raise
+
+    def _admit(
+        self, state: LedgerState, request: Request, submitted: SubmissionReader
+    ) -> Recorded | Refusal | _Admitted:
+        """The recorded answer, a refusal, or all that is needed to go ahead. Nothing is measured here."""
+        submitted.begin(state)
+        resumed = earlier_attempt(state, self.ledger, request, submitted)
+        if isinstance(resumed, Recorded):
+            return resumed
+        # More and more is read, so that a refusal comes before the tables that it makes pointless.
+        for read in (None, submitted.sets, submitted.comparators, submitted.everything):
+            inputs = read(state) if read else None
+            if why := refusals(state, self.plan, request, inputs, resumed):
+                if inputs and not inputs.candidate:  # the custodian's fault: see a mended file next time
+                    self._sets = self._fresh_sets()
+                resumes = resumed.look if resumed else None
+                return decisions.refuse(state, self.in_force(state), request, inputs, why, resumes)
+        assert inputs is not None
+        # The trial is built from evidence, so what is measured is exactly what a replay will see.
+        trial = self._loader.trial(submitted.evidence, resumed.inputs if resumed else inputs)
+        if resumed:
+            return _Admitted(resumed.inputs, trial, resumed.screened, resumed)
+        screened = screen(job_of(request).suite(self.rules), Screening.of(trial), request.model)
+        return _Admitted(inputs, trial, screened, None)
+
+    @custodians_fault()
+    def _unseen_patients(self, state: LedgerState, job: Job) -> Inputs | None:
+        """The locked set, if it answered before the plan named its patients. A sealed set must lack them."""
+        plan, pins = self.plan, state.pins.get(self.plan.locked_test_set.sha256)
+        if not (job.set_name(plan) == "release set" and plan.cluster_by and pins):
+            return None
+        if plan.cluster_by.casefold() in pins.keys:
+            return None
+        ref = self._sets.loaded("locked set", Needs(keys=(plan.cluster_by,))).ref
+        if why := tuple(set_refusals(state, ref, plan.locked_test_set.sha256, "locked set")):
+            raise InputError(" ".join(map(str, why)))
+        return Inputs(ref)
+
+    @custodians_fault()
+    def _pin_of(self, state: LedgerState, inputs: Inputs, evidence: Evidence) -> Pin | None:
+        return pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
+
+    def pin(self, name: SetName = "locked set") -> None:
+        """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks."""
+        needs = (self.rules.check if name == "release set" else self.rules.look).needs
+
+        def baseline(state: LedgerState) -> Inputs:
+            if self.in_force(state) is not self.plan:
+                raise InputError(
+                    "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
+                )
+            loaded = self._sets.loaded(name, needs)
+            why = tuple(set_refusals(state, loaded.ref, self.plan.sets[name], name))
+            why = why or tuple(comparator_refusals(state, self.plan, self._sets.baseline(state, loaded)))
+            if why:
+                raise InputError(" ".join(map(str, why)))
+            return self._sets.baseline(state, loaded)
+
+        with self._busy:
+            with self.ledger.peek() as state:
+                baseline(state)
+            with self.ledger.hold(self.plan) as state:
+                inputs = baseline(state)
+                self._loader.cohort(self._sets.evidence, inputs.test_set)
+                if pin := self._pin_of(state, inputs, self._sets.evidence):
+                    self.ledger.append(pin, self._sets.evidence)
+
+    def unchanged_model(self) -> Trial:
+        """The previous model as a candidate on the locked set, with every table of a look read and kept."""
+        needs = self.rules.look.needs
+        loaded = self._sets.loaded("locked set", needs)
+        if needs.secondary_holdout:
+            self._sets.secondary(loaded, False)
+        with self.ledger.peek() as state:
+            inputs = self._sets.baseline(state, loaded)
+        return self._loader.trial(self._sets.evidence, replace(inputs, candidate=inputs.previous))
+
+    def adopt(self, caller: Caller = ANYONE) -> Recorded:
+        """Put this study's plan in force."""
+        if not self.ledger.exists():
+            raise LedgerError(f"There is no ledger at {self.ledger.path}. Name the one that the plan is for.")
+        with self.ledger.hold(self.plan) as state:
+            return self.ledger.record(adopt(state, self.plan, caller=caller.name))
+
+    def report(self, finding: Finding, model_meta: MetaSource, caller: Caller = ANYONE) -> Recorded:
+        if not isinstance(finding, Finding) or not finding.validator:
+            raise InputError("`finding` must be a `medagentrx.criteria.Finding` that names its `validator`.")
+        try:
+            finding = from_json(Finding, plain_json(vars(finding), "The finding"))
+        except ValueError as error:
+            raise InputError(f"The finding's {error}.") from None
+        record = decisions.report(read_model_meta(model_meta), finding, caller.name)
+        with self.ledger.hold(self.plan):
+            return self.ledger.record(record)

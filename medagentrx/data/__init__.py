@@ -1,0 +1,1 @@
+"""What every layer speaks of: a cohort, scores, a task and its endpoints."""

@@ -1,0 +1,54 @@
+"""What a criterion is given: a `Trial` if it reads test labels, a `Screening` if it must not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from medagentrx.data.cohort import Cohort, Memo, Rows, Scores
+from medagentrx.stats.arrays import Floats
+from medagentrx.tables.columns import Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Training(Memo):
+    """The manifest: one row for each training record. Features bear the test set's names for them."""
+
+    size: int
+    keys: Columns = field(default_factory=dict)
+    features: Columns = field(default_factory=dict)
+    y: Floats | None = None
+    scores: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A candidate and its comparators on one cohort."""
+
+    cohort: Cohort
+    candidate: Scores
+    previous: Scores | None = None
+    anchor: Scores | None = None
+    controls: Mapping[str, Floats] = field(default_factory=dict)
+    """Further score columns of the candidate's table, such as refits on shuffled labels."""
+    training: Training | None = None
+    secondary: "Trial | None" = None
+    """The candidate on the secondary holdout."""
+    stands_for: int | None = None
+    """For the agent's validation data: how many rows the locked set has."""
+
+    def comparator(self, name: str) -> Scores:
+        scores = self.previous if name == "previous" else self.anchor
+        assert scores is not None
+        return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Screening:
+    """A trial without the test labels. What is computed from it can be told to the agent exactly."""
+
+    rows: Rows
+    candidate: Floats
+    training: Training | None = None
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Screening":
+        return cls(trial.cohort.rows, trial.candidate.values, trial.training)

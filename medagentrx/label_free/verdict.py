@@ -1,0 +1,79 @@
+"""Check ids, and the verdict that their failures add up to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "ACCEPTED"
+    FAILED = "FAILED"
+    OUTSIDE_PLAN = "OUTSIDE_PLAN"
+
+
+@dataclass(frozen=True)
+class Reason:
+    """A check that failed or warned, with the cause and the remedy."""
+
+    check: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.check}: {self.message}"
+
+
+TITLES = {
+    "PLAN-001": "the plan in force",
+    "PLAN-002": "the modification",
+    "PLAN-003": "the intended use",
+    "PLAN-004": "the number of updates",
+    "DATA-001": "the locked set",
+    "DATA-002": "overlap with training data",
+    "DATA-003": "the inclusion rule",
+    "DATA-004": "the budget of looks",
+    "DATA-005": "the balance of features",
+    "DATA-006": "the files' digests",
+    "PERF-001": "AUROC",
+    "PERF-002": "sensitivity or specificity",
+    "PERF-003": "calibration",
+    "PERF-004": "net benefit",
+    "PERF-005": "a subgroup",
+    "PERF-006": "the power of the AUROC test",
+    "PERF-007": "another metric, or the gate",
+    "LIFE-001": "drift from the anchor",
+    "LIFE-002": "the alpha left",
+    "LIFE-003": "reuse of the test set",
+    "LIFE-004": "a comparator that was replaced",
+    "DOC-001": "the model card",
+    "DOC-002": "a version that names two models",
+}
+
+_OUTSIDE_PLAN = frozenset(
+    {
+        "PLAN-001",
+        "PLAN-002",
+        "PLAN-003",
+        "PLAN-004",
+        "DATA-001",
+        "DATA-003",
+        "DATA-004",
+        "DATA-006",
+        "LIFE-002",
+        "LIFE-004",
+    }
+)
+
+
+def verdict_of(failed_checks: Iterable[str]) -> Verdict:
+    failed = set(failed_checks)
+    if failed & _OUTSIDE_PLAN:
+        return Verdict.OUTSIDE_PLAN
+    return Verdict.FAILED if failed else Verdict.ACCEPTED
+
+
+def ids_of(reasons: Iterable[Reason]) -> tuple[str, ...]:
+    return tuple(sorted({reason.check for reason in reasons}))
+
+
+def titled(check: str) -> str:
+    return f"{check} ({TITLES[check]})" if check in TITLES else check

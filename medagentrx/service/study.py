@@ -1,0 +1,64 @@
+"""The study as a server keeps it: warm, steady in time, and open only to callers whose token holds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+
+from medagentrx.accounting import budget
+from medagentrx.accounting.records import Record, Request, Result
+from medagentrx.custody.ledger import Ledger
+from medagentrx.custody.sets import Sources
+from medagentrx.custody.study import Caller, Study
+from medagentrx.plan.model import Plan
+from medagentrx.service.pacing import Pace, PacedSuite, rehearse
+
+
+class ServedStudy(Study):
+    """A study whose looks all take the same time."""
+
+    def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
+        super().__init__(plan, ledger, sources)
+        self.pace, look = Pace(), self.rules.look
+        self.rules = replace(self.rules, look=PacedSuite(plan, look.criteria, look.label_free, self.pace))
+        self._confirm: Callable[[], None] | None = None
+        ledger.before_append = self._before_append
+
+    @contextmanager
+    def serving(self, confirm: Callable[[], None]) -> Iterator[None]:
+        """Work for one caller at a time. `confirm` raises once that caller may no longer ask.
+
+        It is called now, and again before each entry, since the lock and the tables can take long.
+        """
+        confirm()
+        self._confirm = confirm
+        try:
+            yield
+        finally:
+            self._confirm = None
+
+    def _before_append(self, record: Record) -> None:
+        if isinstance(record, Result):  # a look that is spent is recorded, whatever became of its token
+            self.pace.writing(record)
+        elif self._confirm:
+            self._confirm()
+
+    def under_the_lock(self, request: Request) -> AbstractContextManager[object]:
+        """Pad the look. Outside the lock, the wait of another request would time the work."""
+        return self.pace.request(request.caller)
+
+    def warm(self, pad: float | None = None) -> None:
+        """Read and pin the tables now, so that a fault stops the start and the first look is not slower."""
+        self.pin()
+        if self.sources.release_set is not None:
+            self.pin("release set")
+        suite, level = self.rules.look, self.plan.look_level
+        trial = self.unchanged_model()
+        suite.measure(trial, level)  # for what the cohort keeps; the result goes nowhere
+        if pad != 0:
+            self.pace.allowance, self.pace.recording = rehearse(suite, trial, level)
+        if pad is not None:
+            self.pace.allowance = pad
+
+    def looks_left(self, caller: Caller) -> int:
+        with self.ledger.peek() as state:
+            return budget.looks_left(state, self.in_force(state), caller.name, caller.quota)

@@ -1,0 +1,1 @@
+"""Files and frames as named columns, and columns as checked values. It knows nothing of models."""

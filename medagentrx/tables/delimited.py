@@ -1,0 +1,145 @@
+"""CSV and TSV as spreadsheets, R and pandas save them. Every cell is read as text: inference loses ids."""
+
+import csv
+import io
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from medagentrx import limits
+from medagentrx.errors import InputError
+from medagentrx.tables.table import Table, may_hold, plain, refuse_oversize
+
+_DELIMITERS = ",;\t"
+_LINES_SEARCHED = 50
+_MAX_LINE_BYTES = 1 << 20
+_MAX_COLUMNS = 20_000
+_BYTES_A_CELL = 4
+"""What even an empty cell takes once it is read."""
+
+
+@dataclass(frozen=True)
+class _Header:
+    delimiter: str
+    names: list[str]
+    ends_at: int
+
+
+def _not_text(name: str) -> InputError:
+    return InputError(f"{name} is neither Parquet nor UTF-8 text. Save it as `CSV UTF-8`, or as Parquet.")
+
+
+def _not_csv(name: str) -> InputError:
+    return InputError(f"{name} cannot be read as CSV. Close each quote, or save it as Parquet.")
+
+
+def _refuse_open_quotes(body: bytes, delimiter: str, name: str) -> None:
+    """Arrow lets a quote that is never closed swallow the rows after it, leaked patients and all."""
+    lines = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="")
+    try:
+        deque(csv.reader(lines, delimiter=delimiter, strict=True), maxlen=0)
+    except csv.Error:
+        raise _not_csv(name) from None
+
+
+def _unquoted(cells: pa.Array) -> pa.Array:
+    """Arrow keeps the quotes of a cell that starts with a space, as the second does in `"a", "b"`."""
+    return pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1") if may_hold(cells, b'"') else cells
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+
+
+def _find_header(data: bytes, name: str, expected: Collection[str]) -> _Header:
+    """The first line that names an expected column or, failing that, that is as wide as the rows below."""
+    raw = data[: 2 * _MAX_LINE_BYTES].splitlines(keepends=True)
+    raw = raw[: min(_LINES_SEARCHED, len(raw) - (len(data) > 2 * _MAX_LINE_BYTES))]
+    try:
+        lines = [line.decode("utf-8-sig") for line in raw]
+    except UnicodeDecodeError:
+        raise _not_text(name) from None
+    if any("\0" in line for line in lines):
+        raise _not_text(name)
+    wanted = set(map(plain, expected))
+    found = []
+    for delimiter in _DELIMITERS:
+        rows = [_cells(line, delimiter) for line in lines]
+        filled = [place for place, cells in enumerate(rows) if any(cell.strip() for cell in cells)]
+        for place in filled:
+            names, last = rows[place], len(rows[filled[-1]])
+            named = bool(wanted.intersection(map(plain, names)))
+            count = sum(bool(cell.strip()) for cell in names)
+            if named or (count > 1 and last - 1 <= min(len(names), 2 * count)):
+                below = next((len(rows[later]) for later in filled if later > place), 0)
+                # R's write.table gives its row names no header.
+                row_names = [""] * (below == last == len(names) + 1 and lines[place].startswith('"'))
+                header = _Header(delimiter, row_names + names, sum(map(len, raw[: place + 1])))
+                width = count + (not header.names[0].strip())  # row names have no header, but fill a cell
+                found.append(((not named, place if named else 0, -width, place), header))
+                if named or not wanted:
+                    break
+    if not found:
+        raise InputError(
+            f"{name} is empty, or has no header of two or more columns in its first {_LINES_SEARCHED} lines. "
+            "Name the columns in the first line, separated by commas, semicolons or tabs."
+        )
+    return min(found, key=lambda pair: pair[0])[1]
+
+
+def read_delimited(data: bytes, name: str, expected: Collection[str], stored: bytes) -> Table:
+    """`stored` is the file as it was on disk, which differs from `data` if it was packed."""
+    header = _find_header(data, name, expected)
+    if len(header.names) > _MAX_COLUMNS:
+        raise InputError(f"{name} has over {_MAX_COLUMNS:,} columns. Keep those that the plan uses.")
+    if _BYTES_A_CELL * len(data) > limits.TABLE_BYTES.current():
+        refuse_oversize(name, size=_BYTES_A_CELL * data.count(header.delimiter.encode()))
+    body = pa.py_buffer(data).slice(header.ends_at)
+    keys = [str(place) for place in range(len(header.names))]
+    ragged: list[int] = []
+
+    def on_ragged_row(row: arrow_csv.InvalidRow) -> str:
+        if not row.text.strip(f' "{header.delimiter}'):
+            return "skip"
+        ragged.append(row.actual_columns)
+        return "error"
+
+    options = (
+        arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=4 * _MAX_LINE_BYTES),
+        arrow_csv.ParseOptions(
+            delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+    )
+    batches, rows = [], 0
+    try:
+        for batch in arrow_csv.open_csv(pa.BufferReader(body), *options) if body.size else ():
+            filled = (pc.not_equal(pc.utf8_trim_whitespace(column), "") for column in batch.columns)
+            batches.append(batch.filter(reduce(pc.or_, filled)))
+            rows += batches[-1].num_rows
+            refuse_oversize(name, rows)
+    except (pa.ArrowInvalid, UnicodeDecodeError) as error:
+        if ragged:
+            raise InputError(
+                f"{name} has a row of {ragged[0]} cells under a header of {len(keys)}. Remove notes below "
+                "the table, quote text that holds the separator, and check that the file is whole."
+            ) from None
+        if "UTF8" in str(error) or isinstance(error, UnicodeDecodeError):
+            raise _not_text(name) from None
+        if "Empty CSV" not in str(error):
+            raise _not_csv(name) from error
+    if any(may_hold(column, b"\r\n") for batch in batches for column in batch.columns):
+        _refuse_open_quotes(data[header.ends_at :], header.delimiter, name)
+
+    def load(place: int) -> pa.ChunkedArray:
+        return pa.chunked_array([_unquoted(batch.column(place)) for batch in batches])
+
+    return Table(name, header.names, rows, load, stored, header.delimiter)

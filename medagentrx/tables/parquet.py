@@ -1,0 +1,134 @@
+"""Parquet: one file, or a folder of parts as Spark writes it. Sizes are checked before decoding."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from medagentrx.errors import InputError
+from medagentrx.tables.parquet_pages import Unpacked, unpacked
+from medagentrx.tables.table import Room, Table, refuse_oversize
+
+
+class _Part:
+    """One file. `constants` are the columns that its folders' names give it."""
+
+    def __init__(self, data: bytes, name: str, constants: Mapping[str, str]) -> None:
+        self._data, self._file = data, pq.ParquetFile(pa.BufferReader(data))
+        metadata = self._file.metadata
+        self.rows = metadata.num_rows
+        refuse_oversize(name, self.rows)
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        self.size = sum(len(value.encode()) for value in constants.values()) * self.rows
+        self._groups, self._places = groups, {}
+        for place in range(metadata.num_columns):
+            column = metadata.schema.column(place)
+            stored = sum(group.column(place).total_uncompressed_size for group in groups)
+            self.size += max(stored, self.rows * max(column.length, 4))
+            if column.path == column.name:  # not a member of a nested column, whose path may look the same
+                self._places[column.name] = place
+        self._schema = self._file.schema_arrow
+        self._constants = constants
+        # pandas keeps an index that counts up, even one named row_id, in the metadata alone.
+        indexes = (self._schema.pandas_metadata or {}).get("index_columns", ())
+        self._ranges = {str(i["name"]): i for i in indexes if isinstance(i, dict) and i["name"] is not None}
+        self.names = [*self._schema.names, *self._ranges, *constants]
+
+    def _is_stored(self, name: str) -> bool:
+        given = name in self._constants or name in self._ranges
+        return name in self._places and not (given or pa.types.is_nested(self._schema.field(name).type))
+
+    def measure(self, name: str, room: int) -> Unpacked:
+        """What `column` would hold. It stops counting past `room`."""
+        if not self._is_stored(name):
+            return Unpacked(0)
+        place = self._places[name]
+        column, chunks = self._file.schema.column(place), [group.column(place) for group in self._groups]
+        counts = [chunk.num_values for chunk in chunks]
+        if sum(counts) != self.rows or min(counts) < 0 or column.max_repetition_level:
+            raise ValueError("its length is not the one that the file states")
+        return unpacked(self._data, column, chunks, room)
+
+    def _reader(self, name: str, packed: bool) -> pq.ParquetReader:
+        if not packed:
+            return self._file.reader
+        source, places = pa.BufferReader(self._data), [self._places[name]]
+        return pq.ParquetFile(source, metadata=self._file.metadata, read_dictionary=places).reader
+
+    def can_stay_packed(self, name: str) -> bool:
+        """Whether Arrow can give the column as a dictionary. For some types it passes over the wish."""
+        return bool(pa.types.is_dictionary(self._reader(name, True).schema_arrow.field(name).type))
+
+    def column(self, name: str, packed: bool) -> list[pa.Array]:
+        """The column's chunks: dictionaries if `packed`."""
+        if name in self._constants:
+            value = self._constants[name]
+            return [pa.repeat("" if value == "__HIVE_DEFAULT_PARTITION__" else value, self.rows)]
+        if name in self._ranges:
+            return [pa.array(self._ranges[name]["start"] + self._ranges[name]["step"] * np.arange(self.rows))]
+        if not self._is_stored(name):  # nothing can use it, and its type is enough to say so
+            kind = self._schema.field(name).type
+            # As a plain list: the nulls of a list of fixed size would take that size in every row.
+            return [pa.nulls(self.rows, pa.list_(getattr(kind, "value_field", kind)))]
+        column = self._reader(name, packed).read_all([self._places[name]], use_threads=False).column(0)
+        if len(column) != self.rows:
+            raise pa.ArrowInvalid("its length is not the one that the file states")
+        return list(column.chunks)
+
+
+def _table(name: str, files: list[tuple[bytes, dict[str, str]]], data: bytes | None) -> Table:
+    try:
+        parts = [_Part(content, name, constants) for content, constants in files]
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"{name} is not a whole Parquet file ({error!s:.200}). Write it again.") from error
+    names = parts[0].names
+    if any(part.names != names for part in parts):
+        raise InputError(f"{name} holds parts with different columns. Keep one table to a folder.")
+    rows = sum(part.rows for part in parts)
+    refuse_oversize(name, rows, sum(part.size for part in parts))
+
+    room = Room(name)
+
+    def load(place: int) -> pa.ChunkedArray:
+        column, filled = names[place], [part for part in parts if part.rows]
+        try:
+            sizes = [part.measure(column, room.left) for part in filled]
+        except (ValueError, LookupError) as error:
+            raise pa.ArrowInvalid(str(error)) from error
+        # A bound that is too large may be loose. `Table` measures a dictionary exactly, but that is slower.
+        doubted = sum(each.size + each.repeated for each in sizes) > room.left
+        packed = [
+            doubted and each.repeated > 0 and part.can_stay_packed(column)
+            for part, each in zip(filled, sizes, strict=True)
+        ]
+        room.require(
+            sum(each.size + (0 if kept else each.repeated) for each, kept in zip(sizes, packed, strict=True))
+        )
+        chunks = [c for part, kept in zip(filled, packed, strict=True) for c in part.column(column, kept)]
+        if len({chunk.type for chunk in chunks}) > 1:  # only some parts were read as dictionaries
+            chunks = [c if pa.types.is_dictionary(c.type) else c.dictionary_encode() for c in chunks]
+        return pa.chunked_array(chunks)
+
+    return Table(name, names, rows, load, data, room=room)
+
+
+def read_parquet(data: bytes, name: str) -> Table:
+    """The table in one file's bytes. `name` is what messages call it."""
+    return _table(name, [(data, {})], data)
+
+
+def read_parts(folder: Path, name: str) -> Table:
+    found = [path.relative_to(folder) for path in sorted(folder.rglob("*.parquet")) if path.is_file()]
+    found = [path for path in found if not any(part.startswith((".", "_")) for part in path.parts)]
+    if not found:
+        raise InputError(f"{name} is a folder with no .parquet parts. Name the table's file.")
+    refuse_oversize(name, size=sum((folder / path).stat().st_size for path in found))
+
+    def constants(path: Path) -> dict[str, str]:
+        pairs = (part.partition("=") for part in path.parent.parts)
+        return {unquote(key): unquote(value) for key, equals, value in pairs if equals}
+
+    return _table(name, [((folder / path).read_bytes(), constants(path)) for path in found], None)

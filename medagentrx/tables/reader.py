@@ -1,0 +1,104 @@
+"""The one way in for every table. A file is read once, so what is hashed is what is measured."""
+
+import gzip
+import io
+import os
+import sys
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import pyarrow as pa
+
+from medagentrx.errors import InputError
+from medagentrx.tables.delimited import read_delimited
+from medagentrx.tables.parquet import read_parquet, read_parts
+from medagentrx.tables.table import Table, refuse_oversize
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Upload:
+    """The bytes of a file that came over the network."""
+
+    data: bytes = field(repr=False)
+
+
+Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Upload]
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",)) -> Table:
+    """`role` names the table in messages. `expected` columns help to find a header below a title."""
+    name = f"The {role}"
+    if isinstance(source, Upload):
+        return _from_bytes(source.data, name, expected)
+    if isinstance(source, str | os.PathLike):
+        return _from_path(Path(source), f"{name} ({source})", expected)
+    if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
+        return _from_frame(source, name)
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):  # Arrow's own, or Polars'
+        table = source if isinstance(source, pa.Table) else pa.table(source)
+        return Table(name, table.column_names, table.num_rows, table.column)
+    raise InputError(
+        f"{name} must be a path, a pandas DataFrame or an Arrow table, not {type(source).__name__}. "
+        "Scores need their ids: pass a table with the columns row_id and y_score."
+    )
+
+
+def _from_path(path: Path, name: str, expected: Collection[str]) -> Table:
+    try:
+        if path.is_dir():
+            return read_parts(path, name)
+        if path.exists() and not path.is_file():
+            raise InputError(f"{name} is a device or a pipe. Save the table as a file.")
+        refuse_oversize(name, size=path.stat().st_size)
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{name} cannot be read ({cause}). Check the path.") from error
+    return _from_bytes(data, name, expected)
+
+
+def _from_bytes(data: bytes, name: str, expected: Collection[str]) -> Table:
+    refuse_oversize(name, size=len(data))
+    if data.startswith(b"PAR1"):
+        return read_parquet(data, name)
+    if data.startswith(_WORKBOOKS):
+        raise InputError(f"{name} is a workbook or a zip file. Save the sheet as `CSV UTF-8`, and pass that.")
+    return read_delimited(
+        _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data, name, expected, data
+    )
+
+
+def _unpacked(data: bytes, name: str) -> bytes:
+    """A first pass only counts, so a small file that unpacks past the limit is never held."""
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+            while file.read(1 << 20):
+                refuse_oversize(name, size=file.tell())
+        return gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{name} is not a whole gzip file ({error}). Write it again.") from error
+
+
+def _from_frame(frame: Any, name: str) -> Table:
+    indexes = [level for level in frame.index.names if level is not None and level not in frame.columns]
+
+    def load(place: int) -> pa.ChunkedArray:
+        width = frame.shape[1]
+        values = (
+            frame.iloc[:, place] if place < width else frame.index.get_level_values(indexes[place - width])
+        )
+        try:
+            column = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # objects of mixed types, or integers past 64 bits
+            column = pa.array(values.astype("string"))
+        return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+    return Table(name, [str(header) for header in (*frame.columns, *indexes)], len(frame), load)

@@ -1,0 +1,178 @@
+"""A column as text, ids, numbers, scores or labels: the same values whatever format carried them."""
+
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medagentrx.errors import InputError
+from medagentrx.stats.arrays import Floats
+from medagentrx.tables.columns import Column, Text, numbers_of
+from medagentrx.tables.table import Table, may_hold
+
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+
+_WORDS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
+_NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
+_WHOLE = r"^-?([0-9]+(\.0+|,00?)?|[0-9](\.[0-9]+)?e\+[0-9]{1,2})$"
+_POWER = r"^-?[0-9](\.[0-9]+)?e\+[0-9]{1,2}$"
+_THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+_ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]+$"
+
+
+def _all(text: Text, pattern: str) -> bool:
+    """Whether every value matches. The first few settle it for most columns."""
+    parts = (text[:16], text)
+    return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in parts)
+
+
+def refuse_rows(table: Table, column: str, bad: pa.BooleanArray, what: str, fix: str) -> None:
+    """Raise, with the count and the first example, if any row is `bad`."""
+    bad = pa.array(bad) if isinstance(bad, np.ndarray) else bad
+    if count := pc.sum(bad).as_py():
+        first = pc.index(bad, True).as_py()
+        value = table.column(column)[first].as_py()
+        shown = "blank" if value in (None, "") else f"{value!r:.60}"
+        rows = "1 row" if count == 1 else f"{count:,} rows"
+        raise table.complain(
+            f"has {rows} whose `{column}` {what}, first data row {first + 1:,} ({shown}). {fix}"
+        )
+
+
+def _raw(table: Table, column: str) -> pa.Array:
+    raw = table.column(column)
+    if pa.types.is_nested(raw.type):
+        raise table.complain(
+            f"holds several values in each of the {table.rows:,} rows of `{column}` ({raw.type}). "
+            "Keep one; of `predict_proba`, keep column 1."
+        )
+    return raw
+
+
+def _trimmed(table: Table, column: str) -> Text:
+    raw = _raw(table, column)
+    if pa.types.is_floating(raw.type):
+        numbers = _floats(raw)
+        whole = np.isnan(numbers) | ((numbers == np.floor(numbers)) & (np.abs(numbers) < 2**63))
+        raw = pa.array(numbers, from_pandas=True)
+        raw = raw.cast(pa.int64(), safe=False) if whole.all() else raw
+    try:
+        text = raw.cast(pa.large_string())
+    except pa.ArrowException:
+        raise table.complain(f"holds `{column}` as {raw.type}. Save it as text or numbers.") from None
+    if raw.type != pa.large_string():
+        return text
+    if may_hold(text, b"\0"):
+        refuse_rows(table, column, pc.match_substring(text, "\0"), "holds a NUL", "Save it as UTF-8 text.")
+    text = pc.utf8_trim_whitespace(text)
+    missing = pc.is_in(text, value_set=pa.array(MISSING, text.type))
+    return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
+
+
+def _with_decimal_points(table: Table, column: str, text: Text) -> Text:
+    if not (may_hold(text, b",") and _all(text, _NUMBER)):
+        return text
+    commas = text.filter(pc.match_substring(text, ","))
+    if len(commas) and table.delimiter != ";" and _all(commas, _THOUSANDS):
+        raise table.complain(
+            f"holds {commas[0].as_py()} in `{column}`, where the comma may mark decimals or thousands. "
+            "Save it with decimal points and no thousands separator."
+        )
+    return pc.replace_substring(text, ",", ".")
+
+
+def text_of(table: Table, column: str) -> Text:
+    """Trimmed, with null for what is missing. `1.0` is `1` and `TRUE` is `true`, as Parquet would have it."""
+    text = _with_decimal_points(table, column, _trimmed(table, column))
+    if may_hold(text, b".") and _all(text, _NUMBER):
+        return pc.replace_substring_regex(text, r"\.0+$", "")
+    return pc.utf8_lower(text) if _all(text, "^(?i:true|false)$") else text
+
+
+def ids_of(table: Table, column: str = "row_id") -> Text:
+    """Values that name a row or a patient. None may be missing, or rounded by the way it was saved."""
+    raw, as_text = _raw(table, column), "Export the ids from their source again, as text."
+    if pa.types.is_floating(raw.type):
+        exact = 2.0 ** {16: 11, 32: 24, 64: 53}[raw.type.bit_width]
+        refuse_rows(table, column, np.abs(_floats(raw)) >= exact, "is too long for a float", as_text)
+    text = _trimmed(table, column)
+    if text.null_count:
+        refuse_rows(table, column, text.is_null(), "is missing", "Fill it in, or remove those rows.")
+    if may_hold(text, b"\t\n\r"):
+        breaks = pc.match_substring_regex(text, r"[\t\n\r]")
+        refuse_rows(table, column, breaks, "holds a tab or a line break", "Remove it.")
+    if may_hold(text, b"+"):
+        rounded = pc.match_substring_regex(text, _ROUNDED)
+        refuse_rows(table, column, rounded, "was rounded by a spreadsheet", as_text)
+    if may_hold(text, b".,+") and _all(text, _WHOLE):
+        return pc.replace_substring_regex(without_exponents(text), r"[.,]0+$", "")
+    return text
+
+
+def without_exponents(ids: Text) -> Text:
+    """Ids with each power of ten written out, since R writes 100000 as 1e+05."""
+    powers = pc.match_substring_regex(ids, _POWER)
+    if not pc.any(powers).as_py():
+        return ids
+    written_out = [f"{Decimal(value):f}" for value in ids.filter(powers).to_pylist()]
+    return pc.replace_with_mask(ids, powers, pa.array(written_out, ids.type))
+
+
+def _floats(raw: pa.Array) -> Floats:
+    if pa.types.is_decimal(raw.type):  # through text, which rounds as a CSV of the same digits would
+        raw = raw.cast(pa.string())
+    return np.asarray(raw.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def feature_of(table: Table, column: str) -> Column:
+    """Numbers, with NaN for what is missing, if every value is one. Otherwise text."""
+    kind = _raw(table, column).type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        return _floats(table.column(column))
+    text = _with_decimal_points(table, column, _trimmed(table, column))
+    if _all(text, "^(?i:true|false)$"):
+        return _floats(pc.equal(pc.utf8_lower(text), "true"))
+    numbers = numbers_of(text)
+    return text if numbers is None else numbers
+
+
+def _finite(table: Table, column: str, values: Column, fix: str) -> Floats:
+    if not isinstance(values, np.ndarray):
+        refuse_rows(
+            table, column, pc.invert(pc.match_substring_regex(values, _NUMBER)), "is not a number", fix
+        )
+        raise table.complain(f"mixes ways of writing numbers in `{column}`. {fix}")
+    if not np.isfinite(values).all():
+        refuse_rows(table, column, ~np.isfinite(values), "is missing or not finite", fix)
+    return values
+
+
+def scores_of(table: Table, column: str = "y_score", *, binary: bool) -> Floats:
+    scores = _finite(table, column, feature_of(table, column), "Give every row a plain number.")
+    if binary and (scores.min() < 0 or scores.max() > 1):
+        fix = "Pass probabilities between 0 and 1, not logits or percentages."
+        refuse_rows(table, column, (scores < 0) | (scores > 1), "is not a probability", fix)
+    return scores
+
+
+def labels_of(table: Table, column: str = "y_true", *, binary: bool) -> Floats:
+    values = feature_of(table, column)
+    if not binary:
+        return _finite(table, column, values, "Give every row a plain number, or remove it.") + 0.0
+    if not isinstance(values, np.ndarray):
+        meanings = _WORDS | {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
+        places = pc.index_in(pc.utf8_lower(values), value_set=pa.array(list(meanings), values.type))
+        values = _floats(pa.array(list(meanings.values())).take(places))
+    fix = "Write 1 or 0, true or false, or yes or no. For a continuous outcome, the task is `regression`."
+    refuse_rows(table, column, (values != 0) & (values != 1), "is not a label", fix)
+    return values + 0.0
+
+
+def is_readable(table: Table, column: str) -> bool:
+    """Whether a column holds one plain value a row, as a feature must."""
+    try:
+        _raw(table, column)[:1].cast(pa.large_string())
+    except (InputError, pa.ArrowException):
+        return False
+    return True
