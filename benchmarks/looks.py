@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.special import expit
 
+from medagentrx.data.tasks.binary import BINARY
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.tables.reader import read_table
 
@@ -52,7 +53,7 @@ class Workload:
         )
         self.previous = self.folder / "previous.parquet"
         pq.write_table(table, self.previous)
-        self._fingerprint = fingerprint(read_table(table, "table"), binary=True)
+        self._fingerprint = fingerprint(read_table(table, "table"), BINARY)
         self._order = rng.permutation(rows)
 
     def _scores(self):

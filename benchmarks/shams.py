@@ -21,7 +21,6 @@ from medagentrx.criteria.validators.row_overlap import scan
 from medagentrx.honest import battery
 from medagentrx.honest.diagnosis import Audit, Resembles
 from medagentrx.honest.samples import Sample
-from medagentrx.plan.model import Task
 
 SIZES = (48, 144, 432, 1296)
 NOISE_COLUMNS = 6
@@ -87,7 +86,7 @@ def synthetic(seeds: int) -> None:
     print(f"Null band: {band.min():+.2f} to {band.max():+.2f}, median {median(band)}.\n")
 
 
-def data_sets() -> Iterator[tuple[str, Task, pd.DataFrame, pd.Series]]:
+def data_sets() -> Iterator[tuple[str, str, pd.DataFrame, pd.Series]]:
     yield "diabetes", "regression", *load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     chains = SurvLoader().load_dataset("flchain")["df"]
     known = chains[["num_age", "fac_sex", "num_kappa", "num_creatinine", "fac_mgus"]]
@@ -109,7 +108,7 @@ def standardised(features: pd.DataFrame) -> np.ndarray:
     return ((X - X.mean()) / X.std()).fillna(0).to_numpy()
 
 
-def study_of(X: np.ndarray, y: np.ndarray, task: Task, size: int, seed: int) -> battery.Study:
+def study_of(X: np.ndarray, y: np.ndarray, task: str, size: int, seed: int) -> battery.Study:
     """Three disjoint random samples of `size` rows, drawn again if one has a single class."""
     rng = np.random.default_rng([seed, size])
     while True:

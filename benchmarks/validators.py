@@ -21,9 +21,9 @@ from benchmarks import faults
 from benchmarks.faults import Case
 from benchmarks.support2 import LEAKS, support2
 from medagentrx.criteria import Screening, Severity, Trial
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.criteria.validators.refits import PermutationFwer
-from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Training
 from medagentrx.honest.refits import Data, fit_all
 from medagentrx.plan.loader import load_plan

@@ -13,8 +13,8 @@ from medagentrx.accounting.records import Request
 from medagentrx.accounting.settings import noise_of
 from medagentrx.accounting.state import LedgerState
 from medagentrx.answers.noise import NoiseKey
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules
-from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from medagentrx.inputs.references import Inputs, SetRef
 from medagentrx.label_free.model_meta import ModelMeta

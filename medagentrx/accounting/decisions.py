@@ -20,7 +20,7 @@ from medagentrx.answers import chance
 from medagentrx.answers.noise import NoiseKey
 from medagentrx.answers.thresholdout import Answer, reply
 from medagentrx.criteria.gate import Grade
-from medagentrx.criteria.measurement import Assessment, Finding, Severity
+from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.suite import Measured, Rules
 from medagentrx.inputs.references import Inputs
 from medagentrx.label_free.model_meta import ModelMeta, digest_name
@@ -165,19 +165,25 @@ def _of_lineage(state: LedgerState, request: Request, inputs: Inputs) -> Iterato
         )
 
 
+def _for(measurement: Measurement) -> str:
+    return f" for {measurement.endpoint}" if measurement.endpoint else ""
+
+
 def _warnings(plan: Plan, observed: Observed, surprise: float) -> Iterator[Reason]:
     yield from observed.imbalances
     for each in observed.measurements:
         if not each.binding:
-            yield Reason(each.check, f"{each.subgroup or each.metric} was not tested: {each.note}.")
+            yield Reason(
+                each.check, f"{each.subgroup or each.metric}{_for(each)} was not tested: {each.note}."
+            )
         elif plan.min_power and (each.check, each.test) == ("PERF-001", "non_inferiority"):
             # The slack that a model just as good as its comparator would have, on average.
             power = upper_tail(-each.slack_at(-(each.boundary or 0.0)))
             if power < plan.min_power:
                 yield Reason(
                     "PERF-006",
-                    f"With this candidate's SE, a model as good as {each.vs} would pass the AUROC test "
-                    f"with chance {power:.0%}, where the plan asks for {plan.min_power:.0%}. "
+                    f"With this candidate's SE, a model as good as {each.vs} would pass the AUROC test"
+                    f"{_for(each)} with chance {power:.0%}, where the plan asks for {plan.min_power:.0%}. "
                     "`medagentrx plan power` says how many events are enough.",
                 )
     if (failed := observed.failed_if_adjusted) is not None:

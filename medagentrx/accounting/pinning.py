@@ -42,10 +42,12 @@ def pin_of(state: LedgerState, plan: Plan, inputs: Inputs, cohort_of: CohortOf) 
     return pin
 
 
-def _with_patients(state: LedgerState, plan: Plan, fingerprint: str) -> SetRef:
+def _with_patients(state: LedgerState, plan: Plan, fingerprint: str, like: SetRef) -> SetRef:
     """A pinned set, with its column of patients if the ledger has one."""
     digest = state.pins[fingerprint].keys.get(plan.cluster_by.casefold()) if plan.cluster_by else None
-    return SetRef(fingerprint, {plan.cluster_by: digest} if plan.cluster_by and digest else {})
+    return SetRef(
+        fingerprint, {plan.cluster_by: digest} if plan.cluster_by and digest else {}, endpoints=like.endpoints
+    )
 
 
 def _patients(cohort: Cohort) -> Text | None:
@@ -59,7 +61,7 @@ def _require_sealed(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Coho
     if not plan.cluster_by or ref.labels not in pair or (other := min(pair - {ref.labels})) not in state.pins:
         return
     ours = cohort_of(ref)
-    mine, theirs = _patients(ours), _patients(cohort_of(_with_patients(state, plan, other)))
+    mine, theirs = _patients(ours), _patients(cohort_of(_with_patients(state, plan, other, ref)))
     if mine is None or theirs is None:
         return
     if (shared := np.asarray(pc.is_in(mine, value_set=theirs))).any():
@@ -75,11 +77,12 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
     """The earlier sets that this one is a new edition of, and whose spending it therefore inherits."""
     found = []
     for other in state.pins:
-        ours, theirs = cohort_of(ref), cohort_of(_with_patients(state, plan, other))
-        shared = _shared_rows(ours.rows.ids, ours.y, theirs.rows.ids, theirs.y)
+        ours, theirs = cohort_of(ref), cohort_of(_with_patients(state, plan, other, ref))
+        a, b = ours.task.gist(ours.y), theirs.task.gist(theirs.y)
+        shared = _shared_rows(ours.rows.ids, a, theirs.rows.ids, b)
         patients = _patients(ours), _patients(theirs)
         if state.method > 1 and other not in plan.fingerprints and all(p is not None for p in patients):
-            shared |= _shared_rows(patients[0], ours.y, patients[1], theirs.y)
+            shared |= _shared_rows(patients[0], a, patients[1], b)
         if not shared.any():
             continue
         if other in plan.fingerprints:

@@ -25,6 +25,13 @@ def adopt(
             )
         if plan.digest == old.plan_digest:
             raise PlanError(f"{plan.document.name} is the plan in force already. There is nothing to adopt.")
+        before, after = plan_of(old).outcome, plan.outcome
+        if state.method > 1 and (before.name != after.name or (before.settled and before != after)):
+            raise plan.document.complain(
+                ("outcome",) if before.name == after.name else ("task",),
+                "cannot change in a revision: the ledger's scores and releases are for the old outcome. "
+                "Start a new study with `medagentrx init`.",
+            )
         # Until its first use, a plan is a draft that may change under one number.
         if plan.revision < old.revision + (state.last_look > 0):
             raise plan.document.complain(

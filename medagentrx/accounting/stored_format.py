@@ -49,7 +49,7 @@ KEYS: dict[type, str] = {
     Draws: "gamma comparison answer",
     Noise: "scale threshold",
     Inputs: "test_set previous anchor candidate controls manifest refit secondary validation",
-    SetRef: "labels keys features other_features every_feature from_candidate",
+    SetRef: "labels keys features other_features every_feature from_candidate weights endpoints",
     ScoresRef: "scores file release",
     ManifestRef: "rows file keys features labels scores",
     RefitRef: "scores seed gap",
@@ -59,7 +59,7 @@ KEYS: dict[type, str] = {
     Reason: "check message",
     Finding: "severity summary advice figures validator",
     Measurement: "metric estimate se boundary distance critical test_se df check test vs comparator subgroup "
-    "threshold bounds binding note",
+    "threshold bounds binding note endpoint average rate specificity",
     records.Decision: "allowed reason looks_remaining looks_used failed_checks verdict",
 }
 _FOR_READERS: dict[type, tuple[str, ...]] = {Measurement: ("slack", "passed")}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from medagentrx.answers.noise import NoiseKey
-from medagentrx.criteria.measurement import MAX_SLACK, Measurement
+from medagentrx.criteria.measurement import MAX_SLACK
 from medagentrx.criteria.suite import Measured
 
 Mode: TypeAlias = Literal["thresholdout", "exact"]
@@ -63,15 +63,12 @@ def validation_slack(locked: Measured, validation: Measured) -> float:
 
 
 def _slacks(locked: Measured, validation: Measured) -> Iterator[float]:
-    def identity(measurement: Measurement) -> object:
-        return measurement.metric, measurement.vs, measurement.subgroup, measurement.threshold
-
     for ours, theirs in zip(locked.assessments, validation.assessments, strict=True):
-        twins = {identity(each): each for each in theirs.measurements if each.estimable} if theirs else {}
+        twins = {each.identity: each for each in theirs.measurements if each.estimable} if theirs else {}
         for measurement in ours.measurements if ours else ():
             if not measurement.binding:
                 continue
-            if twin := twins.get(identity(measurement)):
+            if twin := twins.get(measurement.identity):
                 yield measurement.slack_at(twin.distance)
             elif not measurement.passed:
                 yield -MAX_SLACK

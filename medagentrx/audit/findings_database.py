@@ -88,7 +88,7 @@ def _of_measurements(result: Result) -> Iterator[Finding]:
     for check, parts in failed.items():
         parts.sort(key=lambda each: each.slack)
         names = [
-            " ".join(filter(None, (each.metric, each.vs and f"vs {each.vs}", each.subgroup)))
+            " ".join(filter(None, (each.metric, each.endpoint, each.vs and f"vs {each.vs}", each.subgroup)))
             for each in parts
         ]
         figures = {"slack": parts[0].slack, "measurements": [each.to_json() for each in parts]}

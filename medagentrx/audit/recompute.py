@@ -149,6 +149,7 @@ class Recomputer:
             "every feature that the plan names": held.features.keys() >= set(needs.features),
             "the pinned features and no others": not every
             or (held.every_feature and not held.other_features),
+            "the sampling weights, just if the plan has them": bool(held.weights) == bool(plan.weight_by),
             "the manifest": manifest or not needs.manifest,
             "the manifest's features": (manifest and manifest.features) or not needs.training_features,
             "the secondary holdout": bool(inputs.secondary) == needs.secondary_holdout,

@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -28,7 +28,7 @@ SecondaryHoldout = Annotated[Path | None, Option(help="The second cohort, where 
 SigningKey = Annotated[
     Path | None, Option(help="An Ed25519 key in PEM form, if it is not beside the ledger.")
 ]
-Candidate = Annotated[Path, Option(help="The candidate's row_id and y_score.")]
+Candidate = Annotated[Path, Option(help="The candidate's row_id and y_score, or y_score_<endpoint>.")]
 ModelMeta = Annotated[
     Path | None, Option(help=f"The candidate's model.yaml. [default: {names.MODEL_META}, beside the plan]")
 ]
@@ -42,7 +42,9 @@ Token = Annotated[
     Option(help="The served guard's token. [default: MEDAGENTRX_TOKEN, which other users cannot see]"),
 ]
 CaFile = Annotated[Path | None, Option(help="The certificates to trust. [default: the system's]")]
-Task = Annotated[Literal["binary", "regression"], Option(help="What the labels are.")]
+Task = Annotated[
+    str, Option(help="What the labels are: binary, survival, multiclass, multilabel or regression.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Receipts = Annotated[
     list[str] | None,

@@ -71,6 +71,6 @@ def _column(table: Table, name: str) -> pa.Array:
         if not pa.types.is_nested(column.type):
             return column
     except InputError:
-        if plain(name) in ("row_id", "y_score"):
+        if plain(name) == "row_id" or plain(name).startswith("y_score"):
             raise
     return pa.nulls(table.rows, pa.list_(pa.float64()))

@@ -15,6 +15,7 @@ from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.registry import AnyValidator, validator_of
 from medagentrx.criteria.suite import Suite
 from medagentrx.criteria.synthetic import DEGENERATE, ORDINARY, ROWS, synthetic_trial
+from medagentrx.data.task import simple
 from medagentrx.data.trial import Screening, Trial
 from medagentrx.errors import InputError
 from medagentrx.plan.loader import parse_plan
@@ -73,7 +74,7 @@ def _build(name: str, settings: Mapping[str, Any], task: str, fail_at: Severity)
         "performance": {
             "alpha_total": _LEVEL,
             "criteria": [{**settings, "validator": name, "fail_at": fail_at}],
-            **({"operating_threshold": 0.5} if task == "binary" else {}),
+            "operating_threshold": 0.5,
         },
     }
     plan = parse_plan(json.dumps(document).encode(), "The conformance plan")
@@ -90,7 +91,11 @@ def _check_defaults(validator: AnyValidator) -> None:
 
 
 def _trial(validator: AnyValidator, case: str | Trial) -> Trial:
-    return synthetic_trial(case, validator.needs, validator.plan.task) if isinstance(case, str) else case
+    return (
+        synthetic_trial(case, validator.needs, simple(validator.plan.outcome))
+        if isinstance(case, str)
+        else case
+    )
 
 
 def _run(validator: AnyValidator, case: str | Trial, where: str) -> Assessment | None:

@@ -5,11 +5,12 @@ from enum import StrEnum
 
 from medagentrx.criteria.hypotheses import Hypothesis
 from medagentrx.criteria.measurement import Assessment
-from medagentrx.criteria.metrics import Auroc, Ece
+from medagentrx.criteria.metrics.calibration import Ece
+from medagentrx.criteria.metrics.ranks import Auroc
 from medagentrx.criteria.protocol import Criterion
+from medagentrx.data.task import Task
 from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec
-from medagentrx.stats.calibration import Bins
 from medagentrx.stats.estimate import NotEstimable
 
 GATES = {"strict": (0.85, 0.05), "relaxed": (0.70, 0.10)}
@@ -36,19 +37,29 @@ class Gate(Criterion):
         )
 
     def measure(self, trial: Trial, level: float) -> Assessment:
-        found = (part.measure(trial, trial.cohort.whole, level) for part in self._parts)
+        found = (
+            part.measure(each, each.cohort.whole, level) for each in trial.endpoints for part in self._parts
+        )
         return Assessment(tuple(replace(each, test=f"{self._name}_gate") for each in found))
 
 
+def has_gate(task: Task) -> bool:
+    """Whether a task has the metrics that the gates bound."""
+    return {Auroc.name, Ece.name} <= set(task.metrics)
+
+
 def gate_reached(trial: Trial) -> Grade:
-    """The highest gate that the candidate's point estimates clear, whether or not the plan has one."""
-    if not trial.cohort.binary:
+    """The highest gate that the point estimates clear on every endpoint, whether or not the plan has one."""
+    if not has_gate(trial.cohort.task):
         return Grade.NO_GATE
+    parts = [(each.cohort.whole, each.candidate) for each in trial.endpoints]
     try:
-        auroc = Auroc().kept_estimate(trial.cohort.whole, trial.candidate).value
+        auroc = min(Auroc().kept_value(*part) for part in parts)
     except NotEstimable:
         return Grade.BELOW_GATE
-    ece = Bins.of(trial.cohort.y, trial.candidate.values, Ece().bins).ece
+    if auroc < min(least for least, _ in GATES.values()):
+        return Grade.BELOW_GATE
+    ece = max(Ece().binned(*part).ece for part in parts)
     for name, (least_auroc, most_ece) in GATES.items():
         if auroc >= least_auroc and ece <= most_ece:
             return Grade(f"passed_{name}")

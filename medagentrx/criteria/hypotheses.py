@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
-from medagentrx.criteria.metrics import METRICS, Metric
+from medagentrx.criteria.metrics import METRICS
+from medagentrx.criteria.metrics.base import Metric
 from medagentrx.criteria.protocol import Criterion
 from medagentrx.data.cohort import Stratum
 from medagentrx.data.trial import Trial
@@ -32,7 +33,19 @@ class Hypothesis:
             subgroup=rows.name,
             threshold=self.metric.threshold if self.metric.needs_threshold else None,
             bounds=self.spec.bounds or None,
+            endpoint=rows.partition.cohort.name,
+            average=self.spec.average,
+            rate=self.metric.rate,
+            specificity=self.metric.specificity,
         )
+
+    def trials_in(self, trial: Trial) -> list[Trial]:
+        """What it is measured on: each endpoint that the plan names, or the trial as a whole."""
+        task = trial.cohort.task
+        if self.metric.macro or self.metric.name in task.row_metrics:
+            return [trial]
+        chosen = {task.place_of(name) for name in self.spec.endpoints}
+        return [each for place, each in enumerate(trial.endpoints) if place in chosen or not chosen]
 
     @property
     def _boundary(self) -> float:
@@ -51,7 +64,7 @@ class Hypothesis:
         if self.spec.test == "within":
             return self._within(found, estimate.value)
         beyond = estimate.value - self._boundary
-        floor = self._floor(trial.cohort.binary, estimate, level)
+        floor = self._floor(rows, estimate, level)
         if minus is None:
             above, se = self.metric.above(rows, trial.candidate, estimate, self.spec.value)
             distance = above if self.spec.test == "at_least" else -above
@@ -59,14 +72,14 @@ class Hypothesis:
         else:
             distance = beyond if self.metric.higher_is_better else -beyond
             score_se = self.metric.paired_se(rows, trial.candidate, minus, self._boundary)
-            se = max(estimate.se, floor) if score_se is None else score_se
+            se = max(estimate.se, floor) if score_se is None else max(score_se, floor)
         return replace(
             found,
             distance=distance,
             critical=critical_value(level, estimate.df),
             test_se=None if se == estimate.se else se,
             df=estimate.df if math.isfinite(estimate.df) else None,
-            comparator=None if minus is None else self.metric.kept_estimate(rows, minus).value,
+            comparator=None if minus is None else self.metric.kept_value(rows, minus),
         )
 
     def _within(self, found: Measurement, value: float) -> Measurement:
@@ -77,7 +90,7 @@ class Hypothesis:
         )
         return replace(found, boundary=boundary, distance=on_or_inside(distance))
 
-    def _floor(self, binary: bool, estimate: Estimate, level: float) -> float:
+    def _floor(self, rows: Stratum, estimate: Estimate, level: float) -> float:
         """The least SE that a test may use, since a loss can fall whole on rows that this sample lacks.
 
         The largest of three. One is the SE of a loss of the margin that falls so. The second demands a
@@ -85,19 +98,21 @@ class Hypothesis:
         probability `level`, so no valid test can pass less. It also holds for a fixed value with SE 0,
         where a handful of separated rows would otherwise prove any AUROC. The third is the SE at the
         boundary, for a sample that holds some such rows but too few: a gain elsewhere hides them from the
-        first two, and the fewer there are, the better and the surer the candidate looks.
+        first two, and the fewer there are, the better and the surer the candidate looks. A sandwich SE
+        always takes the third, since weights and small classes make its estimates skewed.
         """
-        worst = self.metric.worst_loss(binary)
-        if worst is None or not (self.se_floor or (self.vs is None and estimate.se < _NO_SPREAD)):
-            return 0.0
-        margin = min(self.spec.margin, worst) if self.spec.test == "non_inferiority" else 0.0
-        unseen = -worst * math.expm1(math.log(level) / estimate.units)
+        worst, sandwich = self.metric.worst_loss(rows.partition.cohort.task), self.metric.is_sandwich(rows)
         shift = self._boundary - estimate.value
         upwards = self.spec.test == "at_least" if self.vs is None else self.metric.higher_is_better
+        at_boundary = estimate.se_if_off_by(shift) if (shift < 0) == upwards else 0.0
+        if worst is None or not (self.se_floor or (self.vs is None and estimate.se < _NO_SPREAD)):
+            return at_boundary if sandwich else 0.0
+        margin = min(self.spec.margin, worst) if self.spec.test == "non_inferiority" else 0.0
+        unseen = -worst * math.expm1(math.log(level) / estimate.units)
         return max(
             math.sqrt(margin * (worst - margin) / estimate.units),
             unseen / critical_value(level, estimate.df),
-            estimate.se_if_off_by(shift) if (shift < 0) == upwards else 0.0,
+            at_boundary,
         )
 
 
@@ -109,8 +124,17 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
     def refuse(key: str, message: str) -> Exception:
         return plan.document.complain((*spec.place, key), message)
 
-    if plan.task not in kind.tasks:
-        raise refuse("metric", f"cannot be `{spec.metric}` when the task is {plan.task}. Use `mse` or `mae`.")
+    task = plan.outcome
+    if spec.metric not in task.metrics:
+        usable = " or ".join(f"`{name}`" for name in task.metrics[:2]) + ", for example" * (
+            len(task.metrics) > 2
+        )
+        raise refuse("metric", f"cannot be `{spec.metric}` when the task is {task.name}. Use {usable}.")
+    for key in (key for key in ("endpoints", "average") if getattr(spec, key)):
+        if spec.metric in task.row_metrics or (task.settled and not task.names):
+            raise refuse(key, f"has no meaning: under this task `{spec.metric}` has no endpoints. Remove it.")
+    if spec.endpoints and spec.average:
+        raise refuse("average", "is taken over all endpoints. Remove it, or remove `endpoints`.")
     if spec.test not in kind.tests:
         raise refuse("test", f"cannot be `{spec.test}` for `{spec.metric}`. Use: {', '.join(kind.tests)}.")
     if spec.margin >= most - least:
@@ -124,8 +148,9 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
     thresholds = spec.at_thresholds or (plan.operating_threshold or math.nan,)
     if kind.needs_threshold and math.isnan(thresholds[0]):
         raise refuse("metric", "needs a threshold. Set `performance.operating_threshold`.")
+    settings = spec.bins, spec.rate, spec.specificity, spec.average is not None
     return tuple(
-        Hypothesis(kind(threshold if kind.needs_threshold else math.nan, spec.bins), spec, vs, plan.se_floor)
+        Hypothesis(kind(threshold if kind.needs_threshold else math.nan, *settings), spec, vs, plan.se_floor)
         for threshold in thresholds
         for vs in spec.vs or (None,)
     )
@@ -137,4 +162,7 @@ class MetricCriterion(Criterion):
         self.check = check or METRICS[spec.metric].check
 
     def measure(self, trial: Trial, level: float) -> Assessment:
-        return Assessment(tuple(each.measure(trial, trial.cohort.whole, level) for each in self._hypotheses))
+        parts = self._hypotheses[0].trials_in(trial)
+        return Assessment(
+            tuple(each.measure(part, part.cohort.whole, level) for part in parts for each in self._hypotheses)
+        )

@@ -37,6 +37,16 @@ class Measurement:
     binding: bool = True
     """False for a subgroup that is too small, under a plan that only warns of it."""
     note: str | None = None
+    endpoint: str | None = None
+    """The class, the label or the horizon. None for a task's only endpoint, whole rows or an average."""
+    average: str | None = None
+    rate: float | None = None
+    specificity: float | None = None
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """What tells it from the other measurements of its criterion."""
+        return self.metric, self.vs, self.subgroup, self.threshold, self.endpoint
 
     @property
     def scale(self) -> float | None:

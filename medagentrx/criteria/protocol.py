@@ -78,6 +78,7 @@ class _Named:
     settings_schema: ClassVar[Mapping[str, Any]] = {}
     """A JSON Schema for each setting, by name. One without a `default` is required."""
     tasks: ClassVar[tuple[str, ...]] = ("binary",)
+    """The names of those that it serves."""
 
     def __init__(self, settings: Mapping[str, Any], plan: Plan, fail_at: Severity) -> None:
         self.check = self.name
@@ -90,6 +91,9 @@ class _Named:
 
 class Validator(_Named, Criterion):
     """Gives a finding, and a lowest slack that is positive just when the finding is below `fail_at`."""
+
+    weighted: ClassVar[bool] = False
+    """Whether it allows for `trial.cohort.weights`. If not, a plan with `weight_by` cannot name it."""
 
 
 class LabelFreeValidator(_Named, ABC):

@@ -65,6 +65,10 @@ def validator_of(spec: ValidatorSpec, plan: Plan) -> AnyValidator:
     kind = _find(spec, plan)
     if plan.task not in kind.tasks:
         raise plan.document.complain(spec.place, f"does not apply when the task is {plan.task}. Remove it.")
+    if plan.weight_by and issubclass(kind, Validator) and not kind.weighted:
+        raise plan.document.complain(
+            spec.place, "does not allow for sampling weights (`weight_by`). Remove it."
+        )
     given = plan.document.checked(settings_schema(kind), spec.place, without=("validator", "fail_at"))
     defaults = {name: schema.get("default") for name, schema in kind.settings_schema.items()}
     try:

@@ -24,6 +24,10 @@ class Subgroups(Criterion):
         )
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        parts = self._hypothesis.trials_in(trial)
+        return Assessment(tuple(each for part in parts for each in self._levels(part, level)))
+
+    def _levels(self, trial: Trial, level: float) -> list[Measurement]:
         strata = [rows for by in self._spec.by for rows in trial.cohort.strata(by)]
         found = [self._level(trial, rows, level) for rows in strata]
         if self._spec.multiplicity != "none":
@@ -34,14 +38,14 @@ class Subgroups(Criterion):
                 found[i] = self._level(trial, strata[i], level / divisor)
                 stepping = stepping and found[i].passed
                 divisor -= stepping
-        return Assessment(tuple(found))
+        return found
 
     def _level(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
         # Validation data speak for the locked set, so a level is judged by the size it would have there.
         growth = (trial.stands_for or len(trial.cohort)) / len(trial.cohort)
         if min(rows.class_sizes) * growth >= self._spec.min_events:
             return self._hypothesis.measure(trial, rows, level)
-        sizes = "{} events and {} non-events" if trial.cohort.binary else "{} rows"
+        sizes = "{} events and {} non-events" if rows.class_count == 2 else "{} rows"
         found = sizes.format(*rows.class_sizes)
         return replace(
             self._hypothesis.unmeasured(rows),

@@ -10,13 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from medagentrx.criteria.gate import Gate
+from medagentrx.criteria.gate import Gate, has_gate
 from medagentrx.criteria.hypotheses import MetricCriterion
 from medagentrx.criteria.measurement import MAX_SLACK, Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Criterion, LabelFreeValidator, Needs, Validator
 from medagentrx.criteria.registry import validator_of
 from medagentrx.criteria.subgroups import Subgroups
+from medagentrx.data.task import SimpleTask, Task
 from medagentrx.data.trial import Screening, Trial
+from medagentrx.plan.document import nearest
 from medagentrx.plan.model import MetricSpec, Plan, fields_of
 
 _FILTERS = threading.RLock()
@@ -115,11 +117,29 @@ class Rules:
         rules._refuse_idle_keys()
         return rules
 
+    def require_endpoints(self, task: Task) -> None:
+        """Raise `PlanError` if a criterion names an endpoint that the settled `task` lacks."""
+        for spec in self.plan.criteria:
+            for name in spec.endpoints if isinstance(spec, MetricSpec) else ():
+                if task.place_of(name) is None:
+                    raise self.plan.document.complain(
+                        (*spec.place, "endpoints"),
+                        f"names `{name}`, which is none. {nearest(name, task.names)}",
+                    )
+
     def _refuse_idle_keys(self) -> None:
         plan, needs = self.plan, self.check.needs
         complain, holdout = plan.document.complain, ("data_management", "secondary_holdout")
-        if plan.gate and plan.task != "binary":
-            raise complain(("performance", "gate"), "needs a binary task. Remove it.")
+        if plan.outcome.settled:
+            self.require_endpoints(plan.outcome)
+        if plan.gate and not has_gate(plan.outcome):
+            raise complain(
+                ("performance", "gate"), "needs a binary task or other yes/no endpoints. Remove it."
+            )
+        if plan.supervised_refits and not isinstance(plan.outcome, SimpleTask):
+            raise complain(
+                ("performance", "supervised_refits"), f"cannot serve the task {plan.task}. Remove it."
+            )
         if needs.secondary_holdout and not plan.secondary_holdout_sha256:
             raise complain(holdout, "is missing, and a validator needs it. Add it, with its fingerprint.")
         if plan.secondary_holdout_sha256 and not needs.secondary_holdout:
@@ -128,8 +148,11 @@ class Rules:
             raise complain(
                 ("performance", "criteria"), "has none that a look measures on test labels. Add one."
             )
-        if any(name.strip().lower() in ("y_true", "y_score") for name in (*needs.keys, *needs.features)):
-            raise complain(("performance", "criteria"), "cannot use `y_true` or `y_score` as a column.")
+        if held := next(filter(plan.holds_labels, (*needs.keys, *needs.features)), None):
+            raise complain(
+                ("performance", "criteria"),
+                f"cannot use `y_true` or `y_score` as a column, nor times or weights. Remove `{held}`.",
+            )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from scipy.special import expit, ndtri
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.task import Task
 from medagentrx.data.trial import Training, Trial
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.shuffles import shuffles
@@ -31,11 +32,12 @@ def _levels(rows: int, purpose: str) -> Text:
 
 
 class _Population:
-    def __init__(self, case: str, part: str, binary: bool) -> None:
-        self.case, self.part, self.binary = case, part, binary
+    def __init__(self, case: str, part: str, task: Task) -> None:
+        self.case, self.part, self.task = case, part, task
+        self._risks = task.score_range == (0, 1)
         self.rows = 3 if case == "three rows" else ROWS
         self.risk = 1.5 * self.noise("risk") - 0.5
-        if binary:
+        if self._risks:
             self.y = _frozen(self.noise("label") < ndtri(expit(self.risk)))
         else:
             self.y = _frozen(self.risk + self.noise("label"))
@@ -46,7 +48,7 @@ class _Population:
         return _noise(self.rows, f"{self.part} {purpose}")
 
     def scores(self, risk: Floats) -> Floats:
-        return _frozen(expit(risk) if self.binary else risk)
+        return _frozen(expit(risk) if self._risks else risk)
 
     def candidate(self) -> Floats:
         leaked = self.case == "a model with leaks"
@@ -73,13 +75,11 @@ class _Population:
 
     def cohort(self, keys: Columns, features: Columns) -> Cohort:
         ids = pa.array([f"{self.part}{row:04}" for row in range(self.rows)], pa.large_string())
-        return Cohort(Rows(ids, keys, features), self.y, self.binary)
+        return Cohort(Rows(ids, keys, features), self.y, self.task)
 
 
-def synthetic_trial(case: str, needs: Needs, task: str) -> Trial:
-    test, train, second = (
-        _Population(case, part, task == "binary") for part in ("test", "training", "second")
-    )
+def synthetic_trial(case: str, needs: Needs, task: Task) -> Trial:
+    test, train, second = (_Population(case, part, task) for part in ("test", "training", "second"))
     training = Training(
         train.rows,
         train.keys(needs.training_keys),

@@ -4,30 +4,30 @@ import numpy as np
 import pyarrow.compute as pc
 
 from medagentrx.accounting.state import LedgerState
+from medagentrx.data.task import Task
 from medagentrx.inputs.evidence import unpack_labels
-from medagentrx.inputs.loader import Fetch, numbers
+from medagentrx.inputs.loader import Fetch, scores_in
 from medagentrx.inputs.references import ScoresRef
-from medagentrx.plan.model import Plan
 from medagentrx.tables.table import Table
-from medagentrx.tables.values import ids_of, scores_of
+from medagentrx.tables.values import ids_of
 
 _LEAST_ROWS = 20
 """On fewer, two models with a handful of distinct scores could agree by chance."""
 
 
-def release_in(table: Table, state: LedgerState, fingerprint: str, fetch: Fetch, plan: Plan) -> int | None:
+def release_in(table: Table, state: LedgerState, fingerprint: str, fetch: Fetch, task: Task) -> int | None:
     """The latest release whose stored scores `table` repeats, on the rows that it shares with other sets."""
-    ids, values, found = ids_of(table), scores_of(table, binary=plan.task == "binary"), []
+    ids, values, found = ids_of(table), task.read_scores(table), []
     for other, pins in state.pins.items():
         if other == fingerprint or not pins.lineage:
             continue
-        places = pc.index_in(unpack_labels(fetch(other))[0], value_set=ids)
+        places = pc.index_in(unpack_labels(fetch(other), task)[0], value_set=ids)
         shared, ours = np.asarray(places.is_valid()), values[np.asarray(places.drop_null())]
         if len(ours) >= _LEAST_ROWS:
             found += [
                 release
                 for scores, release in pins.lineage.items()
-                if np.allclose(ours, numbers(fetch, scores, len(shared))[shared], rtol=1e-6, atol=0)
+                if np.allclose(ours, scores_in(fetch, scores, len(shared), task)[shared], rtol=1e-6, atol=0)
             ]
     return max(found, default=None)
 

@@ -9,7 +9,6 @@ from medagentrx.custody.sets import LoadedSet
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.references import ScoresRef
-from medagentrx.plan.model import Plan
 from medagentrx.tables.reader import Source, read_table
 from medagentrx.tables.table import Table
 
@@ -27,8 +26,8 @@ class ScoreSource(Protocol):
 class ScoreTable:
     """Scores that the caller worked out and handed in. The table is opened when it is first needed."""
 
-    def __init__(self, source: Source, plan: Plan, evidence: Evidence) -> None:
-        self._source, self._plan, self._evidence = source, plan, evidence
+    def __init__(self, source: Source, evidence: Evidence) -> None:
+        self._source, self._evidence = source, evidence
 
     @cached_property
     def table(self) -> Table:
@@ -37,11 +36,11 @@ class ScoreTable:
 
     def scores_on(self, loaded: LoadedSet) -> ScoresRef:
         """The table's scores for the set's rows."""
-        return roles.read_scores(self.table, loaded.aligner.rows_in(self.table), self._plan, self._evidence)
+        return roles.read_scores(self.table, loaded.aligner.rows_in(self.table), loaded.task, self._evidence)
 
     def controls_on(self, loaded: LoadedSet, needs: Needs) -> Mapping[str, str]:
         """The table's further score columns for the set's rows."""
         if not needs.controls:
             return {}
         rows = loaded.aligner.rows_in(self.table)
-        return roles.read_controls(self.table, rows, self._plan, needs, self._evidence)
+        return roles.read_controls(self.table, rows, loaded.task, needs, self._evidence)

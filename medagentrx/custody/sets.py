@@ -10,6 +10,7 @@ from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.lineage import is_the_anchor, release_in
 from medagentrx.data.cohort import Memo
+from medagentrx.data.task import Task
 from medagentrx.errors import InputError, custodians_fault
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
@@ -45,6 +46,8 @@ class LoadedSet:
 
     ref: SetRef
     aligner: Aligner
+    task: Task
+    """The plan's, with its endpoints named."""
 
 
 class LockedSets(Memo):
@@ -66,6 +69,7 @@ class LockedSets(Memo):
     def forget_tables(self) -> None:
         """After bad input, so that a file which has been mended since is read again."""
         self._memo.pop("previous table", None)
+        self._memo.pop("task", None)
         for key in [key for key in self._memo if isinstance(key, tuple) and key[0] == "lacking"]:
             del self._memo[key]
 
@@ -74,15 +78,24 @@ class LockedSets(Memo):
         source = self._sources.folder / names.PREVIOUS if given is None else given
         return self.remember("previous table", lambda: read_table(source, "previous model's table"))
 
+    def _task(self) -> Task:
+        """A plan need not list its classes or labels. The previous model's scores then name them."""
+        task = self._rules.plan.outcome
+        if not task.settled:
+            task = self.remember("task", lambda: task.named_by_scores(self._previous()))
+            self._rules.require_endpoints(task)
+        return task
+
     def is_previous(self, name: SetName) -> bool:
         """Whether the previous model's table is also this set's."""
-        if name != "locked set" or self._sources.test_set is not None or "y_true" not in self._previous():
+        if name != "locked set" or self._sources.test_set is not None:
+            return False
+        if (task := self._task()).outcome_columns[0] not in self._previous():
             return False
         if not (self._sources.folder / names.LOCKED).exists():
             return True
         # The cohort that `init` split holds labels too, but is not the locked set.
-        plan = self._rules.plan
-        return fingerprint(self._previous(), binary=plan.task == "binary") == plan.locked_test_set.sha256
+        return fingerprint(self._previous(), task) == self._rules.plan.locked_test_set.sha256
 
     @custodians_fault()
     def lacking(self, name: SetName, needs: Needs) -> tuple[str, ...]:
@@ -103,7 +116,8 @@ class LockedSets(Memo):
             return self._previous()
         if beside:
             return read_table(beside, name)
-        also = ", or give `previous` a column `y_true`" if name == "locked set" else ""
+        labels = "`, `".join(self._task().outcome_columns)
+        also = f", or give `previous` a column `{labels}`" if name == "locked set" else ""
         raise InputError(f"The plan needs the {name}. Pass its table as `{keyword}`{also}.")
 
     @custodians_fault()
@@ -111,10 +125,10 @@ class LockedSets(Memo):
         plan = self._rules.plan
 
         def read() -> LoadedSet:
-            table = self._table(name)
-            ref, ids = read_set(table, plan, needs, self.evidence, other_features=other_features)
+            table, task = self._table(name), self._task()
+            ref, ids = read_set(table, plan, task, needs, self.evidence, other_features=other_features)
             table.release()
-            return LoadedSet(ref, Aligner(ids, name))
+            return LoadedSet(ref, Aligner(ids, name), task)
 
         return self.remember((name, needs, other_features), read)
 
@@ -132,7 +146,7 @@ class LockedSets(Memo):
     def _scores(self, name: str, table: Callable[[], Table], loaded: LoadedSet) -> ScoresRef:
         def read() -> ScoresRef:
             found = table()
-            ref = read_scores(found, loaded.aligner.rows_in(found), self._rules.plan, self.evidence)
+            ref = read_scores(found, loaded.aligner.rows_in(found), loaded.task, self.evidence)
             found.release()
             return ref
 
@@ -151,7 +165,7 @@ class LockedSets(Memo):
             return given
 
         def recognise() -> int | None:
-            return release_in(self._previous(), state, labels, self.evidence, self._rules.plan)
+            return release_in(self._previous(), state, labels, self.evidence, loaded.task)
 
         return replace(given, release=self.remember(("release", labels, releases), recognise))
 

@@ -51,7 +51,7 @@ class SubmissionReader:
     def __init__(self, rules: Rules, sets: LockedSets, job: Job, submission: Submission) -> None:
         self.evidence = Evidence(sets.evidence)
         self._rules, self._sets, self._job, self._submission = rules, sets, job, submission
-        self._table = ScoreTable(submission.candidate, rules.plan, self.evidence)
+        self._table = ScoreTable(submission.candidate, self.evidence)
         self._candidate: ScoreSource = self._table
         self._needs = job.suite(rules).needs
         self._refitted: tuple[RefitRef, dict[str, str]] | None = None
@@ -160,7 +160,7 @@ class SubmissionReader:
         }
         tables = {role: read_table(source, f"validation {role} table") for role, source in sources.items()}
         return roles.read_validation(
-            tables, self._rules.plan, self._needs, self._loaded.aligner, self.evidence
+            tables, self._rules.plan, self._loaded.task, self._needs, self._loaded.aligner, self.evidence
         )
 
     def refit(self, supervision: Supervision, trial: Trial) -> None:

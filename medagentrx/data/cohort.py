@@ -5,7 +5,7 @@ that object. A running guard keeps its cohort and comparators, so a look pays on
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,9 +13,14 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from medagentrx.data.task import Endpoint, FollowUp, Task, columns_of
+from medagentrx.data.tasks.binary import BINARY
 from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.stats.auroc import Layout, Ranking
+from medagentrx.stats.censoring import Censoring
+from medagentrx.stats.design import Design
 from medagentrx.stats.estimate import NotEstimable
+from medagentrx.stats.ranked import Classes
 from medagentrx.tables.columns import Columns, Text, levels_of
 
 MAX_LEVELS = 200
@@ -52,16 +57,58 @@ class Rows(Memo):
 
 @dataclass(frozen=True, eq=False)
 class Cohort(Memo):
+    """Rows with their outcomes. Each endpoint of a cohort is a yes/no cohort of the same rows."""
+
     rows: Rows
     y: Floats
-    binary: bool = True
+    task: Task = BINARY
     cluster_by: str | None = None
+    weights: Floats | None = None
+    """Sampling weights."""
+    endpoint: Endpoint | None = None
+    """The question that this cohort answers, if it is one endpoint of another."""
 
     def __len__(self) -> int:
         return len(self.y)
 
+    @property
+    def binary(self) -> bool:
+        """For a validator that serves more than one task: whether `y` is 1 or 0."""
+        return self.whole.class_count == 2
+
     @cached_property
+    def endpoints(self) -> tuple["Cohort", ...]:
+        """One for each of the task's questions or, for one label and one score a row, just this cohort."""
+        found = self.task.endpoints(self.y)
+        return tuple(replace(self, y=each.y, task=BINARY, endpoint=each) for each in found) or (self,)
+
+    @property
+    def name(self) -> str | None:
+        """The class, the label or the horizon, if this is an endpoint."""
+        return self.endpoint.name if self.endpoint else None
+
+    @property
+    def known(self) -> Bools | None:
+        """The rows whose outcome is known, unless all are."""
+        return self.endpoint.known if self.endpoint else None
+
+    @property
+    def follow_up(self) -> FollowUp | None:
+        """The times behind an endpoint under censoring."""
+        return self.endpoint.follow_up if self.endpoint else None
+
+    @property
+    def event_count(self) -> int | None:
+        """The events of the endpoint that has fewest. None for a continuous outcome."""
+        wholes = [each.whole for each in self.endpoints]
+        return min((rows.class_sizes[0] for rows in wholes if rows.class_count == 2), default=None)
+
+    @property
     def clusters(self) -> Ints | None:
+        """Each row's cluster, as a number."""
+        return self.rows.remember(("clusters", self.cluster_by), self._clusters)
+
+    def _clusters(self) -> Ints | None:
         if self.cluster_by is None or self.cluster_by not in self.rows.keys:
             return None
         # Rows whose cluster is unknown might all be one patient's, so they count as one.
@@ -76,7 +123,7 @@ class Cohort(Memo):
         """One stratum for each level of a key column."""
 
         def divide() -> tuple[Stratum, ...]:
-            codes, names = levels_of(self.rows.keys[column])
+            codes, names = self.rows.remember(("levels", column), lambda: levels_of(self.rows.keys[column]))
             if len(names) > MAX_LEVELS:
                 raise NotEstimable(
                     f"`{column}` has {len(names):,} levels. Band it into {MAX_LEVELS:,} at most"
@@ -133,16 +180,49 @@ class Stratum:
         return None if clusters is None else self.take(clusters)
 
     @cached_property
+    def class_count(self) -> int:
+        """2 for a yes/no outcome. Any other is one class."""
+        return 1 if self.partition.cohort.task.events(self.y[:0]) is None else 2
+
+    @cached_property
     def class_sizes(self) -> tuple[int, ...]:
-        """Events and non-events or, for regression, just the rows."""
-        if not self.partition.cohort.binary:
+        """The rows that are known events and known non-events or, for any other outcome, just the rows."""
+        if self.class_count == 1:
             return (len(self.y),)
-        return tuple(part.stop - part.start for part in self.partition.layout.classes(self.level))
+        known, events = self.partition.cohort.known, int(np.count_nonzero(self.events))
+        return events, (len(self.y) if known is None else int(np.count_nonzero(self.take(known)))) - events
+
+    @property
+    def weighted(self) -> bool:
+        """Whether any row may count for more or less than one."""
+        return self.partition.cohort.weights is not None or self.partition.cohort.known is not None
+
+    @cached_property
+    def design(self) -> Design:
+        """How these rows stand for their population. Censoring is estimated within the stratum."""
+        cohort = self.partition.cohort
+        sampling = np.ones(len(self.y)) if cohort.weights is None else self.take(cohort.weights)
+        if (followed := cohort.follow_up) is None:
+            return Design(
+                sampling if cohort.known is None else sampling * self.take(cohort.known), None, self.clusters
+            )
+        time, censored = self.take(followed.time), self.take(followed.censored)
+        return Design(sampling, Censoring(time, censored, followed.horizon, sampling), self.clusters)
+
+    @cached_property
+    def classes(self) -> Classes:
+        """The events and non-events under the design."""
+        return Classes(self.events, self.design)
+
+    def ranking(self, scores: "Scores") -> Ranking:
+        """The order of these rows, read off the one sort of all."""
+        codes = self.partition.codes
+        return scores.ranking if codes is None else scores.ranking.within(codes == self.level)
 
 
 @dataclass(frozen=True, eq=False)
 class Scores(Memo):
-    """One model's scores, in the order of one cohort's rows."""
+    """One model's scores, in the order of one cohort's rows. Several endpoints have a column each."""
 
     values: Floats
 
@@ -153,3 +233,10 @@ class Scores(Memo):
     @cached_property
     def ranking(self) -> Ranking:
         return Ranking.of(self.values)
+
+    @property
+    def endpoints(self) -> tuple["Scores", ...]:
+        """The scores of each endpoint."""
+        if self.values.ndim == 1:  # not kept, since a cycle would hold a candidate until the next collection
+            return (self,)
+        return self.remember("endpoints", lambda: tuple(map(Scores, columns_of(self.values))))

@@ -35,6 +35,23 @@ class Trial:
     stands_for: int | None = None
     """For the agent's validation data: how many rows the locked set has."""
 
+    @property
+    def endpoints(self) -> list["Trial"]:
+        """The trial of each yes/no question or, for one label and one score a row, just this one."""
+        if self.cohort.endpoints[0] is self.cohort:
+            return [self]
+        previous, anchor = self.previous, self.anchor
+        return [
+            Trial(
+                cohort,
+                self.candidate.endpoints[place],
+                previous and previous.endpoints[place],
+                anchor and anchor.endpoints[place],
+                stands_for=self.stands_for,
+            )
+            for place, cohort in enumerate(self.cohort.endpoints)
+        ]
+
     def comparator(self, name: str) -> Scores:
         scores = self.previous if name == "previous" else self.anchor
         assert scores is not None

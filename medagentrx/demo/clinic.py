@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.custody import names
+from medagentrx.data.tasks.binary import BINARY
 from medagentrx.guard import Guard
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.release import CheckResult, check
@@ -105,7 +106,7 @@ class Clinic:
     def _lock(self, patients: Patients, name: str, evaluations: int) -> dict[str, Any]:
         table = patients.labelled()
         pq.write_table(table, self.folder / name)
-        return {"sha256": fingerprint(read_table(table, name), binary=True), "max_evaluations": evaluations}
+        return {"sha256": fingerprint(read_table(table, name), BINARY), "max_evaluations": evaluations}
 
     def guard(self, seed: int) -> Guard:
         return Guard(self.plan, seed=seed)

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from medagentrx.data.tasks import simple_task
 from medagentrx.honest.comparison import audit_comparison
 from medagentrx.honest.diagnosis import Audit
-from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.skill import improvement
 
@@ -31,7 +31,7 @@ class Study:
     train: Rows
     evaluation: Rows
     fresh: Rows
-    task: Task
+    task: str
     uninformative: Sequence[int]
     seed: int
 
@@ -43,7 +43,7 @@ class Study:
         return audit_comparison(candidate, baseline, **rows, task=self.task, tried=tried, progress=False)
 
     def in_range(self, scores: Floats) -> Floats:
-        return scores.clip(0, 1) if self.task == "binary" else scores
+        return scores.clip(*simple_task(self.task).score_range)
 
 
 def synthetic(seed: int) -> Study:
@@ -112,8 +112,7 @@ def best_of_junk(study: Study) -> Audit:
 
 def straw_man(study: Study) -> Audit:
     """Junk against a constant far from the data: for a binary task, certainty of the rarer class."""
-    y = study.train[1]
-    far = float(y.mean() < 0.5) if study.task == "binary" else float(y.mean() + 100 * y.std())
+    far = simple_task(study.task).far_from(study.train[1])
     return study.audit(junk(_own_slice(study), 1), far)
 
 

@@ -11,11 +11,12 @@ from rich.progress import track
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.validators.generalization_gap import FLOOR
 from medagentrx.criteria.validators.row_overlap import scan
+from medagentrx.data.task import SimpleTask
+from medagentrx.data.tasks import simple_task
 from medagentrx.errors import InputError
 from medagentrx.honest.diagnosis import Audit, Scored, diagnose
 from medagentrx.honest.pipelines import Pipeline, fit_scores, require_pipeline
 from medagentrx.honest.samples import Fold, Sample, folds_of
-from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import NotEstimable
 
@@ -29,7 +30,7 @@ def audit_comparison(
     train: tuple[Any, Any],
     evaluation: Any,
     fresh: tuple[Any, Any],
-    task: Task,
+    task: str,
     tried: int | None = None,
     floor: float = FLOOR,
     seed: int = 0,
@@ -49,17 +50,18 @@ def audit_comparison(
     """
     candidates = list(candidate) if isinstance(candidate, list | tuple) else [candidate]
     tried = len(candidates) if tried is None else tried
-    _refuse_settings(candidates, baseline, task, tried, floor)
-    training = Sample.of(train, "train", task)
-    unseen = Sample.of(fresh, "fresh", task, like=training, least=6)
-    folds, clusters = folds_of(evaluation, training, task)
+    kind = simple_task(task)
+    _refuse_settings(candidates, baseline, kind, tried, floor)
+    training = Sample.of(train, "train", kind)
+    unseen = Sample.of(fresh, "fresh", kind, like=training, least=6)
+    folds, clusters = folds_of(evaluation, training, kind)
 
     def scores(pipeline: Pipeline, over: list[Fold]) -> Floats:
         if pipeline is None or isinstance(pipeline, Real):
             levels = [fit.y.mean() if pipeline is None else float(pipeline) for fit, _ in over]
             return np.repeat(levels, [len(rows.y) for _, rows in over])
         return np.concatenate(
-            [fit_scores(pipeline, fit.X, fit.labels, rows.X, task=task, seed=seed) for fit, rows in over]
+            [fit_scores(pipeline, fit.X, fit.labels, rows.X, task=kind, seed=seed) for fit, rows in over]
         )
 
     console = Console(stderr=True)
@@ -77,7 +79,7 @@ def audit_comparison(
             afresh,
             overlap,
             training_mean=float(training.y.mean()),
-            binary=task == "binary",
+            task=kind,
             tried=int(tried),
             chosen=chosen,
             floor=floor,
@@ -88,9 +90,9 @@ def audit_comparison(
         ) from None
 
 
-def _refuse_settings(candidates: list[Pipeline], baseline: Any, task: Task, tried: Any, floor: Any) -> None:
-    if task not in ("binary", "regression"):
-        raise InputError(f"`task` is {task!r}. Pass 'binary' or 'regression'.")
+def _refuse_settings(
+    candidates: list[Pipeline], baseline: Any, task: SimpleTask, tried: Any, floor: Any
+) -> None:
     if not candidates:
         raise InputError("The list of candidates is empty. Pass at least one.")
     if not isinstance(tried, Integral) or not len(candidates) <= int(tried) <= 100_000:
@@ -98,7 +100,9 @@ def _refuse_settings(candidates: list[Pipeline], baseline: Any, task: Task, trie
     if not (isinstance(floor, Real) and 0 < float(floor) < 1):
         raise InputError(f"`floor` is {floor!r}. Pass a share of the squared error, between 0 and 1.")
     if isinstance(baseline, Real):
-        if not (0 <= float(baseline) <= 1 if task == "binary" else np.isfinite(float(baseline))):
+        if not (
+            np.isfinite(float(baseline)) and task.score_range[0] <= float(baseline) <= task.score_range[1]
+        ):
             raise InputError(
                 f"The baseline is {baseline!r}. Pass a finite constant; if binary, a probability."
             )

@@ -10,6 +10,7 @@ import pandas as pd
 from medagentrx.criteria.suite import Rules
 from medagentrx.criteria.validators.label_proxy import LabelProxy
 from medagentrx.data.cohort import Rows
+from medagentrx.data.task import simple
 from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.honest.pipelines import Pipeline
@@ -21,7 +22,7 @@ from medagentrx.plan.model import Plan
 from medagentrx.tables.alignment import sorted_ids
 from medagentrx.tables.columns import Columns
 from medagentrx.tables.reader import read_table
-from medagentrx.tables.values import feature_of, ids_of, labels_of
+from medagentrx.tables.values import feature_of, ids_of
 
 
 def run_controls(
@@ -58,7 +59,7 @@ def run_controls(
         if rules.plan.supervised_refits:
             # The supervisor's frames are rebuilt from tables. The same frames here give the same scores.
             rows = Rows(ids, features=_features(data.X_test, "X_test", rules.plan))
-            data = data_of(training, rows, rules.plan.task)
+            data = data_of(training, rows, simple(rules.plan.outcome))
 
     wanted = rules.check.needs.controls
     if foreign := [name for name in wanted if not is_refit(name)]:
@@ -89,7 +90,7 @@ def _checked(X_train: pd.DataFrame, y_train: Any, X_test: pd.DataFrame, plan: Pl
         raise InputError(
             f"`X_train` and `X_test` differ in {len(odd)} columns, first `{odd[0]}`. Match them."
         )
-    return Data(X_train, _labels(y_train, X_train.index, plan), X_test[X_train.columns], plan.task)
+    return Data(X_train, _labels(y_train, X_train.index, plan), X_test[X_train.columns], simple(plan.outcome))
 
 
 def _labels(y_train: Any, index: pd.Index, plan: Plan) -> pd.Series:
@@ -102,5 +103,5 @@ def _labels(y_train: Any, index: pd.Index, plan: Plan) -> pd.Series:
     if not (own.equals(index) or isinstance(own, pd.RangeIndex) or isinstance(index, pd.RangeIndex)):
         raise InputError("`y_train` and `X_train` have different indexes. Pass `y_train.loc[X_train.index]`.")
     table = read_table(pd.DataFrame({"y_true": pd.Series(y_train).array}), "`y_train`")
-    labels = labels_of(table, binary=plan.task == "binary")
-    return pd.Series(labels.astype(int) if plan.task == "binary" else labels, index=index, name="y_true")
+    labels = (task := simple(plan.outcome)).read_outcomes(table)
+    return pd.Series(labels.astype(task.label_type), index=index, name="y_true")

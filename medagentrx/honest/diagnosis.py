@@ -11,6 +11,7 @@ from medagentrx.criteria.validators import (
     row_overlap,
     selection_null,
 )
+from medagentrx.data.task import SimpleTask
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import Estimate, critical_value
 from medagentrx.stats.shuffles import best_of_junk, deal
@@ -90,7 +91,7 @@ def diagnose(
     overlap: Finding,
     *,
     training_mean: float,
-    binary: bool,
+    task: SimpleTask,
     tried: int,
     chosen: int,
     floor: float,
@@ -102,7 +103,7 @@ def diagnose(
     baseline = improvement(fresh.y, fresh.baseline, training_mean)
 
     draws = improves_when_fresh.DRAWS
-    parts = deal(len(fresh.y), draws, events=fresh.y == 1 if binary else None)
+    parts = deal(len(fresh.y), draws, events=task.events(fresh.y))
     null = best_of_junk(own.y, own.candidate, own.baseline, tried, selection_null.DRAWS, own.clusters)
     found = {
         row_overlap.RowOverlap.name: overlap,

@@ -20,7 +20,7 @@ from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.columns import Text, levels_of
 from medagentrx.tables.reader import Source, read_table
 from medagentrx.tables.table import Table, plain
-from medagentrx.tables.values import feature_of, ids_of, labels_of, scores_of, text_of
+from medagentrx.tables.values import feature_of, ids_of, probabilities_of, text_of, yes_or_no
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +95,7 @@ class Repair:
         import pandas as pd
 
         table = read_table(candidate, "candidate")
-        ids, scores = ids_of(table), scores_of(table, binary=True)
+        ids, scores = ids_of(table), probabilities_of(table)
         if self._fitted_on is not None:
             Aligner(self._fitted_on, "rows that the repair was fitted on").refuse_shared(ids, table.name)
         other = table if features is None else read_table(features, "table of features")
@@ -176,7 +176,7 @@ def multicalibrate(
         )
     table = read_table(own, "calibration table")
     ids, order = sorted_ids(table)
-    y, scores = labels_of(table, binary=True)[order], scores_of(table, binary=True)[order]
+    y, scores = yes_or_no(table, "y_true")[order], probabilities_of(table)[order]
     events = int(y.sum())
     if min(events, len(y) - events) < _FOLDS:
         raise table.complain(

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from medagentrx.data.task import SimpleTask
 from medagentrx.errors import InputError
-from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats
 
 Pipeline: TypeAlias = Any
@@ -16,7 +16,7 @@ Pipeline: TypeAlias = Any
 
 
 def fit_scores(
-    pipeline: Pipeline, X_train: Any, y_train: Any, X_test: Any, *, task: Task, seed: int
+    pipeline: Pipeline, X_train: Any, y_train: Any, X_test: Any, *, task: SimpleTask, seed: int
 ) -> Floats:
     """One finite score for each row of `X_test`, in its order; a probability if the task is binary.
 
@@ -33,13 +33,11 @@ def fit_scores(
 
     estimator = _seeded(clone(pipeline), seed)
     estimator.fit(X, y)
-    scores = (
-        np.asarray(estimator.predict_proba(X_new))[:, 1] if task == "binary" else estimator.predict(X_new)
-    )
+    scores = task.predict(estimator, X_new)
     return _checked(scores, len(X_test), task)
 
 
-def require_pipeline(pipeline: Pipeline, task: Task) -> None:
+def require_pipeline(pipeline: Pipeline, task: SimpleTask) -> None:
     """Refuse what cannot be refitted, before any time is spent on it."""
     if isinstance(pipeline, type):
         raise InputError(f"The pipeline is a class. Pass an instance: {pipeline.__name__}().")
@@ -48,10 +46,10 @@ def require_pipeline(pipeline: Pipeline, task: Task) -> None:
             "The pipeline must be a scikit-learn estimator, or a function "
             f"(X_train, y_train, X_test) -> scores, not {type(pipeline).__name__}. Wrap it in one."
         )
-    method = "predict_proba" if task == "binary" else "predict"
+    method = task.predicts_with
     if hasattr(pipeline, "fit") and not hasattr(pipeline, method):
         raise InputError(
-            f"The pipeline has no `{method}`, which a {task} task needs. "
+            f"The pipeline has no `{method}`, which a {task.name} task needs. "
             "Use an estimator that has one, or pass a function that returns the scores."
         )
 
@@ -81,7 +79,7 @@ def _in_order(scores: Any, X_test: Any) -> Any:
     return scores.loc[X_test.index] if by_id else scores
 
 
-def _checked(result: Any, rows: int, task: Task) -> Floats:
+def _checked(result: Any, rows: int, task: SimpleTask) -> Floats:
     try:
         scores = np.array(result, dtype=np.float64)
     except (TypeError, ValueError):
@@ -95,7 +93,8 @@ def _checked(result: Any, rows: int, task: Task) -> Floats:
         raise InputError(
             f"The pipeline gave {bad:,} scores that are missing or not finite. Impute missing features."
         )
-    if task == "binary" and (bad := int(np.count_nonzero((scores < 0) | (scores > 1)))):
+    low, high = task.score_range
+    if bad := int(np.count_nonzero((scores < low) | (scores > high))):
         raise InputError(
             f"The pipeline gave {bad:,} scores outside 0 to 1. Return probabilities, not logits."
         )

@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.progress import track
 
 from medagentrx.criteria.validators.refits import RANDOMIZED_FEATURE, SHUFFLED_LABEL
+from medagentrx.data.task import SimpleTask
 from medagentrx.errors import InputError, missing_extra
 from medagentrx.honest.pipelines import Pipeline, fit_scores, require_pipeline
-from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats
 
 CANDIDATE = "y_score"
@@ -25,7 +25,7 @@ class Data:
     X_train: pd.DataFrame
     y_train: pd.Series
     X_test: pd.DataFrame
-    task: Task
+    task: SimpleTask
 
 
 def is_refit(name: str) -> bool:
@@ -85,7 +85,13 @@ def _fit_on_worker(*arguments: Any) -> Floats | Exception:
 
 
 def _fit(
-    pipeline: Pipeline, name: str, seed: int, X: pd.DataFrame, y: pd.Series, X_test: pd.DataFrame, task: Task
+    pipeline: Pipeline,
+    name: str,
+    seed: int,
+    X: pd.DataFrame,
+    y: pd.Series,
+    X_test: pd.DataFrame,
+    task: SimpleTask,
 ) -> Floats | Exception:
     """Every fit gives the model the same seed, so a seed picked for its luck is lucky in the controls too."""
     try:

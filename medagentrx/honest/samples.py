@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from medagentrx.data.task import SimpleTask
 from medagentrx.errors import InputError
-from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.columns import Columns
 from medagentrx.tables.reader import read_table
@@ -24,7 +24,9 @@ class Sample:
     columns: Columns
 
     @classmethod
-    def of(cls, pair: Any, role: str, task: Task, like: "Sample | None" = None, least: int = 2) -> "Sample":
+    def of(
+        cls, pair: Any, role: str, task: SimpleTask, like: "Sample | None" = None, least: int = 2
+    ) -> "Sample":
         if not _is_rows(pair):
             raise InputError(f"`{role}` must be a pair (X, y), where X is a DataFrame or a dense 2-D array.")
         X, labels = pair
@@ -61,17 +63,15 @@ def _is_rows(pair: Any) -> bool:
     )
 
 
-def _labels(labels: Any, role: str, task: Task) -> Floats:
+def _labels(labels: Any, role: str, task: SimpleTask) -> Floats:
     try:
         y = np.array(labels, dtype=np.float64)
     except (TypeError, ValueError):
         y = np.array([np.nan])
-    if (
-        y.shape[1:] not in ((), (1,))
-        or not (np.isin(y, (0, 1)) if task == "binary" else np.isfinite(y)).all()
-    ):
-        wanted = "0 or 1" if task == "binary" else "a finite number"
-        raise InputError(f"The labels of `{role}` do not fit a {task} task. Give each row {wanted}.")
+    if y.shape[1:] not in ((), (1,)) or not task.are_labels(y):
+        raise InputError(
+            f"The labels of `{role}` do not fit a {task.name} task. Give each row {task.label_words}."
+        )
     return y.ravel()
 
 
@@ -82,7 +82,7 @@ def _columns(X: Any, role: str) -> Columns:
     return {name: feature_of(table, name) for name in table.columns if is_readable(table, name)}
 
 
-def folds_of(evaluation: Any, training: Sample, task: Task) -> tuple[list[Fold], Ints | None]:
+def folds_of(evaluation: Any, training: Sample, task: SimpleTask) -> tuple[list[Fold], Ints | None]:
     """The protocol's folds and, where it scores a row more than once, which row each score belongs to."""
     if _is_rows(evaluation):
         return [(training, Sample.of(evaluation, "evaluation", task, like=training))], None

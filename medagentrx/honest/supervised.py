@@ -6,11 +6,11 @@ import pyarrow as pa
 
 from medagentrx.criteria.suite import Rules
 from medagentrx.data.cohort import Rows
+from medagentrx.data.task import SimpleTask, simple
 from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.honest.pipelines import Pipeline
 from medagentrx.honest.refits import Data, fit_all, is_refit
-from medagentrx.plan.model import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column
 
@@ -25,10 +25,12 @@ def refit(
             f"A validator of the plan reads the column `{foreign[0]}`, which no refit gives. "
             "Check without `pipeline`, or remove that validator."
         )
-    return fit_all(pipeline, data_of(training, rows, rules.plan.task), controls, seed=seed, n_jobs=n_jobs)
+    return fit_all(
+        pipeline, data_of(training, rows, simple(rules.plan.outcome)), controls, seed=seed, n_jobs=n_jobs
+    )
 
 
-def data_of(training: Training, rows: Rows, task: Task) -> Data:
+def data_of(training: Training, rows: Rows, task: SimpleTask) -> Data:
     """Frames of the features that both sides hold: numbers as floats, and text as categories.
 
     The categories are the training rows', so no test row can change the fit. An unseen one is missing.
@@ -49,7 +51,7 @@ def data_of(training: Training, rows: Rows, task: Task) -> Data:
             raise InputError(f"`{name}` is numbers in the training rows but text in the test rows. Mend one.")
     return Data(
         pd.DataFrame(X_train),
-        pd.Series(training.y.astype(int) if task == "binary" else training.y, name="y_true"),
+        pd.Series(training.y.astype(task.label_type), name="y_true"),
         pd.DataFrame(X_test, index=pd.Index(rows.ids.to_pylist(), name="row_id")),
         task,
     )

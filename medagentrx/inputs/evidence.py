@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ledger_store import VerificationError
+from medagentrx.data.task import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column, Text
 
@@ -30,7 +31,7 @@ def _split(data: bytes, end: str) -> Text:
 
 def pack(column: Column) -> bytes:
     if isinstance(column, np.ndarray):
-        return b"".join((_NUMBERS, np.ascontiguousarray(column, dtype="<f8").data))
+        return b"".join((_NUMBERS, np.ascontiguousarray(column.T, dtype="<f8").data))
     return _TEXT + _terminated(column, "\0")
 
 
@@ -43,16 +44,17 @@ def unpack(data: bytes) -> Column:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def pack_labels(ids: Text, y: Floats, *, binary: bool) -> bytes:
+def pack_labels(ids: Text, y: Floats, task: Task) -> bytes:
     """The text whose SHA-256 is a set's fingerprint. `ids` are in code point order."""
-    labels = pa.array(y.astype(np.int8)) if binary else pa.array(map(repr, y.tolist()), pa.string())
-    tab = pa.scalar("\t", pa.large_string())
-    return _terminated(pc.binary_join_element_wise(ids, labels.cast(pa.large_string()), tab), "\n")
+    fields = (each.cast(pa.large_string()) for each in task.fingerprint_fields(y))
+    return _terminated(pc.binary_join_element_wise(ids, *fields, pa.scalar("\t", pa.large_string())), "\n")
 
 
-def unpack_labels(data: bytes) -> tuple[Text, Floats]:
-    pairs = pc.split_pattern(_split(data, "\n"), "\t")
-    return pc.list_element(pairs, 0), np.asarray(pc.list_element(pairs, 1).cast(pa.float64()))
+def unpack_labels(data: bytes, task: Task) -> tuple[Text, Floats]:
+    """A set's ids and outcomes, from the text of its fingerprint."""
+    lines = pc.split_pattern(_split(data, "\n"), "\t")
+    ids, *fields = (pc.list_element(lines, place) for place in range(len(lines[0])))
+    return ids, task.from_fields(fields)
 
 
 class Evidence:

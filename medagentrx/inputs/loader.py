@@ -7,6 +7,7 @@ import numpy as np
 
 from ledger_store import VerificationError
 from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.task import Task
 from medagentrx.data.trial import Training, Trial
 from medagentrx.inputs.evidence import unpack, unpack_labels
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
@@ -37,6 +38,13 @@ def numbers(fetch: Fetch, digest: str, rows: int) -> Floats:
     return column
 
 
+def scores_in(fetch: Fetch, digest: str, rows: int, task: Task) -> Floats:
+    """A model's scores. Several endpoints' are stored one after another, as one column."""
+    width = len(task.score_columns)
+    values = numbers(fetch, digest, rows * width)
+    return values if width == 1 else values.reshape(width, rows).T
+
+
 def _training(fetch: Fetch, ref: ManifestRef) -> Training:
     y, scores = (None if d is None else numbers(fetch, d, ref.rows) for d in (ref.labels, ref.scores))
     keys, features = _columns(fetch, ref.keys, ref.rows), _columns(fetch, ref.features, ref.rows)
@@ -54,10 +62,12 @@ class Loader:
         key = repr(ref)
         cohort = self._cohorts.pop(key, None)
         if cohort is None:
-            ids, y = unpack_labels(fetch(ref.labels))
+            task = self._plan.outcome.named(ref.endpoints)
+            ids, y = unpack_labels(fetch(ref.labels), task)
             features = _columns(fetch, {**ref.other_features, **ref.features}, len(y))
+            weights = numbers(fetch, ref.weights, len(y)) if ref.weights else None
             rows = Rows(ids, _columns(fetch, ref.keys, len(y)), features)
-            cohort = Cohort(rows, y, self._plan.task == "binary", self._plan.cluster_by)
+            cohort = Cohort(rows, y, task, self._plan.cluster_by, weights)
         self._cohorts[key] = cohort
         if len(self._cohorts) > _COHORTS_KEPT:
             del self._cohorts[next(iter(self._cohorts))]
@@ -69,7 +79,7 @@ class Loader:
         cohort = self.cohort(fetch, inputs.test_set)
 
         def scores(ref: ScoresRef) -> Scores:
-            return Scores(numbers(fetch, ref.scores, len(cohort)))
+            return Scores(scores_in(fetch, ref.scores, len(cohort), cohort.task))
 
         def comparator(ref: ScoresRef | None) -> Scores | None:
             return None if ref is None else cohort.remember(("comparator", ref.scores), lambda: scores(ref))

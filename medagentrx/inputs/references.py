@@ -16,6 +16,10 @@ class SetRef:
     """Whether a criterion reads all features, so that to add or drop one changes the set."""
     from_candidate: tuple[str, ...] = ()
     """The keys and features that the custodian's table lacks, and that a candidate's table supplied."""
+    weights: str | None = None
+    """The sampling weights."""
+    endpoints: tuple[str, ...] = ()
+    """The names of the task's endpoints, in the order of the columns of scores."""
 
     @property
     def pinned(self) -> list[tuple[str, str]]:
@@ -26,10 +30,12 @@ class SetRef:
         named = {"text": self.keys, "feature": self.features}
         pins = [(f"{kind} {name.casefold()}", d) for kind, part in named.items() for name, d in part.items()]
         listed = repr(sorted({name.casefold() for name in self.features}))
+        pins += [("sampling weights", self.weights)] if self.weights else []
+        pins += [("set its endpoints", repr(self.endpoints).casefold())] if self.endpoints else []
         return pins + [("set its list of features", listed)] * self.every_feature
 
     def digests(self) -> Iterator[str]:
-        yield self.labels
+        yield from filter(None, (self.labels, self.weights))
         for part in (self.keys, self.features, self.other_features):
             yield from part.values()
 

@@ -9,6 +9,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from medagentrx.data.task import Task
+from medagentrx.data.tasks import task_kinds
 from medagentrx.errors import PlanError
 from medagentrx.plan.document import Document, Place, parse_document, read_document
 from medagentrx.plan.model import (
@@ -24,6 +26,7 @@ from medagentrx.plan.model import (
     SubgroupSpec,
     ValidatorSpec,
 )
+from medagentrx.tables.table import plain
 
 # For each test: the settings it needs, and those it may have.
 _SETTINGS = {
@@ -33,7 +36,14 @@ _SETTINGS = {
     "at_least": ({"value"}, set()),
     "at_most": ({"value"}, set()),
 }
-_METRIC_SETTINGS = {"net_benefit": {"at_thresholds"}, "ece": {"bins"}}
+# The same for each metric.
+_METRIC_SETTINGS: dict[str, tuple[set[str], set[str]]] = {
+    "ece": (set(), {"bins"}),
+    "sensitivity_at_specificity": ({"specificity"}, set()),
+    **dict.fromkeys(("ppv_at_rate", "sensitivity_at_rate"), ({"rate"}, set())),
+    **dict.fromkeys(("net_benefit", "ppv_at_threshold", "npv_at_threshold"), (set(), {"at_thresholds"})),
+    **dict.fromkeys(("sensitivity_at_threshold", "specificity_at_threshold"), (set(), {"at_thresholds"})),
+}
 _DATA = "data_management"
 
 
@@ -42,6 +52,7 @@ def plan_schema() -> dict[str, Any]:
     schema: dict[str, Any] = json.loads(
         (resources.files(__package__) / "change-plan.schema.json").read_bytes()
     )
+    schema["properties"]["task"]["enum"] = sorted(task_kinds())
     return schema
 
 
@@ -63,7 +74,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
     plan = Plan(
         id=top["plan"]["id"],
         revision=top["plan"]["revision"],
-        task=top.get("task", "binary"),
+        outcome=_task(document, top),
         max_updates=top["max_updates"],
         update_frequency=Frequency(**top["update_frequency"]) if "update_frequency" in top else None,
         modifications=tuple(Modification(**item) for item in top["modifications"]),
@@ -75,6 +86,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         secondary_holdout_sha256=_digest(data.get("secondary_holdout", {}).get("sha256")),
         adjusted=adjusted,
         cluster_by=data.get("cluster_by"),
+        weight_by=data.get("weight_by"),
         forbid_overlap_on=tuple(data.get("forbid_overlap_on", ())),
         training_inclusion=None
         if inclusion is None
@@ -113,6 +125,23 @@ def parse_plan(source: bytes, name: str) -> Plan:
     return plan
 
 
+def _task(document: Document, top: dict[str, Any]) -> Task:
+    kind = task_kinds()[top.get("task", "binary")]
+    keys = dict(kind.outcome_schema)
+    required = [name for name, schema in keys.items() if "default" not in schema]
+    if "outcome" not in top and required:
+        raise document.complain(
+            ("outcome",), f"is missing. The task {kind.name} needs `{required[0]}` in it."
+        )
+    if "outcome" in top and not keys:
+        raise document.complain(("outcome",), f"has no meaning when the task is {kind.name}. Set `task`.")
+    schema = {"type": "object", "additionalProperties": False, "properties": keys, "required": required}
+    try:
+        return kind.of(document.checked(schema, ("outcome",)) if "outcome" in top else {})
+    except ValueError as error:
+        raise document.complain(("outcome",), f"{error}. Mend the list.") from None
+
+
 def _identity(top: dict[str, Any], document: Document) -> str:
     """An inclusion rule compares text as it was written, so there `007` and `7` are different plans."""
     rule = (_DATA, "training_inclusion")
@@ -143,12 +172,15 @@ def _criterion(document: Document, place: Place, item: dict[str, Any]) -> Metric
         return ValidatorSpec(place, item["validator"], item.get("fail_at", "BLOCKER").upper())
     item = _frozen(item)
     metric, test = item["metric"], item["test"]
-    needed, optional = _SETTINGS[test]
-    for key in sorted(needed - item.keys()):
-        raise document.complain((*place, key), f"is missing. `{test}` needs it.")
-    for key in sorted(
-        item.keys() - needed - optional - _METRIC_SETTINGS.get(metric, set()) - {"metric", "test"}
+    allowed = {"metric", "test", "endpoints", "average"}
+    for by, (needed, optional) in (
+        (test, _SETTINGS[test]),
+        (metric, _METRIC_SETTINGS.get(metric, (set(), set()))),
     ):
+        for key in sorted(needed - item.keys()):
+            raise document.complain((*place, key), f"is missing. `{by}` needs it.")
+        allowed |= needed | optional
+    for key in sorted(item.keys() - allowed):
         raise document.complain((*place, key), f"has no meaning for `{metric}` with `{test}`. Remove it.")
     if "bounds" in item and item["bounds"][0] >= item["bounds"][1]:
         raise document.complain((*place, "bounds"), "must be [low, high], with low below high.")
@@ -220,5 +252,13 @@ def _check_columns(plan: Plan) -> None:
         ("performance", "subgroups", "by"): plan.subgroups.by if plan.subgroups else (),
     }
     for place, columns in named.items():
-        if any(column.strip().lower() in ("y_true", "y_score") for column in columns):
-            raise plan.document.complain(place, "cannot name `y_true` or `y_score`. Name another column.")
+        if held := next(filter(plan.holds_labels, columns), None):
+            raise plan.document.complain(
+                place,
+                f"cannot name `y_true` or `y_score`, a follow-up time or the weights, as `{held}` does. "
+                "Name another column.",
+            )
+    if plan.weight_by and (plan.outcome.owns(plan.weight_by) or plain(plan.weight_by) == "row_id"):
+        raise plan.document.complain(
+            (_DATA, "weight_by"), "names an id, a label or a score. Name the weights."
+        )

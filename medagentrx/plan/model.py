@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from medagentrx.data.task import Task
 from medagentrx.plan.document import Document, Place
+from medagentrx.tables.table import plain
 
-Task: TypeAlias = Literal["binary", "regression"]
 SetName: TypeAlias = Literal["locked set", "release set", "secondary holdout"]
 Value: TypeAlias = str | float | bool
 
@@ -65,6 +66,11 @@ class MetricSpec:
     value: float = 0.0
     at_thresholds: tuple[float, ...] = ()
     bins: int = 10
+    rate: float | None = None
+    specificity: float | None = None
+    endpoints: tuple[str, ...] = ()
+    """Those that it applies to. Empty for all."""
+    average: str | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ class GuardSpec:
 class Plan:
     id: str
     revision: int
-    task: Task
+    outcome: Task
     max_updates: int
     update_frequency: Frequency | None
     modifications: tuple[Modification, ...]
@@ -117,6 +123,7 @@ class Plan:
     secondary_holdout_sha256: str | None
     adjusted: bool
     cluster_by: str | None
+    weight_by: str | None
     forbid_overlap_on: tuple[str, ...]
     training_inclusion: Rule | None
     guard: GuardSpec
@@ -142,6 +149,21 @@ class Plan:
     """The whole checked document, for the prose that reports carry."""
     source: bytes = field(repr=False)
     document: Document = field(repr=False)
+
+    @property
+    def task(self) -> str:
+        """The name of the task."""
+        return self.outcome.name
+
+    @property
+    def metrics(self) -> set[str]:
+        """The names of all the metrics that are tested."""
+        specs = (*self.criteria, self.drift, self.subgroups)
+        return {spec.metric for spec in specs if isinstance(spec, MetricSpec | SubgroupSpec)}
+
+    def holds_labels(self, column: str) -> bool:
+        """Whether a column holds labels, scores or sampling weights, and so is never a feature or a key."""
+        return self.outcome.owns(column) or plain(column) == plain(self.weight_by or "y_true")
 
     def modification(self, id: str) -> Modification | None:
         return next((listed for listed in self.modifications if listed.id == id), None)

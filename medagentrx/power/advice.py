@@ -21,7 +21,7 @@ from medagentrx.power.inputs import (
     release_rows,
 )
 from medagentrx.power.simulation import EQUAL, TOGETHER, Simulation, Tally
-from medagentrx.power.sizes import Sizes, rounded, rungs_for
+from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
 
 _TARGET, _DRAWS, _FEWEST_DRAWS, _ROWS_SIMULATED = 0.8, 200, 10, 2_000_000
 _MONTE_CARLO_ERROR = 0.05
@@ -34,7 +34,7 @@ def advice_on_power(folder: Path) -> str:
     plan, state, sources = rules.plan, state_of(ledger), Sources(folder=folder)
     locked, rng = locked_trial(rules, forecastable(rules), sources, ledger, state), np.random.default_rng(0)
     candidates = candidates_for(forecastable(rules), locked, USUAL_CORRELATION, None, rng)
-    rows = release_rows(plan, sources, ledger, state) if plan.release_test_set else None
+    rows = release_rows(plan, locked.cohort.task, sources, ledger, state) if plan.release_test_set else None
     level, size = budget.next_level(state, plan), rows or len(locked.cohort)
     draws = min(max(_ROWS_SIMULATED // size, _FEWEST_DRAWS), _DRAWS)
 
@@ -49,10 +49,11 @@ def advice_on_power(folder: Path) -> str:
     said += "." if rows else ", and fewer once looks have been spent."
     if now >= _TARGET:
         return f"{said} `medagentrx plan power` says more."
-    rate = float(locked.cohort.y.mean()) if locked.cohort.binary else 1.0
+    rate = event_rate(locked.cohort)
     rungs = rungs_for(locked.cohort, size, rate)
     enough = Sizes(simulation(plan), rungs, _TARGET, draws, lambda rows: None, (EQUAL,))
-    needed, unit = enough.enough(EQUAL, level, TOGETHER), "events" if locked.cohort.binary else "rows"
+    needed, unit = enough.enough(EQUAL, level, TOGETHER), "events" if locked.cohort.event_count else "rows"
+    unit += " of its rarest endpoint" * (len(locked.cohort.endpoints) > 1)
     amount = f"about {rounded(needed * rate):,}" if needed else f"over {rounded(rungs[-1] * rate):,}"
     said = (
         f"WARNING: {said} Their set has about {size * rate:,.0f} {unit}. For {_TARGET:.0%} it needs {amount}"

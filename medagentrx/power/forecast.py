@@ -30,7 +30,7 @@ from medagentrx.power.inputs import (
 )
 from medagentrx.power.results import Chance, Forecast, Line, Outlook
 from medagentrx.power.simulation import BETTER, EQUAL, MODELS, Part, Simulation, Tally
-from medagentrx.power.sizes import Sizes, rounded, rungs_for
+from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
 from medagentrx.tables.reader import Source
 
 _USUAL_BITS = 5.0
@@ -96,8 +96,8 @@ def forecast(
     sources = Sources(previous, test_set, anchor, release_set, folder=folder)
     locked, sealed = locked_trial(rules, suite, sources, path, state), planned.release_test_set is not None
     cohort, rng, work = locked.cohort, np.random.default_rng(seed), _Work(progress)
-    rows = rows or (release_rows(planned, sources, path, state) if sealed else None)
-    size, rate = rows or len(cohort), float(cohort.y.mean()) if cohort.binary else 1.0
+    rows = rows or (release_rows(planned, cohort.task, sources, path, state) if sealed else None)
+    size, rate = rows or len(cohort), event_rate(cohort)
     draws, rungs = draws or min(max(10**7 // size, 100), 1000), rungs_for(cohort, size, rate)
 
     candidates = candidates_for(suite, locked, correlation, gain, rng)
@@ -121,7 +121,7 @@ def forecast(
     left_out = [each.check for each in rules.check.criteria if each not in suite.criteria]
     return Forecast(
         rows=size,
-        events=round(size * rate) if cohort.binary else None,
+        events=round(size * rate) if cohort.event_count else None,
         sealed=sealed,
         resampled=rows is not None,
         surprise_bits=budget.surprise(state, planned),
@@ -165,4 +165,4 @@ def _line(tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, pa
         return Chance(tallies[model].power(level, part), None if rows is None else rounded(rows * rate))
 
     tested = tallies[EQUAL].tested[part] / tallies[EQUAL].draws
-    return Line(*part[1:], chance(EQUAL), chance(BETTER), 1 - tested)
+    return Line(*part[1:-1], chance(EQUAL), chance(BETTER), 1 - tested, part.endpoint)

@@ -12,12 +12,13 @@ from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.custody import names
 from medagentrx.custody.sets import LockedSets, Sources
+from medagentrx.data.candidates import Candidates, Wishes, bands_of
+from medagentrx.data.task import Task
 from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.plan.model import Plan
-from medagentrx.power.candidates import Candidates
 from medagentrx.tables.columns import levels_of
 from medagentrx.tables.reader import read_table
 
@@ -48,9 +49,11 @@ def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, sta
         raise InputError(" ".join(map(str, why)))
     inputs = sets.baseline(state, held)
     trial = Loader(rules.plan).trial(sets.evidence, replace(inputs, candidate=inputs.previous))
-    if min(trial.cohort.whole.class_sizes) < 2:
-        what = "events and two non-events" if trial.cohort.binary else "rows"
-        raise InputError(f"A forecast needs at least two {what} in the locked set. Lock a larger one.")
+    for endpoint in trial.cohort.endpoints:
+        if min(sizes := endpoint.whole.class_sizes) < 2:
+            what = " and two ".join(("events", "non-events") if len(sizes) == 2 else ("rows",))
+            what += f" for {endpoint.name}" if endpoint.name else ""
+            raise InputError(f"A forecast needs at least two {what} in the locked set. Lock a larger one.")
     return trial
 
 
@@ -60,10 +63,13 @@ def candidates_for(
     """Imagined candidates, which keep the previous model's standing in each subgroup that `suite` tests."""
     columns = Needs.of_all(criterion.needs for criterion in suite.criteria).keys
     groupings = [levels_of(locked.cohort.rows.keys[name])[0] for name in columns]
-    return Candidates(locked.cohort, locked.candidate.values, groupings, correlation, gain, rng)
+    cohort = locked.cohort
+    if cohort.weights is not None:  # strata that were sampled at different rates may score differently
+        groupings.append(bands_of(cohort.weights))
+    return cohort.task.candidates(cohort, locked.candidate.values, Wishes(groupings, correlation, gain, rng))
 
 
-def release_rows(plan: Plan, sources: Sources, ledger: Path, state: LedgerState) -> int:
+def release_rows(plan: Plan, task: Task, sources: Sources, ledger: Path, state: LedgerState) -> int:
     """The size of the release set that the plan pins, which a file beside it may no longer be."""
     pinned, source = plan.checked_set.sha256, sources.release_set
     if source is None and pinned in state.pins:
@@ -74,7 +80,7 @@ def release_rows(plan: Plan, sources: Sources, ledger: Path, state: LedgerState)
             "The forecast needs the release set's size. Give it as `rows`, or its table as `release_set`."
         )
     table = read_table(source, "release set")
-    if "y_true" in table and fingerprint(table, binary=plan.task == "binary") != pinned:
+    if task.outcome_columns[0] in table and fingerprint(table, task) != pinned:
         raise table.complain(
             "is not the one that the plan pins (DATA-001). Give that as `release_set`, or its size as `rows`."
         )

@@ -28,6 +28,7 @@ class Line:
     better: Chance
     untested: float
     """The chance that a subgroup is too small and the plan only warns. It then stops nothing."""
+    endpoint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Forecast:
 
     rows: int
     events: int | None
-    """Expected from the locked set's rate, where the set is `resampled`. None for regression."""
+    """Of the rarest endpoint; expected, where the set is `resampled`. None for regression."""
     sealed: bool
     resampled: bool
     """False if the forecast is for the locked set's very rows."""

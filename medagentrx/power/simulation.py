@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from medagentrx.criteria.protocol import Validator
 from medagentrx.criteria.suite import Measured, Suite
+from medagentrx.data.candidates import Candidates, Sample
 from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.task import rows_of
 from medagentrx.data.trial import Trial
-from medagentrx.power.candidates import Candidates, Sample
 from medagentrx.stats.arrays import Ints
 from medagentrx.tables.columns import Columns
 
@@ -29,6 +30,7 @@ class Part(NamedTuple):
     vs: str | None = None
     subgroup: str | None = None
     threshold: float | None = None
+    endpoint: str | None = None
 
 
 TOGETHER = Part(-1)
@@ -101,7 +103,7 @@ class Simulation:
         ):
             for each in found.measurements if found else ():
                 # What a validator measures may vary with the data, so it has one line in all.
-                about = each.metric, each.test, each.vs, each.subgroup, each.threshold
+                about = each.metric, each.test, each.vs, each.subgroup, each.threshold, each.endpoint
                 part = Part(place, each.check, *(() if isinstance(criterion, Validator) else about))
                 yield part, each.binding, each.passed
         yield TOGETHER, True, not measured.failed_checks
@@ -129,7 +131,10 @@ class Simulation:
             cluster_by = f"{old.cluster_by}\0"
             keys[cluster_by] = self._ids.take(sample.clusters)
         table = Rows(self._ids[: len(rows)], keys, _taken(old.rows.features, rows))
-        previous = Scores(locked.candidate.values[rows])
+        previous = Scores(rows_of(locked.candidate.values, rows))
         apart = locked.anchor is not None and locked.anchor is not locked.previous
-        anchor = Scores(locked.comparator("anchor").values[rows]) if apart else previous
-        return Trial(Cohort(table, old.y[rows], old.binary, cluster_by), previous, previous, anchor)
+        anchor = Scores(rows_of(locked.comparator("anchor").values, rows)) if apart else previous
+        weights = None if old.weights is None else old.weights[rows]
+        return Trial(
+            Cohort(table, rows_of(old.y, rows), old.task, cluster_by, weights), previous, previous, anchor
+        )

@@ -14,9 +14,14 @@ _FEWEST_DRAWS, _ROWS_A_RUNG = 60, 2_000_000
 _LEAST_TRIED, _MOST_EVENTS, _MOST_REGRESSION_ROWS, _MOST_ROWS = 25, 12_800, 51_200, 250_000
 
 
+def event_rate(cohort: Cohort) -> float:
+    """The share of rows that count towards a size: the rarest endpoint's events, or else all."""
+    return (cohort.event_count or len(cohort)) / len(cohort)
+
+
 def rungs_for(cohort: Cohort, size: int, rate: float) -> list[int]:
     """The numbers of rows to try, for a set of `size` rows with events at `rate`."""
-    most = min(_MOST_EVENTS / rate, _MOST_ROWS) if cohort.binary else _MOST_REGRESSION_ROWS
+    most = min(_MOST_EVENTS / rate, _MOST_ROWS) if cohort.event_count else _MOST_REGRESSION_ROWS
     least, most = _LEAST_TRIED / rate, max(most, 1.5 * size)
     steps = max(math.floor(math.log(most / least, _STEP) + 1e-9), 1)
     return [round(least * _STEP**step) for step in range(steps + 1)]

@@ -4,8 +4,9 @@ A curve has about a hundred points at most, each a summary of many rows, whateve
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series, Style
+from medagentrx.report.incidence import incidence_by_risk
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.estimate import NotEstimable
+from medagentrx.stats.influence import auroc_by_row
 
 _POINTS, _GROUPS, _LEAST_ROWS = 100, 10, 10
 _Z = 1.959964
@@ -24,19 +28,28 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class Ranked:
-    """One model's scores in rising order, with the running sum of the labels."""
+    """One model's scores in rising order, with the running sums of the weights and the weighted labels."""
 
     name: str
     style: Style
     scores: Floats
     y: Floats
+    weights: Floats
+    mass: Floats
     sums: Floats
 
     @classmethod
-    def of(cls, name: str, style: Style, scores: Floats, y: Floats) -> "Ranked":
+    def of(
+        cls, name: str, style: Style, scores: Floats, y: Floats, weights: Floats | None = None
+    ) -> "Ranked":
+        """Rows without weight are left out."""
+        weights = np.ones(len(y)) if weights is None else weights
         order = np.argsort(scores)
-        scores = np.clip(scores, -_LARGEST, _LARGEST)
-        return cls(name, style, scores[order], y[order], np.concatenate(([0.0], np.cumsum(y[order]))))
+        order = order[weights[order] > 0]
+        scores, y, weights = np.clip(scores[order], -_LARGEST, _LARGEST), y[order], weights[order]
+        return cls(
+            name, style, scores, y, weights, *(np.cumsum(np.r_[0.0, w]) for w in (weights, weights * y))
+        )
 
     def cuts(self, groups: int) -> Ints:
         """Where to divide the rows into groups of equal size. Tied scores stay together, and none is tiny."""
@@ -49,30 +62,36 @@ class Ranked:
                 kept.append(cut)
         return np.array([*kept, size])
 
-    def roc(self) -> list[Point]:
-        cuts = self.cuts(_POINTS)[::-1]
+    def _alerts(self, cuts: Ints) -> tuple[Floats, Floats]:
+        """The weight of the events, and of the non-events, from each cut upwards."""
         found = self.sums[-1] - self.sums[cuts]
-        alarms = len(self.scores) - cuts - found
-        return _pairs(alarms / alarms[-1], found / found[-1])
+        return found, self.mass[-1] - self.mass[cuts] - found
+
+    def roc(self) -> list[Point]:
+        """False-positive rates and sensitivities."""
+        found, false = self._alerts(self.cuts(_POINTS)[::-1])
+        return _pairs(false / false[-1], found / found[-1])
+
+    def precision(self) -> list[Point]:
+        """Sensitivities and positive predictive values."""
+        found, false = self._alerts(self.cuts(_POINTS)[-2::-1])
+        return _pairs(found / found[-1], found / (found + false))
 
     def area(self) -> float:
         """From every row, not from the thinned curve. Ties count half."""
-        events = self.scores[self.y == 1]
-        others = self.scores[self.y != 1]
-        below = np.searchsorted(others, events).sum() + np.searchsorted(others, events, "right").sum()
-        return float(below / (2 * len(events) * len(others)))
+        return float(auroc_by_row(self.y, self.scores, self.weights / self.weights.mean()).mean())
 
-    def calibration(self) -> tuple[list[Point], list[int]]:
+    def calibration(self) -> tuple[list[Point], list[float]]:
+        """Each group's mean score and mean outcome, and its effective size."""
         cuts = self.cuts(_GROUPS)
-        rows = np.diff(cuts)
-        means = _pairs(np.add.reduceat(self.scores, cuts[:-1]) / rows, np.diff(self.sums[cuts]) / rows)
-        return means, rows.tolist()
+        mass = np.diff(self.mass[cuts])
+        scores, squares = (np.add.reduceat(self.weights * v, cuts[:-1]) for v in (self.scores, self.weights))
+        return _pairs(scores / mass, np.diff(self.sums[cuts]) / mass), (mass**2 / squares).tolist()
 
     def net_benefit(self, thresholds: Floats) -> list[Point]:
-        cuts = np.searchsorted(self.scores, thresholds)
-        found = self.sums[-1] - self.sums[cuts]
-        alarms = len(self.scores) - cuts - found
-        return _pairs(thresholds, (found - alarms * thresholds / (1 - thresholds)) / len(self.scores))
+        """At each threshold."""
+        found, false = self._alerts(np.searchsorted(self.scores, thresholds))
+        return _pairs(thresholds, (found - false * thresholds / (1 - thresholds)) / self.mass[-1])
 
 
 def _pairs(x: Floats, y: Floats) -> list[Point]:
@@ -90,17 +109,57 @@ def whiskers(points: Iterable[Point], rows: Iterable[float]) -> Series:
 
 
 def curves_of(trial: Trial, plan: Plan) -> list[Chart]:
-    y, given = trial.cohort.y, [("Candidate", charts.MAIN, trial.candidate.values)]
+    """The plots that the task names, for each endpoint that has the rows for them."""
+    task, drawn = trial.cohort.task, []
+    for part in trial.endpoints:
+        with suppress(NotEstimable):
+            found = list(_of_endpoint(part, plan, task.plots))
+            name = part.cohort.name
+            drawn += (
+                [replace(each, title=f"{each.title}: {task.title(name)}") for each in found]
+                if name
+                else found
+            )
+    return drawn
+
+
+def _of_endpoint(trial: Trial, plan: Plan, plots: Collection[str]) -> Iterator[Chart]:
+    rows, given = trial.cohort.whole, [("Candidate", charts.MAIN, trial.candidate.values)]
     if trial.previous is not None:
         given.append(("Previous", charts.SECOND, trial.previous.values))
     if trial.anchor is not None and not np.array_equal(trial.anchor.values, given[-1][2]):
         given.append(("Anchor", charts.THIRD, trial.anchor.values))
-    models = [Ranked.of(*each, y) for each in given]
-    if not trial.cohort.binary:
-        return [_calibration(models, binary=False), _errors(models)]
-    if not 0 < y.sum() < len(y):
-        return [_calibration(models, binary=True)]
-    return [_roc(models), _calibration(models, binary=True), _decision(models, plan)]
+    if not rows.design.weights.any():
+        return
+    models, both = (
+        [Ranked.of(*each, rows.y, rows.design.weights) for each in given],
+        min(rows.class_sizes) > 1,
+    )
+    of_alerts = any(name.startswith(("ppv", "average_precision")) for name in plan.metrics)
+    draw: dict[str, Callable[[], list[Chart]]] = {
+        "roc": lambda: [_roc(models), *([_precision(models)] if of_alerts else [])] if both else [],
+        "calibration": lambda: [_calibration(models, of_risks=True)],
+        "decision": lambda: [_decision(models, plan)] if both else [],
+        "means": lambda: [_calibration(models, of_risks=False)],
+        "errors": lambda: [_errors(models)],
+        "incidence": lambda: [incidence_by_risk(trial)],
+    }
+    for name in plots:
+        yield from draw[name]()
+
+
+def _precision(models: list[Ranked]) -> Chart:
+    rate = float(models[0].sums[-1] / models[0].mass[-1])
+    return Chart(
+        "Precision and recall",
+        Axis("Sensitivity", 0, 1),
+        Axis("Positive predictive value", 0, 1),
+        [
+            *(Series(each.name, each.style, [each.precision()]) for each in models),
+            Series("Alerts at random", charts.REFERENCE, [[(0.0, rate), (1.0, rate)]]),
+        ],
+        "Higher is better: more of the alerts are true, for the same share of events found.",
+    )
 
 
 def _roc(models: list[Ranked]) -> Chart:
@@ -113,12 +172,12 @@ def _roc(models: list[Ranked]) -> Chart:
     )
 
 
-def _calibration(models: list[Ranked], binary: bool) -> Chart:
+def _calibration(models: list[Ranked], of_risks: bool) -> Chart:
     groups = [each.calibration() for each in models]
     series = [Series(each.name, each.style, [at], at) for each, (at, _) in zip(models, groups, strict=True)]
     values = [value for at, _ in groups for point in at for value in point]
     caption = "On the diagonal, predictions come true. Each point is a group of rows with like scores."
-    if binary:
+    if of_risks:
         series.append(whiskers(*groups[0]))
         top = min(1.15 * max(values), 1.0) or 1.0
         x, y = Axis("Predicted risk", 0, top), Axis("Observed rate", 0, top)
@@ -131,7 +190,7 @@ def _calibration(models: list[Ranked], binary: bool) -> Chart:
 
 def _decision(models: list[Ranked], plan: Plan) -> Chart:
     first = models[0]
-    rate = float(first.y.mean())
+    rate = float(first.sums[-1] / first.mass[-1])
     tested = [t for spec in plan.criteria if isinstance(spec, MetricSpec) for t in spec.at_thresholds]
     usual = float(first.scores[len(first.scores) * 98 // 100])
     top = min(1.1 * max(usual, 2 * rate, plan.operating_threshold or 0.0, *tested), max([0.9, *tested]))
@@ -151,12 +210,17 @@ def _decision(models: list[Ranked], plan: Plan) -> Chart:
 
 
 def _errors(models: list[Ranked]) -> Chart:
-    errors = [np.sort(np.abs(each.y - each.scores)) for each in models]
-    x = Axis.from_zero("Absolute error", (float(np.quantile(each, 0.95)) for each in errors))
+    errors = [
+        Ranked.of(each.name, each.style, np.abs(each.y - each.scores), each.y, each.weights)
+        for each in models
+    ]
+    x = Axis.from_zero("Absolute error", (float(np.quantile(each.scores, 0.95)) for each in errors))
     sizes = np.linspace(0, x.high, _POINTS // 2 + 1)
     series = [
-        Series(model.name, model.style, [_pairs(sizes, np.searchsorted(each, sizes, "right") / len(each))])
-        for model, each in zip(models, errors, strict=True)
+        Series(
+            e.name, e.style, [_pairs(sizes, e.mass[np.searchsorted(e.scores, sizes, "right")] / e.mass[-1])]
+        )
+        for e in errors
     ]
     caption = "Higher is better: more predictions fall within a given error."
     return Chart("Size of errors", x, Axis("Share of rows within it", 0, 1), series, caption)

@@ -1,7 +1,7 @@
 """One look, check, preflight or refusal, as the report, the model card and the dashboard all tell it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ledger_store.reader import Reader
@@ -9,7 +9,7 @@ from medagentrx.accounting.records import Preflight, Refusal, Result
 from medagentrx.audit.history import Event
 from medagentrx.criteria.measurement import Severity
 from medagentrx.inputs.loader import Loader
-from medagentrx.inputs.references import Inputs, SetRef
+from medagentrx.inputs.references import Inputs
 from medagentrx.label_free.verdict import Reason, Verdict
 from medagentrx.plan.model import Modification
 from medagentrx.report.charts import Chart
@@ -50,9 +50,10 @@ class Evaluation:
             return None
         if isinstance(record, Result) and record.level is not None and reader.has_evidence:
             read = record.inputs  # features and refits can be large, and no curve needs them
-            drawn = Inputs(SetRef(read.test_set.labels), read.previous, read.anchor, read.candidate)
+            bare = replace(read.test_set, keys={}, features={}, other_features={})
+            drawn = Inputs(bare, read.previous, read.anchor, read.candidate)
             trial = Loader(event.plan).trial(reader.evidence, drawn)
-            events = int(trial.cohort.y.sum()) if trial.cohort.binary else None
+            events = trial.cohort.event_count if len(trial.cohort.endpoints) == 1 else None
             sample = Sample(len(trial.cohort), events, curves_of(trial, event.plan))
         return cls(event, record, sample)
 
@@ -185,6 +186,9 @@ class Evaluation:
             )
         if any(row.measurement.estimable and not row.measurement.critical for row in self.rows):
             said.append("A test that has no bound judges the estimate alone, and carries no error guarantee.")
+        if plan.weight_by:
+            said.append(f"Each row counted for as many patients as `{plan.weight_by}` says.")
+        said.extend(plan.outcome.assumptions)
         if plan.cluster_by:
             said.append(f"Rows that share `{plan.cluster_by}` were not counted as independent.")
         if plan.forbid_overlap_on:

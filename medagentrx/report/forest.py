@@ -47,6 +47,9 @@ class Row:
     def name(self) -> str:
         each = self.measurement
         at = "" if each.threshold is None else f" at {each.threshold:g}"
+        at += f" at an alert rate of {100 * each.rate:g}%" if each.rate else ""
+        at += f" at a specificity of {100 * each.specificity:g}%" if each.specificity else ""
+        at += f" ({each.endpoint})" if each.endpoint else " (mean of the endpoints)" if each.average else ""
         return metric_name(each.metric) + at + (f" in {each.subgroup}" if each.subgroup else "")
 
     @property

@@ -32,7 +32,9 @@ class Part:
 _META = {"model_meta": Part("model.yaml, or the same keys with the type application/json.", required=True)}
 _ID = {"request_id": Part("Makes a retry free: the same id gets the recorded answer.", file=False)}
 _MODEL = {
-    "candidate": Part("row_id and y_score, as Parquet, CSV, TSV or gzipped CSV.", required=True),
+    "candidate": Part(
+        "row_id and y_score (or y_score_<endpoint>), as Parquet, CSV, TSV or gzipped CSV.", required=True
+    ),
     **_META,
     "manifest": Part("The training records, where the plan's checks need them."),
 }

@@ -25,7 +25,11 @@ to a supervisor, whose formal check decides. Do not try to work out test labels 
 request is recorded, and probing makes the formal check harder to pass or is useless against it."""
 
 Candidate = Annotated[
-    str, Field(description="Path of a Parquet or CSV file: row_id and y_score, for every test row.")
+    str,
+    Field(
+        description="Path of a Parquet or CSV file: row_id and y_score, for every test row. Where the plan "
+        "has several classes, labels or horizons, give y_score_<name> for each."
+    ),
 ]
 Meta = Annotated[
     dict[str, Any] | str,
@@ -41,7 +45,7 @@ OwnCandidate = Annotated[
     str | None, Field(description="Path: the candidate's row_id and y_score on your own validation rows.")
 ]
 OwnPrevious = Annotated[
-    str | None, Field(description="Path: the current model's y_score on the same rows, with your y_true.")
+    str | None, Field(description="Path: the current model's scores on the same rows, with your outcomes.")
 ]
 OwnAnchor = Annotated[
     str | None, Field(description="Path: the first authorised model on them, if it is not the current one.")

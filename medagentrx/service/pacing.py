@@ -17,7 +17,6 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, logit
 
 from medagentrx.accounting.codec import to_json
 from medagentrx.accounting.records import Result
@@ -124,7 +123,8 @@ class PacedSuite(Suite):
         """As `Suite.measure`. On the locked set, the look's padded time starts here."""
         if trial.stands_for is None:
             self.prepare(trial)
-            trial.comparator("previous").ranking  # noqa: B018  (new after a release, and free of labels)
+            for scores in trial.comparator("previous").endpoints:
+                scores.ranking  # noqa: B018  (new after a release, and free of labels)
             self.pace.reading_labels()
             return super().measure(trial, level)
         measured = super().measure(trial, level)
@@ -136,13 +136,11 @@ class PacedSuite(Suite):
 def _invented(suite: Suite, trial: Trial) -> tuple[Trial, list[Floats]]:
     """The trial with labels that tell of no real one, and candidates that are slow to measure."""
     rng, real, scores = np.random.default_rng(0), trial.cohort, trial.comparator("previous").values
-    noise = rng.normal(size=len(real))
-    if real.binary:
-        y = (rng.random(len(real)) < scores).astype(np.float64)
-        logits = logit(np.clip(scores, 1e-6, 1 - 1e-6)) + 0.1 * noise
-        candidates = [expit(logits), expit(3 * logits), expit(0.3 * logits - 2), expit(noise)]
-    else:
-        y, candidates = scores + scores.std() * rng.normal(size=len(real)), [scores + noise]
+    task, noise = real.task, rng.normal(size=scores.shape)
+    y = task.invent(scores, rng)
+    shapes = ((1, 0, 0.1), (3, 0, 0.3), (0.3, -2, 0.03), (0, 0, 1))
+    candidates = [task.distort(scores, slope, shift, blur * noise) for slope, shift, blur in shapes]
+    weights = None if real.weights is None else rng.uniform(1, 5, len(real))  # real ones tell the cases
     # No built-in validator takes more of a manifest than this into the padded time.
     rows = np.arange(max(len(real), MAX_ROWS)) % len(real)
     keys, features = (
@@ -151,7 +149,7 @@ def _invented(suite: Suite, trial: Trial) -> tuple[Trial, list[Floats]]:
     )
     invented = replace(
         trial,
-        cohort=Cohort(real.rows, y, real.binary, real.cluster_by),
+        cohort=Cohort(real.rows, y, task, real.cluster_by, weights),
         previous=Scores(scores),
         anchor=trial.anchor and Scores(trial.anchor.values),
         controls={name: rng.permutation(scores) for name in suite.needs.controls},

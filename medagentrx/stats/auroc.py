@@ -31,6 +31,14 @@ class Ranking:
         np.cumsum(steps, out=runs[1:])
         return cls(order, runs)
 
+    def within(self, members: Bools) -> "Ranking":
+        """The ranking of those rows alone, numbered among themselves, with no further sort."""
+        kept = np.flatnonzero(members.take(self.order))
+        places = np.cumsum(members, dtype=np.int32) - 1
+        return Ranking(
+            places.take(self.order.take(kept)), None if self.runs is None else self.runs.take(kept)
+        )
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -34,23 +34,27 @@ class Recalibration:
     are, which keeps a served look's padding short.
     """
 
-    def __init__(self, y: Floats, scores: Floats, clusters: Ints | None = None) -> None:
-        self._y, self._clusters = y, clusters
-        events, x = float(y.sum()), np.empty(len(y))
-        if not 0 < events < len(y):
+    def __init__(
+        self, y: Floats, scores: Floats, clusters: Ints | None = None, weights: Floats | None = None
+    ) -> None:
+        self._y, self._clusters, self._weights = y, clusters, weights
+        counted, x = slice(None) if weights is None else weights > 0, np.empty(len(y))
+        if not 0 < y[counted].sum() < len(y[counted]):
             raise NotEstimable("all rows are of one class")
         for block in blocks(len(y)):
             inside = clipped(scores[block])
             np.log(inside / (1 - inside), out=x[block])
         # The first rows nearly always settle it, which saves passes over the rest.
-        if not (_overlap(y[:256], x[:256]) or _overlap(y, x)):
+        labels, logits = y[counted], x[counted]
+        if not (_overlap(labels[:256], logits[:256]) or _overlap(labels, logits)):
             raise NotEstimable(
                 "the scores are constant or separate the classes, so no calibration curve fits"
             )
         # Centred, or nearly constant scores would lose the slope's digits. `a` is then off by the centre.
         self._centre = float(x.mean())
         x -= self._centre
-        self._exact = Likelihood(x, events, dot(y, x))
+        events = y if weights is None else y * weights
+        self._exact = Likelihood(x, float(events.sum()), dot(events, x), weights)
         self._rough = self._exact.binned(_BINS) if len(y) > 4 * _BINS else None
 
     def _estimate(self, value: float, variance: float, fit: Fit, lever: Floats | float) -> Estimate:
@@ -61,21 +65,41 @@ class Recalibration:
         pull = mean((self._y - chances(self._exact.x, fit.a, fit.b)) * lever * n, self._clusters)
         return Estimate(value, pull.se, pull.df, pull.units)
 
-    def intercept(self) -> Estimate:
-        """`a` with `b` held at 1."""
+    def _with_unit_slope(self) -> Fit:
         start = self._rough.with_unit_slope(self._centre).a if self._rough else self._centre
-        fit = self._exact.with_unit_slope(start)
-        return self._estimate(fit.a - self._centre, 1 / fit.w, fit, 1 / fit.w)
+        return self._exact.with_unit_slope(start)
 
-    def slope(self) -> Estimate:
-        """`b`, with `a` free."""
+    def _with_free_slope(self) -> Fit:
         start, fit = (self._centre, 1.0), None
         if self._rough:
             with suppress(NotEstimable):  # bins can hide the little overlap that there is
                 fit = self._exact.with_free_slope(*self._rough.with_free_slope(*start)[:2])
-        fit = fit or self._exact.with_free_slope(*start)
-        lever = 0.0 if self._clusters is None else (fit.w * self._exact.x - fit.wx) / fit.determinant
+        return fit or self._exact.with_free_slope(*start)
+
+    def _lever(self, fit: Fit) -> Floats:
+        return (fit.w * self._exact.x - fit.wx) / fit.determinant
+
+    def intercept(self) -> Estimate:
+        """`a` with `b` held at 1 (Cox 1958)."""
+        fit = self._with_unit_slope()
+        return self._estimate(fit.a - self._centre, 1 / fit.w, fit, 1 / fit.w)
+
+    def slope(self) -> Estimate:
+        """`b`, with `a` free (Cox 1958)."""
+        fit = self._with_free_slope()
+        lever = 0.0 if self._clusters is None else self._lever(fit)
         return self._estimate(fit.b, fit.w / fit.determinant, fit, lever)
+
+    def pulls(self, *, on_slope: bool) -> tuple[float, Floats]:
+        """The slope or the intercept, and each row's influence on it: w (y - p) I^-1 x (Binder 1983)."""
+        fit = self._with_free_slope() if on_slope else self._with_unit_slope()
+        pulls = (self._y - chances(self._exact.x, fit.a, fit.b)) * (
+            self._lever(fit) if on_slope else 1 / fit.w
+        )
+        return (
+            fit.b if on_slope else fit.a - self._centre,
+            pulls if self._weights is None else pulls * self._weights,
+        )
 
 
 @dataclass(frozen=True)
@@ -87,9 +111,15 @@ class Bins:
     """For each bin, the sum of label minus score."""
 
     @classmethod
-    def of(cls, y: Floats, scores: Floats, bins: int) -> "Bins":
+    def of(cls, y: Floats, scores: Floats, bins: int, weights: Floats | None = None) -> "Bins":
+        """With `weights`, each gap is scaled as if they averaged 1."""
         index = np.minimum((scores * bins).astype(np.intp), bins - 1)
-        return cls(index, np.asarray(np.bincount(index, y - scores, bins), dtype=np.float64))
+        residuals = y - scores if weights is None else (y - scores) * weights / weights.mean()
+        return cls(index, np.asarray(np.bincount(index, residuals, bins), dtype=np.float64))
+
+    def signed(self, residuals: Floats) -> Floats:
+        """Each row's residual, with the sign of its bin's gap. Their mean is the ECE."""
+        return np.where(self.gaps < 0, -1.0, 1.0)[self.index] * residuals
 
     @property
     def ece(self) -> float:
@@ -101,5 +131,4 @@ def ece(y: Floats, scores: Floats, bins: int = 10, clusters: Ints | None = None)
 
     It is the mean of each row's residual, signed as its bin's gap is, which gives the SE.
     """
-    binned = Bins.of(y, scores, bins)
-    return mean(np.where(binned.gaps < 0, -1.0, 1.0)[binned.index] * (y - scores), clusters)
+    return mean(Bins.of(y, scores, bins).signed(y - scores), clusters)

@@ -7,10 +7,13 @@ average 1, the rows stand for a reweighted population.
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from medagentrx.stats.arrays import Floats, dot
+from medagentrx.stats.auroc import auroc
 from medagentrx.stats.estimate import NotEstimable
 
 
@@ -45,3 +48,29 @@ def correlation_by_row(y: Floats, scores: Floats, weights: Floats | None = None)
     a, b = standardised(y), standardised(scores)
     r = dot(shares, a * b) / len(y)
     return r + shares * (a * b - r * (a * a + b * b) / 2)
+
+
+@dataclass(frozen=True)
+class Skill:
+    """AUROC or correlation. Both ignore the scale of the scores, so no scale can hide a leak."""
+
+    metric: str
+    title: str
+    chance: float
+    by_row: Callable[..., Floats]
+    """Takes labels, scores and any weights."""
+    strength: Callable[[Floats, Floats], float]
+    """How well a column foretells the labels, either way up: an AUROC, or R squared."""
+
+
+def _either_way(y: Floats, values: Floats) -> float:
+    area = auroc(y == 1, values).value
+    return max(area, 1 - area)
+
+
+def _r_squared(y: Floats, values: Floats) -> float:
+    return float(np.corrcoef(values, y)[0, 1] ** 2) if np.ptp(values) else 0.0
+
+
+AUROC = Skill("auroc", "AUROC", 0.5, auroc_by_row, _either_way)
+CORRELATION = Skill("correlation", "correlation", 0.0, correlation_by_row, _r_squared)

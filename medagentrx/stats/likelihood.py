@@ -54,8 +54,9 @@ class Likelihood:
         scale = (bins - 1) / (self.x.max() - low)
         for block in blocks(len(self.x)):
             index = ((self.x[block] - low) * scale).astype(np.intp)
-            counts += np.bincount(index, minlength=bins)
-            sums += np.bincount(index, self.x[block], bins)
+            own = None if self.counts is None else self.counts[block]
+            counts += np.bincount(index, own, bins)
+            sums += np.bincount(index, self.x[block] if own is None else own * self.x[block], bins)
         filled = counts > 0
         return replace(self, x=sums[filled] / counts[filled], counts=counts[filled])
 

@@ -12,11 +12,11 @@ from medagentrx.stats.arrays import Floats, Ints, dot
 from medagentrx.stats.estimate import cluster_counts, cluster_sums
 
 
-def wilson_se(boundary: float, n: int) -> float:
+def wilson_se(boundary: float, n: float) -> float:
     return math.sqrt(max(boundary * (1 - boundary), 0.0) / n)
 
 
-def tango_se(gained: int, lost: int, n: int, boundary: float) -> float:
+def tango_se(gained: float, lost: float, n: float, boundary: float) -> float:
     """The SE of `(gained - lost) / n` if its true value is `boundary` (Tango 1998).
 
     `q`, the share of lost rows, is the maximum-likelihood value under that restriction.

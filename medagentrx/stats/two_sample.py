@@ -100,16 +100,6 @@ def importance_weights(design: Floats, second: Bools, penalty: Floats) -> Floats
     return np.asarray(odds / odds.mean())
 
 
-def label_divergence(a: Floats, b: Floats, *, binary: bool) -> float:
-    """KL(a, b) + KL(b, a), between the event rates or else between the normals fitted to the labels."""
-    p, q, u, v = float(a.mean()), float(b.mean()), float(a.var()), float(b.var())
-    if not (u > 0 and v > 0):
-        raise NotEstimable("all the labels on one side are equal")
-    if binary:
-        return (p - q) * math.log(p * (1 - q) / (q * (1 - p)))
-    return (u / v + v / u - 2 + (p - q) ** 2 * (1 / u + 1 / v)) / 2
-
-
 def feature_divergence(auc: float) -> float:
     """The same divergence, between two normals of equal covariance that are told apart with this AUC."""
     return 2 * float(ndtri(min(max(auc, 0.5), 0.9999))) ** 2

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import pyarrow as pa
@@ -76,6 +76,7 @@ class Table:
         self._loaded: dict[int, pa.Array] = {}
         self._room = room or Room(name)
         self._places: dict[str, int] = {}
+        self._aliases: dict[str, int] = {}
         self._headers = [header.strip() for header in headers]
         for place, header in enumerate(map(plain, headers)):
             if header in self._places or (header == "y_score.1" and "y_score" in self._places):
@@ -89,7 +90,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return [self._headers[place] for place in self._places.values()]
+        return [self._headers[place] for place in dict.fromkeys(self._places.values())]
 
     @cached_property
     def sha256(self) -> str | None:
@@ -97,6 +98,15 @@ class Table:
 
     def __contains__(self, column: str) -> bool:
         return plain(column) in self._places
+
+    def header(self, column: str) -> str:
+        """What the table's owner calls a column."""
+        return self._headers[self._places[plain(column)]] if plain(column) in self._aliases else column
+
+    def alias(self, names: Mapping[str, str]) -> None:
+        """From now on, read each key of `names` from the column that its value names."""
+        self._aliases = {plain(role): self._places[plain(name)] for role, name in names.items()}
+        self._places |= self._aliases
 
     def complain(self, message: str) -> InputError:
         return InputError(f"{self.name} {message}")

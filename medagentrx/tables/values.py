@@ -36,7 +36,7 @@ def refuse_rows(table: Table, column: str, bad: pa.BooleanArray, what: str, fix:
         shown = "blank" if value in (None, "") else f"{value!r:.60}"
         rows = "1 row" if count == 1 else f"{count:,} rows"
         raise table.complain(
-            f"has {rows} whose `{column}` {what}, first data row {first + 1:,} ({shown}). {fix}"
+            f"has {rows} whose `{table.header(column)}` {what}, first data row {first + 1:,} ({shown}). {fix}"
         )
 
 
@@ -148,24 +148,52 @@ def _finite(table: Table, column: str, values: Column, fix: str) -> Floats:
     return values
 
 
-def scores_of(table: Table, column: str = "y_score", *, binary: bool) -> Floats:
-    scores = _finite(table, column, feature_of(table, column), "Give every row a plain number.")
-    if binary and (scores.min() < 0 or scores.max() > 1):
+def finite_numbers(table: Table, column: str, fix: str = "Give every row a plain number.") -> Floats:
+    """A column in which every row has a number."""
+    return _finite(table, column, feature_of(table, column), fix)
+
+
+def probabilities_of(table: Table, column: str = "y_score") -> Floats:
+    """A column of numbers from 0 to 1."""
+    scores = finite_numbers(table, column)
+    if scores.min() < 0 or scores.max() > 1:
         fix = "Pass probabilities between 0 and 1, not logits or percentages."
         refuse_rows(table, column, (scores < 0) | (scores > 1), "is not a probability", fix)
     return scores
 
 
-def labels_of(table: Table, column: str = "y_true", *, binary: bool) -> Floats:
+def weights_of(table: Table, column: str) -> Floats:
+    """Sampling weights: how many patients each row stands for."""
+    fix = "Give each row one over its chance of being sampled, or remove it."
+    weights = finite_numbers(table, column, fix)
+    refuse_rows(table, column, weights <= 0, "is zero or negative", fix)
+    refuse_rows(table, column, (weights < 1e-12) | (weights > 1e12), "is beyond any sampling weight", fix)
+    return weights
+
+
+def numbers_or_words(table: Table, column: str) -> Floats:
+    """Numbers, with yes and true as 1 and no and false as 0. NaN is blank, and -1 any other text."""
     values = feature_of(table, column)
-    if not binary:
-        return _finite(table, column, values, "Give every row a plain number, or remove it.") + 0.0
-    if not isinstance(values, np.ndarray):
-        meanings = _WORDS | {"0": 0.0, "1": 1.0, "0.0": 0.0, "1.0": 1.0}
-        places = pc.index_in(pc.utf8_lower(values), value_set=pa.array(list(meanings), values.type))
-        values = _floats(pa.array(list(meanings.values())).take(places))
-    fix = "Write 1 or 0, true or false, or yes or no. For a continuous outcome, the task is `regression`."
-    refuse_rows(table, column, (values != 0) & (values != 1), "is not a label", fix)
+    if isinstance(values, np.ndarray):
+        return values
+    lower = pc.utf8_lower(values)
+    words = pa.array(list(_WORDS.values())).take(
+        pc.index_in(lower, value_set=pa.array(list(_WORDS), lower.type))
+    )
+    plain_numbers = pc.if_else(pc.match_substring_regex(lower, r"^[0-9]+(\.0+)?$"), lower, "-1")
+    return _floats(pc.coalesce(words, plain_numbers.cast(pa.float64())))
+
+
+def yes_or_no(table: Table, column: str, *, blanks: bool = False) -> Floats:
+    """A column of labels, as 1 and 0. With `blanks`, one that is missing is NaN."""
+    values = numbers_or_words(table, column)
+    wrong = (values != 0) & (values != 1)
+    fix = "Write 1 or 0, true or false, or yes or no"
+    if blanks:
+        wrong, fix = wrong & ~np.isnan(values), f"{fix}. Leave a label blank where it is not known."
+    else:
+        fix += ". For other outcomes, the tasks are `regression`, `multiclass` and `survival`."
+    refuse_rows(table, column, wrong, "is not a label", fix)
     return values + 0.0
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit, ndtr
 
-from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from tests.criteria.trials import measure, patients, text, trial_of
 from tests.plan.plans import NON_INFERIOR, rules_with

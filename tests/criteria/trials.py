@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from tests.plan.plans import rules_with
 

@@ -14,12 +14,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from medagentrx import InputError
+from medagentrx.data.tasks.binary import BINARY
+from medagentrx.data.tasks.regression import REGRESSION
 from medagentrx.guard import Validation
 from medagentrx.inputs.evidence import pack, unpack
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.reader import Upload, read_table
-from medagentrx.tables.values import feature_of, ids_of, labels_of, scores_of, text_of
+from medagentrx.tables.values import feature_of, ids_of, text_of
 from tests import support
 from tests.support import META, Site, better, cohort
 
@@ -181,9 +183,9 @@ def test_the_fingerprint_is_the_documented_one_in_code_point_order():
     frame = pd.DataFrame(
         {"row_id": ["é", "Z", "a", "10", "9", "\U0001f600", "\uffee"], "y_true": [0, 1, 1, 0, 1, 0, 1]}
     )
-    assert fingerprint(table(frame), binary=True) == support.fingerprint(frame)
+    assert fingerprint(table(frame), BINARY) == support.fingerprint(frame)
     frame["y_true"] = [0.1, 2.0, 1e-7, 1e22, -3.5, 1 / 3, 100.0]
-    assert fingerprint(table(frame), binary=False) == support.fingerprint(frame)
+    assert fingerprint(table(frame), REGRESSION) == support.fingerprint(frame)
 
 
 @pytest.mark.parametrize("kind", [np.float16, np.float32])
@@ -244,12 +246,12 @@ def test_what_is_unusable_or_ambiguous_gets_its_cause_and_fix(source, message):
     with pytest.raises(InputError, match=message):
         read = table(source)
         sorted_ids(read)
-        scores_of(read, binary=True)
+        BINARY.read_scores(read)
 
 
 def test_a_label_that_is_neither_class_is_refused():
     with pytest.raises(InputError, match=r"2 rows whose `y_true` is not a label, first data row 2 \('2'\)"):
-        labels_of(table("row_id,y_true\na,1\nb,2\nc,\n"), binary=True)
+        BINARY.read_outcomes(table("row_id,y_true\na,1\nb,2\nc,\n"))
 
 
 def test_lost_leading_zeros_are_named_as_the_cause():
@@ -298,7 +300,7 @@ def test_any_damage_gives_a_value_or_an_input_error(data, edits, packed):
         data = data[:place] + piece + data[place + (len(piece) if data.startswith(b"PAR1") else dropped) :]
     try:
         read = table(Upload(gzip.compress(data) if packed else data))
-        columns = [sorted_ids(read)[0], labels_of(read, binary=True), scores_of(read, binary=True)]
+        columns = [sorted_ids(read)[0], BINARY.read_outcomes(read), BINARY.read_scores(read)]
         columns += [each(read, name) for name in read.columns for each in (text_of, feature_of)]
     except InputError as error:
         assert str(error).startswith("The table ")

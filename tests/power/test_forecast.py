@@ -10,9 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.power import SUBGROUPS
 from medagentrx import InputError
-from medagentrx.data.cohort import Cohort, Rows
+from medagentrx.criteria.cohort import Cohort, Rows
+from medagentrx.data.candidates import Sample, Wishes
 from medagentrx.power import forecast
-from medagentrx.power.candidates import Candidates, Sample
 from tests.power.worlds import World
 from tests.support import AUROC, META, Site, better, cohort, run, worse
 
@@ -24,7 +24,7 @@ def candidates(drawn, binary=True, groupings=(), correlation=0.9, gain=None):
     size, rng = len(drawn["y_true"]), np.random.default_rng(1)
     rows = Cohort(Rows(pa.nulls(size)), drawn["y_true"].astype(float), binary)
     made, sample = (
-        Candidates(rows, drawn["y_score"], groupings, correlation, gain, rng),
+        rows.task.candidates(rows, drawn["y_score"], Wishes(groupings, correlation, gain, rng)),
         Sample(np.arange(size), None),
     )
     return made.equal(sample, rng), made.better(sample, rng)

@@ -13,8 +13,8 @@ import pyarrow as pa
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules
-from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.power import forecast

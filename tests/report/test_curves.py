@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.report.curves import curves_of, whiskers

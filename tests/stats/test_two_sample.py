@@ -8,6 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
+from medagentrx.data.tasks.binary import BINARY
+from medagentrx.data.tasks.regression import REGRESSION
 from medagentrx.stats import two_sample
 from medagentrx.stats.shuffles import deal
 
@@ -72,7 +74,7 @@ def test_the_weights_carry_the_first_sample_to_the_second():
 def test_the_label_divergence_is_kl_both_ways():
     a, b = (np.arange(100) < 20).astype(float), (np.arange(50) < 25).astype(float)
     expected = stats.entropy([0.2, 0.8], [0.5, 0.5]) + stats.entropy([0.5, 0.5], [0.2, 0.8])
-    assert two_sample.label_divergence(a, b, binary=True) == pytest.approx(expected)
+    assert BINARY.divergence(a, b) == pytest.approx(expected)
     p, q = (stats.norm(each.mean(), each.std()) for each in (a, b))
     expected = p.expect(lambda x: p.logpdf(x) - q.logpdf(x)) + q.expect(lambda x: q.logpdf(x) - p.logpdf(x))
-    assert two_sample.label_divergence(a, b, binary=False) == pytest.approx(expected)
+    assert REGRESSION.divergence(a, b) == pytest.approx(expected)

@@ -89,7 +89,20 @@ def _say_result(result: "CheckResult") -> None:
         say(f"Candidate: {result.candidate}")
     if result.level is not None:
         say(f"One-sided level {result.level:.3g}. The set had told {result.surprise_bits:.1f} bits.\n")
-        columns = ("check", "metric", "threshold", "vs", "subgroup", "estimate", "se", "boundary", "slack")
+        rare = ("endpoint", "average", "rate", "specificity")
+        used = [name for name in rare if any(getattr(each, name) for each in result.criteria)]
+        columns = (
+            "check",
+            "metric",
+            *used,
+            "threshold",
+            "vs",
+            "subgroup",
+            "estimate",
+            "se",
+            "boundary",
+            "slack",
+        )
         outcomes = {(True, True): "pass", (True, False): "FAIL"}
         rows = (
             [

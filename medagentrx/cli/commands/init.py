@@ -11,7 +11,13 @@ from medagentrx.cli.app import app
 from medagentrx.cli.output import complain, say
 from medagentrx.errors import InputError
 
-_ROLES = {"row_id": "each row's id", "y_true": "the label", "y_score": "the current model's score"}
+_ROLES = {
+    "row_id": "each row's id",
+    "y_true": "the label",
+    "y_score": "the current model's score",
+    "time": "the follow-up time",
+    "event": "how follow-up ended",
+}
 
 
 def _ask(role: str, columns: list[str]) -> str:
@@ -44,6 +50,23 @@ def init(
     drop: Annotated[list[str] | None, Option(help="A column to keep from the agent. Repeatable.")] = None,
     keep: Annotated[list[str] | None, Option(help="A column to share though it foretells the label.")] = None,
     task: options.Task = "binary",
+    horizon: Annotated[
+        list[float] | None, Option(help="For survival: the time by which risk is predicted. Repeatable.")
+    ] = None,
+    time: Annotated[str | None, Option(help="For survival: the column of follow-up times.")] = None,
+    event: Annotated[
+        str | None, Option(help="For survival: the column of causes, with 0 for censored.")
+    ] = None,
+    event_of_interest: Annotated[
+        int | None, Option(help="For survival: the cause that is predicted. [default: 1]")
+    ] = None,
+    competing: Annotated[
+        Literal["as_competing", "as_censored"] | None,
+        Option(help="For survival: how other causes count. [default: as_competing]"),
+    ] = None,
+    weight_by: Annotated[
+        str | None, Option(help="The column of sampling weights, if the cohort is a sample.")
+    ] = None,
     reuse: Annotated[
         Literal["auto", "sealed", "adjusted"], Option(help="How a release stays valid after looks.")
     ] = "auto",
@@ -59,24 +82,40 @@ def init(
     """Lock a test set. Writes the sets, a plan, the ledger with its keys, and a folder for the agent."""
     from medagentrx.custody.setup.cohort import Columns
     from medagentrx.custody.setup.folder import Choices, initialise
+    from medagentrx.custody.setup.outcome import task_from_options
     from medagentrx.power.advice import advice_on_power
 
     def once(names: list[str] | None) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names or ()))
 
-    named = {"row_id": row_id, "y_true": y_true, "y_score": y_score}
-    columns = Columns(named, once(subgroup), cluster_by, once(forbid_overlap_on), once(drop), once(keep))
-    choices = Choices(columns, task, reuse, looks, max_updates, margin, plan_id, seed, signing_key)
+    named = {"row_id": row_id, "y_true": y_true, "y_score": y_score, "time": time, "event": event}
+    outcome = {"horizons": horizon or None, "event_of_interest": event_of_interest, "competing": competing}
+    columns = Columns(
+        named, once(subgroup), cluster_by, once(forbid_overlap_on), once(drop), once(keep), weight_by
+    )
+    choices = Choices(
+        columns,
+        task_from_options(task, outcome),
+        reuse,
+        looks,
+        max_updates,
+        margin,
+        plan_id,
+        seed,
+        signing_key,
+    )
     say("\n".join(initialise(table, out, choices, _ask)))
     say(advice_on_power(out))
 
 
 @app.command()
 def fingerprint(
-    table: Annotated[Path, Argument(help="A table with row_id and y_true.")], task: options.Task = "binary"
+    table: Annotated[Path, Argument(help="A table with row_id and the labels.")],
+    task: options.Task = "binary",
 ) -> None:
     """Print a set's fingerprint, as a plan gives it."""
+    from medagentrx.custody.setup.outcome import kind_named
     from medagentrx.inputs import roles
     from medagentrx.tables import reader
 
-    say(roles.fingerprint(reader.read_table(table, "table"), binary=task == "binary"))
+    say(roles.fingerprint(reader.read_table(table, "table"), kind_named(task)()))

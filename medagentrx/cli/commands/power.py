@@ -89,7 +89,18 @@ def _say_prose(text: str) -> None:
 def _name(line: "Line") -> str:
     threshold = None if line.threshold is None else f"{line.threshold:g}"
     test = None if line.test == "non_inferiority" else line.test
-    return " ".join(filter(None, (line.metric, threshold, test, line.vs and f"vs {line.vs}")))
+    return " ".join(
+        filter(
+            None,
+            (
+                line.metric,
+                line.endpoint and f"[{line.endpoint}]",
+                threshold,
+                test,
+                line.vs and f"vs {line.vs}",
+            ),
+        )
+    )
 
 
 def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
@@ -119,13 +130,15 @@ def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
 
 
 def _say_assumptions(found: "Forecast") -> None:
-    binary = found.events is not None
-    gain = f"adds {found.gain:.3g} to AUROC" if binary else f"removes {100 * found.gain:.3g}% of the MSE"
+    counts_events = found.events is not None
+    gain = (
+        f"adds {found.gain:.3g} to AUROC" if counts_events else f"removes {100 * found.gain:.3g}% of the MSE"
+    )
     for text in (
         f"equal: a model as good as the previous one. Among patients with the same outcome, the scores "
         f"of the two correlate {found.correlation:g} (--correlation).",
         f"better: one with a new predictor that {gain} (--gain), and as alike as that allows.",
-        f"{'events' if binary else 'rows'}: about how many the whole set needs for a chance of "
+        f"{'events' if counts_events else 'rows'}: about how many the whole set needs for a chance of "
         f"{found.target:.0%} (--target), if new patients are like the locked ones.",
         f"{found.draws:,} simulated checks put each chance within {math.ceil(98 / math.sqrt(found.draws))} "
         "points, given these assumptions. The figures depend on the locked labels: keep them from agents.",

@@ -10,12 +10,14 @@ import numpy as np
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import all_of, any_of, below, graded, shown, up_to
-from medagentrx.criteria.validators.lift import Skill
+from medagentrx.criteria.validators.lift import skill_of
 from medagentrx.criteria.validators.shifted_features import Feature, Shift, curves
+from medagentrx.data.task import simple
 from medagentrx.data.trial import Screening, Trial
 from medagentrx.stats import two_sample
 from medagentrx.stats.arrays import Bools, Floats, Ints, dot
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value, mean
+from medagentrx.stats.influence import Skill
 
 MAX_ROWS = 20_000
 MAX_FEATURES = 100
@@ -115,11 +117,13 @@ class DistShift(Validator):
         self._compared(screening)
 
     def measure(self, trial: Trial, level: float) -> Assessment:
-        skill, compared = Skill(trial.cohort.binary), self._compared(Screening.of(trial))
+        skill, compared = skill_of(trial.cohort), self._compared(Screening.of(trial))
         shifts, sample = compared.shifts, _sample(trial, compared)
         first, test = ~sample.is_test, sample.is_test
         auc = two_sample.two_sample_auc(sample.features, test, _FOLDS)
-        label_kl = two_sample.label_divergence(sample.y[first], sample.y[test], binary=skill.binary)
+        if not (np.ptp(sample.y[first]) and np.ptp(sample.y[test])):
+            raise NotEstimable("all the labels on one side are equal")
+        label_kl = simple(trial.cohort.task).divergence(sample.y[first], sample.y[test])
         gap = _Gap.of(sample, skill)
 
         gap_se, concept_se = (math.hypot(each.se, gap.test.se) for each in (gap.training, gap.reweighted))

@@ -32,7 +32,7 @@ class ImprovesWhenFresh(Validator):
         cohort, draws = trial.cohort, int(self.settings["draws"])
         parts = cohort.remember(
             ("fresh draws", draws),
-            lambda: deal(len(cohort), draws, cohort.clusters, cohort.y == 1 if cohort.binary else None),
+            lambda: deal(len(cohort), draws, cohort.clusters, cohort.task.events(cohort.y)),
         )
         return judge_draws(cohort.y, trial.candidate.values, parts, draws, cohort.clusters)
 

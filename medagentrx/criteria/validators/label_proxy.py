@@ -8,10 +8,11 @@ import numpy as np
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs
 from medagentrx.criteria.validators.grading import shown
-from medagentrx.criteria.validators.lift import Skill
+from medagentrx.data.task import simple
 from medagentrx.data.trial import Screening, Training
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.influence import Skill
 from medagentrx.stats.shuffles import deal
 from medagentrx.tables.columns import Column, levels_of
 
@@ -36,7 +37,7 @@ class LabelProxy(LabelFreeValidator):
 
     def judge(self, training: Training) -> Finding:
         """It needs no candidate, so the agent's side can ask before it fits anything."""
-        y, skill = training.y, Skill(self.plan.task == "binary")
+        y, skill = training.y, simple(self.plan.outcome).skill
         assert y is not None
         if min(np.count_nonzero(y > y.min()), np.count_nonzero(y < y.max())) < _FOLDS:
             raise InputError(

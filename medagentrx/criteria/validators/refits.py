@@ -10,10 +10,11 @@ import numpy as np
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import DIGITS, any_of, below, graded, shown, up_to
-from medagentrx.criteria.validators.lift import SHARE_CUTS, TOLERANCE_SCHEMA, Skill, widened
+from medagentrx.criteria.validators.lift import SHARE_CUTS, TOLERANCE_SCHEMA, skill_by_row, skill_of, widened
 from medagentrx.data.trial import Trial
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import mean
+from medagentrx.stats.influence import Skill
 
 SHUFFLED_LABEL, RANDOMIZED_FEATURE = "shuffled_label", "randomized_feature"
 MAX_REFITS = 999
@@ -34,7 +35,7 @@ class _Null:
 
     @classmethod
     def of(cls, trial: Trial, names: tuple[str, ...]) -> "_Null":
-        cohort, skill = trial.cohort, Skill(trial.cohort.binary)
+        cohort, skill = trial.cohort, skill_of(trial.cohort)
         skills, total = np.empty(len(names)), np.zeros(len(cohort))
         for place, name in enumerate(names):
             by_row = skill.by_row(cohort.y, trial.controls[name])
@@ -61,8 +62,8 @@ class _RetainedLift(Validator):
         self.needs = Needs(controls=control_names(self.kind, self.settings["refits"]))
 
     def measure(self, trial: Trial, level: float) -> Assessment:
-        cohort, skill = trial.cohort, Skill(trial.cohort.binary)
-        own, null = skill.of_candidate(cohort, trial.candidate), _Null.of(trial, self.needs.controls)
+        cohort, skill = trial.cohort, skill_of(trial.cohort)
+        own, null = skill_by_row(cohort, trial.candidate), _Null.of(trial, self.needs.controls)
         lift, control = max(float(own.mean()) - skill.chance, 0.0), float(null.skills.mean()) - skill.chance
         tolerance, widening = widened(self.settings["chance_tolerance"], len(cohort))
 
@@ -130,8 +131,8 @@ class PermutationFwer(Validator):
         self.needs = Needs(controls=control_names(SHUFFLED_LABEL, refits))
 
     def measure(self, trial: Trial, level: float) -> Assessment:
-        cohort, skill, names = trial.cohort, Skill(trial.cohort.binary), self.needs.controls
-        own, null = skill.of_candidate(cohort, trial.candidate), _Null.of(trial, names)
+        cohort, skill, names = trial.cohort, skill_of(trial.cohort), self.needs.controls
+        own, null = skill_by_row(cohort, trial.candidate), _Null.of(trial, names)
         observed = float(own.mean())
         leads = (observed - null.skills).round(DIGITS)
         matched = int(np.count_nonzero(leads <= 0))

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs
+from medagentrx.data.tasks import task_kinds
 from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats, Ints
@@ -19,7 +20,7 @@ _EXCESS_P = 0.001
 
 class RowOverlap(LabelFreeValidator):
     name = "honest_eval.row_overlap"
-    tasks = ("binary", "regression")
+    tasks = tuple(task_kinds())
     settings_schema: ClassVar[Mapping[str, Any]] = {
         "features": {
             "type": "array",

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 from medagentrx.criteria.measurement import Assessment, Finding, Severity
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import DIGITS, below, graded, shown, up_to
-from medagentrx.criteria.validators.lift import SHARE_CUTS, TOLERANCE_SCHEMA, Skill, widened
+from medagentrx.criteria.validators.lift import SHARE_CUTS, TOLERANCE_SCHEMA, skill_by_row, skill_of, widened
 from medagentrx.data.trial import Trial
+from medagentrx.stats.estimate import mean
 
 
 class SecondaryHoldout(Validator):
@@ -31,8 +32,11 @@ class SecondaryHoldout(Validator):
 
     def measure(self, trial: Trial, level: float) -> Assessment:
         assert trial.secondary is not None
-        skill = Skill(trial.cohort.binary)
-        first, second = (skill.estimate(each.cohort, each.candidate) for each in (trial, trial.secondary))
+        skill = skill_of(trial.cohort)
+        first, second = (
+            mean(skill_by_row(each.cohort, each.candidate), each.cohort.clusters)
+            for each in (trial, trial.secondary)
+        )
         lift = max(first.value - skill.chance, 0.0)
         lost = lift - (second.value - skill.chance)
         rows = len(trial.secondary.cohort)

@@ -4,13 +4,12 @@ import json
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import resources
 from pathlib import Path
 
 import jinja2
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -18,12 +17,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
 from ledger_store.head import private_pem, public_hex, read_signing_key
+from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.sets import Sources
-from medagentrx.custody.setup.cohort import USUAL_NAMES, Columns, prepare
+from medagentrx.custody.setup.cohort import Columns, prepare, usual_names
 from medagentrx.custody.setup.split import choose_split
 from medagentrx.custody.study import Study
+from medagentrx.data.task import Task
+from medagentrx.data.tasks.binary import BINARY
 from medagentrx.errors import InputError
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.label_free.model_meta import UNNAMED
@@ -42,7 +44,7 @@ modification_id: M1
 @dataclass(frozen=True)
 class Choices:
     columns: Columns = field(default_factory=Columns)
-    task: str = "binary"
+    task: Task = BINARY
     reuse: str = "auto"
     looks: int = 20
     max_updates: int = 1
@@ -71,7 +73,6 @@ def _plan_text(choices: Choices, margin: float, key: Ed25519PrivateKey, prints: 
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
     values = vars(choices) | prints | {"margin": margin, "alpha": ALPHA}
-    values |= {"metric": "auroc" if choices.task == "binary" else "mse"}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 
@@ -86,38 +87,39 @@ def initialise(
         raise InputError(
             f"{taken[0]} exists, and `init` overwrites nothing. Choose another folder with `--out`."
         )
-    binary, columns = choices.task == "binary", choices.columns
+    columns = choices.columns
     expected = [
-        name or role for role in USUAL_NAMES for name in (columns.named.get(role), *USUAL_NAMES[role])
+        name or role
+        for role, usual in usual_names(choices.task).items()
+        for name in (columns.named.get(role), *usual)
     ]
-    cohort = prepare(read_table(source, "table", expected), columns, ask, binary=binary)
-    table, margin = cohort.table, choices.margin
+    prepared = prepare(read_table(source, "table", expected), choices.task, columns, ask)
+    table, cohort, margin = prepared.table, prepared.cohort, choices.margin
+    task, (least, most) = cohort.task, METRICS[cohort.task.usual_metric].span
     if margin is None:
-        errors = table["y_true"].to_numpy() - table["y_score"].to_numpy()
-        margin = 0.02 if binary else float(f"{0.1 * np.mean(errors**2):.1g}")
-    elif not 0 < margin < (1 if binary else np.inf):
+        margin = task.usual_margin(cohort.y, prepared.scores, cohort.weights)
+    elif not 0 < margin < most - least:
         raise InputError(f"`--margin` is {margin}. Give the largest acceptable loss, such as 0.02 of AUROC.")
-    level = ALPHA / choices.max_updates
-    split = choose_split(
-        table, columns.cluster_by, choices.reuse, level, margin if binary else None, choices.seed
-    )
+    split = choose_split(cohort, choices.reuse, ALPHA / choices.max_updates, margin, choices.seed)
 
     parts = {"locked": table}
     if split.sealed is not None:
         parts = {"locked": table.filter(~split.sealed), "release": table.filter(split.sealed)}
-    prints = {name: fingerprint(read_table(part, name), binary=binary) for name, part in parts.items()}
+    prints = {name: fingerprint(read_table(part, name), task) for name, part in parts.items()}
     key = read_signing_key(choices.signing_key) if choices.signing_key else Ed25519PrivateKey.generate()
-    plan = parse_plan(_plan_text(choices, margin, key, prints), "The plan that these options give")
+    plan = parse_plan(
+        _plan_text(replace(choices, task=task), margin, key, prints), "The plan that these options give"
+    )
     Rules.of(plan)
 
-    shared = ["row_id", *cohort.features]
+    shared = ["row_id", *prepared.features]
     private = {
         names.PLAN: plan.source,
-        names.PREVIOUS: _parquet(table.select(["row_id", "y_score"])),
-        names.LOCKED: _parquet(parts["locked"].drop_columns("y_score")),
+        names.PREVIOUS: _parquet(table.select(["row_id", *task.score_columns])),
+        names.LOCKED: _parquet(parts["locked"].drop_columns(list(task.score_columns))),
     }
     if "release" in parts:
-        private[names.RELEASE] = _parquet(parts["release"].drop_columns("y_score"))
+        private[names.RELEASE] = _parquet(parts["release"].drop_columns(list(task.score_columns)))
         private[names.RELEASE_FEATURES] = _parquet(parts["release"].select(shared))
     if choices.signing_key is None:
         private[ledger.signing_key.name] = private_pem(key)
@@ -128,9 +130,9 @@ def initialise(
     }
     _write(out, private, public, choices.signing_key or ledger.signing_key)
 
-    listed = ", ".join(cohort.features) or "no other column"
+    listed = ", ".join(prepared.features) or "no other column"
     return [
-        *cohort.notes,
+        *prepared.notes,
         split.why,
         f"Locked {parts['locked'].num_rows:,} rows, for {choices.looks} looks. Review {out / names.PLAN}.",
         f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds the ids and {listed}. "

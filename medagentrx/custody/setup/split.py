@@ -4,14 +4,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from medagentrx.criteria.metrics import METRICS
+from medagentrx.data.cohort import Cohort
 from medagentrx.errors import InputError
-from medagentrx.stats.arrays import Bools, Ints
-from medagentrx.stats.estimate import cluster_counts, critical_value
+from medagentrx.stats.arrays import Bools
+from medagentrx.stats.estimate import critical_value
 
-_LEAST_REGRESSION_ROWS = 200
+_LEAST_UNFLOORED = 200
+"""Rows, for an unbounded loss, which has no SE floor to go by."""
 
 
 @dataclass(frozen=True)
@@ -21,30 +22,29 @@ class Split:
     why: str
 
 
-def _worth(y: Ints, patients: Ints, binary: bool) -> int:
-    """How many independent rows the smaller class is worth."""
-    classes = [patients[y == label] for label in (0, 1)] if binary else [patients]
-    return min(round(cluster_counts(members)[1]) for members in classes)
+def _worth(cohort: Cohort, part: Bools) -> int:
+    """How many independent rows the smallest class of any endpoint is worth, among those rows."""
+    sizes = []
+    for endpoint in cohort.endpoints:
+        design, events = endpoint.whole.design, endpoint.task.events(endpoint.y)
+        classes = [part] if events is None else [part & events, part & ~events]
+        sizes += [design.effective_size(design.weights * members) for members in classes]
+    return round(min(sizes))
 
 
-def choose_split(
-    table: pa.Table, cluster_by: str | None, choice: str, level: float, margin: float | None, seed: int | None
-) -> Split:
+def choose_split(cohort: Cohort, choice: str, level: float, margin: float, seed: int | None) -> Split:
     """Half the patients, drawn without regard to labels, so that being in a set says nothing of them.
 
-    `margin` is that of the AUROC test, or None for regression. A part is large enough if, under the SE
-    floor, a model equal to the previous one can pass on it.
+    A part is large enough if, under the SE floor, a model equal to the previous one can pass on it.
     """
-    y, binary = table["y_true"].to_numpy(), margin is not None
-    names = table[cluster_by if cluster_by in table.column_names else "row_id"].combine_chunks()
-    patients = pc.dictionary_encode(names).indices.to_numpy()
+    patients = np.arange(len(cohort)) if cohort.clusters is None else cohort.clusters
     count = int(patients.max()) + 1
     sealed = (np.random.default_rng(seed).permutation(count) < count // 2)[patients]
-    needed = (
-        math.ceil(critical_value(level) ** 2 * (1 - margin) / margin) if margin else _LEAST_REGRESSION_ROWS
-    )
-    least = min(_worth(y[part], patients[part], binary) for part in (sealed, ~sealed))
-    unit = ("independent " if cluster_by else "") + ("rows of each class" if binary else "rows")
+    worst = METRICS[cohort.task.usual_metric]().worst_loss(cohort.task)
+    needed = math.ceil(critical_value(level) ** 2 * (worst - margin) / margin) if worst else _LEAST_UNFLOORED
+    least = min(_worth(cohort, part) for part in (sealed, ~sealed))
+    plain_rows = not any(each.whole.weighted or each.cluster_by for each in cohort.endpoints)
+    unit = ("" if plain_rows else "independent ") + ("rows of each class" if cohort.event_count else "rows")
     sizes = f"each half keeps at least {least:,} {unit}"
     if choice == "sealed" and least < 2:
         raise InputError(f"The cohort is too small to split: {sizes}. Use `--reuse adjusted`.")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from medagentrx.criteria import Severity
-from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from tests.criteria.trials import LEVEL, text
 from tests.plan.plans import NON_INFERIOR, rules_with

@@ -1,0 +1,108 @@
+"""What a metric gives: its estimate, its paired difference, and the SE of its test."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from medagentrx.data.cohort import Scores, Stratum
+from medagentrx.data.task import Task
+from medagentrx.stats import proportions
+from medagentrx.stats.design import Influence
+from medagentrx.stats.estimate import Estimate
+
+FIXED_TESTS = ("within", "at_least", "at_most")
+ALL_TESTS = ("non_inferiority", "superiority", *FIXED_TESTS)
+
+
+@dataclass(frozen=True)
+class Metric(ABC):
+    """A metric with its settings. `influence` serves any design."""
+
+    name: ClassVar[str]
+    check: ClassVar[str] = "PERF-007"
+    higher_is_better: ClassVar[bool] = True
+    span: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    tests: ClassVar[tuple[str, ...]] = ALL_TESTS
+    needs_threshold: ClassVar[bool] = False
+
+    threshold: float = math.nan
+    bins: int = 10
+    rate: float | None = None
+    specificity: float | None = None
+    macro: bool = False
+    """Whether it is the mean over a cohort's endpoints."""
+
+    @abstractmethod
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """The metric of `scores`, and each row's influence on it."""
+
+    def is_sandwich(self, rows: Stratum) -> bool:
+        """Whether its SE on these rows comes from `influence`."""
+        return True
+
+    def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
+        """The metric of `scores` or, with `minus`, the paired difference."""
+        found = self._kept_influence(rows, scores)
+        return (found if minus is None else found.minus(self._kept_influence(rows, minus))).estimate(
+            rows.clusters
+        )
+
+    def _kept_influence(self, rows: Stratum, scores: Scores) -> Influence:
+        def work_out() -> Influence:
+            if not self.macro:
+                return self.influence(rows, scores)
+            pairs = zip(rows.partition.cohort.endpoints, scores.endpoints, strict=True)
+            return Influence.mean_of([self.influence(cohort.whole, own) for cohort, own in pairs])
+
+        return scores.remember(("influence", self, rows), work_out)
+
+    def kept_estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
+        """`estimate`, worked out once however many criteria, levels and looks ask for it."""
+        return scores.remember((self, rows, minus), lambda: self.estimate(rows, scores, minus))
+
+    def kept_value(self, rows: Stratum, scores: Scores) -> float:
+        """The metric alone, without the cost of its SE where that can be saved."""
+        found = (
+            self._kept_influence(rows, scores) if self.is_sandwich(rows) else self.kept_estimate(rows, scores)
+        )
+        return found.value
+
+    def worst_loss(self, task: Task) -> float | None:
+        """The most that one row can lose, for the SE floor. None if unbounded, or if no floor is needed."""
+        return None
+
+    def paired_se(self, rows: Stratum, scores: Scores, minus: Scores, boundary: float) -> float | None:
+        """The SE of a score test of the difference against `boundary`, where there is one."""
+        return None
+
+    def above(self, rows: Stratum, scores: Scores, estimate: Estimate, value: float) -> tuple[float, float]:
+        """How far the estimate lies above a fixed value, and the SE for testing that."""
+        return estimate.value - value, estimate.se
+
+
+class Classical(Metric):
+    """A metric whose usual estimator and SE serve wherever every row counts once."""
+
+    def is_sandwich(self, rows: Stratum) -> bool:
+        return rows.weighted or self.macro
+
+    def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
+        if self.is_sandwich(rows):
+            return super().estimate(rows, scores, minus)
+        return self.unweighted(rows, scores, minus)
+
+    @abstractmethod
+    def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        """As `estimate`, for rows without weights."""
+
+
+class Share(Metric):
+    """A metric that is a share of some patients, so that each can lose at most 1."""
+
+    def worst_loss(self, task: Task) -> float | None:
+        return 1.0
+
+    def above(self, rows: Stratum, scores: Scores, estimate: Estimate, value: float) -> tuple[float, float]:
+        """With an SE no less than Wilson's (1927) at that value, for the effective size."""
+        return estimate.value - value, max(estimate.se, proportions.wilson_se(value, estimate.units))

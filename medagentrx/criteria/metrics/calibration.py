@@ -1,0 +1,85 @@
+"""Metrics of whether risks come true."""
+
+import math
+
+from medagentrx.criteria.metrics.base import FIXED_TESTS, Classical, Metric
+from medagentrx.data.cohort import Scores, Stratum
+from medagentrx.stats import calibration
+from medagentrx.stats.arrays import dot
+from medagentrx.stats.design import Influence
+from medagentrx.stats.estimate import Estimate, NotEstimable
+
+
+class _Recalibration(Classical):
+    check, span, tests = "PERF-003", (-math.inf, math.inf), FIXED_TESTS
+
+    @staticmethod
+    def _fit(rows: Stratum, scores: Scores) -> calibration.Recalibration:
+        weights = rows.design.weights if rows.weighted else None
+        return scores.remember(
+            ("recalibration", rows),
+            lambda: calibration.Recalibration(rows.y, rows.take(scores.values), rows.clusters, weights),
+        )
+
+    def _influence(self, rows: Stratum, scores: Scores, *, on_slope: bool) -> Influence:
+        value, pulls = self._fit(rows, scores).pulls(on_slope=on_slope)
+        return rows.design.influence(value, pulls, min(rows.classes.sizes))
+
+
+class CalibrationSlope(_Recalibration):
+    """b in logit P(y = 1) = a + b logit(score) (Cox 1958)."""
+
+    name = "calibration_slope"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return self._influence(rows, scores, on_slope=True)
+
+    def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        return self._fit(rows, scores).slope()
+
+
+class CalibrationIntercept(_Recalibration):
+    """a in logit P(y = 1) = a + logit(score) (Cox 1958)."""
+
+    name = "calibration_intercept"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return self._influence(rows, scores, on_slope=False)
+
+    def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        return self._fit(rows, scores).intercept()
+
+
+class ObservedOverExpected(Metric):
+    """The observed risk over the mean score. Under censoring that risk is Aalen and Johansen's (1978)."""
+
+    name, check, span, tests = "observed_over_expected", "PERF-003", (0.0, math.inf), FIXED_TESTS
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        design, values = rows.design, rows.take(scores.values)
+        observed, total = design.mean(rows.y), float(design.sampling.sum())
+        if not (expected := dot(design.sampling, values) / total):  # of all rows, censored or not
+            raise NotEstimable("every score is 0")
+        ratio = observed.value / expected
+        pulls = (observed.by_row - ratio * design.sampling * (values - expected) / total) / expected
+        return Influence(ratio, pulls, min(rows.classes.sizes))
+
+
+class Ece(Classical):
+    """The sum over bins of share times |mean label - mean score| (Naeini et al. 2015).
+
+    Biased upwards, so only an upper limit is sound: in a difference the bias could go either way.
+    """
+
+    name, check, higher_is_better, tests = "ece", "PERF-007", False, ("within", "at_most")
+
+    def binned(self, rows: Stratum, scores: Scores) -> calibration.Bins:
+        """The rows in this metric's bins."""
+        weights = rows.design.weights if rows.weighted else None
+        return calibration.Bins.of(rows.y, rows.take(scores.values), self.bins, weights)
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return rows.design.mean(self.binned(rows, scores).signed(rows.y - rows.take(scores.values)))
+
+    def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        return calibration.ece(rows.y, rows.take(scores.values), self.bins, rows.clusters)

@@ -1,0 +1,89 @@
+"""Metrics that are the mean of one number for each row."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from medagentrx.criteria.metrics.base import Classical, Share
+from medagentrx.data.cohort import Scores, Stratum
+from medagentrx.data.task import Task
+from medagentrx.stats import calibration
+from medagentrx.stats.arrays import Floats
+from medagentrx.stats.design import Influence
+from medagentrx.stats.estimate import Estimate, mean
+
+
+class _Mean(Classical):
+    @abstractmethod
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        """What is averaged."""
+
+    def _values(self, rows: Stratum, scores: Scores) -> Floats:
+        cohort = rows.partition.cohort
+        return rows.take(scores.remember((self.name, cohort), lambda: self.per_row(cohort.y, scores.values)))
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return rows.design.mean(self._values(rows, scores))
+
+    def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        ours = self._values(rows, scores)
+        return mean(ours if minus is None else ours - self._values(rows, minus), rows.clusters)
+
+
+class _Loss(_Mean):
+    higher_is_better, span = False, (0.0, math.inf)
+
+    def worst_loss(self, task: Task) -> float | None:
+        low, high = task.score_range
+        return high - low if math.isfinite(high - low) else None
+
+
+class Mse(_Loss):
+    """The mean of (y - score)^2."""
+
+    name = "mse"
+
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        return (y - scores) ** 2
+
+
+class Mae(_Loss):
+    """The mean of |y - score|."""
+
+    name = "mae"
+
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        return np.abs(y - scores)
+
+
+class Brier(Mse):
+    """The mean of (y - risk)^2 (Brier 1950; under censoring, Graf et al. 1999)."""
+
+    name, span = "brier", (0.0, 1.0)
+
+
+class LogLoss(_Loss):
+    """The mean of -log of the chance that was given to what happened (Good 1952)."""
+
+    name = "log_loss"
+
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        if scores.ndim == 1:
+            return -np.log(calibration.clipped(np.where(y == 1, scores, 1 - scores)))
+        return -np.log(calibration.clipped(scores[np.arange(len(y)), y.astype(np.intp)]))
+
+    def worst_loss(self, task: Task) -> None:
+        return None
+
+
+class Accuracy(_Mean, Share):
+    """The share of rows whose class has the highest score. Of tied classes, the first by name is taken."""
+
+    name = "accuracy"
+
+    def is_sandwich(self, rows: Stratum) -> bool:
+        return True
+
+    def per_row(self, y: Floats, scores: Floats) -> Floats:
+        return np.asarray(scores.argmax(axis=1) == y, dtype=np.float64)

@@ -1,0 +1,106 @@
+"""Metrics that read only the order of the scores."""
+
+from scipy.special import logit
+
+from medagentrx.criteria.metrics.base import Classical, Metric, Share
+from medagentrx.data.cohort import Scores, Stratum
+from medagentrx.data.task import Task
+from medagentrx.stats import auroc
+from medagentrx.stats.arrays import Ints
+from medagentrx.stats.concordance import harrell_c
+from medagentrx.stats.design import Influence
+from medagentrx.stats.estimate import Estimate, NotEstimable
+from medagentrx.stats.ranked import Ranked
+
+
+def _ranked(rows: Stratum, scores: Scores) -> Ranked:
+    return scores.remember(("ranked", rows), lambda: Ranked(rows.classes, rows.ranking(scores)))
+
+
+class _Concordance(Metric):
+    """A share of pairs. Against a fixed value it is tested on the logit scale."""
+
+    def worst_loss(self, task: Task) -> float:
+        return 1.0
+
+    def above(self, rows: Stratum, scores: Scores, estimate: Estimate, value: float) -> tuple[float, float]:
+        area = estimate.value
+        if not (0 < area < 1 and 0 < value < 1):
+            return super().above(rows, scores, estimate, value)
+        return float(logit(area) - logit(value)), estimate.se / (area * (1 - area))
+
+
+class Auroc(_Concordance, Classical):
+    """P(an event scores above a non-event), ties counting half. Without weights, DeLong's (1988) SE."""
+
+    name, check = "auroc", "PERF-001"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return _ranked(rows, scores).auroc()
+
+    def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        partition = rows.partition
+
+        def placements(of: Scores) -> Ints:
+            return of.remember(("placed", partition), lambda: auroc.placements(of.ranking, partition.layout))
+
+        doubled = placements(scores)
+        if minus is not None:
+            doubled = scores.remember(("paired", partition, minus), lambda: doubled - placements(minus))
+        return auroc.from_placements(doubled, partition.layout, rows.level, partition.clusters_by_slot)
+
+
+class CIndex(_Concordance):
+    """P(the patient whose event comes first scores higher), for events by the horizon (Harrell 1982)."""
+
+    name = "c_index"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        followed = rows.partition.cohort.follow_up
+        if followed is None or not (followed.events | followed.censored).all():
+            raise NotEstimable("Harrell's C needs follow-up without competing events")
+        return harrell_c(rows.take(followed.time), rows.events, rows.take(scores.values), rows.design)
+
+
+class AveragePrecision(Share):
+    """The mean, over events, of the PPV at that event's score (Su et al. 2015)."""
+
+    name = "average_precision"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return _ranked(rows, scores).average_precision()
+
+
+class _AtRate(Share):
+    def _both(self, rows: Stratum, scores: Scores) -> tuple[Influence, Influence]:
+        rate = self.rate
+        assert rate is not None
+        return scores.remember(("at rate", rows, rate), lambda: _ranked(rows, scores).at_rate(rate))
+
+
+class SensitivityAtRate(_AtRate):
+    """P(alert | event), when the highest-scoring share `rate` of patients get an alert."""
+
+    name, check = "sensitivity_at_rate", "PERF-002"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return self._both(rows, scores)[0]
+
+
+class PpvAtRate(_AtRate):
+    """P(event | alert), when the highest-scoring share `rate` of patients get an alert."""
+
+    name = "ppv_at_rate"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        return self._both(rows, scores)[1]
+
+
+class SensitivityAtSpecificity(Share):
+    """P(alert | event), at the cut-off that clears the share `specificity` of non-events."""
+
+    name, check = "sensitivity_at_specificity", "PERF-002"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        assert self.specificity is not None
+        return _ranked(rows, scores).sensitivity_at_specificity(self.specificity)

@@ -1,0 +1,28 @@
+"""The tasks, one to a module. Each is found by being here."""
+
+import importlib
+import pkgutil
+from functools import cache
+
+from medagentrx.data.task import SimpleTask, Task
+from medagentrx.errors import InputError
+
+
+@cache
+def task_kinds() -> dict[str, type[Task]]:
+    """Each task's class, by the name that a plan gives it."""
+    modules = (importlib.import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}."))
+    return {
+        found.name: found
+        for module in modules
+        for found in vars(module).values()
+        if isinstance(found, type) and issubclass(found, Task) and "name" in vars(found)
+    }
+
+
+def simple_task(name: object) -> SimpleTask:
+    """The task of that name, among those with one label and one score a row."""
+    kinds = {key: kind for key, kind in task_kinds().items() if issubclass(kind, SimpleTask)}
+    if not isinstance(name, str) or name not in kinds:
+        raise InputError(f"`task` is {name!r}. Pass {' or '.join(map(repr, kinds))}.")
+    return kinds[name]()

@@ -1,0 +1,74 @@
+"""Several findings at once, any of which may not have been assessed."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+
+from medagentrx.data.candidates import Candidates, EachEndpoint, Wishes
+from medagentrx.data.named import NAMES_SCHEMA, NamedTask, suffixes
+from medagentrx.data.task import Endpoint, columns_of, stacked
+from medagentrx.stats.arrays import Floats
+from medagentrx.tables.table import Table
+from medagentrx.tables.values import yes_or_no
+
+if TYPE_CHECKING:
+    from medagentrx.data.cohort import Cohort
+
+
+class Multilabel(NamedTask):
+    """`y_true_<label>` is 1, 0 or blank, and `y_score_<label>` the chance of a 1. Each is an endpoint."""
+
+    name, key, each, fewest = "multilabel", "labels", "label", 1
+    assumptions = ("Patients whose label is blank were taken to be like those whose label is known.",)
+    outcome_schema: ClassVar[Mapping[str, Any]] = {"labels": NAMES_SCHEMA}
+
+    def named_by_outcomes(self, table: Table) -> Self:
+        return self._named_by(table, suffixes(table, "y_true_"), "Give each label a column `y_true_<label>`.")
+
+    @property
+    def outcome_columns(self) -> tuple[str, ...]:
+        return tuple(f"y_true_{name}" for name in self.names)
+
+    @property
+    def usual_names(self) -> Mapping[str, tuple[str, ...]]:
+        return {}
+
+    def read_outcomes(self, table: Table) -> Floats:
+        return stacked([yes_or_no(table, column, blanks=True) for column in self.outcome_columns])
+
+    def require_usable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
+        if unscored := [name for name in suffixes(table, "y_true_") if self.place_of(name) is None]:
+            raise table.complain(
+                f"has a column `y_true_{unscored[0]}`, which is not one of the plan's labels and so would go "
+                f"untested. Add `y_score_{unscored[0]}` and the label, or remove the column."
+            )
+
+    def outcome_arrays(self, y: Floats) -> list[pa.Array]:
+        return [pa.array(column, from_pandas=True).cast(pa.int8()) for column in columns_of(y)]
+
+    def fingerprint_fields(self, y: Floats) -> list[pa.Array]:
+        return [each.cast(pa.string()).fill_null("nan") for each in self.outcome_arrays(y)]
+
+    def endpoints(self, y: Floats) -> Sequence[Endpoint]:
+        return [
+            Endpoint(name, np.nan_to_num(column), ~np.isnan(column) if np.isnan(column).any() else None)
+            for name, column in zip(self.names, columns_of(y), strict=True)
+        ]
+
+    def gist(self, y: Floats) -> Floats:
+        return np.asarray(np.nansum(y.reshape(len(y), -1), axis=1))
+
+    def describe(self, y: Floats) -> str:
+        counts = (
+            f"{name} ({np.nansum(column):,.0f} yes, {np.isnan(column).sum():,} blank)"
+            for name, column in zip(self.names, columns_of(y), strict=True)
+        )
+        return f"The labels are {', '.join(counts)}. A blank is left out, not taken as a no."
+
+    def invent(self, scores: Floats, rng: np.random.Generator) -> Floats:
+        return np.where(rng.random(scores.shape) < 0.05, np.nan, rng.random(scores.shape) < scores)
+
+    def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
+        return EachEndpoint(cohort, previous, wishes, alike=False)

@@ -1,0 +1,87 @@
+"""How rows stand for a population: sampling weights, censoring and clusters.
+
+A statistic under a design is given as its value and each row's influence on it: the row's sampling weight
+times the derivative by that weight (the infinitesimal jackknife; Jaeckel 1972). Influences add, so a paired
+difference or a mean of statistics has an SE by the same sum of squares.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from medagentrx.stats.arrays import Bools, Floats, Ints, cubes, dot
+from medagentrx.stats.censoring import Censoring
+from medagentrx.stats.estimate import Estimate, NotEstimable, cluster_sums
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """A statistic, each row's influence on it, and how many independent rows it rests on."""
+
+    value: float
+    by_row: Floats
+    units: float
+
+    def minus(self, other: "Influence") -> "Influence":
+        """The paired difference of two statistics on the same rows."""
+        return Influence(self.value - other.value, self.by_row - other.by_row, min(self.units, other.units))
+
+    @classmethod
+    def mean_of(cls, parts: Sequence["Influence"]) -> "Influence":
+        """The mean of statistics on the same rows. One patient can harm all, so the fewest units count."""
+        by_row = np.sum([part.by_row for part in parts], axis=0) / len(parts)
+        return cls(sum(part.value for part in parts) / len(parts), by_row, min(p.units for p in parts))
+
+    def estimate(self, clusters: Ints | None = None) -> Estimate:
+        """The sandwich SE: the root of u / (u - 1) times the sum of squared influences, for u units."""
+        if self.units < 2 - 1e-9:
+            raise NotEstimable("the rows are worth fewer than two independent ones")
+        pulls = self.by_row if clusters is None else cluster_sums(self.by_row, clusters)
+        se = math.sqrt(dot(pulls, pulls) * self.units / (self.units - 1))
+        return Estimate(self.value, se, self.units - 1, self.units, cubes(pulls))
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`sampling` is how many patients each row stands for, and 0 for a row that is left out."""
+
+    sampling: Floats
+    censoring: Censoring | None = None
+    clusters: Ints | None = None
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The sampling weights, over the chance of staying under follow-up. 0 for an unknown outcome."""
+        return self.sampling if self.censoring is None else self.sampling * self.censoring.inverse_chances
+
+    def effective_size(self, weights: Floats) -> float:
+        """(sum w)^2 / sum w^2, over rows or over clusters' summed weights (Kish 1965)."""
+        if self.clusters is not None:
+            weights = cluster_sums(weights, self.clusters)
+        squares = dot(weights, weights)
+        return float(weights.sum()) ** 2 / squares if squares else 0.0
+
+    def influence(self, value: float, as_if_known: Floats, units: float) -> Influence:
+        """From the influences with `weights` taken as known, those that allow for their being estimated."""
+        if self.censoring is not None:
+            as_if_known = as_if_known + self.censoring.correction(as_if_known)
+        return Influence(value, as_if_known, units)
+
+    def mean(self, values: Floats, among: Bools | None = None, what: str = "rows") -> Influence:
+        """sum w v / sum w, over all rows or over those `among` (Hajek 1971). An error calls them `what`."""
+        weights = self.weights if among is None else self.weights * among
+        if not (total := float(weights.sum())):
+            raise NotEstimable(f"there are no {what}")
+        value = dot(weights, values) / total
+        pulls = values - value
+        pulls *= weights
+        pulls /= total
+        return self.influence(value, pulls, self.units if among is None else self.effective_size(weights))
+
+    @cached_property
+    def units(self) -> float:
+        """The effective size of all rows."""
+        return self.effective_size(self.weights)

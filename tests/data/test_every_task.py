@@ -1,0 +1,139 @@
+"""Each task gets all that yes or no has."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from medagentrx.audit.replay import replay
+from medagentrx.guard import Validation
+from medagentrx.power import forecast
+from tests.outcomes import WORLDS
+from tests.service.servers import in_thread
+from tests.support import META, run
+
+
+@pytest.fixture(params=WORLDS)
+def world(request):
+    return WORLDS[request.param]
+
+
+def own_rows(world, blur=0):
+    own = world.cohort(1500, seed=9, prefix="v")
+    return Validation(world.scores(own, blur), own)
+
+
+def secrets_in(table):
+    return [name for name in table if name in ("time", "event", "weight") or name.startswith("y_")]
+
+
+def test_from_init_through_two_releases_to_a_replay(world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = world.cohort(12_000)
+    table.to_csv("cohort.csv", index=False)
+    options = ["--task", world.task, *world.options, *["--weight-by", "weight"] * world.weighted]
+    options += ["--subgroup", "sex", "--cluster-by", "patient_id", "--max-updates", 3, "--seed", 0]
+    ran = run("init", "cohort.csv", *options)
+    assert "Sealed half" in ran.out, ran
+    assert list(pd.read_parquet("agent/features.parquet")) == [
+        "row_id",
+        "x0",
+        "x1",
+        "x2",
+        "z0",
+        "z1",
+        "z2",
+        "sex",
+    ]
+    assert secrets_in(pd.read_parquet("release-features.parquet")) == []
+    locked = pd.read_parquet("locked.parquet")
+    assert run("fingerprint", "locked.parquet", "--task", world.task).out == world.fingerprint(locked) + "\n"
+    for name, blur in (("v1", 0.7), ("v2", 0.45), ("v3", 0), ("bad", 2)):
+        world.scores(table, blur).sample(frac=1, random_state=0).to_csv(f"{name}.csv", index=False)
+    assert [run("submit", "--candidate", f"{n}.csv", "--mode", "exact").code for n in ("v2", "bad")] == [0, 1]
+    checks = [run("check", "--candidate", f"{n}.csv", "--json", "--out", n) for n in ("v2", "v3", "v1")]
+    assert [(each.code, each.err) for each in checks] == [(0, ""), (0, ""), (1, "")]
+    tested = [
+        (each["endpoint"], each["subgroup"])
+        for each in checks[0].json["criteria"]
+        if each["vs"] == "previous"
+    ]
+    assert sorted(tested, key=str) == sorted(
+        ((name, level) for name in world.endpoints for level in (None, "sex=F", "sex=M")), key=str
+    )
+    page = Path("v2/report.html").read_text()
+    assert page.count("<figure>") >= 2 * len(world.endpoints)
+    assert ("Events by risk: by time 5" in page) == (world.task == "survival")
+    assert run("ledger", "export", "--out", "bundle.zip").code == 0
+    assert (replay("bundle.zip").looks, replay("bundle.zip").checks) == (2, 3)
+
+
+def test_a_served_agent_hears_nothing_of_times_weights_or_counts(world, tmp_path):
+    heard, subgroups = [], {"by": ["sex"], "max_drop": 0.3, "metric": world.criterion["metric"]}
+    for name, seed in (("one", 1), ("other", 2)):
+        table = world.cohort(outcomes_seed=seed)
+        site = world.site(tmp_path / name, table, performance={"subgroups": subgroups})
+        good, said = world.scores(table, 0), []
+        with in_thread(site, seed=0) as served:
+            guard = served.guard()
+            for candidate in (
+                good,
+                world.scores(table, 3),
+                good[1:],
+                good.iloc[:, :-1],
+                good.assign(**{good.columns[1]: "x"}),
+            ):
+                for call in (guard.preflight, guard.submit):
+                    try:
+                        told = asdict(call(candidate, META, None, own_rows(world)))
+                        said.append({k: v for k, v in told.items() if k != "receipt"})
+                    except Exception as error:
+                        said.append(repr(error))
+        heard.append(said)
+        assert replay(site.ledger).looks == 2
+        assert [look["chances"] for look in site.entries("look")] == [
+            {"allowed": pytest.approx(0.98, abs=0.02)}
+        ] * 2
+    bits = [[each.pop("allowed"), each.pop("reason")] for said in heard for each in said[1:4:2]]
+    assert heard[0] == heard[1]
+    assert len({reason for _, reason in bits}) == len({allowed for allowed, _ in bits})
+
+
+def test_outcomes_and_weights_in_a_candidates_table_are_not_read(world, tmp_path):
+    site = world.site(tmp_path)
+    candidate = world.scores(site.table, 0)
+    forged = candidate.assign(**{name: "?" for name in secrets_in(site.table) if name not in candidate})
+    for each in (candidate, forged):
+        site.guard(mode="exact").submit(each, META)
+    first, second = site.entries("look")
+    assert first["observed"] == second["observed"]
+
+
+def test_a_manifest_is_compared_on_features_alone(world, tmp_path):
+    site = world.site(tmp_path, criteria=[world.criterion, {"validator": "honest_eval.row_overlap"}])
+    assert site.check(world.scores(site.table, 0), manifest=world.cohort(300, seed=4, prefix="t"))
+    inputs = site.entries("check")[0]["inputs"]
+    assert secrets_in(inputs["test_set"]["features"]) == secrets_in(inputs["manifest"]["features"]) == []
+
+
+def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(world, tmp_path):
+    """The truth: a second model with the previous one's blur, on fresh cohorts."""
+    site = world.site(tmp_path, world.cohort(2500))
+    look, rng, passes, alike = site.guard(mode="exact"), np.random.default_rng(0), [], 0.75
+    for _ in range(60):
+        noise = {
+            f"z{i}": alike * site.table[f"z{i}"] + (1 - alike**2) ** 0.5 * rng.normal(size=2500)
+            for i in range(3)
+        }
+        passes.append(site.table.assign(**noise))
+    site.write_plan(looks=60)
+    look = site.guard(mode="exact")
+    rate = np.mean([look.submit(world.scores(each, 0.7), META).allowed for each in passes])
+    found = forecast(site.plan, draws=100).outlooks[0]
+    assert [line.endpoint for line in found.criteria] == world.endpoints
+    assert found.together.equal.power == pytest.approx(rate, abs=0.35)
+    assert found.together.better.power >= found.together.equal.power
+    assert json.loads(run("plan", "power", site.plan, "--draws", 20, "--json").out)["rows"] == 2500
