@@ -184,6 +184,8 @@ def _criterion(document: Document, place: Place, item: dict[str, Any]) -> Metric
         raise document.complain((*place, key), f"has no meaning for `{metric}` with `{test}`. Remove it.")
     if "bounds" in item and item["bounds"][0] >= item["bounds"][1]:
         raise document.complain((*place, "bounds"), "must be [low, high], with low below high.")
+    named = enumerate(item.get("endpoints", ()))
+    item["endpoints"] = tuple(document.spellings.get((*place, "endpoints", i), str(n)) for i, n in named)
     return MetricSpec(place, **item)
 
 

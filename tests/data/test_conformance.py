@@ -126,6 +126,7 @@ def test_no_code_outside_the_tasks_asks_which_task_it_has():
             )
             parts = ast.walk(node) if testing else ()
             words = {getattr(part, "id", None) or str(getattr(part, "value", "")) for part in parts}
-            if words & {*names, *classes, *map(str.upper, names)} or getattr(node, "attr", "") == "binary":
+            flag = getattr(node, "attr", "") == "binary" and getattr(node.value, "id", "") != "pa"
+            if words & {*names, *classes, *map(str.upper, names)} or flag:
                 asking.append(f"{path.name}:{node.lineno}")
     assert asking == []

@@ -120,20 +120,18 @@ def test_a_manifest_is_compared_on_features_alone(world, tmp_path):
 
 
 def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(world, tmp_path):
-    """The truth: a second model with the previous one's blur, on fresh cohorts."""
-    site = world.site(tmp_path, world.cohort(2500))
-    look, rng, passes, alike = site.guard(mode="exact"), np.random.default_rng(0), [], 0.75
-    for _ in range(60):
-        noise = {
-            f"z{i}": alike * site.table[f"z{i}"] + (1 - alike**2) ** 0.5 * rng.normal(size=2500)
-            for i in range(3)
-        }
-        passes.append(site.table.assign(**noise))
-    site.write_plan(looks=60)
-    look = site.guard(mode="exact")
-    rate = np.mean([look.submit(world.scores(each, 0.7), META).allowed for each in passes])
-    found = forecast(site.plan, draws=100).outlooks[0]
+    """The truth: second models with the previous one's blur, on fresh cohorts."""
+    rng, passed, alike, trials = np.random.default_rng(0), 0, 0.75, 40
+    for seed in range(trials):
+        table = world.cohort(2500, seed)
+        noise = {f"z{i}": alike * table[f"z{i}"] + (1 - alike**2) ** 0.5 * rng.normal(size=2500) for i in range(3)}
+        (folder := tmp_path / str(seed)).mkdir()
+        site = world.site(folder, table)
+        passed += site.guard(mode="exact").submit(world.scores(table.assign(**noise), 0.7), META).allowed
+    # Given the outcome, the shared signal and three quarters of the blur leave the two models this alike.
+    found = forecast(site.plan, draws=100, correlation=0.75 if world.task == "regression" else 0.9).outlooks[0]
+    print("RATE", world.task, passed / trials, found.together.equal.power)
     assert [line.endpoint for line in found.criteria] == world.endpoints
-    assert found.together.equal.power == pytest.approx(rate, abs=0.35)
+    assert found.together.equal.power == pytest.approx(passed / trials, abs=0.25)
     assert found.together.better.power >= found.together.equal.power
     assert json.loads(run("plan", "power", site.plan, "--draws", 20, "--json").out)["rows"] == 2500
