@@ -21,6 +21,7 @@ _SALT_OPENS = b',"salt":"'
 
 
 def sha256(data: bytes) -> str:
+    """The SHA-256 digest in hex, as entries and evidence are named."""
     return hashlib.sha256(data).hexdigest()
 
 
@@ -34,14 +35,17 @@ class Entry:
 
     @property
     def seq(self) -> int:
+        """The entry's number, which is its place in the log."""
         return int(self.fields["seq"])
 
     @property
     def kind(self) -> str:
+        """What sort of entry this is. The ledger's owner chooses the names."""
         return str(self.fields["kind"])
 
     @property
     def evidence(self) -> list[str]:
+        """The digests of the evidence files that this entry relies on."""
         return list(self.fields["evidence"])
 
 
@@ -62,6 +66,7 @@ def write_line(fields: Mapping[str, Any], secret: bytes) -> bytes:
 
 
 def written_with(entry: Entry, secret: bytes) -> bool:
+    """Whether the line's salt was made with `secret`, which only the ledger's writer holds."""
     return hmac.compare_digest(entry.line, _salted(entry.line.rpartition(_SALT_OPENS)[0], secret))
 
 

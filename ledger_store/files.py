@@ -12,22 +12,27 @@ class Files:
     log: Path
 
     def beside(self, suffix: str) -> Path:
+        """The path `<log>.<suffix>`, in the log's folder."""
         return self.log.with_name(f"{self.log.name}.{suffix}")
 
     @property
     def head(self) -> Path:
+        """The file that holds the signed length and last hash."""
         return self.beside("head")
 
     @property
     def signing_key(self) -> Path:
+        """Where the private key is kept, unless the owner keeps it elsewhere."""
         return self.beside("signing-key")
 
     @property
     def evidence(self) -> Path:
+        """The folder of evidence files, each named by its digest."""
         return self.beside("evidence")
 
     @property
     def lock(self) -> Path:
+        """The file whose lock a writer must hold."""
         return self.beside("lock")
 
     def exist(self) -> bool:
@@ -35,6 +40,7 @@ class Files:
         return self.head.exists() or self.evidence.exists() or self.log_size() > 0
 
     def log_size(self) -> int:
+        """The log's size in bytes, or 0 before it exists."""
         return self.log.stat().st_size if self.log.exists() else 0
 
 
@@ -53,6 +59,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def append_durably(path: Path, data: bytes) -> None:
+    """Add `data` to the end of a file, and return only once it is on the disk."""
     with open(path, "ab", opener=owner_only) as file:
         file.write(data)
         file.flush()

@@ -17,6 +17,8 @@ from ledger_store.errors import LedgerError, VerificationError
 
 @dataclass(frozen=True)
 class Head:
+    """A ledger's length and last hash, signed with Ed25519. A receipt is the same in one line."""
+
     format: int
     ledger: str
     length: int
@@ -26,6 +28,7 @@ class Head:
 
     @classmethod
     def signed(cls, key: Ed25519PrivateKey, ledger: str, length: int, last_hash: str) -> "Head":
+        """A head for the ledger with this id, signed with `key`."""
         head = cls(FORMAT, ledger, length, last_hash, public_hex(key), "")
         return replace(head, signature=key.sign(head._message()).hex())
 
@@ -40,20 +43,24 @@ class Head:
         return self
 
     def to_bytes(self) -> bytes:
+        """The head as the JSON that its file holds."""
         return json.dumps(asdict(self), indent=1).encode() + b"\n"
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Head":
+        """Read a head's file. Raises `VerificationError` unless its signature matches."""
         try:
             return cls(**json.loads(data))._checked()
         except (ValueError, TypeError, RecursionError, InvalidSignature):
             raise VerificationError("the head is damaged, or its signature does not match it") from None
 
     def to_receipt(self) -> str:
+        """The head as one line of fields joined by dots, for a caller to keep."""
         return ".".join(str(value) for value in asdict(self).values())
 
     @classmethod
     def from_receipt(cls, receipt: str) -> "Head":
+        """Read a receipt. Raises `LedgerError` unless its signature matches."""
         try:
             version, ledger, length, last_hash, public_key, signature = receipt.strip().split(".")
             return cls(int(version), ledger, int(length), last_hash, public_key, signature)._checked()
@@ -65,16 +72,19 @@ class Head:
 
 
 def public_hex(key: Ed25519PrivateKey) -> str:
+    """The public half of `key`, as a head gives it: 32 raw bytes in hex."""
     return key.public_key().public_bytes_raw().hex()
 
 
 def private_pem(key: Ed25519PrivateKey) -> bytes:
+    """The key as its file holds it: PKCS #8 PEM, not encrypted."""
     return key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
 
 
 def read_signing_key(path: Path) -> Ed25519PrivateKey:
+    """The Ed25519 private key in a PEM file. Anything else raises a `LedgerError` that gives the fix."""
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), password=None)
     except OSError as error:

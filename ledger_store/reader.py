@@ -56,6 +56,7 @@ class Reader:
 
     @contextmanager
     def open(self, suffix: str, what: str) -> Iterator[IO[bytes]]:
+        """Open one part for reading. `what` names it in the error if it is missing or damaged."""
         try:
             file = self._open(suffix)
         except (FileNotFoundError, KeyError):
@@ -69,6 +70,7 @@ class Reader:
                 raise VerificationError(f"{what} is damaged inside the bundle ({error})") from error
 
     def small_file(self, suffix: str, what: str) -> bytes:
+        """The bytes of a part that should be small, cut short if it is not."""
         with self.open(suffix, what) as file:
             return file.read(_MAX_SMALL_FILE_BYTES)
 
@@ -98,10 +100,12 @@ class Reader:
         return self.open(f".evidence/{digest}", f"evidence {digest}")
 
     def check_evidence(self, digest: str) -> None:
+        """Raise `VerificationError` unless the evidence is there and has this digest."""
         with self._evidence_file(digest) as file:
             _compare(digest, hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
 
     def evidence(self, digest: str) -> bytes:
+        """The bytes of one evidence file, checked against its digest."""
         with self._evidence_file(digest) as file:
             data = file.read()
         _compare(digest, sha256(data))

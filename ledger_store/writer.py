@@ -28,7 +28,10 @@ _log = logging.getLogger("ledger_store")
 
 
 class Fold(Protocol):
-    def apply(self, entry: Entry) -> object: ...
+    """The owner's state, built up by being shown the entries in order."""
+
+    def apply(self, entry: Entry) -> object:
+        """Take the next entry into the state."""
 
 
 State = TypeVar("State", bound=Fold)
@@ -52,6 +55,7 @@ class Writer(Generic[State]):
 
     @property
     def length(self) -> int:
+        """How many entries this writer has read or written so far."""
         return self._at.length
 
     @property
@@ -60,6 +64,7 @@ class Writer(Generic[State]):
         return public_hex(self._key) if self._key else None
 
     def exists(self) -> bool:
+        """Whether the ledger has been begun, even if its files have since gone."""
         return self._trusted.length > 0 or self.files.exist()
 
     @contextmanager

@@ -61,9 +61,11 @@ class Guard:
         self._mode = cast(Mode, mode)
 
     def allowed_modifications(self) -> list[Modification]:
+        """The kinds of change that the plan lets an agent make without a supervisor."""
         return [modification for modification in self._study.plan.modifications if modification.automatic]
 
     def looks_remaining(self) -> int:
+        """How many more looks the budget allows. Asking spends none."""
         return self._study.status().looks_remaining
 
     @property

@@ -14,14 +14,20 @@ class Problem:
 
 @dataclass(frozen=True)
 class Health:
+    """The reply that shows a server to be up. It says nothing of the study."""
+
     status: Literal["ok"]
 
 
 @dataclass(frozen=True)
 class Remaining:
+    """How many more looks the caller may take."""
+
     looks_remaining: int
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """The ledger's signed head in one line, with which an auditor can later detect a rewrite."""
+
     receipt: str

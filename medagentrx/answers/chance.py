@@ -28,6 +28,7 @@ def by_counts(yeses: int, answers: int) -> float:
 
 
 def bits(chance_of_yes: float, yes: bool) -> float:
+    """What an answer gave away: -log2 of the chance forecast for it (Shannon 1948)."""
     return -math.log2(chance_of_yes if yes else 1 - chance_of_yes)
 
 

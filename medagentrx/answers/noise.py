@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class NoiseKey:
+    """The secret behind every noise draw. Whoever holds it can draw the same noise again."""
+
     secret: bytes = field(repr=False)
 
     @classmethod
@@ -23,9 +25,11 @@ class NoiseKey:
 
     @property
     def commitment(self) -> str:
+        """The key's SHA-256, which the ledger records so that no other key can be swapped in."""
         return hashlib.sha256(self.secret).hexdigest()
 
     def laplace(self, look: int, purpose: str, scale: float) -> float:
+        """A Laplace(0, `scale`) draw, by the inverse CDF of a uniform that HMAC-SHA256 gives."""
         digest = hmac.digest(self.secret, f"{look}:{purpose}".encode(), "sha256")
         uniform = ((int.from_bytes(digest[:8]) >> 12) + 0.5) / 2**52
         return scale * math.log(2 * uniform) if uniform < 0.5 else -scale * math.log(2 * (1 - uniform))

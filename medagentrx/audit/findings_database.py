@@ -66,6 +66,7 @@ def name_apart(version: str, scores: str | None, entry: int) -> str:
 
 
 def rank(severity: Severity) -> int:
+    """A severity as a number that SQL can compare: 0 for INFO up to 3 for BLOCKER."""
     return list(Severity).index(severity)
 
 

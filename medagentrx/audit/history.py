@@ -27,10 +27,12 @@ class Event:
 
     @property
     def seq(self) -> int:
+        """The entry's number in the ledger."""
         return self.entry.seq
 
     @property
     def recorded_at(self) -> str:
+        """When the entry was written, by the writer's clock, in ISO 8601."""
         return str(self.entry.fields["recorded_at"])
 
 
@@ -76,6 +78,7 @@ class Line(NamedTuple):
 
 
 def line_of(event: Event) -> Line:
+    """An entry as one row of a listing: who asked, what they were told, and what was left."""
     record = event.record
     line = Line(event.seq, event.recorded_at[:19], event.entry.kind, looks_left=event.status.looks_remaining)
     if isinstance(record, Adoption):

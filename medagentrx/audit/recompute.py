@@ -58,6 +58,7 @@ class Recomputer:
         self._books, self._fetch, self._key, self._public_key = state, fetch, key, public_key
 
     def differences(self, record: Record) -> Iterator[Difference]:
+        """Each field in which `record` departs from what the plan and the evidence give."""
         state, plan = self._books, self._plan
         if isinstance(record, Adoption):
             if plan.ledger_signing_key_sha256 not in (None, sha256(bytes.fromhex(self._public_key))):

@@ -29,6 +29,8 @@ class ReplayError(VerificationError):
 
 @dataclass(frozen=True)
 class Replayed:
+    """What a replay that found no difference went through."""
+
     verified: Verified
     looks: int
     checks: int

@@ -47,6 +47,8 @@ def _is_tls_fault(error: BaseException | None) -> bool:
 
 
 class Connection:
+    """One authenticated link to a served guard. It turns replies into types, and faults into errors."""
+
     def __init__(
         self,
         url: str,
@@ -71,12 +73,15 @@ class Connection:
         )
 
     def close(self) -> None:
+        """Release the pooled sockets."""
         self._http.close()
 
     def get(self, kind: type[T], path: str, query: Mapping[str, Any] | None = None) -> T:
+        """Fetch `v1/<path>` and read the reply as a `kind`. Reading is harmless, so it is retried."""
         return self._ask(kind, self._http.build_request("GET", f"v1/{path}", params=query), repeatable=True)
 
     def post(self, kind: type[T], path: str, parts: Parts, texts: Mapping[str, str]) -> T:
+        """Send a form to `v1/<path>`. It is retried only with a `request_id`, which makes a repeat free."""
         request = self._http.build_request("POST", f"v1/{path}", files=parts, data=texts)
         try:
             return self._ask(kind, request, repeatable="request_id" in texts)

@@ -18,10 +18,12 @@ Parts: TypeAlias = dict[str, tuple[str, bytes, str]]
 
 
 def file_part(name: str, data: bytes) -> Parts:
+    """Bytes as a file in a multipart form."""
     return {name: (name, data, "application/octet-stream")}
 
 
 def json_part(name: str, value: Any) -> Parts:
+    """A value as a JSON file in a multipart form."""
     return {name: (name, json.dumps(value, ensure_ascii=False).encode(), "application/json")}
 
 
@@ -37,6 +39,7 @@ def digest(parts: Parts) -> str:
 
 
 def tables(candidate: Source, manifest: Source | None, validation: Validation | None) -> Parts:
+    """The form's parts for a submission's tables, leaving out those that were not given."""
     parts = file_part("candidate", _packed(candidate, "candidate"))
     if manifest is not None:
         parts |= file_part("manifest", _packed(manifest, "manifest"))

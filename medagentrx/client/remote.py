@@ -28,6 +28,7 @@ class RemoteFindings:
         self._connection = connection
 
     def rows(self, validators: Iterable[str] | None = None, severity: str = "info") -> list[FindingRow]:
+        """The findings that the server lets this token see, narrowed by validator and severity."""
         return list(self._connection.get(tuple[FindingRow, ...], "findings", _query(validators, severity)))
 
     def correlations(
@@ -36,6 +37,7 @@ class RemoteFindings:
         severity: str = "blocker",
         mode: Literal["and", "or"] = "and",
     ) -> list[Correlation]:
+        """The candidates that the named validators flagged: all of them or any, as `mode` says."""
         query = _query(validators, severity) | {"mode": mode}
         return list(self._connection.get(tuple[Correlation, ...], "findings/correlations", query))
 
@@ -81,9 +83,11 @@ class RemoteGuard:
         self.close()
 
     def close(self) -> None:
+        """Release the connection. A `with` block does this itself."""
         self._connection.close()
 
     def allowed_modifications(self) -> list[Modification]:
+        """The kinds of change that the plan lets an agent make without a supervisor."""
         return list(self._connection.get(tuple[Modification, ...], "modifications"))
 
     def looks_remaining(self) -> int:

@@ -17,6 +17,8 @@ GATES = {"strict": (0.85, 0.05), "relaxed": (0.70, 0.10)}
 
 
 class Grade(StrEnum):
+    """How far a candidate got: stopped early, or on which side of the plan's fixed bars."""
+
     BLOCKED_BEFORE_RUNNING = "blocked_before_running"
     BLOCKED_BY_VALIDATOR = "blocked_by_validator"
     PASSED_STRICT = "passed_strict"
@@ -26,6 +28,8 @@ class Grade(StrEnum):
 
 
 class Gate(Criterion):
+    """Fixed bars on AUROC and ECE, which do not depend on the previous model."""
+
     check = "PERF-007"
 
     def __init__(self, name: str) -> None:
@@ -37,6 +41,7 @@ class Gate(Criterion):
         )
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """Each bar against each endpoint, over all rows."""
         found = (
             part.measure(each, each.cohort.whole, level) for each in trial.endpoints for part in self._parts
         )

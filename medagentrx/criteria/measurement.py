@@ -50,10 +50,12 @@ class Measurement:
 
     @property
     def scale(self) -> float | None:
+        """The standard error that the test uses: `test_se` where there is one, else `se`."""
         return self.se if self.test_se is None else self.test_se
 
     @property
     def estimable(self) -> bool:
+        """Whether the data gave both an estimate and a standard error."""
         return self.distance is not None and self.scale is not None
 
     def slack_at(self, distance: float | None) -> float:
@@ -67,13 +69,16 @@ class Measurement:
 
     @property
     def slack(self) -> float:
+        """By how many standard errors the test was passed. Below 0, by how many it was missed."""
         return self.slack_at(self.distance)
 
     @property
     def passed(self) -> bool:
+        """Whether the slack is above 0. Exactly 0 fails."""
         return self.slack > 0
 
     def to_json(self) -> dict[str, Any]:
+        """The fields, with `slack` and `passed` worked out, as `--json` prints them."""
         return {**vars(self), "slack": self.slack, "passed": self.passed}
 
 
@@ -83,12 +88,15 @@ def on_or_inside(distance: float) -> float:
 
 
 class Severity(StrEnum):
+    """How grave a finding is, from least to most. A plan's `fail_at` says which ones fail."""
+
     INFO = "INFO"
     LOW = "LOW"
     MEDIUM = "MEDIUM"
     BLOCKER = "BLOCKER"
 
     def reaches(self, other: "Severity") -> bool:
+        """Whether this is at least as grave as `other`."""
         order = list(Severity)
         return order.index(self) >= order.index(other)
 
@@ -106,5 +114,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Assessment:
+    """All that one criterion found: its measurements and, from a validator, a finding in words."""
+
     measurements: tuple[Measurement, ...]
     finding: Finding | None = None

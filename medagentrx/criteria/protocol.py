@@ -30,6 +30,7 @@ class Needs:
 
     @classmethod
     def of_all(cls, parts: Iterable["Needs"]) -> "Needs":
+        """The union of several needs, with each column named once."""
         merged: dict[str, Any] = {field.name: field.default for field in fields(cls)}
         for part in parts:
             for name, so_far in merged.items():
@@ -46,6 +47,7 @@ class Needs:
 
     @property
     def manifest(self) -> bool:
+        """Whether a submission must bring a manifest, the table of its training rows."""
         return (
             bool(self.training_keys) or self.training_features or self.training_labels or self.training_scores
         )

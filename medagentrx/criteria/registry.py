@@ -23,6 +23,7 @@ def _is_validator(found: object) -> bool:
 
 @cache
 def built_in() -> dict[str, type[AnyValidator]]:
+    """The validators in `criteria/validators/`, by the name that a plan uses."""
     modules = pkgutil.iter_modules(validators.__path__, f"{validators.__name__}.")
     return {
         found.name: found
@@ -33,6 +34,7 @@ def built_in() -> dict[str, type[AnyValidator]]:
 
 
 def settings_schema(kind: type[AnyValidator]) -> dict[str, Any]:
+    """The JSON Schema of a validator's settings. One without a default is required."""
     return {
         "type": "object",
         "additionalProperties": False,
@@ -62,6 +64,7 @@ def _find(spec: ValidatorSpec, plan: Plan) -> type[AnyValidator]:
 
 
 def validator_of(spec: ValidatorSpec, plan: Plan) -> AnyValidator:
+    """Build the validator that a plan names. An unserved task, weights or a bad setting is an error."""
     kind = _find(spec, plan)
     if plan.task not in kind.tasks:
         raise plan.document.complain(spec.place, f"does not apply when the task is {plan.task}. Remove it.")

@@ -13,6 +13,8 @@ from medagentrx.stats.estimate import upper_tail
 
 
 class Subgroups(Criterion):
+    """Stops a candidate that keeps up overall but loses too much in one group of patients."""
+
     check = "PERF-005"
 
     def __init__(self, spec: SubgroupSpec, plan: Plan) -> None:
@@ -24,6 +26,7 @@ class Subgroups(Criterion):
         )
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """One measurement for each endpoint and each level of each subgroup column."""
         parts = self._hypothesis.trials_in(trial)
         return Assessment(tuple(each for part in parts for each in self._levels(part, level)))
 

@@ -33,18 +33,22 @@ class Measured:
 
     @cached_property
     def measurements(self) -> tuple[Measurement, ...]:
+        """Every criterion's measurements, in the suite's order."""
         return tuple(each for found in self.assessments if found for each in found.measurements)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """What the validators said in words, in the suite's order."""
         return tuple(found.finding for found in self.assessments if found and found.finding)
 
     @property
     def slack(self) -> float:
+        """The least slack of any binding measurement, so it is above 0 only if all of them pass."""
         return min((each.slack for each in self.measurements if each.binding), default=MAX_SLACK)
 
     @property
     def failed_checks(self) -> tuple[str, ...]:
+        """The codes, such as PERF-001, under which a binding measurement failed."""
         return tuple(sorted({each.check for each in self.measurements if each.binding and not each.passed}))
 
 
@@ -58,6 +62,7 @@ class Suite:
 
     @cached_property
     def needs(self) -> Needs:
+        """Every column and table that the plan's checks and criteria read."""
         plan = self.plan
         own = Needs(
             keys=(*plan.forbid_overlap_on, *([plan.cluster_by] if plan.cluster_by else [])),
@@ -96,6 +101,7 @@ class Rules:
 
     @classmethod
     def of(cls, plan: Plan) -> "Rules":
+        """Build the plan's criteria, adding its subgroups, drift limit and gate."""
         built: list[Criterion | LabelFreeValidator] = [
             MetricCriterion(spec, plan) if isinstance(spec, MetricSpec) else validator_of(spec, plan)
             for spec in plan.criteria

@@ -79,6 +79,7 @@ class _Population:
 
 
 def synthetic_trial(case: str, needs: Needs, task: Task) -> Trial:
+    """The made-up trial of this name, with only the columns that `needs` declares."""
     test, train, second = (_Population(case, part, task) for part in ("test", "training", "second"))
     training = Training(
         train.rows,

@@ -31,6 +31,8 @@ _BLUR = 1.0
 
 @dataclass(frozen=True, eq=False)
 class Patients:
+    """A made-up cohort, from which a model of any quality can be had by blurring the true risk."""
+
     ids: list[str]
     events: Bools
     risk: Floats
@@ -40,6 +42,7 @@ class Patients:
 
     @classmethod
     def draw(cls, rng: np.random.Generator, size: int, prefix: str = "T") -> "Patients":
+        """`size` patients, with normal log-odds and one in ten elderly. Their ids begin with `prefix`."""
         risk = rng.normal(_MEAN, _SPREAD, size)
         ids = [f"{prefix}{row:06d}" for row in range(size)]
         return cls(ids, rng.random(size) < expit(risk), risk, rng.normal(size=size), rng.random(size) < 0.1)
@@ -55,9 +58,11 @@ class Patients:
         return np.asarray(mean / np.sqrt(1 + np.pi / 8 * _SPREAD**2 * (1 - trust)))
 
     def scored(self, log_odds: Floats) -> pa.Table:
+        """A candidate's table, with these log-odds as probabilities."""
         return pa.table({"row_id": self.ids, "y_score": expit(log_odds)})
 
     def labelled(self) -> pa.Table:
+        """The cohort as a test set: labels, a patient key and an age band."""
         return pa.table(
             {
                 "row_id": self.ids,
@@ -109,13 +114,16 @@ class Clinic:
         return {"sha256": fingerprint(read_table(table, name), BINARY), "max_evaluations": evaluations}
 
     def guard(self, seed: int) -> Guard:
+        """The agent's way in to this clinic, with noise that `seed` makes repeatable."""
         return Guard(self.plan, seed=seed)
 
     def check(self, candidate: pa.Table, version: str = "2", **inputs: Any) -> CheckResult:
+        """A supervisor's formal check of these scores, which spends alpha."""
         return check(self.plan, candidate=candidate, model_meta=meta(version), **inputs)
 
 
 def meta(version: str, modification: str = "retrain") -> dict[str, str]:
+    """The least model metadata that a submission can carry."""
     return {"version": version, "modification_id": modification}
 
 

@@ -11,6 +11,8 @@ class Unexpected(Exception):
 
 @dataclass(frozen=True)
 class Stage:
+    """A scenario's surroundings, the same in a terminal as in a test."""
+
     folder: Path
     """New and empty. Every `*.jsonl` under it is replayed afterwards, and its checks get reports."""
     say: Callable[[str], object]

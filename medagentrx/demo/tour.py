@@ -19,6 +19,8 @@ from medagentrx.report import write_check_report
 
 @dataclass(frozen=True)
 class Scenario:
+    """One module of `demo/scenarios/`: its place in the tour, its title and its `play`."""
+
     order: int
     name: str
     title: str
@@ -58,6 +60,7 @@ def new_folder(out: Path, name: str) -> Path:
 
 
 def ledgers(stage: Stage) -> list[Path]:
+    """Every ledger that a scenario left in its folder."""
     return sorted(stage.folder.rglob("*.jsonl"))
 
 

@@ -36,13 +36,16 @@ class Study:
     seed: int
 
     def rng(self, purpose: int) -> np.random.Generator:
+        """A repeatable stream of random numbers, separate for each `purpose`."""
         return np.random.default_rng([self.seed, purpose])
 
     def audit(self, candidate: Any, baseline: float | None = None, tried: int | None = None) -> Audit:
+        """Audit `candidate` against `baseline` on this study's three sets of rows."""
         rows: dict[str, Any] = {"train": self.train, "evaluation": self.evaluation, "fresh": self.fresh}
         return audit_comparison(candidate, baseline, **rows, task=self.task, tried=tried, progress=False)
 
     def in_range(self, scores: Floats) -> Floats:
+        """The scores, clipped to what the task allows."""
         return scores.clip(*simple_task(self.task).score_range)
 
 
@@ -58,6 +61,7 @@ def synthetic(seed: int) -> Study:
 
 
 def linear_fit(X: Floats, y: Floats, X_new: Floats) -> Floats:
+    """Predictions for `X_new` by least squares with an intercept."""
     centre = X.mean(axis=0)
     return np.asarray(y.mean() + (X_new - centre) @ np.linalg.lstsq(X - centre, y - y.mean())[0])
 
@@ -117,6 +121,7 @@ def straw_man(study: Study) -> Audit:
 
 
 def lesion(study: Study, share: float, jitter: float = 0.0) -> Audit:
+    """Audit a model that memorises its rows, after `share` of the evaluation rows leaked into training."""
     return leaked(study, share, jitter).audit(memoriser())
 
 

@@ -21,6 +21,8 @@ _LEVEL = 0.05
 
 
 class Resembles(StrEnum):
+    """The kind of comparison, genuine or sham, that the findings fit best."""
+
     GENUINE = "genuine"
     LEAKAGE = "leakage"
     SELECTION = "selection"
@@ -60,6 +62,7 @@ class Audit:
 
     @property
     def genuine(self) -> bool:
+        """Whether there is an improvement, and it resembles none of the shams."""
         return self.resembles == Resembles.GENUINE
 
     def __str__(self) -> str:
@@ -82,6 +85,7 @@ class Scored:
     clusters: Ints | None = None
 
     def improvement(self) -> Estimate:
+        """How much lower the candidate's squared error is than the baseline's, with its standard error."""
         return improvement(self.y, self.candidate, self.baseline, self.clusters)
 
 
@@ -96,6 +100,7 @@ def diagnose(
     chosen: int,
     floor: float,
 ) -> Audit:
+    """Judge the reported improvement against fresh rows and junk predictors, and name what it resembles."""
     reported, centre = own.improvement(), float(fresh.y.mean())
     gains = fresh.improvement(), improvement(fresh.y, fresh.candidate, centre)
     gain = min(gains, key=lambda each: each.value)

@@ -22,6 +22,8 @@ _KINDS = (SHUFFLED_LABEL, RANDOMIZED_FEATURE)
 
 @dataclass(frozen=True, eq=False)
 class Data:
+    """What a pipeline is fitted on and asked to score. It holds no test label."""
+
     X_train: pd.DataFrame
     y_train: pd.Series
     X_test: pd.DataFrame
@@ -29,6 +31,7 @@ class Data:
 
 
 def is_refit(name: str) -> bool:
+    """Whether this names a numbered refit on shuffled labels or columns."""
     kind, _, number = name.rpartition("_")
     return kind in _KINDS and number.isdecimal()
 

@@ -17,6 +17,8 @@ from medagentrx.tables.values import feature_of, is_readable
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Labelled rows, both as the user's pipeline takes them and as the validators read them."""
+
     X: Any
     labels: Any
     """As a pipeline gets them: a Series stays one."""
@@ -27,6 +29,7 @@ class Sample:
     def of(
         cls, pair: Any, role: str, task: SimpleTask, like: "Sample | None" = None, least: int = 2
     ) -> "Sample":
+        """Check a pair (X, y) of at least `least` rows. `role` names it in any error."""
         if not _is_rows(pair):
             raise InputError(f"`{role}` must be a pair (X, y), where X is a DataFrame or a dense 2-D array.")
         X, labels = pair
@@ -46,6 +49,7 @@ class Sample:
         return cls(X, labels if isinstance(labels, pd.Series) else np.ravel(labels), y, columns)
 
     def take(self, rows: Ints) -> "Sample":
+        """The rows at these positions, in every form."""
         X, labels = (each.take(rows, axis=0) for each in (self.X, self.labels))
         return Sample(X, labels, self.y[rows], {name: each.take(rows) for name, each in self.columns.items()})
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Chance:
+    """How likely a test is to pass on this set, and how large a set would be enough."""
+
     power: float
     """The chance of passing."""
     enough: int | None

@@ -45,6 +45,7 @@ class Tally:
     tested: Counter[Part] = field(default_factory=Counter)
 
     def power(self, level: float, part: Part) -> float:
+        """The share of simulated checks at this level in which `part` passed."""
         return self.passed[level, part] / self.draws
 
 

@@ -22,6 +22,8 @@ _OPENING = b"<!doctype html>"
 
 @dataclass(frozen=True)
 class Audit:
+    """How far a ledger could be confirmed: replayed in full, only verified, or neither."""
+
     state: Literal["replayed", "verified", "failed"]
     """`verified`: the entries are as signed, but their answers could not be worked out again here."""
     verified: Verified | None = None

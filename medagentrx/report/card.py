@@ -27,6 +27,7 @@ def _given(lines: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:
 
 
 def card_of(run: Evaluation) -> Card:
+    """Gather a check's model card from the submitted metadata, the plan and the ledger entry."""
     stated = run.record.request.model.card
     return Card(_model(run), list(flattened(stated, _AS_WRITTEN)) if stated else [], _plan(run), _record(run))
 

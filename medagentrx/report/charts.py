@@ -23,6 +23,8 @@ _LETTER, _LEGEND_ROW = 6.4, 17
 
 @dataclass(frozen=True)
 class Style:
+    """How a series is drawn, in SVG's terms."""
+
     colour: str
     width: float = 2
     dash: str = "none"
@@ -47,6 +49,8 @@ RELEASED, NOT_RELEASED = (
 
 @dataclass(frozen=True)
 class Series:
+    """Lines and markers that share a style, in the units of the axes."""
+
     label: str
     """For the legend. A series without one is left out of it."""
     style: Style
@@ -56,6 +60,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Axis:
+    """A linear scale from `low` to `high`."""
+
     label: str
     low: float
     high: float
@@ -64,6 +70,7 @@ class Axis:
 
     @classmethod
     def around(cls, label: str, values: Iterable[float], pad: float = 0.06, whole: bool = False) -> "Axis":
+        """An axis that holds all the values, with `pad` of their range to spare at each end."""
         held = list(values) or [0.0]
         low, high = min(held), max(held)
         room = (high - low) * pad if high - low > 1e-9 * max(abs(high), 1e-90) else max(abs(high) * 0.1, 1.0)
@@ -71,14 +78,17 @@ class Axis:
 
     @classmethod
     def from_zero(cls, label: str, values: Iterable[float], whole: bool = False) -> "Axis":
+        """An axis from 0 to a little above the largest value."""
         most = max(values, default=0)
         return cls(label, 0, 1.06 * most if most > 1e-90 else 1, whole)
 
     def share(self, value: float) -> float:
+        """Where a value lies: 0 at `low` and 1 at `high`. Far outliers are pulled in."""
         return min(max((value - self.low) / (self.high - self.low), -20.0), 20.0)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
+        """About five round values, each as its share of the axis and its label."""
         rough = max((self.high - self.low) / 5.5, float(self.whole))
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough * (1 - 1e-9))
@@ -88,6 +98,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Chart:
+    """One plot, laid out in pixels."""
+
     title: str
     x: Axis
     y: Axis
@@ -100,10 +112,12 @@ class Chart:
 
     @property
     def left(self) -> int:
+        """The left margin, wide enough for the longest tick label."""
         return max(48, 24 + round(7.2 * max((len(label) for _, label in self.y.ticks), default=0)))
 
     @property
     def plot_width(self) -> int:
+        """The pixels between the margins."""
         return self.width - self.left - 12
 
     @property
@@ -114,6 +128,7 @@ class Chart:
 
     @property
     def legend(self) -> list[tuple[float, float, Series]]:
+        """The x and y of each labelled series in the legend, which wraps into rows."""
         placed: list[tuple[float, float, Series]] = []
         x, y = 8.0, self.top + self.plot_height + 52.0
         for each in self.series:
@@ -127,6 +142,7 @@ class Chart:
 
     @property
     def height(self) -> int:
+        """The whole height in pixels, with the legend."""
         return int(max((y + 10 for _, y, _ in self.legend), default=self.top + self.plot_height + 40))
 
     def _pixels(self, points: Iterable[Point], digits: int) -> list[str]:
@@ -142,5 +158,6 @@ class Chart:
         return "".join("M" + "L".join(point for point, _ in groupby(line)) for line in lines)
 
     def markers(self, series: Series) -> str:
+        """One SVG path of a series' markers. Those that fall on the same spot are drawn once."""
         points = self._pixels(series.marks, 1 if len(series.marks) < 300 else 0)
         return "".join(f"M{point}{series.style.marker}" for point in dict.fromkeys(points))

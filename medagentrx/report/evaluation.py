@@ -38,6 +38,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An entry that gave a verdict, with the wording and the data needed to show it."""
+
     event: Event
     record: Result | Refusal | Preflight
     sample: Sample | None
@@ -45,6 +47,7 @@ class Evaluation:
 
     @classmethod
     def of(cls, event: Event, reader: Reader) -> "Evaluation | None":
+        """The evaluation in an entry, with its scores if there is evidence. None for other kinds of entry."""
         record, sample = event.record, None
         if not isinstance(record, Result | Refusal | Preflight):
             return None
@@ -59,6 +62,7 @@ class Evaluation:
 
     @property
     def result(self) -> Result | None:
+        """The record if it is a result, and None for a refusal or a preflight."""
         return self.record if isinstance(self.record, Result) else None
 
     @property
@@ -68,6 +72,7 @@ class Evaluation:
 
     @property
     def is_check(self) -> bool:
+        """Whether a formal check was asked for, even if it was refused."""
         return self.record.request.job == "check"
 
     @property
@@ -77,10 +82,12 @@ class Evaluation:
 
     @property
     def released(self) -> bool:
+        """Whether this is an accepted formal check. A yes to a look is no release."""
         return self.is_check and self.verdict == Verdict.ACCEPTED
 
     @property
     def modification(self) -> Modification | None:
+        """The plan's entry for the change that the submission declared, if it has one."""
         return self.event.plan.modification(self.record.request.model.modification_id)
 
     @property
@@ -90,19 +97,23 @@ class Evaluation:
 
     @property
     def warnings(self) -> tuple[Reason, ...]:
+        """What the result noted without failing on it."""
         return self.result.warnings if self.result else ()
 
     @cached_property
     def rows(self) -> list[Row]:
+        """Every measurement, as a line of the forest plot."""
         return rows_of(self.result.observed.measurements if self.result else ())
 
     @property
     def sections(self) -> list[tuple[str, list[Row]]]:
+        """The rows under their headings, leaving out a heading that has none."""
         parts = ((name, [row for row in self.rows if row.section == name]) for name in _SECTIONS)
         return [(name, rows) for name, rows in parts if rows]
 
     @property
     def failed_rows(self) -> list[Row]:
+        """The binding measurements that did not pass."""
         return [row for row in self.rows if row.state == "fail"]
 
     @cached_property
@@ -126,10 +137,12 @@ class Evaluation:
 
     @property
     def concerns(self) -> list[str]:
+        """The validators whose finding is MEDIUM or worse."""
         return [e.finding.validator for e in self.findings if e.finding.severity.reaches(Severity.MEDIUM)]
 
     @property
     def headline(self) -> str:
+        """The outcome in a few words. For a look, what was told and what was true."""
         if self.is_check:
             return spaced(str(self.verdict).lower()).replace("Outside plan", "Outside the plan")
         if self.result is None:
@@ -143,6 +156,7 @@ class Evaluation:
 
     @property
     def summary(self) -> str:
+        """How many of the plan's tests passed, in a sentence or two."""
         tested = sum(row.state != "untested" for row in self.rows)
         if not self.rows:
             said = "The model's performance was not measured."

@@ -25,6 +25,8 @@ _CUT = "\N{HORIZONTAL ELLIPSIS}"
 
 @dataclass(frozen=True)
 class Table:
+    """Part of a finding's figures, as cells of text."""
+
     title: str
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -32,6 +34,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Shown:
+    """A finding with its figures sorted into plots, single facts and tables."""
+
     finding: Finding
     charts: Sequence[Chart]
     facts: Sequence[tuple[str, str]]
@@ -41,6 +45,7 @@ class Shown:
 
 
 def shown(finding: Finding) -> Shown:
+    """Lay a finding out. Figures of a known shape become plots, and long ones are cut short."""
     rest, shortened = dict(finding.figures), False
     plots: list[Chart] = []
     slices = rest.get("slices")

@@ -36,15 +36,19 @@ class Drawing:
 
 @dataclass(frozen=True)
 class Row:
+    """One measurement in the forest plot, with its words and, if it can be drawn, its drawing."""
+
     measurement: Measurement
     drawing: Drawing | None
 
     @property
     def state(self) -> Literal["pass", "fail", "untested"]:
+        """`pass`, `fail`, or `untested` for a measurement that does not bind."""
         return "untested" if not self.measurement.binding else "pass" if self.measurement.passed else "fail"
 
     @property
     def name(self) -> str:
+        """The metric in words, with its cut-off, endpoint and subgroup."""
         each = self.measurement
         at = "" if each.threshold is None else f" at {each.threshold:g}"
         at += f" at an alert rate of {100 * each.rate:g}%" if each.rate else ""
@@ -54,6 +58,7 @@ class Row:
 
     @property
     def rule(self) -> str:
+        """What the plan demanded, in words such as "better than the previous model"."""
         each = self.measurement
         if each.bounds and len(each.bounds) == 2:
             low, high = (f"{end:g}".replace("-", "\N{MINUS SIGN}") for end in each.bounds)
@@ -101,6 +106,7 @@ class Row:
 
     @property
     def section(self) -> str:
+        """The heading that the row goes under."""
         check = self.measurement.check
         return "Subgroups" if check == "PERF-005" else "All patients" if check in TITLES else "Validators"
 

@@ -16,6 +16,8 @@ _SLACK_SHOWN = 10.0
 
 @dataclass(frozen=True)
 class Moment:
+    """One row of the timeline, with the budget as it stood afterwards."""
+
     line: Line
     status: Status
     scores: str | None = None
@@ -41,6 +43,7 @@ class Timeline:
     _last: Record | None = None
 
     def add(self, event: Event) -> None:
+        """Take in the next entry. A result takes the place of its reservation."""
         last, record, line = self._last, event.record, line_of(event)
         figures = (line.slack, line.bits, *vars(event.status).values())
         if any(type(each) in (int, float) and not is_number(each) for each in figures):
@@ -56,6 +59,8 @@ def _entries(moments: Sequence[Moment]) -> Axis:
 
 
 def told_and_true(moments: Sequence[Moment]) -> Chart | None:
+    """Each look's and check's true slack by entry, marked with the answer that was given."""
+
     def points(kind: str, told: str) -> list[Point]:
         return [
             (each.line.entry, min(max(each.line.slack, -_SLACK_SHOWN), _SLACK_SHOWN))
@@ -87,6 +92,7 @@ def told_and_true(moments: Sequence[Moment]) -> Chart | None:
 
 
 def spending(moments: Sequence[Moment]) -> list[Chart]:
+    """Step plots of the budget over the entries. An empty ledger gets none."""
     if not moments:
         return []
     x = _entries(moments)

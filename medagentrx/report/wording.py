@@ -29,6 +29,7 @@ NOTHING = "\N{EN DASH}"
 
 
 def visible(text: str) -> str:
+    """The text with control and invisible characters written as escapes, so that none can hide."""
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -38,10 +39,12 @@ def spaced(name: str) -> str:
 
 
 def metric_name(metric: str) -> str:
+    """A plan's name for a metric as a clinician would write it."""
     return _METRICS.get(metric) or spaced(metric)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """A number with its noun, as in "1 test" or "1,200 tests"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
@@ -70,6 +73,7 @@ def text_of(value: Any, digits: int = 4) -> str:
 
 
 def is_flat(value: Any) -> bool:
+    """Whether a JSON value fits in one cell: anything but a list or mapping with something in it."""
     return not (value and isinstance(value, Mapping | list | tuple))
 
 

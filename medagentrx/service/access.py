@@ -65,6 +65,7 @@ class AccessControl:
         self._largest = limits.TABLE_BYTES.current() + SMALL_BODY
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass a request on if its token, rate and size allow, and add the security headers to the reply."""
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         started, grant = False, None

@@ -32,6 +32,7 @@ _POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inl
 
 
 def application(study: ServedStudy, rate: int, noise_scale: float | None, threshold: float | None) -> FastAPI:
+    """The ASGI application of one study. Noise settings that the plan forbids fail here, at the start."""
     noise_of(study.plan, study.plan.guard.modes[0], noise_scale, threshold)  # to fail now, not at a look
     tokens = Tokens(study.ledger.path)
 
@@ -131,6 +132,7 @@ def configured(
 
 
 def run(server: uvicorn.Server, listener: socket.socket) -> None:
+    """Serve on a socket that is already bound, logging requests, until the server is stopped."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     gc.freeze()  # what was loaded at the start stays, so no look waits for it to be scanned
     server.run([listener])

@@ -24,6 +24,8 @@ from medagentrx.tables.table import refuse_oversize
 
 @dataclass(frozen=True)
 class Part:
+    """One field that a route's form takes, as the API's documentation describes it."""
+
     description: str
     required: bool = False
     file: bool = True
@@ -91,6 +93,7 @@ class Form:
         return self._files[name].file.read()
 
     def mapping(self, name: str) -> dict[str, Any]:
+        """A small part read as a JSON object. Anything else raises `InputError`."""
         try:
             value = json.loads(self._small(name))
         except (ValueError, RecursionError):
@@ -100,10 +103,12 @@ class Form:
         return value
 
     def model_meta(self) -> MetaSource:
+        """The model's metadata: a mapping if it was sent as JSON, else bytes for the YAML reader."""
         as_json = (self._files["model_meta"].content_type or "").startswith("application/json")
         return self.mapping("model_meta") if as_json else Upload(self._small("model_meta"))
 
     def submission(self) -> Submission:
+        """The form as the guard takes it. Half a pair of validation tables is an error."""
         ours, theirs, anchor = (self._table(f"validation_{n}") for n in ("candidate", "previous", "anchor"))
         validation = Validation(ours, theirs, anchor) if ours and theirs else None
         if validation is None and (ours or theirs or anchor):

@@ -60,11 +60,15 @@ RequestId = Annotated[
 
 @dataclass(frozen=True)
 class Allowed:
+    """The tool's reply that lists the changes an agent may make by itself."""
+
     modifications: list[Modification]
 
 
 @dataclass(frozen=True)
 class Answer:
+    """A decision as a language model gets it, with whether to stop and what to do next."""
+
     allowed: bool
     reason: str
     failed_checks: list[str]

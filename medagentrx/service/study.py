@@ -60,5 +60,6 @@ class ServedStudy(Study):
             self.pace.allowance = pad
 
     def looks_left(self, caller: Caller) -> int:
+        """The looks that this caller may still take, under both the plan's budget and its own quota."""
         with self.ledger.peek() as state:
             return budget.looks_left(state, self.in_force(state), caller.name, caller.quota)

@@ -53,6 +53,7 @@ class Tokens:
         self.path = self._files.beside("tokens")
 
     def grants(self) -> tuple[Grant, ...]:
+        """Every token ever made, revoked ones too. The file is read afresh each time."""
         try:
             return from_json(tuple[Grant, ...], json.loads(self.path.read_bytes()))
         except FileNotFoundError:
@@ -65,6 +66,7 @@ class Tokens:
             ) from None
 
     def identify(self, token: str) -> Grant | None:
+        """The grant of a token, or None if it is unknown or revoked."""
         digest = _digest(token)
         return next((each for each in self.grants() if each.sha256 == digest and not each.revoked), None)
 
@@ -84,6 +86,7 @@ class Tokens:
         return token, grants[-1]
 
     def revoke(self, name: str) -> None:
+        """End the token of this name. Its record stays, with the time."""
         if not any(each.name == name and not each.revoked for each in self.grants()):
             raise InputError(f"{self.path} has no token in use named {name!r:.80}. See `token list`.")
         with self._changing() as grants:

@@ -104,6 +104,8 @@ class _Gap:
 
 
 class DistShift(Validator):
+    """Compares features and labels between the training and test rows, and apportions the loss of skill."""
+
     name = "dist_shift"
     tasks = ("binary", "regression")
     needs = Needs(all_features=True, training_features=True, training_labels=True, training_scores=True)
@@ -117,6 +119,7 @@ class DistShift(Validator):
         self._compared(screening)
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """Grade the shift by each feature's KS distance, a two-sample AUC and the gap in skill."""
         skill, compared = skill_of(trial.cohort), self._compared(Screening.of(trial))
         shifts, sample = compared.shifts, _sample(trial, compared)
         first, test = ~sample.is_test, sample.is_test

@@ -28,12 +28,15 @@ def report_needs(plan: Plan) -> Needs:
 
 
 def report_clusters(training: Training, plan: Plan) -> Ints | None:
+    """Each training row's cluster as a number, or None if the plan has no `cluster_by`."""
     if plan.cluster_by is None:
         return None
     return np.asarray(pc.dictionary_encode(training.keys[plan.cluster_by]).indices, dtype=np.intp)
 
 
 class GeneralizationGap(Validator):
+    """Flags a candidate whose out-of-fold improvement on the mean predictor shrinks on the test rows."""
+
     name = "honest_eval.generalization_gap"
     tasks = ("binary", "regression")
     settings_schema: ClassVar[Mapping[str, Any]] = {
@@ -47,6 +50,7 @@ class GeneralizationGap(Validator):
     }
 
     def configure(self) -> None:
+        """Ask for the manifest's labels and out-of-fold scores."""
         self.needs = report_needs(self.plan)
 
     def prepare(self, screening: Screening) -> None:
@@ -61,6 +65,7 @@ class GeneralizationGap(Validator):
         )
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """The manifest's improvement less the test set's, against `floor`."""
         reported, cohort = self._reported(trial.training), trial.cohort
         fresh = improvement(cohort.y, trial.candidate.values, float(cohort.y.mean()), cohort.clusters)
         return judge_gap(reported, fresh, self.settings["floor"], self.fail_at)

@@ -25,6 +25,7 @@ def any_of(*ways: Measurement) -> Measurement:
 
 
 def all_of(*parts: Measurement) -> Measurement:
+    """The part with the least slack, which passes only if every part does."""
     return min(parts, key=lambda each: each.slack)
 
 

@@ -16,6 +16,8 @@ _ROUNDING = 1e-12
 
 
 class ImprovesWhenFresh(Validator):
+    """Deals the test rows into `draws` disjoint parts, and wants a win over the mean predictor in each."""
+
     name = "honest_eval.improves_when_fresh"
     tasks = ("binary", "regression")
     settings_schema: ClassVar[Mapping[str, Any]] = {
@@ -29,6 +31,7 @@ class ImprovesWhenFresh(Validator):
     }
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """Compare squared errors in each part. A set is dealt once, so all candidates meet the same."""
         cohort, draws = trial.cohort, int(self.settings["draws"])
         parts = cohort.remember(
             ("fresh draws", draws),

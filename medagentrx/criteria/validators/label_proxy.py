@@ -22,6 +22,8 @@ _LISTED = 10
 
 
 class LabelProxy(LabelFreeValidator):
+    """Flags a training feature that alone predicts the label too well to be honest."""
+
     name = "honest_eval.label_proxy"
     tasks = ("binary", "regression")
     needs = Needs(training_features=True, training_labels=True)
@@ -32,6 +34,7 @@ class LabelProxy(LabelFreeValidator):
     }
 
     def inspect(self, screening: Screening) -> Finding:
+        """Judge the manifest's features against its own labels. No test row is read."""
         assert screening.training is not None
         return self.judge(screening.training)
 

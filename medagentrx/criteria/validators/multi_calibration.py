@@ -95,6 +95,7 @@ class MultiCalibration(Validator):
     }
 
     def configure(self) -> None:
+        """Check the slices' edges, and ask for the columns that they cut."""
         ranges = [each for each in self.settings["slices"] if not isinstance(each, str)]
         features = tuple(each["feature"] for each in ranges)
         if len(set(features)) < len(features):
@@ -105,6 +106,7 @@ class MultiCalibration(Validator):
         self._blocker = self.settings["threshold"] + self.settings["max_slice_gap"]
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """The calibration error of all rows and of each slice. The worst sets the severity."""
         cohort, scores = trial.cohort, trial.candidate.values
         members = [("all", np.arange(len(cohort))), *self._members(cohort)]
         inflation = _design_effect(cohort, scores)

@@ -97,11 +97,15 @@ class _RetainedLift(Validator):
 
 
 class ShuffledLabel(_RetainedLift):
+    """Flags a pipeline that keeps its skill when it is refitted on shuffled training labels."""
+
     name = "honest_eval.shuffled_label"
     kind, scrambling = SHUFFLED_LABEL, "shuffled training labels"
 
 
 class RandomizedFeature(_RetainedLift):
+    """Flags a pipeline that keeps its skill when it is refitted on shuffled training columns."""
+
     name = "honest_eval.randomized_feature"
     kind, scrambling = RANDOMIZED_FEATURE, "shuffled training columns"
 
@@ -122,6 +126,7 @@ class PermutationFwer(Validator):
     }
 
     def configure(self) -> None:
+        """Ask for `refits` control columns, and refuse too few for p ever to reach the level."""
         refits, each = self.settings["refits"], self.settings["alpha"] / self.settings["family_size"]
         self._too_many = math.floor(round(each * (refits + 1), 9))
         if not self._too_many:
@@ -131,6 +136,7 @@ class PermutationFwer(Validator):
         self.needs = Needs(controls=control_names(SHUFFLED_LABEL, refits))
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """p = (1 + refits at least as skilled as the candidate) / (1 + refits) (Phipson and Smyth 2010)."""
         cohort, skill, names = trial.cohort, skill_of(trial.cohort), self.needs.controls
         own, null = skill_by_row(cohort, trial.candidate), _Null.of(trial, names)
         observed = float(own.mean())

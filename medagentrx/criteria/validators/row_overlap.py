@@ -19,6 +19,8 @@ _EXCESS_P = 0.001
 
 
 class RowOverlap(LabelFreeValidator):
+    """Flags training rows whose features repeat a locked row's. It reads no label, so any task will do."""
+
     name = "honest_eval.row_overlap"
     tasks = tuple(task_kinds())
     settings_schema: ClassVar[Mapping[str, Any]] = {
@@ -32,9 +34,11 @@ class RowOverlap(LabelFreeValidator):
     }
 
     def configure(self) -> None:
+        """Ask for the features to compare, from both the test set and the manifest."""
         self.needs = Needs(features=tuple(self.settings["features"]), training_features=True)
 
     def inspect(self, screening: Screening) -> Finding:
+        """Count the locked rows that have a twin in the manifest."""
         assert screening.training is not None
         locked, training = screening.rows.features, screening.training.features
         names = self.needs.features or [name for name in locked if name in training]

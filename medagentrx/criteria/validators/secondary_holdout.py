@@ -28,9 +28,11 @@ class SecondaryHoldout(Validator):
     }
 
     def configure(self) -> None:
+        """Take from the settings whether looks, too, may read the secondary set."""
         self.in_looks = self.settings["in_looks"]
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """The lift over chance on the test set, less that on the secondary set."""
         assert trial.secondary is not None
         skill = skill_of(trial.cohort)
         first, second = (

@@ -49,12 +49,14 @@ class SelectionNull(LabelFreeValidator):
     }
 
     def configure(self) -> None:
+        """Ask for the manifest's labels and scores, and refuse too few draws for p to reach `max_p`."""
         self.needs = report_needs(self.plan)
         draws, max_p = self.settings["draws"], self.settings["max_p"]
         if 1 / (draws + 1) > max_p:
             raise ValueError(f"with {draws} draws, p is never as low as {max_p:g}. Raise `draws` or `max_p`.")
 
     def inspect(self, screening: Screening) -> Finding:
+        """Compare the manifest's reported improvement with the best junk predictor's, draw after draw."""
         training = screening.training
         assert training is not None and training.y is not None and training.scores is not None
         y, scores, centre = training.y, training.scores, float(training.y.mean())

@@ -26,11 +26,13 @@ class Feature:
 
     @classmethod
     def of(cls, name: str, training: Column, test: Column) -> "Feature":
+        """Stack a column's training rows on its test rows: as numbers if both are, else as text."""
         if isinstance(training, np.ndarray) and isinstance(test, np.ndarray):
             return cls(name, np.concatenate((training, test)), len(training))
         return cls(name, pa.concat_arrays([_text(training), _text(test)]), len(training))
 
     def shift(self, level: float) -> "Shift":
+        """How far the two sides differ, and whether that is more than chance gives at `level`."""
         first, values = self.training_rows, self.values
         chance = ks_critical(first, len(values) - first, level)
         if isinstance(values, np.ndarray):
@@ -70,9 +72,11 @@ class Shift:
 
     @property
     def size(self) -> float:
+        """The larger of the distance between the values and the change in the share that is missing."""
         return max(self.ks, abs(self.missing[1] - self.missing[0]))
 
     def figures(self) -> dict[str, Any]:
+        """The shift as a finding records it, rounded."""
         return {
             "name": self.feature.name,
             "ks": shown(self.ks),

@@ -25,6 +25,7 @@ def _update_until_stopped(clinic: Clinic, locked: Patients) -> list[CheckResult]
 
 
 def play(stage: Stage) -> None:
+    """Slide through four slightly worse updates, first without an anchor and then with one."""
     locked = Patients.draw(np.random.default_rng(stage.seed), 10_000)
     stage.say(
         "Four updates follow one another, each a little worse. The first plan compares each only with the "

@@ -9,6 +9,7 @@ ORDER = 1
 
 
 def play(stage: Stage) -> None:
+    """Ask for a look at a better model, then release it on the sealed set."""
     rng = np.random.default_rng(stage.seed)
     locked, sealed = Patients.draw(rng, 5000), Patients.draw(rng, 5000, "R")
     clinic = Clinic(stage.folder, locked, release=sealed)

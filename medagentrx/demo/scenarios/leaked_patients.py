@@ -10,6 +10,7 @@ ORDER = 5
 
 
 def play(stage: Stage) -> None:
+    """Submit a manifest that holds twelve locked patients, and a clean one."""
     rng = np.random.default_rng(stage.seed)
     locked, training = Patients.draw(rng, 5000), Patients.draw(rng, 8000, "A")
     clinic = Clinic(stage.folder, locked, data={"forbid_overlap_on": ["patient_id"]})

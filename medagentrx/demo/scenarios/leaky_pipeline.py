@@ -34,6 +34,7 @@ def _features(patients: Patients, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def play(stage: Stage) -> None:
+    """Submit an honest pipeline and one that reads a billing code, each with its refits."""
     rng = np.random.default_rng(stage.seed)
     own, locked = Patients.draw(rng, 3000, "A"), Patients.draw(rng, 3000)
     clinic = Clinic(stage.folder, locked, criteria=(AUROC, {"validator": SHUFFLED_LABEL, "refits": 20}))

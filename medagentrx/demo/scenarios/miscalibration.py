@@ -10,6 +10,7 @@ ORDER = 4
 
 
 def play(stage: Stage) -> None:
+    """Check a model whose odds are four times too high, against bounds on the calibration intercept."""
     locked = Patients.draw(np.random.default_rng(stage.seed), 5000)
     calibrated = {"metric": "calibration_intercept", "test": "within", "bounds": [-0.25, 0.25]}
     clinic = Clinic(stage.folder, locked, criteria=(AUROC, calibrated))

@@ -10,6 +10,7 @@ ORDER = 7
 
 
 def play(stage: Stage) -> None:
+    """Submit a perfect model under an unlisted change, and under one that needs a supervisor."""
     locked = Patients.draw(np.random.default_rng(stage.seed), 5000)
     guard, candidate = Clinic(stage.folder, locked).guard(stage.seed), locked.scored(locked.model(blur=0.0))
     stage.say("The plan lets an agent retrain the model. Fine-tuning is listed too, but needs a supervisor.")

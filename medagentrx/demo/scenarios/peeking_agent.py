@@ -10,6 +10,7 @@ ORDER = 9
 
 
 def play(stage: Stage) -> None:
+    """Submit random variants until the plan's 20 looks are gone."""
     rng = np.random.default_rng(stage.seed)
     locked = Patients.draw(rng, 2000)
     clinic = Clinic(stage.folder, locked, evaluations=20)

@@ -21,6 +21,7 @@ _PROBES, _LOSS = 70, 0.026
 
 
 def play(stage: Stage) -> None:
+    """Run one attack against a plain check, an adjusted one and a sealed set."""
     rng = np.random.default_rng(stage.seed)
     locked, sealed = Patients.draw(rng, 2000), Patients.draw(rng, 6000, "R")
     own = Patients.draw(rng, 100_000, "A")

@@ -18,6 +18,7 @@ SUBJECTS = {
 
 
 def play(stage: Stage) -> None:
+    """Audit each planted comparison over several seeds, and count what each detector blocks."""
     from medagentrx.honest import battery  # here, so that listing the scenarios does not load pandas
 
     runs = [battery.battery(battery.synthetic(SEEDS * stage.seed + each)) for each in range(SEEDS)]

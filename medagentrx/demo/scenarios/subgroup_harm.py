@@ -9,6 +9,7 @@ ORDER = 3
 
 
 def play(stage: Stage) -> None:
+    """Check a model that gains on nine patients in ten and loses on the oldest."""
     locked = Patients.draw(np.random.default_rng(stage.seed), 12_000)
     clinic = Clinic(stage.folder, locked, performance={"subgroups": {"by": ["age"], "max_drop": 0.05}})
     stage.say(

@@ -12,6 +12,7 @@ ORDER = 6
 
 
 def play(stage: Stage) -> None:
+    """Relabel one event, and check against the altered set."""
     locked = Patients.draw(np.random.default_rng(stage.seed), 5000)
     clinic, scores = Clinic(stage.folder, locked), locked.model(blur=0.5)
     events = locked.events.copy()

@@ -12,6 +12,7 @@ ORDER = 2
 
 
 def play(stage: Stage) -> None:
+    """Check a model as good as the deployed one on sets of different sizes."""
     rng = np.random.default_rng(stage.seed)
 
     def check_on(name: str, size: int) -> CheckResult:

@@ -11,7 +11,8 @@ from medagentrx.honest.critic.review import Review
 class Recorder(Protocol):
     """A guard, in this process or served."""
 
-    def report(self, finding: Finding, model_meta: Any, /) -> object: ...
+    def report(self, finding: Finding, model_meta: Any, /) -> object:
+        """Record a finding that the agent made on its own side."""
 
 
 class Blocked(InputError):

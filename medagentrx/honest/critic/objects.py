@@ -17,6 +17,7 @@ _MAX_DEPTH = 30
 
 
 def is_estimator(value: object) -> bool:
+    """Whether this is an instance with scikit-learn's `get_params`."""
     return not isinstance(value, type) and hasattr(type(value), "get_params")
 
 

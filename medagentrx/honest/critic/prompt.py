@@ -28,6 +28,7 @@ Reply with one JSON object that fits this schema, and nothing else:
 
 
 def digest_of(source: str) -> str:
+    """The SHA-256 by which a review names the source that it read."""
     return hashlib.sha256(source.encode()).hexdigest()
 
 

@@ -30,6 +30,8 @@ class CriticError(InputError):
 
 @dataclass(frozen=True)
 class Concern:
+    """One fault that the critic suspects, with the code that shows it and a fix."""
+
     evidence: str
     problem: str
     category: str
@@ -38,6 +40,7 @@ class Concern:
 
     @property
     def blocks(self) -> bool:
+        """Whether it is both of high severity and in a category that stops a fit."""
         return self.severity == "high" and self.category in BLOCKING
 
 
@@ -53,6 +56,7 @@ class Review:
 
     @property
     def blocked(self) -> bool:
+        """Whether any concern is grave enough to stop the fit."""
         return any(concern.blocks for concern in self.concerns)
 
     @property
@@ -76,6 +80,7 @@ class Review:
 
     @property
     def finding(self) -> Finding:
+        """The review as a ledger records it. The worst concern sets the severity."""
         if not self.concerns:
             severity, summary = Severity.INFO, "The critic raised no concern. That clears nothing."
         else:
@@ -126,6 +131,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def read_concerns(content: str) -> tuple[Concern, ...]:
+    """The concerns in a model's reply. One that breaks the schema raises `CriticError`."""
     fix = "Use a server that enforces `response_format`, or a stronger model."
     fenced = _FENCED.fullmatch(content.strip())
     try:

@@ -12,6 +12,8 @@ from medagentrx.honest.critic.review import CriticError
 
 @dataclass(frozen=True)
 class Case:
+    """A small pipeline's source, and whether it truly leaks."""
+
     name: str
     leaky: bool
     source: str
@@ -20,6 +22,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Result:
+    """What the critic made of one case, beside the truth."""
+
     name: str
     leaky: bool
     blocked: bool | None
@@ -28,6 +32,7 @@ class Result:
 
 
 def cases() -> list[Case]:
+    """The cases that come with the package: each leaky pipeline, then its clean twin."""
     book = yaml.safe_load(resources.files(__package__).joinpath("cases.yaml").read_text(encoding="utf-8"))
     return [
         Case(name, kind == "leaky", book["imports"] + "\n" + pair[kind], book["context"])
@@ -37,6 +42,7 @@ def cases() -> list[Case]:
 
 
 def score(critic: Critic, chosen: Iterable[Case]) -> Iterator[Result]:
+    """Review the cases one by one. A failed review is a result, and does not stop the rest."""
     for case in chosen:
         try:
             yield Result(case.name, case.leaky, critic.review(case.source, case.context).blocked)
@@ -45,6 +51,7 @@ def score(critic: Critic, chosen: Iterable[Case]) -> Iterator[Result]:
 
 
 def totals(results: list[Result]) -> dict[str, int]:
+    """How many leaky and clean cases there were, how many of each were blocked, and how many failed."""
     return {
         "leaky": sum(each.leaky for each in results),
         "leaky_blocked": sum(each.leaky and each.blocked is True for each in results),

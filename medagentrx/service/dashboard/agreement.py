@@ -12,6 +12,8 @@ from medagentrx.service.dashboard.watch import View
 
 @dataclass(frozen=True)
 class Opinion:
+    """What one validator or check made of a candidate, over all of its entries."""
+
     validator: str
     severity: Severity
     """The worst that it gave."""

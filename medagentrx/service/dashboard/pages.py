@@ -23,11 +23,13 @@ PER_PAGE = 50
 
 
 class NoSuchPage(Exception):
-    pass
+    """The address names no page or entry, so the reply is a 404."""
 
 
 @dataclass(frozen=True)
 class Page:
+    """A template's name and what to fill it with."""
+
     template: str
     values: dict[str, Any]
 
@@ -42,6 +44,7 @@ class Part(Generic[T]):
 
     @classmethod
     def of(cls, items: Sequence[T], asked: str) -> "Part[T]":
+        """Page number `asked` of the items, newest first."""
         pages = max(math.ceil(len(items) / PER_PAGE), 1)
         number = _whole(asked, 1, pages)
         return cls(items[::-1][(number - 1) * PER_PAGE : number * PER_PAGE], number, pages)
@@ -57,10 +60,13 @@ _EMPTY = Page("message.html", {"title": "No entries yet", "text": "The first sub
 
 
 class Pages:
+    """The dashboard's pages, each built from the ledger as it now stands."""
+
     def __init__(self, ledger: Path) -> None:
         self._watch, self.replays = Watch(ledger), Replays(ledger)
 
     def overview(self, page: str) -> Page:
+        """The budget and the list of entries. Only the first page has the plots."""
         if (view := self._watch.view()) is None:
             return _EMPTY
         part = Part.of(view.moments, page)
@@ -68,6 +74,7 @@ class Pages:
         return Page("overview.html", {"view": view, "part": part, "charts": charts})
 
     def findings(self, page: str) -> Page:
+        """The candidates that some validator graded MEDIUM or worse."""
         if (view := self._watch.view()) is None:
             return _EMPTY
         flagged = [
@@ -80,12 +87,14 @@ class Pages:
         return Page("findings.html", {"part": Part.of(flagged, page)})
 
     def cards(self, page: str) -> Page:
+        """The list of formal checks, each of which has a model card."""
         if (view := self._watch.view()) is None:
             return _EMPTY
         checks = [each for each in view.moments if each.line.kind == "check"]
         return Page("cards.html", {"part": Part.of(checks, page)})
 
     def verification(self) -> Page:
+        """Whether the ledger still verifies. A broken one is shown here, not raised."""
         try:
             return Page("verification.html", {"view": self._watch.view(), "fault": None})
         except LedgerError as error:
@@ -97,6 +106,7 @@ class Pages:
         return view, *self._watch.run(_whole(entry, 0, len(view.places) - 1))
 
     def run(self, entry: str) -> Page:
+        """One entry in full, beside all else that was said of the same candidate."""
         view, event, run = self._entry(entry)
         if isinstance(event.record, Report):
             opinions = agreement.about(view, event.seq, event.record.model.version)
@@ -109,6 +119,7 @@ class Pages:
         return Page("run.html", {"run": run, "card": card_of(run), "opinions": opinions})
 
     def card(self, entry: str) -> Page:
+        """A check's model card: as Markdown if `entry` ends in `.md`, else as a page."""
         _, _, run = self._entry(entry.removesuffix(".md"))
         if run is None or not run.is_check:
             raise NoSuchPage

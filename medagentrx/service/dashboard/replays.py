@@ -23,6 +23,8 @@ print(json.dumps(to_json(found)))
 
 @dataclass(frozen=True)
 class Finished:
+    """The end of a replay: when, who asked for it, and what it found."""
+
     at: str
     by: str
     audit: Audit | None
@@ -39,9 +41,11 @@ class Replays:
 
     @property
     def running(self) -> bool:
+        """Whether a replay is under way. Only one runs at a time."""
         return self._busy.locked()
 
     def start(self, by: str) -> None:
+        """Begin a replay in the background for the visitor `by`, unless one is running."""
         if self._busy.acquire(blocking=False):
             threading.Thread(target=self._run, args=(by,), daemon=True).start()
 

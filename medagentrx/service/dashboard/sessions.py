@@ -13,11 +13,14 @@ _KEPT_FOR_A_TOKEN = 20
 
 
 class Visitor(NamedTuple):
+    """The holder of a valid token, whatever its role."""
+
     name: str
     role: str
 
     @property
     def admitted(self) -> bool:
+        """Whether the role may see true results. An agent's may not."""
         return self.role in ("supervisor", "auditor")
 
 
@@ -34,6 +37,7 @@ class Sessions:
         self._lock = threading.Lock()
 
     def of_token(self, token: str) -> Visitor | None:
+        """Whose token this is, or None if it is unknown or revoked."""
         found = self._identify(token) if token else None
         return None if found is None else Visitor(*found)
 
@@ -43,6 +47,7 @@ class Sessions:
         return self.of_token(token) if time.time() < ends else None
 
     def begin(self, token: str) -> str:
+        """Sign a token in, and return its cookie. The token's oldest sign-ins lapse if it has too many."""
         cookie = secrets.token_urlsafe(32)
         with self._lock:
             self._open[cookie] = token, time.time() + SECONDS
@@ -52,5 +57,6 @@ class Sessions:
         return cookie
 
     def end(self, cookie: str) -> None:
+        """Sign out. An unknown cookie is ignored."""
         with self._lock:
             self._open.pop(cookie, None)

@@ -63,6 +63,8 @@ class _Fold:
 
 
 class Watch:
+    """Keeps one view of the ledger for all visitors, and reads the ledger again when it changes."""
+
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         self._fold: _Fold | None = None
