@@ -11,10 +11,10 @@ from medagentrx.accounting.state import LedgerState
 from medagentrx.data.cohort import Cohort
 from medagentrx.errors import InputError
 from medagentrx.inputs.references import Inputs, SetRef
-from medagentrx.label_free.overlap import loosely
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables.columns import Text
+from medagentrx.tables.ids import loosely
 
 CohortOf: TypeAlias = Callable[[SetRef], Cohort]
 

@@ -12,12 +12,6 @@ from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.label_free.verdict import Reason, Verdict
 
-METHOD = 2
-"""Rises whenever a change would make a replay of older entries come out otherwise.
-
-`docs/entries.md` says how the methods differ. Each entry is replayed by the one that wrote it.
-"""
-
 JobName: TypeAlias = Literal["look", "check", "preflight"]
 
 

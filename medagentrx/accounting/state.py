@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx.accounting.records import (
-    METHOD,
     Adoption,
     Pin,
     Preflight,
@@ -20,6 +19,7 @@ from medagentrx.accounting.stored_format import record_of
 from medagentrx.inputs.references import Inputs, ScoresRef
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.label_free.verdict import Verdict
+from medagentrx.plan.model import METHOD
 
 ONE_BIT = "allowed"
 """The name under which a thresholdout answer is priced, beside the check ids of exact ones."""
@@ -110,6 +110,10 @@ class LedgerState:
 
     def account(self, fingerprint: str) -> Account:
         return self._accounts.get(fingerprint) or Account({fingerprint})
+
+    def pinned(self, fingerprint: str) -> dict[str, str]:
+        """The digest of each column of that set that is fixed under the plan in force."""
+        return self.pins.get(fingerprint, Pins()).columns
 
     def _read_with(self, fingerprints: Iterable[str]) -> list[float]:
         family = set().union(*(self.account(fingerprint).sets for fingerprint in fingerprints))

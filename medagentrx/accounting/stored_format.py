@@ -11,13 +11,14 @@ from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx.accounting import records
 from medagentrx.accounting.codec import Layouts, from_json, to_json
-from medagentrx.accounting.records import METHOD, Record
+from medagentrx.accounting.records import Record
 from medagentrx.answers.thresholdout import Answer, Draws, Noise
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.label_free.verdict import Reason
+from medagentrx.plan.model import METHOD
 
 KINDS: dict[str, type[Record]] = {
     "open": records.Adoption,

@@ -1,6 +1,7 @@
 """What each entry should have been, by the code that wrote it, given the entries before it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,12 +49,18 @@ def on_the_line(result: Result) -> bool:
 
 
 class Recomputer:
-    """For the entries under one plan."""
+    """For the entries under one plan and one method."""
 
     def __init__(
-        self, adoption: Adoption, state: LedgerState, fetch: Fetch, key: NoiseKey, public_key: str
+        self,
+        adoption: Adoption,
+        state: LedgerState,
+        fetch: Fetch,
+        key: NoiseKey,
+        public_key: str,
+        method: int,
     ) -> None:
-        self._plan = plan_of(adoption)
+        self._plan = replace(plan_of(adoption), method=method)
         self._rules, self._loader = Rules.of(self._plan), Loader(self._plan)
         self._books, self._fetch, self._key, self._public_key = state, fetch, key, public_key
 
@@ -94,8 +101,22 @@ class Recomputer:
             yield f"LIFE-004: It was compared with a retired model, not with {self._books.updates[-1]}."
         try:
             self._pin_of(record.inputs)
+            if (failed := self._failed_today(record)) not in (None, record.failed_checks):
+                was, now = (", ".join(each or ()) or "nothing" for each in (record.failed_checks, failed))
+                yield f"It failed {was}, and today fails {now}."
         except InputError as error:
             yield str(error)
+
+    def _failed_today(self, result: Result) -> tuple[str, ...] | None:
+        suite, trial = (
+            job_of(result.request).suite(self._rules),
+            self._loader.trial(self._fetch, result.inputs),
+        )
+        if failures := screen(suite, Screening.of(trial), result.request.model).failures:
+            return ids_of(failures)
+        if result.level is None or on_the_line(result):
+            return () if result.level is None else None
+        return suite.measure(trial, result.level).failed_checks
 
     def _of_pin(self, pin: Pin) -> Iterator[Difference]:
         plan, ref = self._plan, pin.inputs.test_set

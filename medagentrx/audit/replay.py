@@ -3,18 +3,20 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 from ledger_store import LedgerError, VerificationError, Verified
 from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
 from ledger_store.verification import verify_entries
-from medagentrx.accounting.records import METHOD, Adoption, Record, Recovery, Reservation, Result
+from medagentrx.accounting.records import Adoption, Record, Recovery, Reservation, Result
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import kind_of, record_of, stored
 from medagentrx.audit.comparison import differences, shared
 from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
 from medagentrx.custody.ledger import read_noise_key
 from medagentrx.errors import PlanError
+from medagentrx.plan.model import METHOD
 
 __all__ = ["ReplayError", "Replayed", "replay"]
 
@@ -47,7 +49,7 @@ class _Replay:
         self._reader = reader
         self._books = LedgerState()
         self._public_key = ""
-        self._recomputer: Recomputer | None = None
+        self._recomputer: Callable[[int], Recomputer] | None = None
         self.fault: Exception | None = None
         self.kinds: dict[str, int] = dict.fromkeys(("reservation", "look", "check"), 0)
         self.borderline: list[int] = []
@@ -84,8 +86,8 @@ class _Replay:
             raise ReplayError(said, entry.seq, field)
         if self._recomputer and self._books.method < METHOD:
             self._books.method = METHOD
-            for objection in self._recomputer.objections(record):
-                self.corrections.append(f"entry {entry.seq} would be refused today. {objection}")
+            for objection in self._recomputer(METHOD).objections(record):
+                self.corrections.append(f"entry {entry.seq} was decided by an earlier method. {objection}")
         self._books.apply(entry)
         self.kinds[entry.kind] = self.kinds.get(entry.kind, 0) + 1
         if isinstance(record, Result) and on_the_line(record):
@@ -103,7 +105,9 @@ class _Replay:
                 "Ask for one that was exported without `--redacted`."
             ) from None
         try:
-            self._recomputer = Recomputer(adoption, self._books, self._reader.evidence, key, self._public_key)
+            made = partial(Recomputer, adoption, self._books, self._reader.evidence, key, self._public_key)
+            self._recomputer = cache(made)
+            self._recomputer(self._books.method)
         except PlanError as error:
             raise LedgerError(f"The plan of entry {entry.seq} cannot be used here. {error}") from error
 
@@ -112,7 +116,7 @@ class _Replay:
             yield "kind", "open", entry.kind
             return
         yield from differences(kind_of(record), entry.kind, path="kind")
-        yield from self._recomputer.differences(record)
+        yield from self._recomputer(self._books.method).differences(record)
         # Figures such as `slack` are stored for readers, and decoding passes over them.
         decoded = shared(stored(record), entry.fields)
         yield from differences(decoded, shared(entry.fields, decoded))

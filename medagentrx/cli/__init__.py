@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NoReturn
 
 import typer
@@ -14,6 +15,24 @@ from medagentrx.cli.output import complain
 from medagentrx.errors import InputError, LedgerError, PlanError
 
 _FIRST = ("init", "submit", "check", "status")
+_ONCE = {
+    *("--row-id", "--y-true", "--y-score", "--time", "--event", "--event-label", "--event-of-interest"),
+    *("--cluster-by", "--weight-by", "--candidate", "--manifest", "--previous", "--anchor", "--test-set"),
+    *("--release-set", "--secondary-holdout", "--validation-candidate", "--validation-previous"),
+}
+"""These name a column or a table, so a second one is not meant to replace the first."""
+
+
+def _refuse_repeats(arguments: Sequence[str]) -> None:
+    given: dict[str, str] = {}
+    for word, following in zip_longest(arguments, arguments[1:], fillvalue=""):
+        flag, joined, value = word.partition("=")
+        value = value if joined else following
+        if flag in _ONCE and given.setdefault(flag, value) != value:
+            several = " For several labels, use `--task multilabel`." * (flag == "--y-true")
+            raise InputError(
+                f"`{flag}` is given twice ({given[flag]} and {value}), but takes one. Keep one.{several}"
+            )
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -23,6 +42,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     ):
         importlib.import_module(f"{commands.__name__}.{name}")
     try:
+        _refuse_repeats(sys.argv[1:] if arguments is None else arguments)
         return int(app(arguments, prog_name="medagentrx", standalone_mode=False) or 0)
     except (InputError, PlanError, LedgerError) as error:
         complain(f"Error: {error}")

@@ -1,13 +1,20 @@
 """Arguments that several commands take."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, overload
 
 from typer import Argument, Option
 
+from medagentrx import limits
 from medagentrx.custody import names
+from medagentrx.errors import InputError
+
+if TYPE_CHECKING:
+    from medagentrx.tables.reader import Source
 
 PLAN, LEDGER = Path(names.PLAN), Path(names.LEDGER)
+USUAL_TASK = "binary"
 
 Plan = Annotated[Path, Argument(help="The change plan.")]
 LedgerArgument = Annotated[Path, Argument(help="A ledger, or a bundle from `ledger export`.")]
@@ -43,7 +50,11 @@ Token = Annotated[
 ]
 CaFile = Annotated[Path | None, Option(help="The certificates to trust. [default: the system's]")]
 Task = Annotated[
-    str, Option(help="What the labels are: binary, survival, multiclass, multilabel or regression.")
+    str | None,
+    Option(help=f"binary, survival, multiclass, multilabel or regression. [default: {USUAL_TASK}]"),
+]
+Encoding = Annotated[
+    str | None, Option(help="That of the tables' text, such as windows-1252 or utf-16. [default: UTF-8]")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Receipts = Annotated[
@@ -54,4 +65,26 @@ PublicKey = Annotated[str | None, Option(help="The key that must have signed, as
 
 
 def model_meta_at(given: Path | None, plan: Path) -> Path:
+    """The model.yaml that was named or, failing that, the one in the agent's folder."""
     return plan.parent / names.MODEL_META if given is None else given
+
+
+class Tables:
+    """Turns one command's arguments into tables. One of them may be `-`, for standard input."""
+
+    def __init__(self, encoding: str | None) -> None:
+        self._encoding, self._piped = encoding, False
+
+    @overload
+    def __call__(self, path: Path) -> "Source": ...
+    @overload
+    def __call__(self, path: Path | None) -> "Source | None": ...
+    def __call__(self, path: Path | None) -> "Source | None":
+        from medagentrx.tables.reader import Encoded, Upload
+
+        source: Path | Upload | None = path
+        if str(path) == "-":
+            if self._piped:
+                raise InputError("Only one table can come on standard input. Pass the other as a file.")
+            source, self._piped = Upload(sys.stdin.buffer.read(limits.TABLE_BYTES.current() + 1)), True
+        return Encoded(source, self._encoding) if source and self._encoding else source

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from medagentrx.custody.submission import Validation
 from medagentrx.errors import InputError
-from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.reader import Source, Upload, read_table
 from medagentrx.tables.table import Table, plain, refuse_oversize
 
 Parts: TypeAlias = dict[str, tuple[str, bytes, str]]
@@ -58,8 +58,10 @@ def _packed(source: Source, role: str) -> bytes:
     if isinstance(source, str | os.PathLike) and os.path.isfile(source) and os.access(source, os.R_OK):  # noqa: PTH113
         refuse_oversize(f"The {role} ({source})", size=Path(source).stat().st_size)
         return Path(source).read_bytes()
+    if isinstance(source, Upload):
+        return source.data
     table, sink = read_table(source, role), pa.BufferOutputStream()
-    columns = pa.table({name: _column(table, name) for name in table.columns})
+    columns = pa.table([_column(table, place) for place in range(len(table.headers))], table.headers)
     try:
         pq.write_table(columns, sink, compression="none", use_dictionary=False, write_statistics=False)
     except pa.ArrowException as error:
@@ -67,13 +69,13 @@ def _packed(source: Source, role: str) -> bytes:
     return bytes(sink.getvalue().to_pybytes())
 
 
-def _column(table: Table, name: str) -> pa.Array:
+def _column(table: Table, place: int) -> pa.Array:
     """A column that nothing can use goes empty: as with `Guard`, it matters only if the plan reads it."""
     try:
-        column = table.column(name)
+        column = table.at(place)
         if not pa.types.is_nested(column.type):
             return column
     except InputError:
-        if plain(name) == "row_id" or plain(name).startswith("y_score"):
+        if plain(table.headers[place]).startswith(("row_id", "y_score")):
             raise
     return pa.nulls(table.rows, pa.list_(pa.float64()))

@@ -9,7 +9,8 @@ from medagentrx.custody.sets import LoadedSet
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.references import ScoresRef
-from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.reader import Source
+from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table
 
 
@@ -26,13 +27,13 @@ class ScoreSource(Protocol):
 class ScoreTable:
     """Scores that the caller worked out and handed in. The table is opened when it is first needed."""
 
-    def __init__(self, source: Source, evidence: Evidence) -> None:
-        self._source, self._evidence = source, evidence
+    def __init__(self, source: Source, schema: Schema, evidence: Evidence) -> None:
+        self._source, self._schema, self._evidence = source, schema, evidence
 
     @cached_property
     def table(self) -> Table:
         """The caller's table."""
-        return read_table(self._source, "candidate")
+        return self._schema.open(self._source, "candidate", labels=False)
 
     def scores_on(self, loaded: LoadedSet) -> ScoresRef:
         """The table's scores for the set's rows."""

@@ -17,7 +17,7 @@ from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.inputs.roles import fingerprint, read_scores, read_set
 from medagentrx.plan.model import SetName
 from medagentrx.tables.alignment import Aligner
-from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.reader import Source
 from medagentrx.tables.table import Table
 
 _PASSED_AS: dict[SetName, tuple[str, str | None]] = {
@@ -64,7 +64,7 @@ class LockedSets(Memo):
                 "The plan has no `secondary_holdout`. Add its fingerprint, or leave the table out."
             )
         self._rules, self._sources = rules, sources
-        self.evidence = Evidence(stored)
+        self.evidence, self._open = Evidence(stored), plan.schema.open
 
     def forget_tables(self) -> None:
         """After bad input, so that a file which has been mended since is read again."""
@@ -76,7 +76,7 @@ class LockedSets(Memo):
     def _previous(self) -> Table:
         given = self._sources.previous
         source = self._sources.folder / names.PREVIOUS if given is None else given
-        return self.remember("previous table", lambda: read_table(source, "previous model's table"))
+        return self.remember("previous table", lambda: self._open(source, "previous model's table"))
 
     def _task(self) -> Task:
         """A plan need not list its classes or labels. The previous model's scores then name them."""
@@ -94,8 +94,9 @@ class LockedSets(Memo):
             return False
         if not (self._sources.folder / names.LOCKED).exists():
             return True
+        locked = self._rules.plan.locked_test_set.sha256
         # The cohort that `init` split holds labels too, but is not the locked set.
-        return fingerprint(self._previous(), task) == self._rules.plan.locked_test_set.sha256
+        return fingerprint(self._previous(), task, [locked]) == locked
 
     @custodians_fault()
     def lacking(self, name: SetName, needs: Needs) -> tuple[str, ...]:
@@ -110,33 +111,40 @@ class LockedSets(Memo):
     def _table(self, name: SetName) -> Table:
         sources, (keyword, written) = self._sources, _PASSED_AS[name]
         if (given := getattr(sources, keyword)) is not None:
-            return read_table(given, name)
+            return self._open(given, name)
         beside = sources.folder / written if written and (sources.folder / written).exists() else None
         if self.is_previous(name):
             return self._previous()
         if beside:
-            return read_table(beside, name)
+            return self._open(beside, name)
         labels = "`, `".join(self._task().outcome_columns)
         also = f", or give `previous` a column `{labels}`" if name == "locked set" else ""
         raise InputError(f"The plan needs the {name}. Pass its table as `{keyword}`{also}.")
 
     @custodians_fault()
-    def loaded(self, name: SetName, needs: Needs, other_features: bool = False) -> LoadedSet:
+    def loaded(
+        self, state: LedgerState, name: SetName, needs: Needs, other_features: bool = False
+    ) -> LoadedSet:
+        """A set, with the columns that `needs` names."""
         plan = self._rules.plan
 
         def read() -> LoadedSet:
             table, task = self._table(name), self._task()
-            ref, ids = read_set(table, plan, task, needs, self.evidence, other_features=other_features)
+            ref, ids = read_set(
+                table, plan, task, needs, self.evidence, state.pinned, other_features=other_features
+            )
             table.release()
             return LoadedSet(ref, Aligner(ids, name), task)
 
         return self.remember((name, needs, other_features), read)
 
     @custodians_fault()
-    def secondary(self, beside: LoadedSet, features: bool) -> LoadedSet:
+    def secondary(self, state: LedgerState, beside: LoadedSet, features: bool) -> LoadedSet:
         """One candidate table scores it and the set `beside` it, so their ids must differ."""
         cluster_by = self._rules.plan.cluster_by
-        loaded = self.loaded("secondary holdout", Needs(keys=(cluster_by,) if cluster_by else ()), features)
+        loaded = self.loaded(
+            state, "secondary holdout", Needs(keys=(cluster_by,) if cluster_by else ()), features
+        )
         name = "The secondary holdout"
         self.remember(
             ("apart", beside.ref.labels), lambda: beside.aligner.refuse_shared(loaded.aligner.ids, name)
@@ -174,7 +182,7 @@ class LockedSets(Memo):
         """A set with its comparators. An anchor that is left out is the pinned one, so it cannot creep."""
         previous, given = self._current(state, loaded), self._sources.anchor
         if given is not None:
-            anchor = self._scores("anchor", lambda: read_table(given, "anchor"), loaded)
+            anchor = self._scores("anchor", lambda: self._open(given, "anchor", labels=False), loaded)
             if previous.release is None and is_the_anchor(state, loaded.ref.labels, previous, anchor):
                 previous = replace(previous, release=0)
             return Inputs(loaded.ref, previous, anchor)

@@ -197,7 +197,7 @@ class Study:
             return None
         if plan.cluster_by.casefold() in pins.keys:
             return None
-        ref = self._sets.loaded("locked set", Needs(keys=(plan.cluster_by,))).ref
+        ref = self._sets.loaded(state, "locked set", Needs(keys=(plan.cluster_by,))).ref
         if why := tuple(set_refusals(state, ref, plan.locked_test_set.sha256, "locked set")):
             raise InputError(" ".join(map(str, why)))
         return Inputs(ref)
@@ -215,7 +215,7 @@ class Study:
                 raise InputError(
                     "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
                 )
-            loaded = self._sets.loaded(name, needs)
+            loaded = self._sets.loaded(state, name, needs)
             why = tuple(set_refusals(state, loaded.ref, self.plan.sets[name], name))
             why = why or tuple(comparator_refusals(state, self.plan, self._sets.baseline(state, loaded)))
             if why:
@@ -234,10 +234,10 @@ class Study:
     def unchanged_model(self) -> Trial:
         """The previous model as a candidate on the locked set, with every table of a look read and kept."""
         needs = self.rules.look.needs
-        loaded = self._sets.loaded("locked set", needs)
-        if needs.secondary_holdout:
-            self._sets.secondary(loaded, False)
         with self.ledger.peek() as state:
+            loaded = self._sets.loaded(state, "locked set", needs)
+            if needs.secondary_holdout:
+                self._sets.secondary(state, loaded, False)
             inputs = self._sets.baseline(state, loaded)
         return self._loader.trial(self._sets.evidence, replace(inputs, candidate=inputs.previous))
 

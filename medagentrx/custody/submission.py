@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from medagentrx.accounting.jobs import Job
-from medagentrx.accounting.state import LedgerState, Pins
+from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody.scores import ScoreSource, ScoreTable
@@ -17,8 +17,7 @@ from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, SetRef
-from medagentrx.tables.reader import Source, read_table
-from medagentrx.tables.values import feature_of
+from medagentrx.tables.reader import Source
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,11 @@ class SubmissionReader:
     def __init__(self, rules: Rules, sets: LockedSets, job: Job, submission: Submission) -> None:
         self.evidence = Evidence(sets.evidence)
         self._rules, self._sets, self._job, self._submission = rules, sets, job, submission
-        self._table = ScoreTable(submission.candidate, self.evidence)
+        self._table = ScoreTable(submission.candidate, rules.plan.schema, self.evidence)
         self._candidate: ScoreSource = self._table
         self._needs = job.suite(rules).needs
         self._refitted: tuple[RefitRef, dict[str, str]] | None = None
-        self._pins: dict[str, Pins] = {}
+        self._state = LedgerState()
         self.supervised = submission.supervision is not None
         if self.supervised:
             self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)
@@ -65,19 +64,19 @@ class SubmissionReader:
         name, needs = self._job.set_name(self._rules.plan), self._job.suite(self._rules).needs
         other_features = self._job.releases and self._submission.manifest is not None
         lacking = self._sets.lacking(name, needs) if self._submission.in_process else ()
-        loaded = self._sets.loaded(name, needs.without(lacking), other_features)
+        loaded = self._sets.loaded(self._state, name, needs.without(lacking), other_features)
         return replace(loaded, ref=self._completed(loaded, needs, lacking)) if lacking else loaded
 
     def _completed(self, loaded: LoadedSet, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
         """The set with the candidate's columns or, where it has none, those that an earlier one supplied."""
         table, plan, ref = self._table.table, self._rules.plan, loaded.ref
-        pinned = self._pins.get(ref.labels, Pins()).columns
+        pinned = self._state.pinned(ref.labels)
 
         def digests(kind: str, wanted: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             for name in (name for name in wanted if name in lacking):
                 if name in table:
-                    column = roles.grouping(table, name, plan) if kind == "text" else feature_of(table, name)
-                    yield name, self.evidence.add_column(column.take(loaded.aligner.rows_in(table)))
+                    rows = loaded.aligner.rows_in(table)
+                    yield name, roles.stored_column(table, kind, name, rows, plan, pinned, self.evidence)
                 elif digest := pinned.get(f"{kind} {name.casefold()}"):
                     yield name, digest
                 else:
@@ -93,11 +92,15 @@ class SubmissionReader:
 
     def begin(self, state: LedgerState) -> None:
         """Call before anything is read, with the state that the request is judged by."""
-        self._pins = state.pins
+        self._state = state
 
     @cached_property
     def _secondary(self) -> LoadedSet | None:
-        return self._sets.secondary(self._loaded, self.supervised) if self._needs.secondary_holdout else None
+        return (
+            self._sets.secondary(self._state, self._loaded, self.supervised)
+            if self._needs.secondary_holdout
+            else None
+        )
 
     def sets(self, state: LedgerState) -> Inputs:
         """The custodian's sets that the job reads."""
@@ -146,7 +149,9 @@ class SubmissionReader:
                     f"Pass `manifest`: a row for each training record, with {', '.join(columns)}."
                 )
             return None
-        table = read_table(source, "manifest", ("row_id", "y_true", *needs.training_keys))
+        table = self._rules.plan.schema.open(
+            source, "manifest", ("row_id", "y_true", *needs.training_keys), labels=needs.training_labels
+        )
         return roles.read_manifest(table, self._rules.plan, needs, self._loaded.ref, self.evidence)
 
     def _validation(self) -> Inputs | None:
@@ -158,7 +163,10 @@ class SubmissionReader:
         sources = {
             role: source for role, source in vars(given).items() if source is not None or role != "anchor"
         }
-        tables = {role: read_table(source, f"validation {role} table") for role, source in sources.items()}
+        tables = {
+            role: self._rules.plan.schema.open(source, f"validation {role} table")
+            for role, source in sources.items()
+        }
         return roles.read_validation(
             tables, self._rules.plan, self._loaded.task, self._needs, self._loaded.aligner, self.evidence
         )

@@ -1,81 +1,130 @@
 """Each kind of table that an evaluation reads, checked and turned into evidence."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.data.cohort import MAX_LEVELS
 from medagentrx.data.task import Task, rows_of, simple
 from medagentrx.errors import InputError
-from medagentrx.inputs.evidence import Evidence, pack_labels
+from medagentrx.inputs.evidence import Evidence, pack_labels, unpack
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.columns import Column, Text
 from medagentrx.tables.table import Table, plain
-from medagentrx.tables.values import feature_of, ids_of, is_readable, text_of, weights_of
-
-
-def _identifiers(plan: Plan) -> tuple[str, ...]:
-    return (*plan.forbid_overlap_on, *filter(None, [plan.cluster_by]))
-
-
-def _key(table: Table, column: str, plan: Plan) -> Text:
-    return ids_of(table, column) if column in _identifiers(plan) else text_of(table, column)
+from medagentrx.tables.types import cells_of, misfits, type_of, type_of_text
+from medagentrx.tables.values import (
+    feature_of,
+    ids_of,
+    is_readable,
+    refuse_rows,
+    text_of,
+    weights_of,
+    written,
+)
 
 
 def grouping(table: Table, column: str, plan: Plan) -> Text:
     """A key column of a set: patients, or the levels of a subgroup."""
-    values = _key(table, column, plan)
+    values = ids_of(table, column) if column in plan.identifiers else plan.schema.levels(table, column)
     subgroup = plan.subgroups is not None and column in plan.subgroups.by
-    if (subgroup or column not in _identifiers(plan)) and pc.count_distinct(values).as_py() > MAX_LEVELS:
+    if (subgroup or column not in plan.identifiers) and pc.count_distinct(values).as_py() > MAX_LEVELS:
         raise table.complain(f"has over {MAX_LEVELS} levels of `{column}`. Group it into bands first.")
     return values
 
 
 def feature_names(table: Table, plan: Plan) -> list[str]:
-    """The columns that are no id, label, score or weight."""
-    others = {"row_id", *map(plain, _identifiers(plan))}
-    names = (name for name in table.columns if plain(name) not in others and not plan.holds_labels(name))
-    return [name for name in names if is_readable(table, name)]
+    """The columns that are no id, label, score or weight. One that stands twice is listed, to be refused."""
+    others = {table.header(name) for name in ("row_id", *plan.identifiers)}
+    names = (
+        name for name in table.columns if table.header(name) not in others and not plan.holds_labels(name)
+    )
+    return [name for name in names if is_readable(table, name) or _is_ambiguous(table, name)]
+
+
+def _is_ambiguous(table: Table, column: str) -> bool:
+    return sum(plain(header) == plain(column) for header in table.headers) > 1
 
 
 def _taken(column: Column, rows: Ints) -> Column:
     return column.take(rows)
 
 
-def fingerprint(table: Table, task: Task) -> str:
+def outcomes_of(table: Table, task: Task, planned: Collection[str] = ()) -> tuple[Text, Ints, Floats, bytes]:
+    """The ids in order, each one's row, the outcomes, and the text of the fingerprint.
+
+    A float32 is the decimal that a CSV file of it holds, unless the plan pins the set without that.
+    """
+    ids, order = sorted_ids(table)
+    y = task.read_outcomes(table)
+    packed = pack_labels(ids, rows_of(y, order), task)
+    narrow = [name for name in task.outcome_columns if table.column(name).type == pa.float32()]
+    if not narrow or hashlib.sha256(packed).hexdigest() in planned:
+        return ids, order, y, packed
+    for name in narrow:
+        table.replace(name, written(table, name))
+    return outcomes_of(table, task, planned)
+
+
+def fingerprint(table: Table, task: Task, planned: Collection[str] = ()) -> str:
     """The SHA-256 of a table's ids and outcomes, by which a plan names a set."""
-    (ids, order), task = sorted_ids(table), task if task.settled else task.named_by_outcomes(table)
-    return hashlib.sha256(pack_labels(ids, rows_of(task.read_outcomes(table), order), task)).hexdigest()
+    task = task if task.settled else task.named_by_outcomes(table)
+    return hashlib.sha256(outcomes_of(table, task, planned)[-1]).hexdigest()
+
+
+def stored_column(
+    table: Table, kind: str, name: str, rows: Ints, plan: Plan, pins: Mapping[str, str], evidence: Evidence
+) -> str:
+    """Store a set's `text` or `feature` column. One that method 1 pinned is read as it was then."""
+    column = grouping(table, name, plan) if kind == "text" else plan.schema.feature(table, name)
+    digest = evidence.add_column(_taken(column, rows))
+    if (pinned := pins.get(f"{kind} {name.casefold()}", digest)) != digest:
+        earlier = _taken((text_of if kind == "text" else feature_of)(table, name), rows)
+        return pinned if evidence.add_column(earlier) == pinned else digest
+    return digest
 
 
 def read_set(
-    table: Table, plan: Plan, task: Task, needs: Needs, evidence: Evidence, *, other_features: bool = False
+    table: Table,
+    plan: Plan,
+    task: Task,
+    needs: Needs,
+    evidence: Evidence,
+    pins: Callable[[str], Mapping[str, str]],
+    *,
+    other_features: bool = False,
 ) -> tuple[SetRef, Text]:
-    """A custodian's set, and its ids in order. `task` is the plan's, settled."""
-    ids, order = sorted_ids(table)
-    task.require_usable(table, y := task.read_outcomes(table), plan.metrics)
+    """A custodian's set, and its ids in order. `task` is settled, and `pins` gives a set's pinned columns."""
+    ids, order, y, packed = outcomes_of(table, task, plan.fingerprints)
+    task.require_usable(table, y, plan.metrics)
     weights = evidence.add_column(weights_of(table, plan.weight_by)[order]) if plan.weight_by else None
-    ref = SetRef(
-        evidence.add(pack_labels(ids, rows_of(y, order), task)), weights=weights, endpoints=task.names
+    ref = SetRef(evidence.add(packed), weights=weights, endpoints=task.names)
+
+    def stored(kind: str, names: Iterable[str]) -> dict[str, str]:
+        return {
+            name: stored_column(table, kind, name, order, plan, pins(ref.labels), evidence) for name in names
+        }
+
+    ref, every = replace(ref, keys=stored("text", needs.keys)), needs.all_features or needs.training_features
+    named = {table.header(name) for name in needs.features}
+    rest = (
+        [n for n in feature_names(table, plan) if table.header(n) not in named]
+        if every or other_features
+        else []
     )
-    keys = {name: evidence.add_column(_taken(grouping(table, name, plan), order)) for name in needs.keys}
-    every = needs.all_features or needs.training_features
-    named = {plain(name): name for name in needs.features}
-    rest = [n for n in feature_names(table, plan) if plain(n) not in named] if every or other_features else []
-
-    def features(names: Iterable[str]) -> dict[str, str]:
-        return {name: evidence.add_column(_taken(feature_of(table, name), order)) for name in names}
-
     if every:
-        return replace(ref, keys=keys, features=features([*needs.features, *rest]), every_feature=True), ids
-    return replace(ref, keys=keys, features=features(needs.features), other_features=features(rest)), ids
+        return replace(ref, features=stored("feature", [*needs.features, *rest]), every_feature=True), ids
+    rest = [name for name in rest if is_readable(table, name)]
+    return replace(
+        ref, features=stored("feature", needs.features), other_features=stored("feature", rest)
+    ), ids
 
 
 def _stored(scores: Floats, rows: Ints, evidence: Evidence) -> str:
@@ -98,22 +147,50 @@ def read_controls(table: Table, rows: Ints, task: Task, needs: Needs, evidence: 
     return {name: _stored(simple(task).read_scores(table, name), rows, evidence) for name in needs.controls}
 
 
+def _training_feature(table: Table, name: str, plan: Plan, locked: bytes | None, needed: bool) -> Column:
+    """Read as the test set's column of that name is. `locked` is the evidence of that."""
+    if locked is None or plan.schema.declared(name):
+        return plan.schema.feature(table, name)
+    if not isinstance(theirs := unpack(locked), np.ndarray):
+        return plan.schema.feature(table, name, type_of_text(theirs))
+    if type_of(table, name) == "number":
+        return plan.schema.feature(table, name, "number")
+    words = misfits(cells_of(table, name))
+    if 2 * words.sum() <= table.rows:
+        return plan.schema.feature(table, name, "number")
+    fix = "The test set has numbers there, so the two cannot be compared. Write it as the test set does."
+    refuse_rows(table, name, words & needed, "is not a number", fix)
+    return plan.schema.feature(table, name)
+
+
 def read_manifest(
     table: Table, plan: Plan, needs: Needs, test_set: SetRef, evidence: Evidence
 ) -> ManifestRef:
-    shared = {plain(name): name for name in (*test_set.features, *test_set.other_features)}
-    names = [
-        shared.get(plain(name), name)
+    """The training rows' columns that the plan reads, with features under the test set's names for them."""
+    locked = {**test_set.other_features, **test_set.features}
+    shared = {table.header(name): name for name in locked if name in table}
+    names = {
+        shared.get(table.header(name), name): None
         for name in (feature_names(table, plan) if shared or needs.training_features else ())
-        if needs.training_features or plain(name) in shared
-    ]
+        if needs.training_features or (table.header(name) in shared and is_readable(table, name))
+    }
     if needs.training_features and not names:
         raise table.complain("has no feature columns, and the plan's validators read them. Add them.")
+
+    def feature(name: str) -> Column:
+        theirs = evidence(locked[name]) if name in locked else None
+        return _training_feature(table, name, plan, theirs, needs.training_features)
+
+    def key(name: str) -> Text:
+        if name in plan.identifiers:
+            return ids_of(table, name)
+        return written(table, name) if plan.schema.declared(name) == "code" else cells_of(table, name)
+
     return ManifestRef(
         table.rows,
         table.sha256,
-        {name: evidence.add_column(_key(table, name, plan)) for name in needs.training_keys},
-        {name: evidence.add_column(feature_of(table, name)) for name in names},
+        {name: evidence.add_column(key(name)) for name in needs.training_keys},
+        {name: evidence.add_column(feature(name)) for name in names},
         evidence.add_column(simple(plan.outcome).read_outcomes(table)) if needs.training_labels else None,
         evidence.add_column(simple(plan.outcome).read_scores(table)) if needs.training_scores else None,
     )
@@ -147,7 +224,9 @@ def read_validation(
         weights_of(t, by)[places] for by in filter(None, [plan.weight_by]) for t, places in holding(by)
     ]
     keys = {n: _taken(grouping(t, n, plan), places) for n in needs.keys for t, places in holding(n)[:1]}
-    features = {n: _taken(feature_of(t, n), places) for n in needs.features for t, places in holding(n)[:1]}
+    features = {
+        n: _taken(plan.schema.feature(t, n), places) for n in needs.features for t, places in holding(n)[:1]
+    }
     ref = SetRef(
         evidence.add(pack_labels(ids, labels[0], task)),
         {name: evidence.add_column(column) for name, column in keys.items()},

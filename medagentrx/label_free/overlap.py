@@ -1,38 +1,52 @@
 """Whether any training record belongs to a patient, visit or site that the test set holds."""
 
-import pyarrow.compute as pc
-
 from medagentrx.data.cohort import Rows
 from medagentrx.data.trial import Training
+from medagentrx.errors import InputError
 from medagentrx.label_free.verdict import Reason
-from medagentrx.tables.columns import Text
-from medagentrx.tables.values import without_exponents
-
-
-def loosely(keys: Text) -> Text:
-    """Keys without what tools add or lose: case, padding, leading zeros, commas, a final `.0`, exponents.
-
-    Two patients who differ only so are taken for one. That can refuse a clean model, where the
-    opposite choice could pass a leaked one.
-    """
-    keys = without_exponents(pc.utf8_lower(pc.utf8_trim_whitespace(keys)))
-    return pc.utf8_ltrim(pc.replace_substring_regex(keys, r"\.0+$|,00?$|,", ""), "0")
-
-
-def shared_rows(column: str, keys: Text, rows: Rows) -> int:
-    """How many of `keys` occur in that column of `rows`."""
-    held = rows.remember(("loosely", column), lambda: pc.unique(loosely(rows.keys[column])))
-    return int(pc.sum(pc.is_in(loosely(keys), value_set=held)).as_py() or 0)
+from medagentrx.tables.dates import Ambiguous
+from medagentrx.tables.ids import Ids
 
 
 def overlaps(columns: tuple[str, ...], training: Training, rows: Rows) -> list[Reason]:
-    counts = {column: shared_rows(column, training.keys[column], rows) for column in columns}
-    return [
-        Reason(
+    """DATA-002 for each column with a shared value. Raises `InputError` for one that cannot be compared."""
+    return [reason for column in columns if (reason := _overlap(column, training, rows))]
+
+
+def _overlap(column: str, training: Training, rows: Rows) -> Reason | None:
+    held, theirs = rows.remember(("ids", column), lambda: Ids(rows.keys[column])), Ids(training.keys[column])
+    cannot = f"Overlap on `{column}` cannot be checked:"
+    try:
+        count = int(theirs.among(held).sum())
+    except Ambiguous:
+        raise InputError(
+            f"{cannot} day and month cannot be told apart. Write its dates as year-month-day, in "
+            "the manifest "
+            "and in the test set."
+        ) from None
+    if count:
+        return Reason(
             "DATA-002",
             f"{count:,} of {training.size:,} training rows share a value of `{column}` with the test set. "
             "Retrain without them; the custodian can say which they are.",
         )
-        for column, count in counts.items()
-        if count
-    ]
+    # A failure and no error, because it tells of the test set's ids, and errors are free.
+    if count := int(theirs.but_for_an_affix(held).sum()):
+        return Reason(
+            "DATA-002",
+            f"{count:,} of {training.size:,} training rows have a value of `{column}` that is the test set's "
+            "but for a prefix or a suffix. Retrain without them or, if they are other patients, give them "
+            "other numbers.",
+        )
+    if not theirs.could_match(held):
+        ours, others = (" and ".join(sorted(each.kinds)) for each in (held, theirs))
+        raise InputError(
+            f"{cannot} the manifest holds {others}, and the test set {ours}. Give the manifest the same kind "
+            "of id as the test set."
+        )
+    if theirs.lost_digits(held) or held.lost_digits(theirs):
+        raise InputError(
+            f"{cannot} in the {'manifest' if theirs.lost_digits(held) else 'test set'} its long numbers have "
+            "been rounded, as a float or a spreadsheet does. Export them from their source again, as text."
+        )
+    return None

@@ -8,7 +8,8 @@ from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.suite import Suite
 from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
-from medagentrx.label_free.inclusion import exclusions
+from medagentrx.label_free import first_method
+from medagentrx.label_free.inclusion import by_type, exclusions
 from medagentrx.label_free.model_meta import ModelMeta, card_gaps
 from medagentrx.label_free.overlap import overlaps
 from medagentrx.label_free.verdict import Reason
@@ -26,8 +27,13 @@ def screen(suite: Suite, screening: Screening, meta: ModelMeta) -> LabelFreeResu
         raise InputError("The plan checks the training rows. Pass the table that lists them as `manifest`.")
     failures = card_gaps(plan, meta)
     if training is not None:
-        failures += overlaps(plan.forbid_overlap_on, training, screening.rows)
-        failures += exclusions(plan.training_inclusion, training) if plan.training_inclusion else []
+        first = plan.method == 1
+        failures += (first_method.overlaps if first else overlaps)(
+            plan.forbid_overlap_on, training, screening.rows
+        )
+        if plan.training_inclusion:
+            compare = first_method.compared if first else by_type(plan.schema)
+            failures += exclusions(plan.training_inclusion, training, compare)
     findings = []
     for validator in suite.label_free:
         finding = replace(_inspect(validator, screening), validator=validator.name)

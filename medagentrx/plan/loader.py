@@ -9,10 +9,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from medagentrx.data.task import Task
 from medagentrx.data.tasks import task_kinds
 from medagentrx.errors import PlanError
-from medagentrx.plan.document import Document, Place, parse_document, read_document
+from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
 from medagentrx.plan.model import (
     Condition,
     Frequency,
@@ -26,6 +28,7 @@ from medagentrx.plan.model import (
     SubgroupSpec,
     ValidatorSpec,
 )
+from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import plain
 
 # For each test: the settings it needs, and those it may have.
@@ -71,10 +74,12 @@ def parse_plan(source: bytes, name: str) -> Plan:
     release = _set(data["release_test_set"]) if "release_test_set" in data else None
     adjusted = data.get("reuse", "adjusted" if release else "unadjusted") == "adjusted"
     inclusion, drift = data.get("training_inclusion"), performance.get("cumulative_drift")
+    task = _task(document, top)
     plan = Plan(
         id=top["plan"]["id"],
         revision=top["plan"]["revision"],
-        outcome=_task(document, top),
+        outcome=task,
+        schema=_schema(document, data, task),
         max_updates=top["max_updates"],
         update_frequency=Frequency(**top["update_frequency"]) if "update_frequency" in top else None,
         modifications=tuple(Modification(**item) for item in top["modifications"]),
@@ -140,6 +145,28 @@ def _task(document: Document, top: dict[str, Any]) -> Task:
         return kind.of(document.checked(schema, ("outcome",)) if "outcome" in top else {})
     except ValueError as error:
         raise document.complain(("outcome",), f"{error}. Mend the list.") from None
+
+
+def _schema(document: Document, data: dict[str, Any], task: Task) -> Schema:
+    for role in data.get("also_named", {}):
+        if role not in (roles := ("row_id", *task.usual_names)):
+            raise document.complain(
+                (_DATA, "also_named", role), f"is no column of the task. {nearest(role, roles)}"
+            )
+    if (column := event_column(task)) is None and "event_label" in data:
+        raise document.complain(
+            (_DATA, "event_label"), f"has no meaning when the task is {task.name}. Remove it."
+        )
+    return Schema(
+        data.get("columns", {}), data.get("also_named", {}), data.get("event_label"), column or "y_true"
+    )
+
+
+def event_column(task: Task) -> str | None:
+    """The one column that says whether the event happened, if the task has one."""
+    if "event" in task.outcome_columns:
+        return "event"
+    return None if task.events(np.empty(0)) is None else "y_true"
 
 
 def _identity(top: dict[str, Any], document: Document) -> str:

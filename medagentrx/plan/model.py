@@ -6,7 +6,14 @@ from typing import Any, Literal, TypeAlias
 
 from medagentrx.data.task import Task
 from medagentrx.plan.document import Document, Place
-from medagentrx.tables.table import plain
+from medagentrx.tables.schema import Schema
+from medagentrx.tables.table import loose
+
+METHOD = 2
+"""The version of the rules that apply a plan. It rises whenever older entries would replay otherwise.
+
+`docs/entries.md` says how the methods differ. Each entry is replayed by the one that wrote it.
+"""
 
 SetName: TypeAlias = Literal["locked set", "release set", "secondary holdout"]
 Value: TypeAlias = str | float | bool
@@ -36,6 +43,11 @@ class Condition:
     op: str
     values: tuple[Value, ...]
     spellings: tuple[str, ...]
+
+    @property
+    def lists(self) -> bool:
+        """Whether it asks for equality with its values, and not for an order."""
+        return self.op in ("eq", "in", "ne", "not_in")
 
 
 @dataclass(frozen=True)
@@ -126,6 +138,7 @@ class Plan:
     weight_by: str | None
     forbid_overlap_on: tuple[str, ...]
     training_inclusion: Rule | None
+    schema: Schema
     guard: GuardSpec
 
     alpha_total: float
@@ -149,6 +162,8 @@ class Plan:
     """The whole checked document, for the prose that reports carry."""
     source: bytes = field(repr=False)
     document: Document = field(repr=False)
+    method: int = METHOD
+    """Only a replay of older entries lowers it."""
 
     @property
     def task(self) -> str:
@@ -163,7 +178,15 @@ class Plan:
 
     def holds_labels(self, column: str) -> bool:
         """Whether a column holds labels, scores or sampling weights, and so is never a feature or a key."""
-        return self.outcome.owns(column) or plain(column) == plain(self.weight_by or "y_true")
+        own = (name for role, name in self.schema.also_named.items() if role != "row_id")
+        return self.outcome.owns(column) or loose(column) in map(
+            loose, (*own, *filter(None, [self.weight_by]))
+        )
+
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        """The columns that name patients, visits or sites."""
+        return (*self.forbid_overlap_on, *filter(None, [self.cluster_by]))
 
     def modification(self, id: str) -> Modification | None:
         return next((listed for listed in self.modifications if listed.id == id), None)

@@ -20,7 +20,6 @@ from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.plan.model import Plan
 from medagentrx.tables.columns import levels_of
-from medagentrx.tables.reader import read_table
 
 USUAL_CORRELATION = 0.9
 
@@ -44,7 +43,7 @@ def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, sta
             return reader.evidence(digest)
 
     sets = LockedSets(rules, sources, stored)
-    held = sets.loaded("locked set", suite.needs)
+    held = sets.loaded(state, "locked set", suite.needs)
     if why := tuple(set_refusals(state, held.ref, rules.plan.locked_test_set.sha256, "locked set")):
         raise InputError(" ".join(map(str, why)))
     inputs = sets.baseline(state, held)
@@ -79,8 +78,8 @@ def release_rows(plan: Plan, task: Task, sources: Sources, ledger: Path, state: 
         raise InputError(
             "The forecast needs the release set's size. Give it as `rows`, or its table as `release_set`."
         )
-    table = read_table(source, "release set")
-    if task.outcome_columns[0] in table and fingerprint(table, task) != pinned:
+    table = plan.schema.open(source, "release set")
+    if task.outcome_columns[0] in table and fingerprint(table, task, [pinned]) != pinned:
         raise table.complain(
             "is not the one that the plan pins (DATA-001). Give that as `release_set`, or its size as `rows`."
         )

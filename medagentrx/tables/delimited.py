@@ -1,7 +1,8 @@
-"""CSV and TSV as spreadsheets, R and pandas save them. Every cell is read as text: inference loses ids."""
+"""Text as spreadsheets, databases, R and pandas save it. Every cell is read as text: inference loses ids."""
 
 import csv
 import io
+import re
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ from pyarrow import csv as arrow_csv
 
 from medagentrx import limits
 from medagentrx.errors import InputError
-from medagentrx.tables.table import Table, may_hold, plain, refuse_oversize
+from medagentrx.tables.table import Table, loose, may_hold, refuse_oversize
 
-_DELIMITERS = ",;\t"
+_DELIMITERS = ",;\t|"
+_RULE_OR_COUNT = re.compile(r"[-+| ]*|\([0-9]+ rows?( affected)?\)")
+"""What a database's client prints between and below the rows."""
 _LINES_SEARCHED = 50
 _MAX_LINE_BYTES = 1 << 20
 _MAX_COLUMNS = 20_000
@@ -31,7 +34,10 @@ class _Header:
 
 
 def _not_text(name: str) -> InputError:
-    return InputError(f"{name} is neither Parquet nor UTF-8 text. Save it as `CSV UTF-8`, or as Parquet.")
+    return InputError(
+        f"{name} is neither UTF-8 text nor a table of a known format. Name its encoding, as in "
+        "`--encoding windows-1252` or `--encoding utf-16`, or save it as `CSV UTF-8` or as Parquet."
+    )
 
 
 def _not_csv(name: str) -> InputError:
@@ -53,14 +59,19 @@ def _unquoted(cells: pa.Array) -> pa.Array:
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
+    if delimiter == " ":  # a leading space is the empty header of pandas' index
+        line = re.sub(r"^ (?=\S)", '"" ', line.rstrip())
     try:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     except csv.Error:
         return []
 
 
-def _find_header(data: bytes, name: str, expected: Collection[str]) -> _Header:
-    """The first line that names an expected column or, failing that, that is as wide as the rows below."""
+def _find_header(data: bytes, name: str, expected: Collection[str], delimiters: str) -> _Header:
+    """The first line that names an expected column or, failing that, that is as wide as the rows below.
+
+    Titles hold spaces too, so spaces part the columns only where nothing else does as well.
+    """
     raw = data[: 2 * _MAX_LINE_BYTES].splitlines(keepends=True)
     raw = raw[: min(_LINES_SEARCHED, len(raw) - (len(data) > 2 * _MAX_LINE_BYTES))]
     try:
@@ -69,35 +80,49 @@ def _find_header(data: bytes, name: str, expected: Collection[str]) -> _Header:
         raise _not_text(name) from None
     if any("\0" in line for line in lines):
         raise _not_text(name)
-    wanted = set(map(plain, expected))
+    wanted = set(map(loose, expected))
     found = []
-    for delimiter in _DELIMITERS:
-        rows = [_cells(line, delimiter) for line in lines]
+    for delimiter in delimiters:
+        rows = [_cells(line, delimiter) * (not _RULE_OR_COUNT.fullmatch(line.strip())) for line in lines]
         filled = [place for place, cells in enumerate(rows) if any(cell.strip() for cell in cells)]
         for place in filled:
             names, last = rows[place], len(rows[filled[-1]])
-            named = bool(wanted.intersection(map(plain, names)))
+            named = bool(wanted.intersection(map(loose, names)))
             count = sum(bool(cell.strip()) for cell in names)
+            if delimiter == " " and (count < 2 or abs(last - count) > 1 + len(names) - count):
+                continue
             if named or (count > 1 and last - 1 <= min(len(names), 2 * count)):
                 below = next((len(rows[later]) for later in filled if later > place), 0)
                 # R's write.table gives its row names no header.
                 row_names = [""] * (below == last == len(names) + 1 and lines[place].startswith('"'))
                 header = _Header(delimiter, row_names + names, sum(map(len, raw[: place + 1])))
                 width = count + (not header.names[0].strip())  # row names have no header, but fill a cell
-                found.append(((not named, place if named else 0, -width, place), header))
+                found.append(((not named, delimiter == " ", place if named else 0, -width, place), header))
                 if named or not wanted:
                     break
     if not found:
         raise InputError(
             f"{name} is empty, or has no header of two or more columns in its first {_LINES_SEARCHED} lines. "
-            "Name the columns in the first line, separated by commas, semicolons or tabs."
+            "Name the columns in the first line, separated by commas, semicolons, tabs, bars or spaces."
         )
     return min(found, key=lambda pair: pair[0])[1]
 
 
-def read_delimited(data: bytes, name: str, expected: Collection[str], stored: bytes) -> Table:
+def read_delimited(
+    data: bytes, name: str, expected: Collection[str], stored: bytes, delimiters: str = f"{_DELIMITERS} "
+) -> Table:
     """`stored` is the file as it was on disk, which differs from `data` if it was packed."""
-    header = _find_header(data, name, expected)
+    header = _find_header(data, name, expected, delimiters)
+    if header.delimiter != " ":
+        return _read(data, name, header, stored)
+    try:
+        return _read(data, name, header, stored)
+    except InputError:  # runs of spaces line the columns up, and are no empty cells
+        data = re.sub(rb'("[^"\n]*")|^ +| +(?=\r?$)|(?<= ) +', rb"\1", data, flags=re.MULTILINE)
+        return _read(data, name, _find_header(data, name, expected, " "), stored)
+
+
+def _read(data: bytes, name: str, header: _Header, stored: bytes) -> Table:
     if len(header.names) > _MAX_COLUMNS:
         raise InputError(f"{name} has over {_MAX_COLUMNS:,} columns. Keep those that the plan uses.")
     if _BYTES_A_CELL * len(data) > limits.TABLE_BYTES.current():
@@ -107,7 +132,7 @@ def read_delimited(data: bytes, name: str, expected: Collection[str], stored: by
     ragged: list[int] = []
 
     def on_ragged_row(row: arrow_csv.InvalidRow) -> str:
-        if not row.text.strip(f' "{header.delimiter}'):
+        if _RULE_OR_COUNT.fullmatch(row.text.strip(f' "{header.delimiter}')):
             return "skip"
         ragged.append(row.actual_columns)
         return "error"
@@ -140,6 +165,6 @@ def read_delimited(data: bytes, name: str, expected: Collection[str], stored: by
         _refuse_open_quotes(data[header.ends_at :], header.delimiter, name)
 
     def load(place: int) -> pa.ChunkedArray:
-        return pa.chunked_array([_unquoted(batch.column(place)) for batch in batches])
+        return pa.chunked_array([_unquoted(batch.column(place)) for batch in batches], pa.string())
 
     return Table(name, header.names, rows, load, stored, header.delimiter)

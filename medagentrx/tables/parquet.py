@@ -1,8 +1,6 @@
 """Parquet: one file, or a folder of parts as Spark writes it. Sizes are checked before decoding."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from urllib.parse import unquote
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +10,15 @@ from medagentrx.errors import InputError
 from medagentrx.tables.parquet_pages import Unpacked, unpacked
 from medagentrx.tables.table import Room, Table, refuse_oversize
 
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
 
 class _Part:
     """One file. `constants` are the columns that its folders' names give it."""
 
     def __init__(self, data: bytes, name: str, constants: Mapping[str, str]) -> None:
         self._data, self._file = data, pq.ParquetFile(pa.BufferReader(data))
-        metadata = self._file.metadata
+        self._name, metadata = name, self._file.metadata
         self.rows = metadata.num_rows
         refuse_oversize(name, self.rows)
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
@@ -31,11 +31,12 @@ class _Part:
             if column.path == column.name:  # not a member of a nested column, whose path may look the same
                 self._places[column.name] = place
         self._schema = self._file.schema_arrow
-        self._constants = constants
         # pandas keeps an index that counts up, even one named row_id, in the metadata alone.
         indexes = (self._schema.pandas_metadata or {}).get("index_columns", ())
         self._ranges = {str(i["name"]): i for i in indexes if isinstance(i, dict) and i["name"] is not None}
-        self.names = [*self._schema.names, *self._ranges, *constants]
+        self._ranges = {key: i for key, i in self._ranges.items() if key not in self._schema.names}
+        self._constants = {key: value for key, value in constants.items() if key not in self._schema.names}
+        self.names = [*self._schema.names, *self._ranges, *self._constants]
 
     def _is_stored(self, name: str) -> bool:
         given = name in self._constants or name in self._ranges
@@ -66,9 +67,16 @@ class _Part:
         """The column's chunks: dictionaries if `packed`."""
         if name in self._constants:
             value = self._constants[name]
-            return [pa.repeat("" if value == "__HIVE_DEFAULT_PARTITION__" else value, self.rows)]
+            return [pa.repeat("" if value == HIVE_NULL else value, self.rows)]
         if name in self._ranges:
-            return [pa.array(self._ranges[name]["start"] + self._ranges[name]["step"] * np.arange(self.rows))]
+            stated = range(*(self._ranges[name][key] for key in ("start", "stop", "step")))
+            if len(stated) != self.rows:  # it is the range of a whole frame, of which this file is a part
+                raise InputError(
+                    f"{self._name} does not hold `{name}`: it was an index that pandas left out of "
+                    "the files. "
+                    "Call `reset_index()` before `to_parquet`, and save it again."
+                )
+            return [pa.array(stated.start + stated.step * np.arange(self.rows))]
         if not self._is_stored(name):  # nothing can use it, and its type is enough to say so
             kind = self._schema.field(name).type
             # As a plain list: the nulls of a list of fixed size would take that size in every row.
@@ -79,7 +87,10 @@ class _Part:
         return list(column.chunks)
 
 
-def _table(name: str, files: list[tuple[bytes, dict[str, str]]], data: bytes | None) -> Table:
+def read_parquet_parts(
+    files: Sequence[tuple[bytes, Mapping[str, str]]], name: str, data: bytes | None = None
+) -> Table:
+    """One table from several files, each with the columns that its folders' names give it."""
     try:
         parts = [_Part(content, name, constants) for content, constants in files]
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -94,6 +105,8 @@ def _table(name: str, files: list[tuple[bytes, dict[str, str]]], data: bytes | N
 
     def load(place: int) -> pa.ChunkedArray:
         column, filled = names[place], [part for part in parts if part.rows]
+        if names.count(column) > 1:
+            raise InputError(f"{name} has 2 columns named `{column}`. Keep one, or rename the other.")
         try:
             sizes = [part.measure(column, room.left) for part in filled]
         except (ValueError, LookupError) as error:
@@ -117,18 +130,4 @@ def _table(name: str, files: list[tuple[bytes, dict[str, str]]], data: bytes | N
 
 def read_parquet(data: bytes, name: str) -> Table:
     """The table in one file's bytes. `name` is what messages call it."""
-    return _table(name, [(data, {})], data)
-
-
-def read_parts(folder: Path, name: str) -> Table:
-    found = [path.relative_to(folder) for path in sorted(folder.rglob("*.parquet")) if path.is_file()]
-    found = [path for path in found if not any(part.startswith((".", "_")) for part in path.parts)]
-    if not found:
-        raise InputError(f"{name} is a folder with no .parquet parts. Name the table's file.")
-    refuse_oversize(name, size=sum((folder / path).stat().st_size for path in found))
-
-    def constants(path: Path) -> dict[str, str]:
-        pairs = (part.partition("=") for part in path.parent.parts)
-        return {unquote(key): unquote(value) for key, equals, value in pairs if equals}
-
-    return _table(name, [((folder / path).read_bytes(), constants(path)) for path in found], None)
+    return read_parquet_parts([(data, {})], name, data)

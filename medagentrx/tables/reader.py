@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import pyarrow as pa
 
 from medagentrx.errors import InputError
+from medagentrx.tables import feather, statistical, workbook
 from medagentrx.tables.delimited import read_delimited
-from medagentrx.tables.parquet import read_parquet, read_parts
+from medagentrx.tables.folders import read_folder
+from medagentrx.tables.parquet import read_parquet
 from medagentrx.tables.table import Table, refuse_oversize
 
 if TYPE_CHECKING:
@@ -23,23 +25,37 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Upload:
-    """The bytes of a file that came over the network."""
+    """The bytes of a file that came over the network, or on standard input."""
 
     data: bytes = field(repr=False)
 
 
-Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Upload]
+@dataclass(frozen=True)
+class Encoded:
+    """A file whose text, if it is text, has the encoding that its owner names."""
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+    source: Path | Upload
+    encoding: str
+
+
+Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Upload, Encoded]
 
 
 def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",)) -> Table:
     """`role` names the table in messages. `expected` columns help to find a header below a title."""
-    name = f"The {role}"
+    table = _opened(source, f"The {role}", expected)
+    if not table.rows:
+        raise table.complain("has no rows. Check that the step which wrote it finished.")
+    return table
+
+
+def _opened(source: Source, name: str, expected: Collection[str], encoding: str | None = None) -> Table:
+    if isinstance(source, Encoded):
+        return _opened(source.source, name, expected, source.encoding)
     if isinstance(source, Upload):
-        return _from_bytes(source.data, name, expected)
+        return _from_bytes(source.data, name, expected, encoding)
     if isinstance(source, str | os.PathLike):
-        return _from_path(Path(source), f"{name} ({source})", expected)
+        return _from_path(Path(source), f"{name} ({source})", expected, encoding)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
         return _from_frame(source, name)
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):  # Arrow's own, or Polars'
@@ -51,29 +67,43 @@ def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",
     )
 
 
-def _from_path(path: Path, name: str, expected: Collection[str]) -> Table:
+def _from_path(path: Path, name: str, expected: Collection[str], encoding: str | None) -> Table:
     try:
         if path.is_dir():
-            return read_parts(path, name)
+            return read_folder(path, name, lambda data, part: _from_bytes(data, part, expected, encoding))
         if path.exists() and not path.is_file():
-            raise InputError(f"{name} is a device or a pipe. Save the table as a file.")
+            raise InputError(
+                f"{name} is a device or a pipe. Pass a file or, to a command, `-` for standard input."
+            )
         refuse_oversize(name, size=path.stat().st_size)
         data = path.read_bytes()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{name} cannot be read ({cause}). Check the path.") from error
-    return _from_bytes(data, name, expected)
+    return _from_bytes(data, name, expected, encoding)
 
 
-def _from_bytes(data: bytes, name: str, expected: Collection[str]) -> Table:
+def _from_bytes(data: bytes, name: str, expected: Collection[str], encoding: str | None) -> Table:
     refuse_oversize(name, size=len(data))
     if data.startswith(b"PAR1"):
         return read_parquet(data, name)
-    if data.startswith(_WORKBOOKS):
-        raise InputError(f"{name} is a workbook or a zip file. Save the sheet as `CSV UTF-8`, and pass that.")
-    return read_delimited(
-        _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data, name, expected, data
-    )
+    if data.startswith(feather.SIGNATURES):
+        return feather.read_feather(data, name)
+    if data.startswith(workbook.SIGNATURES):
+        return read_delimited(workbook.sheet_as_text(data, name, expected), name, expected, data, "\t")
+    if reader := statistical.reader_for(data):
+        return statistical.read_with(reader, data, name, encoding)
+    text = _unpacked(data, name) if data.startswith(b"\x1f\x8b") else data
+    return read_delimited(_as_utf8(text, name, encoding) if encoding else text, name, expected, data)
+
+
+def _as_utf8(text: bytes, name: str, encoding: str) -> bytes:
+    try:
+        return text.decode(encoding).encode()
+    except (LookupError, UnicodeError) as error:
+        raise InputError(
+            f"{name} cannot be read as {encoding} ({error!s:.200}). Mend `--encoding`."
+        ) from None
 
 
 def _unpacked(data: bytes, name: str) -> bytes:

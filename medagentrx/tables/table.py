@@ -5,18 +5,37 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx import limits
 from medagentrx.errors import InputError
 
+ROW_NAMES = "(row names)"
+"""The name of a first column that has none, as pandas' index and R's row names are saved."""
+
 _INDEX = re.compile(r"|unnamed: [0-9]+|__index_level_[0-9]+__|\.\.\.1")
+_ROLE = re.compile(r"(row[ .-]?id|y[ .-]?true|y[ .-]?score)(?:[ ._-]+(.+))?", re.IGNORECASE)
 
 
 def plain(name: str) -> str:
     """A column's name without the case and the spaces that people and tools change."""
     return name.strip().casefold()
+
+
+def loose(name: str) -> str:
+    """The same without what parts its words: R writes `Patient Id` as `Patient.Id`."""
+    return re.sub(r"[\s._-]+", "", plain(name))
+
+
+def _usual(header: str) -> str:
+    """`Row Id` as `row_id`, and `Y Score mild` as `y_score_mild`. Any other header stays as it is."""
+    found = _ROLE.fullmatch(header)
+    if not found or header.casefold().startswith(("y_score", "y_true")):
+        return header
+    role = {"rowid": "row_id", "ytrue": "y_true", "yscore": "y_score"}[loose(found[1])]
+    return role if found[2] is None else header if role == "row_id" else f"{role}_{found[2]}"
 
 
 def may_hold(text: pa.Array, characters: bytes) -> bool:
@@ -27,6 +46,7 @@ def may_hold(text: pa.Array, characters: bytes) -> bool:
 
 
 def refuse_oversize(name: str, rows: int = 0, size: int = 0) -> None:
+    """Raise `InputError` if so many rows, or so many bytes once unpacked, are past a limit."""
     if rows > limits.ROWS.current():
         raise InputError(f"{name} {limits.ROWS.complaint('rows')}")
     if size > limits.TABLE_BYTES.current():
@@ -75,57 +95,98 @@ class Table:
         self._load, self._data = load, data
         self._loaded: dict[int, pa.Array] = {}
         self._room = room or Room(name)
-        self._places: dict[str, int] = {}
-        self._aliases: dict[str, int] = {}
-        self._headers = [header.strip() for header in headers]
-        for place, header in enumerate(map(plain, headers)):
-            if header in self._places or (header == "y_score.1" and "y_score" in self._places):
-                twice = header if header in self._places else "y_score"
-                raise self.complain(f"has 2 columns named `{twice}`. Keep one, or rename the other.")
-            if not _INDEX.fullmatch(header):
-                self._places[header] = place
+        self.headers = [header.strip() for header in headers]
+        self._names = dict(enumerate(self.headers))
+        self._places: dict[str, list[int]] = {}
+        self._replaced: dict[str, pa.Array] = {}
+        taken = set(map(plain, headers))
+        for place, header in enumerate(self.headers):
+            if plain(header) == "y_score.1" and "y_score" in taken:  # pandas' name for a second `y_score`
+                self._names[place] = "y_score"
+            elif plain(_usual(header)) not in taken:
+                self._names[place] = _usual(header)
+            if not _INDEX.fullmatch(plain(header)):
+                self._places.setdefault(plain(self._names[place]), []).append(place)
         refuse_oversize(name, rows)
-        if not rows:
-            raise self.complain("has no rows. Check that the step which wrote it finished.")
 
     @property
     def columns(self) -> list[str]:
-        return [self._headers[place] for place in dict.fromkeys(self._places.values())]
+        """The name of each column that has one, once."""
+        return [self._names[place] for place in dict.fromkeys(each[0] for each in self._places.values())]
 
     @cached_property
     def sha256(self) -> str | None:
+        """That of the file, if the table was one."""
         return None if self._data is None else hashlib.sha256(self._data).hexdigest()
 
+    def _find(self, column: str) -> list[int]:
+        if column == ROW_NAMES:
+            return [place for place, name in enumerate(self.headers) if _INDEX.fullmatch(plain(name))][:1]
+        if plain(column) in self._places:
+            return self._places[plain(column)]
+        return self._alike.get(loose(column), [])
+
+    @cached_property
+    def _alike(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for place, header in enumerate(self.headers):
+            if not _INDEX.fullmatch(plain(header)):
+                found.setdefault(loose(header), []).append(place)
+        return found
+
     def __contains__(self, column: str) -> bool:
-        return plain(column) in self._places
+        return bool(self._find(column)) or plain(column) in self._replaced
 
     def header(self, column: str) -> str:
         """What the table's owner calls a column."""
-        return self._headers[self._places[plain(column)]] if plain(column) in self._aliases else column
+        return (self.headers[places[0]] or ROW_NAMES) if (places := self._find(column)) else column
+
+    def name_of(self, column: str) -> str:
+        """The name under which `columns` lists a column."""
+        return self._names[self._find(column)[0]]
 
     def alias(self, names: Mapping[str, str]) -> None:
         """From now on, read each key of `names` from the column that its value names."""
-        self._aliases = {plain(role): self._places[plain(name)] for role, name in names.items()}
-        self._places |= self._aliases
+        for role, places in {role: self._find(name) for role, name in names.items()}.items():
+            self._places[plain(role)] = places
+            self._names[places[0]] = role
+
+    def replace(self, column: str, values: pa.Array) -> None:
+        """From now on, read these values as that column, which need not exist."""
+        self._replaced[plain(column)] = values
 
     def complain(self, message: str) -> InputError:
+        """An error whose sentence has this table as its subject."""
         return InputError(f"{self.name} {message}")
 
     def column(self, column: str) -> pa.Array:
-        if column not in self:
+        """A column's values. One that stands twice is refused only here, and only if the two differ."""
+        if plain(column) in self._replaced:
+            return self._replaced[plain(column)]
+        if not (places := self._find(column)):
             found = ", ".join(self.columns[:12]) + (", ..." if len(self.columns) > 12 else "")
             one = " It holds one score a row: the chance of the event." if column == "y_score" else ""
             raise self.complain(
                 f"has no column `{column}`; its {len(self.columns)} columns are {found:.400}. "
                 f"Add it, or rename the one that is meant.{one}"
             )
-        place = self._places[plain(column)]
+        if self.is_ambiguous(column):
+            raise self.complain(f"has {len(places)} columns named `{column}`. Keep one, or rename the other.")
+        return self.at(places[0])
+
+    def is_ambiguous(self, column: str) -> bool:
+        """Whether columns with different values bear that name."""
+        first, *others = self._find(column)
+        return any(not self.at(first).equals(self.at(place)) for place in others)
+
+    def at(self, place: int) -> pa.Array:
+        """The values under the header at that place."""
         if place not in self._loaded:
             try:
                 self._loaded[place] = self._decoded(self._load(place))
             except (pa.ArrowException, OSError, OverflowError, UnicodeError) as error:
                 raise self.complain(
-                    f"has a column `{column}` that cannot be read ({error!s:.200}). "
+                    f"has a column `{self.headers[place]}` that cannot be read ({error!s:.200}). "
                     "Save it again as plain numbers or text."
                 ) from error
         return self._loaded[place]
@@ -146,12 +207,27 @@ class Table:
                 column = pa.chunked_array([words.take(indices) for words, indices in chunks])
             else:
                 column = column.cast(values)
+        elif column.type in (pa.string_view(), pa.binary_view()):  # many views may show one long value
+            views = (
+                (np.frombuffer(c.buffers()[1], np.int32)[4 * c.offset :], len(c)) for c in column.chunks if c
+            )
+            self._room.take(sum(int(each[: 4 * count : 4].sum(dtype=np.int64)) for each, count in views))
         else:
             self._room.take(column.get_total_buffer_size())
+        if column.type == pa.uuid():
+            texts = [value and str(value) for value in column.to_pylist()]
+            column = pa.chunked_array([texts], pa.large_string())
         if _is_text(column.type):
             column = column.cast(pa.large_string())
         return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
+    return kind in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+        pa.binary(),
+        pa.large_binary(),
+        pa.binary_view(),
+    )

@@ -12,12 +12,15 @@ from medagentrx.tables.columns import Column, Text, numbers_of
 from medagentrx.tables.table import Table, may_hold
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+MORE_MISSING = (".", "\\N", "NaT", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?")
+"""Those of SAS, databases and Excel. `text_of` and `feature_of` keep them, as sets were pinned so."""
 
 _WORDS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
 _NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
 _WHOLE = r"^-?([0-9]+(\.0+|,00?)?|[0-9](\.[0-9]+)?e\+[0-9]{1,2})$"
 _POWER = r"^-?[0-9](\.[0-9]+)?e\+[0-9]{1,2}$"
 _THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+_NEARLY = 0.01
 _ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]+$"
 
 
@@ -70,8 +73,20 @@ def _trimmed(table: Table, column: str) -> Text:
     return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
 
 
-def _with_decimal_points(table: Table, column: str, text: Text) -> Text:
-    if not (may_hold(text, b",") and _all(text, _NUMBER)):
+def written(table: Table, column: str) -> Text:
+    """The cells as a CSV file would have them: trimmed, with null for what is missing."""
+    raw = _raw(table, column)
+    text = _trimmed(table, column)
+    if raw.type == pa.float32() and may_hold(text, b"."):
+        return pc.if_else(text.is_valid(), raw.cast(pa.large_string()), text)
+    if not may_hold(text, b".\\T#"):
+        return text
+    return pc.if_else(pc.is_in(text, value_set=pa.array(MORE_MISSING, text.type)), None, text)
+
+
+def with_decimal_points(table: Table, column: str, text: Text, numbers: str = _NUMBER) -> Text:
+    """If all cells match `numbers`, their commas as points. Raises where one may mark thousands."""
+    if not (may_hold(text, b",") and _all(text, numbers)):
         return text
     commas = text.filter(pc.match_substring(text, ","))
     if len(commas) and table.delimiter != ";" and _all(commas, _THOUSANDS):
@@ -84,7 +99,7 @@ def _with_decimal_points(table: Table, column: str, text: Text) -> Text:
 
 def text_of(table: Table, column: str) -> Text:
     """Trimmed, with null for what is missing. `1.0` is `1` and `TRUE` is `true`, as Parquet would have it."""
-    text = _with_decimal_points(table, column, _trimmed(table, column))
+    text = with_decimal_points(table, column, _trimmed(table, column))
     if may_hold(text, b".") and _all(text, _NUMBER):
         return pc.replace_substring_regex(text, r"\.0+$", "")
     return pc.utf8_lower(text) if _all(text, "^(?i:true|false)$") else text
@@ -96,7 +111,7 @@ def ids_of(table: Table, column: str = "row_id") -> Text:
     if pa.types.is_floating(raw.type):
         exact = 2.0 ** {16: 11, 32: 24, 64: 53}[raw.type.bit_width]
         refuse_rows(table, column, np.abs(_floats(raw)) >= exact, "is too long for a float", as_text)
-    text = _trimmed(table, column)
+    text = _trimmed(table, column) if pa.types.is_floating(raw.type) else written(table, column)
     if text.null_count:
         refuse_rows(table, column, text.is_null(), "is missing", "Fill it in, or remove those rows.")
     if may_hold(text, b"\t\n\r"):
@@ -130,7 +145,7 @@ def feature_of(table: Table, column: str) -> Column:
     kind = _raw(table, column).type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return _floats(table.column(column))
-    text = _with_decimal_points(table, column, _trimmed(table, column))
+    text = with_decimal_points(table, column, _trimmed(table, column))
     if _all(text, "^(?i:true|false)$"):
         return _floats(pc.equal(pc.utf8_lower(text), "true"))
     numbers = numbers_of(text)
@@ -158,6 +173,10 @@ def probabilities_of(table: Table, column: str = "y_score") -> Floats:
     scores = finite_numbers(table, column)
     if scores.min() < 0 or scores.max() > 1:
         fix = "Pass probabilities between 0 and 1, not logits or percentages."
+        if scores.min() > -_NEARLY and scores.max() < 1 + _NEARLY:
+            fix = (
+                "If that is rounding, clip the scores to between 0 and 1, as `numpy.clip(scores, 0, 1)` does."
+            )
         refuse_rows(table, column, (scores < 0) | (scores > 1), "is not a probability", fix)
     return scores
 
@@ -192,7 +211,11 @@ def yes_or_no(table: Table, column: str, *, blanks: bool = False) -> Floats:
     if blanks:
         wrong, fix = wrong & ~np.isnan(values), f"{fix}. Leave a label blank where it is not known."
     else:
-        fix += ". For other outcomes, the tasks are `regression`, `multiclass` and `survival`."
+        fix += (
+            ", or name the event with `init --event-label` (`event_label` in a plan). For other "
+            "outcomes, the "
+            "tasks are `regression`, `multiclass` and `survival`."
+        )
     refuse_rows(table, column, wrong, "is not a label", fix)
     return values + 0.0
 

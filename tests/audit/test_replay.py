@@ -11,10 +11,10 @@ import pytest
 
 from ledger_store import LedgerError, VerificationError, verify
 from ledger_store.head import Head, read_signing_key
-from medagentrx.accounting.records import METHOD
 from medagentrx.audit.export import export
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.criteria import Finding, Severity
+from medagentrx.plan.model import METHOD
 from tests.support import AUROC, META, Site, better, cohort, run, validation, worse
 
 PLAN = {

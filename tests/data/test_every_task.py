@@ -124,12 +124,16 @@ def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(world, tmp_pat
     rng, passed, alike, trials = np.random.default_rng(0), 0, 0.75, 40
     for seed in range(trials):
         table = world.cohort(2500, seed)
-        noise = {f"z{i}": alike * table[f"z{i}"] + (1 - alike**2) ** 0.5 * rng.normal(size=2500) for i in range(3)}
+        noise = {
+            f"z{i}": alike * table[f"z{i}"] + (1 - alike**2) ** 0.5 * rng.normal(size=2500) for i in range(3)
+        }
         (folder := tmp_path / str(seed)).mkdir()
         site = world.site(folder, table)
         passed += site.guard(mode="exact").submit(world.scores(table.assign(**noise), 0.7), META).allowed
     # Given the outcome, the shared signal and three quarters of the blur leave the two models this alike.
-    found = forecast(site.plan, draws=100, correlation=0.75 if world.task == "regression" else 0.9).outlooks[0]
+    found = forecast(site.plan, draws=100, correlation=0.75 if world.task == "regression" else 0.9).outlooks[
+        0
+    ]
     print("RATE", world.task, passed / trials, found.together.equal.power)
     assert [line.endpoint for line in found.criteria] == world.endpoints
     assert found.together.equal.power == pytest.approx(passed / trials, abs=0.25)

@@ -97,7 +97,8 @@ def test_a_served_study_honours_its_tokens_and_request_ids(stored):
 
 
 @pytest.mark.parametrize(
-    ("name", "said"), [("retired", "entry 5 would be refused today. LIFE-004"), ("unsealed", "not sealed")]
+    ("name", "said"),
+    [("retired", "entry 5 was decided by an earlier method. LIFE-004"), ("unsealed", "not sealed")],
 )
 def test_an_answer_that_was_wrong_replays_and_is_named(stored, name, said):
     (correction,) = replay(stored / name / "ledger.jsonl").corrections

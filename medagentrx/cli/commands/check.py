@@ -24,6 +24,7 @@ def check(
     out: Annotated[
         Path | None, Option(help="A folder for report.html, report.json and model-card.md.", readable=False)
     ] = None,
+    encoding: options.Encoding = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
     ledger: options.Ledger = None,
@@ -42,17 +43,18 @@ def check(
         from medagentrx.report.check import prepare_folder
 
         prepare_folder(out)
+    table = options.Tables(encoding)
     result = release.check(
         plan,
         ledger,
-        previous,
-        candidate=candidate,
+        table(previous),
+        candidate=table(candidate),
         model_meta=options.model_meta_at(model_meta, plan),
-        manifest=manifest,
-        test_set=test_set,
-        anchor=anchor,
-        release_set=release_set,
-        secondary_holdout=secondary_holdout,
+        manifest=table(manifest),
+        test_set=table(test_set),
+        anchor=table(anchor),
+        release_set=table(release_set),
+        secondary_holdout=table(secondary_holdout),
         signing_key=signing_key,
         request_id=request_id,
     )

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from typer import Argument, Option
 
@@ -11,32 +11,45 @@ from medagentrx.cli.app import app
 from medagentrx.cli.output import complain, say
 from medagentrx.errors import InputError
 
-_ROLES = {
-    "row_id": "each row's id",
-    "y_true": "the label",
-    "y_score": "the current model's score",
-    "time": "the follow-up time",
-    "event": "how follow-up ended",
-}
+if TYPE_CHECKING:
+    from medagentrx.tables.types import ColumnType
 
 
-def _ask(role: str, columns: list[str]) -> str:
-    complain(f"Which column holds {_ROLES[role]}? One of: {', '.join(columns)}")
-    if answer := sys.stdin.readline().strip():
-        return answer
-    raise InputError(
-        f"Cannot tell which column holds {_ROLES[role]}. Name it with --{role.replace('_', '-')}."
-    )
+def _ask(question: str) -> str:
+    complain(question)
+    try:
+        return sys.stdin.readline().strip()
+    except OSError:  # there is no input to read
+        return ""
+
+
+def _types(given: list[str]) -> "dict[str, ColumnType]":
+    from medagentrx.tables.types import TYPES
+
+    pairs = {name.strip(): kind.strip() for name, _, kind in (each.rpartition("=") for each in given)}
+    if not all(name and kind in TYPES for name, kind in pairs.items()):
+        raise InputError(f"Write `--type COLUMN=TYPE`, with one of: {', '.join(TYPES)}.")
+    return cast("dict[str, ColumnType]", pairs)
 
 
 @app.command()
 def init(
     table: Annotated[
-        Path, Argument(help="A row for each case: id, label, the current model's score, features.")
+        Path,
+        Argument(
+            help="A row for each case: id, label, the current model's score, features. `-` is standard input."
+        ),
     ],
     out: Annotated[Path, Option(help="The custodian's folder.")] = Path(),
     row_id: Annotated[str | None, Option(help="The column of ids.")] = None,
+    number_rows: Annotated[bool, Option("--number-rows", help="Use 1, 2, 3, ... as the ids.")] = False,
+    row_names: Annotated[
+        bool, Option("--row-names", help="Use R's row names, or pandas' index, as the ids.")
+    ] = False,
     y_true: Annotated[str | None, Option(help="The column of labels.")] = None,
+    event_label: Annotated[
+        str | None, Option(help="The label that means the event, such as Dead or 2.")
+    ] = None,
     y_score: Annotated[str | None, Option(help="The column of the current model's scores.")] = None,
     subgroup: Annotated[
         list[str] | None, Option(help="A column whose levels are each tested. Repeatable.")
@@ -49,7 +62,11 @@ def init(
     ] = None,
     drop: Annotated[list[str] | None, Option(help="A column to keep from the agent. Repeatable.")] = None,
     keep: Annotated[list[str] | None, Option(help="A column to share though it foretells the label.")] = None,
-    task: options.Task = "binary",
+    types: Annotated[
+        list[str] | None, Option("--type", help="COLUMN=TYPE, to correct a column's type. Repeatable.")
+    ] = None,
+    encoding: options.Encoding = None,
+    task: options.Task = None,
     horizon: Annotated[
         list[float] | None, Option(help="For survival: the time by which risk is predicted. Repeatable.")
     ] = None,
@@ -80,22 +97,41 @@ def init(
     signing_key: options.SigningKey = None,
 ) -> None:
     """Lock a test set. Writes the sets, a plan, the ledger with its keys, and a folder for the agent."""
-    from medagentrx.custody.setup.cohort import Columns
-    from medagentrx.custody.setup.folder import Choices, initialise
+    from medagentrx.custody.setup.choices import Choices, Columns
+    from medagentrx.custody.setup.folder import initialise
     from medagentrx.custody.setup.outcome import task_from_options
     from medagentrx.power.advice import advice_on_power
+    from medagentrx.tables.table import ROW_NAMES
 
     def once(names: list[str] | None) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names or ()))
 
-    named = {"row_id": row_id, "y_true": y_true, "y_score": y_score, "time": time, "event": event}
+    if (row_id is not None) + number_rows + row_names > 1:
+        raise InputError("Give one of `--row-id`, `--number-rows` and `--row-names`.")
+    named = {
+        "row_id": ROW_NAMES if row_names else row_id,
+        "y_true": y_true,
+        "y_score": y_score,
+        "time": time,
+        "event": event,
+    }
     outcome = {"horizons": horizon or None, "event_of_interest": event_of_interest, "competing": competing}
     columns = Columns(
-        named, once(subgroup), cluster_by, once(forbid_overlap_on), once(drop), once(keep), weight_by
+        named,
+        once(subgroup),
+        cluster_by,
+        once(forbid_overlap_on),
+        once(drop),
+        once(keep),
+        weight_by,
+        _types(types or []),
+        event_label,
+        number_rows,
     )
     choices = Choices(
         columns,
-        task_from_options(task, outcome),
+        task_from_options(task or options.USUAL_TASK, outcome),
+        task is not None,
         reuse,
         looks,
         max_updates,
@@ -104,18 +140,28 @@ def init(
         seed,
         signing_key,
     )
-    say("\n".join(initialise(table, out, choices, _ask)))
+    say("\n".join(initialise(options.Tables(encoding)(table), out, choices, _ask)))
     say(advice_on_power(out))
 
 
 @app.command()
 def fingerprint(
     table: Annotated[Path, Argument(help="A table with row_id and the labels.")],
-    task: options.Task = "binary",
+    task: options.Task = None,
+    plan: Annotated[
+        Path | None, Option(help="Read the table as this plan does: its task, names and labels.")
+    ] = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Print a set's fingerprint, as a plan gives it."""
     from medagentrx.custody.setup.outcome import kind_named
     from medagentrx.inputs import roles
-    from medagentrx.tables import reader
+    from medagentrx.plan.loader import load_plan
+    from medagentrx.tables.schema import Schema
 
-    say(roles.fingerprint(reader.read_table(table, "table"), kind_named(task)()))
+    if plan and task:
+        raise InputError("The plan names the task. Leave `--task` out.")
+    planned = load_plan(plan) if plan else None
+    opened = (planned.schema if planned else Schema()).open(options.Tables(encoding)(table), "table")
+    outcome = planned.outcome if planned else kind_named(task or options.USUAL_TASK)()
+    say(roles.fingerprint(opened, outcome, planned.fingerprints if planned else ()))

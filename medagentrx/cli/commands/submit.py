@@ -33,6 +33,7 @@ def submit(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Run the label-free checks and spend no look.")
     ] = False,
+    encoding: options.Encoding = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
     url: Annotated[str | None, Option(help="Ask a served guard, and read no plan or ledger here.")] = None,
@@ -51,17 +52,19 @@ def submit(
     """Ask whether a candidate is good enough. Spends one look and releases nothing."""
     from medagentrx.guard import Guard, Validation
 
-    validation = None
+    table, validation = options.Tables(encoding), None
     if validation_candidate and validation_previous:
-        validation = Validation(validation_candidate, validation_previous, validation_anchor)
+        validation = Validation(
+            table(validation_candidate), table(validation_previous), table(validation_anchor)
+        )
     elif validation_candidate or validation_previous or validation_anchor:
         raise InputError("Validation data need both --validation-candidate and --validation-previous.")
     custodians: dict[str, Any] = {
         "ledger": ledger,
-        "previous": previous,
-        "test_set": test_set,
-        "anchor": anchor,
-        "secondary_holdout": secondary_holdout,
+        "previous": table(previous),
+        "test_set": table(test_set),
+        "anchor": table(anchor),
+        "secondary_holdout": table(secondary_holdout),
         "seed": seed,
         "noise_scale": noise_scale,
         "threshold": threshold,
@@ -78,7 +81,7 @@ def submit(
         from medagentrx.client import RemoteGuard
 
         guard = RemoteGuard(url, token, mode, ca_file=ca_file)
-    inputs = candidate, options.model_meta_at(model_meta, plan), manifest, validation
+    inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
     decision = guard.preflight(*inputs) if dry_run else guard.submit(*inputs, request_id)
     if as_json:
         say_json(asdict(decision))

@@ -15,6 +15,8 @@ from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.influence import Skill
 from medagentrx.stats.shuffles import deal
 from medagentrx.tables.columns import Column, levels_of
+from medagentrx.tables.spelling import one_spelling
+from medagentrx.tables.types import as_numbers
 
 _FOLDS = 5
 _BINS = 32
@@ -50,7 +52,7 @@ class LabelProxy(LabelFreeValidator):
         allowed = {name.strip().casefold() for name in self.settings["allow"]}
         fold = deal(len(y), _FOLDS, events=y > y.mean())
         strengths = {
-            name: shown(_strength(column, y, fold, skill))
+            name: shown(max(_strength(each, y, fold, skill) for each in self._readings(column)))
             for name, column in training.features.items()
             if name.strip().casefold() not in allowed
         }
@@ -74,6 +76,12 @@ class LabelProxy(LabelFreeValidator):
             f"The strongest single feature, `{ranked[0]}`, has {skill.title} {strengths[ranked[0]]:.3f}."
         )
         return Finding(Severity.INFO, summary, "Nothing to do: no feature copies the label.", figures)
+
+    def _readings(self, column: Column) -> tuple[Column, ...]:
+        """Text is also read as numbers, since one stray word makes text of a whole laboratory column."""
+        if isinstance(column, np.ndarray) or self.plan.method == 1:
+            return (column,)
+        return one_spelling(column), as_numbers(column)
 
 
 def _strength(column: Column, y: Floats, fold: Ints, skill: Skill) -> float:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs
@@ -13,7 +14,10 @@ from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.duplicates import MISSING, matches
-from medagentrx.tables.columns import Column, Columns, levels_of
+from medagentrx.tables import dates
+from medagentrx.tables.columns import Column, Columns, Text, levels_of, numbers_of
+from medagentrx.tables.spelling import BLANK_TO_PANDAS, folded
+from medagentrx.tables.types import as_numbers
 
 _EXCESS_P = 0.001
 
@@ -51,16 +55,19 @@ class RowOverlap(LabelFreeValidator):
             raise InputError(
                 f"The manifest has no column `{missing[0]}`, which `{self.name}` compares. Add it."
             )
-        return scan({name: locked[name] for name in names}, training)
+        return scan({name: locked[name] for name in names}, training, as_written=self.plan.method == 1)
 
 
-def scan(held: Columns, others: Columns, ours: str = "test", theirs: str = "training") -> Finding:
+def scan(
+    held: Columns, others: Columns, ours: str = "test", theirs: str = "training", *, as_written: bool = False
+) -> Finding:
     """Look for rows of `held` in `others`, on all of `held`'s columns. The names are for the summary."""
     size = len(next(iter(held.values())))
 
     def columns() -> Iterator[Ints]:
         for name in sorted(held):
-            codes, discrete = _codes(held[name], others[name])
+            pair = held[name], others[name]
+            codes, discrete = _codes(*(pair if as_written else _comparable(*pair)))
             # An id or a `split` column differs in every row, and would hide any leak, so it is left out.
             if not discrete or np.isin(codes[:size], codes[size:]).any():
                 yield codes
@@ -87,6 +94,32 @@ def scan(held: Columns, others: Columns, ours: str = "test", theirs: str = "trai
         )
     advice = "A few leaked rows could hide among these. Compare patient ids too, with `forbid_overlap_on`."
     return Finding(Severity.INFO, f"{summary}, as features this coarse do by chance.", advice, figures)
+
+
+def _comparable(first: Column, second: Column) -> tuple[Column, Column]:
+    """Both columns without what a trip through another tool changes. Doubt counts as a match."""
+    texts = [each for each in (first, second) if not isinstance(each, np.ndarray)]
+    if len(texts) < 2 or all(dates.look_like_dates(each) for each in texts):
+        return _measured(first), _measured(second)
+    a, b = _spelt_alike(first), _spelt_alike(second)
+    numbers = numbers_of(a), numbers_of(b)  # codes that may have lost their zeros, or been floats
+    return (a, b) if numbers[0] is None or numbers[1] is None else (numbers[0], numbers[1])
+
+
+def _measured(column: Column) -> Floats:
+    if isinstance(column, np.ndarray):
+        return column
+    return as_numbers(column if dates.look_like_dates(column) else _spelt_alike(column))
+
+
+def _spelt_alike(text: Text) -> Text:
+    encoded = pc.dictionary_encode(text)
+    values = folded(encoded.dictionary)
+    for pattern, same in (("^b'(.*)'$", r"\1"), ("^(true|t|yes|y)$", "1"), ("^(false|no|n)$", "0")):
+        values = pc.replace_substring_regex(values, pattern, same)
+    values = pc.replace_substring_regex(values, r"^0*([0-9]+)(\.0+)?$", r"\1")
+    blank = pc.is_in(values, value_set=pa.array(BLANK_TO_PANDAS, values.type))
+    return pc.if_else(blank, None, values).take(encoded.indices)
 
 
 def _codes(first: Column, second: Column) -> tuple[Ints, bool]:

@@ -3,8 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from importlib import resources
 from pathlib import Path
@@ -21,11 +20,11 @@ from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.sets import Sources
-from medagentrx.custody.setup.cohort import Columns, prepare, usual_names
+from medagentrx.custody.setup.choices import Ask, Choices
+from medagentrx.custody.setup.cohort import Prepared, prepare
+from medagentrx.custody.setup.naming import usual_names
 from medagentrx.custody.setup.split import choose_split
 from medagentrx.custody.study import Study
-from medagentrx.data.task import Task
-from medagentrx.data.tasks.binary import BINARY
 from medagentrx.errors import InputError
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.label_free.model_meta import UNNAMED
@@ -39,19 +38,6 @@ _MODEL = f"""\
 version: {UNNAMED}
 modification_id: M1
 """
-
-
-@dataclass(frozen=True)
-class Choices:
-    columns: Columns = field(default_factory=Columns)
-    task: Task = BINARY
-    reuse: str = "auto"
-    looks: int = 20
-    max_updates: int = 1
-    margin: float | None = None
-    plan_id: str = "PLAN-1"
-    seed: int | None = None
-    signing_key: Path | None = None
 
 
 def for_agents(plan: Plan) -> bytes:
@@ -68,18 +54,18 @@ def _parquet(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _plan_text(choices: Choices, margin: float, key: Ed25519PrivateKey, prints: dict[str, str]) -> bytes:
+def _plan_text(
+    choices: Choices, prepared: Prepared, margin: float, key: Ed25519PrivateKey, prints: dict[str, str]
+) -> bytes:
     source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text()
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
-    values = vars(choices) | prints | {"margin": margin, "alpha": ALPHA}
+    values = vars(choices) | prints | {"margin": margin, "alpha": ALPHA, "schema": prepared.schema}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 
-def initialise(
-    source: Source, out: Path, choices: Choices, ask: Callable[[str, list[str]], str]
-) -> list[str]:
-    """Returns what the custodian should read. `ask` gives the column for a role that cannot be told."""
+def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
+    """Returns what the custodian should read."""
     ledger = Files(out / names.LEDGER)
     written = (names.PLAN, names.PREVIOUS, names.LOCKED, names.RELEASE, names.RELEASE_FEATURES, names.AGENT)
     taken = [*(out / name for name in written if (out / name).exists()), *out.glob(f"{names.LEDGER}*")]
@@ -93,7 +79,7 @@ def initialise(
         for role, usual in usual_names(choices.task).items()
         for name in (columns.named.get(role), *usual)
     ]
-    prepared = prepare(read_table(source, "table", expected), choices.task, columns, ask)
+    prepared = prepare(read_table(source, "table", expected), choices, ask)
     table, cohort, margin = prepared.table, prepared.cohort, choices.margin
     task, (least, most) = cohort.task, METRICS[cohort.task.usual_metric].span
     if margin is None:
@@ -108,7 +94,8 @@ def initialise(
     prints = {name: fingerprint(read_table(part, name), task) for name, part in parts.items()}
     key = read_signing_key(choices.signing_key) if choices.signing_key else Ed25519PrivateKey.generate()
     plan = parse_plan(
-        _plan_text(replace(choices, task=task), margin, key, prints), "The plan that these options give"
+        _plan_text(replace(choices, task=task), prepared, margin, key, prints),
+        "The plan that these options give",
     )
     Rules.of(plan)
 

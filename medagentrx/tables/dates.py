@@ -1,0 +1,90 @@
+"""Dates as text, in the ways that hospitals write them, turned into text that sorts."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medagentrx.stats.arrays import Bools, Ints
+from medagentrx.tables.columns import Text
+
+Order: TypeAlias = Literal["dmy", "mdy"]
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_YEAR, _NAME = r"(?P<y>[12][0-9]{3})", rf"(?P<m>{'|'.join(_MONTHS)})[a-z]*"
+_DAY, _MONTH = r"(?P<d>[0-9]{1,2})", r"(?P<m>[0-9]{1,2})"
+_TIME = (
+    r"(?:[ t:] ?(?P<h>[0-9]{1,2}):(?P<n>[0-5][0-9])(?::(?P<s>[0-5][0-9])(?:[.,][0-9]+)?)? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|[-+][0-9]{2}:?(?:[0-9]{2})?)?)?"
+)
+_PLAIN = (
+    rf"(?P<y>[0-9]{{4}})[-/.]{_MONTH}[-/.]{_DAY}",
+    rf"{_YEAR}(?P<m>[0-9]{{2}})(?P<d>[0-9]{{2}})",
+    rf"{_DAY}[-/. ]*{_NAME}[-/., ]*{_YEAR}",
+    rf"{_NAME}[-/. ]+{_DAY}[-/., ]+{_YEAR}",
+)
+_BY_ORDER = {"dmy": rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}", "mdy": rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}"}
+_DAY_LENGTH = len("2024-12-31")
+
+
+class Ambiguous(ValueError):
+    """The day and the month cannot be told apart. Its argument is an example."""
+
+
+def _moments(values: Text, layout: str) -> tuple[Bools, Ints]:
+    """Which values are dates in that layout, and their seconds since 1970."""
+    parts = pc.extract_regex(values, f"^{layout}{_TIME}$")
+
+    def number(name: str) -> Ints:
+        text = pc.struct_field(parts, name).fill_null("")
+        named = pc.add(pc.index_in(text, value_set=pa.array(_MONTHS, text.type)), 1).cast(text.type)
+        return np.asarray(pc.utf8_lpad(pc.coalesce(named, text), 1, "0").cast(pa.int64()))
+
+    year, month, day, hour, minute, second = map(number, "ymdhns")
+    half = pc.struct_field(parts, "half").fill_null("")
+    hour = np.where(pc.equal(half, ""), hour, hour % 12 + 12 * np.asarray(pc.equal(half, "pm")))
+    first = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
+    date = first.astype("datetime64[D]") + (day - 1)
+    valid = (year > 0) & (month >= 1) & (month <= 12) & (date.astype("datetime64[M]") == first) & (hour < 24)
+    return valid, 86_400 * date.astype(np.int64) + 3600 * hour + 60 * minute + second
+
+
+def _in_order(values: Text, order: Order | None) -> tuple[Bools, Ints]:
+    """The column settles the order, where only one makes dates of all that either can."""
+    if order:
+        return _moments(values, _BY_ORDER[order])
+    a, b = (_moments(values, layout) for layout in _BY_ORDER.values())
+    if (differing := a[0] & b[0] & (a[1] != b[1])).any() and (a[0] > b[0]).any() == (b[0] > a[0]).any():
+        raise Ambiguous(values[int(differing.argmax())].as_py())
+    return a if a[0].sum() >= b[0].sum() else b
+
+
+def as_iso(text: Text, order: Order | None = None) -> Text:
+    """`2024-12-31`, with ` 23:59:59` unless that is midnight, and null for what is no date.
+
+    A time is taken as it is written, whatever its zone. A year needs four digits. Raises `Ambiguous`.
+    """
+    encoded = pc.dictionary_encode(text)
+    values = pc.utf8_lower(encoded.dictionary)
+    known, seconds = _moments(values, _PLAIN[0])
+    if not known.all():
+        for valid, found in (*(_moments(values, layout) for layout in _PLAIN[1:]), _in_order(values, order)):
+            known, seconds = known | valid, np.where(valid, found, seconds)
+    written = pa.array(seconds, pa.timestamp("s"), mask=~known).cast(pa.large_string())
+    days = pc.utf8_slice_codeunits(written, 0, _DAY_LENGTH)
+    return pc.if_else(seconds % 86_400 == 0, days, written).take(encoded.indices)
+
+
+def look_like_dates(text: Text) -> bool:
+    """Whether most of the first values do. Plain digits do not: they may as well be a number or an id."""
+    first = pc.utf8_lower(text.drop_null()[:200])
+    layouts = (_PLAIN[0], *_PLAIN[2:], *_BY_ORDER.values())
+    found = np.any([_moments(first, layout)[0] for layout in layouts], axis=0)
+    return 2 * int(found.sum()) > len(first)
+
+
+def likelier_order(text: Text) -> Order:
+    """The order in which more of the values are dates. For uses that can bear a wrong guess."""
+    counts = [_moments(pc.utf8_lower(text), layout)[0].sum() for layout in _BY_ORDER.values()]
+    return "dmy" if counts[0] >= counts[1] else "mdy"

@@ -1,0 +1,209 @@
+"""Telling that two ids are one, after the tools that carried them have rewritten either."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medagentrx.stats.arrays import Bools
+from medagentrx.tables import dates
+from medagentrx.tables.columns import Text
+from medagentrx.tables.spelling import folded
+from medagentrx.tables.table import may_hold
+from medagentrx.tables.values import without_exponents
+
+_DIGITS = "0123456789"
+_MOST_SHAPES = 200
+_MOST_TOKENS = 8
+_SAMPLE = 1000
+_FEWEST_ROUNDED = 8
+
+
+def _replaced(text: Text, *steps: tuple[str, str]) -> Text:
+    for pattern, replacement in steps:
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
+
+
+def _stems(ids: Text) -> pa.DictionaryArray:
+    return pc.dictionary_encode(pc.ascii_rtrim(ids, _DIGITS))
+
+
+def _is_numbered(stems: Text) -> bool:
+    """Whether each id is a plain prefix and then a number, as most are."""
+    return len(stems) <= _MOST_SHAPES and all(
+        re.fullmatch(r"([A-Za-z][A-Za-z _-]*)?", stem) for stem in stems.to_pylist()
+    )
+
+
+def _tidied(ids: Text) -> Text:
+    """Without case, the marks of Python's bytes, an exponent, a final `.0` or commas in a number."""
+    if _is_numbered(_stems(ids).dictionary):
+        return pc.ascii_lower(ids)
+    ids = folded(ids)
+    if may_hold(ids, b"'\""):
+        ids = _replaced(ids, (r"""^(?:b|=)?['"](.*?)['"]?$""", r"\1"))
+    if may_hold(ids, b"+.,"):
+        ids = _replaced(without_exponents(ids), (r"\.0+$|,00?$|,([0-9]{3})", r"\1"))
+    return ids
+
+
+def loosely(ids: Text) -> Text:
+    """Ids without what tools add or lose: all of `_tidied`, punctuation, and each number's leading zeros.
+
+    Two patients who differ only so are taken for one. That can refuse a clean model, where the
+    opposite choice could pass a leaked one. Two numbers stay apart: `1-23` is not `12-3`.
+    """
+    ids = _tidied(ids)
+    if _is_numbered((stems := _stems(ids)).dictionary):  # the same result, several times as fast
+        letters = _replaced(stems.dictionary, ("[ _-]", "")).take(stems.indices)
+        numbers = pc.ascii_ltrim(ids, "".join(set("".join(stems.dictionary.to_pylist()))))
+        short = pc.ascii_ltrim(numbers, "0")
+        short = pc.if_else(pc.and_(pc.equal(short, ""), pc.not_equal(numbers, "")), "0", short)
+        return pc.binary_join_element_wise(letters, short, pa.scalar("", ids.type))
+    return _replaced(
+        ids, (r"[^\pL0-9]+", "_"), (r"_?(\pL)_?|^_|_$", r"\1"), (r"(^|[^0-9])0+([0-9])", r"\1\2")
+    )
+
+
+def _among(keys: Text, others: Text) -> Bools:
+    return np.asarray(pc.is_in(keys, value_set=others))
+
+
+class Ids:
+    """A column of ids, with the forms in which it is compared. Each is worked out once."""
+
+    def __init__(self, text: Text) -> None:
+        self.text = text
+
+    @cached_property
+    def _stencil(self) -> tuple[tuple[int, int], ...] | None:
+        """If all ids have one length: for each place, the least and the most of its kinds of character."""
+        lengths = pc.min_max(pc.binary_length(self.text)).as_py()
+        if self.text.null_count or lengths["min"] != lengths["max"] or not lengths["max"]:
+            return None
+        kinds = np.arange(256, dtype=np.uint8)
+        kinds[48:58], kinds[65:91], kinds[97:123] = 48, 65, 97
+        stored = np.frombuffer(pa.concat_arrays([self.text]).buffers()[2], np.uint8)
+        cells = kinds[stored[: len(self.text) * lengths["max"]]].reshape(len(self.text), -1)
+        found = tuple(zip(cells.min(axis=0).tolist(), cells.max(axis=0).tolist(), strict=True))
+        return found if all(low == high < 128 or (low, high) == (48, 97) for low, high in found) else None
+
+    @cached_property
+    def _keys(self) -> Text:
+        return loosely(self.text)
+
+    @cached_property
+    def _run_together(self) -> Text:
+        """`123-45-6789` as `123456789`. Null for an id with one number, or a short decimal."""
+        parted = pc.match_substring(self._keys, "_")
+        if not pc.any(parted).as_py():
+            return pa.nulls(len(self.text), self.text.type)
+        parted = pc.and_not(parted, pc.match_substring_regex(self.text, r"^[0-9]+\.[0-9]{1,2}$"))
+        joined = loosely(_replaced(_tidied(self.text), (r"[^\pL0-9]+", "")))
+        return pc.if_else(parted, joined, None)
+
+    @cached_property
+    def _dates(self) -> Text | None:
+        """Raises `dates.Ambiguous`."""
+        return dates.as_iso(self.text) if dates.look_like_dates(self.text) else None
+
+    def among(self, other: "Ids") -> Bools:
+        """Which of these are also in `other`, however either is written."""
+        if self._dates is not None and other._dates is not None:
+            return _among(self._dates, other._dates.drop_null()) | _among(self._keys, other._keys)
+        if self._stencil is not None and self._stencil == other._stencil:
+            return _among(self.text, other.text)
+        joined = _among(self._run_together, other._keys.drop_null())
+        return joined | _among(self._keys, pa.concat_arrays([other._keys, other._run_together.drop_null()]))
+
+    @cached_property
+    def _shapes(self) -> dict[tuple[str, ...], Bools]:
+        """The words and numbers (`#`) that ids are made of, and which ids are made so."""
+        tidy = _tidied(self.text).fill_null("")
+        stems = _stems(tidy)
+        shapes = pc.dictionary_encode(_replaced(stems.dictionary, ("[0-9]+", "#")))
+        if len(shapes.dictionary) > _MOST_SHAPES:
+            return {}
+        codes, found = np.asarray(shapes.indices.take(stems.indices)), dict[tuple[str, ...], Bools]()
+        numbered = np.asarray(pc.ascii_is_decimal(pc.utf8_slice_codeunits(tidy, -1)))
+        for code, shape in enumerate(shapes.dictionary.to_pylist()):
+            for ending, rows in (("#", numbered), ("", ~numbered)):
+                if (rows := rows & (codes == code)).any():
+                    tokens = tuple(re.findall(r"[^\W\d_]+|#", shape + ending))
+                    found[tokens] = found.get(tokens, False) | rows
+        return found
+
+    def _cores(self, other: "Ids") -> Iterator[tuple[Bools, Text]]:
+        """Ids of a shape that `other` lacks, without the fixed prefix or suffix that makes it so."""
+        for tokens, rows in self._shapes.items():
+            if tokens in other._shapes or len(tokens) > _MOST_TOKENS:
+                continue
+            for start, end in combinations(range(len(tokens) + 1), 2):
+                if "#" in tokens[start:end] and tokens[start:end] in other._shapes:
+                    before, core, after = (
+                        "".join(r"[^\pL0-9]*" + ("[0-9]+" if each == "#" else each) for each in part)
+                        for part in (tokens[:start], tokens[start:end], tokens[end:])
+                    )
+                    pattern = rf"^(?P<before>{before})(?P<core>{core})(?P<after>{after})[^\pL0-9]*$"
+                    parts = pc.extract_regex(_tidied(self.text.filter(rows)), pattern)
+                    if all(pc.count_distinct(parts.field(name)).as_py() <= 2 for name in ("before", "after")):
+                        yield rows, loosely(parts.field("core"))
+
+    def but_for_an_affix(self, other: "Ids") -> Bools:
+        """Which of these are in `other` but for a prefix or a suffix of either, as `MRN-7` is `7`."""
+        found = np.zeros(len(self.text), dtype=np.bool_)
+        if self._stencil is None or self._stencil != other._stencil:
+            for rows, cores in self._cores(other):
+                found[rows] |= _among(cores, other._keys)
+            for _, cores in other._cores(self):
+                found |= _among(self._keys, cores)
+        return found
+
+    @cached_property
+    def _sample(self) -> list[str]:
+        known = self.text.drop_null()
+        return list(_tidied(known[:: max(len(known) // _SAMPLE, 1)]).to_pylist())
+
+    @cached_property
+    def kinds(self) -> set[str]:
+        """What they are, in words: dates, numbers, names, hashes of some length, or else codes."""
+        if dates.look_like_dates(self.text):
+            return {"dates"}
+        found = set()
+        for each in self._sample:
+            if each.isdecimal():
+                found.add("numbers")
+            elif re.fullmatch(r"[0-9a-f]{16,}", bare := each.replace("-", "")) and not bare.isdecimal():
+                found.add(f"hashes of {len(bare)} digits")
+            else:
+                found.add("codes" if re.search("[0-9]", each) else "names")
+        return found
+
+    def could_match(self, other: "Ids") -> bool:
+        """False where the two columns hold different kinds of thing, so that no match proves nothing."""
+        ours, theirs = self.kinds, other.kinds
+        beside_codes = (ours if "codes" in theirs else set()) | (theirs if "codes" in ours else set())
+        return not (ours and theirs) or bool(ours & theirs or beside_codes & {"numbers", "names"})
+
+    def rounded_from(self, least: int) -> bool | None:
+        """Whether all the numbers from `least` up look rounded. None if there are too few to tell."""
+        long = [int(each) for each in self._sample if each.isdecimal() and len(each) < 39]
+        if len(long := [each for each in set(long) if each >= least]) < _FEWEST_ROUNDED:
+            return None
+        single, double = 2**24 <= least < 2**53, least >= 2**53
+        return all(
+            each % 10 == 0
+            or (single and int(np.float32(each)) == each)
+            or (double and int(float(each)) == each)
+            for each in long
+        )
+
+    def lost_digits(self, other: "Ids") -> bool:
+        """Whether a float or a spreadsheet has rounded these, but not `other`."""
+        limits = (10**6, 2**24, 10**15, 2**53)
+        return any(self.rounded_from(least) and other.rounded_from(least) is False for least in limits)

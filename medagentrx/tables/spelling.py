@@ -1,0 +1,36 @@
+"""Text that differs only in how it was typed or saved."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medagentrx.tables.columns import Text
+
+BLANK_TO_PANDAS = ("none", "null", "na", "n/a", "nan", "-nan", "nat", "#na", "#n/a", "<na>", ".", "\\n")
+"""Folded. A table that has been through pandas, R or a database may have a blank for any of these."""
+
+
+def folded(text: Text) -> Text:
+    """Without case, odd spaces, invisible marks, or a difference of Unicode form."""
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKD"), r"\p{Cf}", "")
+    return pc.utf8_lower(pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"\s+", " ")))
+
+
+def spellings(text: Text) -> list[list[str]]:
+    """For each level, the ways in which it is written: the commonest first."""
+    counted = pc.value_counts(text.drop_null())
+    values, groups = counted.field("values"), dict[str, list[str]]()
+    found = zip(
+        -np.asarray(counted.field("counts")), values.to_pylist(), folded(values).to_pylist(), strict=True
+    )
+    for _, value, level in sorted(found):
+        groups.setdefault(level, []).append(value)
+    return list(groups.values())
+
+
+def one_spelling(text: Text, like: Text | None = None) -> Text:
+    """Each level in its commonest spelling or, if `like` has that level, as it is written there."""
+    usual = [group[0] for part in (like, text) if part is not None for group in spellings(part)]
+    encoded, names = pc.dictionary_encode(text), pa.array(usual, pa.large_string())
+    return names.take(pc.index_in(folded(encoded.dictionary), value_set=folded(names))).take(encoded.indices)
