@@ -47,7 +47,7 @@ def advice_on_power(folder: Path) -> str:
 
     said = f"A model as good as the current one would pass about {(now := chance(plan)):.0%} of formal checks"
     said += "." if rows else ", and fewer once looks have been spent."
-    if now >= _TARGET:
+    if round(now, 2) >= _TARGET:  # as printed, or it would warn that 80% falls short of 80%
         return f"{said} `medagentrx plan power` says more."
     rate = event_rate(locked.cohort)
     rungs = rungs_for(locked.cohort, size, rate)

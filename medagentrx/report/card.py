@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from medagentrx.report.evaluation import Evaluation
-from medagentrx.report.wording import flattened
+from medagentrx.report.wording import flattened, spaced
 
 _AS_WRITTEN = 15
 """Significant figures that leave a number of the model's owner unrounded."""
@@ -26,6 +26,10 @@ def _given(lines: Iterable[tuple[str, Any]]) -> list[tuple[str, str]]:
     return [(label, str(value)) for label, value in lines if value not in (None, "")]
 
 
+def _listed(value: object) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def card_of(run: Evaluation) -> Card:
     """Gather a check's model card from the submitted metadata, the plan and the ledger entry."""
     stated = run.record.request.model.card
@@ -42,6 +46,7 @@ def _model(run: Evaluation) -> list[tuple[str, str]]:
             ("First authorised version", plan.values.get("anchor_version")),
             ("Trained", model.trained_at),
             ("Task", plan.task),
+            *((spaced(key), _listed(value)) for key, value in plan.outcome.settings.items()),
             ("Modification", model.modification_id),
             ("Type of modification", change.type if change else "not listed in the plan"),
             ("Scope", change and change.scope),

@@ -29,6 +29,8 @@ class Sample:
     rows: int
     events: int | None
     charts: Sequence[Chart]
+    outcomes: str | None = None
+    """The task's own count of them, such as events, competing events and censored rows."""
 
     def __str__(self) -> str:
         return counted(self.rows, "row") + (
@@ -56,8 +58,9 @@ class Evaluation:
             bare = replace(read.test_set, keys={}, features={}, other_features={})
             drawn = Inputs(bare, read.previous, read.anchor, read.candidate)
             trial = Loader(event.plan).trial(reader.evidence, drawn)
-            events = trial.cohort.event_count if len(trial.cohort.endpoints) == 1 else None
-            sample = Sample(len(trial.cohort), events, curves_of(trial, event.plan))
+            cohort = trial.cohort
+            events = cohort.event_count if len(cohort.endpoints) == 1 else None
+            sample = Sample(len(cohort), events, curves_of(trial, event.plan), cohort.task.describe(cohort.y))
         return cls(event, record, sample)
 
     @property
@@ -103,7 +106,7 @@ class Evaluation:
     @cached_property
     def rows(self) -> list[Row]:
         """Every measurement, as a line of the forest plot."""
-        return rows_of(self.result.observed.measurements if self.result else ())
+        return rows_of(self.result.observed.measurements if self.result else (), self.event.plan.outcome)
 
     @property
     def sections(self) -> list[tuple[str, list[Row]]]:

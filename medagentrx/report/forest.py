@@ -14,6 +14,8 @@ from scipy.special import expit, logit
 
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
+from medagentrx.data.task import Task
+from medagentrx.data.tasks.binary import BINARY
 from medagentrx.label_free.verdict import TITLES
 from medagentrx.report.wording import metric_name, number
 
@@ -40,6 +42,8 @@ class Row:
 
     measurement: Measurement
     drawing: Drawing | None
+    endpoint: str | None = None
+    """As the task words it, so that a horizon is no bare number."""
 
     @property
     def state(self) -> Literal["pass", "fail", "untested"]:
@@ -53,7 +57,7 @@ class Row:
         at = "" if each.threshold is None else f" at {each.threshold:g}"
         at += f" at an alert rate of {100 * each.rate:g}%" if each.rate else ""
         at += f" at a specificity of {100 * each.specificity:g}%" if each.specificity else ""
-        at += f" ({each.endpoint})" if each.endpoint else " (mean of the endpoints)" if each.average else ""
+        at += f" ({self.endpoint})" if self.endpoint else " (mean of the endpoints)" if each.average else ""
         return metric_name(each.metric) + at + (f" in {each.subgroup}" if each.subgroup else "")
 
     @property
@@ -165,7 +169,7 @@ def _between(each: Measurement) -> Drawing | None:
     return Drawing(x, x, upper=upper)
 
 
-def rows_of(measurements: Sequence[Measurement]) -> list[Row]:
+def rows_of(measurements: Sequence[Measurement], task: Task = BINARY) -> list[Row]:
     """Rows that test one metric in one way share a scale, so that subgroups can be compared by eye."""
     reaches = [_reach(each) for each in measurements]
     units: defaultdict[object, float] = defaultdict(lambda: 1e-300)  # of the metric, in a pixel
@@ -186,6 +190,10 @@ def rows_of(measurements: Sequence[Measurement]) -> list[Row]:
         return Drawing(dot, end, None if no_change is None else LINE + no_change / unit)
 
     return [
-        Row(each, _between(each) or (drawn(each, *reach) if reach else None))
+        Row(
+            each,
+            _between(each) or (drawn(each, *reach) if reach else None),
+            each.endpoint and task.title(each.endpoint),
+        )
         for each, reach in zip(measurements, reaches, strict=True)
     ]
