@@ -168,6 +168,7 @@ class _Copula:
         self._shared = _likeness_in_clusters(self._own / self._spread, cohort.clusters)
 
     def equal(self, sample: Sample, rng: np.random.Generator) -> Floats:
+        """A twin of the previous scores."""
         return self._twin(sample, self._correlation, rng)
 
     def _twin(self, sample: Sample, alike: float, rng: np.random.Generator) -> Floats:

@@ -25,17 +25,21 @@ class NamedTask(Task):
 
     @classmethod
     def of(cls, outcome: Mapping[str, Any]) -> Self:
+        """With the plan's names, if it lists any."""
         return cls().named(outcome[cls.key]) if outcome.get(cls.key) else cls()
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The names, under the task's key."""
         return {self.key: list(self.names)}
 
     @property
     def settled(self) -> bool:
+        """Whether the endpoints have their names."""
         return bool(self.names)
 
     def named(self, names: Sequence[str]) -> Self:
+        """The task with those names, in order. Raises `ValueError` if they cannot serve."""
         if self.settled:
             return self
         names = sorted((name.strip() for name in names), key=plain)
@@ -46,6 +50,7 @@ class NamedTask(Task):
         return replace(self, names=tuple(names))
 
     def named_by_scores(self, table: Table) -> Self:
+        """Named by what follows `y_score_` in the table's columns."""
         fix = f"Give each {self.each} a column `y_score_<{self.each}>`."
         return self._named_by(table, suffixes(table, "y_score_"), fix)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from medagentrx.data.predictions import Predictions
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.stats.influence import Skill
@@ -140,6 +141,37 @@ class Task(ABC):
     def read_scores(self, table: Table) -> Floats:
         """One score a row or, for several endpoints, a column for each."""
         return stacked([probabilities_of(table, column) for column in self.score_columns])
+
+    @property
+    def times(self) -> tuple[float, ...]:
+        """At which a model that predicts a survival curve is asked for the risk."""
+        return ()
+
+    def scores_among(self, output: Predictions) -> list[Floats]:
+        """The column of a model's output for each of `score_columns`. Raises `InputError` if it cannot tell.
+
+        Here each endpoint is a yes/no question of its own.
+        """
+        if found := output.named(self.score_columns):
+            return found
+        if len(self.score_columns) == 1:
+            return [output.chance_of_yes()]
+        if output.classes and output.exclusive:
+            raise output.unlike(f"a separate probability for each of {', '.join(self.names)}, not classes")
+        return self._by_endpoint(output)
+
+    def _by_endpoint(self, output: Predictions) -> list[Floats]:
+        """By name where the model has names, and otherwise in ascending order of the endpoints' names."""
+        try:
+            order = sorted(self.names, key=float)
+        except ValueError:
+            order = list(self.names)
+        if output.width == len(order):
+            if found := output.named(self.names):
+                return found
+            if output.unnamed:
+                return [output.values[:, order.index(name)] for name in self.names]
+        raise output.unlike(f"a column for each of {', '.join(order)}, so named or in that order")
 
     @abstractmethod
     def outcome_arrays(self, y: Floats) -> list[pa.Array]:

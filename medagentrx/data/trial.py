@@ -53,6 +53,7 @@ class Trial:
         ]
 
     def comparator(self, name: str) -> Scores:
+        """The scores of `previous` or of `anchor`."""
         scores = self.previous if name == "previous" else self.anchor
         assert scores is not None
         return scores
@@ -68,4 +69,5 @@ class Screening:
 
     @classmethod
     def of(cls, trial: Trial) -> "Screening":
+        """That trial, less its labels."""
         return cls(trial.cohort.rows, trial.candidate.values, trial.training)

@@ -24,27 +24,35 @@ class Binary(SimpleTask):
     skill, predicts_with, label_type, label_words = AUROC, "predict_proba", int, "0 or 1"
 
     def read_outcomes(self, table: Table) -> Floats:
+        """`y_true` as 1 and 0."""
         return yes_or_no(table, "y_true")
 
     def read_scores(self, table: Table, column: str = "y_score") -> Floats:
+        """Probabilities."""
         return probabilities_of(table, column)
 
     def outcome_arrays(self, y: Floats) -> list[pa.Array]:
+        """Small integers."""
         return [pa.array(y.astype(np.int8))]
 
     def events(self, y: Floats) -> Bools:
+        """The rows labelled 1."""
         return np.asarray(y == 1)
 
     def invent(self, scores: Floats, rng: np.random.Generator) -> Floats:
+        """A 1 with each row's chance."""
         return (rng.random(len(scores)) < scores).astype(np.float64)
 
     def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
+        """Twins of the previous risks."""
         return Risks(cohort, previous, wishes)
 
     def are_labels(self, y: Floats) -> bool:
+        """Whether every value is 0 or 1."""
         return bool(np.isin(y, (0, 1)).all())
 
     def predict(self, estimator: Any, features: Any) -> Any:
+        """The probability of the second class."""
         return np.asarray(estimator.predict_proba(features))[:, 1]
 
     def far_from(self, y: Floats) -> float:

@@ -61,6 +61,7 @@ class Survival(Task):
 
     @classmethod
     def of(cls, outcome: Mapping[str, Any]) -> Self:
+        """With the horizons in ascending order."""
         horizons = tuple(sorted(map(float, outcome["horizons"])))
         if len(set(horizons)) < len(horizons):
             raise ValueError("names one horizon twice")
@@ -68,6 +69,7 @@ class Survival(Task):
 
     @property
     def settings(self) -> dict[str, Any]:
+        """The horizons, the event of interest, and how competing events count."""
         horizons = [int(each) if each.is_integer() else each for each in self.horizons]
         return {
             "horizons": horizons,
@@ -76,6 +78,7 @@ class Survival(Task):
         }
 
     def place_of(self, endpoint: str) -> int | None:
+        """The horizon equal to that number, however it is written."""
         try:
             return self.horizons.index(float(endpoint))
         except ValueError:
@@ -83,14 +86,17 @@ class Survival(Task):
 
     @property
     def outcome_columns(self) -> tuple[str, ...]:
+        """The follow-up, and how it ended."""
         return ("time", "event")
 
     @property
     def score_columns(self) -> tuple[str, ...]:
+        """`y_score` for one horizon, and `y_score_<horizon>` for several."""
         return ("y_score",) if len(self.horizons) == 1 else super().score_columns
 
     @property
     def usual_names(self) -> Mapping[str, tuple[str, ...]]:
+        """As survival packages and registries name them."""
         return {
             "time": ("futime", "follow_up", "followup", "duration", "survival_time", "time_to_event", "tte"),
             "event": ("status", "fustat", "cause", "outcome"),
@@ -98,6 +104,7 @@ class Survival(Task):
         }
 
     def read_outcomes(self, table: Table) -> Floats:
+        """Two columns: the time, and the event's code."""
         fix = "Give the time from the prediction to the event or the last contact, or remove the row."
         time = finite_numbers(table, "time", fix) + 0.0
         refuse_rows(table, "time", time < 0, "is negative", fix)
@@ -108,6 +115,7 @@ class Survival(Task):
         return stacked([time, event + 0.0])
 
     def require_usable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
+        """Refuse horizons that the follow-up cannot serve, and Harrell's C under competing events."""
         time, event = columns_of(y)
         if (longest := time.max()) < self.horizons[-1]:
             raise table.complain(
@@ -127,6 +135,7 @@ class Survival(Task):
             refuse_rows(table, "event", others, "is a competing event", fix)
 
     def read_scores(self, table: Table) -> Floats:
+        """The risk by each horizon. A single horizon's column may bear its name, or not."""
         if (
             len(self.horizons) == 1
             and (named := super().score_columns[0]) in table
@@ -135,14 +144,22 @@ class Survival(Task):
             return probabilities_of(table, named)
         return super().read_scores(table)
 
+    @property
+    def times(self) -> tuple[float, ...]:
+        """The horizons."""
+        return self.horizons
+
     def outcome_arrays(self, y: Floats) -> list[pa.Array]:
+        """The times and the codes."""
         time, event = columns_of(y)
         return [pa.array(time), pa.array(event.astype(np.int16))]
 
     def fingerprint_fields(self, y: Floats) -> list[pa.Array]:
+        """The times as text that reads back exactly, and the codes."""
         return [as_written(y[:, 0]), self.outcome_arrays(y)[1]]
 
     def endpoints(self, y: Floats) -> Sequence[Endpoint]:
+        """For each horizon, whether the event of interest came by then."""
         time, event = columns_of(y)
         ours = event == self.event_of_interest
         censored = ~ours if self.competing == "as_censored" else event == 0
@@ -157,12 +174,15 @@ class Survival(Task):
         ]
 
     def title(self, endpoint: str) -> str:
+        """The horizon, in words."""
         return f"by time {endpoint}"
 
     def gist(self, y: Floats) -> Floats:
+        """The follow-up time."""
         return y[:, 0]
 
     def describe(self, y: Floats) -> str:
+        """How many rows had the event, had a competing one or were censored, by the last horizon."""
         time, event = columns_of(y)
         early, ours = time <= self.horizons[-1], event == self.event_of_interest
         said = (
@@ -175,6 +195,7 @@ class Survival(Task):
         return said
 
     def invent(self, scores: Floats, rng: np.random.Generator) -> Floats:
+        """Event times that fit the risks, under independent censoring."""
         risks = np.maximum.accumulate(scores.reshape(len(scores), -1), axis=1)
         edges = np.array([0.0, *self.horizons, 2 * self.horizons[-1]])
         interval = (rng.random(len(scores))[:, None] >= risks).sum(axis=1)
@@ -183,4 +204,5 @@ class Survival(Task):
         return stacked([np.minimum(time, lost), (time <= lost) * float(self.event_of_interest)])
 
     def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
+        """Twins for each horizon, which share their noise."""
         return EachEndpoint(cohort, previous, wishes, alike=True)
