@@ -1,0 +1,51 @@
+"""How running a model can go wrong."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import Literal, TypeAlias
+
+from medagentrx.errors import missing_extra
+
+Kind: TypeAlias = Literal["timeout", "memory", "crash", "output"]
+
+_WORDS: dict[Kind, str] = {
+    "timeout": "The model ran out of time.",
+    "memory": "The model ran out of memory.",
+    "crash": "The model stopped with an error.",
+    "output": "The model's output is not usable as scores.",
+}
+
+
+class ModelFailure(Exception):
+    """The model gave no scores.
+
+    `detail` may quote the rows that the model was given, so the exception's own text leaves it out.
+    """
+
+    def __init__(self, kind: Kind, detail: str) -> None:
+        super().__init__(kind)
+        self.kind, self.detail = kind, detail
+
+    def __str__(self) -> str:
+        return _WORDS[self.kind]
+
+    def __reduce__(self) -> tuple[type, tuple[Kind, str]]:
+        return type(self), (self.kind, self.detail)
+
+
+class UnapprovedInputs(Exception):
+    """The model reads columns that it may not have. No real row can have shaped `names`."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = tuple(names)
+        super().__init__(self.names)
+
+    def __str__(self) -> str:
+        listed = ", ".join(f"`{name}`" for name in self.names)
+        return f"The model reads inputs that are not approved: {listed:.400}. Fit it again without them."
+
+
+def require(modules: Iterable[str], feature: str, extra: str) -> None:
+    """Raise `InputError` unless the modules are installed. None of them is imported."""
+    if not all(map(find_spec, modules)):
+        raise missing_extra(feature, extra)

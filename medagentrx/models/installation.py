@@ -1,0 +1,47 @@
+"""Where this Python and its libraries are, so that a child can be given those and nothing beside them."""
+
+import os
+import sys
+from pathlib import Path
+
+OWN_PACKAGES = ("medagentrx", "ledger_store")
+START = Path(__file__).parent / "worker" / "start.py"
+
+ENVIRONMENT = {
+    # Both libraries report to their makers unless they are told not to.
+    "ORT_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+def standard_library() -> Path:
+    """The folder of Python's own modules."""
+    return Path(os.__file__).parent
+
+
+def library_folders() -> list[Path]:
+    """Where packages are installed. The rest of `sys.path` may be a checkout, or a study's folder."""
+    folders = map(Path, dict.fromkeys(sys.path))
+    return [path for path in folders if path.name in ("site-packages", "dist-packages") and path.is_dir()]
+
+
+def python_parts() -> list[Path]:
+    """What the interpreter needs. Never a whole prefix: `python -m venv .` makes a study's folder one."""
+    prefixes = [Path(each) for each in (sys.base_prefix, os.path.realpath(sys.base_prefix), sys.prefix)]
+    parts = [prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
+    return [path for path in (*parts, *library_folders()) if path.exists()]
+
+
+def interpreter_links() -> list[Path]:
+    """Each link on the way from `sys.executable` to the program itself."""
+    links, path = [], Path(sys.executable)
+    while path.is_symlink():
+        links.append(path)
+        path = Path(os.path.normpath(path.parent / path.readlink()))
+    return [*links, path]
+
+
+def worker_command(start: str, mode: str, *first: str) -> list[str]:
+    """The command that runs the script `start`, with the folders `first` ahead of the libraries."""
+    folders = os.pathsep.join([*first, *map(str, library_folders())])
+    return [sys.executable, "-I", "-X", "utf8", start, mode, folders]

@@ -1,0 +1,80 @@
+"""A model as the bytes that are hashed, stored and run."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from medagentrx.errors import InputError
+from medagentrx.models import archive
+from medagentrx.models.pickling import pickled
+from medagentrx.models.worker.contract import Unusable
+from medagentrx.models.worker.formats import formats
+
+
+@dataclass(frozen=True)
+class Model:
+    """Make one with `of` or `from_bytes`. Neither unpickles anything, nor calls a model's library."""
+
+    format: str
+    content: bytes = field(repr=False)
+    """The file as it is, or the folder's archive."""
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of `content`, in hex."""
+        return hashlib.sha256(self.content).hexdigest()
+
+    @classmethod
+    def of(cls, source: Any) -> "Model":
+        """From a file's or a folder's path, a `Model`, or a fitted estimator, which is saved as a pickle."""
+        if isinstance(source, Model):
+            return source
+        if isinstance(source, str | os.PathLike):
+            return cls.from_bytes(_read(Path(source)))
+        return cls.from_bytes(_saved(source))
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Model":
+        """From an upload or from evidence. The content alone tells the format."""
+        archive.refuse_oversize(len(content))
+        data, files = (b"", archive.files_in(content)) if archive.is_archive(content) else (content, {})
+        try:
+            for name, each in formats().items():
+                if each.recognises(data, files):
+                    return cls(name, content)
+        except Unusable as error:
+            raise InputError(str(error)) from None
+        known = "; ".join(each.description for each in formats().values())
+        raise InputError(f"The model is in no known format. Save it as one of these: {known}.")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            return archive.pack(path)
+        if path.exists() and not path.is_file():
+            raise InputError(f"The model ({path}) is a device or a pipe. Save it as a file.")
+        archive.refuse_oversize(path.stat().st_size)
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"The model ({path}) cannot be read ({cause}). Check the path.") from error
+
+
+def _saved(estimator: Any) -> bytes:
+    if isinstance(estimator, type) or not any(hasattr(estimator, m) for m in ("predict", "predict_proba")):
+        raise InputError(
+            f"The model must be a path or a fitted scikit-learn estimator, not {type(estimator).__name__}."
+        )
+    if hasattr(estimator, "__sklearn_tags__") and hasattr(estimator, "fit"):
+        from sklearn.exceptions import NotFittedError
+        from sklearn.utils.validation import check_is_fitted
+
+        try:
+            check_is_fitted(estimator)
+        except NotFittedError:
+            raise InputError(f"The {type(estimator).__name__} is not fitted. Call `fit` first.") from None
+    return pickled(estimator, "The estimator")

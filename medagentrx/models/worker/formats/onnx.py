@@ -1,0 +1,197 @@
+"""ONNX. The file is data, so it needs no sandbox, as long as it names no other file and no foreign code."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..contract import BadOutput, Batch, Format, Output, Predict, Request, Unusable
+from ..frames import chances_of_yes, require_numbers
+
+# The version's field, and then the tag of another of the model's own.
+_START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
+_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+_LOADS_CODE = ("EPContext",)
+_ANY_NAME = re.compile(r"(?i)(x|.*input.*|features?|data|args?)[\d_.:]*")
+"""What exporters call a tensor of all the inputs."""
+_TYPES = {"float": "float32", "double": "float64"}
+
+
+def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
+    return bool(_START.match(content))
+
+
+def _warm_up() -> None:
+    """The first session of a process builds tables of all the operators. With one thread it starts none."""
+    import onnxruntime
+    from onnx import TensorProto, helper
+
+    onnxruntime.disable_telemetry_events()
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "warm", [x], [y])
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 15)])
+    _session(model.SerializeToString(), threads=1)
+
+
+def _session(content: bytes, threads: int = 0) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Between batches, spinning threads would take the cores that the guard needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def _load(content: bytes, request: Request) -> Predict:
+    import onnx
+
+    try:
+        model = onnx.load_model_from_string(content)
+    except Exception as error:
+        raise Unusable(f"The ONNX file is damaged ({error!s:.200}). Export it again.") from None
+    nodes = _checked_nodes(model)
+    classes, chosen = _without_maps(model.graph)
+    session = _session(model.SerializeToString())
+    feed = _feeder(session.get_inputs(), request, _gap(nodes))
+    wanted = chosen or _score_outputs(session.get_outputs())
+    if not classes and any(each.name == "label" for each in session.get_outputs()):
+        classes = _classes_in(model.graph)
+
+    def predict(batch: Batch) -> Output:
+        try:
+            results = session.run(wanted, feed(batch))
+        except Unusable:
+            raise
+        except Exception as error:
+            raise Unusable(f"{type(error).__name__}: {error}") from None
+        if len(results) > 1:
+            return Output(np.column_stack(results), wanted)
+        if isinstance(results[0], list):
+            return chances_of_yes(results[0])
+        if results[0].shape[1:] == (len(classes),):
+            return Output(results[0], classes, classes=True)
+        return Output(results[0])
+
+    return predict
+
+
+def _parts(message: Any) -> Iterator[Any]:
+    """A message and all that it holds, at any depth: branches, loops and functions too."""
+    yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type is not None and field.message_type.name != "ValueInfoProto":
+            value = getattr(message, field.name)
+            is_one = hasattr(value, "DESCRIPTOR")
+            for each in ([value] if message.HasField(field.name) else []) if is_one else value:
+                yield from _parts(each)
+
+
+def _checked_nodes(model: Any) -> list[Any]:
+    own = {(function.domain, function.name) for function in model.functions}
+    nodes = []
+    for part in _parts(model):
+        kind = part.DESCRIPTOR.name
+        if kind == "TensorProto" and (part.data_location or part.external_data):
+            raise Unusable(
+                "The ONNX model keeps weights in another file, which its digest would not cover. "
+                "Save it as one file: onnx.save(onnx.load(PATH), NEW_PATH)."
+            )
+        if kind == "NodeProto":
+            known = part.domain in _DOMAINS or (part.domain, part.op_type) in own
+            if not known or part.op_type in _LOADS_CODE:
+                raise Unusable(
+                    f"The ONNX model uses the custom operator {part.domain:.60}.{part.op_type:.60}. "
+                    "Export it with standard operators, or pass a folder with an executable `predict`."
+                )
+            nodes.append(part)
+    return nodes
+
+
+def _without_maps(graph: Any) -> tuple[list[Any], list[str]]:
+    """Take the tensor that a final ZipMap would turn into a dict for each row. Gives its classes and name."""
+    outputs = {output.name: output for output in graph.output}
+    for node in graph.node:
+        if node.op_type == "ZipMap" and node.output[0] in outputs:
+            classes = _labels_of(node)
+            node.op_type, node.domain = "Identity", ""
+            del node.attribute[:]
+            outputs[node.output[0]].ClearField("type")
+            return classes, [node.output[0]]
+    return [], []
+
+
+def _labels_of(node: Any) -> list[Any]:
+    lists = (each for each in node.attribute if each.name.startswith("classlabels_"))
+    return [name for each in lists for name in (*each.strings, *each.ints)]
+
+
+def _classes_in(graph: Any) -> list[Any]:
+    """Without a ZipMap, skl2onnx keeps the classes in a constant, or on the classifier's node."""
+    from onnx import numpy_helper
+
+    for tensor in graph.initializer:
+        if tensor.name == "classes":
+            return list(numpy_helper.to_array(tensor).ravel())
+    found = [labels for labels in map(_labels_of, graph.node) if labels]
+    return found[0] if len(found) == 1 else []
+
+
+def _score_outputs(outputs: Sequence[Any]) -> list[str]:
+    names = [each.name for each in outputs if re.search(r"tensor\((float|double)", each.type)]
+    if not names:
+        raise BadOutput("The ONNX model has no output of floats. Export it with its probabilities.")
+    chances = [name for name in names if "prob" in name.lower()]
+    return chances if len(chances) == 1 else names
+
+
+def _gap(nodes: Sequence[Any]) -> str:
+    """ONNX has no missing string. skl2onnx writes an encoder's category for one as Python prints it."""
+    encoders = (node for node in nodes if node.op_type in ("OneHotEncoder", "LabelEncoder"))
+    known = {text for node in encoders for each in node.attribute for text in each.strings}
+    return next((gap for gap in ("nan", "None") if gap.encode() in known), "")
+
+
+def _feeder(inputs: Sequence[Any], request: Request, gap: str) -> Callable[[Batch], dict[str, Any]]:
+    """One tensor of all the approved inputs, or one tensor for each input that the model names."""
+    if not inputs:
+        raise Unusable("The ONNX model has no input. Export it again, with its inputs.")
+    first = inputs[0]
+    width = first.shape[1] if len(first.shape) == 2 and isinstance(first.shape[1], int) else None
+    is_wide = len(first.shape) == 2 and width != 1
+    if len(inputs) == 1 and not request.meant_by(first.name) and (is_wide or _ANY_NAME.fullmatch(first.name)):
+        groups = [request.unnamed(width if len(first.shape) != 1 else 1)]
+    else:
+        groups = [[name] for name in request.named([each.name for each in inputs])]
+    for each, names in zip(inputs, groups, strict=True):
+        if each.shape and isinstance(each.shape[0], int):
+            raise Unusable(
+                f"The ONNX input `{each.name}` takes exactly {each.shape[0]} rows. "
+                "Export the model with a first dimension that may vary."
+            )
+        if each.type != "tensor(string)":
+            require_numbers(names, request)
+    return lambda batch: {
+        each.name: _tensor(each, batch, names, gap) for each, names in zip(inputs, groups, strict=True)
+    }
+
+
+def _tensor(declared: Any, batch: Batch, names: Sequence[str], gap: str) -> Any:
+    kind = declared.type.removeprefix("tensor(").removesuffix(")")
+    dtype = np.dtype(object if kind == "string" else _TYPES.get(kind, kind))
+    columns = [batch[name].as_text(gap) if kind == "string" else batch[name].values for name in names]
+    with np.errstate(invalid="ignore", over="ignore"):
+        tensor = np.array(columns, dtype)
+    for name, before, after in zip(names, columns, tensor, strict=True):
+        if dtype.kind in "iub" and (before != after).any():
+            raise Unusable(
+                f"The ONNX model takes `{name}` as {kind}, which cannot hold its gaps or fractions. "
+                "Export the model with that input as a float."
+            )
+    return tensor[0] if len(declared.shape) == 1 else np.ascontiguousarray(tensor.T)
+
+
+FORMAT = Format(
+    "onnx", "ONNX", _recognises, _load, ("onnx", "onnxruntime"), "onnx", sandboxed=False, warm_up=_warm_up
+)
