@@ -19,12 +19,13 @@ from medagentrx.tables.columns import Column
 
 @dataclass(frozen=True)
 class Supervision:
-    """`refit` gives the scores and the controls. It is handed no test label."""
+    """`refit` gives the scores and the controls. It runs the pipeline in the sandbox, with no test label."""
 
     refit: Callable[[Rules, Training, Rows], tuple[Floats, Mapping[str, Floats]]]
     seed: int
 
     def run(self, rules: Rules, trial: Trial, evidence: Evidence) -> tuple[RefitRef, dict[str, str]]:
+        """Refit, and give as evidence the scores, their distance from those submitted, and the controls."""
         assert trial.training is not None
         scores, controls = self.refit(rules, trial.training, _all_rows(trial))
         gap = float(np.abs(scores - submitted_scores(trial)).max())

@@ -15,6 +15,7 @@ from medagentrx.audit.replay import replay
 from medagentrx.guard import Validation
 from medagentrx.honest import run_controls
 from tests.honest.study import LABS, PLAN, Study, estimator, patients, quick
+from tests.models.sandboxes import needs_sandbox
 from tests.support import META, Site
 
 SEVEN = {
@@ -96,6 +97,7 @@ def test_the_agent_hears_one_bit_whatever_the_labels(tmp_path, capfd, caplog):
     assert proxied.failed_checks == ("honest_eval.label_proxy",) and "`died`" in proxied.reason
 
 
+@needs_sandbox
 def test_a_plan_can_demand_that_the_supervisor_runs_the_pipeline(tmp_path):
     study = Study(tmp_path, SUPERVISED, NINE)
     # Digits held as categories are numbers to the guard, so the agent's fit must see them as numbers too.
@@ -112,6 +114,7 @@ def test_a_plan_can_demand_that_the_supervisor_runs_the_pipeline(tmp_path):
     assert replay(study.ledger).checks == 1
 
 
+@needs_sandbox
 def test_forged_controls_pass_as_submitted_and_fail_under_supervision(tmp_path):
     trusting, careful = Study(tmp_path / "a", NINE), Study(tmp_path / "b", NINE)
     leaking = trusting.leaking()
@@ -120,6 +123,7 @@ def test_forged_controls_pass_as_submitted_and_fail_under_supervision(tmp_path):
     assert "honest_eval.shuffled_label" in careful.check(forged, pipeline=leaking).failed_checks
 
 
+@needs_sandbox
 @pytest.mark.parametrize("prefix", ["L", "S"])
 def test_scores_that_the_pipeline_does_not_give_are_refused(tmp_path, prefix):
     study = Study(tmp_path, NINE)
@@ -137,6 +141,7 @@ def test_a_label_proxy_stops_a_supervised_check_before_any_refit(tmp_path):
     assert replay(study.ledger).checks == 1
 
 
+@needs_sandbox
 def test_the_snippets_in_the_docs_run(tmp_path, monkeypatch):
     study = Study(tmp_path, NINE)
     monkeypatch.chdir(tmp_path)
@@ -151,6 +156,7 @@ def test_the_snippets_in_the_docs_run(tmp_path, monkeypatch):
     assert names["decision"].allowed and names["result"].verdict == "ACCEPTED"
 
 
+@needs_sandbox
 def test_a_regression_task_goes_from_controls_to_a_supervised_release(tmp_path):
     def stay(table):
         return table.assign(y_true=table["lab0"] - table["lab1"] + table["lab2"] + table["lab4"])

@@ -2,11 +2,13 @@ import runpy
 import sys
 from pathlib import Path
 
+from tests.models.sandboxes import needs_sandbox
 from tests.support import run
 
 EXAMPLE = Path(__file__).parents[2] / "examples/agent_loop.py"
 
 
+@needs_sandbox
 def test_the_example_loop_runs_under_the_validators_with_supervised_refits(tmp_path, monkeypatch, capsys):
     example = runpy.run_path(str(EXAMPLE))["main"].__globals__
 
