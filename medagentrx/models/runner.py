@@ -44,7 +44,7 @@ class Runner:
         self._format = formats()[model.format]
         self._child: Child | None = None
         self._inputs: list[tuple[str, bool]] = []
-        self._saw_real_rows = False
+        self._saw_real_rows = self._singles = False
         if not task.settled:
             raise InputError(f"The {task.name} task has no named endpoints. List them in the plan's outcome.")
         require(("psutil", *self._format.needs), f"A model in the format {model.format}", self._format.extra)
@@ -62,8 +62,7 @@ class Runner:
 
         Raises `ModelFailure`, or `UnapprovedInputs`, which never depends on a real row.
         """
-        inputs, (levels, columns) = _inputs_of(batch), _encoded(batch)
-        made_up = is_made_up(batch)
+        inputs, made_up = _inputs_of(batch), is_made_up(batch)
         # An error on made-up rows is public, so it must not come from a process that has seen real ones.
         if inputs != self._inputs or (made_up and self._saw_real_rows):
             self._release()
@@ -74,7 +73,7 @@ class Runner:
             with child.limited(self._limits):
                 if is_new:
                     self._load(child, inputs)
-                answer = child.ask({"do": "score", "levels": levels}, columns)
+                answer = child.ask(*_message(batch, self._singles))
         except BaseException as error:
             self._release()
             # On real rows, the name in such an error could be a patient's value.
@@ -103,7 +102,7 @@ class Runner:
         answer, _ = child.ask(request, [self._model.content])
         if isinstance(names := answer.get("unapproved"), list):
             raise UnapprovedInputs(f"{name!s:.100}" for name in names[:1000])
-        self._inputs = inputs
+        self._inputs, self._singles = inputs, bool(answer.get("singles"))
 
     def _release(self) -> None:
         child, self._child = self._child, None
@@ -123,17 +122,22 @@ def _inputs_of(batch: pa.Table) -> list[tuple[str, bool]]:
     return [(field.name, field.type != pa.float64()) for field in batch.schema]
 
 
-def _encoded(batch: pa.Table) -> tuple[list[list[str] | None], list[Any]]:
+def _message(batch: pa.Table, singles: bool) -> tuple[dict[str, Any], list[Any]]:
     """Numbers with NaN for a gap, and text as places among its levels, with -1 for a gap."""
     levels: list[list[str] | None] = []
     columns = []
-    for chunks in batch.columns:
+    rounded = np.empty((batch.num_columns * singles, batch.num_rows), np.float32)
+    for place, chunks in enumerate(batch.columns):
         column = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-        if column.type == pa.float64():
-            levels.append(None)
-        else:
+        if column.type != pa.float64():
             coded = pc.dictionary_encode(column)
             levels.append(coded.dictionary.to_pylist())
-            column = coded.indices.fill_null(-1)
-        columns.append(np.ascontiguousarray(column.to_numpy(zero_copy_only=False)))
-    return levels, columns
+            columns.append(coded.indices.fill_null(-1).to_numpy())
+            continue
+        levels.append(None)
+        columns.append(column.to_numpy(zero_copy_only=False))
+        if singles:
+            with np.errstate(over="ignore"):
+                rounded[place] = columns[-1]
+            columns[-1] = rounded[place]
+    return {"do": "score", "levels": levels, "numbers": "float32" if singles else "float64"}, columns

@@ -86,8 +86,8 @@ def _options(hidden: Hidden, scratch: int) -> list[str]:
     for link in installation.interpreter_links():
         if not any(map(link.is_relative_to, shown)):
             options += ["--symlink", os.path.realpath(link), str(link)]
-    for path in (*(path for path, is_folder in masks.items() if is_folder), "/dev", "/"):
-        options += ["--remount-ro", str(path)]
+    for folder in (*(str(path) for path, is_folder in masks.items() if is_folder), "/dev", "/"):
+        options += ["--remount-ro", folder]
     for name, value in environment.items():
         options += ["--setenv", name, value]
     return options

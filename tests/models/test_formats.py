@@ -106,7 +106,9 @@ def test_the_guard_imports_no_models_library_and_the_worker_nothing_of_the_guard
     libraries = {name for each in formats().values() for name in each.needs} | {"sklearn"}
     assert not libraries & set(in_guard.split())
     assert "onnxruntime" in in_worker
-    assert not any(f"/{name}/" in in_worker for name in ("pandas", "pyarrow", "cryptography", "scipy"))
+    assert not any(
+        f"/{name}/" in in_worker for name in ("pandas", "ml_dtypes", "pyarrow", "cryptography", "scipy")
+    )
 
 
 @needs_sandbox

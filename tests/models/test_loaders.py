@@ -15,6 +15,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
@@ -54,9 +55,8 @@ def scores(source, frame=NUMBERS, task=BINARY):
     model = Model.from_bytes(bytes(source)) if isinstance(source, bytes | bytearray) else Model.of(source)
     worker, rows = serving._Run(False), batch(frame)
     request = {"format": model.format, "inputs": runner._inputs_of(rows), "times": task.times, "memory": 0}
-    worker._load(request, [model.content])
-    levels, columns = runner._encoded(rows)
-    return scores_in(worker._score({"levels": levels}, columns), len(frame), task)
+    loaded, _ = worker._load(request, [model.content])
+    return scores_in(worker._score(*runner._message(rows, loaded["singles"])), len(frame), task)
 
 
 def bad_output(*arguments):
@@ -114,6 +114,13 @@ def test_a_regressor_gives_numbers_which_are_no_probabilities(save):
 def test_a_forest_whose_votes_round_past_one_is_accepted():
     fitted = RandomForestClassifier(100, random_state=0).fit(ARRAY, ARRAY[:, 0] > 60)
     assert_same(scores(as_onnx(fitted, ARRAY)), fitted.predict_proba(ARRAY)[:, 1])
+
+
+@pytest.mark.parametrize("zipmap", [True, False])
+def test_onnx_keeps_the_classes_of_a_model_with_no_classifier_node(zipmap):
+    fitted = GaussianNB().fit(ARRAY, GRADE)
+    model = as_onnx(fitted, ARRAY, options={"zipmap": zipmap})
+    assert_same(scores(model, task=THREE), fitted.predict_proba(ARRAY)[:, [1, 2, 0]])
 
 
 class Curves:

@@ -72,6 +72,16 @@ Predict: TypeAlias = Callable[[Batch], Output | bytes]
 
 
 @dataclass(frozen=True)
+class TakesSingles:
+    """A `Predict` that rounds every number to float32 first, so the guard may send half the bytes."""
+
+    predict: Predict
+
+    def __call__(self, batch: Batch) -> Output | bytes:
+        return self.predict(batch)
+
+
+@dataclass(frozen=True)
 class Format:
     """To add one, put a module with a `FORMAT` in `formats/`, and an example in `test_formats.py`."""
 

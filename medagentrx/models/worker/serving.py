@@ -1,5 +1,6 @@
 """A worker's life: read a request, answer it, and end."""
 
+import gc
 import os
 import pickle
 import signal
@@ -13,7 +14,7 @@ import numpy as np
 
 from . import wire
 from .columns import Column, label
-from .contract import BadOutput, Output, Predict, Request, Unapproved, Unusable
+from .contract import BadOutput, Output, Predict, Request, TakesSingles, Unapproved, Unusable
 from .formats import formats
 
 _Answer: TypeAlias = tuple[dict[str, Any], list[Any]]
@@ -31,6 +32,8 @@ def main(mode: str, format_name: str | None = None) -> None:
             os.dup2(0, printed)
     if mode == "forking":
         _fork_for_each_run()
+        # Again, so that the copy takes its own pages of memory while it waits, and not during a look.
+        formats()[str(format_name)].warm_up()
     try:
         _Run(mode == "sandboxed").serve(requests, answers)
     except (EOFError, BrokenPipeError):
@@ -60,6 +63,7 @@ def _fork_for_each_run() -> None:
         if os.getppid() != guard:
             os.killpg(os.getpid(), signal.SIGKILL)
 
+    gc.freeze()  # or a collection would copy every page that holds an object
     signal.signal(signal.SIGALRM, end_if_orphaned)
     signal.setitimer(signal.ITIMER_REAL, 1, 1)
     while copy := os.fork():
@@ -91,22 +95,22 @@ class _Run:
                 sys.stdout.flush()
             wire.send(answers, *answer)
 
-    def _load(self, header: dict[str, Any], parts: list[bytearray]) -> _Answer:
+    def _load(self, header: dict[str, Any], parts: list[memoryview]) -> _Answer:
         self._confine(header["memory"])
         request = Request(dict(header["inputs"]), header["times"])
         self._inputs = list(request.inputs)
         self._predict = formats()[header["format"]].load(bytes(parts.pop()), request)
-        return {}, []
+        return {"singles": isinstance(self._predict, TakesSingles)}, []
 
-    def _score(self, header: dict[str, Any], parts: list[bytearray]) -> _Answer:
+    def _score(self, header: dict[str, Any], parts: list[memoryview]) -> _Answer:
         batch = {
-            name: Column(np.frombuffer(part, np.float64 if levels is None else np.int32), levels)
+            name: Column(np.frombuffer(part, header["numbers"] if levels is None else np.int32), levels)
             for name, levels, part in zip(self._inputs, header["levels"], parts, strict=True)
         }
         output = self._predict(batch)
         return ({"csv": True}, [output]) if isinstance(output, bytes) else _numbers(output)
 
-    def _call(self, header: dict[str, Any], parts: list[bytearray]) -> _Answer:
+    def _call(self, header: dict[str, Any], parts: list[memoryview]) -> _Answer:
         self._confine(header["memory"])
         try:
             return _numbers(Output(pickle.loads(parts.pop())()))

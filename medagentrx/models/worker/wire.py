@@ -3,9 +3,12 @@
 import json
 import signal
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import IO, Any, TypeAlias
 
-Message: TypeAlias = tuple[dict[str, Any], list[bytearray]]
+import numpy as np
+
+Message: TypeAlias = tuple[dict[str, Any], list[memoryview]]
 
 _ANSWER_HEADER_BYTES = 1 << 20
 
@@ -25,18 +28,19 @@ def receive(stream: IO[bytes], most: int | None = None) -> Message:
     if most is not None and length > _ANSWER_HEADER_BYTES:
         raise ValueError("the header is too long")
     try:
-        header = json.loads(_read(stream, length))
+        header = json.loads(bytes(_read(stream, length)))
         sizes = header["sizes"]
         if not all(type(size) is int and size >= 0 for size in sizes) or (most and sum(sizes) > most):
             raise ValueError("the parts are too long")
     except (KeyError, TypeError, RecursionError) as error:
         raise ValueError("not a header") from error
-    return header, [_read(stream, size) for size in sizes]
+    data = _read(stream, sum(sizes))
+    return header, [data[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
-def _read(stream: Any, size: int) -> bytearray:
-    data = bytearray(size)
-    rest = memoryview(data)
+def _read(stream: Any, size: int) -> memoryview:
+    # NumPy asks for large pages, which are far quicker to fill than a bytearray's.
+    data = rest = np.empty(size, np.uint8).data
     while rest:
         if not (count := stream.readinto(rest)):
             raise EOFError

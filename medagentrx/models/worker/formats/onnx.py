@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib import util
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..contract import BadOutput, Batch, Format, Output, Predict, Request, Unusable
+from ..contract import BadOutput, Batch, Format, Output, Predict, Request, TakesSingles, Unusable
 from ..frames import chances_of_yes, require_numbers
 
 # The version's field, and then the tag of another of the model's own.
@@ -16,22 +19,35 @@ _LOADS_CODE = ("EPContext",)
 _ANY_NAME = re.compile(r"(?i)(x|.*input.*|features?|data|args?)[\d_.:]*")
 """What exporters call a tensor of all the inputs."""
 _TYPES = {"float": "float32", "double": "float64"}
+_BLOCK = 4096
+"""Rows that stay in the processor's cache while their columns are filled in."""
 
 
 def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
     return bool(_START.match(content))
 
 
+@cache
+def _model_proto() -> Any:
+    """The generated schema alone. The rest of the `onnx` package takes ten times onnxruntime's import."""
+    package = util.find_spec("onnx")
+    assert package and package.origin
+    spec = util.spec_from_file_location("onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    assert spec and spec.loader
+    spec.loader.exec_module(schema := util.module_from_spec(spec))
+    return schema.ModelProto
+
+
 def _warm_up() -> None:
     """The first session of a process builds tables of all the operators. With one thread it starts none."""
     import onnxruntime
-    from onnx import TensorProto, helper
 
     onnxruntime.disable_telemetry_events()
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
-    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "warm", [x], [y])
-    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 15)])
-    _session(model.SerializeToString(), threads=1)
+    x, y = ({"name": name, "type": {"tensor_type": {"elem_type": 1}}} for name in "xy")
+    node = {"op_type": "Neg", "input": ["x"], "output": ["y"]}
+    graph = {"name": "warm", "node": [node], "input": [x], "output": [y]}
+    model = _model_proto()(ir_version=8, opset_import=[{"version": 15}], graph=graph)
+    _session(model.SerializeToString(), threads=1).run(None, {"x": np.zeros(1, np.float32)})
 
 
 def _session(content: bytes, threads: int = 0) -> Any:
@@ -45,10 +61,9 @@ def _session(content: bytes, threads: int = 0) -> Any:
 
 
 def _load(content: bytes, request: Request) -> Predict:
-    import onnx
-
+    model = _model_proto()()
     try:
-        model = onnx.load_model_from_string(content)
+        model.ParseFromString(content)
     except Exception as error:
         raise Unusable(f"The ONNX file is damaged ({error!s:.200}). Export it again.") from None
     nodes = _checked_nodes(model)
@@ -74,7 +89,8 @@ def _load(content: bytes, request: Request) -> Predict:
             return Output(results[0], classes, classes=True)
         return Output(results[0])
 
-    return predict
+    singles = all(each.type == "tensor(float)" for each in session.get_inputs())
+    return TakesSingles(predict) if singles else predict
 
 
 def _parts(message: Any) -> Iterator[Any]:
@@ -129,11 +145,9 @@ def _labels_of(node: Any) -> list[Any]:
 
 def _classes_in(graph: Any) -> list[Any]:
     """Without a ZipMap, skl2onnx keeps the classes in a constant, or on the classifier's node."""
-    from onnx import numpy_helper
-
     for tensor in graph.initializer:
         if tensor.name == "classes":
-            return list(numpy_helper.to_array(tensor).ravel())
+            return [*tensor.string_data, *tensor.int32_data, *tensor.int64_data]
     found = [labels for labels in map(_labels_of, graph.node) if labels]
     return found[0] if len(found) == 1 else []
 
@@ -181,15 +195,19 @@ def _tensor(declared: Any, batch: Batch, names: Sequence[str], gap: str) -> Any:
     kind = declared.type.removeprefix("tensor(").removesuffix(")")
     dtype = np.dtype(object if kind == "string" else _TYPES.get(kind, kind))
     columns = [batch[name].as_text(gap) if kind == "string" else batch[name].values for name in names]
-    with np.errstate(invalid="ignore", over="ignore"):
-        tensor = np.array(columns, dtype)
-    for name, before, after in zip(names, columns, tensor, strict=True):
-        if dtype.kind in "iub" and (before != after).any():
-            raise Unusable(
-                f"The ONNX model takes `{name}` as {kind}, which cannot hold its gaps or fractions. "
-                "Export the model with that input as a float."
-            )
-    return tensor[0] if len(declared.shape) == 1 else np.ascontiguousarray(tensor.T)
+    for name, column in zip(names, columns, strict=True):
+        with np.errstate(invalid="ignore"):
+            if dtype.kind in "iub" and (column.astype(dtype) != column).any():
+                raise Unusable(
+                    f"The ONNX model takes `{name}` as {kind}, which cannot hold its gaps or fractions. "
+                    "Export the model with that input as a float."
+                )
+    tensor = np.empty((len(columns[0]), len(columns)), dtype)
+    for start in range(0, len(tensor), _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        for place, column in enumerate(columns):
+            tensor[rows, place] = column[rows]
+    return tensor[:, 0] if len(declared.shape) == 1 else tensor
 
 
 FORMAT = Format(
