@@ -111,7 +111,8 @@ def _shown() -> dict[Path, Path]:
 def _masks(shown: dict[Path, Path], hidden: Hidden) -> Iterator[tuple[Path, bool]]:
     """Each place where something hidden would show, and whether it is a folder."""
     home = Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (pathlib raises without a home)
-    secrets = {Path(os.path.realpath(each)) for each in hidden}
+    # One path as text is a collection too, of letters, and would hide nothing.
+    secrets = {Path(os.path.realpath(each)) for each in ([hidden] if isinstance(hidden, str) else hidden)}
     if needed := secrets & set(shown.values()):
         raise InputError(
             f"{min(needed)} must stay hidden from models, but holds programs that they need. "

@@ -75,7 +75,7 @@ def test_a_study_among_the_libraries_is_hidden_and_libraries_in_a_study_are_not(
     said = printed(tmp_path, f"cat {' '.join(map(str, files))}", hidden=[tmp_path / "link", key])
     assert [text for text in files.values() if f"[{text}]" in said] == ["outer library", "inner library"]
     with pytest.raises(InputError, match="folder of its own"):
-        sandbox.start([outer])
+        sandbox.start(str(outer))
 
 
 @needs_sandbox
