@@ -1,5 +1,6 @@
 """Dates as text, in the ways that hospitals write them, turned into text that sorts."""
 
+import re
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -25,6 +26,7 @@ _PLAIN = (
     rf"{_NAME}[-/. ]+{_DAY}[-/., ]+{_YEAR}",
 )
 _BY_ORDER = {"dmy": rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}", "mdy": rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}"}
+_DATED = [re.compile(layout + _TIME) for layout in (_PLAIN[0], *_PLAIN[2:], *_BY_ORDER.values())]
 _DAY_LENGTH = len("2024-12-31")
 
 
@@ -35,6 +37,8 @@ class Ambiguous(ValueError):
 def _moments(values: Text, layout: str) -> tuple[Bools, Ints]:
     """Which values are dates in that layout, and their seconds since 1970."""
     parts = pc.extract_regex(values, f"^{layout}{_TIME}$")
+    if parts.null_count == len(values):
+        return np.zeros(len(values), dtype=np.bool_), np.zeros(len(values), dtype=np.int64)
 
     def number(name: str) -> Ints:
         text = pc.struct_field(parts, name).fill_null("")
@@ -78,10 +82,8 @@ def as_iso(text: Text, order: Order | None = None) -> Text:
 
 def look_like_dates(text: Text) -> bool:
     """Whether most of the first values do. Plain digits do not: they may as well be a number or an id."""
-    first = pc.utf8_lower(text.drop_null()[:200])
-    layouts = (_PLAIN[0], *_PLAIN[2:], *_BY_ORDER.values())
-    found = np.any([_moments(first, layout)[0] for layout in layouts], axis=0)
-    return 2 * int(found.sum()) > len(first)
+    first = text.drop_null()[:50].to_pylist()
+    return 2 * sum(any(each.fullmatch(value.lower()) for each in _DATED) for value in first) > len(first)
 
 
 def likelier_order(text: Text) -> Order:

@@ -193,7 +193,7 @@ class Ids:
     def rounded_from(self, least: int) -> bool | None:
         """Whether all the numbers from `least` up look rounded. None if there are too few to tell."""
         long = [int(each) for each in self._sample if each.isdecimal() and len(each) < 39]
-        if len(long := [each for each in set(long) if each >= least]) < _FEWEST_ROUNDED:
+        if len(long := [each for each in long if each >= least]) < _FEWEST_ROUNDED:
             return None
         single, double = 2**24 <= least < 2**53, least >= 2**53
         return all(

@@ -32,6 +32,8 @@ def read_with(reader: str, data: bytes, name: str, encoding: str | None) -> Tabl
         import pyreadstat
     except ImportError:
         raise missing_extra(f"{name} is a file of SAS, SPSS or Stata. Reading it", "stats") from None
+    if reader == "read_xport" and len(data) % 80:  # it states no length, but is made of 80-byte records
+        raise InputError(f"{name} is not a whole SAS transport file. Write it again.")
     read = getattr(pyreadstat, reader)
     try:
         about = read(io.BytesIO(data), metadataonly=True, encoding=encoding)[1]

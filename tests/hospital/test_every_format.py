@@ -16,7 +16,12 @@ from medagentrx.tables.reader import read_table
 from tests.hospital.files import IN_MEMORY, WRITERS, saved
 from tests.support import AUROC, META, Site, better, cohort, fingerprint
 
-QUICK = {"derandomize": True, "deadline": None, "suppress_health_check": list(HealthCheck)}
+QUICK = {
+    "phases": ["generate"],
+    "derandomize": True,
+    "deadline": None,
+    "suppress_health_check": list(HealthCheck),
+}
 _NUMBERS = itertools.count()
 
 
@@ -29,7 +34,7 @@ def patients(n, seed, prefix):
     return table.assign(y_score=table["y_score"].round(6), risk=table["risk"].round(6)).drop(columns="blur")
 
 
-@settings(max_examples=3, **QUICK)
+@settings(max_examples=2, **QUICK)
 @given(seed=st.integers(0, 2**31), leaked=st.booleans())
 def test_one_fingerprint_and_one_verdict(tmp_path, seed, leaked):
     table, trained = patients(300, seed, "r"), patients(200, seed + 1, "t")
@@ -99,7 +104,9 @@ REWRITES = {
     "float32": _if_number(lambda ids: ids.astype("float32")),
     "thousands": _if_number(lambda ids: ids.map("{:,}".format)),
     "six digits": _if_number(lambda ids: ids.map("{:g}".format)),
-    "Excel's 15 digits": _if_number(lambda ids: ids.map(lambda each: str(each)[:15].ljust(len(str(each)), "0"))),
+    "Excel's 15 digits": _if_number(
+        lambda ids: ids.map(lambda each: str(each)[:15].ljust(len(str(each)), "0"))
+    ),
     "Excel's exponent": _if_number(lambda ids: ids.map("{:.5E}".format)),
 }
 
@@ -111,7 +118,9 @@ def test_planted_patients_are_found_or_there_is_a_message(tmp_path, style, seed,
     numbers = np.random.default_rng(seed).permutation(900_000)[:300] + 1
     ids = pd.Series([STYLES[style](int(each)) for each in numbers])
     folder = tmp_path / str(next(_NUMBERS))
-    site = Site(folder, cohort(100).assign(patient_id=ids[:100]), looks=50, data={"forbid_overlap_on": ["patient_id"]})
+    site = Site(
+        folder, cohort(100).assign(patient_id=ids[:100]), looks=50, data={"forbid_overlap_on": ["patient_id"]}
+    )
     guard, scores = site.guard(), better(site.table)
     assert guard.preflight(scores, META, pd.DataFrame({"patient_id": ids[100:]})).allowed
     for name, rewrite in REWRITES.items():

@@ -30,15 +30,24 @@ def plan_in(folder):
 
 @pytest.mark.parametrize("names", [("id", "outcome", "prediction"), ("Row Id", "Y True", "Y Score")])
 def test_a_submission_may_use_the_cohorts_names(tmp_path, names):
-    own, table = dict(zip(("row_id", "y_true", "y_score"), names, strict=True)), cohort().drop(columns="patient_id")
-    assert init(tmp_path, table.rename(columns=own), *ADJUSTED).code == 0
+    own, table = (
+        dict(zip(("row_id", "y_true", "y_score"), names, strict=True)),
+        cohort().drop(columns="patient_id"),
+    )
+    assert init(tmp_path, table.drop(columns="risk").rename(columns=own), *ADJUSTED).code == 0
     assert not {*names} & {*pd.read_parquet(tmp_path / "study/agent/features.parquet")}
     for scores in (better(table), better(table).rename(columns=own)):
-        assert Guard(plan_in(tmp_path), mode="exact").submit(saved(scores, "csv", tmp_path / "s"), META).allowed
-    assert run("fingerprint", tmp_path / "cohort.csv", "--plan", plan_in(tmp_path)).out.strip() == fingerprint(table)
+        assert (
+            Guard(plan_in(tmp_path), mode="exact").submit(saved(scores, "csv", tmp_path / "s"), META).allowed
+        )
+    assert run(
+        "fingerprint", tmp_path / "cohort.csv", "--plan", plan_in(tmp_path)
+    ).out.strip() == fingerprint(table)
 
 
-@pytest.mark.parametrize(("event", "other"), [("Dead", "Alive"), ("Checked", "Unchecked"), (2, 1), (1, 2), (0, 1)])
+@pytest.mark.parametrize(
+    ("event", "other"), [("Dead", "Alive"), ("Checked", "Unchecked"), (2, 1), (1, 2), (0, 1)]
+)
 def test_the_event_is_named(tmp_path, event, other):
     def coded(table):
         return table.drop(columns="y_true").assign(outcome=np.where(table["y_true"], event, other))
@@ -56,19 +65,34 @@ def test_the_event_is_named(tmp_path, event, other):
 
 def test_a_third_label_is_not_taken_for_a_non_event(tmp_path):
     table = cohort(300).assign(y_true=["Dead", "Alive"] * 149 + ["alive", "Lost"])
-    assert "is a third label, first data row 300 ('Lost')" in init(tmp_path, table, "--event-label", "dead").err
+    assert (
+        "is a third label, first data row 300 ('Lost')" in init(tmp_path, table, "--event-label", "dead").err
+    )
 
 
 def test_rs_status_of_one_and_two_serves_survival(tmp_path):
-    table = cohort(600).assign(time=np.arange(600) % 9 + 1, event=lambda t: t["y_true"] + 1).drop(columns="y_true")
-    assert init(tmp_path, table, "--task", "survival", "--horizon", 5, "--event-label", 2, *ADJUSTED).code == 0
-    assert pd.read_parquet(tmp_path / "study/locked.parquet")["event"].tolist() == (table["event"] - 1).tolist()
+    table = (
+        cohort(600)
+        .assign(time=np.arange(600) % 9 + 1, event=lambda t: t["y_true"] + 1)
+        .drop(columns="y_true")
+    )
+    assert (
+        init(tmp_path, table, "--task", "survival", "--horizon", 5, "--event-label", 2, *ADJUSTED).code == 0
+    )
+    assert (
+        pd.read_parquet(tmp_path / "study/locked.parquet")["event"].tolist() == (table["event"] - 1).tolist()
+    )
 
 
-@pytest.mark.parametrize(("option", "answer", "first"), [("--number-rows", "number", 1), ("--row-names", "names", 0)])
+@pytest.mark.parametrize(
+    ("option", "answer", "first"), [("--number-rows", "number", 1), ("--row-names", "names", 0)]
+)
 def test_rows_without_ids(tmp_path, monkeypatch, option, answer, first):
     table = cohort(300).drop(columns=["row_id", "patient_id"])
-    path, expected = saved(table, "csv with an index", tmp_path / "c.csv"), table.assign(row_id=range(first, 300 + first))
+    path, expected = (
+        saved(table, "csv with an index", tmp_path / "c.csv"),
+        table.assign(row_id=range(first, 300 + first)),
+    )
     assert option in init(tmp_path, path).err
     assert init(tmp_path, path, option, *ADJUSTED).code == 0
     monkeypatch.setattr("sys.stdin", io.StringIO(answer))
@@ -92,7 +116,9 @@ def test_a_score_just_past_one_is_to_be_clipped(tmp_path):
         site.guard().submit(better(site.table).assign(y_score=1.00001), META)
 
 
-@pytest.mark.parametrize(("how", "module", "extra"), [("excel", "python_calamine", "excel"), ("spss", "pyreadstat", "stats")])
+@pytest.mark.parametrize(
+    ("how", "module", "extra"), [("excel", "python_calamine", "excel"), ("spss", "pyreadstat", "stats")]
+)
 def test_the_message_names_the_extra(tmp_path, monkeypatch, how, module, extra):
     path = saved(cohort(20), how, tmp_path / "table")
     monkeypatch.setitem(sys.modules, module, None)
@@ -141,7 +167,9 @@ def test_a_workbook_with_rows_on_two_sheets_or_rounded_ids_is_refused(tmp_path):
     assert "rounded by a spreadsheet" in run("fingerprint", path).err
 
 
-@pytest.mark.parametrize("how", ["excel", "feather", "polars feather", "spss", "stata", "sas", "sas transport", "csv parts"])
+@pytest.mark.parametrize(
+    "how", ["excel", "feather", "polars feather", "spss", "stata", "sas", "sas transport", "csv parts"]
+)
 def test_limits_hold_and_a_file_that_is_cut_short_is_refused(tmp_path, monkeypatch, how):
     path = saved(cohort(2000), how, tmp_path / "table")
     for limit, most in (("MEDAGENTRX_MAX_ROWS", 1000), ("MEDAGENTRX_MAX_TABLE_BYTES", 50_000)):

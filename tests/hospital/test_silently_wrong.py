@@ -54,11 +54,15 @@ def test_a_trip_through_pandas_hides_no_row(tmp_path, levels):
     table = cohort(400).assign(pain=np.where(np.arange(400) < 100, *levels))
     trained = cohort(400, 1, "t").assign(pain=levels * 200)
     manifest = pd.read_csv(io.StringIO(pd.concat([trained, table[:100]]).to_csv(index=False)))
-    site = Site(tmp_path, table.drop(columns="patient_id"), criteria=[AUROC, {"validator": "honest_eval.row_overlap"}])
+    site = Site(
+        tmp_path, table.drop(columns="patient_id"), criteria=[AUROC, {"validator": "honest_eval.row_overlap"}]
+    )
     assert "exact copies of 100 of 400" in preflight(site, manifest).reason
 
 
-@pytest.mark.parametrize(("locked", "trained"), [("P{:04}", "b'P{:04}'"), ("P-{:04}", "P-{}"), ("P{:04}", "{}")])
+@pytest.mark.parametrize(
+    ("locked", "trained"), [("P{:04}", "b'P{:04}'"), ("P-{:04}", "P-{}"), ("P{:04}", "{}")]
+)
 def test_rewritten_ids_are_the_same_patients(tmp_path, locked, trained):
     site = Site(tmp_path, cohort(200).assign(patient_id=list(map(locked.format, range(200)))), data=OVERLAP)
     found = preflight(site, pd.DataFrame({"patient_id": map(trained.format, range(170, 600))}))
@@ -77,13 +81,22 @@ def test_ids_that_pandas_left_out_of_the_parts_are_not_made_up(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "layout", ["%m/%d/%Y", "%d%b%Y", "%d.%m.%Y", "%Y%m%d", "%B %d, %Y", "%d%b%Y:%H:%M:%S", "%m/%d/%Y %I:%M %p"]
+    "layout",
+    ["%m/%d/%Y", "%d%b%Y", "%d.%m.%Y", "%Y%m%d", "%B %d, %Y", "%d%b%Y:%H:%M:%S", "%m/%d/%Y %I:%M %p"],
 )
 def test_dates_are_compared_as_dates(tmp_path, layout):
     site = rule_site(tmp_path, "admitted", "lt", "2024-01-01")
-    days = pd.to_datetime(["2023-12-31 23:30", "2023-02-03 00:00", "2025-06-15 00:00"]).strftime(layout).str.upper()
+    days = (
+        pd.to_datetime(["2023-12-31 23:30", "2023-02-03 00:00", "2025-06-15 00:00"])
+        .strftime(layout)
+        .str.upper()
+    )
     found = preflight(site, pd.DataFrame({"admitted": days}))
-    assert (found.failed_checks, "1 of 3" in found.reason, "row 3" in found.reason) == (("DATA-003",), True, True)
+    assert (found.failed_checks, "1 of 3" in found.reason, "row 3" in found.reason) == (
+        ("DATA-003",),
+        True,
+        True,
+    )
     assert preflight(site, pd.DataFrame({"admitted": days[:2]})).allowed
 
 
@@ -113,7 +126,9 @@ def test_the_plan_can_settle_day_and_month(tmp_path, kind, inside):
 @pytest.mark.parametrize("how", ["parquet", "csv", "excel", "stata", "spss"])
 def test_the_last_day_is_inside_all_day(tmp_path, how):
     site = rule_site(tmp_path, "admitted", "between", ["2023-01-01", "2023-12-31"])
-    moments = pd.DataFrame({"admitted": pd.to_datetime(["2023-12-31 00:00", "2023-12-31 23:59", "2024-01-01 00:00"])})
+    moments = pd.DataFrame(
+        {"admitted": pd.to_datetime(["2023-12-31 00:00", "2023-12-31 23:59", "2024-01-01 00:00"])}
+    )
     assert preflight(site, saved(moments[:2].assign(row_id=[1, 2]), how, tmp_path / "in")).allowed
     assert not preflight(site, saved(moments.assign(row_id=[1, 2, 3]), how, tmp_path / "out")).allowed
 
@@ -142,7 +157,9 @@ def test_a_rule_that_could_never_match_gets_a_message(tmp_path, listed, held):
         preflight(rule_site(tmp_path, "x", "ne", listed), pd.DataFrame({"x": held}))
 
 
-@pytest.mark.parametrize("codes", [["0117", "117"], ["250", "250.0"], ["123456789012345678", "123456789012345679"]])
+@pytest.mark.parametrize(
+    "codes", [["0117", "117"], ["250", "250.0"], ["123456789012345678", "123456789012345679"]]
+)
 def test_codes_are_kept_as_written(tmp_path, codes):
     table = cohort(600).assign(code=codes * 300, group=codes * 300)
     assert init(tmp_path, table, "--subgroup", "group").code == 0
@@ -161,7 +178,9 @@ def test_two_spellings_are_one_level(tmp_path, women):
     table["sex"] = [women[0]] * 250 + [women[1]] * 150 + ["1"] * 1600
     harmful = scored(table, np.where(table.index < 400, worse(table)["y_score"], better(table)["y_score"]))
     subgroups = {"by": ["sex"], "max_drop": 0.06, "min_events": 120, "on_insufficient": "warn"}
-    site = Site(tmp_path / "site", table, criteria=[AUROC | {"margin": 0.1}], performance={"subgroups": subgroups})
+    site = Site(
+        tmp_path / "site", table, criteria=[AUROC | {"margin": 0.1}], performance={"subgroups": subgroups}
+    )
     found = site.check(harmful)
     assert found.failed_checks == ("PERF-005",)
     assert {each.subgroup for each in found.criteria} == {None, f"sex={women[0]}", "sex=1"}
@@ -174,7 +193,9 @@ def test_the_plan_can_keep_spellings_apart_and_validation_data_follow_the_locked
     assert {each.subgroup for each in site.check(better(table)).criteria} == {None, "rh=C", "rh=c"}
     slacks = []
     for name, spell in (("b", str), ("c", str.lower)):
-        site = Site(tmp_path / name, table, performance={"subgroups": subgroups | {"by": ["sex"], "max_drop": 0.01}})
+        site = Site(
+            tmp_path / name, table, performance={"subgroups": subgroups | {"by": ["sex"], "max_drop": 0.01}}
+        )
         own = cohort(600, 5, "v")
         own["sex"] = own["sex"].map(spell)
         site.guard().submit(better(table), META, validation=Validation(better(own), own))
@@ -189,10 +210,19 @@ def test_repeated_patients_get_advice(tmp_path, name):
 
 
 def test_a_repeated_id_gets_the_same_advice_and_one_patient_is_written_one_way(tmp_path):
-    table = cohort(400).drop(columns=["row_id", "patient_id"]).assign(record_id=[f"S{i // 2}" for i in range(400)])
+    table = (
+        cohort(400)
+        .drop(columns=["row_id", "patient_id"])
+        .assign(record_id=[f"S{i // 2}" for i in range(400)])
+    )
     assert "--number-rows --cluster-by record_id" in init(tmp_path, table).err
     options = ("--number-rows", "--cluster-by", "record_id")
-    assert "'s1'" in init(tmp_path, table.assign(record_id=table["record_id"].mask(table.index == 2, "s1")), *options).err
+    assert (
+        "'s1'"
+        in init(
+            tmp_path, table.assign(record_id=table["record_id"].mask(table.index == 2, "s1")), *options
+        ).err
+    )
     assert init(tmp_path, table, *options).code == 0
 
 
@@ -209,7 +239,8 @@ def test_a_float32_score_on_the_threshold_is_on_it(tmp_path, how):
 def test_float32_outcomes_have_one_fingerprint_and_a_plan_may_pin_the_wider_one(tmp_path):
     table = cohort(200).assign(y_true=lambda t: t["risk"].round(2).astype("float32"))
     prints = {
-        run("fingerprint", saved(table, how, tmp_path / how), "--task", "regression").out for how in ("csv", "parquet", "stata")
+        run("fingerprint", saved(table, how, tmp_path / how), "--task", "regression").out
+        for how in ("csv", "parquet", "stata")
     }
     assert len(prints) == 1
     site = Site(tmp_path / "site", table, task="regression", criteria=[AUROC | {"metric": "mse"}])
@@ -239,13 +270,22 @@ def test_types_are_shown_written_to_the_plan_and_hold_for_later_tables(tmp_path)
     table["lab"] = pd.Series(rng.random(400).round(3).astype(str)).mask(table.index == 4, "clotted")
     table["seen"] = pd.date_range("2023-01-01", periods=400).strftime("%d/%m/%Y")
     table["band"], table["zip"] = ["<65", ">65"] * 200, [2139, 10001] * 200
-    said = init(tmp_path, table, "--type", "zip=code", "--forbid-overlap-on", "row_id", "--reuse", "adjusted").out
+    said = init(
+        tmp_path, table, "--type", "zip=code", "--forbid-overlap-on", "row_id", "--reuse", "adjusted"
+    ).out
     assert "`lab` is no number in 1 row, first data row 5 ('clotted')" in said
     assert "Read as number: risk, blur, lab." in said
     plan = tmp_path / "study/change-plan.yaml"
     types = {"sex": "level", "seen": "date_dmy", "band": "level", "zip": "code"}
     assert yaml.safe_load(plan.read_text())["data_management"]["columns"].items() >= types.items()
     trained = cohort(50, 1, "t").assign(lab=["1.5"] * 49 + ["high"])
-    ran = run("check", plan, "--candidate", saved(better(table), "csv", tmp_path / "s"), "--manifest", saved(trained, "csv", tmp_path / "m"))
+    ran = run(
+        "check",
+        plan,
+        "--candidate",
+        saved(better(table), "csv", tmp_path / "s"),
+        "--manifest",
+        saved(trained, "csv", tmp_path / "m"),
+    )
     assert (ran.code, "`lab` is not a number, first data row 50 ('high')" in ran.err) == (3, True)
     assert Guard(plan).looks_remaining() == 20

@@ -2,7 +2,7 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.data.trial import Training
-from medagentrx.label_free.inclusion import exclusions
+from medagentrx.label_free.inclusion import by_type, exclusions
 from tests.criteria.trials import text
 from tests.plan.plans import MINIMAL, rules_of
 
@@ -13,7 +13,9 @@ def reasons(rule, values):
     plan = rules_of(
         MINIMAL.replace("data_management:", f"data_management:\n  training_inclusion: {rule}")
     ).plan
-    return exclusions(plan.training_inclusion, Training(len(values), {"x": text(values)}))
+    return exclusions(
+        plan.training_inclusion, Training(len(values), {"x": text(values)}), by_type(plan.schema)
+    )
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,7 @@ def reasons(rule, values):
         ("{field: x, op: between, value: [18, 65]}", ["18", "65"], ["17", "66", None]),
         ("{field: x, op: ge, value: 2020-01-01}", ["2020-01-01", "2021-05-01"], ["2019-12-31"]),
         ("{field: x, op: eq, value: 1}", ["1", "1.0", "01", "+1.", "1e0"], ["2", "one", "1e999", None]),
-        ("{field: x, op: ne, value: ICU}", ["ward", "icu"], ["ICU", None]),
+        ("{field: x, op: ne, value: ICU}", ["ward"], ["ICU", "icu", None]),
         ("{field: x, op: eq, value: true}", ["TRUE", "yes", "1", "1.0"], ["false", "0", None]),
         ("{field: x, op: ne, value: true}", ["false", "0.0"], ["True", "1.0", None]),
         ("{field: x, op: in, value: [no, on]}", ["no", "on"], ["false", "true"]),

@@ -22,7 +22,8 @@ def overlap(locked, trained):
         ("1005", "1005,0"),
         ("1000", "1,000"),
         ("1200000000000000", "1.2E+15"),
-        (None, None),
+        ("P-0123", "p123"),
+        ("123-45-6789", "123456789"),
     ],
 )
 def test_doubt_counts_as_a_match(spellings):
@@ -39,9 +40,12 @@ def test_other_patients_do_not_match(locked, trained):
     assert not overlap([locked], [trained])
 
 
-@pytest.mark.parametrize(("locked", "trained"), [("123456789012", "1.23457E+11"), ("P-0123", "P-123")])
-def test_blind_spot_ids_that_lost_digits_or_inner_zeros_do_not_match(locked, trained):
-    assert not overlap([locked], [trained])
+def test_numbers_that_are_parted_otherwise_are_other_patients():
+    assert not overlap(["1-23"], ["12-3"])
+
+
+def test_blind_spot_ids_that_were_dealt_anew_in_the_same_form_do_not_match():
+    assert not overlap(["P-1", "P-2"], ["Q-1", "P-7"])
 
 
 def test_the_message_counts_rows_and_names_no_patient():
