@@ -105,6 +105,11 @@ class Writer(Generic[State]):
         self.repair()
         return self._sign(length, last_hash).to_receipt()
 
+    def sign(self, message: bytes) -> bytes:
+        """The ledger's signature on a statement of its owner's. Only inside `hold`, once it is started."""
+        assert self._key is not None
+        return self._key.sign(message)
+
     def repair(self) -> bool:
         """Mend what a crash left, and record that. Returns whether there was anything to mend."""
         if self._in_doubt:

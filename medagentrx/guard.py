@@ -1,7 +1,7 @@
 """A look: an agent asks whether a candidate is good enough, and hears one counted, recorded answer."""
 
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from medagentrx.accounting.jobs import LOOK, PREFLIGHT, Job
 from medagentrx.accounting.records import Decision, Preflight, Refusal, Result
@@ -77,24 +77,33 @@ class Guard:
 
     def submit(
         self,
-        candidate: Source,
-        model_meta: MetaSource,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
         manifest: Source | None = None,
         validation: Validation | None = None,
         request_id: str | None = None,
+        *,
+        model: Any = None,
     ) -> Decision:
-        """Spend a look. A refusal and bad input cost none, and nor does a repeat of a `request_id`."""
-        return self._ask(LOOK, Submission(candidate, model_meta, manifest, validation, request_id))
+        """Spend a look. A refusal and bad input cost none, and nor does a repeat of a `request_id`.
+
+        Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
+        """
+        return self._ask(
+            LOOK, Submission(candidate, model_meta, manifest, validation, request_id, model=model)
+        )
 
     def preflight(
         self,
-        candidate: Source,
-        model_meta: MetaSource,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
         manifest: Source | None = None,
         validation: Validation | None = None,
+        *,
+        model: Any = None,
     ) -> Decision:
         """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
-        return self._ask(PREFLIGHT, Submission(candidate, model_meta, manifest, validation))
+        return self._ask(PREFLIGHT, Submission(candidate, model_meta, manifest, validation, model=model))
 
     def report(self, finding: Finding, model_meta: MetaSource) -> str:
         """Record a finding from the agent's side, such as the critic's, for free. Returns the receipt."""

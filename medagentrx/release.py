@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from ledger_store.head import read_signing_key
+from medagentrx.accounting import approvals
 from medagentrx.accounting.jobs import FORMAL_CHECK
 from medagentrx.accounting.records import Refusal, Result
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
+from medagentrx.custody.certification import certificate_of
+from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import PathLike
 from medagentrx.custody.sets import Sources
 from medagentrx.custody.study import ANYONE, Caller, Study
@@ -20,10 +25,11 @@ from medagentrx.errors import InputError
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.label_free.verdict import Verdict, ids_of
+from medagentrx.models.sandbox import Hidden
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.reader import Source
 
-__all__ = ["CheckResult", "Verdict", "check"]
+__all__ = ["CheckResult", "Verdict", "approve", "check"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,12 @@ class CheckResult:
     receipt: str = field(compare=False, repr=False)
     candidate: str | None = None
     """`version@digest`. The digest is that of the scores, so it tells two models of one version apart."""
+    model_sha256: str | None = None
+    """That of the model's bytes, where a model was checked and not scores."""
+    certificate: str | None = field(default=None, repr=False)
+    """For a model that is released: the text of its certificate.json."""
+    gain: float | None = None
+    """Over the previous model, where the plan has a `max_gain`."""
 
     def __bool__(self) -> bool:
         """So that `if check(...)` cannot mistake a failure for a release."""
@@ -57,6 +69,10 @@ def run_check(study: Study, submission: Submission, caller: Caller = ANYONE) -> 
         raise InputError(
             "The plan demands supervised refits. In Python, pass the pipeline: `check(..., pipeline=...)`."
         )
+    if study.plan.approvals.release and not (submission.by or caller.name):
+        raise InputError(
+            "The plan needs approvals from people other than the one who asks. Give your name as `by`."
+        )
     recorded = study.handle(FORMAL_CHECK, "exact", None, submission, caller)
     record, place = recorded.record, (recorded.seq, recorded.receipt)
     if isinstance(record, Refusal):
@@ -64,9 +80,18 @@ def run_check(study: Study, submission: Submission, caller: Caller = ANYONE) -> 
         return CheckResult(
             Verdict.OUTSIDE_PLAN, failed, (), None, study.status().surprise_bits, (), (), messages, *place
         )
-    assert isinstance(record, Result) and record.inputs.candidate
+    assert isinstance(record, Result)
+    return _result_of(study, record, *place)
+
+
+def _result_of(study: Study, record: Result, entry: int, receipt: str) -> CheckResult:
+    """A check as it stands now, which for one that was held may be after its approval."""
+    assert record.inputs.candidate
+    with study.ledger.peek() as state:
+        update = next((each for each in state.updates if each.look == record.look), None)
+        certificate = certificate_of(study.ledger, update) if update else None
     return CheckResult(
-        record.verdict,
+        Verdict.ACCEPTED if update else record.verdict,
         record.failed_checks,
         ids_of(record.warnings),
         record.level,
@@ -74,8 +99,12 @@ def run_check(study: Study, submission: Submission, caller: Caller = ANYONE) -> 
         record.observed.measurements,
         record.findings,
         (*map(str, (*record.screened.failures, *record.warnings)), *_notices(study, record)),
-        *place,
+        entry,
+        receipt,
         digest_name(record.request.model.version, record.inputs.candidate.scores),
+        record.inputs.candidate.model,
+        certificate,
+        record.observed.gain,
     )
 
 
@@ -86,10 +115,12 @@ def _notices(study: Study, result: Result) -> Iterator[str]:
 
 
 def _supervision(pipeline: Any, seed: int, n_jobs: int) -> Supervision:
-    def refit(rules: Rules, training: Training, rows: Rows) -> tuple[Floats, Mapping[str, Floats]]:
+    def refit(
+        rules: Rules, training: Training, rows: Rows, hidden: Hidden
+    ) -> tuple[Floats, Mapping[str, Floats]]:
         from medagentrx.honest import supervised  # needs the `honest` extra
 
-        return supervised.refit(pipeline, rules, training, rows, seed=seed, n_jobs=n_jobs)
+        return supervised.refit(pipeline, rules, training, rows, seed=seed, n_jobs=n_jobs, hidden=hidden)
 
     if not hasattr(seed, "__index__"):
         raise InputError(f"`seed` is {seed!r:.40}. Give the whole number that `run_controls` was given.")
@@ -101,7 +132,8 @@ def check(
     ledger: PathLike | None = None,
     previous: Source | None = None,
     *,
-    candidate: Source,
+    candidate: Source | None = None,
+    model: Any = None,
     model_meta: MetaSource,
     manifest: Source | None = None,
     test_set: Source | None = None,
@@ -113,15 +145,46 @@ def check(
     pipeline: Any = None,
     seed: int = 0,
     n_jobs: int = 1,
+    by: str | None = None,
 ) -> CheckResult:
     """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
 
-    Under a plan with a release set only that set is read, and the candidate must score its rows.
+    Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
+    `by` is your name. Under a plan with a release set only that set is read, and a table must score its rows.
     With `pipeline`, the model and its controls are fitted again here from the manifest, with `seed`,
     and must give the candidate's scores.
     """
     supervision = None if pipeline is None else _supervision(pipeline, seed, n_jobs)
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
     study = Study.at(plan, ledger, sources, signing_key)
-    submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, in_process=True)
+    submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, True, model, by)
     return run_check(study, submission)
+
+
+def approve(
+    plan: PathLike = names.PLAN,
+    ledger: PathLike | None = None,
+    *,
+    by: str,
+    reason: str,
+    key: PathLike | None = None,
+    entry: int | None = None,
+    signing_key: PathLike | None = None,
+) -> CheckResult:
+    """Approve a check that is PENDING, and give its result as it then stands.
+
+    `key` is the approver's own, where the plan names approvers. `entry` picks one of several that wait.
+    """
+    study, by = Study.at(plan, ledger, Sources(), signing_key), approvals.checked_name(by)
+    own = None if key is None else read_signing_key(Path(key))
+    with study.ledger.peek() as state:
+        approvals.waiting(state, entry)
+    with study.ledger.hold(study.plan) as state:
+        result = approvals.waiting(state, entry)
+        checked = state.held[result.look].entry
+        signature = own.sign(approvals.statement(state, result, by, reason)).hex() if own else None
+        approval = approvals.approve(
+            state, study.in_force(state), result.look, by, reason, today(), signature
+        )
+        receipt = study.ledger.record(approval).receipt
+    return _result_of(study, result, checked, receipt)

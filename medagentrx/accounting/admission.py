@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from medagentrx.accounting import budget
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.records import Request, Reservation
+from medagentrx.accounting.screening import UNSTEADY
 from medagentrx.accounting.state import LedgerState, Pins
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.label_free.verdict import Reason
@@ -42,6 +43,7 @@ def refusals(
         *comparator_refusals(state, plan, inputs),
         *_of_retired(state, request, inputs, resumed),
         *_of_files(request, inputs),
+        *_of_rehearsal(inputs),
     )
 
 
@@ -64,6 +66,8 @@ def _of_model(state: LedgerState, plan: Plan, request: Request) -> Iterator[Reas
     released = [u.architecture for u in state.updates if u.architecture and u.plan == request.plan]
     if released and model.architecture_sha256 not in (None, released[-1]):
         yield Reason("PLAN-002", "The architecture differs from the released one. That needs a revised plan.")
+    if plan.model and plan.model.required and not request.model_sha256:
+        yield Reason("PLAN-005", "The plan takes no file of scores. Submit the model itself, as `model`.")
     if plan.intended_use_sha256 and model.intended_use_sha256 not in (None, plan.intended_use_sha256):
         yield Reason("PLAN-003", "The intended use differs from the plan's. That needs a revised plan.")
 
@@ -85,12 +89,17 @@ def _of_budget(state: LedgerState, plan: Plan, request: Request) -> Iterator[Rea
         )
 
 
-def _of_release(state: LedgerState, plan: Plan, date: str, resumed: Reservation | None) -> Iterator[Reason]:
-    frequency, date = plan.update_frequency, resumed.request.date if resumed else date
+def update_refusals(state: LedgerState, plan: Plan, date: str) -> Iterator[Reason]:
+    """Why no model may be released on `date`."""
+    frequency = plan.update_frequency
     if not budget.updates_left(state, plan):
         yield Reason("PLAN-004", f"`max_updates` ({plan.max_updates}) is reached. More need a revised plan.")
     elif frequency and budget.updates_in_period(state, frequency.max_per, date) >= frequency.count:
         yield Reason("PLAN-004", f"This {frequency.max_per}'s updates are used up. Wait for the next.")
+
+
+def _of_release(state: LedgerState, plan: Plan, date: str, resumed: Reservation | None) -> Iterator[Reason]:
+    yield from update_refusals(state, plan, resumed.request.date if resumed else date)
     if resumed and resumed.screened.failures:
         return
     level = budget.reserved_level(state, plan, resumed) if resumed else budget.next_level(state, plan)
@@ -113,6 +122,7 @@ def _of_sets(state: LedgerState, plan: Plan, request: Request, inputs: Inputs) -
 
 
 def set_refusals(state: LedgerState, ref: SetRef, planned: str | None, name: str) -> Iterator[Reason]:
+    """Why a table is not the set that the plan and the ledger have fixed."""
     remedy = "The custodian must restore it, or lock the new one in a revised plan."
     if ref.labels != planned:
         yield Reason("DATA-001", f"The {name}'s ids or labels are not the ones that the plan pins. {remedy}")
@@ -138,6 +148,7 @@ def _unless_named(
 
 
 def comparator_refusals(state: LedgerState, plan: Plan, inputs: Inputs) -> Iterator[Reason]:
+    """Why `previous` or `anchor` is not a model that may serve as one."""
     pins = state.pins.get(inputs.test_set.labels, Pins())
     # An update that was accepted on another set has no scores on this one yet. It may bring them, once.
     closed = state.current(inputs.test_set.labels) is not None
@@ -184,3 +195,17 @@ def _of_files(request: Request, inputs: Inputs) -> Iterator[Reason]:
             f"The pipeline's scores differ from the candidate's by up to {inputs.refit.gap:.3g}. "
             "Pass the pipeline, the manifest and the seed that made them."
         )
+
+
+def _of_rehearsal(inputs: Inputs) -> Iterator[Reason]:
+    """What a model showed on made-up rows."""
+    if (candidate := inputs.candidate) is None:
+        return
+    if candidate.unapproved:
+        yield Reason(
+            "PLAN-005",
+            f"The model reads inputs that the plan does not approve: {', '.join(candidate.unapproved):.400}. "
+            f"Fit it again on these alone: {', '.join(candidate.inputs):.2000}.",
+        )
+    if candidate.unscored == "unsteady on made-up rows":
+        yield UNSTEADY

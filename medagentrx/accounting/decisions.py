@@ -1,6 +1,7 @@
 """The entry that a request leads to, and what its caller is told."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from medagentrx.accounting import budget
 from medagentrx.accounting.jobs import job_of
@@ -25,12 +26,13 @@ from medagentrx.criteria.suite import Measured, Rules
 from medagentrx.inputs.references import Inputs
 from medagentrx.label_free.model_meta import ModelMeta, digest_name
 from medagentrx.label_free.screen import LabelFreeResult
-from medagentrx.label_free.verdict import Reason, ids_of, titled, verdict_of
+from medagentrx.label_free.verdict import Reason, Verdict, ids_of, titled, verdict_of
 from medagentrx.plan.model import Plan
 from medagentrx.stats.estimate import upper_tail
 
 _YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal check releases a model."
 _NO = "No. This is one noisy bit, and it does not say which criterion fell short."
+_GAIN, _CHANCE_OF_A_USUAL_GAIN = "PERF-008", 0.9
 _SUPERSEDED = Reason(
     "LIFE-004",
     "`previous` is not the model that was released last, so the candidate was not compared with that one. "
@@ -70,6 +72,7 @@ def refuse(
 def preflight(
     state: LedgerState, plan: Plan, request: Request, inputs: Inputs, screened: LabelFreeResult
 ) -> Preflight:
+    """The entry for the label-free checks alone."""
     if screened.failures:
         told = _told_why_not(state, plan, request, screened.failures)
         outcome = _blocked(screened.findings, told.failed_checks) or Grade.BLOCKED_BEFORE_RUNNING
@@ -79,6 +82,7 @@ def preflight(
 
 
 def report(model: ModelMeta, finding: Finding, caller: str | None) -> Report:
+    """The entry for a finding from the agent's side."""
     blocked = finding.severity == Severity.BLOCKER
     return Report(model, finding, Grade.BLOCKED_BEFORE_RUNNING if blocked else None, caller)
 
@@ -104,14 +108,16 @@ def conclude(
     screened, level = reservation.screened, level_of(state, plan, reservation)
     measured = Measured((Assessment(observed.measurements),))
     failed = ids_of(screened.failures) or measured.failed_checks
-    answer, draws = Answer(request.mode, not failed, "exact"), None
+    holds = tuple(_holds(plan, observed)) if job_of(request).releases and not failed else ()
+    verdict = Verdict.PENDING if holds else verdict_of(failed)
+    answer, draws = Answer(request.mode, verdict == Verdict.ACCEPTED, "exact"), None
 
     # What is told, as questions with their answers. Each is priced below.
     if screened.failures:
         told, replies = _told_why_not(state, plan, request, screened.failures), {}
     elif request.noise is None:
         reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
-        told = _told(state, plan, request, not failed, reason, failed)
+        told = replace(_told(state, plan, request, answer.allowed, reason, failed), verdict=verdict)
         replies = {check: check not in failed for check in job_of(request).suite(rules).checks}
     else:
         answer, draws = reply(
@@ -125,6 +131,8 @@ def conclude(
         or chance.by_counts(*state.replies(inputs.test_set.labels, question))
         for question in replies
     }
+    if plan.max_gain and job_of(request).releases and not failed:  # being held tells of the labels too
+        replies[_GAIN], chances[_GAIN] = _GAIN not in ids_of(holds), _CHANCE_OF_A_USUAL_GAIN
     surprise = budget.bits_before(state, reservation)
     blocked = _blocked((*screened.findings, *observed.findings), failed)
     return Result(
@@ -139,8 +147,8 @@ def conclude(
         observed=observed,
         slack=None if level is None else measured.slack,
         failed_checks=failed,
-        warnings=(*_warnings(plan, observed, surprise), *_of_lineage(state, request, inputs)),
-        verdict=verdict_of(failed),
+        warnings=(*holds, *_warnings(plan, observed, surprise), *_of_lineage(state, request, inputs)),
+        verdict=verdict,
         outcome=blocked or observed.gate or Grade.BLOCKED_BEFORE_RUNNING,
         answer=answer,
         draws=draws,
@@ -149,6 +157,25 @@ def conclude(
         told=told,
         resumed_by=resumed_by,
     )
+
+
+def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:
+    """Why a check that has passed must wait for a person."""
+    if plan.max_gain and (observed.gain is None or observed.gain > plan.max_gain):
+        size = "cannot be estimated" if observed.gain is None else f"is {observed.gain:.3f}"
+        listed = ", ".join(f"`{name}` ({gain:+.3f})" for name, gain in observed.carriers.items())
+        where = f"It goes with {listed}." if listed else "No single column of the set accounts for it."
+        yield Reason(
+            _GAIN,
+            f"The gain over the previous model {size}, and `max_gain` is {plan.max_gain:g}. {where} "
+            "Confirm that "
+            "the model reads nothing that is recorded after the moment of prediction. Then run `medagentrx "
+            "approve --by NAME --reason TEXT`.",
+        )
+    if count := plan.approvals.release:
+        yield Reason(
+            "PLAN-006", f"A release needs `medagentrx approve` from {count} of the plan's approvers."
+        )
 
 
 def _of_lineage(state: LedgerState, request: Request, inputs: Inputs) -> Iterator[Reason]:

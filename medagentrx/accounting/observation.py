@@ -1,11 +1,14 @@
 """The one step that reads test labels."""
 
+import numpy as np
+
 from medagentrx.accounting import budget
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.records import Observed, Request, Reservation
 from medagentrx.accounting.state import ONE_BIT, LedgerState
 from medagentrx.answers import chance
 from medagentrx.answers.thresholdout import validation_slack
+from medagentrx.criteria.gain import carriers, gain_of
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.suite import Measured, Rules, Suite
 from medagentrx.data.trial import Trial
@@ -23,6 +26,7 @@ def level_of(state: LedgerState, plan: Plan, reservation: Reservation) -> float 
 def observe(
     state: LedgerState, rules: Rules, reservation: Reservation, trial: Trial, validation: Trial | None = None
 ) -> Observed:
+    """Every figure of a look or a formal check."""
     plan, request = rules.plan, reservation.request
     suite, level = job_of(request).suite(rules), level_of(state, plan, reservation)
     if level is None:
@@ -41,7 +45,14 @@ def observe(
         tuple(imbalances(trial.training, trial.cohort.rows)) if checking and trial.training else (),
         _if_adjusted(state, suite, trial, level) if checking else None,
         gate_reached(trial),
+        *(_gain(trial, plan.max_gain) if checking and plan.max_gain else (None, {})),
     )
+
+
+def _gain(trial: Trial, most: float) -> tuple[float | None, dict[str, float]]:
+    with np.errstate(all="ignore"):
+        gain = gain_of(trial)
+        return gain, carriers(trial) if gain is not None and gain > most else {}
 
 
 def _chances(request: Request, rehearsed: Measured, growth: float) -> dict[str, float]:

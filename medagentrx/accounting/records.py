@@ -29,9 +29,14 @@ class Request:
     request_id: str | None = None
     quota: int | None = None
     noise: Noise | None = None
+    model_sha256: str | None = None
+    """The model that was handed in, if it was not scores."""
+    by: str | None = None
+    """The person who asked for a formal check."""
 
     @property
     def key(self) -> tuple[str | None, ...]:
+        """What a retry has in common with its first attempt."""
         return self.caller, self.job, self.mode, self.request_id
 
 
@@ -65,6 +70,10 @@ class Observed:
     imbalances: tuple[Reason, ...] = ()
     failed_if_adjusted: tuple[str, ...] | None = None
     gate: Grade | None = None
+    gain: float | None = None
+    """Over the previous model, where a formal check has a `max_gain`."""
+    carriers: Mapping[str, float] = field(default_factory=dict)
+    """Past `max_gain`: the columns that carry the gain, with what each adds alone."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,8 @@ class Pin:
 
 @dataclass(frozen=True)
 class Refusal:
+    """A request that the plan does not allow. It costs nothing."""
+
     request: Request
     inputs: Inputs | None
     failures: tuple[Reason, ...]
@@ -100,6 +111,8 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Preflight:
+    """The label-free checks alone."""
+
     request: Request
     inputs: Inputs
     screened: LabelFreeResult
@@ -150,7 +163,20 @@ class Result:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """Those of all the validators."""
         return (*self.screened.findings, *self.observed.findings)
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A person approves the held check of that `look`. `releases` is true of the last that is needed."""
+
+    look: int
+    by: str
+    reason: str
+    date: str
+    releases: bool
+    signature: str | None = None
 
 
 @dataclass(frozen=True)
@@ -172,4 +198,4 @@ class Recovery:
     fragment: str | None
 
 
-Record: TypeAlias = Adoption | Pin | Refusal | Preflight | Reservation | Result | Report | Recovery
+Record: TypeAlias = Adoption | Pin | Refusal | Preflight | Reservation | Result | Approval | Report | Recovery

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx.accounting.records import (
     Adoption,
+    Approval,
     Pin,
     Preflight,
     Record,
@@ -40,9 +41,11 @@ class Account:
 
     @property
     def evaluations(self) -> int:
+        """Looks and formal checks together."""
         return self.looks + self.checks
 
     def absorb(self, other: "Account") -> None:
+        """Take over another account, with its sets and all that it has spent."""
         for name, value in vars(other).items():
             setattr(self, name, self.sets | value if name == "sets" else getattr(self, name) + value)
 
@@ -71,9 +74,27 @@ class Update:
     architecture: str | None
     scores: str
     look: int
+    model: str | None = None
+    """The digest of the model's bytes, where the guard ran it."""
+    inputs: tuple[str, ...] = ()
+    plan_id: str = ""
+    revision: int = 0
+    entry: int = 0
+    """That of the check or, if it was held, of the approval that released it."""
+    entry_hash: str = ""
+    approvers: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return digest_name(self.version, self.scores)
+
+
+@dataclass(frozen=True)
+class Held:
+    """A passed check that waits for people, and those who have approved it so far."""
+
+    result: Result
+    entry: int
+    approvers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,6 +107,8 @@ class Unanswered:
 
 @dataclass
 class LedgerState:
+    """What the entries so far add up to."""
+
     method: int = METHOD
     """The rules that decide the next entry. Only a replay of older entries lowers it."""
     adoption: Adoption | None = None
@@ -94,6 +117,8 @@ class LedgerState:
     gamma_look: int = 0
     pins: dict[str, Pins] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
+    held: dict[int, Held] = field(default_factory=dict)
+    """By the check's `look`. A release or a revision ends the wait of all."""
     used_by: Counter[str | None] = field(default_factory=Counter)
     unanswered: dict[int, Unanswered] = field(default_factory=dict)
     """By the reservation's `look`."""
@@ -103,12 +128,14 @@ class LedgerState:
     """The place and the line of each result that has a request id."""
     undelivered: list[tuple[int, bytes]] = field(default_factory=list)
     """The same for each formal check whose result was written, but cut off before it was signed and told."""
+    _at: tuple[int, str] = (0, "")
     _last_check: tuple[int, bytes] | None = None
     _accounts: dict[str, Account] = field(default_factory=dict)
     _bits: defaultdict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
     _replies: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
 
     def account(self, fingerprint: str) -> Account:
+        """What a set has spent."""
         return self._accounts.get(fingerprint) or Account({fingerprint})
 
     def pinned(self, fingerprint: str) -> dict[str, str]:
@@ -124,6 +151,7 @@ class LedgerState:
         return sum(self._read_with(fingerprints), 0.0)
 
     def has_answered(self, *fingerprints: str) -> bool:
+        """Whether any of these sets has."""
         return bool(self._read_with(fingerprints))
 
     def replies(self, fingerprint: str, question: str) -> tuple[int, int]:
@@ -157,11 +185,13 @@ class LedgerState:
         ]
 
     def apply(self, entry: Entry) -> Record:
+        """Take in the ledger's next entry, and give its record."""
         record = record_of(entry)
         if (entry.seq == 0) != (entry.kind == "open"):
             raise VerificationError(
                 f"entry {entry.seq}: a ledger opens once, with its first entry", entry.seq
             )
+        self._at = entry.seq, entry.hash
         self.enter(record)
         if isinstance(record, Result):
             for request in filter(None, (record.request, record.resumed_by)):
@@ -175,8 +205,9 @@ class LedgerState:
         return record
 
     def enter(self, record: Record) -> None:
+        """Take in a record. A simulation calls this without a ledger."""
         if isinstance(record, Adoption):
-            self.adoption = record
+            self.adoption, self.held = record, {}
             self.noise_commitment = self.noise_commitment or record.noise_commitment
             for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
                 pins.columns.clear()
@@ -190,6 +221,10 @@ class LedgerState:
             self._reserve(record)
         elif isinstance(record, Result):
             self._settle(record)
+        elif isinstance(record, Approval) and (held := self.held.get(record.look)):
+            self.held[record.look] = held = replace(held, approvers=(*held.approvers, record.by))
+            if record.releases:
+                self._release(held.result, record.date, held.approvers)
 
     def _open_account(self, fingerprint: str, inherits_from: Iterable[str] = ()) -> Account:
         account = self.account(fingerprint)
@@ -234,15 +269,37 @@ class LedgerState:
             self._replies[fingerprint, question, yes] += 1
         if result.answer.source == "holdout" and result.observed.validation_slack is not None:
             self.gamma_look = result.look
-        if request.job == "check" and result.verdict == Verdict.ACCEPTED and result.inputs.candidate:
-            account, model = self._open_account(fingerprint), request.model
-            account.passes += 1
-            account.wealth_lost -= _stake(result.alpha)
-            scores, architecture = result.inputs.candidate.scores, model.architecture_sha256
-            self.updates.append(
-                Update(model.version, request.date, request.plan, architecture, scores, result.look)
+        if request.job == "check" and result.verdict == Verdict.ACCEPTED:
+            self._release(result, request.date, ())
+        elif result.verdict == Verdict.PENDING:
+            self.held[result.look] = Held(result, self._at[0])
+
+    def _release(self, result: Result, date: str, approvers: tuple[str, ...]) -> None:
+        if (candidate := result.inputs.candidate) is None:
+            return
+        request, fingerprint, plan = result.request, result.inputs.test_set.labels, self.adoption
+        account = self._open_account(fingerprint)
+        account.passes += 1
+        account.wealth_lost -= _stake(result.alpha)
+        self.updates.append(
+            Update(
+                version=request.model.version,
+                date=date,
+                plan=request.plan,
+                architecture=request.model.architecture_sha256,
+                scores=candidate.scores,
+                look=result.look,
+                model=candidate.model,
+                inputs=candidate.inputs,
+                plan_id=plan.plan_id if plan else "",
+                revision=plan.revision if plan else 0,
+                entry=self._at[0],
+                entry_hash=self._at[1],
+                approvers=approvers,
             )
-            self.pins.setdefault(fingerprint, Pins()).lineage[scores] = len(self.updates)
+        )
+        self.pins.setdefault(fingerprint, Pins()).lineage[candidate.scores] = len(self.updates)
+        self.held = {}
 
 
 def _stake(alpha: float) -> float:

@@ -16,6 +16,8 @@ PROVISIONAL = (
 
 @dataclass(frozen=True)
 class Status:
+    """The budgets of the plan in force, and what stands in the way of the next request."""
+
     plan_id: str
     revision: int
     sealed: bool
@@ -53,6 +55,8 @@ class Status:
     """The same for the set that formal checks read. The next one must then be given those scores."""
     columns_from_candidate: tuple[str, ...] = ()
     """Columns of the plan's sets that a candidate's table supplied, not the custodian's."""
+    pending_checks: tuple[str, ...] = ()
+    """The candidates, as `version@digest`, whose check has passed and waits for a person's approval."""
 
 
 def status_of(state: LedgerState, plan: Plan, date: str) -> Status:
@@ -62,7 +66,7 @@ def status_of(state: LedgerState, plan: Plan, date: str) -> Status:
     # A period's updates come back with the next one. What else refuses a check lasts as long as the plan.
     over = level < budget.LEAST_LEVEL or not budget.updates_left(state, plan)
     supplied = (state.pins.get(fingerprint, Pins()).from_candidate for fingerprint in plan.fingerprints)
-    pinned = set(state.pins)
+    pinned, of_scores = set(state.pins), bool(state.updates) and not state.updates[-1].model
     return Status(
         plan_id=plan.id,
         revision=plan.revision,
@@ -91,7 +95,12 @@ def status_of(state: LedgerState, plan: Plan, date: str) -> Status:
             if each.inputs.candidate
         ),
         releases=tuple(map(str, state.updates)),
-        look_comparator_retired=bool(state.updates) and not state.current(plan.locked_test_set.sha256),
-        check_comparator_retired=bool(state.updates) and not state.current(plan.checked_set.sha256),
+        look_comparator_retired=of_scores and not state.current(plan.locked_test_set.sha256),
+        check_comparator_retired=of_scores and not state.current(plan.checked_set.sha256),
         columns_from_candidate=tuple(sorted(set().union(*supplied))),
+        pending_checks=tuple(
+            digest_name(each.result.request.model.version, each.result.inputs.candidate.scores)
+            for each in state.held.values()
+            if each.result.inputs.candidate
+        ),
     )

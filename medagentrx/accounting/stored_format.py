@@ -29,6 +29,7 @@ KINDS: dict[str, type[Record]] = {
     "reservation": records.Reservation,
     "look": records.Result,
     "check": records.Result,
+    "approval": records.Approval,
     "report": records.Report,
     "recovery": records.Recovery,
 }
@@ -41,17 +42,18 @@ KEYS: dict[type, str] = {
     records.Reservation: "request inputs screened look alpha",
     records.Result: "request inputs screened look alpha level surprise_bits refits observed slack "
     "failed_checks warnings verdict outcome answer draws chances bits told resumed_by",
+    records.Approval: "look by reason date releases signature",
     records.Report: "model finding outcome caller reported_by",
     records.Recovery: "unsigned fragment",
-    records.Request: "job mode plan model date caller request_id quota noise",
+    records.Request: "job mode plan model date caller request_id quota noise model_sha256 by",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
-    "failed_if_adjusted gate",
+    "failed_if_adjusted gate gain carriers",
     Answer: "mode allowed source",
     Draws: "gamma comparison answer",
     Noise: "scale threshold",
     Inputs: "test_set previous anchor candidate controls manifest refit secondary validation",
     SetRef: "labels keys features other_features every_feature from_candidate weights endpoints",
-    ScoresRef: "scores file release",
+    ScoresRef: "scores file release model inputs unscored unapproved",
     ManifestRef: "rows file keys features labels scores",
     RefitRef: "scores seed gap",
     ModelMeta: "version modification_id previous_version trained_at architecture_sha256 intended_use_sha256 "

@@ -9,7 +9,16 @@ from ledger_store import LedgerError
 from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
 from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import Adoption, Preflight, Record, Refusal, Report, Reservation, Result
+from medagentrx.accounting.records import (
+    Adoption,
+    Approval,
+    Preflight,
+    Record,
+    Refusal,
+    Report,
+    Reservation,
+    Result,
+)
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
 from medagentrx.custody.clock import today
@@ -83,12 +92,18 @@ def line_of(event: Event) -> Line:
     line = Line(event.seq, event.recorded_at[:19], event.entry.kind, looks_left=event.status.looks_remaining)
     if isinstance(record, Adoption):
         return line._replace(caller=record.caller, detail=f"{record.plan_id}, revision {record.revision}")
+    if isinstance(record, Approval):
+        return line._replace(
+            caller=record.by, true="ACCEPTED" if record.releases else "PENDING", detail=record.reason
+        )
     if isinstance(record, Report):
         detail = f"{record.finding.validator}: {record.finding.severity}, as the agent reports"
         return line._replace(caller=record.caller, version=record.model.version, detail=detail)
     if not isinstance(record, Refusal | Preflight | Reservation | Result):
         return line
-    line = line._replace(caller=record.request.caller, version=record.request.model.version)
+    line = line._replace(
+        caller=record.request.by or record.request.caller, version=record.request.model.version
+    )
     if isinstance(record, Reservation):
         return line._replace(detail="spent, with no answer next")
     line = line._replace(told="yes" if record.told.allowed else "no")

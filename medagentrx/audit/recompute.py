@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from ledger_store.entry import sha256
-from medagentrx.accounting import decisions
+from medagentrx.accounting import decisions, screening
 from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
+from medagentrx.accounting.approvals import approve
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.observation import observe
 from medagentrx.accounting.pinning import pin_of
 from medagentrx.accounting.plans import adopt, plan_of
 from medagentrx.accounting.records import (
     Adoption,
+    Approval,
     Pin,
     Preflight,
     Record,
@@ -87,6 +89,9 @@ class Recomputer:
             yield from self._of_admitted(record)
         elif isinstance(record, Result):
             yield from self._of_result(record)
+        elif isinstance(record, Approval):
+            said = record.look, record.by, record.reason, record.date, record.signature
+            yield from _compared(approve(state, plan, *said), record)
         elif isinstance(record, Report):
             yield from _compared(decisions.report(record.model, record.finding, record.caller), record)
 
@@ -144,7 +149,14 @@ class Recomputer:
             submitted = submitted_scores(trial)
             gap = float(np.abs(numbers(self._fetch, inputs.refit.scores, len(submitted)) - submitted).max())
             yield from differences(gap, inputs.refit.gap, path="inputs.refit.gap")
-        screened = screen(job_of(request).suite(self._rules), Screening.of(trial), request.model)
+        screened, candidate = screening.screened(self._rules, request, inputs, trial), inputs.candidate
+        assert candidate is not None
+        given = [request.model_sha256, list(plan.model.inputs) if plan.model and request.model_sha256 else []]
+        yield from differences(
+            given, [candidate.model, list(candidate.inputs)], path="inputs.candidate.model"
+        )
+        if candidate.unscored and isinstance(record, Reservation) and not screened.failures:
+            yield "inputs.candidate.unscored", None, candidate.unscored
         if plan.supervised_refits and job_of(request).releases and not (inputs.refit or screened.failures):
             yield "inputs.refit", "the supervised refits that the plan demands", None
         decide = decisions.preflight if isinstance(record, Preflight) else decisions.reserve

@@ -9,11 +9,13 @@ from ledger_store import LedgerError, VerificationError, Verified
 from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
 from ledger_store.verification import verify_entries
-from medagentrx.accounting.records import Adoption, Record, Recovery, Reservation, Result
+from medagentrx.accounting.plans import plan_of
+from medagentrx.accounting.records import Adoption, Pin, Record, Recovery, Reservation, Result
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import kind_of, record_of, stored
 from medagentrx.audit.comparison import differences, shared
 from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
+from medagentrx.audit.rerun import Rerun
 from medagentrx.custody.ledger import read_noise_key
 from medagentrx.errors import PlanError
 from medagentrx.plan.model import METHOD
@@ -42,11 +44,14 @@ class Replayed:
     """Entries with a slack within the tolerance of zero, where the recorded side stands."""
     corrections: tuple[str, ...]
     """Entries that an earlier method gave and that today's would not. That is no tampering."""
+    models_rerun: int = 0
+    """How many times a model was run on a set, and gave the stored scores."""
 
 
 class _Replay:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, rerun_models: bool) -> None:
         self._reader = reader
+        self.rerun = Rerun(reader.evidence, [reader.path.absolute().parent]) if rerun_models else None
         self._books = LedgerState()
         self._public_key = ""
         self._recomputer: Callable[[int], Recomputer] | None = None
@@ -88,6 +93,9 @@ class _Replay:
             self._books.method = METHOD
             for objection in self._recomputer(METHOD).objections(record):
                 self.corrections.append(f"entry {entry.seq} was decided by an earlier method. {objection}")
+        if self.rerun and self._books.adoption and isinstance(record, Pin | Reservation):
+            for fault in self.rerun.faults(plan_of(self._books.adoption), record.inputs):
+                raise ReplayError(f"entry {entry.seq}: {fault}", entry.seq, "inputs")
         self._books.apply(entry)
         self.kinds[entry.kind] = self.kinds.get(entry.kind, 0) + 1
         if isinstance(record, Result) and on_the_line(record):
@@ -130,10 +138,14 @@ def replay(
     public_key: str | None = None,
     receipts: Iterable[str] = (),
     progress: Callable[[int, int], object] = lambda done, total: None,
+    rerun_models: bool = False,
 ) -> Replayed:
-    """Verify a ledger or bundle and recompute each entry. The first fault raises `VerificationError`."""
+    """Verify a ledger or bundle and recompute each entry. The first fault raises `VerificationError`.
+
+    No model is run unless `rerun_models` says so: each must then give the scores that are stored.
+    """
     with reading(ledger) as reader:
-        run, total = _Replay(reader), reader.snapshot()[0].length
+        run, total = _Replay(reader, rerun_models), reader.snapshot()[0].length
 
         def each(entry: Entry) -> None:
             run.step(entry)
@@ -144,4 +156,12 @@ def replay(
         raise run.fault
     looks, checks = run.kinds["look"], run.kinds["check"]
     unanswered = run.kinds["reservation"] - looks - checks
-    return Replayed(verified, looks, checks, unanswered, tuple(run.borderline), tuple(run.corrections))
+    return Replayed(
+        verified,
+        looks,
+        checks,
+        unanswered,
+        tuple(run.borderline),
+        tuple(run.corrections),
+        len(run.rerun.done) if run.rerun else 0,
+    )

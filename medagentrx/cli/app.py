@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-FAILED, OUTSIDE_PLAN, BAD_INPUT = 1, 2, 3
+FAILED, OUTSIDE_PLAN, BAD_INPUT, PENDING = 1, 2, 3, 4
 
 app = typer.Typer(
     help="A guard for a locked clinical test set. Start with `init`, or watch `demo`.",
-    epilog="Exit codes: 0 accepted, allowed or verified; 1 failed; 2 outside the plan; 3 bad input or usage.",
+    epilog="Exit codes: 0 accepted, allowed or verified; 1 failed; 2 outside the plan; 3 bad input or usage; "
+    "4 passed, but waiting for a person.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they print local variables, and so labels
@@ -18,6 +19,10 @@ ledger_app = typer.Typer(help="Verify, replay, show or export a ledger.", no_arg
 plan_app = typer.Typer(help="Work with a change plan.", no_args_is_help=True)
 app.add_typer(ledger_app, name="ledger")
 app.add_typer(plan_app, name="plan")
+model_app = typer.Typer(help="Verify or export a released model.", no_args_is_help=True)
+key_app = typer.Typer(help="Make an approver's key.", no_args_is_help=True)
+app.add_typer(model_app, name="model")
+app.add_typer(key_app, name="key")
 
 
 def _print_version(asked: bool) -> None:
@@ -38,4 +43,7 @@ def _top(
 
 
 def exit_with(verdict: str | None, allowed: bool) -> typer.Exit:
-    return typer.Exit(0 if allowed else OUTSIDE_PLAN if verdict == "OUTSIDE_PLAN" else FAILED)
+    """The exit for an answer."""
+    return typer.Exit(
+        0 if allowed else {"OUTSIDE_PLAN": OUTSIDE_PLAN, "PENDING": PENDING}.get(verdict or "", FAILED)
+    )

@@ -35,7 +35,14 @@ SecondaryHoldout = Annotated[Path | None, Option(help="The second cohort, where 
 SigningKey = Annotated[
     Path | None, Option(help="An Ed25519 key in PEM form, if it is not beside the ledger.")
 ]
-Candidate = Annotated[Path, Option(help="The candidate's row_id and y_score, or y_score_<endpoint>.")]
+Model = Annotated[Path | None, Option(help="The model itself, in place of --candidate. The guard runs it.")]
+Out = Annotated[
+    Path | None,
+    Option(
+        help="A folder for the report, the model card and a released model's certificate.", readable=False
+    ),
+]
+Candidate = Annotated[Path | None, Option(help="The candidate's row_id and y_score, or y_score_<endpoint>.")]
 ModelMeta = Annotated[
     Path | None, Option(help=f"The candidate's model.yaml. [default: {names.MODEL_META}, beside the plan]")
 ]

@@ -38,9 +38,9 @@ def digest(parts: Parts) -> str:
     return whole.hexdigest()
 
 
-def tables(candidate: Source, manifest: Source | None, validation: Validation | None) -> Parts:
+def tables(candidate: Source | None, manifest: Source | None, validation: Validation | None) -> Parts:
     """The form's parts for a submission's tables, leaving out those that were not given."""
-    parts = file_part("candidate", _packed(candidate, "candidate"))
+    parts = {} if candidate is None else file_part("candidate", _packed(candidate, "candidate"))
     if manifest is not None:
         parts |= file_part("manifest", _packed(manifest, "manifest"))
     if validation is None:

@@ -5,11 +5,13 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
+from medagentrx.accounting.approvals import checked_name
 from medagentrx.accounting.codec import to_json
 from medagentrx.audit.findings import Correlation, FindingRow
 from medagentrx.client import parts
 from medagentrx.client.connection import Connection
 from medagentrx.criteria.measurement import Finding
+from medagentrx.custody.submission import NO_METADATA, Submission, model_of
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, Modification, Validation
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
@@ -101,26 +103,35 @@ class RemoteGuard:
 
     def submit(
         self,
-        candidate: Source,
-        model_meta: MetaSource,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
         manifest: Source | None = None,
         validation: Validation | None = None,
         request_id: str | None = None,
+        *,
+        model: Any = None,
     ) -> Decision:
         """Spend a look. Without `request_id`, one is made up for this call, unless `free_repeats`."""
         texts = self._texts_of(request_id, self._mode)
-        return self._send(Decision, "looks", texts, candidate, model_meta, manifest, validation)
+        return self._send(
+            Decision, "looks", texts, Submission(candidate, model_meta, manifest, validation, model=model)
+        )
 
     def preflight(
         self,
-        candidate: Source,
-        model_meta: MetaSource,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
         manifest: Source | None = None,
         validation: Validation | None = None,
+        *,
+        model: Any = None,
     ) -> Decision:
         """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
         return self._send(
-            Decision, "preflights", lambda _: self._mode, candidate, model_meta, manifest, validation
+            Decision,
+            "preflights",
+            lambda _: self._mode,
+            Submission(candidate, model_meta, manifest, validation, model=model),
         )
 
     def report(self, finding: Finding, model_meta: MetaSource) -> str:
@@ -132,14 +143,20 @@ class RemoteGuard:
 
     def check(
         self,
-        candidate: Source,
-        model_meta: MetaSource,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
         manifest: Source | None = None,
         request_id: str | None = None,
+        *,
+        model: Any = None,
+        by: str | None = None,
     ) -> CheckResult:
         """For a supervisor: `medagentrx.release.check`, on the server's tables."""
         return self._send(
-            CheckResult, "checks", self._texts_of(request_id, {}), candidate, model_meta, manifest
+            CheckResult,
+            "checks",
+            self._texts_of(request_id, {} if by is None else {"by": checked_name(by)}),
+            Submission(candidate, model_meta, manifest, model=model),
         )
 
     def _texts_of(self, request_id: object, others: Mapping[str, str]) -> _Texts:
@@ -148,20 +165,16 @@ class RemoteGuard:
             return lambda sent: {**others, "request_id": f"content-{parts.digest(sent)}"}
         return lambda _: {**others, **_identified(request_id)}
 
-    def _send(
-        self,
-        kind: type[T],
-        path: str,
-        texts: _Texts,
-        candidate: Source,
-        model_meta: MetaSource,
-        manifest: Source | None,
-        validation: Validation | None = None,
-    ) -> T:
-        meta = _meta(model_meta)
+    def _send(self, kind: type[T], path: str, texts: _Texts, given: Submission) -> T:
+        if given.model_meta is None:
+            raise InputError(NO_METADATA)
+        meta, model = _meta(given.model_meta), model_of(given)
+        first = parts.file_part("model", model.content) if model else {}
         try:
-            tables = parts.tables(candidate, manifest, validation)
+            tables = first | parts.tables(given.candidate, given.manifest, given.validation)
         except InputError as unreadable:
+            if model:
+                raise
             # A refusal by the plan comes before any table is opened, and is recorded. An empty
             # candidate can get that, and nothing else.
             sent = meta | parts.file_part("candidate", b"")

@@ -1,6 +1,7 @@
 """A ledger as the guard uses it: typed records, the state that they add up to, and the noise key."""
 
 import os
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class Recorded:
 
 
 def read_noise_key(reader: Reader, commitment: str | None) -> NoiseKey:
+    """The key beside a ledger, which must be the one that its first entry commits to."""
     try:
         key = NoiseKey(bytes.fromhex(reader.small_file(f".{names.NOISE_KEY}", "the noise key").decode()))
     except ValueError:
@@ -55,6 +57,8 @@ def _path(value: PathLike, name: str) -> Path:
 
 
 class Ledger:
+    """One study's ledger. `seed` derives the noise key of a new one, for tests and demos."""
+
     def __init__(self, path: PathLike, signing_key: PathLike | None = None, seed: int | None = None) -> None:
         self.path = _path(path, "ledger")
         if self.path.is_dir():
@@ -67,6 +71,8 @@ class Ledger:
             self.path, LedgerState, None if signing_key is None else _path(signing_key, "signing_key")
         )
         self._reader = Reader(self.path)
+        self.private = (self.path.parent, *filter(None, [signing_key]))
+        """What no model may see."""
         self._seed = seed
         self._noise_key: NoiseKey | None = None
         self.before_append: Callable[[Record], None] = lambda _: None
@@ -74,12 +80,23 @@ class Ledger:
 
     @property
     def public_key(self) -> str | None:
+        """As hex. None before the ledger has a key."""
         return self._writer.public_key
 
+    def sign(self, message: bytes) -> bytes:
+        """The ledger's signature on a message. Only while it is held."""
+        return self._writer.sign(message)
+
+    def secret(self, state: LedgerState) -> bytes:
+        """Bytes that no agent knows: the noise key, once there is one."""
+        return self.noise_key(state).secret if state.noise_commitment else secrets.token_bytes(32)
+
     def stored(self, digest: str) -> bytes:
+        """A piece of evidence."""
         return self._reader.evidence(digest)
 
     def exists(self) -> bool:
+        """Whether it has been begun."""
         return self._writer.exists()
 
     @contextmanager
@@ -119,6 +136,7 @@ class Ledger:
             )
 
     def check_keys(self, state: LedgerState, plan: Plan) -> None:
+        """Raise unless the signing key is the one that the plan pins, and any seed gives the noise key."""
         pinned, public_key = plan.ledger_signing_key_sha256, self.public_key
         if pinned and pinned != (public_key and sha256(bytes.fromhex(public_key))):
             raise LedgerError(
@@ -132,6 +150,7 @@ class Ledger:
             raise InputError(f"{self.path} has a noise key, and `seed` gives another. Leave `seed` out.")
 
     def noise_key(self, state: LedgerState) -> NoiseKey:
+        """Read once, and checked against the ledger's commitment."""
         if self._noise_key is None:
             try:
                 self._noise_key = read_noise_key(self._reader, state.noise_commitment)
@@ -149,10 +168,12 @@ class Ledger:
         return entry.seq, entry.hash
 
     def record(self, record: Record, evidence: Evidence | None = None) -> Recorded:
+        """As `append`, with a receipt."""
         seq, last_hash = self.append(record, evidence)
         return Recorded(record, seq, self._writer.receipt(seq + 1, last_hash))
 
     def recall(self, seq: int, line: bytes) -> Recorded:
+        """An earlier entry, with a receipt for it."""
         entry = read_line(line, seq)
         return Recorded(record_of(entry), seq, self._writer.receipt(seq + 1, entry.hash))
 
@@ -161,5 +182,6 @@ class Ledger:
         self._writer.repair()
 
     def repair(self) -> bool:
+        """Mend what a crash left. Returns whether there was anything to mend."""
         with self._writer.hold():
             return self._writer.repair()

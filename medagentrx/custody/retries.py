@@ -9,7 +9,7 @@ from medagentrx.accounting.state import LedgerState
 from medagentrx.custody.ledger import Ledger, Recorded
 from medagentrx.custody.submission import SubmissionReader
 from medagentrx.errors import InputError
-from medagentrx.inputs.references import Inputs
+from medagentrx.inputs.references import Inputs, ScoresRef
 from medagentrx.label_free.verdict import Verdict
 
 
@@ -57,8 +57,13 @@ def _outdated(state: LedgerState, result: Result, request: Request) -> str | Non
     """Why a recorded verdict must not be told again. A pipeline would deploy on it."""
     if result.request.plan != request.plan:
         return "was answered under another plan"
-    if result.verdict == Verdict.ACCEPTED and result.look != state.updates[-1].look:
+    if result.look in (each.look for each in state.updates[:-1]):
         return f"released a model that {state.updates[-1]} has since replaced"
+    if result.verdict == Verdict.PENDING and result.look not in (
+        *state.held,
+        *(u.look for u in state.updates),
+    ):
+        return "was for a check that has lapsed without its approval"
     return None
 
 
@@ -71,7 +76,13 @@ def _content(inputs: Inputs) -> Any:
         return {key: without_files(item) for key, item in value.items() if key not in ("file", "anchor")}
 
     controls = {} if inputs.refit else inputs.controls  # a supervisor's own were not submitted
-    return without_files(to_json(replace(inputs, previous=None, refit=None, controls=controls)))
+    held = replace(inputs.test_set, features={}, other_features={})  # a release can add its model's inputs
+    inputs = replace(inputs, test_set=held, previous=None, refit=None, controls=controls)
+    if (
+        inputs.candidate and inputs.candidate.model
+    ):  # it is not run again, so its digest stands for its scores
+        inputs = replace(inputs, candidate=ScoresRef(inputs.candidate.model), secondary=None)
+    return without_files(to_json(inputs))
 
 
 def _same(earlier: Reservation | Result, request: Request, submitted: SubmissionReader) -> bool:

@@ -1,14 +1,20 @@
 """Where a candidate's scores come from."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
+from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
-from medagentrx.custody.sets import LoadedSet
+from medagentrx.custody.running import Unsteady, runner_for
+from medagentrx.custody.sets import LoadedSet, LockedSets
+from medagentrx.errors import InputError
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.references import ScoresRef
+from medagentrx.models import Model, ModelFailure, Runner, UnapprovedInputs
+from medagentrx.plan.model import Plan
 from medagentrx.tables.reader import Source
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table
@@ -27,12 +33,13 @@ class ScoreSource(Protocol):
 class ScoreTable:
     """Scores that the caller worked out and handed in. The table is opened when it is first needed."""
 
-    def __init__(self, source: Source, schema: Schema, evidence: Evidence) -> None:
+    def __init__(self, source: Source | None, schema: Schema, evidence: Evidence) -> None:
         self._source, self._schema, self._evidence = source, schema, evidence
 
     @cached_property
     def table(self) -> Table:
         """The caller's table."""
+        assert self._source is not None
         return self._schema.open(self._source, "candidate", labels=False)
 
     def scores_on(self, loaded: LoadedSet) -> ScoresRef:
@@ -45,3 +52,69 @@ class ScoreTable:
             return {}
         rows = loaded.aligner.rows_in(self.table)
         return roles.read_controls(self.table, rows, loaded.task, needs, self._evidence)
+
+
+class ModelScores:
+    """Scores that the guard works out itself. Until `run`, a model has met only made-up rows."""
+
+    def __init__(self, model: Model, plan: Plan, sets: LockedSets, evidence: Evidence) -> None:
+        if plan.model is None:
+            raise InputError(
+                "The plan does not say which columns a model may have. Submit scores, or ask the "
+                "custodian to "
+                "add `model.inputs` to it."
+            )
+        self._model, self._spec, self._sets, self._evidence = model, plan.model, sets, evidence
+        digest = evidence.add(model.content)
+        self._waiting = ScoresRef(digest, model=digest, inputs=self._spec.inputs, unscored="not run")
+        self._rehearsed: ScoresRef | None = None
+        self._runner: Runner | None = None
+
+    def scores_on(self, loaded: LoadedSet) -> ScoresRef:
+        """The model's name, in place of scores that it has yet to give."""
+        return self._waiting
+
+    def controls_on(self, loaded: LoadedSet, needs: Needs) -> Mapping[str, str]:
+        """None, since one fitted model has no refits."""
+        if needs.controls:
+            raise InputError(
+                "The plan's validators read refits, which a fitted model does not have. Submit the "
+                "table that "
+                "`medagentrx.honest.run_controls` makes."
+            )
+        return {}
+
+    def rehearsed(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
+        """What the model shows on made-up rows. Its errors there are raised in full, and cost nothing."""
+        if self._rehearsed is None:
+            self._runner = runner_for(self._model, loaded.task, self._spec, self._sets.hidden)
+            try:
+                self._sets.patients(state, loaded.ref, self._spec.inputs).rehearse(self._runner)
+                self._rehearsed = self._waiting
+            except UnapprovedInputs as error:
+                self._rehearsed = replace(self._waiting, unapproved=error.names[:100])
+            except Unsteady:
+                self._rehearsed = replace(self._waiting, unscored="unsteady on made-up rows")
+            except ModelFailure as failure:
+                raise InputError(
+                    f"{failure} That was on made-up rows of the plan's inputs, so nothing was spent.\n"
+                    f"{failure.detail}"
+                ) from None
+        return self._rehearsed
+
+    def run(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
+        """The scores of the real rows. A fault is never raised: the caller could time it, or read it."""
+        assert self._runner is not None
+        patients = self._sets.patients(state, loaded.ref, self._spec.inputs)
+        try:
+            scores = patients.scores(self._runner, state.last_look + 1)
+        except Unsteady:
+            return replace(self._waiting, unscored="unsteady")
+        except Exception:
+            return replace(self._waiting, unscored="failed")
+        return replace(self._waiting, scores=self._evidence.add_column(scores), unscored=None)
+
+    def close(self) -> None:
+        """End the model's process."""
+        if self._runner is not None:
+            self._runner.__exit__()

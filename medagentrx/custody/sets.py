@@ -1,6 +1,9 @@
 """The custodian's tables. Each is read when it is first needed, and then kept for every later look."""
 
+import os
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,14 +11,17 @@ from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
+from medagentrx.custody.ledger import Ledger
 from medagentrx.custody.lineage import is_the_anchor, release_in
+from medagentrx.custody.running import Patients, runner_for, trusted_scores
 from medagentrx.data.cohort import Memo
 from medagentrx.data.task import Task
-from medagentrx.errors import InputError, custodians_fault
-from medagentrx.inputs.evidence import Evidence
+from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.inputs.evidence import Evidence, unpack
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.inputs.roles import fingerprint, read_scores, read_set
-from medagentrx.plan.model import SetName
+from medagentrx.models import Model
+from medagentrx.plan.model import HeldModel, ModelSpec, SetName
 from medagentrx.tables.alignment import Aligner
 from medagentrx.tables.reader import Source
 from medagentrx.tables.table import Table
@@ -53,7 +59,9 @@ class LoadedSet:
 class LockedSets(Memo):
     """The sets of one plan, by name, with their comparators."""
 
-    def __init__(self, rules: Rules, sources: Sources, stored: Callable[[str], bytes]) -> None:
+    def __init__(
+        self, rules: Rules, sources: Sources, stored: Callable[[str], bytes], ledger: Ledger | None = None
+    ) -> None:
         plan = rules.plan
         if sources.release_set is not None and plan.release_test_set is None:
             raise InputError(
@@ -63,7 +71,10 @@ class LockedSets(Memo):
             raise InputError(
                 "The plan has no `secondary_holdout`. Add its fingerprint, or leave the table out."
             )
-        self._rules, self._sources = rules, sources
+        self._rules, self._sources, self._ledger = rules, sources, ledger
+        paths = (each for each in vars(sources).values() if isinstance(each, str | os.PathLike))
+        self.hidden = (*paths, *(ledger.private if ledger else ()))
+        """What no model may see."""
         self.evidence, self._open = Evidence(stored), plan.schema.open
 
     def forget_tables(self) -> None:
@@ -72,6 +83,57 @@ class LockedSets(Memo):
         self._memo.pop("task", None)
         for key in [key for key in self._memo if isinstance(key, tuple) and key[0] == "lacking"]:
             del self._memo[key]
+
+    @property
+    def _first_model(self) -> HeldModel | None:
+        return self._rules.plan.model.current if self._rules.plan.model else None
+
+    def _model_in_service(self, state: LedgerState) -> HeldModel | None:
+        """The one released last or, before any release, the plan's, if the guard holds it."""
+        if not state.updates:
+            return self._first_model
+        last = state.updates[-1]
+        return HeldModel(last.model, last.inputs) if last.model else None
+
+    def with_inputs(self, state: LedgerState, needs: Needs, for_candidate: bool) -> Needs:
+        """`needs`, with the columns that the comparators' models read and, if asked, those of a candidate."""
+        spec, anchor = self._rules.plan.model, self._first_model if self._rules.plan.uses_anchor else None
+        readers = (spec if for_candidate else None, self._model_in_service(state), anchor)
+        return Needs.of_all([needs, *(Needs(features=each.inputs) for each in readers if each)])
+
+    def patients(self, state: LedgerState, ref: SetRef, inputs: tuple[str, ...]) -> Patients:
+        """Those columns of a set, ready for a model."""
+
+        def arrange() -> Patients:
+            secret = self._ledger.secret(state) if self._ledger else secrets.token_bytes(32)
+            columns = {name: unpack(self.evidence(ref.features[name])) for name in inputs}
+            return Patients(columns, secret + ref.labels.encode())
+
+        return self.remember(("patients", ref.labels, inputs), arrange)
+
+    def _bytes_of(self, model: HeldModel) -> Model:
+        with suppress(LedgerError, OSError):
+            return Model.from_bytes(self.evidence(model.sha256))
+        path = self._sources.folder / names.CURRENT_MODEL
+        if (found := Model.of(path)).digest != model.sha256:
+            raise InputError(f"{path} is not the model with the SHA-256 {model.sha256}. Put that one there.")
+        self.evidence.add(found.content)
+        return found
+
+    def _run(self, state: LedgerState, model: HeldModel, release: int, loaded: LoadedSet) -> ScoresRef:
+        """A comparator's scores by the guard's own hand, so that nothing is pinned on someone's word."""
+
+        def run() -> ScoresRef:
+            spec, patients = (
+                self._rules.plan.model or ModelSpec(()),
+                self.patients(state, loaded.ref, model.inputs),
+            )
+            runner = runner_for(self._bytes_of(model), loaded.task, spec, self.hidden)
+            name = f"The model of release {release}" if release else "The current model"
+            digest = self.evidence.add_column(trusted_scores(runner, patients, name))
+            return ScoresRef(digest, release=release, model=model.sha256, inputs=model.inputs)
+
+        return self.remember(("run", model, release, loaded.ref.labels), run)
 
     def _previous(self) -> Table:
         given = self._sources.previous
@@ -89,6 +151,8 @@ class LockedSets(Memo):
     def is_previous(self, name: SetName) -> bool:
         """Whether the previous model's table is also this set's."""
         if name != "locked set" or self._sources.test_set is not None:
+            return False
+        if self._sources.previous is None and self._first_model:
             return False
         if (task := self._task()).outcome_columns[0] not in self._previous():
             return False
@@ -139,11 +203,16 @@ class LockedSets(Memo):
         return self.remember((name, needs, other_features), read)
 
     @custodians_fault()
-    def secondary(self, state: LedgerState, beside: LoadedSet, features: bool) -> LoadedSet:
+    def secondary(
+        self, state: LedgerState, beside: LoadedSet, features: bool, inputs: tuple[str, ...] = ()
+    ) -> LoadedSet:
         """One candidate table scores it and the set `beside` it, so their ids must differ."""
         cluster_by = self._rules.plan.cluster_by
         loaded = self.loaded(
-            state, "secondary holdout", Needs(keys=(cluster_by,) if cluster_by else ()), features
+            state,
+            "secondary holdout",
+            Needs(keys=(cluster_by,) if cluster_by else (), features=inputs),
+            features,
         )
         name = "The secondary holdout"
         self.remember(
@@ -163,6 +232,14 @@ class LockedSets(Memo):
     def _current(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
         """The model released last, from the ledger where it has those scores, and else as it was given."""
         labels, releases = loaded.ref.labels, len(state.updates)
+        if model := self._model_in_service(state):
+            if stored := state.current(labels):
+                return ScoresRef(stored)
+            try:
+                return self._run(state, model, releases, loaded)
+            except InputError:  # or a model that fails on new patients could never be replaced
+                if self._sources.previous is None:
+                    raise
         stored = state.current(labels) if releases else None
         if stored and self._sources.previous is None:
             return ScoresRef(stored)
@@ -189,6 +266,8 @@ class LockedSets(Memo):
         if not self._rules.plan.uses_anchor:
             return Inputs(loaded.ref, previous)
         pins = state.pins.get(loaded.ref.labels)
+        if pins is None and state.updates and self._first_model:
+            return Inputs(loaded.ref, previous, self._run(state, self._first_model, 0, loaded))
         if pins is None and state.updates:
             raise InputError(
                 "An update was released before this set's first use. Pass `anchor`, scored on it."

@@ -2,14 +2,15 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from medagentrx.accounting import decisions
+from medagentrx.accounting import decisions, screening
 from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
+from medagentrx.accounting.approvals import checked_name
 from medagentrx.accounting.codec import from_json
-from medagentrx.accounting.jobs import Job, job_of
+from medagentrx.accounting.jobs import Job
 from medagentrx.accounting.observation import observe
 from medagentrx.accounting.pinning import pin_of
 from medagentrx.accounting.plans import adopt, plan_of
@@ -25,14 +26,14 @@ from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import Ledger, PathLike, Recorded
 from medagentrx.custody.retries import checked_id, earlier_attempt
 from medagentrx.custody.sets import LockedSets, Sources
-from medagentrx.custody.submission import Submission, SubmissionReader
-from medagentrx.data.trial import Screening, Trial
+from medagentrx.custody.submission import NO_METADATA, Submission, SubmissionReader, model_of
+from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError, LedgerError, custodians_fault
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
 from medagentrx.inputs.references import Inputs
-from medagentrx.label_free.screen import LabelFreeResult, screen
+from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan, SetName
 
@@ -60,11 +61,12 @@ class Study:
     """A plan with its ledger and sets. It opens no table until it is asked, and threads may share it."""
 
     def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
-        self.plan, self.rules, self.ledger = plan, Rules.of(plan), ledger
-        self.sources = sources
-        self._sets = self._fresh_sets()
-        self._loader = Loader(plan)
-        self._busy = threading.RLock()
+        self.ledger, self.sources, self._busy = ledger, sources, threading.RLock()
+        self._run_under(plan)
+
+    def _run_under(self, plan: Plan) -> None:
+        self.plan, self.rules = plan, Rules.of(plan)
+        self._sets, self._loader = self._fresh_sets(), Loader(plan)
 
     @classmethod
     def at(
@@ -82,13 +84,15 @@ class Study:
         return cls(loaded, opened, replace(sources, folder=folder))
 
     def _fresh_sets(self) -> LockedSets:
-        return LockedSets(self.rules, self.sources, self.ledger.stored)
+        return LockedSets(self.rules, self.sources, self.ledger.stored, self.ledger)
 
     def in_force(self, state: LedgerState) -> Plan:
+        """The plan that the ledger runs under, which may not be this study's own."""
         same = state.adoption is None or state.adoption.plan_digest == self.plan.digest
         return plan_of(state.adoption) if state.adoption and not same else self.plan
 
     def status(self) -> Status:
+        """What is used and left today."""
         with self.ledger.peek() as state:
             return status_of(state, self.in_force(state), today())
 
@@ -100,13 +104,15 @@ class Study:
         Gives a `Refusal`, a `Preflight` or a `Result`. Bad input raises before anything is written.
         """
         plan, ledger = self.plan, self.ledger
+        if submission.model_meta is None:
+            raise InputError(NO_METADATA)
         model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
-        request = Request(
-            job.name, mode, plan.digest, model, today(), caller.name, request_id, caller.quota, noise
-        )
+        held, by = model_of(submission), None if submission.by is None else checked_name(submission.by)
+        asked = today(), caller.name, request_id, caller.quota, noise, held.digest if held else None, by
+        request = Request(job.name, mode, plan.digest, model, *asked)
         with self._alone(), ExitStack() as locked:
-            submitted = SubmissionReader(self.rules, self._sets, job, submission)
-            evidence = submitted.evidence
+            submitted = SubmissionReader(self.rules, self._sets, job, submission, held)
+            evidence = locked.enter_context(closing(submitted)).evidence
 
             # 1. Try the input first where it matters: bad input must not start a ledger, and a
             #    supervisor's refits must not keep others from one.
@@ -140,15 +146,21 @@ class Study:
             if not job.measures:
                 return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
 
-            # 5. Pay before any label is read. From here on it stays paid, whatever fails.
+            # 5. Run a model on the real rows. It comes after all that is free, or it could tell of those
+            #    rows for nothing, by how long it takes.
+            if held and not (admitted.resumed or screened.failures):
+                admitted = self._scored(state, request, submitted, admitted)
+                inputs, screened = admitted.inputs, admitted.screened
+
+            # 6. Pay before any label is read. From here on it stays paid, whatever fails.
             reservation = admitted.resumed or decisions.reserve(state, plan, request, inputs, screened)
             if not admitted.resumed:
                 ledger.append(reservation, evidence)
 
-            # 6. Read the labels: measure every criterion, with no early exit.
+            # 7. Read the labels: measure every criterion, with no early exit.
             observed = observe(state, self.rules, reservation, admitted.trial, validation)
 
-            # 7. Decide what is told, price it, and record it before it leaves.
+            # 8. Decide what is told, price it, and record it before it leaves.
             retry = None if request.key == reservation.request.key else request
             return ledger.record(decisions.conclude(state, self.rules, reservation, observed, key, retry))
 
@@ -186,8 +198,22 @@ class Study:
         trial = self._loader.trial(submitted.evidence, resumed.inputs if resumed else inputs)
         if resumed:
             return _Admitted(resumed.inputs, trial, resumed.screened, resumed)
-        screened = screen(job_of(request).suite(self.rules), Screening.of(trial), request.model)
-        return _Admitted(inputs, trial, screened, None)
+        return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
+
+    def _scored(
+        self, state: LedgerState, request: Request, submitted: SubmissionReader, waiting: _Admitted
+    ) -> _Admitted:
+        def admitted(inputs: Inputs) -> _Admitted:
+            trial = self._loader.trial(submitted.evidence, inputs)
+            return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
+
+        try:
+            return admitted(submitted.scored(state, waiting.inputs))
+        except InputError:  # a validator of one's own cannot judge these scores
+            assert waiting.inputs.candidate is not None
+            return admitted(
+                replace(waiting.inputs, candidate=replace(waiting.inputs.candidate, unscored="failed"))
+            )
 
     @custodians_fault()
     def _unseen_patients(self, state: LedgerState, job: Job) -> Inputs | None:
@@ -209,13 +235,14 @@ class Study:
     def pin(self, name: SetName = "locked set") -> None:
         """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks."""
         needs = (self.rules.check if name == "release set" else self.rules.look).needs
+        required = bool(self.plan.model and self.plan.model.required)
 
         def baseline(state: LedgerState) -> Inputs:
             if self.in_force(state) is not self.plan:
                 raise InputError(
                     "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
                 )
-            loaded = self._sets.loaded(state, name, needs)
+            loaded = self._sets.loaded(state, name, self._sets.with_inputs(state, needs, required))
             why = tuple(set_refusals(state, loaded.ref, self.plan.sets[name], name))
             why = why or tuple(comparator_refusals(state, self.plan, self._sets.baseline(state, loaded)))
             if why:
@@ -233,9 +260,9 @@ class Study:
 
     def unchanged_model(self) -> Trial:
         """The previous model as a candidate on the locked set, with every table of a look read and kept."""
-        needs = self.rules.look.needs
+        needs, required = self.rules.look.needs, bool(self.plan.model and self.plan.model.required)
         with self.ledger.peek() as state:
-            loaded = self._sets.loaded(state, "locked set", needs)
+            loaded = self._sets.loaded(state, "locked set", self._sets.with_inputs(state, needs, required))
             if needs.secondary_holdout:
                 self._sets.secondary(state, loaded, False)
             inputs = self._sets.baseline(state, loaded)
@@ -249,6 +276,7 @@ class Study:
             return self.ledger.record(adopt(state, self.plan, caller=caller.name))
 
     def report(self, finding: Finding, model_meta: MetaSource, caller: Caller = ANYONE) -> Recorded:
+        """Record a finding from the agent's side."""
         if not isinstance(finding, Finding) or not finding.validator:
             raise InputError("`finding` must be a `medagentrx.criteria.Finding` that names its `validator`.")
         try:

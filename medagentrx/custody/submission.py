@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from medagentrx.accounting.jobs import Job
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
-from medagentrx.custody.scores import ScoreSource, ScoreTable
+from medagentrx.custody.scores import ModelScores, ScoreSource, ScoreTable
 from medagentrx.custody.sets import LoadedSet, LockedSets
 from medagentrx.custody.supervision import Supervision
 from medagentrx.data.trial import Trial
@@ -17,7 +18,10 @@ from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, SetRef
-from medagentrx.tables.reader import Source
+from medagentrx.models import Model
+from medagentrx.tables.reader import Source, Upload
+
+NO_METADATA = "Pass `model_meta`: a model.yaml, or a mapping with `version` and `modification_id`."
 
 
 @dataclass(frozen=True)
@@ -34,24 +38,43 @@ class Validation:
 
 @dataclass(frozen=True)
 class Submission:
-    candidate: Source
-    model_meta: MetaSource
+    """All that a caller hands in. It has either a `candidate`, which is a table of scores, or a `model`."""
+
+    candidate: Source | None
+    model_meta: MetaSource | None
     manifest: Source | None = None
     validation: Validation | None = None
     request_id: str | None = None
     supervision: Supervision | None = None
     in_process: bool = False
     """Only then may the candidate's table supply columns of the set. A served agent could choose its own."""
+    model: Any = None
+    by: str | None = None
+
+
+def model_of(submission: Submission) -> Model | None:
+    """The model that was handed in, as bytes. Raises `InputError` unless there is just one candidate."""
+    if (submission.candidate is None) == (submission.model is None):
+        raise InputError("Give one of the two: `candidate`, a table of scores, or `model`, the model itself.")
+    if submission.model is None:
+        return None
+    if submission.supervision:
+        raise InputError("A `pipeline` is checked against a table of scores. Pass that as `candidate`.")
+    given = submission.model
+    return Model.from_bytes(given.data) if isinstance(given, Upload) else Model.of(given)
 
 
 class SubmissionReader:
     """One submission being read. Each table is read once, however often the ledger is consulted."""
 
-    def __init__(self, rules: Rules, sets: LockedSets, job: Job, submission: Submission) -> None:
+    def __init__(
+        self, rules: Rules, sets: LockedSets, job: Job, submission: Submission, model: Model | None
+    ) -> None:
         self.evidence = Evidence(sets.evidence)
         self._rules, self._sets, self._job, self._submission = rules, sets, job, submission
         self._table = ScoreTable(submission.candidate, rules.plan.schema, self.evidence)
-        self._candidate: ScoreSource = self._table
+        self._model = ModelScores(model, rules.plan, sets, self.evidence) if model else None
+        self._candidate: ScoreSource = self._model or self._table
         self._needs = job.suite(rules).needs
         self._refitted: tuple[RefitRef, dict[str, str]] | None = None
         self._state = LedgerState()
@@ -62,9 +85,10 @@ class SubmissionReader:
     @cached_property
     def _loaded(self) -> LoadedSet:
         name, needs = self._job.set_name(self._rules.plan), self._job.suite(self._rules).needs
-        other_features = self._job.releases and self._submission.manifest is not None
-        lacking = self._sets.lacking(name, needs) if self._submission.in_process else ()
-        loaded = self._sets.loaded(self._state, name, needs.without(lacking), other_features)
+        compared = self._submission.manifest is not None or self._rules.plan.max_gain is not None
+        lacking = self._sets.lacking(name, needs) if self._submission.in_process and not self._model else ()
+        read = self._sets.with_inputs(self._state, needs.without(lacking), self._model is not None)
+        loaded = self._sets.loaded(self._state, name, read, self._job.releases and compared)
         return replace(loaded, ref=self._completed(loaded, needs, lacking)) if lacking else loaded
 
     def _completed(self, loaded: LoadedSet, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
@@ -96,11 +120,10 @@ class SubmissionReader:
 
     @cached_property
     def _secondary(self) -> LoadedSet | None:
-        return (
-            self._sets.secondary(self._state, self._loaded, self.supervised)
-            if self._needs.secondary_holdout
-            else None
-        )
+        if not self._needs.secondary_holdout:
+            return None
+        spec = self._rules.plan.model if self._model else None
+        return self._sets.secondary(self._state, self._loaded, self.supervised, spec.inputs if spec else ())
 
     def sets(self, state: LedgerState) -> Inputs:
         """The custodian's sets that the job reads."""
@@ -118,6 +141,8 @@ class SubmissionReader:
         if own and not own.anchor and inputs.anchor and inputs.previous:
             unchanged = inputs.anchor.scores == inputs.previous.scores
             inputs = replace(inputs, validation=replace(own, anchor=own.previous if unchanged else None))
+        if self._model:
+            inputs = replace(inputs, candidate=self._model.rehearsed(state, self._loaded))
         if self._refitted:
             inputs = replace(inputs, refit=self._refitted[0], controls=self._refitted[1])
         return inputs
@@ -171,5 +196,21 @@ class SubmissionReader:
             tables, self._rules.plan, self._loaded.task, self._needs, self._loaded.aligner, self.evidence
         )
 
+    def scored(self, state: LedgerState, inputs: Inputs) -> Inputs:
+        """`inputs`, once a model has been run on the real rows. Its failure on either set is one on both."""
+        assert self._model is not None
+        ours = self._model.run(state, self._loaded)
+        if ours.unscored or not (self._secondary and inputs.secondary):
+            return replace(inputs, candidate=ours)
+        if (theirs := self._model.run(state, self._secondary)).unscored:
+            return replace(inputs, candidate=theirs)
+        return replace(inputs, candidate=ours, secondary=replace(inputs.secondary, candidate=theirs))
+
+    def close(self) -> None:
+        """End any process that the submission started."""
+        if self._model:
+            self._model.close()
+
     def refit(self, supervision: Supervision, trial: Trial) -> None:
-        self._refitted = supervision.run(self._rules, trial, self.evidence)
+        """Fit the supervisor's pipeline, whose scores and controls then join the inputs."""
+        self._refitted = supervision.run(self._rules, trial, self.evidence, self._sets.hidden)

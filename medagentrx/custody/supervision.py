@@ -13,6 +13,7 @@ from medagentrx.data.trial import Training, Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.references import RefitRef
+from medagentrx.models.sandbox import Hidden
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column
 
@@ -21,13 +22,15 @@ from medagentrx.tables.columns import Column
 class Supervision:
     """`refit` gives the scores and the controls. It runs the pipeline in the sandbox, with no test label."""
 
-    refit: Callable[[Rules, Training, Rows], tuple[Floats, Mapping[str, Floats]]]
+    refit: Callable[[Rules, Training, Rows, Hidden], tuple[Floats, Mapping[str, Floats]]]
     seed: int
 
-    def run(self, rules: Rules, trial: Trial, evidence: Evidence) -> tuple[RefitRef, dict[str, str]]:
+    def run(
+        self, rules: Rules, trial: Trial, evidence: Evidence, hidden: Hidden
+    ) -> tuple[RefitRef, dict[str, str]]:
         """Refit, and give as evidence the scores, their distance from those submitted, and the controls."""
         assert trial.training is not None
-        scores, controls = self.refit(rules, trial.training, _all_rows(trial))
+        scores, controls = self.refit(rules, trial.training, _all_rows(trial), hidden)
         gap = float(np.abs(scores - submitted_scores(trial)).max())
         kept = {name: controls[name][: len(trial.cohort)] for name in rules.check.needs.controls}
         return (

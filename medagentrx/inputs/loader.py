@@ -33,6 +33,7 @@ def _columns(fetch: Fetch, digests: Mapping[str, str], rows: int) -> dict[str, C
 
 
 def numbers(fetch: Fetch, digest: str, rows: int) -> Floats:
+    """A column of evidence that must be so many numbers."""
     column = _column(fetch, digest, rows)
     if not isinstance(column, np.ndarray):
         raise VerificationError(f"evidence {digest} is text where numbers belong")
@@ -112,16 +113,20 @@ class Loader:
 
         return Trial(
             cohort,
-            scores(inputs.candidate),
+            # Nothing is measured for a model without scores. The label-free checks get a stand-in.
+            scores((inputs.previous if inputs.candidate.unscored else None) or inputs.candidate),
             comparator(inputs.previous),
             comparator(inputs.anchor),
             {name: numbers(fetch, digest, len(cohort)) for name, digest in inputs.controls.items()},
             None if inputs.manifest is None else _training(fetch, inputs.manifest),
-            None if inputs.secondary is None else self.trial(fetch, inputs.secondary),
+            None
+            if inputs.secondary is None or inputs.candidate.unscored
+            else self.trial(fetch, inputs.secondary),
             None if stands_for is None else len(stands_for),
         )
 
     def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:
+        """The agent's own rows, if it sent any."""
         if inputs.validation is None:
             return None
         return self.trial(fetch, inputs.validation, self.cohort(fetch, inputs.test_set))

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Unscored: TypeAlias = Literal["not run", "unsteady on made-up rows", "failed", "unsteady"]
 
 
 @dataclass(frozen=True)
 class SetRef:
+    """A set of labelled rows, and those of its columns that were read."""
+
     labels: str
     """The set's fingerprint."""
     keys: Mapping[str, str] = field(default_factory=dict)
@@ -35,6 +40,7 @@ class SetRef:
         return pins + [("set its list of features", listed)] * self.every_feature
 
     def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
         yield from filter(None, (self.labels, self.weights))
         for part in (self.keys, self.features, self.other_features):
             yield from part.values()
@@ -42,15 +48,27 @@ class SetRef:
 
 @dataclass(frozen=True)
 class ScoresRef:
+    """One model's scores on one set."""
+
     scores: str
     file: str | None = None
     """The SHA-256 of the file that they came from. That file is not kept."""
     release: int | None = None
     """Which release these are, with 0 for the first model, where their table showed that on other rows."""
+    model: str | None = None
+    """The model that the guard ran for them, whose bytes are evidence."""
+    inputs: tuple[str, ...] = ()
+    """The columns that it was given, in order."""
+    unscored: Unscored | None = None
+    """Why the model has no scores. `scores` is then the model's own digest."""
+    unapproved: tuple[str, ...] = ()
+    """The other columns that it asked for."""
 
 
 @dataclass(frozen=True)
 class ManifestRef:
+    """The training rows."""
+
     rows: int
     file: str | None = None
     keys: Mapping[str, str] = field(default_factory=dict)
@@ -59,6 +77,7 @@ class ManifestRef:
     scores: str | None = None
 
     def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
         yield from (*self.keys.values(), *self.features.values())
         yield from filter(None, (self.labels, self.scores))
 
@@ -93,8 +112,10 @@ class Inputs:
         return (self.test_set, self.secondary.test_set) if self.secondary else (self.test_set,)
 
     def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
         yield from self.controls.values()
-        for scored in filter(None, (self.previous, self.anchor, self.candidate, self.refit)):
-            yield scored.scores  # type: ignore[attr-defined]
+        for scored in filter(None, (self.previous, self.anchor, self.candidate)):
+            yield from filter(None, (scored.scores, scored.model))
+        yield from [self.refit.scores] if self.refit else ()
         for part in (self.test_set, self.manifest, self.secondary, self.validation):
             yield from part.digests() if part else ()

@@ -6,9 +6,13 @@ from enum import StrEnum
 
 
 class Verdict(StrEnum):
+    """How a request came out."""
+
     ACCEPTED = "ACCEPTED"
     FAILED = "FAILED"
     OUTSIDE_PLAN = "OUTSIDE_PLAN"
+    PENDING = "PENDING"
+    """A formal check has passed, and releases nothing until a person approves it."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ TITLES = {
     "PLAN-002": "the modification",
     "PLAN-003": "the intended use",
     "PLAN-004": "the number of updates",
+    "PLAN-005": "the model's inputs",
+    "PLAN-006": "a person's approval",
+    "MODEL-001": "running the model",
+    "MODEL-002": "one score for one patient",
     "DATA-001": "the locked set",
     "DATA-002": "overlap with training data",
     "DATA-003": "the inclusion rule",
@@ -40,6 +48,7 @@ TITLES = {
     "PERF-005": "a subgroup",
     "PERF-006": "the power of the AUROC test",
     "PERF-007": "another metric, or the gate",
+    "PERF-008": "a gain that is too large to take on trust",
     "LIFE-001": "drift from the anchor",
     "LIFE-002": "the alpha left",
     "LIFE-003": "reuse of the test set",
@@ -54,6 +63,8 @@ _OUTSIDE_PLAN = frozenset(
         "PLAN-002",
         "PLAN-003",
         "PLAN-004",
+        "PLAN-005",
+        "MODEL-002",
         "DATA-001",
         "DATA-003",
         "DATA-004",
@@ -65,6 +76,7 @@ _OUTSIDE_PLAN = frozenset(
 
 
 def verdict_of(failed_checks: Iterable[str]) -> Verdict:
+    """What those failures add up to."""
     failed = set(failed_checks)
     if failed & _OUTSIDE_PLAN:
         return Verdict.OUTSIDE_PLAN
@@ -72,8 +84,10 @@ def verdict_of(failed_checks: Iterable[str]) -> Verdict:
 
 
 def ids_of(reasons: Iterable[Reason]) -> tuple[str, ...]:
+    """Their check ids, sorted, each once."""
     return tuple(sorted({reason.check for reason in reasons}))
 
 
 def titled(check: str) -> str:
+    """A check id with what it is about."""
     return f"{check} ({TITLES[check]})" if check in TITLES else check

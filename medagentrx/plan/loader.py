@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from datetime import date
 from functools import cache
 from importlib import resources
@@ -16,20 +17,24 @@ from medagentrx.data.tasks import task_kinds
 from medagentrx.errors import PlanError
 from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
 from medagentrx.plan.model import (
+    ApprovalSpec,
     Condition,
     Frequency,
     GuardSpec,
+    HeldModel,
     Junction,
     MetricSpec,
+    ModelSpec,
     Modification,
     Plan,
     Rule,
     SetSpec,
     SubgroupSpec,
     ValidatorSpec,
+    person,
 )
 from medagentrx.tables.schema import Schema
-from medagentrx.tables.table import plain
+from medagentrx.tables.table import loose, plain
 
 # For each test: the settings it needs, and those it may have.
 _SETTINGS = {
@@ -47,6 +52,7 @@ _METRIC_SETTINGS: dict[str, tuple[set[str], set[str]]] = {
     **dict.fromkeys(("net_benefit", "ppv_at_threshold", "npv_at_threshold"), (set(), {"at_thresholds"})),
     **dict.fromkeys(("sensitivity_at_threshold", "specificity_at_threshold"), (set(), {"at_thresholds"})),
 }
+_BYTES = {"MB": 10**6, "GB": 10**9, "MiB": 1 << 20, "GiB": 1 << 30}
 _DATA = "data_management"
 
 
@@ -97,6 +103,9 @@ def parse_plan(source: bytes, name: str) -> Plan:
         if inclusion is None
         else _rule(document, (_DATA, "training_inclusion"), inclusion),
         guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
+        model=_model(top["model"]) if "model" in top else None,
+        approvals=ApprovalSpec(**top.get("approvals", {})),
+        max_gain=performance.get("max_gain"),
         alpha_total=performance["alpha_total"],
         alpha_spending=performance.get("alpha_spending", "bonferroni"),
         se_floor=performance.get("se_floor", adjusted or release is not None),
@@ -122,6 +131,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
     _check_modifications(plan)
     _check_sets(plan)
     _check_columns(plan)
+    _check_people(plan)
     if plan.card_fields and not plan.card_required:
         raise document.complain(
             ("update_procedures", "model_card_fields"),
@@ -187,6 +197,15 @@ def _digest(text: str | None) -> str | None:
 
 def _set(item: dict[str, Any]) -> SetSpec:
     return SetSpec(**{**item, "sha256": _digest(item["sha256"])})
+
+
+def _model(item: dict[str, Any]) -> ModelSpec:
+    inputs, limits, current = tuple(item["inputs"]), dict(item.get("limits", {})), item.get("current")
+    if "memory" in limits:
+        number, unit = re.split(r"\s*(?=[MG])", limits["memory"])
+        limits["memory"] = int(float(number) * _BYTES[unit])
+    held = current and HeldModel(current["sha256"].lower(), tuple(current.get("inputs", inputs)))
+    return ModelSpec(inputs, item.get("required", False), current=held, **limits)
 
 
 def _drift(item: dict[str, Any]) -> MetricSpec:
@@ -279,7 +298,12 @@ def _check_columns(plan: Plan) -> None:
         (_DATA, "forbid_overlap_on"): plan.forbid_overlap_on,
         (_DATA, "cluster_by"): (plan.cluster_by or "",),
         ("performance", "subgroups", "by"): plan.subgroups.by if plan.subgroups else (),
+        ("model", "inputs"): plan.model.inputs if plan.model else (),
+        ("model", "current"): plan.model.current.inputs if plan.model and plan.model.current else (),
     }
+    ids = map(loose, ("row_id", plan.schema.also_named.get("row_id", "row_id")))
+    if {*ids} & {*map(loose, (*named["model", "inputs"], *named["model", "current"]))}:
+        raise plan.document.complain(("model",), "names the rows' ids, which no model is given. Remove them.")
     for place, columns in named.items():
         if held := next(filter(plan.holds_labels, columns), None):
             raise plan.document.complain(
@@ -290,4 +314,15 @@ def _check_columns(plan: Plan) -> None:
     if plan.weight_by and (plan.outcome.owns(plan.weight_by) or plain(plan.weight_by) == "row_id"):
         raise plan.document.complain(
             (_DATA, "weight_by"), "names an id, a label or a score. Name the weights."
+        )
+
+
+def _check_people(plan: Plan) -> None:
+    named, place = plan.approvals.approvers, ("approvals", "approvers")
+    if len({*map(person, named)}) < len(named) or len({*map(str.lower, named.values())}) < len(named):
+        raise plan.document.complain(place, "has one person or one key twice. Give each person their own.")
+    if len(named) < plan.approvals.release:
+        raise plan.document.complain(
+            place,
+            f"must name {plan.approvals.release} or more people, each with a key from `medagentrx key new`.",
         )

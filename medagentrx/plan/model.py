@@ -1,5 +1,6 @@
 """The typed plan. `docs/plans.md` says what each key means."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -119,6 +120,38 @@ class GuardSpec:
 
 
 @dataclass(frozen=True)
+class HeldModel:
+    """A model whose bytes the ledger holds, and the columns that it is given, in order."""
+
+    sha256: str
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """What a submitted model is given, and what it may use. `current` is the one in service at the start."""
+
+    inputs: tuple[str, ...]
+    required: bool = False
+    seconds: float = 600
+    memory: int = 4 << 30
+    current: HeldModel | None = None
+
+
+@dataclass(frozen=True)
+class ApprovalSpec:
+    """How many people approve each release. `approvers` gives each one's public key, by name."""
+
+    release: int = 0
+    approvers: Mapping[str, str] = field(default_factory=dict)
+
+
+def person(name: str) -> str:
+    """A name without its case, its spacing and its punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
+
+
+@dataclass(frozen=True)
 class Plan:
     id: str
     revision: int
@@ -140,6 +173,8 @@ class Plan:
     training_inclusion: Rule | None
     schema: Schema
     guard: GuardSpec
+    model: ModelSpec | None
+    approvals: ApprovalSpec
 
     alpha_total: float
     alpha_spending: str
@@ -149,6 +184,7 @@ class Plan:
     drift: MetricSpec | None
     subgroups: SubgroupSpec | None
     min_power: float | None
+    max_gain: float | None
     gate: str | None
     supervised_refits: bool
 

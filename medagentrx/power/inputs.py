@@ -43,7 +43,7 @@ def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, sta
             return reader.evidence(digest)
 
     sets = LockedSets(rules, sources, stored)
-    held = sets.loaded(state, "locked set", suite.needs)
+    held = sets.loaded(state, "locked set", sets.with_inputs(state, suite.needs, False))
     if why := tuple(set_refusals(state, held.ref, rules.plan.locked_test_set.sha256, "locked set")):
         raise InputError(" ".join(map(str, why)))
     inputs = sets.baseline(state, held)

@@ -89,12 +89,14 @@ def router(
             mode = form.texts.get("mode", "thresholdout")
             if mode == "exact":
                 _require(request, ("supervisor",), "Exact mode")
-            noise, caller = noise_of(study.plan, mode, noise_scale, threshold), _caller(request)
-            return decision_of(
-                await in_turn(
-                    request, lambda: study.handle(job, cast(Mode, mode), noise, form.submission(), caller)
+
+            def handle() -> Decision:
+                noise = noise_of(study.plan, mode, noise_scale, threshold)  # of the plan in force by now
+                return decision_of(
+                    study.handle(job, cast(Mode, mode), noise, form.submission(), _caller(request))
                 )
-            )
+
+            return await in_turn(request, handle)
 
     @routes.get("/health")
     async def health() -> Health:
@@ -102,9 +104,9 @@ def router(
         return Health("ok")
 
     @routes.get("/modifications", **_only("agent", "supervisor", "auditor"))
-    async def allowed_modifications() -> list[Modification]:
+    async def allowed_modifications(request: Request) -> list[Modification]:
         """The kinds of change that a look may ask about."""
-        return [modification for modification in study.plan.modifications if modification.automatic]
+        return await in_turn(request, lambda: [each for each in study.plan.modifications if each.automatic])
 
     @routes.get("/looks", **_only("agent", "supervisor", "auditor"))
     async def looks_remaining(request: Request) -> Remaining:

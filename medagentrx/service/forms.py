@@ -34,9 +34,8 @@ class Part:
 _META = {"model_meta": Part("model.yaml, or the same keys with the type application/json.", required=True)}
 _ID = {"request_id": Part("Makes a retry free: the same id gets the recorded answer.", file=False)}
 _MODEL = {
-    "candidate": Part(
-        "row_id and y_score (or y_score_<endpoint>), as Parquet, CSV, TSV or gzipped CSV.", required=True
-    ),
+    "candidate": Part("row_id and y_score (or y_score_<endpoint>), as a table of any format."),
+    "model": Part("The model itself, in place of `candidate`. A folder goes as a tar archive."),
     **_META,
     "manifest": Part("The training records, where the plan's checks need them."),
 }
@@ -46,7 +45,7 @@ PREFLIGHT = _MODEL | {
     "validation_anchor": Part("The anchor on them, once it differs from the current model."),
     "mode": Part("thresholdout (the default) or, for a supervisor, exact.", file=False),
 }
-LOOK, CHECK = PREFLIGHT | _ID, _MODEL | _ID
+LOOK, CHECK = PREFLIGHT | _ID, _MODEL | _ID | {"by": Part("The name of the person who asks.", file=False)}
 REPORT = {"finding": Part("JSON: validator, severity, summary, advice, figures.", required=True), **_META}
 
 
@@ -77,6 +76,10 @@ class Form:
         if missing := [name for name, part in parts.items() if part.required and name not in data]:
             raise InputError(
                 f"The part `{missing[0]}` is missing. Send it as a file, in multipart/form-data."
+            )
+        if "candidate" in parts and "candidate" not in data and "model" not in data:
+            raise InputError(
+                "The part `candidate` is missing. Send it, or `model`, as a file in multipart/form-data."
             )
         self._files = {name: value for name, value in data.items() if isinstance(value, UploadFile)}
         self.texts = {name: value for name, value in data.items() if isinstance(value, str)}
@@ -114,8 +117,8 @@ class Form:
         if validation is None and (ours or theirs or anchor):
             raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
         candidate, request_id = self._table("candidate"), self.texts.get("request_id")
-        assert candidate is not None
-        return Submission(candidate, self.model_meta(), self._table("manifest"), validation, request_id)
+        parts = candidate, self.model_meta(), self._table("manifest"), validation, request_id
+        return Submission(*parts, model=self._table("model"), by=self.texts.get("by"))
 
 
 class _Parser(MultiPartParser):

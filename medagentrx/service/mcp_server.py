@@ -24,8 +24,15 @@ which never come back. Stop when `stop` is true. A yes releases nothing: hand yo
 to a supervisor, whose formal check decides. Do not try to work out test labels from the answers. Every
 request is recorded, and probing makes the formal check harder to pass or is useless against it."""
 
+ModelPath = Annotated[
+    str | None,
+    Field(
+        description="Path of the model itself, in place of `candidate`: ONNX, skops, XGBoost, LightGBM, "
+        "joblib, an MLflow folder, or a folder with a program `predict`. It gets only the plan's inputs."
+    ),
+]
 Candidate = Annotated[
-    str,
+    str | None,
     Field(
         description="Path of a Parquet or CSV file: row_id and y_score, for every test row. Where the plan "
         "has several classes, labels or horizons, give y_score_<name> for each."
@@ -134,23 +141,28 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
     tools, folder = _Strict("medagentrx", instructions=_INSTRUCTIONS, log_level="WARNING"), folder.resolve()
     reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
-    def inside(name: str) -> Path:
+    def inside(name: str, *, a_folder: bool = False) -> Path:
         """An MCP server often runs outside its agent's sandbox, and must not be a way round it."""
         if "\0" in name or not (path := (folder / name).resolve()).is_relative_to(folder):
             raise InputError(f"{name!r:.200} is outside {folder}. Write the file there.")
-        if path.is_dir():
+        if path.is_dir() and not a_folder:
             raise InputError(f"{name!r:.200} is a folder. Write the table as one file.")
         return path
 
     def inputs(
-        candidate: str, meta: dict[str, Any] | str, manifest: str | None, *own: str | None
-    ) -> tuple[Path, dict[str, Any] | Path, Path | None, Validation | None]:
+        candidate: str | None, meta: dict[str, Any] | str, manifest: str | None, *own: str | None
+    ) -> tuple[Path | None, dict[str, Any] | Path, Path | None, Validation | None]:
         ours, theirs, anchor = (inside(name) if name else None for name in own)
         validation = Validation(ours, theirs, anchor) if ours and theirs else None
         if validation is None and any(own):
             raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
         model_meta = inside(meta) if isinstance(meta, str) else meta
-        return inside(candidate), model_meta, inside(manifest) if manifest else None, validation
+        return (
+            inside(candidate) if candidate else None,
+            model_meta,
+            inside(manifest) if manifest else None,
+            validation,
+        )
 
     @tools.tool(annotations=reads)
     def allowed_modifications() -> Allowed:
@@ -170,8 +182,9 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
 
     @tools.tool(annotations=ToolAnnotations(destructive_hint=False, open_world_hint=False))
     def preflight(
-        candidate: Candidate,
         model_meta: Meta,
+        candidate: Candidate = None,
+        model: ModelPath = None,
         manifest: Manifest = None,
         validation_candidate: OwnCandidate = None,
         validation_previous: OwnPrevious = None,
@@ -184,12 +197,16 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         """
         own = validation_candidate, validation_previous, validation_anchor
         with _told():
-            return _answer(guard.preflight(*inputs(candidate, model_meta, manifest, *own)), measured=False)
+            given = inputs(candidate, model_meta, manifest, *own)
+            return _answer(
+                guard.preflight(*given, model=inside(model, a_folder=True) if model else None), measured=False
+            )
 
     @tools.tool(annotations=ToolAnnotations(destructive_hint=True, open_world_hint=False))
     def submit(
-        candidate: Candidate,
         model_meta: Meta,
+        candidate: Candidate = None,
+        model: ModelPath = None,
         manifest: Manifest = None,
         validation_candidate: OwnCandidate = None,
         validation_previous: OwnPrevious = None,
@@ -206,7 +223,11 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         """
         own = validation_candidate, validation_previous, validation_anchor
         with _told():
-            decision = guard.submit(*inputs(candidate, model_meta, manifest, *own), request_id)
+            decision = guard.submit(
+                *inputs(candidate, model_meta, manifest, *own),
+                request_id,
+                model=inside(model, a_folder=True) if model else None,
+            )
         with suppress(InputError, LedgerError):  # a recorded answer holds the count of its own day
             decision = replace(decision, looks_remaining=guard.looks_remaining())
         return _answer(decision, measured=True)

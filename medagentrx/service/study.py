@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from typing import cast
 
 from medagentrx.accounting import budget
 from medagentrx.accounting.records import Record, Request, Result
 from medagentrx.custody.ledger import Ledger
 from medagentrx.custody.sets import Sources
 from medagentrx.custody.study import Caller, Study
+from medagentrx.errors import CustodyError, InputError, PlanError
+from medagentrx.models import keep_ready
 from medagentrx.plan.model import Plan
 from medagentrx.service.pacing import Pace, PacedSuite, rehearse
 
@@ -18,10 +21,34 @@ class ServedStudy(Study):
 
     def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
         super().__init__(plan, ledger, sources)
-        self.pace, look = Pace(), self.rules.look
-        self.rules = replace(self.rules, look=PacedSuite(plan, look.criteria, look.label_free, self.pace))
+        self.pace, self._pad = Pace(), cast(float | None, None)
+        self._pace_looks()
         self._confirm: Callable[[], None] | None = None
         ledger.before_append = self._before_append
+
+    def _pace_looks(self) -> None:
+        look = self.rules.look
+        self.rules = replace(
+            self.rules, look=PacedSuite(self.plan, look.criteria, look.label_free, self.pace)
+        )
+
+    def _follow_the_ledger(self) -> None:
+        """Take up a plan that was adopted since the last request, as a new start would."""
+        with self.ledger.peek() as state:
+            adopted = self.in_force(state)
+        if adopted is self.plan:
+            return
+        before = self.plan
+        try:
+            self._run_under(adopted)
+            self._pace_looks()
+            self.warm(self._pad)
+        except (InputError, PlanError) as error:
+            self._run_under(before)  # so that the next request tries again
+            self._pace_looks()
+            raise CustodyError(
+                f"Revision {adopted.revision} of the plan cannot be served. {error}"
+            ) from error
 
     @contextmanager
     def serving(self, confirm: Callable[[], None]) -> Iterator[None]:
@@ -30,6 +57,7 @@ class ServedStudy(Study):
         It is called now, and again before each entry, since the lock and the tables can take long.
         """
         confirm()
+        self._follow_the_ledger()
         self._confirm = confirm
         try:
             yield
@@ -48,7 +76,10 @@ class ServedStudy(Study):
 
     def warm(self, pad: float | None = None) -> None:
         """Read and pin the tables now, so that a fault stops the start and the first look is not slower."""
+        self._pad = pad
         self.pin()
+        if self.plan.model and self.plan.model.current:
+            keep_ready()
         if self.sources.release_set is not None:
             self.pin("release set")
         suite, level = self.rules.look, self.plan.look_level

@@ -9,6 +9,7 @@ from medagentrx.cli import options
 from medagentrx.cli.app import app, exit_with
 from medagentrx.cli.output import complain, say, say_json, say_table
 from medagentrx.custody import names
+from medagentrx.errors import InputError, LedgerError
 
 if TYPE_CHECKING:
     from medagentrx.release import CheckResult
@@ -18,12 +19,12 @@ if TYPE_CHECKING:
 def check(
     plan: options.Plan = options.PLAN,
     *,
-    candidate: options.Candidate,
+    candidate: options.Candidate = None,
+    model: options.Model = None,
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
-    out: Annotated[
-        Path | None, Option(help="A folder for report.html, report.json and model-card.md.", readable=False)
-    ] = None,
+    out: options.Out = None,
+    by: Annotated[str | None, Option(help="Your name, for the ledger.")] = None,
     encoding: options.Encoding = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
@@ -57,18 +58,38 @@ def check(
         secondary_holdout=table(secondary_holdout),
         signing_key=signing_key,
         request_id=request_id,
+        model=model,
+        by=by,
     )
     if as_json:
         say_json(to_json(result))
     else:
         _say_result(result)
     if out is not None:
-        _write_report(ledger or plan.parent / names.LEDGER, result.entry, out, as_json)
+        write_release(ledger or plan.parent / names.LEDGER, signing_key, result, out, as_json)
     raise exit_with(result.verdict, bool(result))
 
 
+def write_release(
+    ledger: Path, signing_key: Path | None, result: "CheckResult", out: Path, quietly: bool
+) -> None:
+    """Fill `--out`. Alpha is spent by now, so whatever goes wrong here, the exit code stays the verdict's."""
+    from medagentrx.custody import certification
+    from medagentrx.custody.ledger import Ledger
+
+    _write_report(ledger, result.entry, out, quietly)
+    if result.certificate is None:
+        return
+    try:
+        certificate, model = certification.export(Ledger(ledger, signing_key), out, text=result.certificate)
+    except (InputError, LedgerError) as error:
+        complain(f"The release stands. {error}\nRun: medagentrx model export {ledger} --out FOLDER")
+    else:
+        if not quietly:
+            say(f"Certificate: {certificate}\nModel: {model}")
+
+
 def _write_report(ledger: Path, entry: int, out: Path, quietly: bool) -> None:
-    """Alpha is spent by now, so whatever goes wrong here, the exit code stays the verdict's."""
     from medagentrx.report import write_check_report
 
     try:
@@ -89,6 +110,8 @@ def _say_result(result: "CheckResult") -> None:
     say(f"{result.verdict}{': ' * bool(result.failed_checks)}{', '.join(map(titled, result.failed_checks))}")
     if result.candidate:
         say(f"Candidate: {result.candidate}")
+    if result.model_sha256:
+        say(f"Model's SHA-256: {result.model_sha256}")
     if result.level is not None:
         say(f"One-sided level {result.level:.3g}. The set had told {result.surprise_bits:.1f} bits.\n")
         rare = ("endpoint", "average", "rate", "specificity")

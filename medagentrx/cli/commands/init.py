@@ -51,6 +51,28 @@ def init(
         str | None, Option(help="The label that means the event, such as Dead or 2.")
     ] = None,
     y_score: Annotated[str | None, Option(help="The column of the current model's scores.")] = None,
+    current_model: Annotated[
+        Path | None, Option(help="The model in service, in place of its scores. Agents then get no test row.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option(
+            help=(
+                "The columns that a model may have, in order, parted by commas. [default: all that look safe]"
+            )
+        ),
+    ] = None,
+    current_inputs: Annotated[
+        list[str] | None, Option(help="Those that the current model takes, if they are not the same.")
+    ] = None,
+    max_gain: Annotated[
+        float | None,
+        Option(
+            help=(
+                "A larger gain in AUROC waits for a person. [default: 0.05, with a model or a suspect column]"
+            )
+        ),
+    ] = None,
     subgroup: Annotated[
         list[str] | None, Option(help="A column whose levels are each tested. Repeatable.")
     ] = None,
@@ -100,12 +122,22 @@ def init(
     from medagentrx.custody.setup.choices import Choices, Columns
     from medagentrx.custody.setup.folder import initialise
     from medagentrx.custody.setup.outcome import task_from_options
+    from medagentrx.models import Model
     from medagentrx.power.advice import advice_on_power
     from medagentrx.tables.table import ROW_NAMES
 
     def once(names: list[str] | None) -> tuple[str, ...]:
         return tuple(dict.fromkeys(names or ()))
 
+    def listed(names: list[str] | None) -> tuple[str, ...]:
+        return once([name.strip() for each in names or () for name in each.split(",") if name.strip()])
+
+    if current_model and y_score:
+        raise InputError("Give one of `--current-model` and `--y-score`.")
+    if current_inputs and not current_model:
+        raise InputError("`--current-inputs` are those of a `--current-model`. Give that too.")
+    if max_gain is not None and not 0 < max_gain <= 1:
+        raise InputError(f"`--max-gain` is {max_gain}. Give a gain such as 0.05, or 1 so that none waits.")
     if (row_id is not None) + number_rows + row_names > 1:
         raise InputError("Give one of `--row-id`, `--number-rows` and `--row-names`.")
     named = {
@@ -127,6 +159,8 @@ def init(
         _types(types or []),
         event_label,
         number_rows,
+        listed(inputs),
+        listed(current_inputs),
     )
     choices = Choices(
         columns,
@@ -139,6 +173,8 @@ def init(
         plan_id,
         seed,
         signing_key,
+        Model.of(current_model) if current_model else None,
+        max_gain,
     )
     say("\n".join(initialise(options.Tables(encoding)(table), out, choices, _ask)))
     say(advice_on_power(out))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from ledger_store import VerificationError, Verified
 from medagentrx.cli import options
@@ -83,18 +84,29 @@ def replay(
     receipts: options.Receipts = None,
     public_key: options.PublicKey = None,
     as_json: options.AsJson = False,
+    rerun_models: Annotated[
+        bool, Option("--rerun-models", help="Also run each model, and compare its scores with those stored.")
+    ] = False,
 ) -> None:
     """Verify, then work every answer out again from the evidence."""
     from medagentrx.audit.replay import replay
 
     key = None if public_key is None else text_or_file(public_key)
     with failing(as_json), progress("Replaying") as advance:
-        found = replay(ledger, public_key=key, receipts=receipts_in(receipts), progress=advance)
+        found = replay(
+            ledger,
+            public_key=key,
+            receipts=receipts_in(receipts),
+            progress=advance,
+            rerun_models=rerun_models,
+        )
     if as_json:
         say_json({"ok": True, **asdict(found)})
         return
     _say_verified(found.verified, key is not None)
     say(f"Replayed: every entry follows from its data. Looks: {found.looks:,}. Checks: {found.checks:,}.")
+    if rerun_models:
+        say(f"Models run again, each giving the scores that are stored: {found.models_rerun:,}.")
     if found.unanswered:
         say(f"Spent and never answered, as after a crash: {found.unanswered}.")
     for seq in found.borderline:

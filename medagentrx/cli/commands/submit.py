@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def submit(
     plan: options.Plan = options.PLAN,
     *,
-    candidate: options.Candidate,
+    candidate: options.Candidate = None,
+    model: options.Model = None,
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
     validation_candidate: Annotated[
@@ -82,7 +83,9 @@ def submit(
 
         guard = RemoteGuard(url, token, mode, ca_file=ca_file)
     inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
-    decision = guard.preflight(*inputs) if dry_run else guard.submit(*inputs, request_id)
+    decision = (
+        guard.preflight(*inputs, model=model) if dry_run else guard.submit(*inputs, request_id, model=model)
+    )
     if as_json:
         say_json(asdict(decision))
     else:

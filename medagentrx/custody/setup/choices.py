@@ -7,7 +7,10 @@ from typing import TypeAlias
 
 from medagentrx.data.task import Task
 from medagentrx.data.tasks.binary import BINARY
+from medagentrx.models import Model
 from medagentrx.tables.types import ColumnType
+
+ALPHA, USUAL_MAX_GAIN = 0.025, 0.05
 
 Ask: TypeAlias = Callable[[str], str]
 """Puts a question to the custodian. The answer is empty where nobody is there."""
@@ -27,6 +30,8 @@ class Columns:
     types: Mapping[str, ColumnType] = field(default_factory=dict)
     event_label: str | None = None
     number_rows: bool = False
+    inputs: tuple[str, ...] = ()
+    current_inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,3 +48,5 @@ class Choices:
     plan_id: str = "PLAN-1"
     seed: int | None = None
     signing_key: Path | None = None
+    current_model: Model | None = None
+    max_gain: float | None = None

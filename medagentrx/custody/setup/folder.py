@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from dataclasses import replace
 from functools import partial
 from importlib import resources
 from pathlib import Path
@@ -11,28 +10,32 @@ from pathlib import Path
 import jinja2
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
 from ledger_store.head import private_pem, public_hex, read_signing_key
-from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
+from medagentrx.custody.running import described
 from medagentrx.custody.sets import Sources
-from medagentrx.custody.setup.choices import Ask, Choices
+from medagentrx.custody.setup.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.custody.setup.cohort import Prepared, prepare
 from medagentrx.custody.setup.naming import usual_names
-from medagentrx.custody.setup.split import choose_split
 from medagentrx.custody.study import Study
 from medagentrx.errors import InputError
 from medagentrx.inputs.roles import fingerprint
 from medagentrx.label_free.model_meta import UNNAMED
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import Plan
-from medagentrx.tables.reader import Source, read_table
+from medagentrx.tables.reader import Encoded, Source, read_table
+from medagentrx.tables.table import plain
 
-ALPHA = 0.025
+_INPUTS = """\
+# The only columns that a model is given, in this order. A number comes as a float, and all else as text: a
+# date as 2024-12-31. Rare levels are not listed, so a model must cope with one that it has not met.
+"""
 _MODEL = f"""\
 # Say which model the scores come from. `modification_id` is one of those in change-plan.yaml.
 version: {UNNAMED}
@@ -54,20 +57,38 @@ def _parquet(table: pa.Table) -> bytes:
     return bytes(sink.getvalue())
 
 
-def _plan_text(
-    choices: Choices, prepared: Prepared, margin: float, key: Ed25519PrivateKey, prints: dict[str, str]
-) -> bytes:
+def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, prints: dict[str, str]) -> bytes:
     source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text()
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
-    values = vars(choices) | prints | {"margin": margin, "alpha": ALPHA, "schema": prepared.schema}
+    values = vars(choices) | vars(prepared) | prints | {"alpha": ALPHA, "usual_max_gain": USUAL_MAX_GAIN}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
+
+
+def _inputs_text(locked: pa.Table, plan: Plan) -> bytes:
+    """What an agent needs to build a model for the plan's inputs, with no patient's row."""
+    assert plan.model is not None
+    table, listed = read_table(locked, "locked set"), []
+    for name in plan.model.inputs:
+        found = described(name, plan.schema.feature(table, name))
+        kind = (plan.schema.declared(name) or found.kind).partition("_")[0]
+        levels = {"levels": list(found.levels)} if found.levels and kind != "date" else {}
+        listed.append({"name": name, "type": kind, **levels, "may_be_missing": found.missing})
+    return _INPUTS.encode() + yaml.safe_dump({"inputs": listed}, sort_keys=False, allow_unicode=True).encode()
 
 
 def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
     """Returns what the custodian should read."""
     ledger = Files(out / names.LEDGER)
-    written = (names.PLAN, names.PREVIOUS, names.LOCKED, names.RELEASE, names.RELEASE_FEATURES, names.AGENT)
+    written: tuple[str, ...] = (
+        names.PLAN,
+        names.PREVIOUS,
+        names.LOCKED,
+        names.RELEASE,
+        names.RELEASE_FEATURES,
+        names.AGENT,
+    )
+    written += (names.CURRENT_MODEL, names.PUBLIC_KEY) if choices.current_model else ()
     taken = [*(out / name for name in written if (out / name).exists()), *out.glob(f"{names.LEDGER}*")]
     if taken:
         raise InputError(
@@ -79,50 +100,51 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         for role, usual in usual_names(choices.task).items()
         for name in (columns.named.get(role), *usual)
     ]
-    prepared = prepare(read_table(source, "table", expected), choices, ask)
-    table, cohort, margin = prepared.table, prepared.cohort, choices.margin
-    task, (least, most) = cohort.task, METRICS[cohort.task.usual_metric].span
-    if margin is None:
-        margin = task.usual_margin(cohort.y, prepared.scores, cohort.weights)
-    elif not 0 < margin < most - least:
-        raise InputError(f"`--margin` is {margin}. Give the largest acceptable loss, such as 0.02 of AUROC.")
-    split = choose_split(cohort, choices.reuse, ALPHA / choices.max_updates, margin, choices.seed)
+    given = source.source if isinstance(source, Encoded) else source
+    hidden = (out, *(each for each in (given, choices.signing_key) if isinstance(each, Path)))
+    prepared = prepare(read_table(source, "table", expected), choices, ask, hidden)
+    table, task, sealed, model = prepared.table, prepared.task, prepared.split.sealed, choices.current_model
 
-    parts = {"locked": table}
-    if split.sealed is not None:
-        parts = {"locked": table.filter(~split.sealed), "release": table.filter(split.sealed)}
+    parts = (
+        {"locked": table}
+        if sealed is None
+        else {"locked": table.filter(~sealed), "release": table.filter(sealed)}
+    )
     prints = {name: fingerprint(read_table(part, name), task) for name, part in parts.items()}
     key = read_signing_key(choices.signing_key) if choices.signing_key else Ed25519PrivateKey.generate()
-    plan = parse_plan(
-        _plan_text(replace(choices, task=task), prepared, margin, key, prints),
-        "The plan that these options give",
-    )
+    plan = parse_plan(_plan_text(choices, prepared, key, prints), "The plan that these options give")
     Rules.of(plan)
 
-    shared = ["row_id", *prepared.features]
-    private = {
-        names.PLAN: plan.source,
-        names.PREVIOUS: _parquet(table.select(["row_id", *task.score_columns])),
-        names.LOCKED: _parquet(parts["locked"].drop_columns(list(task.score_columns))),
-    }
-    if "release" in parts:
-        private[names.RELEASE] = _parquet(parts["release"].drop_columns(list(task.score_columns)))
-        private[names.RELEASE_FEATURES] = _parquet(parts["release"].select(shared))
+    private = {names.PLAN: plan.source}
+    for name, file in (("locked", names.LOCKED), ("release", names.RELEASE))[: len(parts)]:
+        private[file] = _parquet(parts[name].drop_columns(list(task.score_columns)))
     if choices.signing_key is None:
         private[ledger.signing_key.name] = private_pem(key)
-    public = {
-        "features.parquet": _parquet(parts["locked"].select(shared)),
-        "model.yaml": _MODEL.encode(),
-        names.PLAN: for_agents(plan),
-    }
+    public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
+    if model:
+        private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
+        public["inputs.yaml"] = _inputs_text(parts["locked"], plan)
+        held = f"no patient's row, only the names and types of {', '.join(prepared.inputs)}"
+    else:
+        shared = [
+            "row_id",
+            *(name for name in table.column_names if plain(name) in map(plain, prepared.features)),
+        ]
+        private[names.PREVIOUS] = _parquet(table.select(["row_id", *task.score_columns]))
+        private |= (
+            {names.RELEASE_FEATURES: _parquet(parts["release"].select(shared))} if "release" in parts else {}
+        )
+        public["features.parquet"] = _parquet(parts["locked"].select(shared))
+        held = f"the ids and {', '.join(prepared.features) or 'no other column'}"
     _write(out, private, public, choices.signing_key or ledger.signing_key)
 
-    listed = ", ".join(prepared.features) or "no other column"
     return [
         *prepared.notes,
-        split.why,
+        prepared.split.why,
         f"Locked {parts['locked'].num_rows:,} rows, for {choices.looks} looks. Review {out / names.PLAN}.",
-        f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds the ids and {listed}. "
+        *[f"A gain of more than {prepared.max_gain} waits for a person (`max_gain`)."]
+        * bool(prepared.max_gain),
+        f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds {held}. "
         "If any of these was recorded after the outcome, start again with `--drop`.",
         f"Give your auditor the ledger's public key now: {public_hex(key)}",
     ]

@@ -62,9 +62,10 @@ def _asked(table: Table, role: str, ask: Ask) -> str:
     return offered.get(answer, answer)
 
 
-def name_columns(table: Table, task: Task, columns: Columns, ask: Ask) -> dict[str, str]:
+def name_columns(table: Table, task: Task, columns: Columns, ask: Ask, *, scored: bool) -> dict[str, str]:
     """Have the table answer to the task's names. Gives its own name for each that may have another."""
-    wanted, names = usual_names(task), dict[str, str]()
+    wanted = {role: usual for role, usual in usual_names(task).items() if scored or role != "y_score"}
+    names: dict[str, str] = {}
     for role in (role for role, given in columns.named.items() if given and role not in wanted):
         raise InputError(
             f"`--{role.replace('_', '-')}` has no meaning here. Under the task {task.name} the columns are "

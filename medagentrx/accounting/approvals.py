@@ -1,0 +1,95 @@
+"""A person's approval of a check that passed and is held. The last one that is needed releases the model."""
+
+import json
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from medagentrx.accounting.admission import update_refusals
+from medagentrx.accounting.records import Approval, Result
+from medagentrx.accounting.state import LedgerState
+from medagentrx.errors import InputError
+from medagentrx.plan.model import Plan, person
+
+_LONGEST_NAME, _LONGEST_REASON = 200, 2000
+
+
+def checked_name(name: object) -> str:
+    """`name`, if the ledger can hold it as a person's."""
+    if not (isinstance(name, str) and 0 < len(name.strip()) <= _LONGEST_NAME and name.isprintable()):
+        raise InputError(f"`by` must be a person's name: printable text of 1 to {_LONGEST_NAME} characters.")
+    return name.strip()
+
+
+def statement(state: LedgerState, result: Result, by: str, reason: str) -> bytes:
+    """What an approver signs. It names the ledger, the check and the candidate, so it serves for no other."""
+    candidate = result.inputs.candidate
+    assert candidate is not None
+    said = [
+        state.noise_commitment,
+        result.request.plan,
+        result.look,
+        candidate.scores,
+        candidate.model,
+        by,
+        reason,
+    ]
+    return b"medagentrx approval\n" + json.dumps(said).encode()
+
+
+def waiting(state: LedgerState, entry: int | None) -> Result:
+    """The held check of that entry or, without one, the only one that is held."""
+    held = {each.entry: each.result for each in state.held.values()}
+    listed = ", ".join(f"{seq} ({result.request.model.version})" for seq, result in held.items())
+    if not held:
+        raise InputError(
+            "No check is waiting for approval. One that was lapses once another model is released "
+            "or the plan "
+            "is revised, and must then be run again."
+        )
+    if entry is None and len(held) > 1:
+        raise InputError(f"Several checks are waiting. Name the entry of one: {listed}.")
+    if entry is not None and entry not in held:
+        raise InputError(f"Entry {entry} is no check that is waiting for approval. These are: {listed}.")
+    return held[min(held) if entry is None else entry]
+
+
+def approve(
+    state: LedgerState, plan: Plan, look: int, by: str, reason: str, date: str, signature: str | None
+) -> Approval:
+    """The entry for one approval of the held check of that `look`. Raises `InputError` if it cannot count."""
+    if look not in state.held:
+        raise InputError("That check is not waiting for approval.")
+    held, by = state.held[look], checked_name(by)
+    if not (isinstance(reason, str) and 0 < len(reason.strip()) <= _LONGEST_REASON):
+        raise InputError(
+            f"Give a `reason` of 1 to {_LONGEST_REASON:,} characters: why this model may be released."
+        )
+    request = held.result.request
+    if person(by) in map(person, filter(None, (request.by, request.caller))):
+        raise InputError(f"{by} asked for this check, so cannot approve it. Someone else must.")
+    if person(by) in map(person, held.approvers):
+        raise InputError(f"{by} has approved this check already. Someone else must too.")
+    _require_signed(plan, statement(state, held.result, by, reason), by, signature)
+    releases = len(held.approvers) + 1 >= plan.approvals.release
+    if releases and (why := tuple(update_refusals(state, plan, date))):
+        raise InputError(" ".join(map(str, why)))
+    return Approval(look, by, reason, date, releases, signature)
+
+
+def _require_signed(plan: Plan, said: bytes, by: str, signature: str | None) -> None:
+    keys = {person(name): key for name, key in plan.approvals.approvers.items()}
+    if not keys:
+        if signature:
+            raise InputError("The plan names no approvers, so no key can be checked. Leave the key out.")
+        return
+    if person(by) not in keys:
+        raise InputError(f"{by} is not one of the plan's approvers: {', '.join(plan.approvals.approvers)}.")
+    try:
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(keys[person(by)])).verify(
+            bytes.fromhex(signature or ""), said
+        )
+    except (InvalidSignature, ValueError):
+        raise InputError(
+            f"The approval is not signed with the key that the plan gives {by}. Pass that key."
+        ) from None

@@ -1,0 +1,45 @@
+"""Running the ledger's models again, for an auditor who will not take their stored scores on trust."""
+
+import secrets
+from collections.abc import Iterator
+
+from medagentrx.custody.running import Patients, runner_for, same_scores, trusted_scores
+from medagentrx.errors import InputError, LedgerError
+from medagentrx.inputs.loader import Fetch, Loader, scores_in
+from medagentrx.inputs.references import Inputs
+from medagentrx.models import Model
+from medagentrx.models.sandbox import Hidden
+from medagentrx.plan.model import ModelSpec, Plan
+
+
+class Rerun:
+    """Each model is run once on each set."""
+
+    def __init__(self, fetch: Fetch, hidden: Hidden) -> None:
+        self._fetch, self._hidden, self.done = fetch, hidden, set[tuple[str, str]]()
+
+    def faults(self, plan: Plan, inputs: Inputs) -> Iterator[str]:
+        """What is wrong with each of the scores that an entry says a model gave."""
+        for role in ("previous", "anchor", "candidate"):
+            ref = getattr(inputs, role)
+            if ref is None or ref.model is None or ref.unscored or (ref.model, ref.scores) in self.done:
+                continue
+            cohort = Loader(plan).cohort(self._fetch, inputs.test_set)
+            patients = Patients(
+                {name: cohort.rows.features[name] for name in ref.inputs}, secrets.token_bytes(32)
+            )
+            model = Model.from_bytes(self._fetch(ref.model))
+            try:
+                runner = runner_for(model, cohort.task, plan.model or ModelSpec(()), self._hidden)
+            except InputError as error:  # this machine's fault, not the ledger's
+                raise LedgerError(str(error)) from None
+            try:
+                scores = trusted_scores(runner, patients, f"Its {role} model")
+            except InputError as error:
+                yield str(error)
+                continue
+            if not same_scores(scores, scores_in(self._fetch, ref.scores, len(cohort), cohort.task)):
+                yield f"Its {role} model does not give the scores that are stored."
+            self.done.add((ref.model, ref.scores))
+        if inputs.secondary:
+            yield from self.faults(plan, inputs.secondary)

@@ -1,0 +1,60 @@
+"""The certificate of a released model. It is worked out from the ledger, so it can be had again."""
+
+from pathlib import Path
+
+from medagentrx import certificate
+from medagentrx.accounting.state import Update
+from medagentrx.custody.ledger import Ledger
+from medagentrx.errors import InputError
+
+CERTIFICATE = "certificate.json"
+
+_SUFFIXES = {"onnx": ".onnx", "skops": ".skops", "pickle": ".pkl", "lightgbm": ".txt"}
+
+
+def certificate_of(ledger: Ledger, update: Update) -> str | None:
+    """The text of its file, or None for a release of scores. Only while the ledger is held."""
+    if update.model is None:
+        return None
+    predicate = {
+        "verdict": "ACCEPTED",
+        "inputs": list(update.inputs),
+        "plan": {"id": update.plan_id, "revision": update.revision, "digest": update.plan},
+        "entry": {"seq": update.entry, "hash": update.entry_hash},
+        "date": update.date,
+        "approved_by": list(update.approvers),
+    }
+    envelope = certificate.issue(
+        update.model, update.version, predicate, ledger.sign, ledger.public_key or ""
+    )
+    return certificate.to_bytes(envelope).decode()
+
+
+def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | None = None) -> list[Path]:
+    """Write a release's certificate, and its model as the ledger holds it.
+
+    The release is the one of that `number`, from 1, or the one whose certificate is `text`, or else the last.
+    """
+    from medagentrx.models import Model, archive
+
+    with ledger.peek() as state:
+        if text is not None:
+            number = 1 + [certificate_of(ledger, each) for each in state.updates].index(text)
+        if not 0 < (number := len(state.updates) if number is None else number) <= len(state.updates):
+            raise InputError(f"{ledger.path} has {len(state.updates)} releases. Name one that it has.")
+        update = state.updates[number - 1]
+        text = certificate_of(ledger, update)
+    if text is None or update.model is None:
+        raise InputError(
+            f"{update} was a release of scores. Only a check with `--model` gives a certificate."
+        )
+    model = Model.from_bytes(ledger.stored(update.model))
+    suffix = ".tar" if archive.is_archive(model.content) else _SUFFIXES.get(model.format, f".{model.format}")
+    files = {folder / CERTIFICATE: text.encode(), folder / f"model{suffix}": model.content}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, content in files.items():
+            path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder} ({error.strerror}). Choose another folder.") from error
+    return list(files)
