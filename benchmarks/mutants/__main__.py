@@ -1,6 +1,6 @@
 """Put one small fault at a time into the code that decides and records, and see whether a test notices.
 
-python -m benchmarks.mutants [--only TEXT] [--record FILE [--resume]] [--seconds S] [--listed]
+python -m benchmarks.mutants [--only TEXT] [--record FILE [--resume]] [--seconds S] [--listed] [TESTS ...]
 
 Exits with 1 if a mutant survives that `harmless.toml` does not list, or if that lists one in vain.
 """
@@ -85,6 +85,7 @@ class Bench:
 
         def rank(name):
             promise = 1 + 20 * here[name] + min(file[name], 3) + 5 * (name in near)
+            promise *= 10 if name.startswith(f"tests/{mutant.path.parent.name}/") else 1
             return first not in (name, name + forks.HUNG), self.seconds[name] / promise
 
         chosen, total = {}, 0.0
@@ -152,6 +153,7 @@ def main():
     parser.add_argument("--resume", action="store_true", help="pass over those that the record has as killed")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="of tests for each, at most")
     parser.add_argument("--listed", action="store_true", help="also run those that are listed as harmless")
+    parser.add_argument("tests", nargs="*", default=TESTS, help="in place of the usual ones")
     asked, start = parser.parse_args(), time.perf_counter()
     os.chdir(ROOT)
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
@@ -180,7 +182,7 @@ def main():
             except Exception:
                 return forks.traceback.format_exc()
 
-        code = forks.collected([*options, *TESTS], loop)
+        code = forks.collected([*options, *asked.tests], loop)
     print(f"{time.perf_counter() - start:.0f} s")
     return "The tests cannot be collected. Run them with pytest to see why." if code is None else code
 

@@ -276,3 +276,26 @@ def test_the_noise_is_the_plans_then_the_callers_then_the_default(fixed, asked, 
 def test_noise_outside_the_limits_or_the_plan_is_refused(fixed, asked, why):
     with pytest.raises(InputError, match=why):
         noise_of(plan(guard=GuardSpec(1, **fixed)), *asked)
+
+
+def test_the_first_kind_of_refusal_is_the_only_one_told():
+    books, wrong = Books(looks=1), inputs(OTHER)
+    books.look()
+    assert books.refused("look", wrong) == books.refused("look", wrong, quota=1) == ["DATA-004"]
+    assert books.refused("look", wrong, model={"modification_id": "M9"}) == ["PLAN-002"]
+    books.plan = plan(digest="not adopted")
+    assert books.refused("look", wrong, model={"modification_id": "M9"}) == ["PLAN-001"]
+
+
+@pytest.mark.parametrize(("bits", "why"), [(25, "told too much"), (0, "No alpha is left")])
+def test_advice_and_admission_agree_that_no_level_is_left(bits, why):
+    books = Books(max_updates=1 if bits == 0 else 4)
+    books.tell(bits) if bits else books.check()
+    (refused,) = next_check_refusals(books.state, books.plan, TODAY)
+    assert (refused.check, why in refused.message, books.refusals("check")) == ("LIFE-002", True, (refused,))
+
+
+def test_a_check_that_was_reserved_below_the_least_level_is_not_resumed():
+    books = Books()
+    books.tell(25)
+    assert books.refused("check", resumed=books.reserve()) == ["LIFE-002"]

@@ -25,6 +25,7 @@ def test_an_exact_answer_tells_the_verdict_and_only_a_check_releases(slack, verd
         assert (result.look, result.slack, result.verdict, told.verdict) == (number, slack, verdict, verdict)
         assert (bool(told), result.answer.allowed, told.failed_checks) == (not failed, not failed, failed)
         assert told.reason.startswith("Failed" if failed else "Every")
+        assert result.answer.source == "exact"
     assert books.status("updates_used") == (0 if failed else 1)
 
 
@@ -102,6 +103,8 @@ def test_a_version_that_names_two_models_is_warned_of(job, version, scores, meth
         (0.5, {"critical": 3}, []),
         (0.2, {"boundary": 0.0, "critical": 1}, ["PERF-006"]),
         (0.85, {"test": "superiority"}, []),
+        (0.6, {"boundary": None, "critical": 0}, ["PERF-006"]),
+        (0.5, {"boundary": None, "critical": 0}, []),
         (None, {}, []),
         (None, {"binding": False}, ["PERF-001"]),
     ],
@@ -117,3 +120,11 @@ def test_what_was_observed_of_balance_and_reuse_is_passed_on():
     books, imbalance = Books(adjusted=False), Reason("DATA-005", "Age differs.")
     result = books.conclude(books.reserve(), 1, imbalances=(imbalance,), failed_if_adjusted=())
     assert checks(result.warnings) == ["DATA-005", "LIFE-003"]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "said"), [(None, "auroc was not"), ("sepsis", "auroc for sepsis was not")]
+)
+def test_a_warning_names_its_endpoint(endpoint, said):
+    books, untested = Books(), measurement(1, binding=False, endpoint=endpoint)
+    assert books.conclude(books.reserve(), measurements=(untested,)).warnings[0].message.startswith(said)
