@@ -29,7 +29,12 @@ from tests.accounting.books import (
 @pytest.mark.parametrize(
     ("period", "released", "same", "later"),
     [
-        ("month", "2025-10-01", "2025-10-31", ["2025-11-01", "2026-10-01", "2025-01-01", "2024-11-01"]),
+        (
+            "month",
+            "2025-10-01",
+            "2025-10-31",
+            ["2025-11-01", "2026-10-01", "2025-01-01", "2024-11-01", "2024-12-01", "2025-09-30"],
+        ),
         ("quarter", "2025-04-01", "2025-06-30", ["2025-07-01", "2026-04-01", "2025-03-31"]),
         ("year", "2025-01-01", "2025-12-31", ["2026-01-01", "2024-12-31"]),
         ("year", "2024-01-01", "2024-12-31", ["2025-01-01"]),
@@ -235,8 +240,8 @@ def test_a_revision_must_rise_once_the_ledger_is_used(looks, least):
         books.look()
     assert adopt(books.state, plan(digest="new", revision=least)).revision == least
     for changes, why in [
-        ({"digest": "new", "revision": least - 1}, "must rise"),
-        ({"digest": "new", "revision": 9, "id": "OTHER"}, "must stay"),
+        ({"digest": "new", "revision": least - 1}, "`plan.revision` must rise"),
+        ({"digest": "new", "revision": 9, "id": "OTHER"}, "`plan.id` must stay"),
         ({"revision": 9}, "in force already"),
     ]:
         with pytest.raises(PlanError, match=why):
@@ -287,10 +292,11 @@ def test_the_first_kind_of_refusal_is_the_only_one_told():
     assert books.refused("look", wrong, model={"modification_id": "M9"}) == ["PLAN-001"]
 
 
-@pytest.mark.parametrize(("bits", "why"), [(25, "told too much"), (0, "No alpha is left")])
-def test_advice_and_admission_agree_that_no_level_is_left(bits, why):
-    books = Books(max_updates=1 if bits == 0 else 4)
-    books.tell(bits) if bits else books.check()
+@pytest.mark.parametrize(("updates", "why"), [(2, "told too much"), (1, "No alpha is left")])
+def test_advice_and_admission_agree_that_no_level_is_left(updates, why):
+    books = Books(max_updates=updates)
+    books.tell(25)
+    books.check()
     (refused,) = next_check_refusals(books.state, books.plan, TODAY)
     assert (refused.check, why in refused.message, books.refusals("check")) == ("LIFE-002", True, (refused,))
 

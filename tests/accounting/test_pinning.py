@@ -68,9 +68,13 @@ def test_shared_ids_are_the_same_patients_only_if_their_labels_agree(old, new, i
     assert sets.status("looks_used") == inherits
 
 
+def test_a_correlation_of_exactly_a_half_is_no_agreement():
+    assert after_a_look("abc", "012").use(LOCKED, "abc", "021").inherits_from == ()
+
+
 def test_a_patients_rows_count_by_their_mean_label():
     sets = after_a_look("abcdef", "111111", "pqqrrr")
-    assert sets.use(LOCKED, "uvwxyz", "111111", "pppqqr").inherits_from == (OTHER,)
+    assert sets.use(LOCKED, "uvwxyz", "111111", "ppqqrr").inherits_from == (OTHER,)
 
 
 def test_a_set_inherits_from_each_earlier_one_that_it_overlaps():

@@ -6,9 +6,11 @@ import pytest
 from pytest import approx
 
 from medagentrx.accounting import budget
+from medagentrx.accounting.records import Reservation
 from medagentrx.answers.thresholdout import Noise
 from medagentrx.plan.model import GuardSpec, SetSpec
 from tests.accounting.books import (
+    CLEAN,
     INVESTING,
     LOCKED,
     OTHER,
@@ -194,3 +196,20 @@ def test_status_is_provisional_only_while_a_new_set_could_inherit():
         books.pin(inputs(labels))
         seen.append(books.status("provisional"))
     assert seen == [False, False, True, False]
+
+
+def test_wealth_funds_a_check_at_exactly_the_least_level():
+    books = Books(**INVESTING, adjusted=False, alpha_total=1e-9, max_updates=2)
+    books.check(1)
+    assert (books.refused("check"), books.status("next_level", "checks_remaining")) == ([], (1e-9, 1))
+
+
+def test_no_more_than_rounding_is_forgiven():
+    def with_left(alpha, name):
+        books = Books(adjusted=False)
+        books.state.enter(Reservation(books.request("check"), inputs(), CLEAN, 1, 0.1 - alpha))
+        return books.status(name)
+
+    assert [with_left(0.1 * part, "alpha_remaining") > 0 for part in (0.9e-12, 1.1e-12)] == [False, True]
+    assert [with_left(0.025 * (1 - part), "next_level") < 0.025 for part in (0.9e-9, 1.1e-9)] == [False, True]
+    assert [with_left(0.025 * (1 + part), "checks_remaining") for part in (0.9e-6, 1.1e-6)] == [1, 2]

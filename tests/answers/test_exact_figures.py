@@ -75,7 +75,7 @@ def test_only_a_paired_test_with_a_wider_se_has_a_steadier_slack(given, spread):
 def integrated(slacks, criticals, spreads):
     """The chance of a yes, by quadrature and a numerical convolution of the two noises."""
     slacks, spreads = np.array(slacks), math.sqrt(2) * np.array(spreads)
-    vouches = norm.cdf(slacks / (0.1 * np.minimum(abs(slacks + criticals), 10))).prod()
+    vouches = norm.cdf(slacks / np.clip(0.1 * abs(slacks + criticals), 1e-9, 1)).prod()
     gammas, step = np.linspace(-30, 30, 2001, retstep=True)
     masses = laplace.pdf(gammas, scale=2 * NOISE.scale) * step
 
@@ -105,12 +105,21 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("case", "stored"), CASES)
-def test_the_chance_of_the_one_bit_is_its_integral_and_stays_as_ledgers_hold_it(case, stored):
-    assert forecast(*case) == approx(stored, abs=1e-12)
-    assert stored == approx(integrated(*case), abs=5e-4)
+def test_the_chance_of_the_one_bit_stays_as_ledgers_hold_it():
+    assert [forecast(*case) for case, _ in CASES] == approx([stored for _, stored in CASES], abs=1e-12)
+
+
+@pytest.mark.parametrize("case", [*(case for case, _ in CASES), ([0.2], [-2], [1]), ([1e-9], [0], [1])])
+def test_the_chance_of_the_one_bit_is_its_integral(case):
+    assert forecast(*case) == approx(integrated(*case), abs=5e-4)
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_statistic_of_zero_is_an_even_chance():
     assert forecast([0], [0], [1]) == approx(0.5)
+    assert chance._laplace_cdf(np.zeros(1), 1) == 0.5
+
+
+def test_a_criterion_that_was_not_put_to_the_locked_set_is_left_out():
+    found = Assessment((Measurement("m", se=1, distance=3),))
+    assert validation_slack(Measured((None, found)), Measured((found, found))) == 3

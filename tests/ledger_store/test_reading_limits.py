@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 
 from ledger_store import LedgerError, VerificationError, chain, entry, lock, reader, verify
+from ledger_store import bundle as bundling
 from ledger_store.bundle import write_bundle
 from ledger_store.chain import Position, Walk
 from ledger_store.entry import NO_HASH, read_line, sha256
@@ -44,6 +45,7 @@ def export(path):
 def test_the_first_line_has_format_1_and_follows_a_hash_of_zeros(path, receipts):
     first = json.loads(path.read_bytes().splitlines()[0])
     assert (first["format"], first["prev_hash"], len(first["ledger"])) == (1, "0" * 64, 32)
+    assert path.read_bytes().count(b'"public_key"') == 1
 
 
 @pytest.mark.parametrize(
@@ -203,3 +205,18 @@ def test_an_export_to_a_full_disk_says_so_and_leaves_nothing(path, receipts, mon
     with pytest.raises(LedgerError, match="Free some space"):
         export(path)
     assert not path.with_name("bundle.zip").exists()
+
+
+def test_an_export_closes_its_file_and_so_hears_of_a_late_failure(path, receipts, monkeypatch):
+    class FailsOnClose(io.FileIO):
+        def close(self):
+            super().close()
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr(bundling, "open", FailsOnClose, raising=False)
+    with pytest.raises(LedgerError, match="quota exceeded"):
+        export(path)
+
+
+def test_an_error_reads_as_its_message_alone():
+    assert str(VerificationError("entry 3 was edited", 3)) == "entry 3 was edited"

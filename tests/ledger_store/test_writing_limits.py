@@ -79,12 +79,17 @@ def test_a_second_writer_is_kept_out_until_the_first_is_done(path, monkeypatch):
     assert len(fill(path)) == 5
 
 
-def test_a_failure_releases_the_lock_while_its_traceback_lives(path, monkeypatch):
-    monkeypatch.setattr(lock, "TIMEOUT_SECONDS", 0.01)
-    with pytest.raises(ZeroDivisionError) as caught, Writer(path, Kinds).hold():
+def test_the_lock_is_released_without_waiting_for_the_collector(path, monkeypatch):
+    made, make = [], lock.FileLock
+
+    def kept(*arguments, **options):
+        made.append(make(*arguments, **options))
+        return made[-1]
+
+    monkeypatch.setattr(lock, "FileLock", kept)
+    with pytest.raises(ZeroDivisionError), Writer(path, Kinds).hold():
         raise ZeroDivisionError
-    assert len(fill(path)) == 5
-    del caught
+    assert [each.is_locked for each in made] == [False]
 
 
 def test_a_file_system_without_locks_is_refused(path, monkeypatch):
@@ -117,13 +122,14 @@ def test_a_ledger_that_is_not_started_has_nothing_to_mend(path):
         assert writer.repair() is False
 
 
-def test_half_a_first_line_leaves_entry_0_to_the_next_append(path):
+def test_half_a_first_line_leaves_entry_0_to_the_next_append(path, caplog):
     writer = Writer(path, Kinds)
     with writer.hold():
         writer.start()
     path.write_bytes(b'{"for')
     add(writer)
     assert kinds(path) == ["note"]
+    assert [record.name for record in caplog.records] == ["ledger_store"]
 
 
 @pytest.mark.parametrize(("unsigned", "half"), [(2, b""), (0, b'{"for'), (1, b'{"for')])
@@ -137,6 +143,7 @@ def test_a_recovery_says_what_it_mended(path, receipts, unsigned, half):
 
 
 def test_a_writer_folds_each_entry_once(path, receipts):
+    path.write_bytes(path.read_bytes().rstrip())
     writer = Writer(path, Kinds)
     add(writer)
     state = writer.state
@@ -144,3 +151,25 @@ def test_a_writer_folds_each_entry_once(path, receipts):
     fill(path, "f")
     add(writer)
     assert (writer.state is state, len(state)) == (True, 9)
+
+
+def test_a_writer_that_read_a_log_without_its_last_line_end_follows_another_writer(path, receipts):
+    path.write_bytes(path.read_bytes().rstrip())
+    writer = Writer(path, Kinds)
+    with writer.hold() as state:
+        assert len(state) == 5
+    fill(path, "f")
+    add(writer)
+    assert writer.state == ["note"] * 7
+
+
+def test_entries_before_a_fault_are_not_counted_twice_once_it_is_mended(path, receipts):
+    add(writer := Writer(path, Kinds))
+    fill(path, "fg")
+    whole = path.read_bytes()
+    edit_lines(path, lambda lines: lines[:-1])
+    with pytest.raises(VerificationError, match="missing"):
+        add(writer)
+    path.write_bytes(whole)
+    add(writer)
+    assert writer.state == ["note"] * 9
