@@ -20,6 +20,7 @@ from tests.accounting.books import (
     SECOND,
     Books,
     inputs,
+    measurement,
 )
 
 NOISE = Noise(0.5, 2.0)
@@ -213,3 +214,9 @@ def test_no_more_than_rounding_is_forgiven():
     assert [with_left(0.1 * part, "alpha_remaining") > 0 for part in (0.9e-12, 1.1e-12)] == [False, True]
     assert [with_left(0.025 * (1 - part), "next_level") < 0.025 for part in (0.9e-9, 1.1e-9)] == [False, True]
     assert [with_left(0.025 * (1 + part), "checks_remaining") for part in (0.9e-6, 1.1e-6)] == [1, 2]
+
+
+def test_a_check_id_that_passed_counts_as_a_yes_though_another_failed():
+    books = Books()
+    books.conclude(books.reserve("look"), measurements=(measurement(1), measurement(-1, check="PERF-002")))
+    assert books.look(1).bits == approx(log2(4 / 3))

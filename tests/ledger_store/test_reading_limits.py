@@ -64,7 +64,7 @@ def test_a_line_with_a_wrong_envelope_is_refused(changes, why):
         read_line(json.dumps(ENVELOPE | changes).encode(), 0)
 
 
-@pytest.mark.parametrize("changes", [{"format": 2}, {"length": "5"}, {"length": -1}])
+@pytest.mark.parametrize("changes", [{"format": 2}, {"length": 5.0}, {"length": -1}])
 def test_a_signed_head_must_still_be_of_this_format(path, receipts, changes):
     sign(path, **changes)
     assert fault(path, "head is damaged") is None

@@ -19,7 +19,7 @@ from tests.ledger_store.ledgers import Kinds, add, beside, edit_lines, fill, kin
 def test_one_byte_of_any_trace_forbids_a_fresh_start(path, trace):
     path.with_name(trace).write_bytes(b"{")
     with pytest.raises(VerificationError, match="could reset a budget"):
-        fill(path)
+        kinds(path)
 
 
 def test_a_running_writer_does_not_start_afresh_when_all_is_deleted(path):
