@@ -1,7 +1,5 @@
 """Each refusal, just inside and just outside its limit."""
 
-from dataclasses import replace
-
 import pytest
 
 from medagentrx import InputError, PlanError
@@ -147,7 +145,6 @@ def test_columns_are_pinned_until_the_next_revision():
     assert books.status("columns_from_candidate") == ("site",)
     books.revise()
     assert (books.refused("look", sex), books.status("columns_from_candidate")) == ([], ())
-    books.revise(locked_test_set=replace(books.plan.locked_test_set, sha256=OTHER))
     books.pin(site)
     assert books.refused("look", inputs(SetRef(LOCKED, {"site": "3"}))) == ["DATA-001"]
 
@@ -169,6 +166,7 @@ def test_a_file_that_is_named_by_its_digest_must_be_that_file(file, refused):
     assert Books(anchor_predictions_sha256="named").refused("look", inputs(anchor=scores)) == refused
     assert Books().refused("look", inputs(candidate=scores), model={"predictions_sha256": "named"}) == refused
     assert Books().refused("look", manifest, model={"training_manifest_sha256": "named"}) == refused
+    assert Books().refused("look", inputs(candidate=scores, anchor=scores)) == []
     assert Books().refused("look", inputs(), model={"training_manifest_sha256": "named"}) == []
 
 
@@ -306,3 +304,17 @@ def test_a_check_that_was_reserved_below_the_least_level_is_not_resumed():
     books = Books()
     books.tell(25)
     assert books.refused("check", resumed=books.reserve()) == ["LIFE-002"]
+
+
+def test_method_1_knew_the_latest_name_after_one_release_too():
+    books = Books()
+    books.pin()
+    books.check(1)
+    books.state.method = 1
+    assert books.refused("check", inputs(), model={"previous_version": "2"}) == ["DATA-006"]
+
+
+def test_a_ledger_that_has_no_plan_yet_takes_any():
+    books = Books()
+    books.state.adoption = None
+    assert books.refused("look", inputs()) == []

@@ -98,6 +98,10 @@ def test_patients_under_new_row_ids_bring_their_account(method, old, new, inheri
     assert sets.use(LOCKED, "efgh", "0101", new).inherits_from == ((OTHER,) if inherits else ())
 
 
+def test_other_patients_with_the_same_labels_bring_no_account():
+    assert after_a_look("abcd", "0101", "pqrs").use(LOCKED, "efgh", "0101", "tuvw").inherits_from == ()
+
+
 def test_rows_under_new_patient_ids_bring_their_account():
     sets = after_a_look("abcd", "0101", "pqrs")
     assert sets.use(LOCKED, "abcd", "0101", "tuvw").inherits_from == (OTHER,)

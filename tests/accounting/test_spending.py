@@ -1,4 +1,4 @@
-"""Looks, alpha and bits, against figures worked out by hand."""
+"""Looks, alpha and bits, against figures worked out from the formulas."""
 
 from math import log2
 

@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from ledger_store import LedgerError, VerificationError, lock, verify
+from ledger_store.entry import sha256
 from ledger_store.files import replace_durably, sync_folder
 from ledger_store.head import Head, public_hex, read_signing_key
 from ledger_store.writer import Writer
@@ -173,3 +174,10 @@ def test_entries_before_a_fault_are_not_counted_twice_once_it_is_mended(path, re
     path.write_bytes(whole)
     add(writer)
     assert writer.state == ["note"] * 9
+
+
+def test_evidence_that_is_stored_can_be_named_without_its_bytes(path, receipts):
+    writer, digest = Writer(path, Kinds), sha256(b"evidence a")
+    with writer.hold():
+        assert writer.append("note", {}, {digest: None}).evidence == [digest]
+    assert verify(path).entries == 6
