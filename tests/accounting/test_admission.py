@@ -318,3 +318,10 @@ def test_a_ledger_that_has_no_plan_yet_takes_any():
     books = Books()
     books.state.adoption = None
     assert books.refused("look", inputs()) == []
+
+
+def test_a_set_that_is_not_the_plans_is_refused_for_that_alone():
+    books = Books()
+    books.pin(inputs(SetRef(OTHER, {"site": "1"})))
+    (refused,) = books.refusals("look", inputs(SetRef(OTHER, {"site": "2"})))
+    assert "ids or labels" in refused.message
