@@ -52,6 +52,7 @@ class Writer(Generic[State]):
         self._trusted = Position()
         self._fragment = b""
         self._in_doubt = False
+        self._durable: set[str] = set()
 
     @property
     def length(self) -> int:
@@ -129,9 +130,11 @@ class Writer(Generic[State]):
         return True
 
     def _store(self, evidence: Mapping[str, bytes | None]) -> None:
+        found = False
         for digest, data in evidence.items():
             path = self.files.evidence / digest
             if path.exists():
+                found |= digest not in self._durable
                 continue
             if data is None:
                 raise LedgerError(
@@ -141,6 +144,9 @@ class Writer(Generic[State]):
                 self.files.evidence.mkdir(mode=0o700)
                 sync_folder(self.files.log.parent)
             replace_durably(path, data)
+        if found:  # an append that failed may have left it, under a name that a power cut would lose
+            sync_folder(self.files.evidence)
+        self._durable = set(evidence) or self._durable
 
     def _append(self, kind: str, body: Mapping[str, Any], evidence: list[str]) -> Entry:
         assert self._head is not None

@@ -254,8 +254,8 @@ class EachEndpoint:
 class Shares:
     """Chances of classes, which must sum to 1. The better model adds `gain` to the mean AUROC.
 
-    A twin mixes a row's log chances with those of another row of its class, which keeps their means and
-    covariances in each class. So it is equal to the previous model as far as those are normal.
+    A twin gives some rows the log chances of another row of their class. That keeps each class's whole
+    distribution, which blending the two would keep only if it were normal.
     """
 
     def __init__(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> None:
@@ -285,7 +285,8 @@ class Shares:
         sizes, starts = self._sizes[codes], (np.cumsum(self._sizes) - self._sizes)[codes]
         place = np.minimum((ndtr(_noise(sample, self._shared, rng)) * sizes).astype(np.intp), sizes - 1)
         other = self._own[self._members[starts + place]]
-        mixed = alike * self._own[sample.rows] + math.sqrt(1 - alike**2) * other
+        kept = ndtr(_noise(sample, self._shared, rng)) < alike
+        mixed = np.where(kept[:, None], self._own[sample.rows], other)
         return np.asarray(self._mean[sample.rows] + mixed)
 
     def _updated(self, logs: Floats, codes: Ints, noise: Floats, strength: float) -> Floats:

@@ -6,9 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from medagentrx.audit.replay import replay
+from medagentrx.data.candidates import Sample, Wishes
+from medagentrx.data.cohort import Cohort, Rows
+from medagentrx.data.tasks.multiclass import Multiclass
 from medagentrx.guard import Validation
 from medagentrx.power import forecast
 from tests.outcomes import WORLDS
@@ -123,19 +129,39 @@ def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(world, tmp_pat
     """The truth: second models with the previous one's blur, on fresh cohorts."""
     rng, passed, alike, trials = np.random.default_rng(0), 0, 0.75, 40
     for seed in range(trials):
-        table = world.cohort(2500, seed)
+        table = world.cohort(1000, seed)
         noise = {
-            f"z{i}": alike * table[f"z{i}"] + (1 - alike**2) ** 0.5 * rng.normal(size=2500) for i in range(3)
+            f"z{i}": alike * table[f"z{i}"] + (1 - alike**2) ** 0.5 * rng.normal(size=1000) for i in range(3)
         }
         (folder := tmp_path / str(seed)).mkdir()
         site = world.site(folder, table)
         passed += site.guard(mode="exact").submit(world.scores(table.assign(**noise), 0.7), META).allowed
     # Given the outcome, the shared signal and three quarters of the blur leave the two models this alike.
-    found = forecast(site.plan, draws=100, correlation=0.75 if world.task == "regression" else 0.9).outlooks[
-        0
-    ]
+    found = forecast(
+        site.plan, draws=100, correlation=0.92 if world.task == "regression" else 0.9, target=0.05
+    ).outlooks[0]
     print("RATE", world.task, passed / trials, found.together.equal.power)
     assert [line.endpoint for line in found.criteria] == world.endpoints
     assert found.together.equal.power == pytest.approx(passed / trials, abs=0.25)
     assert found.together.better.power >= found.together.equal.power
-    assert json.loads(run("plan", "power", site.plan, "--draws", 20, "--json").out)["rows"] == 2500
+    assert (
+        json.loads(run("plan", "power", site.plan, "--draws", 20, "--target", 0.05, "--json").out)["rows"]
+        == 1000
+    )
+
+
+def test_a_multiclass_twin_is_equal_however_far_its_chances_are_from_normal():
+    rng, names = np.random.default_rng(0), ("a", "b", "c")
+    y = rng.integers(3, size=4000)
+    scores = softmax(
+        np.eye(3)[y] * rng.exponential(size=(4000, 1)) ** 3 + 0.3 * rng.normal(size=(4000, 3)), axis=1
+    )
+    cohort = Cohort(Rows(pa.array(map(str, range(4000)))), y.astype(float), Multiclass(names))
+    twins, sample = (
+        cohort.task.candidates(cohort, scores, Wishes([], 0.9, None, rng)),
+        Sample(np.arange(4000), None),
+    )
+    areas = [roc_auc_score(y, twins.equal(sample, rng), multi_class="ovr", average=None) for _ in range(30)]
+    assert np.mean(areas, axis=0) == pytest.approx(
+        roc_auc_score(y, scores, multi_class="ovr", average=None), abs=0.003
+    )

@@ -120,9 +120,6 @@ def test_no_receipt_is_given_for_an_entry_that_has_no_head(path, receipts, watch
     assert not beside(path, "head.draft").exists()
 
 
-@pytest.mark.xfail(
-    strict=True, reason="evidence that is there already is reused without a sync of its folder"
-)
 def test_evidence_that_a_failed_append_left_is_durable_before_an_entry_names_it(path, receipts, watch):
     disk = watch()
     disk.failing = f"name of {EVIDENCE}"

@@ -41,9 +41,11 @@ def test_the_schema_is_valid_and_names_every_metric():
     assert set(plan_schema()["$defs"]["criterion"]["properties"]["metric"]["enum"]) == set(METRICS)
 
 
-def test_the_full_plan_and_the_reference_hold_every_key():
+def test_the_shipped_plans_and_the_reference_hold_every_key():
     keys = set(keys_in(plan_schema(), "properties"))
-    assert keys <= set(keys_in(load_plan(FULL).values))
+    assert keys <= {
+        key for path in (ROOT / "plans").glob("*.yaml") for key in keys_in(load_plan(path).values)
+    }
     reference = (ROOT / "docs" / "plans.md").read_text()
     assert not [key for key in {*keys, *METRICS} if f"{key}`" not in reference]
 
