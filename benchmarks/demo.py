@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("names", nargs="*", help="default: every scenario")
     asked = parser.parse_args()
-    print("| Scenario | LoadedSet | CPU seconds a run |\n|---|---|---|")
+    print("| Scenario | Held | CPU seconds a run |\n|---|---|---|")
     for scenario in [each for name in asked.names or [None] for each in tour.find(name)]:
         start = time.process_time()
         held = sum(holds(scenario, seed) for seed in range(1000, 1000 + asked.seeds))

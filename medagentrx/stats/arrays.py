@@ -24,4 +24,5 @@ def dot(a: Floats, b: Floats) -> float:
 
 
 def cubes(a: Floats) -> float:
+    """The sum of cubes, without a temporary array."""
     return float(np.einsum("i,i,i", a, a, a))

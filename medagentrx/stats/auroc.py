@@ -22,6 +22,7 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: Floats) -> "Ranking":
+        """Sort the scores, and find their ties."""
         order = np.argsort(scores)
         rising = scores[order]
         steps = rising[1:] != rising[:-1]
@@ -53,6 +54,7 @@ class Layout:
 
     @classmethod
     def of(cls, events: Bools, codes: Ints | None = None, levels: int = 1) -> "Layout":
+        """`codes` gives each row's level, from 0 up to `levels`. Without it there is one level."""
         cells = (~events).astype(np.int16)
         if codes is not None:
             cells += 2 * codes.astype(np.int16)
@@ -61,11 +63,13 @@ class Layout:
         return cls(slots, (0, *np.cumsum(np.bincount(cells, minlength=2 * levels)).tolist()))
 
     def arrange(self, values: Ints) -> Ints:
+        """Values that are given by row, by slot."""
         arranged = np.empty_like(values)
         arranged[self.slots] = values
         return arranged
 
     def classes(self, level: int) -> tuple[slice, slice]:
+        """The slots of a level's events, and those of its non-events."""
         start, middle, end = self.edges[2 * level : 2 * level + 3]
         return slice(start, middle), slice(middle, end)
 

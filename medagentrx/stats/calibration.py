@@ -15,6 +15,7 @@ _BINS = 2048
 
 
 def clipped(scores: Floats) -> Floats:
+    """The scores, kept `CLIP` away from 0 and 1 so that their logarithms are finite."""
     return np.clip(scores, CLIP, 1 - CLIP)
 
 
@@ -123,6 +124,7 @@ class Bins:
 
     @property
     def ece(self) -> float:
+        """sum |gap| / n, the expected calibration error (Naeini et al. 2015)."""
         return float(np.abs(self.gaps).sum() / len(self.index))
 
 

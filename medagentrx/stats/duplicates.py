@@ -21,8 +21,10 @@ _LEVEL = 0.01
 
 @dataclass(frozen=True)
 class Matches:
+    """How many held rows recur in another table, and how far chance explains that."""
+
     rows: int = 0
-    """LoadedSet rows that recur in the other table."""
+    """Held rows that recur in the other table."""
     distinctive: int = 0
     """Those of them that are too rare to recur by chance."""
     excess_p: float = 1.0

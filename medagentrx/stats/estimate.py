@@ -40,10 +40,12 @@ def critical_value(level: float, df: float = math.inf) -> float:
 
 
 def upper_tail(statistic: float, df: float = math.inf) -> float:
+    """P(T > statistic), for Student's t or, with infinite `df`, the normal: a one-sided p-value."""
     return float(special.ndtr(-statistic) if math.isinf(df) else special.stdtr(df, -statistic))
 
 
 def cluster_sums(values: Floats, clusters: Ints) -> Floats:
+    """The sum of the values in each cluster."""
     return np.asarray(np.bincount(clusters, weights=values), dtype=np.float64)
 
 

@@ -26,10 +26,12 @@ class Fit(NamedTuple):
 
     @property
     def determinant(self) -> float:
+        """Of the 2 by 2 information matrix."""
         return self.w * self.wxx - self.wx * self.wx
 
 
 def chances(x: Floats, a: float, b: float) -> Floats:
+    """1 / (1 + exp(-a - b x))."""
     fitted = x * -b
     fitted -= a
     with np.errstate(over="ignore"):
@@ -88,6 +90,7 @@ class Likelihood:
         raise NotEstimable("the calibration fit does not converge")
 
     def with_free_slope(self, a: float, b: float) -> Fit:
+        """`a` and `b` together, from that start. A step that could overshoot is shortened."""
         reach = max(self.x.max(), -self.x.min())
         for _ in range(_MAX_STEPS):
             fit, ga, gb = self._at(a, b)

@@ -13,6 +13,7 @@ from medagentrx.stats.estimate import cluster_counts, cluster_sums
 
 
 def wilson_se(boundary: float, n: float) -> float:
+    """sqrt(p (1 - p) / n): the SE of a proportion if its true value p is `boundary` (Wilson 1927)."""
     return math.sqrt(max(boundary * (1 - boundary), 0.0) / n)
 
 

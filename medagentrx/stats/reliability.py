@@ -21,6 +21,7 @@ class Reliability:
 
     @classmethod
     def of(cls, y: Floats, scores: Floats, bins: int) -> "Reliability":
+        """In so many equal-width bins of the scores."""
         index = Bins.of(y, scores, bins).index
         rows = np.bincount(index)
         held = rows > 0
@@ -33,10 +34,12 @@ class Reliability:
 
     @property
     def ece(self) -> float:
+        """The sum over bins of share times |event rate - mean score| (Naeini et al. 2015)."""
         return dot(self.rows / self.rows.sum(), np.abs(self.observed - self.scores))
 
     @property
     def mce(self) -> float:
+        """The largest |event rate - mean score| of any bin (Naeini et al. 2015)."""
         return float(np.abs(self.observed - self.scores).max())
 
     def ece_by_chance(self, level: float, design_effect: float = 1.0) -> float:

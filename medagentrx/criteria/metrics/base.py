@@ -85,9 +85,11 @@ class Classical(Metric):
     """A metric whose usual estimator and SE serve wherever every row counts once."""
 
     def is_sandwich(self, rows: Stratum) -> bool:
+        """Only under weights or censoring, or for a mean over endpoints."""
         return rows.weighted or self.macro
 
     def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
+        """By `unweighted` where that serves, and otherwise from `influence`."""
         if self.is_sandwich(rows):
             return super().estimate(rows, scores, minus)
         return self.unweighted(rows, scores, minus)
@@ -101,6 +103,7 @@ class Share(Metric):
     """A metric that is a share of some patients, so that each can lose at most 1."""
 
     def worst_loss(self, task: Task) -> float | None:
+        """1: a patient goes from right to wrong."""
         return 1.0
 
     def above(self, rows: Stratum, scores: Scores, estimate: Estimate, value: float) -> tuple[float, float]:

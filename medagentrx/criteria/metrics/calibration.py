@@ -32,9 +32,11 @@ class CalibrationSlope(_Recalibration):
     name = "calibration_slope"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """From the weighted fit: w (y - p) times the slope's row of I^-1 x (Binder 1983)."""
         return self._influence(rows, scores, on_slope=True)
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        """By maximum likelihood, with the SE from the inverse information."""
         return self._fit(rows, scores).slope()
 
 
@@ -44,9 +46,11 @@ class CalibrationIntercept(_Recalibration):
     name = "calibration_intercept"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """From the weighted fit: w (y - p) / sum w p (1 - p) (Binder 1983)."""
         return self._influence(rows, scores, on_slope=False)
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        """By maximum likelihood, with the variance 1 / sum p (1 - p)."""
         return self._fit(rows, scores).intercept()
 
 
@@ -56,6 +60,7 @@ class ObservedOverExpected(Metric):
     name, check, span, tests = "observed_over_expected", "PERF-003", (0.0, math.inf), FIXED_TESTS
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """For O / E, by the delta method: (that on O - O / E times that on E) / E."""
         design, values = rows.design, rows.take(scores.values)
         observed, total = design.mean(rows.y), float(design.sampling.sum())
         if not (expected := dot(design.sampling, values) / total):  # of all rows, censored or not
@@ -79,7 +84,9 @@ class Ece(Classical):
         return calibration.Bins.of(rows.y, rows.take(scores.values), self.bins, weights)
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """The weighted mean of y - score, each signed as its bin's gap is."""
         return rows.design.mean(self.binned(rows, scores).signed(rows.y - rows.take(scores.values)))
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        """The mean of y - score, each signed as its bin's gap is, with a mean's SE."""
         return calibration.ece(rows.y, rows.take(scores.values), self.bins, rows.clusters)

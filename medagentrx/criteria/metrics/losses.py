@@ -45,6 +45,7 @@ class Mse(_Loss):
     name = "mse"
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
+        """(y - score)^2."""
         return (y - scores) ** 2
 
 
@@ -54,6 +55,7 @@ class Mae(_Loss):
     name = "mae"
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
+        """|y - score|."""
         return np.abs(y - scores)
 
 
@@ -69,11 +71,13 @@ class LogLoss(_Loss):
     name = "log_loss"
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
+        """-log of the chance of the row's own class, which is clipped to 1e-10 at least."""
         if scores.ndim == 1:
             return -np.log(calibration.clipped(np.where(y == 1, scores, 1 - scores)))
         return -np.log(calibration.clipped(scores[np.arange(len(y)), y.astype(np.intp)]))
 
     def worst_loss(self, task: Task) -> None:
+        """None, since the loss has no useful bound."""
         return None
 
 
@@ -83,7 +87,9 @@ class Accuracy(_Mean, Share):
     name = "accuracy"
 
     def is_sandwich(self, rows: Stratum) -> bool:
+        """Always, so that one test serves with weights and without."""
         return True
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
+        """1 where the row's class has the highest score, and else 0."""
         return np.asarray(scores.argmax(axis=1) == y, dtype=np.float64)

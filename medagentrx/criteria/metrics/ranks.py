@@ -36,9 +36,11 @@ class Auroc(_Concordance, Classical):
     name, check = "auroc", "PERF-001"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """sum w_i w_j [s_i > s_j] / sum w_i w_j, over events i and non-events j (Blanche et al. 2013)."""
         return _ranked(rows, scores).auroc()
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        """The mean placement. Its variance is var(events') / m + var(non-events') / n (DeLong 1988)."""
         partition = rows.partition
 
         def placements(of: Scores) -> Ints:
@@ -56,6 +58,7 @@ class CIndex(_Concordance):
     name = "c_index"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """Concordant over comparable pairs. Not estimable where there are competing events."""
         followed = rows.partition.cohort.follow_up
         if followed is None or not (followed.events | followed.censored).all():
             raise NotEstimable("Harrell's C needs follow-up without competing events")
@@ -68,6 +71,7 @@ class AveragePrecision(Share):
     name = "average_precision"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """sum (recall_k - recall_k-1) precision_k, over the distinct scores from the highest down."""
         return _ranked(rows, scores).average_precision()
 
 
@@ -84,6 +88,7 @@ class SensitivityAtRate(_AtRate):
     name, check = "sensitivity_at_rate", "PERF-002"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """Alerted events over all events, allowing for the estimated cut-off (Bahadur 1966)."""
         return self._both(rows, scores)[0]
 
 
@@ -93,6 +98,7 @@ class PpvAtRate(_AtRate):
     name = "ppv_at_rate"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """Alerted events over all alerts, allowing for the estimated cut-off (Bahadur 1966)."""
         return self._both(rows, scores)[1]
 
 
@@ -102,5 +108,6 @@ class SensitivityAtSpecificity(Share):
     name, check = "sensitivity_at_specificity", "PERF-002"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """ROC(1 - specificity), allowing for the estimated cut-off (Greenhouse and Mantel 1950)."""
         assert self.specificity is not None
         return _ranked(rows, scores).sensitivity_at_specificity(self.specificity)

@@ -109,6 +109,7 @@ class Ppv(_AtThreshold, Share):
     name = "ppv_at_threshold"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """sum w y / sum w, over the rows at or above the threshold."""
         return rows.design.mean(rows.y, self._called(rows, scores), "rows at or above the threshold")
 
 
@@ -118,6 +119,7 @@ class Npv(_AtThreshold, Share):
     name = "npv_at_threshold"
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """sum w (1 - y) / sum w, over the rows below the threshold."""
         return rows.design.mean(1 - rows.y, ~self._called(rows, scores), "rows below the threshold")
 
 
@@ -131,9 +133,11 @@ class NetBenefit(_AtThreshold, Classical):
         return self.threshold / (1 - self.threshold)
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """The weighted mean of 1 for a true positive, -t / (1 - t) for a false one, and else 0."""
         return rows.design.mean(np.where(rows.events, 1.0, -self._odds) * self._called(rows, scores))
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
+        """(TP - FP t / (1 - t)) / n at the threshold t, with a mean's SE."""
         more, fewer = self._changes(rows, scores, minus)
         if rows.clusters is not None:
             return mean(
@@ -147,4 +151,5 @@ class NetBenefit(_AtThreshold, Classical):
         return mean_of_counts(counts)
 
     def worst_loss(self, task: Task) -> float:
+        """The larger of a true positive lost and a false positive gained."""
         return max(1.0, self._odds)
