@@ -146,6 +146,15 @@ class Partition:
         return Layout.of(self.cohort.y == 1, self.codes, self.levels)
 
     @cached_property
+    def places(self) -> Ints:
+        """Each row's number among the rows of its level."""
+        places = np.empty(len(self.cohort), dtype=np.int32)
+        for level in range(self.levels):
+            own = np.flatnonzero(self.codes == level)
+            places[own] = np.arange(len(own))
+        return places
+
+    @cached_property
     def clusters_by_slot(self) -> Ints | None:
         return None if self.cohort.clusters is None else self.layout.arrange(self.cohort.clusters)
 
@@ -216,8 +225,12 @@ class Stratum:
 
     def ranking(self, scores: "Scores") -> Ranking:
         """The order of these rows, read off the one sort of all."""
-        codes = self.partition.codes
-        return scores.ranking if codes is None else scores.ranking.within(codes == self.level)
+        partition, codes = self.partition, self.partition.codes
+        if codes is None:
+            return scores.ranking
+        return scores.remember(
+            ("split", partition), lambda: scores.ranking.split(codes, partition.places, partition.levels)
+        )[self.level]
 
 
 @dataclass(frozen=True, eq=False)

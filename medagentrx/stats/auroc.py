@@ -32,13 +32,14 @@ class Ranking:
         np.cumsum(steps, out=runs[1:])
         return cls(order, runs)
 
-    def within(self, members: Bools) -> "Ranking":
-        """The ranking of those rows alone, numbered among themselves, with no further sort."""
-        kept = np.flatnonzero(members.take(self.order))
-        places = np.cumsum(members, dtype=np.int32) - 1
-        return Ranking(
-            places.take(self.order.take(kept)), None if self.runs is None else self.runs.take(kept)
-        )
+    def split(self, codes: Ints, places: Ints, levels: int) -> list["Ranking"]:
+        """Each level's own ranking, with no further sort of scores. `places` numbers the rows in a level."""
+        codes, places = codes.take(self.order), places.take(self.order)
+        members = (np.flatnonzero(codes == level) for level in range(levels))
+        return [
+            Ranking(places.take(own).astype(np.intp), None if self.runs is None else self.runs.take(own))
+            for own in members
+        ]
 
 
 @dataclass(frozen=True)

@@ -16,23 +16,28 @@ class Censoring:
 
     def __init__(self, time: Floats, censored: Bools, horizon: float, sampling: Floats) -> None:
         lost = censored & (time < horizon)
-        times = np.unique(time[lost])
+        # In order of time, so that the search for each row's step stays in the processor's cache.
+        ending = np.flatnonzero(time < horizon)
+        ending = ending.take(np.argsort(time.take(ending)))
+        rising = time.take(ending)
+        times = np.unique(rising[lost.take(ending)])
         self._sampling, self._steps = sampling, len(times) + 1
-        passed = np.searchsorted(times, time)
+        passed = np.full(len(time), len(times))
+        passed[ending] = np.searchsorted(times, rising)
         # One index serves both kinds of row: those that were lost come second.
         self._slots = passed + self._steps * lost
-        staying, leaving = self._sums(sampling)
-        self._stayed = _beyond(staying + leaving)
-        self._at_risk = self._stayed + leaving[:-1]
-        if len(times) and not self._stayed[-1] > 0:
+        staying, leaving = np.bincount(self._slots, sampling, 2 * self._steps).reshape(2, -1)
+        stayed = _beyond(np.asarray(staying + leaving, dtype=np.float64))
+        at_risk = stayed + leaving[:-1]
+        if len(times) and not stayed[-1] > 0:
             raise NotEstimable("follow-up ends before the horizon")
-        inverse = np.concatenate(([1.0], np.cumprod(self._at_risk / self._stayed), np.zeros(self._steps)))
+        inverse = np.concatenate(([1.0], np.cumprod(at_risk / stayed), np.zeros(self._steps)))
         self.inverse_chances: Floats = inverse[self._slots]
         """1 / G(min(time, horizon)) for each row, and 0 for one that was lost before the horizon."""
-
-    def _sums(self, values: Floats) -> Floats:
-        """By the steps of G that a row outlasts: for the rows that stayed, and then for the lost ones."""
-        return np.asarray(np.bincount(self._slots, values, 2 * self._steps), dtype=np.float64).reshape(2, -1)
+        self._on_leaving, self._on_staying = 1 / at_risk, 1 / at_risk - 1 / stayed
+        # Only rows whose outcome came before the last loss fail to outlast a step, and they are few.
+        self._early = np.flatnonzero(self._slots < len(times))
+        self._early_slots = self._slots[self._early]
 
     def correction(self, as_if_known: Floats) -> Floats:
         """Each row's influence through G, given the influences that take G as known.
@@ -40,12 +45,15 @@ class Censoring:
         With Q(u) the sum of those over the rows that outlast u, it is the row's sampling weight times the sum
         over u of Q(u) (at risk_i(u) / at risk(u) - stayed_i(u) / stayed(u)): the exact derivative.
         """
-        later = _beyond(self._sums(as_if_known)[0])
-        on_leaving = later / self._at_risk
-        on_staying = np.concatenate(([0.0], np.cumsum(on_leaving - later / self._stayed)))
-        by_slot: Floats = np.concatenate((on_staying, on_staying[:-1] + on_leaving)).take(self._slots)
-        by_slot *= self._sampling
-        return by_slot
+        steps = self._steps
+        ended = np.bincount(self._early_slots, as_if_known.take(self._early), steps - 1)
+        later = as_if_known.sum() - np.cumsum(ended)  # a lost row has no influence of its own
+        by_slot = np.zeros(2 * steps - 1)
+        np.cumsum(later * self._on_staying, out=by_slot[1:steps])
+        np.add(by_slot[: steps - 1], later * self._on_leaving, out=by_slot[steps:])
+        by_row = by_slot.take(self._slots)
+        by_row *= self._sampling
+        return by_row
 
 
 def _beyond(by_step: Floats) -> Floats:
