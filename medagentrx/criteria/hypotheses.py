@@ -98,14 +98,20 @@ class Hypothesis:
         probability `level`, so no valid test can pass less. It also holds for a fixed value with SE 0,
         where a handful of separated rows would otherwise prove any AUROC. The third is the SE at the
         boundary, for a sample that holds some such rows but too few: a gain elsewhere hides them from the
-        first two, and the fewer there are, the better and the surer the candidate looks. A sandwich SE
-        always takes the third, since weights and small classes make its estimates skewed.
+        first two, and the fewer there are, the better and the surer the candidate looks.
+
+        A sandwich SE always takes the third, and allows for one more influential row, since weights and small
+        classes make its estimates skewed. Some metrics take all three whatever the plan says.
         """
         worst, sandwich = self.metric.worst_loss(rows.partition.cohort.task), self.metric.is_sandwich(rows)
         shift = self._boundary - estimate.value
         upwards = self.spec.test == "at_least" if self.vs is None else self.metric.higher_is_better
-        at_boundary = estimate.se_if_off_by(shift) if (shift < 0) == upwards else 0.0
-        if worst is None or not (self.se_floor or (self.vs is None and estimate.se < _NO_SPREAD)):
+        shift = shift if (shift < 0) == upwards else 0.0
+        at_boundary = estimate.cautious_se(shift) if sandwich else estimate.se_if_off_by(shift)
+        floored = (
+            self.se_floor or self.metric.always_floored or (self.vs is None and estimate.se < _NO_SPREAD)
+        )
+        if worst is None or not floored:
             return at_boundary if sandwich else 0.0
         margin = min(self.spec.margin, worst) if self.spec.test == "non_inferiority" else 0.0
         unseen = -worst * math.expm1(math.log(level) / estimate.units)

@@ -24,24 +24,36 @@ class Influence:
     value: float
     by_row: Floats
     units: float
+    unseen: float = 0.0
+    """How far one more row would worsen it, of a kind that the sample may lack altogether."""
 
     def minus(self, other: "Influence") -> "Influence":
-        """The paired difference of two statistics on the same rows."""
-        return Influence(self.value - other.value, self.by_row - other.by_row, min(self.units, other.units))
+        """The paired difference of two statistics on the same rows.
+
+        A further row would mostly harm both, so half of `unseen` counts. `benchmarks.levels` supports that.
+        """
+        units = min(self.units, other.units)
+        return Influence(self.value - other.value, self.by_row - other.by_row, units, self.unseen / 2)
 
     @classmethod
     def mean_of(cls, parts: Sequence["Influence"]) -> "Influence":
         """The mean of statistics on the same rows. One patient can harm all, so the fewest units count."""
         by_row = np.sum([part.by_row for part in parts], axis=0) / len(parts)
-        return cls(sum(part.value for part in parts) / len(parts), by_row, min(p.units for p in parts))
+        value, units = sum(part.value for part in parts) / len(parts), min(part.units for part in parts)
+        return cls(value, by_row, units, max(part.unseen for part in parts) / len(parts))
 
     def estimate(self, clusters: Ints | None = None) -> Estimate:
-        """The sandwich SE: the root of u / (u - 1) times the sum of squared influences, for u units."""
+        """The sandwich SE: the root of u / (u - 1) times the sum of squared influences, for u units.
+
+        The variance that the sample may miss is that of one more row like its most influential, or of half
+        an unseen row if that is more.
+        """
         if self.units < 2 - 1e-9:
             raise NotEstimable("the rows are worth fewer than two independent ones")
         pulls = self.by_row if clusters is None else cluster_sums(self.by_row, clusters)
         se = math.sqrt(dot(pulls, pulls) * self.units / (self.units - 1))
-        return Estimate(self.value, se, self.units - 1, self.units, cubes(pulls))
+        missing = max(float(max(pulls.max(), -pulls.min())) ** 2, self.unseen**2 / 2)
+        return Estimate(self.value, se, self.units - 1, self.units, cubes(pulls), missing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +76,19 @@ class Design:
         squares = dot(weights, weights)
         return float(weights.sum()) ** 2 / squares if squares else 0.0
 
+    def usual_weight(self, among: Bools) -> float:
+        """sum w^2 / sum w over those rows: the weight of the row that stands for a random such patient."""
+        weights = self.weights * among
+        squares = dot(weights, weights)
+        return squares / float(weights.sum()) if squares else 0.0
+
     def influence(self, value: float, as_if_known: Floats, units: float) -> Influence:
         """From the influences with `weights` taken as known, those that allow for their being estimated."""
-        if self.censoring is not None:
-            as_if_known = as_if_known + self.censoring.correction(as_if_known)
-        return Influence(value, as_if_known, units)
+        if self.censoring is None:
+            return Influence(value, as_if_known, units)
+        by_row = self.censoring.correction(as_if_known)
+        by_row += as_if_known
+        return Influence(value, by_row, units)
 
     def mean(self, values: Floats, among: Bools | None = None, what: str = "rows") -> Influence:
         """sum w v / sum w, over all rows or over those `among` (Hajek 1971). An error calls them `what`."""
@@ -80,6 +100,11 @@ class Design:
         pulls *= weights
         pulls /= total
         return self.influence(value, pulls, self.units if among is None else self.effective_size(weights))
+
+    @cached_property
+    def total(self) -> float:
+        """The weight of all rows."""
+        return float(self.weights.sum())
 
     @cached_property
     def units(self) -> float:

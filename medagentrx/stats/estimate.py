@@ -23,6 +23,17 @@ class Estimate:
     units: float
     third_cumulant: float = 0.0
     """Of the estimate. It is negative where a few rows pull the estimate far down."""
+    missing_variance: float = 0.0
+    """What a test adds to `se` squared, for a row of much influence that the sample may have missed."""
+
+    def cautious_se(self, shift: float) -> float:
+        """The SE for a test whose boundary is `value + shift`: sqrt(se^2 + missing variance + any tilt).
+
+        Under weights a few rows can carry most of the variance, and a sample with too few of them looks both
+        better and surer. Adding one such row is Fay and Feuer's (1997) remedy for weighted rates. The tilt is
+        that of `se_if_off_by`.
+        """
+        return math.sqrt(max(self.se, self.se_if_off_by(shift)) ** 2 + self.missing_variance)
 
     def se_if_off_by(self, shift: float) -> float:
         """The SE if the true value is `value + shift`, or 0 where that is no more than `se`.

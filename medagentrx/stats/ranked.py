@@ -1,7 +1,7 @@
 """Statistics of the order of scores under a design: AUROC, average precision, and cut-offs set by a share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -38,13 +38,28 @@ class Classes:
             )
         return m, n
 
+    @cached_property
+    def usual_weights(self) -> tuple[float, float]:
+        """What one more event would weigh, and one more non-event."""
+        return self.design.usual_weight(self.events), self.design.usual_weight(~self.events)
+
+    def share(self, among: Bools, what: str, *, of_events: bool) -> Influence:
+        """The share of events, or of non-events, in the rows `among`. An error calls those rows `what`.
+
+        Where few controls were sampled, those rows can lack them all, and then show no error. One more of
+        weight w would lower a share p of the weight W by p w / (W + w).
+        """
+        found = self.design.mean((self.events == of_events).astype(np.float64), among, what)
+        against, total = self.usual_weights[of_events], dot(self.design.weights, among.astype(np.float64))
+        return replace(found, unseen=found.value * against / (total + against))
+
 
 class Ranked:
     """One model's rows from the highest score down, in runs of equal scores."""
 
     def __init__(self, classes: Classes, ranking: Ranking) -> None:
         self._design, self._sizes, self._order = classes.design, classes.sizes, ranking.order[::-1]
-        self._starts = None
+        self._classes, self._starts = classes, None
         if ranking.runs is not None:
             falling = ranking.runs[::-1]
             self._starts = np.flatnonzero(np.concatenate(([True], falling[1:] != falling[:-1])))
@@ -80,11 +95,13 @@ class Ranked:
         Ties count half. Under censoring it is the cumulative/dynamic AUC (Blanche et al. 2013).
         """
         m, n = self._all_events, self._all_others
-        beats, beaten = n - self._false + self._others / 2, self._found - self._events / 2
-        area = dot(self._events, beats) / (m * n)
-        for placements, total in ((beats, n), (beaten, m)):
-            placements -= area * total
-            placements /= m * n
+        false, found = self._false, self._found
+        if self._starts is not None:
+            false, found = false - self._others / 2, found - self._events / 2
+        area = 1 - dot(self._events, false) / (m * n)
+        beats, beaten = (1 - area) * n - false, found - area * m
+        beats /= m * n
+        beaten /= m * n
         return self._influence(area, beats, beaten, min(self._sizes))
 
     def average_precision(self) -> Influence:
@@ -98,7 +115,12 @@ class Ranked:
             return np.cumsum((self._events * inverse * values)[::-1])[::-1] / self._all_events
 
         of_event = (precision - value) / self._all_events + from_here_down(1 - precision)
-        return self._influence(value, of_event, -from_here_down(precision), self._sizes[0])
+        found = self._influence(value, of_event, -from_here_down(precision), self._sizes[0])
+        # One more non-event, above all other rows, would dilute every precision.
+        weight = self._classes.usual_weights[1]
+        return replace(
+            found, unseen=weight * dot(self._events, precision / (alerts + weight)) / self._all_events
+        )
 
     def _cut(self, base: Floats, share: float, units: float) -> tuple[Floats, float, float]:
         """Alert on the top `share` of `base`, with a tie at the cut-off shared out.
@@ -143,8 +165,11 @@ class Ranked:
         by_row = self._unsorted(self._for_rows(alerted))
         displaced = design.sampling * (by_row - rate)
 
+        weight = self._classes.usual_weights[1]
+
         def moved(direct: Influence, slope: float) -> Influence:
-            return Influence(direct.value, direct.by_row - slope * displaced, direct.units)
+            unseen = direct.value * weight / (alerts + weight)  # of one more false alert
+            return Influence(direct.value, direct.by_row - slope * displaced, direct.units, unseen)
 
         m, ppv = self._all_events, found / alerts
         sensitivity = self._influence(found / m, (alerted - found / m) / m, 0 * alerted, self._sizes[0])

@@ -25,6 +25,8 @@ class Metric(ABC):
     span: ClassVar[tuple[float, float]] = (0.0, 1.0)
     tests: ClassVar[tuple[str, ...]] = ALL_TESTS
     needs_threshold: ClassVar[bool] = False
+    always_floored: ClassVar[bool] = False
+    """Whether its tests take the SE floor even under a plan without `se_floor`."""
 
     threshold: float = math.nan
     bins: int = 10
@@ -100,7 +102,13 @@ class Classical(Metric):
 
 
 class Share(Metric):
-    """A metric that is a share of some patients, so that each can lose at most 1."""
+    """A metric that is a share of some patients, so that each can lose at most 1.
+
+    Two similar models often differ on no counted patient at all, which gives a sample SE of 0. So a share
+    always takes the floor, much as a score test would: without discordant rows, Tango's SE is the floor's.
+    """
+
+    always_floored = True
 
     def worst_loss(self, task: Task) -> float | None:
         """1: a patient goes from right to wrong."""

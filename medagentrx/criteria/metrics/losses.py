@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,6 +34,23 @@ class _Mean(Classical):
 
 class _Loss(_Mean):
     higher_is_better, span = False, (0.0, math.inf)
+
+    def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
+        """Allowing, under sampling weights, for half a further row of the class that weighs more.
+
+        Sampled controls can all miss the high scores, where the cases show that there are patients. So the
+        further row has the scores of whichever row would then lose most.
+        """
+        found = super().estimate(rows, scores, minus)
+        if rows.partition.cohort.weights is None or rows.class_count != 2:
+            return found
+        of_event, of_other = rows.classes.usual_weights
+        y = np.broadcast_to(float(of_event > of_other), len(rows.y))
+        losses = self.per_row(y, rows.take(scores.values))
+        if minus is not None:
+            losses -= self.per_row(y, rows.take(minus.values))
+        unseen = (float(losses.max()) - found.value) * max(of_event, of_other) / rows.design.total
+        return replace(found, missing_variance=max(found.missing_variance, unseen**2 / 2))
 
     def worst_loss(self, task: Task) -> float | None:
         low, high = task.score_range

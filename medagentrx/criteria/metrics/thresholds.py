@@ -110,7 +110,9 @@ class Ppv(_AtThreshold, Share):
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """sum w y / sum w, over the rows at or above the threshold."""
-        return rows.design.mean(rows.y, self._called(rows, scores), "rows at or above the threshold")
+        return rows.classes.share(
+            self._called(rows, scores), "rows at or above the threshold", of_events=True
+        )
 
 
 class Npv(_AtThreshold, Share):
@@ -120,7 +122,7 @@ class Npv(_AtThreshold, Share):
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """sum w (1 - y) / sum w, over the rows below the threshold."""
-        return rows.design.mean(1 - rows.y, ~self._called(rows, scores), "rows below the threshold")
+        return rows.classes.share(~self._called(rows, scores), "rows below the threshold", of_events=False)
 
 
 class NetBenefit(_AtThreshold, Classical):
@@ -135,6 +137,14 @@ class NetBenefit(_AtThreshold, Classical):
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """The weighted mean of 1 for a true positive, -t / (1 - t) for a false one, and else 0."""
         return rows.design.mean(np.where(rows.events, 1.0, -self._odds) * self._called(rows, scores))
+
+    def estimate(self, rows: Stratum, scores: Scores, minus: Scores | None = None) -> Estimate:
+        """Allowing, under sampling weights, for a further false positive: few sampled controls may be one."""
+        found = super().estimate(rows, scores, minus)
+        if rows.partition.cohort.weights is None or self.macro:
+            return found
+        unseen = self._odds * rows.classes.usual_weights[1] / rows.design.total
+        return replace(found, missing_variance=found.missing_variance + unseen**2)
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
         """(TP - FP t / (1 - t)) / n at the threshold t, with a mean's SE."""
