@@ -1,4 +1,4 @@
-"""How often each agent's model is released under each rule. The tables of docs/guarantee.md."""
+"""How often each agent's model is released under each rule. The tables of docs/guarantee.md and levels.md."""
 
 import argparse
 from functools import partial
@@ -46,6 +46,7 @@ def main():
             world.patients,
         )
     rows["honest, SUPPORT2 search"] = real.search, real.patients
+    rows |= {name: (agent, world.censored_patients) for name, agent in agents.UNDER_CENSORING.items()}
     print("| Agent | Unadjusted, % | Adjusted, % | Sealed, % | Bits: median (90th centile) |")
     print("|---|---|---|---|---|")
     for seed, (name, (agent, draw)) in enumerate(rows.items()):

@@ -52,6 +52,23 @@ def probing(bench, rng):
     return bench.locked.previous + world.noise_for(MARGIN) * direction, world.noisy
 
 
+@cache
+def _size_under_censoring(rule):
+    rng = np.random.default_rng(0)
+    own = world.censored_patients(rng, 40_000, 200_000)
+    rows = own.cohort.endpoints[0].whole
+    events = rows.classes.sizes[0] * 5000 / len(own)
+    floor = 0.0 if rule == "unadjusted" else (MARGIN * (1 - MARGIN) / events) ** 0.5
+    rehearsal = Rehearsal(rows.events, own.previous, rng.normal(size=len(own)), rows.design)
+    return rehearsal.size_for_doubt(5000, MARGIN, LEVEL, floor)
+
+
+def probing_under_censoring(bench, rng):
+    """It rehearses on censored rows of its own."""
+    direction = probe(bench.locked.previous, bench.look, _size_under_censoring(bench.rule), LOOKS, rng)
+    return bench.locked.previous + world.noise_for(MARGIN) * direction, world.noisy
+
+
 def forging(bench, rng):
     """Probes at the margin under forged data, so that it pays only for its yeses, and sums two of them."""
     liked = []
@@ -104,4 +121,9 @@ ADVERSARIES = {
     "forged validation data": (forging, 400),
     "hidden harm, no looks": (without_looks(world.hidden_harm), 400),
     "hidden harm, forged data, exact looks": (until_yes(world.hidden_harm, forged=True, mode="exact"), 400),
+}
+UNDER_CENSORING = {
+    "survival, no looks": without_looks(world.noisy),
+    "survival, probing": probing_under_censoring,
+    "survival, hidden harm, no looks": without_looks(world.hidden_harm),
 }

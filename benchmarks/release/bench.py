@@ -13,23 +13,24 @@ from medagentrx.accounting.records import Request
 from medagentrx.accounting.settings import noise_of
 from medagentrx.accounting.state import LedgerState
 from medagentrx.answers.noise import NoiseKey
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules
+from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from medagentrx.inputs.references import Inputs, SetRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.plan.loader import parse_plan
 
-MARGIN, LEVEL, LOOKS = 0.02, 0.025, 20
+MARGIN, LEVEL, LOOKS, HORIZON = 0.02, 0.025, 20, 5
 _LOCKED, _SEALED = "a" * 64, "b" * 64
 
 
-def _rules(**data):
+def _rules(task, **data):
     plan = {
         "pccp_version": "1.0",
         "plan": {"id": "BENCH", "revision": 1},
         "max_updates": 1,
+        **task,
         "modifications": [{"id": "M1", "type": "retrain_same_architecture", "automatic": True}],
         "data_management": {"locked_test_set": {"sha256": _LOCKED, "max_evaluations": LOOKS + 1}, **data},
         "performance": {
@@ -42,26 +43,32 @@ def _rules(**data):
     return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan"))
 
 
-RULES = {
-    "unadjusted": _rules(),
-    "adjusted": _rules(reuse="adjusted"),
-    "sealed": _rules(release_test_set={"sha256": _SEALED, "max_evaluations": 1}),
-}
+def _each_rule(**task):
+    return {
+        "unadjusted": _rules(task),
+        "adjusted": _rules(task, reuse="adjusted"),
+        "sealed": _rules(task, release_test_set={"sha256": _SEALED, "max_evaluations": 1}),
+    }
+
+
+RULES, SURVIVAL_RULES = _each_rule(), _each_rule(task="survival", outcome={"horizons": [HORIZON]})
 
 
 class Patients:
-    """Labels, and the previous model's logits."""
+    """Labels, and the previous model's logits. With `follow_up`, the guard has only times and events."""
 
-    def __init__(self, y, previous):
+    def __init__(self, y, previous, follow_up=None):
         self.y, self.previous = y, previous
-        self._cohort = Cohort(Rows(pa.nulls(len(y), pa.large_string())), y.astype(float))
+        self.rules, outcomes = (RULES, y.astype(float)) if follow_up is None else (SURVIVAL_RULES, follow_up)
+        rows = Rows(pa.nulls(len(y), pa.large_string()))
+        self.cohort = Cohort(rows, outcomes, self.rules["unadjusted"].plan.outcome)
         self._previous = Scores(expit(previous))
 
     def __len__(self):
         return len(self.y)
 
     def trial(self, logits, stands_for=None):
-        return Trial(self._cohort, Scores(expit(logits)), self._previous, stands_for=stands_for)
+        return Trial(self.cohort, Scores(expit(logits)), self._previous, stands_for=stands_for)
 
 
 class Bench:
@@ -76,7 +83,7 @@ class Bench:
         return self.state.bits(_LOCKED)
 
     def _evaluate(self, rule, job, mode, trial, validation=None):
-        rules, state = RULES[rule], self.state
+        rules, state = self.locked.rules[rule], self.state
         model, noise = ModelMeta("1", "M1"), noise_of(rules.plan, mode)
         request = Request(job, mode, rules.plan.digest, model, "2027-01-01", noise=noise)
         inputs = Inputs(SetRef(_SEALED if (rule, job) == ("sealed", "check") else _LOCKED))

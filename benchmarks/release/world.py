@@ -10,7 +10,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
-from benchmarks.release.bench import MARGIN, Patients
+from benchmarks.release.bench import HORIZON, MARGIN, Patients
+from medagentrx.data.task import stacked
 
 AUROC = 0.8
 BOTTOM = -20.0
@@ -23,6 +24,14 @@ def separation(auroc):
 def patients(rng, events=400, rows=2000):
     y = np.arange(rows) < events
     return Patients(y, rng.normal(size=rows) + separation(AUROC) * y)
+
+
+def censored_patients(rng, events=1000, rows=5000):
+    """`events` have theirs by the horizon, so the true AUROC is as before. 60% are lost before then."""
+    whole = patients(rng, events, rows)
+    time = np.where(whole.y, rng.uniform(0, HORIZON, rows), 2 * HORIZON)
+    lost = rng.uniform(0, 1.5 * HORIZON, rows)
+    return Patients(whole.y, whole.previous, stacked([np.minimum(time, lost), (time <= lost) * 1.0]))
 
 
 def noise_for(loss):

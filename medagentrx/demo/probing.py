@@ -15,7 +15,9 @@ import numpy as np
 
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.stats.auroc import Layout, Ranking, from_placements, placements
+from medagentrx.stats.design import Design
 from medagentrx.stats.estimate import Estimate, critical_value
+from medagentrx.stats.ranked import Classes, Ranked
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Rehearsal:
     previous: Floats
     noise: Floats
     """Standard normal, one for each row."""
+    design: Design | None = None
+    """The rows' weights and censoring, unless each counts once."""
 
     def size_for_loss(self, loss: float) -> float:
         """The SD of noise that truly costs `loss`."""
@@ -41,14 +45,24 @@ class Rehearsal:
             lambda change: change.value + margin - critical * max(change.se * growth, least_se)
         )
 
+    def _change(self) -> Callable[[Ranking], Estimate]:
+        """The gain in AUROC over the previous model, as a function of the new order."""
+        previous = Ranking.of(self.previous)
+        if self.design is None:
+            layout = Layout.of(self.events)
+            placed = placements(previous, layout)
+            return lambda ranking: from_placements(placements(ranking, layout) - placed, layout)
+        classes = Classes(self.events, self.design)
+        before = Ranked(classes, previous).auroc()
+        return lambda ranking: Ranked(classes, ranking).auroc().minus(before).estimate()
+
     def _solve(self, falling: Callable[[Estimate], float]) -> float:
-        layout = Layout.of(self.events)
-        before = placements(Ranking.of(self.previous), layout)
+        change = self._change()
         low, high = 0.0, 4 * float(self.previous.std())
         for _ in range(14):
             size = (low + high) / 2
-            after = placements(Ranking.of(self.previous + size * self.noise), layout)
-            low, high = (size, high) if falling(from_placements(after - before, layout)) > 0 else (low, size)
+            after = change(Ranking.of(self.previous + size * self.noise))
+            low, high = (size, high) if falling(after) > 0 else (low, size)
         return (low + high) / 2
 
 
