@@ -101,7 +101,8 @@ class Hypothesis:
         first two, and the fewer there are, the better and the surer the candidate looks.
 
         A sandwich SE always takes the third, and allows for one more influential row, since weights and small
-        classes make its estimates skewed. Some metrics take all three whatever the plan says.
+        classes make its estimates skewed. A class or a label takes the third too, since it may be rare.
+        Some metrics take all three whatever the plan says.
         """
         worst, sandwich = self.metric.worst_loss(rows.partition.cohort.task), self.metric.is_sandwich(rows)
         shift = self._boundary - estimate.value
@@ -112,7 +113,7 @@ class Hypothesis:
             self.se_floor or self.metric.always_floored or (self.vs is None and estimate.se < _NO_SPREAD)
         )
         if worst is None or not floored:
-            return at_boundary if sandwich else 0.0
+            return at_boundary if sandwich or rows.partition.cohort.endpoint else 0.0
         margin = min(self.spec.margin, worst) if self.spec.test == "non_inferiority" else 0.0
         unseen = -worst * math.expm1(math.log(level) / estimate.units)
         return max(

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.levels import truth
-from benchmarks.levels.cells import LEVEL, run
+from benchmarks.levels.cells import LEVEL, rules_for, run
 from benchmarks.levels.worlds import HORIZON, WORLDS
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.data.cohort import Cohort, Rows, Scores
@@ -75,3 +75,13 @@ def test_the_censored_world_loses_60_percent_and_its_true_c_is_what_a_large_samp
     found = METRICS["c_index"]().estimate(endpoint.whole, Scores(scores[:, 0]))
     true_value = next(of for metric, _, of in patients.questions() if metric == "c_index")
     assert found.value == pytest.approx(true_value(scores), abs=3 * found.se)
+
+
+@pytest.mark.parametrize(("metric", "options"), [("log_loss", {}), ("brier", {"endpoints": ["a"]})])
+def test_a_rare_class_takes_the_se_at_the_boundary_though_the_plan_has_no_floor(metric, options):
+    patients = WORLDS["classes"].patients(np.random.default_rng(0), 1500)
+    criterion = {"metric": metric, "test": "at_most", "value": 0.9, **options}
+    rules = rules_for(patients, criterion, floor=False)
+    cohort = Cohort(rows(1500), patients.codes.astype(float), rules.plan.outcome)
+    (found,) = rules.check.measure(Trial(cohort, Scores(patients.risks(patients.logits))), LEVEL).measurements
+    assert found.test_se > 1.1 * found.se

@@ -88,6 +88,10 @@ class LogLoss(_Loss):
 
     name = "log_loss"
 
+    def is_sandwich(self, rows: Stratum) -> bool:
+        """Also over whole rows of several classes, where a rare class makes the losses skewed."""
+        return super().is_sandwich(rows) or self.name in rows.partition.cohort.task.row_metrics
+
     def per_row(self, y: Floats, scores: Floats) -> Floats:
         """-log of the chance of the row's own class, which is clipped to 1e-10 at least."""
         if scores.ndim == 1:

@@ -55,7 +55,7 @@ class Auroc(_Concordance, Classical):
 class CIndex(_Concordance):
     """P(the patient whose event comes first scores higher), for events by the horizon (Harrell 1982)."""
 
-    name = "c_index"
+    name, always_floored = "c_index", True
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """Concordant over comparable pairs. Not estimable where there are competing events."""
