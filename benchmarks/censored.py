@@ -56,9 +56,9 @@ cat(format(packageVersion("riskRegression")),
 """
 
 
-def cohort(rows, tied):
+def cohort(rows, tied, seed=0):
     """Times, events and two models' risks. Follow-up ends at twice the horizon."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=rows)
     time, lost = rng.exponential(10 * np.exp(-x)), rng.exponential(8, rows).clip(max=2 * HORIZON)
     ends = np.minimum(time, lost)
@@ -84,7 +84,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
     peers = {"scikit-survival": (options.python, SKSURV), "riskRegression": (shutil.which("Rscript"), R)}
-    print("| Times | Peer | Its CPU ms | Ours | Times as fast | Largest gap: estimates | SEs, % |")
+    print("| Times | Peer | Its CPU ms | Ours | Times as fast | Gap in estimates | Its SEs over ours |")
     print("|---|---|--:|--:|--:|--:|--:|")
     for tied in (False, True):
         with tempfile.TemporaryDirectory() as folder:
@@ -105,10 +105,14 @@ def main():
                 version, *figures = subprocess.check_output(command, text=True).split()
                 (theirs, *expected), found = map(float, figures), np.array(ours(*columns))
                 taken = median(timed(ours, *columns) for _ in range(3 * options.repeats))
-                gap, ses = np.abs(found - expected)[::2].max(), np.abs(found / expected - 1)[1::2].max()
+                gap, ses = np.abs(found - expected)[::2].max(), (expected / found)[1::2]
                 times = f"{1000 * theirs:,.0f} | {1000 * taken:.1f} | {theirs / taken:.1f}"
-                gaps = f"{gap:.0e} | {'none given' if np.isnan(ses) else f'{100 * ses:.2f}'}"
+                gaps = f"{gap:.0e} | {'none' if np.isnan(ses[0]) else '{:.3f}, {:.3f}'.format(*ses)}"
                 print(f"{start} {version} | {times} | {gaps} |", flush=True)
+    # Where the SEs disagree, fresh cohorts show which is right.
+    fresh = np.array([ours(*cohort(options.rows, False, seed))[:2] for seed in range(100)])
+    spread, se = fresh[:, 0].std(ddof=1), fresh[:, 1].mean()
+    print(f"\nOver 100 cohorts the difference in AUROC has SD {spread:.5f}, and our mean SE is {se:.5f}.")
 
 
 if __name__ == "__main__":
