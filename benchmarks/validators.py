@@ -24,6 +24,7 @@ from medagentrx.criteria import Screening, Severity, Trial
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.criteria.validators.refits import PermutationFwer
+from medagentrx.data.tasks.binary import BINARY
 from medagentrx.data.trial import Training
 from medagentrx.honest.refits import Data, fit_all
 from medagentrx.plan.loader import load_plan
@@ -98,7 +99,7 @@ def _cohort(case, rows):
 def fitted(case: Case, seed: int, rows, controls=RULES.check.needs.controls):
     """Scores for `rows`, with the candidate's first, and the out-of-fold scores of the training rows."""
     X, y = case.X.iloc[case.training], case.y.iloc[case.training]
-    data = Data(X, y, case.X.iloc[rows], "binary")
+    data = Data(X, y, case.X.iloc[rows], BINARY)
     scores, refits = fit_all(case.pipeline, data, controls, seed=seed, n_jobs=1)
     folds = KFold(5).split(X)
     out_of_fold = np.concatenate([case.pipeline(X.iloc[a], y.iloc[a], X.iloc[b]) for a, b in folds])
@@ -189,7 +190,7 @@ def family(seeds, pipelines=5):
         X, y = pd.DataFrame(rng.normal(size=(600, 4 * pipelines))), pd.Series(rng.integers(2, size=600))
         cohort = Cohort(Rows(pa.array(X.index[300:].astype(str))), y[300:].to_numpy(dtype=float))
         parts = [
-            Data(X.iloc[:300, i::pipelines], y[:300], X.iloc[300:, i::pipelines], "binary") for i in range(5)
+            Data(X.iloc[:300, i::pipelines], y[:300], X.iloc[300:, i::pipelines], BINARY) for i in range(5)
         ]
         best = max(
             parts,

@@ -9,6 +9,7 @@ from sklearn import metrics as sk
 
 from medagentrx.criteria.hypotheses import Hypothesis
 from medagentrx.criteria.metrics import METRICS
+from medagentrx.criteria.metrics.base import Classical
 from medagentrx.plan.model import MetricSpec
 from tests.criteria.trials import patients, trial_of
 from tests.stats import by_hand
@@ -64,9 +65,11 @@ def estimate_and_bounds(metric, y, scores, minus, level):
     return rows.mean(), *stats.t.interval(1 - 2 * level, len(rows) - 1, rows.mean(), stats.sem(rows))
 
 
-@pytest.mark.parametrize(
-    ("metric", "test"), [(m, test) for m, kind in METRICS.items() for test in kind.tests]
-)
+CLASSICAL = [name for name, kind in METRICS.items() if issubclass(kind, Classical) and name != "accuracy"]
+"""The others have no textbook bound. `test_levels.py` and `benchmarks/levels` hold them to known truth."""
+
+
+@pytest.mark.parametrize(("metric", "test"), [(m, test) for m in CLASSICAL for test in METRICS[m].tests])
 @settings(max_examples=10, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(
     seed=st.integers(0, 2**32),

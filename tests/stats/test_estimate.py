@@ -21,6 +21,7 @@ def test_a_mean_from_counts_is_the_mean_of_the_rows():
     rows = np.repeat([1.0, -0.25, 0.0], [7, 3, 40])
     expected = {"value": rows.mean(), "se": stats.sem(rows), "df": 49, "units": 50}
     expected["third_cumulant"] = stats.moment(rows, 3) / 50**2
+    expected["missing_variance"] = 0
     assert vars(mean(rows)) == pytest.approx(expected)
     assert vars(mean_of_counts({1: 7, -0.25: 3, 0: 40})) == pytest.approx(expected)
 
