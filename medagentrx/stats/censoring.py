@@ -51,7 +51,7 @@ class Censoring:
         by_slot = np.zeros(2 * steps - 1)
         np.cumsum(later * self._on_staying, out=by_slot[1:steps])
         np.add(by_slot[: steps - 1], later * self._on_leaving, out=by_slot[steps:])
-        by_row = by_slot.take(self._slots)
+        by_row: Floats = by_slot.take(self._slots)
         by_row *= self._sampling
         return by_row
 
