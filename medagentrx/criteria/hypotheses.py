@@ -10,6 +10,7 @@ from medagentrx.criteria.protocol import Criterion
 from medagentrx.data.cohort import Stratum
 from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
+from medagentrx.stats.calibration import nudge_under
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
 
 _NO_SPREAD = 1e-12
@@ -155,7 +156,7 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
     thresholds = spec.at_thresholds or (plan.operating_threshold or math.nan,)
     if kind.needs_threshold and math.isnan(thresholds[0]):
         raise refuse("metric", "needs a threshold. Set `performance.operating_threshold`.")
-    settings = spec.bins, spec.rate, spec.specificity, spec.average is not None
+    settings = spec.bins, spec.rate, spec.specificity, spec.average is not None, nudge_under(plan.method)
     return tuple(
         Hypothesis(kind(threshold if kind.needs_threshold else math.nan, *settings), spec, vs, plan.se_floor)
         for threshold in thresholds

@@ -279,13 +279,23 @@ class Shares:
 
         self.gain, self._strength = _strength_for(mean_area, wishes.gain)
         self._closer = _closer(wishes.correlation, float(self._own.std()), self._strength)
+        self._apart = math.sqrt(2) * float(ndtri(np.clip(mean_area(0.0), 0.01, 0.99)))
+
+    def _share_kept(self, alike: float) -> float:
+        """The correlation of placements that normal scores so alike have, since that sets an AUROC's SE."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(20)
+        weights /= weights.sum()
+        own = ndtr(self._apart + nodes)
+        other = ndtr((self._apart + alike * nodes) / math.sqrt(2 - alike**2))
+        own -= weights @ own
+        return float(weights @ (own * other) / (weights @ own**2))
 
     def _twin(self, sample: Sample, alike: float, rng: np.random.Generator) -> Floats:
         codes = self._codes[sample.rows]
         sizes, starts = self._sizes[codes], (np.cumsum(self._sizes) - self._sizes)[codes]
         place = np.minimum((ndtr(_noise(sample, self._shared, rng)) * sizes).astype(np.intp), sizes - 1)
         other = self._own[self._members[starts + place]]
-        kept = ndtr(_noise(sample, self._shared, rng)) < alike
+        kept = ndtr(_noise(sample, self._shared, rng)) < self._share_kept(alike)
         mixed = np.where(kept[:, None], self._own[sample.rows], other)
         return np.asarray(self._mean[sample.rows] + mixed)
 

@@ -103,6 +103,15 @@ class Recalibration:
         )
 
 
+NUDGE = 1e-9
+"""Of a bin's width. Without it 0.58 falls below the edge 29/50, since 0.58 * 50 is just under 29."""
+
+
+def nudge_under(method: int) -> float:
+    """Method 1 had none."""
+    return NUDGE if method > 1 else 0.0
+
+
 @dataclass(frozen=True)
 class Bins:
     """Equal-width bins of the scores. A bin holds its lower edge; the last one holds 1 as well."""
@@ -112,9 +121,11 @@ class Bins:
     """For each bin, the sum of label minus score."""
 
     @classmethod
-    def of(cls, y: Floats, scores: Floats, bins: int, weights: Floats | None = None) -> "Bins":
+    def of(
+        cls, y: Floats, scores: Floats, bins: int, weights: Floats | None = None, nudge: float = NUDGE
+    ) -> "Bins":
         """With `weights`, each gap is scaled as if they averaged 1."""
-        index = np.minimum((scores * bins).astype(np.intp), bins - 1)
+        index = np.minimum((scores * bins + nudge).astype(np.intp), bins - 1)
         residuals = y - scores if weights is None else (y - scores) * weights / weights.mean()
         return cls(index, np.asarray(np.bincount(index, residuals, bins), dtype=np.float64))
 
@@ -128,9 +139,11 @@ class Bins:
         return float(np.abs(self.gaps).sum() / len(self.index))
 
 
-def ece(y: Floats, scores: Floats, bins: int = 10, clusters: Ints | None = None) -> Estimate:
+def ece(
+    y: Floats, scores: Floats, bins: int = 10, clusters: Ints | None = None, nudge: float = NUDGE
+) -> Estimate:
     """The sum over bins of share times gap. Noise biases it upwards, against the candidate.
 
     It is the mean of each row's residual, signed as its bin's gap is, which gives the SE.
     """
-    return mean(Bins.of(y, scores, bins).signed(y - scores), clusters)
+    return mean(Bins.of(y, scores, bins, None, nudge).signed(y - scores), clusters)

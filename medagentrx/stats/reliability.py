@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import gammainccinv
 
 from medagentrx.stats.arrays import Floats, Ints, dot
-from medagentrx.stats.calibration import Bins
+from medagentrx.stats.calibration import NUDGE, Bins
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,9 @@ class Reliability:
     variances: Floats
 
     @classmethod
-    def of(cls, y: Floats, scores: Floats, bins: int) -> "Reliability":
+    def of(cls, y: Floats, scores: Floats, bins: int, nudge: float = NUDGE) -> "Reliability":
         """In so many equal-width bins of the scores."""
-        index = Bins.of(y, scores, bins).index
+        index = Bins.of(y, scores, bins, None, nudge).index
         rows = np.bincount(index)
         held = rows > 0
 

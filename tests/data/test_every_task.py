@@ -137,9 +137,8 @@ def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(world, tmp_pat
         site = world.site(folder, table)
         passed += site.guard(mode="exact").submit(world.scores(table.assign(**noise), 0.7), META).allowed
     # Given the outcome, the shared signal and three quarters of the blur leave the two models this alike.
-    found = forecast(
-        site.plan, draws=100, correlation=0.92 if world.task == "regression" else 0.9, target=0.05
-    ).outlooks[0]
+    alike = {"regression": 0.92, "multiclass": 0.89}.get(world.task, 0.9)
+    found = forecast(site.plan, draws=100, correlation=alike, target=0.05).outlooks[0]
     print("RATE", world.task, passed / trials, found.together.equal.power)
     assert [line.endpoint for line in found.criteria] == world.endpoints
     assert found.together.equal.power == pytest.approx(passed / trials, abs=0.25)

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
-from medagentrx.stats.calibration import Recalibration, ece
+from medagentrx.stats.calibration import Bins, Recalibration, ece
 from medagentrx.stats.estimate import NotEstimable
 from tests.stats import by_hand
 
@@ -94,3 +94,10 @@ def test_copies_of_a_row_in_one_cluster_add_no_precision():
     copied = Recalibration(np.tile(y, 4), np.tile(scores, 4), np.tile(np.arange(3000), 4))
     assert copied.slope().se == pytest.approx(once.slope().se, rel=0.05)
     assert copied.intercept().se == pytest.approx(once.intercept().se, rel=0.05)
+
+
+def test_a_score_on_an_edge_is_in_the_bin_above():
+    assert ece(np.array([1.0, 0.0]), np.array([0.58, 0.56]), 50).value == pytest.approx(0.49)
+    for bins in range(1, 200):
+        edges = np.arange(bins) / bins
+        assert Bins.of(np.zeros(bins), edges, bins).index.tolist() == list(range(bins))

@@ -8,6 +8,7 @@ from typing import ClassVar
 from medagentrx.data.cohort import Scores, Stratum
 from medagentrx.data.task import Task
 from medagentrx.stats import proportions
+from medagentrx.stats.calibration import NUDGE
 from medagentrx.stats.design import Influence
 from medagentrx.stats.estimate import Estimate
 
@@ -34,6 +35,7 @@ class Metric(ABC):
     specificity: float | None = None
     macro: bool = False
     """Whether it is the mean over a cohort's endpoints."""
+    nudge: float = NUDGE
 
     @abstractmethod
     def influence(self, rows: Stratum, scores: Scores) -> Influence:

@@ -81,7 +81,7 @@ class Ece(Classical):
     def binned(self, rows: Stratum, scores: Scores) -> calibration.Bins:
         """The rows in this metric's bins."""
         weights = rows.design.weights if rows.weighted else None
-        return calibration.Bins.of(rows.y, rows.take(scores.values), self.bins, weights)
+        return calibration.Bins.of(rows.y, rows.take(scores.values), self.bins, weights, self.nudge)
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """The weighted mean of y - score, each signed as its bin's gap is."""
@@ -89,4 +89,4 @@ class Ece(Classical):
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
         """The mean of y - score, each signed as its bin's gap is, with a mean's SE."""
-        return calibration.ece(rows.y, rows.take(scores.values), self.bins, rows.clusters)
+        return calibration.ece(rows.y, rows.take(scores.values), self.bins, rows.clusters, self.nudge)

@@ -13,7 +13,7 @@ from medagentrx.criteria.validators.grading import all_of, below, graded, shown
 from medagentrx.data.cohort import Cohort
 from medagentrx.data.trial import Trial
 from medagentrx.stats.arrays import Floats, Ints
-from medagentrx.stats.calibration import ece
+from medagentrx.stats.calibration import ece, nudge_under
 from medagentrx.stats.estimate import NotEstimable, mean
 from medagentrx.stats.reliability import Reliability
 from medagentrx.tables.columns import MISSING_LEVEL
@@ -47,11 +47,18 @@ class _Reading:
 
     @classmethod
     def of(
-        cls, y: Floats, scores: Floats, clusters: Ints | None, bins: int, level: float, inflation: float
+        cls,
+        y: Floats,
+        scores: Floats,
+        clusters: Ints | None,
+        bins: int,
+        level: float,
+        inflation: float,
+        nudge: float,
     ) -> "_Reading":
-        curve = Reliability.of(y, scores, bins)
+        curve = Reliability.of(y, scores, bins, nudge)
         try:
-            se = ece(y, scores, bins, clusters).se
+            se = ece(y, scores, bins, clusters, nudge).se
         except NotEstimable:  # one row or one patient, so the limit alone decides
             se = 0.0
         return cls(curve, se, curve.ece_by_chance(level, inflation), "on one bin" if bins == 1 else None)
@@ -153,7 +160,8 @@ class MultiCalibration(Validator):
         y, scores = trial.cohort.y[rows], trial.candidate.values[rows]
         clusters = None if trial.cohort.clusters is None else trial.cohort.clusters[rows]
         readings = [
-            _Reading.of(y, scores, clusters, n, level / 2, inflation) for n in (self.settings["bins"], 1)
+            _Reading.of(y, scores, clusters, n, level / 2, inflation, nudge_under(self.plan.method))
+            for n in (self.settings["bins"], 1)
         ]
         cuts = {Severity.MEDIUM: self.settings["threshold"], Severity.BLOCKER: self._blocker}
         limits = {
