@@ -138,11 +138,13 @@ def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(world, tmp_pat
         passed += site.guard(mode="exact").submit(world.scores(table.assign(**noise), 0.7), META).allowed
     # Given the outcome, the shared signal and three quarters of the blur leave the two models this alike.
     alike = {"regression": 0.92, "multiclass": 0.89}.get(world.task, 0.9)
-    found = forecast(site.plan, draws=100, correlation=alike, target=0.05).outlooks[0]
-    print("RATE", world.task, passed / trials, found.together.equal.power)
-    assert [line.endpoint for line in found.criteria] == world.endpoints
-    assert found.together.equal.power == pytest.approx(passed / trials, abs=0.25)
-    assert found.together.better.power >= found.together.equal.power
+    plans = [tmp_path / str(seed) / "change-plan.yaml" for seed in range(4)]  # each cohort has its own luck
+    found = [forecast(plan, draws=30, correlation=alike, target=0.05).outlooks[0] for plan in plans]
+    assert [line.endpoint for line in found[0].criteria] == world.endpoints
+    powers = [(each.together.equal.power, each.together.better.power) for each in found]
+    equal, better = np.mean(powers, axis=0)
+    assert equal == pytest.approx(passed / trials, abs=0.25)
+    assert better >= equal
     assert (
         json.loads(run("plan", "power", site.plan, "--draws", 20, "--target", 0.05, "--json").out)["rows"]
         == 1000
