@@ -30,12 +30,14 @@ def _split(data: bytes, end: str) -> Text:
 
 
 def pack(column: Column) -> bytes:
+    """A column's bytes. Several endpoints' numbers go one endpoint after another."""
     if isinstance(column, np.ndarray):
         return b"".join((_NUMBERS, np.ascontiguousarray(column.T, dtype="<f8").data))
     return _TEXT + _terminated(column, "\0")
 
 
 def unpack(data: bytes) -> Column:
+    """The column that `pack` gave these bytes for."""
     if data.startswith(_NUMBERS) and len(data) % 8 == 0:
         return np.frombuffer(data, dtype="<f8", offset=len(_NUMBERS))
     if not data.startswith(_TEXT):
@@ -65,17 +67,21 @@ class Evidence:
         self._behind = behind
 
     def add(self, data: bytes) -> str:
+        """Keep the bytes, and give their digest."""
         digest = hashlib.sha256(data).hexdigest()
         self._added[digest] = data
         return digest
 
     def add_column(self, column: Column) -> str:
+        """Keep the column, and give its digest."""
         return self.add(pack(column))
 
     def in_memory(self, digest: str) -> bytes | None:
+        """The bytes, if they can be had without reading a file."""
         if digest in self._added or not isinstance(self._behind, Evidence):
             return self._added.get(digest)
         return self._behind.in_memory(digest)
 
     def __call__(self, digest: str) -> bytes:
+        """The bytes with that digest."""
         return self._added[digest] if digest in self._added else self._behind(digest)

@@ -88,5 +88,6 @@ def _document(source: MetaSource) -> Document:
 
 
 def read_model_meta(source: MetaSource) -> ModelMeta:
+    """A model's metadata, checked. Raises `InputError` with the key at fault."""
     given = {key: value for key, value in _document(source).checked(_SCHEMA).items() if value is not None}
     return ModelMeta(**given | {key: given[key].strip().lower() for key in _DIGESTS if key in given})

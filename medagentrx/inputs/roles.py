@@ -83,12 +83,20 @@ def stored_column(
     table: Table, kind: str, name: str, rows: Ints, plan: Plan, pins: Mapping[str, str], evidence: Evidence
 ) -> str:
     """Store a set's `text` or `feature` column. One that method 1 pinned is read as it was then."""
-    column = grouping(table, name, plan) if kind == "text" else plan.schema.feature(table, name)
+    pinned = pins.get(f"{kind} {name.casefold()}")
+
+    def was_pinned_so() -> bool:
+        earlier = text_of if kind == "text" else feature_of
+        return pinned is not None and evidence.add_column(_taken(earlier(table, name), rows)) == pinned
+
+    try:
+        column = grouping(table, name, plan) if kind == "text" else plan.schema.feature(table, name)
+    except InputError:
+        if pinned and name not in plan.identifiers and not plan.schema.declared(name) and was_pinned_so():
+            return pinned
+        raise
     digest = evidence.add_column(_taken(column, rows))
-    if (pinned := pins.get(f"{kind} {name.casefold()}", digest)) != digest:
-        earlier = _taken((text_of if kind == "text" else feature_of)(table, name), rows)
-        return pinned if evidence.add_column(earlier) == pinned else digest
-    return digest
+    return pinned if pinned and pinned != digest and was_pinned_so() else digest
 
 
 def read_set(
@@ -139,6 +147,7 @@ def read_scores(table: Table, rows: Ints, task: Task, evidence: Evidence) -> Sco
 
 
 def read_controls(table: Table, rows: Ints, task: Task, needs: Needs, evidence: Evidence) -> dict[str, str]:
+    """The refits' scores for those rows of the candidate's table, by name."""
     if missing := [name for name in needs.controls if name not in table]:
         raise table.complain(
             f"lacks {len(missing)} of the refits that the plan's validators read, first `{missing[0]}`. "

@@ -48,6 +48,7 @@ def mean_difference(a: Column, b: Column) -> float:
 
 
 def imbalances(training: Training, rows: Rows) -> list[Reason]:
+    """DATA-005, if any feature that both tables hold differs by more than `MAX_DIFFERENCE`."""
     shared = (name for name in rows.features if name in training.features)
     differences = {name: mean_difference(training.features[name], rows.features[name]) for name in shared}
     listed = ", ".join(f"{name} ({size:.2f})" for name, size in differences.items() if size > MAX_DIFFERENCE)

@@ -23,6 +23,8 @@ def digest_name(version: str, scores: str) -> str:
 
 @dataclass(frozen=True)
 class ModelMeta:
+    """The keys of `model.yaml`."""
+
     version: str
     modification_id: str
     previous_version: str | None = None
@@ -35,6 +37,7 @@ class ModelMeta:
 
 
 def card_gaps(plan: Plan, meta: ModelMeta) -> list[Reason]:
+    """DOC-001, if the plan requires a model card and a field of it is blank."""
     if not plan.card_required:
         return []
     given: dict[str, Any] = {"previous_version": meta.previous_version, "trained_at": meta.trained_at}

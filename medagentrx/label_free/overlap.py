@@ -21,8 +21,7 @@ def _overlap(column: str, training: Training, rows: Rows) -> Reason | None:
     except Ambiguous:
         raise InputError(
             f"{cannot} day and month cannot be told apart. Write its dates as year-month-day, in "
-            "the manifest "
-            "and in the test set."
+            "the manifest and in the test set."
         ) from None
     if count:
         return Reason(

@@ -17,11 +17,14 @@ from medagentrx.label_free.verdict import Reason
 
 @dataclass(frozen=True)
 class LabelFreeResult:
+    """The checks that failed, and each label-free validator's finding, passed or not."""
+
     failures: tuple[Reason, ...] = ()
     findings: tuple[Finding, ...] = ()
 
 
 def screen(suite: Suite, screening: Screening, meta: ModelMeta) -> LabelFreeResult:
+    """Run every label-free check by the plan's method. Raises `InputError` if one cannot be made."""
     plan, training = suite.plan, screening.training
     if training is None and (plan.forbid_overlap_on or plan.training_inclusion):
         raise InputError("The plan checks the training rows. Pass the table that lists them as `manifest`.")

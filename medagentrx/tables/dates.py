@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from medagentrx.stats.arrays import Bools, Ints
 from medagentrx.tables.columns import Text
+from medagentrx.tables.table import may_hold
 
 Order: TypeAlias = Literal["dmy", "mdy"]
 
@@ -27,7 +28,7 @@ _PLAIN = (
 )
 _BY_ORDER = {"dmy": rf"{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}", "mdy": rf"{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}"}
 _DATED = [re.compile(layout + _TIME) for layout in (_PLAIN[0], *_PLAIN[2:], *_BY_ORDER.values())]
-_DAY_LENGTH = len("2024-12-31")
+_DAY_LENGTH, _MOMENT_LENGTH = len("2024-12-31"), len("2024-12-31 23:59:59")
 
 
 class Ambiguous(ValueError):
@@ -64,17 +65,53 @@ def _in_order(values: Text, order: Order | None) -> tuple[Bools, Ints]:
     return a if a[0].sum() >= b[0].sum() else b
 
 
-def as_iso(text: Text, order: Order | None = None) -> Text:
-    """`2024-12-31`, with ` 23:59:59` unless that is midnight, and null for what is no date.
+def _as_arrow_writes(text: Text) -> Ints | None:
+    """The seconds of a column that is all `2024-12-31 23:59:59` or its day: many times as fast to read."""
+    if text.null_count or may_hold(text, b"mM"):
+        return None
+    try:
+        for part in (text[:16], text):  # a cast that fails is slow
+            found = pc.utf8_slice_codeunits(part, 0, _MOMENT_LENGTH).cast(pa.timestamp("s"))
+    except pa.ArrowInvalid:
+        return None
+    return np.asarray(found.cast(pa.int64()))
+
+
+def as_seconds(text: Text, order: Order | None = None) -> tuple[Bools, Ints]:
+    """Which values are dates, and their seconds since 1970.
 
     A time is taken as it is written, whatever its zone. A year needs four digits. Raises `Ambiguous`.
     """
-    encoded = pc.dictionary_encode(text)
-    values = pc.utf8_lower(encoded.dictionary)
+    if (seconds := _as_arrow_writes(text)) is not None:
+        return np.ones(len(text), dtype=np.bool_), seconds
+    values = pc.utf8_lower(text)
     known, seconds = _moments(values, _PLAIN[0])
     if not known.all():
         for valid, found in (*(_moments(values, layout) for layout in _PLAIN[1:]), _in_order(values, order)):
             known, seconds = known | valid, np.where(valid, found, seconds)
+    return known, seconds
+
+
+def as_spans(text: Text, order: Order | None = None) -> tuple[Bools, Ints, Ints]:
+    """The same with a first and a last second, which differ for a bare year or month such as `2024-12`."""
+    known, first = as_seconds(text, order)
+    if known.all():
+        return known, first, first
+    last = first.copy()
+    for unit, layout in (("Y", _YEAR), ("M", rf"{_YEAR}-(0[1-9]|1[0-2])")):
+        rows = np.asarray(pc.match_substring_regex(text, f"^{layout}$").fill_null(False))
+        starts = np.array(text.filter(rows).to_pylist(), dtype=f"datetime64[{unit}]")
+        first[rows], last[rows] = (
+            each.astype("datetime64[s]").astype(np.int64) for each in (starts, starts + 1)
+        )
+        known, last = known | rows, last - rows
+    return known, first, last
+
+
+def as_iso(text: Text, order: Order | None = None) -> Text:
+    """`2024-12-31`, with ` 23:59:59` unless that is midnight, and null for what is no date."""
+    encoded = pc.dictionary_encode(text)
+    known, seconds = as_seconds(encoded.dictionary, order)
     written = pa.array(seconds, pa.timestamp("s"), mask=~known).cast(pa.large_string())
     days = pc.utf8_slice_codeunits(written, 0, _DAY_LENGTH)
     return pc.if_else(seconds % 86_400 == 0, days, written).take(encoded.indices)

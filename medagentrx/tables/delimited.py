@@ -19,6 +19,8 @@ from medagentrx.tables.table import Table, loose, may_hold, refuse_oversize
 _DELIMITERS = ",;\t|"
 _RULE_OR_COUNT = re.compile(r"[-+| ]*|\([0-9]+ rows?( affected)?\)")
 """What a database's client prints between and below the rows."""
+_UNDERLINE = re.compile(r"-+([,;\t| ]-+)*\s*")
+"""What sqlcmd prints below the header: as many cells as a row has."""
 _LINES_SEARCHED = 50
 _MAX_LINE_BYTES = 1 << 20
 _MAX_COLUMNS = 20_000
@@ -95,7 +97,8 @@ def _find_header(data: bytes, name: str, expected: Collection[str], delimiters: 
                 below = next((len(rows[later]) for later in filled if later > place), 0)
                 # R's write.table gives its row names no header.
                 row_names = [""] * (below == last == len(names) + 1 and lines[place].startswith('"'))
-                header = _Header(delimiter, row_names + names, sum(map(len, raw[: place + 1])))
+                ruled = any(map(_UNDERLINE.fullmatch, lines[place + 1 : place + 2]))
+                header = _Header(delimiter, row_names + names, sum(map(len, raw[: place + 1 + ruled])))
                 width = count + (not header.names[0].strip())  # row names have no header, but fill a cell
                 found.append(((not named, delimiter == " ", place if named else 0, -width, place), header))
                 if named or not wanted:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx.stats.arrays import Bools
+from medagentrx.stats.arrays import Bools, Ints
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Text
 from medagentrx.tables.spelling import folded
@@ -21,6 +21,15 @@ _MOST_SHAPES = 200
 _MOST_TOKENS = 8
 _SAMPLE = 1000
 _FEWEST_ROUNDED = 8
+_INT64_DIGITS = 18
+_DIGIT, _SMALL, _CAPITAL, _HYPHEN, _OTHER = 1, 2, 4, 8, 16
+_KINDS = bytes(
+    _DIGIT * each.isdigit() + _SMALL * each.islower() + _CAPITAL * each.isupper() + _HYPHEN * (each == b"-")
+    or _OTHER
+    for each in (bytes([code]) for code in range(256))
+)
+"""The kind of each byte."""
+_PREFIX = re.compile(r"([A-Za-z][A-Za-z _-]*)?")
 
 
 def _replaced(text: Text, *steps: tuple[str, str]) -> Text:
@@ -35,9 +44,7 @@ def _stems(ids: Text) -> pa.DictionaryArray:
 
 def _is_numbered(stems: Text) -> bool:
     """Whether each id is a plain prefix and then a number, as most are."""
-    return len(stems) <= _MOST_SHAPES and all(
-        re.fullmatch(r"([A-Za-z][A-Za-z _-]*)?", stem) for stem in stems.to_pylist()
-    )
+    return len(stems) <= _MOST_SHAPES and all(map(_PREFIX.fullmatch, stems.to_pylist()))
 
 
 def _tidied(ids: Text) -> Text:
@@ -81,17 +88,38 @@ class Ids:
         self.text = text
 
     @cached_property
-    def _stencil(self) -> tuple[tuple[int, int], ...] | None:
-        """If all ids have one length: for each place, the least and the most of its kinds of character."""
+    def _stencil(self) -> tuple[int, ...] | None:
+        """If each place of all ids holds one kind of character, or digits and small letters: those kinds."""
         lengths = pc.min_max(pc.binary_length(self.text)).as_py()
         if self.text.null_count or lengths["min"] != lengths["max"] or not lengths["max"]:
             return None
-        kinds = np.arange(256, dtype=np.uint8)
-        kinds[48:58], kinds[65:91], kinds[97:123] = 48, 65, 97
-        stored = np.frombuffer(pa.concat_arrays([self.text]).buffers()[2], np.uint8)
-        cells = kinds[stored[: len(self.text) * lengths["max"]]].reshape(len(self.text), -1)
-        found = tuple(zip(cells.min(axis=0).tolist(), cells.max(axis=0).tolist(), strict=True))
-        return found if all(low == high < 128 or (low, high) == (48, 97) for low, high in found) else None
+        stored = pa.concat_arrays([self.text]).buffers()[2][: len(self.text) * lengths["max"]]
+        cells = np.frombuffer(stored.to_pybytes().translate(_KINDS), np.uint8).reshape(len(self.text), -1)
+        found = tuple(np.bitwise_or.reduce(cells, axis=0).tolist())
+        return found if set(found) <= {_DIGIT, _SMALL, _CAPITAL, _HYPHEN, _DIGIT | _SMALL} else None
+
+    @cached_property
+    def _serial(self) -> tuple[str, Ints] | None:
+        """If all ids are one prefix and then a number: that prefix, and the numbers."""
+        if self.text.null_count or not len(self.text):
+            return None
+        prefix = self.text[0].as_py().rstrip(_DIGITS)
+        if not (_PREFIX.fullmatch(prefix) and pc.all(pc.starts_with(self.text, prefix)).as_py()):
+            return None
+        digits = pc.binary_replace_slice(self.text, 0, len(prefix), "") if prefix else self.text
+        short = pc.max(pc.binary_length(digits)).as_py() <= _INT64_DIGITS
+        if not (short and pc.all(pc.ascii_is_decimal(digits)).as_py()):
+            return None
+        return prefix, np.asarray(digits.cast(pa.int64()))
+
+    def _numbers_beside(self, other: "Ids") -> tuple[Ints, Ints] | None:
+        """The numbers of both columns, if the ids differ in nothing else."""
+        if other._serial is None or self._serial is None or self._serial[0] != other._serial[0]:
+            return None
+        return self._serial[1], other._serial[1]
+
+    def _has_stencil_of(self, other: "Ids") -> bool:
+        return other._stencil is not None and self._stencil == other._stencil
 
     @cached_property
     def _keys(self) -> Text:
@@ -114,9 +142,11 @@ class Ids:
 
     def among(self, other: "Ids") -> Bools:
         """Which of these are also in `other`, however either is written."""
-        if self._dates is not None and other._dates is not None:
+        if numbers := self._numbers_beside(other):
+            return _among(*map(pa.array, numbers))
+        if other._dates is not None and self._dates is not None:
             return _among(self._dates, other._dates.drop_null()) | _among(self._keys, other._keys)
-        if self._stencil is not None and self._stencil == other._stencil:
+        if self._has_stencil_of(other):
             return _among(self.text, other.text)
         joined = _among(self._run_together, other._keys.drop_null())
         return joined | _among(self._keys, pa.concat_arrays([other._keys, other._run_together.drop_null()]))
@@ -157,7 +187,7 @@ class Ids:
     def but_for_an_affix(self, other: "Ids") -> Bools:
         """Which of these are in `other` but for a prefix or a suffix of either, as `MRN-7` is `7`."""
         found = np.zeros(len(self.text), dtype=np.bool_)
-        if self._stencil is None or self._stencil != other._stencil:
+        if not (self._numbers_beside(other) or self._has_stencil_of(other)):
             for rows, cores in self._cores(other):
                 found[rows] |= _among(cores, other._keys)
             for _, cores in other._cores(self):
@@ -172,6 +202,8 @@ class Ids:
     @cached_property
     def kinds(self) -> set[str]:
         """What they are, in words: dates, numbers, names, hashes of some length, or else codes."""
+        if self._serial is not None and not self._serial[0]:
+            return {"numbers"}
         if dates.look_like_dates(self.text):
             return {"dates"}
         found = set()
@@ -186,14 +218,25 @@ class Ids:
 
     def could_match(self, other: "Ids") -> bool:
         """False where the two columns hold different kinds of thing, so that no match proves nothing."""
+        if self._numbers_beside(other) or self._has_stencil_of(other):
+            return True
         ours, theirs = self.kinds, other.kinds
         beside_codes = (ours if "codes" in theirs else set()) | (theirs if "codes" in ours else set())
         return not (ours and theirs) or bool(ours & theirs or beside_codes & {"numbers", "names"})
 
+    @cached_property
+    def _long_numbers(self) -> list[int]:
+        """Those of a sample that have enough digits to lose any."""
+        if self._serial is not None:
+            prefix, numbers = self._serial
+            return [] if prefix else list(numbers[:: max(len(numbers) // _SAMPLE, 1)].tolist())
+        if self._stencil is not None and {_SMALL, _CAPITAL, _DIGIT | _SMALL} & set(self._stencil[:1]):
+            return []
+        return [int(each) for each in self._sample if each.isdecimal() and 6 < len(each) < 39]
+
     def rounded_from(self, least: int) -> bool | None:
         """Whether all the numbers from `least` up look rounded. None if there are too few to tell."""
-        long = [int(each) for each in self._sample if each.isdecimal() and len(each) < 39]
-        if len(long := [each for each in long if each >= least]) < _FEWEST_ROUNDED:
+        if len(long := [each for each in self._long_numbers if each >= least]) < _FEWEST_ROUNDED:
             return None
         single, double = 2**24 <= least < 2**53, least >= 2**53
         return all(

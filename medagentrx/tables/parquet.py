@@ -73,8 +73,7 @@ class _Part:
             if len(stated) != self.rows:  # it is the range of a whole frame, of which this file is a part
                 raise InputError(
                     f"{self._name} does not hold `{name}`: it was an index that pandas left out of "
-                    "the files. "
-                    "Call `reset_index()` before `to_parquet`, and save it again."
+                    "the files. Call `reset_index()` before `to_parquet`, and save it again."
                 )
             return [pa.array(stated.start + stated.step * np.arange(self.rows))]
         if not self._is_stored(name):  # nothing can use it, and its type is enough to say so

@@ -12,7 +12,7 @@ from medagentrx.tables.reader import Source, read_table
 from medagentrx.tables.spelling import folded, spellings
 from medagentrx.tables.table import Table, loose
 from medagentrx.tables.types import ColumnType, read_as, read_as_text, type_of
-from medagentrx.tables.values import numbers_or_words, refuse_rows
+from medagentrx.tables.values import numbers_or_words, refuse_rows, written
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,9 @@ class Schema:
         """A table under the study's names. Its labels are not touched unless `labels` says so."""
         table = read_table(source, role, (*expected, *self.also_named.values()))
         table.alias({r: name for r, name in self.also_named.items() if r not in table and name in table})
-        column = self.event_column
-        if labels and self.event_label is not None and column in table:
-            # Under its usual name, a column of 0 and 1 has been recoded already.
-            usual = loose(table.header(column)) == loose(column)
-            if not (usual and np.isin(numbers_or_words(table, column), (0, 1)).all()):
-                recode_events(table, column, self.event_label)
+        column, event = self.event_column, self.event_label
+        if labels and event is not None and column in table and not _is_recoded(table, column, event):
+            recode_events(table, column, event)
         return table
 
     def feature(self, table: Table, column: str, like: ColumnType | None = None) -> Column:
@@ -53,6 +50,16 @@ class Schema:
         """A column whose values name groups."""
         declared = self.declared(column)
         return read_as_text(table, column, declared or type_of(table, column), strict=bool(declared))
+
+
+def _is_recoded(table: Table, column: str, event: str) -> bool:
+    """Under its usual name, a column of 0 and 1 is. One of `yes` and `no` is not, if `no` is the event."""
+    if (
+        loose(table.header(column)) != loose(column)
+        or not np.isin(numbers_or_words(table, column), (0, 1)).all()
+    ):
+        return False
+    return not (event.isalpha() and event.lower() in folded(pc.unique(written(table, column))).to_pylist())
 
 
 def recode_events(table: Table, column: str, event: str) -> None:

@@ -10,8 +10,8 @@ from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Text
-from medagentrx.tables.table import Table
-from medagentrx.tables.values import feature_of, refuse_rows, with_decimal_points, written
+from medagentrx.tables.table import Table, may_hold
+from medagentrx.tables.values import all_match, feature_of, refuse_rows, with_decimal_points, written
 
 ColumnType: TypeAlias = Literal["number", "code", "level", "date", "date_dmy", "date_mdy"]
 TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
@@ -24,6 +24,8 @@ _NO_NUMBER = r"(?i)^(?:-+|\?|\.[a-z_]|none|null|nan|na|n/a|missing)$"
 """Missing among numbers, as Stata's `.a` is. Among words, `-` and `None` may be levels."""
 _LOSES_DIGITS = r"^(0[0-9]+(\.[0-9]+)?|[0-9]{16,})$"
 _COMMAS = r"^([<>≤≥]=?\s*)?[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$|^[^0-9,]*$"
+_LISTS = r"^[1-9][0-9]{0,2},[0-9]{3}$|^[^,]*$"
+"""Among words, `250,401` may as well be two codes as a number."""
 _MOST_CODES = 200
 _FEWEST_MEASURED = 20
 
@@ -74,8 +76,10 @@ def _is_numeric(kind: pa.DataType) -> bool:
 def cells_of(table: Table, column: str) -> Text:
     """The cells as they are written, but for a decimal comma and the case of true and false."""
     text = written(table, column)
-    if pc.all(pc.match_substring_regex(pc.unique(text), "^(?i:true|false)$"), min_count=0).as_py():
+    if all_match(text, "^(?i:true|false)$"):
         return pc.utf8_lower(text)
+    if may_hold(text, b",") and all_match(text, _LISTS) and not all_match(text, "[0-9]"):
+        return text
     # A word or a `<` among the numbers must not keep their commas from being read.
     return with_decimal_points(table, column, text, _COMMAS)
 

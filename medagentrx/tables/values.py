@@ -24,7 +24,7 @@ _NEARLY = 0.01
 _ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]+$"
 
 
-def _all(text: Text, pattern: str) -> bool:
+def all_match(text: Text, pattern: str) -> bool:
     """Whether every value matches. The first few settle it for most columns."""
     parts = (text[:16], text)
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in parts)
@@ -79,17 +79,17 @@ def written(table: Table, column: str) -> Text:
     text = _trimmed(table, column)
     if raw.type == pa.float32() and may_hold(text, b"."):
         return pc.if_else(text.is_valid(), raw.cast(pa.large_string()), text)
-    if not may_hold(text, b".\\T#"):
+    if raw.type != pa.large_string() or not may_hold(text, b".\\T#"):
         return text
     return pc.if_else(pc.is_in(text, value_set=pa.array(MORE_MISSING, text.type)), None, text)
 
 
 def with_decimal_points(table: Table, column: str, text: Text, numbers: str = _NUMBER) -> Text:
     """If all cells match `numbers`, their commas as points. Raises where one may mark thousands."""
-    if not (may_hold(text, b",") and _all(text, numbers)):
+    if not (may_hold(text, b",") and all_match(text, numbers)):
         return text
     commas = text.filter(pc.match_substring(text, ","))
-    if len(commas) and table.delimiter != ";" and _all(commas, _THOUSANDS):
+    if len(commas) and table.delimiter != ";" and all_match(commas, _THOUSANDS):
         raise table.complain(
             f"holds {commas[0].as_py()} in `{column}`, where the comma may mark decimals or thousands. "
             "Save it with decimal points and no thousands separator."
@@ -100,9 +100,9 @@ def with_decimal_points(table: Table, column: str, text: Text, numbers: str = _N
 def text_of(table: Table, column: str) -> Text:
     """Trimmed, with null for what is missing. `1.0` is `1` and `TRUE` is `true`, as Parquet would have it."""
     text = with_decimal_points(table, column, _trimmed(table, column))
-    if may_hold(text, b".") and _all(text, _NUMBER):
+    if may_hold(text, b".") and all_match(text, _NUMBER):
         return pc.replace_substring_regex(text, r"\.0+$", "")
-    return pc.utf8_lower(text) if _all(text, "^(?i:true|false)$") else text
+    return pc.utf8_lower(text) if all_match(text, "^(?i:true|false)$") else text
 
 
 def ids_of(table: Table, column: str = "row_id") -> Text:
@@ -120,7 +120,7 @@ def ids_of(table: Table, column: str = "row_id") -> Text:
     if may_hold(text, b"+"):
         rounded = pc.match_substring_regex(text, _ROUNDED)
         refuse_rows(table, column, rounded, "was rounded by a spreadsheet", as_text)
-    if may_hold(text, b".,+") and _all(text, _WHOLE):
+    if may_hold(text, b".,+") and all_match(text, _WHOLE):
         return pc.replace_substring_regex(without_exponents(text), r"[.,]0+$", "")
     return text
 
@@ -146,7 +146,7 @@ def feature_of(table: Table, column: str) -> Column:
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return _floats(table.column(column))
     text = with_decimal_points(table, column, _trimmed(table, column))
-    if _all(text, "^(?i:true|false)$"):
+    if all_match(text, "^(?i:true|false)$"):
         return _floats(pc.equal(pc.utf8_lower(text), "true"))
     numbers = numbers_of(text)
     return text if numbers is None else numbers
@@ -212,9 +212,8 @@ def yes_or_no(table: Table, column: str, *, blanks: bool = False) -> Floats:
         wrong, fix = wrong & ~np.isnan(values), f"{fix}. Leave a label blank where it is not known."
     else:
         fix += (
-            ", or name the event with `init --event-label` (`event_label` in a plan). For other "
-            "outcomes, the "
-            "tasks are `regression`, `multiclass` and `survival`."
+            ", or name the event with `init --event-label` (`event_label` in a plan). For other outcomes, "
+            "the tasks are `regression`, `multiclass` and `survival`."
         )
     refuse_rows(table, column, wrong, "is not a label", fix)
     return values + 0.0

@@ -79,7 +79,8 @@ def sheet_as_text(data: bytes, name: str, expected: Collection[str]) -> bytes:
     if len(found := named or filled) > 1:
         listed = ", ".join(sheet.name for sheet in found)
         raise InputError(f"{name} has tables on several sheets ({listed:.200}). Keep all rows on one.")
+    if not found:
+        raise InputError(f"{name} is a workbook whose sheets are all empty. Check that it was saved whole.")
     text = io.StringIO()
-    for sheet in found:
-        csv.writer(text, delimiter="\t").writerows(map(_written, row) for row in sheet.to_python())
+    csv.writer(text, delimiter="\t").writerows(map(_written, row) for row in found[0].to_python())
     return text.getvalue().encode()

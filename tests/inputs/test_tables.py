@@ -208,11 +208,13 @@ def workbook():
 
 SCORES = "row_id,y_score\n"
 REFUSED = [
-    (Upload((SCORES + "é,0.1\n").encode("cp1252")), "Save it as `CSV UTF-8`"),
-    (Upload((SCORES + "a,0.1\n" * 99 + "é,0.1\n").encode("cp1252")), "Save it as `CSV UTF-8`"),
-    (Upload(SCORES.encode("utf-16")), "Save it as `CSV UTF-8`"),
-    (Upload(SCORES.encode("utf-16-le")), "Save it as `CSV UTF-8`"),
-    (workbook(), "workbook.*Save the sheet as `CSV UTF-8`"),
+    (Upload((SCORES + "é,0.1\n").encode("cp1252")), "--encoding.*save it as `CSV UTF-8`"),
+    (Upload((SCORES + "a,0.1\n" * 99 + "é,0.1\n").encode("cp1252")), "--encoding.*save it as `CSV UTF-8`"),
+    (Upload(SCORES.encode("utf-16")), "--encoding.*save it as `CSV UTF-8`"),
+    (Upload(SCORES.encode("utf-16-le")), "--encoding.*save it as `CSV UTF-8`"),
+    (workbook(), "workbook whose sheets are all empty"),
+    (Upload(workbook().data[:-99]), "not a whole workbook"),
+    (Upload(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600)), "not a whole workbook"),
     (Upload(cohort(9).to_parquet()[:-20]), "not a whole Parquet file"),
     (Upload(gzip.compress(SCORES.encode())[:-9]), "not a whole gzip file"),
     ("", "is empty"),

@@ -115,10 +115,10 @@ def _measured(column: Column) -> Floats:
 def _spelt_alike(text: Text) -> Text:
     encoded = pc.dictionary_encode(text)
     values = folded(encoded.dictionary)
-    for pattern, same in (("^b'(.*)'$", r"\1"), ("^(true|t|yes|y)$", "1"), ("^(false|no|n)$", "0")):
+    for pattern, same in (("^b' ?(.*?) ?'$", r"\1"), ("^(true|t|yes|y)$", "1"), ("^(false|f|no|n)$", "0")):
         values = pc.replace_substring_regex(values, pattern, same)
     values = pc.replace_substring_regex(values, r"^0*([0-9]+)(\.0+)?$", r"\1")
-    blank = pc.is_in(values, value_set=pa.array(BLANK_TO_PANDAS, values.type))
+    blank = pc.is_in(values, value_set=pa.array(("", *BLANK_TO_PANDAS), values.type))
     return pc.if_else(blank, None, values).take(encoded.indices)
 
 

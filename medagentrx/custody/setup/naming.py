@@ -105,8 +105,7 @@ def _refuse_repeats(table: Table) -> None:
     ids = ids_of(table)
     fix = (
         "If it names patients who have several rows, use `--number-rows --cluster-by "
-        f"{table.header('row_id')}`. "
-        "Otherwise give each row its own id."
+        f"{table.header('row_id')}`. Otherwise give each row its own id."
     )
     repeats = np.asarray(pc.index_in(ids, value_set=ids)) != np.arange(len(ids))
     refuse_rows(table, "row_id", repeats, "repeats an earlier one", fix)

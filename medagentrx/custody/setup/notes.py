@@ -96,8 +96,7 @@ def on_levels(table: Table, name: str, levels: Text, kind: ColumnType | None) ->
     if (twins := [group for group in groups if len(group) > 1]) and kind != "code":
         yield (
             f"`{name}` has levels that differ only in spelling: {_listed(twins)}. Each such set is "
-            "one level. "
-            f"`--type {name}=code` keeps them apart."
+            f"one level. `--type {name}=code` keeps them apart."
         )
     distinct, alike = (
         pc.unique((levels if kind == "code" else one_spelling(levels)).drop_null()),
