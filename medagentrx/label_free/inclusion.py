@@ -20,7 +20,7 @@ from medagentrx.plan.model import Condition, Rule, Value
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Columns, Text, numbers_of
 from medagentrx.tables.schema import Schema
-from medagentrx.tables.spelling import folded
+from medagentrx.tables.spelling import folded, normalised
 from medagentrx.tables.types import DATE_ORDERS, ColumnType, ambiguous_dates, misfits, type_of_text
 from medagentrx.tables.values import all_match
 
@@ -156,7 +156,7 @@ def _require_alike(rule: Condition, column: Text, declared: ColumnType | None) -
             raise _cannot(rule, "numbers", "no number", fix, _Unlike)
     elif not re.search("[0-9]", "".join(rule.spellings)) and numbers_of(column) is not None:
         raise _cannot(rule, "words", "only numbers", fix, _Unlike)
-    if declared == "number" and (stray := misfits(column)).any():
+    if declared == "number" and not all_match(column, "^(true|false)$") and (stray := misfits(column)).any():
         raise _cannot(rule, "numbers", f"{column.filter(stray)[0].as_py()!r:.40}", fix)
 
 
@@ -231,9 +231,8 @@ def _equal(column: Text, value: Value, spelling: str, declared: ColumnType | Non
     if isinstance(value, bool) or (not isinstance(value, str) and declared != "code"):
         exact = equal_to_number(column, value, spelling)
         return pc.if_else(pc.and_not(alike, exact), None, exact)
-    exact = pc.equal(column, spelling)
-    if declared == "level":
-        exact = pc.equal(folded(column), folded(pa.array([spelling], column.type))[0])
+    tidied = folded if declared == "level" else normalised
+    exact = pc.equal(tidied(column), tidied(pa.array([spelling], column.type))[0])
     if re.match(_NUMBER, spelling) and type_of_text(column) != "code":
         # The column may have been through numbers, which drop a code's zeros and add a `.0`.
         same = equal_to_number(column, float(spelling), spelling)

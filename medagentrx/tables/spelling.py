@@ -10,11 +10,16 @@ BLANK_TO_PANDAS = ("none", "null", "na", "n/a", "nan", "-nan", "nat", "#na", "#n
 """Folded. A table that has been through pandas, R or a database may have a blank for any of these."""
 
 
-def folded(text: Text) -> Text:
-    """Without case, odd spaces, invisible marks, or a difference of Unicode form."""
+def normalised(text: Text) -> Text:
+    """Without what no reader sees: odd spaces, invisible marks, or a difference of Unicode form."""
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKD"), r"\p{Cf}", "")
-    return pc.utf8_lower(pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"\s+", " ")))
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"\s+", " "))
+
+
+def folded(text: Text) -> Text:
+    """The same without case."""
+    return pc.utf8_lower(normalised(text))
 
 
 def spellings(text: Text) -> list[list[str]]:

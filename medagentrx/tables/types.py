@@ -10,6 +10,7 @@ from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Text
+from medagentrx.tables.spelling import normalised
 from medagentrx.tables.table import Table, may_hold
 from medagentrx.tables.values import all_match, feature_of, refuse_rows, with_decimal_points, written
 
@@ -26,6 +27,13 @@ _LOSES_DIGITS = r"^(0[0-9]+(\.[0-9]+)?|[0-9]{16,})$"
 _COMMAS = r"^([<>≤≥]=?\s*)?[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$|^[^0-9,]*$"
 _LISTS = r"^[1-9][0-9]{0,2},[0-9]{3}$|^[^,]*$"
 """Among words, `250,401` may as well be two codes as a number."""
+_DRESS = (
+    ("\u2212", "-"),
+    (r"\p{Sc} ?", ""),
+    (r"([0-9])[ ']([0-9]{3})", r"\1\2"),
+    (r"^\(([0-9.,]+)\)$|^([0-9.,]+)-$", r"-\1\2"),
+    (r"^([-+]?[0-9.,]*[0-9])(?: .*|[^0-9.,]+)$", r"\1"),
+)
 _MOST_CODES = 200
 _FEWEST_MEASURED = 20
 
@@ -78,7 +86,8 @@ def cells_of(table: Table, column: str) -> Text:
     text = written(table, column)
     if all_match(text, "^(?i:true|false)$"):
         return pc.utf8_lower(text)
-    if may_hold(text, b",") and all_match(text, _LISTS) and not all_match(text, "[0-9]"):
+    listed = table.delimiter != ";" and may_hold(text, b",") and all_match(text, _LISTS)
+    if listed and not all_match(text, "[0-9]"):
         return text
     # A word or a `<` among the numbers must not keep their commas from being read.
     return with_decimal_points(table, column, text, _COMMAS)
@@ -151,11 +160,27 @@ def read_as_text(table: Table, column: str, kind: ColumnType, *, strict: bool) -
     return pc.replace_substring_regex(encoded.dictionary, r"^(-?[0-9]+)\.0+$", r"\1").take(encoded.indices)
 
 
+def _undressed(text: Text) -> Text:
+    """Numbers without the signs, units and separators that a report gives them."""
+    text = normalised(text)
+    for pattern, bare in _DRESS:
+        text = pc.replace_substring_regex(text, pattern, bare)
+    if _matching(text, r"\.[0-9]{3},").any():
+        text = pc.replace_substring(text, ".", "")
+    elif all_match(text, r"^[^,]*(,[0-9]{3})*(\.[0-9]*)?$") and not _matching(text, "^-?0,").any():
+        text = pc.replace_substring(text, ",", "")
+    return pc.replace_substring(text, ",", ".")
+
+
 def as_numbers(text: Text) -> Floats:
-    """Whatever text holds of numbers or, if it holds dates, of days. The rest is NaN."""
+    """Whatever text holds of numbers or, if it holds dates, of days. The rest is NaN.
+
+    It guesses, as at `$1,200` or `5 mg`, so it serves only checks in which a doubt counts against a model.
+    """
     encoded = pc.dictionary_encode(text)
-    values = pa.array(numbers_in(pc.replace_substring(encoded.dictionary, ",", ".")))
     if dates.look_like_dates(text):
-        moments = dates.as_iso(encoded.dictionary, dates.likelier_order(encoded.dictionary))
-        values = pc.divide(moments.cast(pa.timestamp("s")).cast(pa.int64()).cast(pa.float64()), 86_400)
-    return np.asarray(values.take(encoded.indices).to_numpy(zero_copy_only=False))
+        known, seconds = dates.as_seconds(encoded.dictionary, dates.likelier_order(encoded.dictionary))
+        values = np.where(known, seconds / 86_400, np.nan)
+    else:
+        values = numbers_in(_undressed(encoded.dictionary))
+    return np.asarray(pa.array(values).take(encoded.indices).to_numpy(zero_copy_only=False))

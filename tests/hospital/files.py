@@ -28,6 +28,12 @@ def _as_psql(frame, path):
     path.write_text("\n".join([*lines, f"({len(frame)} rows)", "", ""]))
 
 
+def _as_sqlcmd(frame, path):
+    header, rows = frame.to_csv(index=False, na_rep="NULL").split("\n", 1)
+    rule = ",".join("-" * len(name) for name in frame.columns)
+    path.write_text(f"{header}\n{rule}\n{rows}\n({len(frame)} rows affected)\n")
+
+
 def _in_parts(write, suffix):
     def save(frame, path):
         path.mkdir()
@@ -58,6 +64,7 @@ WRITERS = {
     "aligned": lambda frame, path: path.write_text(frame.to_string(index=False, float_format=repr_of)),
     "R": _as_r,
     "psql": _as_psql,
+    "sqlcmd": _as_sqlcmd,
     "gzip": lambda frame, path: path.write_bytes(gzip.compress(frame.to_csv(index=False).encode())),
     "polars csv": lambda frame, path: _polars(frame).write_csv(path),
     "parquet": lambda frame, path: frame.to_parquet(path),

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import uuid
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -16,9 +17,10 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.guard import Guard, Validation
-from medagentrx.tables.reader import read_table
+from medagentrx.tables.reader import Encoded, read_table
 from medagentrx.tables.values import ids_of, written
 from tests.hospital.files import init, saved
+from tests.service.servers import in_thread
 from tests.support import AUROC, META, Site, better, cohort, fingerprint, run
 
 ADJUSTED = ("--reuse", "adjusted")
@@ -148,6 +150,31 @@ def test_a_querys_result_needs_no_file(tmp_path):
     assert Guard(plan_in(tmp_path), mode="exact", test_set=found).submit(better(table), META).allowed
     ids = [uuid.uuid4(), uuid.uuid4()]
     assert ids_of(read_table(pd.DataFrame({"row_id": ids}), "query")).to_pylist() == list(map(str, ids))
+
+
+def test_a_served_guard_reads_the_same_files(tmp_path):
+    table = cohort().drop(columns=["patient_id", "risk"]).assign(row_id=lambda t: "\u00e9" + t["row_id"])
+    own = {"row_id": "id", "y_score": "prediction"}
+    assert init(tmp_path, table.rename(columns=own), "--forbid-overlap-on", "id", *ADJUSTED).code == 0
+    scores = better(cohort()).assign(row_id=table["row_id"]).rename(columns=own)
+    scores.to_csv(tmp_path / "western.csv", encoding="windows-1252", sep=";", decimal=",")
+    site = SimpleNamespace(plan=plan_in(tmp_path), ledger=tmp_path / "study/ledger.jsonl")
+    clean, leaked = pd.DataFrame({"id": ["t1", "t2"]}), scores[:5]
+    with in_thread(site, folder=tmp_path / "study") as served:
+        guard = served.guard()
+        for number, how in enumerate(["excel", "spss", "sas", "feather", "csv parts", "bars"]):
+            files = [saved(each, how, tmp_path / f"{number}-{len(each)}") for each in (scores, leaked)]
+            assert guard.preflight(files[0], META, clean).allowed, how
+            assert guard.preflight(files[0], META, files[1]).failed_checks == ("DATA-002",), how
+        with pytest.raises(InputError, match="--encoding"):
+            guard.preflight(tmp_path / "western.csv", META, clean)
+        assert guard.submit(Encoded(tmp_path / "western.csv", "windows-1252"), META, clean).looks_used == 1
+
+
+def test_lists_of_codes_among_words_stay_as_they_are(tmp_path):
+    codes = ["250,401", "none known", "428"]
+    assert init(tmp_path, cohort(600).assign(history=codes * 200)).code == 0
+    assert set(pd.read_parquet(tmp_path / "study/agent/features.parquet")["history"]) == set(codes)
 
 
 def test_a_factor_is_read_by_its_labels(tmp_path):

@@ -1,5 +1,6 @@
 """Inputs that tools of this kind have misread without a word, each with its right result."""
 
+import hashlib
 import io
 
 import numpy as np
@@ -11,7 +12,7 @@ from medagentrx import InputError
 from medagentrx.audit.replay import replay
 from medagentrx.guard import Guard, Validation
 from tests.hospital.files import init, saved
-from tests.support import AUROC, META, Site, better, cohort, run, scored, worse
+from tests.support import AUROC, META, Site, better, cohort, fingerprint, run, scored, worse
 
 OVERLAP = {"forbid_overlap_on": ["patient_id"]}
 
@@ -38,6 +39,27 @@ def test_one_odd_cell_hides_no_leak(tmp_path, cell):
     site = Site(tmp_path / "site", criteria=[AUROC, {"validator": "honest_eval.label_proxy"}])
     manifest = saved(leaking(cell, 1, "t"), "csv", tmp_path / "manifest.csv")
     assert preflight(site, manifest).failed_checks == ("honest_eval.label_proxy",)
+
+
+DRESSED = {
+    "units": "{:.1f} mg/dL".format,
+    "money": "${:,.2f}".format,
+    "thousands points": lambda value: f"{value:,.1f}".translate({44: 46, 46: 44}),
+    "minus sign": "\u2212{:.1f}".format,
+    "brackets": "({:.1f})".format,
+}
+
+
+@pytest.mark.parametrize("dress", DRESSED)
+def test_units_and_separators_hide_no_leak(tmp_path, dress):
+    def dressed(table):
+        return table.assign(lab=(900 * table["lab"].astype(float) + 500).map(DRESSED[dress]))
+
+    harmless = np.random.default_rng(3).uniform(500, 5000, 400)
+    said = init(tmp_path, dressed(leaking("0.5")).assign(cost=list(map(DRESSED[dress], harmless)))).out
+    assert ("Withheld `lab`" in said, "WARNING: `cost` is read as text" in said) == (True, True)
+    site = Site(tmp_path / "site", criteria=[AUROC, {"validator": "honest_eval.label_proxy"}])
+    assert preflight(site, dressed(leaking("0.5", 1, "t"))).failed_checks == ("honest_eval.label_proxy",)
 
 
 @pytest.mark.parametrize("missing", [".", "\\N", ""])
@@ -68,6 +90,28 @@ def test_rewritten_ids_are_the_same_patients(tmp_path, locked, trained):
     found = preflight(site, pd.DataFrame({"patient_id": map(trained.format, range(170, 600))}))
     assert (found.failed_checks, "30 of 430" in found.reason) == (("DATA-002",), True)
     assert preflight(site, pd.DataFrame({"patient_id": map(trained.format, range(200, 600))})).allowed
+
+
+def test_hashes_in_capitals_among_others_are_the_same_patients(tmp_path):
+    ids = [hashlib.sha256(bytes([each])).hexdigest() for each in range(250)]
+    site = Site(tmp_path, cohort(100).assign(patient_id=ids[:100]), data=OVERLAP)
+    manifest = pd.DataFrame({"patient_id": [*map(str.upper, ids[90:100]), *ids[100:]]})
+    assert "10 of 160" in preflight(site, manifest).reason
+
+
+def test_rs_t_and_f_hide_no_row(tmp_path):
+    table = cohort(400).drop(columns="patient_id").assign(smoker=["T", "F"] * 200)
+    site = Site(tmp_path, table, criteria=[AUROC, {"validator": "honest_eval.row_overlap"}])
+    assert "copies of 100 of 400" in preflight(site, table[:100].assign(smoker=[True, False] * 50)).reason
+
+
+def test_an_event_named_no_is_not_read_upside_down(tmp_path):
+    table = cohort(400)
+    worded = table.assign(y_true=np.where(table["y_true"], "No", "Yes"))
+    assert init(tmp_path, worded, "--event-label", "No", "--reuse", "adjusted").code == 0
+    for source in ("cohort.csv", "study/locked.parquet"):
+        found = run("fingerprint", tmp_path / source, "--plan", tmp_path / "study/change-plan.yaml")
+        assert found.out.strip() == fingerprint(table)
 
 
 def test_ids_that_pandas_left_out_of_the_parts_are_not_made_up(tmp_path):

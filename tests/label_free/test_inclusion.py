@@ -93,6 +93,8 @@ def test_what_cannot_be_compared_gets_a_message(condition, values, kind, said):
         ("lt, value: 3", "code", "02", "10"),
         ("ge, value: '18'", "number", "100", "9"),
         ("between, value: ['390', '459']", "code", "4280", "5849"),
+        ("eq, value: true", "number", "true", "false"),
+        ("eq, value: M\u00e9decine A", None, "Me\u0301decine\u00a0A", "Medecine A"),
         ("ne, value: X", "code", "1", "X"),
     ],
 )

@@ -106,6 +106,25 @@ def test_an_answer_that_was_wrong_replays_and_is_named(stored, name, said):
     assert run("ledger", "report", stored / name / "ledger.jsonl", "--out", stored / "report").code == 0
 
 
+def test_answers_from_misread_tables_stand_and_are_listed_as_corrected(stored):
+    """Its locked table has `F` and `f`, a `.` in `lab`, and float32 scores. All five looks were accepted."""
+    folder = stored / "misread"
+    kept = (folder / "receipts.txt").read_text().split()
+    failed = {5: "honest_eval.label_proxy", 7: "DATA-002", 9: "DATA-003", 11: "PERF-005"}
+    corrections = tuple(
+        f"entry {entry} was decided by an earlier method. It failed nothing, and today fails {check}."
+        for entry, check in failed.items()
+    )
+    assert replay(folder / "ledger.jsonl", receipts=kept).corrections == corrections
+    guard = Guard(folder / "change-plan.yaml", mode="exact")
+    decision = guard.submit(folder / "candidate.csv", META, folder / "manifest.csv")
+    assert (decision.allowed, decision.looks_used) == (True, 6)
+    leaked = pd.read_csv(folder / "manifest.csv").assign(patient_id="b'P0001'")
+    assert guard.preflight(folder / "candidate.csv", META, leaked).failed_checks == ("DATA-002",)
+    replayed = replay(folder / "ledger.jsonl", receipts=kept)
+    assert (replayed.looks, replayed.corrections) == (6, corrections)
+
+
 def test_a_release_set_that_was_never_sealed_takes_no_further_check(stored):
     folder = stored / "unsealed"
     with pytest.raises(InputError, match="not sealed"):

@@ -9,8 +9,12 @@ import pyarrow.compute as pc
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Text, levels_of
 from medagentrx.tables.table import Table
-from medagentrx.tables.types import ColumnType, cells_of, misfits, read_as, read_as_text, type_of
+from medagentrx.tables.types import ColumnType, as_numbers, cells_of, misfits, read_as, read_as_text, type_of
 from medagentrx.tables.values import feature_of, written
+
+_FEWEST_MEASURED = 20
+_MOST_WORDS = 0.1
+"""The share of a column's values that may hold no number, for it to look like a measurement."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,19 @@ def _notes_on_numbers(table: Table, name: str) -> tuple[str, ...]:
     return tuple(notes)
 
 
+def _notes_on_text(text: Text, name: str) -> tuple[str, ...]:
+    """A measurement that is written with units or separators would otherwise be text without a word."""
+    values = pc.unique(text.drop_null())
+    if len(values) < _FEWEST_MEASURED or np.isnan(as_numbers(values)).mean() > _MOST_WORDS:
+        return ()
+    if not (stray := misfits(text)).any():
+        return ()
+    return (
+        f"WARNING: `{name}` is read as text, since it is no plain number in {_example(text, stray)}. If it "
+        "is a measurement, write it without units or separators, and start again.",
+    )
+
+
 def _kind_of_subgroup(table: Table, name: str, kind: ColumnType) -> ColumnType:
     """`level`, unless that would merge two codes, or the column is just as well read as numbers."""
     levels = read_as_text(table, name, "level", strict=False)
@@ -76,6 +93,8 @@ def typed(table: Table, name: str, given: ColumnType | None, *, subgroup: bool) 
     if kind == "date" and not given:
         declared, notes = _kind_of_dates(written(table, name), name)
     values = read_as(table, name, declared or kind, strict=bool(given))
+    if kind in ("code", "level") and not given:
+        notes = _notes_on_text(cells_of(table, name), name)
     if kind != "number":
         return Typed(declared, values, raw if pa.types.is_temporal(raw.type) else written(table, name), notes)
     stored = pa.array(values, from_pandas=True) if pa.types.is_large_string(raw.type) else raw
