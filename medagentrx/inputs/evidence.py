@@ -43,7 +43,8 @@ def unpack(data: bytes) -> Column:
     if not data.startswith(_TEXT):
         raise VerificationError("a piece of evidence is not a column")
     text = _split(data[len(_TEXT) :], "\0")
-    return pc.if_else(pc.equal(text, ""), None, text)
+    blank = pc.equal(text, "")
+    return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
 
 
 def pack_labels(ids: Text, y: Floats, task: Task) -> bytes:

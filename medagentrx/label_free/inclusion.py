@@ -21,6 +21,7 @@ from medagentrx.tables import dates
 from medagentrx.tables.columns import Columns, Text, numbers_of
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.spelling import folded, normalised
+from medagentrx.tables.table import may_hold
 from medagentrx.tables.types import DATE_ORDERS, ColumnType, ambiguous_dates, misfits, type_of_text
 from medagentrx.tables.values import all_match
 
@@ -122,6 +123,8 @@ def _is_of_dates(rule: Condition, column: Text, spelled: Text, declared: ColumnT
         return True
     if rule.lists:
         return declared is None and dates.look_like_dates(spelled)
+    if not isinstance(rule.values[0], str) and numbers_of(column[:16]) is not None:
+        return False
     if dates.look_like_dates(spelled) or dates.look_like_dates(column):
         return True
     # As text, a month or a date with a short year would be put in an order that means nothing.
@@ -139,7 +142,7 @@ def _ordered(rule: Condition, column: Text, spelled: Text, declared: ColumnType 
     if ends is None or declared or numbers_of(column) is None or type_of_text(column) == "code":
         return as_text
     if not as_text.equals(in_order(rule, column, tuple(ends.tolist()))):
-        fix = "Take the quotes off the rule's value, or give the column the type `code` in the plan's `columns`."
+        fix = "Unquote the rule's value, or give the column the type `code` in the plan's `columns`."
         raise _cannot(rule, "text", "numbers, which fall in another order", fix)
     return as_text
 
@@ -215,7 +218,9 @@ def equal_to_number(column: Text, value: float, spelling: str) -> pa.BooleanArra
 
 def _spelt_alike(column: Text, spelling: str, declared: ColumnType | None) -> pa.BooleanArray:
     """Whether each value is the rule's after another tool, or another clerk, has written it."""
-    values = pc.replace_substring_regex(folded(column), "^b' ?(.*?) ?'$", r"\1")
+    values = folded(column)
+    if may_hold(values, b"'"):
+        values = pc.replace_substring_regex(values, "^b' ?(.*?) ?'$", r"\1")
     wanted = folded(pa.array([spelling], column.type))[0].as_py()
     forms = next((each for each in _ANSWERS if wanted in each and len(wanted) > 1), [wanted])
     if _DIAGNOSIS.fullmatch(wanted) and declared != "number":  # claims write I50.9 as I509

@@ -112,6 +112,11 @@ class Ids:
             return None
         return prefix, np.asarray(digits.cast(pa.int64()))
 
+    @cached_property
+    def _rising(self) -> Ints:
+        assert self._serial is not None
+        return np.sort(self._serial[1])
+
     def _numbers_beside(self, other: "Ids") -> tuple[Ints, Ints] | None:
         """The numbers of both columns, if the ids differ in nothing else."""
         if other._serial is None or self._serial is None or self._serial[0] != other._serial[0]:
@@ -143,7 +148,10 @@ class Ids:
     def among(self, other: "Ids") -> Bools:
         """Which of these are also in `other`, however either is written."""
         if numbers := self._numbers_beside(other):
-            return _among(*map(pa.array, numbers))
+            # Most manifests share no id, and sorted numbers show that in a fraction of the time.
+            ours, theirs = np.sort(numbers[0]), other._rising
+            shared = ours[theirs.take(theirs.searchsorted(ours), mode="clip") == ours]
+            return np.isin(numbers[0], shared)
         if other._dates is not None and self._dates is not None:
             return _among(self._dates, other._dates.drop_null()) | _among(self._keys, other._keys)
         if self._has_stencil_of(other):

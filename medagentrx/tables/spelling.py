@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.tables.columns import Text
+from medagentrx.tables.table import may_hold
 
 BLANK_TO_PANDAS = ("none", "null", "na", "n/a", "nan", "-nan", "nat", "#na", "#n/a", "<na>", ".", "\\n")
 """Folded. A table that has been through pandas, R or a database may have a blank for any of these."""
@@ -14,7 +15,9 @@ def normalised(text: Text) -> Text:
     """Without what no reader sees: odd spaces, invisible marks, or a difference of Unicode form."""
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pc.replace_substring_regex(pc.utf8_normalize(text, "NFKD"), r"\p{Cf}", "")
-    return pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"\s+", " "))
+    if may_hold(text, b" \t\n\r\f"):
+        text = pc.replace_substring_regex(text, r"\s+", " ")
+    return pc.utf8_trim_whitespace(text)
 
 
 def folded(text: Text) -> Text:

@@ -105,6 +105,10 @@ def test_rs_t_and_f_hide_no_row(tmp_path):
     assert "copies of 100 of 400" in preflight(site, table[:100].assign(smoker=[True, False] * 50)).reason
 
 
+def test_an_event_of_zero_needs_a_column_of_another_name(tmp_path):
+    assert "Give the column another name" in init(tmp_path, cohort(400), "--event-label", 0).err
+
+
 def test_an_event_named_no_is_not_read_upside_down(tmp_path):
     table = cohort(400)
     worded = table.assign(y_true=np.where(table["y_true"], "No", "Yes"))

@@ -97,6 +97,11 @@ def name_columns(table: Table, task: Task, columns: Columns, ask: Ask, *, scored
     if columns.event_label is not None:
         if (column := event_column(task)) is None:
             raise InputError(f"`--event-label` has no meaning when the task is {task.name}. Leave it out.")
+        if columns.event_label == "0" and loose(table.header(column)) == loose(column):
+            raise table.complain(
+                f"has 0 for the event in `{column}`, where every later table would be read with 1 for it. "
+                "Give the column another name, or recode it."
+            )
         recode_events(table, column, columns.event_label)
     return names
 
