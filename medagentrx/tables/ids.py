@@ -187,9 +187,11 @@ class Ids:
                         "".join(r"[^\pL0-9]*" + ("[0-9]+" if each == "#" else each) for each in part)
                         for part in (tokens[:start], tokens[start:end], tokens[end:])
                     )
+                    after = after.replace("*", "+", 1)  # `7a` and `7b` are often two patients, or two eyes
                     pattern = rf"^(?P<before>{before})(?P<core>{core})(?P<after>{after})[^\pL0-9]*$"
                     parts = pc.extract_regex(_tidied(self.text.filter(rows)), pattern)
-                    if all(pc.count_distinct(parts.field(name)).as_py() <= 2 for name in ("before", "after")):
+                    ends = (pc.count_distinct(parts.field(name)).as_py() for name in ("before", "after"))
+                    if parts.null_count < len(parts) and max(ends) <= 2:
                         yield rows, loosely(parts.field("core"))
 
     def but_for_an_affix(self, other: "Ids") -> Bools:

@@ -175,8 +175,10 @@ class Table:
         return self.at(places[0])
 
     def is_ambiguous(self, column: str) -> bool:
-        """Whether columns with different values bear that name."""
+        """Whether columns with different values bear that name. Two of scores are a slip, even if equal."""
         first, *others = self._find(column)
+        if others and plain(column).startswith("y_score"):
+            return True
         return any(not self.at(first).equals(self.at(place)) for place in others)
 
     def at(self, place: int) -> pa.Array:

@@ -52,3 +52,8 @@ def test_the_message_counts_rows_and_names_no_patient():
     (reason,) = overlap(["secret", "other"], ["secret", "secret", "new"])
     assert "2 of 3 training rows" in reason.message
     assert "secret" not in reason.message
+
+
+def test_a_suffix_counts_only_after_a_separator():
+    assert overlap(["P7", "P8"], ["P7_v2", "P9_v2"])
+    assert not overlap(["P7", "P8"], ["P7x", "P9x"])

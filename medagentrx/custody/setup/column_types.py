@@ -97,5 +97,6 @@ def typed(table: Table, name: str, given: ColumnType | None, *, subgroup: bool) 
         notes = _notes_on_text(cells_of(table, name), name)
     if kind != "number":
         return Typed(declared, values, raw if pa.types.is_temporal(raw.type) else written(table, name), notes)
-    stored = pa.array(values, from_pandas=True) if pa.types.is_large_string(raw.type) else raw
+    as_it_is = table.delimiter is None and isinstance(feature_of(table, name), np.ndarray)
+    stored = raw if as_it_is else pa.array(values, from_pandas=True)
     return Typed(kind, values, stored, _notes_on_numbers(table, name))

@@ -4,6 +4,7 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.criteria.validators.row_overlap import scan
+from medagentrx.data.tasks.regression import Regression
 from medagentrx.honest.samples import Sample
 from tests.support import AUROC, META, Site, better, cohort
 
@@ -12,7 +13,7 @@ NAME = "honest_eval.row_overlap"
 
 def scanned(locked, training):
     def columns(table):
-        return Sample.of((table, np.zeros(len(table))), "rows", "regression").columns
+        return Sample.of((table, np.zeros(len(table))), "rows", Regression()).columns
 
     return scan(columns(locked), columns(training))
 
