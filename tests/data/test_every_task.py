@@ -42,6 +42,7 @@ def test_from_init_through_two_releases_to_a_replay(world, tmp_path, monkeypatch
     table.to_csv("cohort.csv", index=False)
     options = ["--task", world.task, *world.options, *["--weight-by", "weight"] * world.weighted]
     options += ["--subgroup", "sex", "--cluster-by", "patient_id", "--max-updates", 3, "--seed", 0]
+    options += ["--max-gain", 1]  # the true risks are among the features
     ran = run("init", "cohort.csv", *options)
     assert "Sealed half" in ran.out, ran
     assert list(pd.read_parquet("agent/features.parquet")) == [
