@@ -9,6 +9,7 @@ from ledger_store.head import read_signing_key
 from medagentrx.accounting import approvals
 from medagentrx.accounting.jobs import FORMAL_CHECK
 from medagentrx.accounting.records import Refusal, Result
+from medagentrx.accounting.state import Update
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
@@ -51,7 +52,7 @@ class CheckResult:
     """Its place in the ledger."""
     receipt: str = field(compare=False, repr=False)
     candidate: str | None = None
-    """`version@digest`. The digest is that of the scores, so it tells two models of one version apart."""
+    """`version@digest`. The digest is that of the scores, or of a model that gave none."""
     model_sha256: str | None = None
     """That of the model's bytes, where a model was checked and not scores."""
     certificate: str | None = field(default=None, repr=False)
@@ -65,31 +66,37 @@ class CheckResult:
 
 
 def run_check(study: Study, submission: Submission, caller: Caller = ANYONE) -> CheckResult:
+    """A formal check on an open study, for `check` and for the server."""
     if study.plan.supervised_refits and submission.supervision is None:
         raise InputError(
             "The plan demands supervised refits. In Python, pass the pipeline: `check(..., pipeline=...)`."
         )
-    if study.plan.approvals.release and not (submission.by or caller.name):
-        raise InputError(
-            "The plan needs approvals from people other than the one who asks. Give your name as `by`."
-        )
+    by = None if submission.by is None else approvals.checked_name(submission.by)
+    approvals.require_approvable(study.plan, by, caller.name)
     recorded = study.handle(FORMAL_CHECK, "exact", None, submission, caller)
     record, place = recorded.record, (recorded.seq, recorded.receipt)
     if isinstance(record, Refusal):
         failed, messages = ids_of(record.failures), tuple(map(str, record.failures))
         return CheckResult(
-            Verdict.OUTSIDE_PLAN, failed, (), None, study.status().surprise_bits, (), (), messages, *place
+            Verdict.OUTSIDE_PLAN,
+            failed,
+            (),
+            None,
+            study.status().surprise_bits,
+            (),
+            (),
+            messages,
+            *place,
+            model_sha256=record.request.model_sha256,
         )
     assert isinstance(record, Result)
-    return _result_of(study, record, *place)
+    return _result_of(study, record, *place, recorded.release)
 
 
-def _result_of(study: Study, record: Result, entry: int, receipt: str) -> CheckResult:
+def _result_of(study: Study, record: Result, entry: int, receipt: str, update: Update | None) -> CheckResult:
     """A check as it stands now, which for one that was held may be after its approval."""
     assert record.inputs.candidate
-    with study.ledger.peek() as state:
-        update = next((each for each in state.updates if each.look == record.look), None)
-        certificate = certificate_of(study.ledger, update) if update else None
+    certificate = certificate_of(study.ledger, update) if update else None
     return CheckResult(
         Verdict.ACCEPTED if update else record.verdict,
         record.failed_checks,
@@ -98,7 +105,7 @@ def _result_of(study: Study, record: Result, entry: int, receipt: str) -> CheckR
         record.surprise_bits,
         record.observed.measurements,
         record.findings,
-        (*map(str, (*record.screened.failures, *record.warnings)), *_notices(study, record)),
+        (*approvals.messages_of(record, update.approvers if update else ()), *_notices(study, record)),
         entry,
         receipt,
         digest_name(record.request.model.version, record.inputs.candidate.scores),
@@ -177,14 +184,15 @@ def approve(
     """
     study, by = Study.at(plan, ledger, Sources(), signing_key), approvals.checked_name(by)
     own = None if key is None else read_signing_key(Path(key))
-    with study.ledger.peek() as state:
-        approvals.waiting(state, entry)
+    if not study.ledger.exists():
+        raise InputError(f"There is no ledger at {study.ledger.path}. Name the one that holds the check.")
     with study.ledger.hold(study.plan) as state:
+        study.ledger.mend()  # an approval that a crash cut off is signed now, and counts
         result = approvals.waiting(state, entry)
         checked = state.held[result.look].entry
         signature = own.sign(approvals.statement(state, result, by, reason)).hex() if own else None
         approval = approvals.approve(
             state, study.in_force(state), result.look, by, reason, today(), signature
         )
-        receipt = study.ledger.record(approval).receipt
-    return _result_of(study, result, checked, receipt)
+        recorded = study.ledger.record(approval)
+    return _result_of(study, result, checked, recorded.receipt, recorded.release)

@@ -1,14 +1,17 @@
 """A person's approval of a check that passed and is held. The last one that is needed releases the model."""
 
 import json
+from collections.abc import Iterable, Sequence
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from medagentrx.accounting.admission import update_refusals
+from medagentrx.accounting.decisions import HOLDS
 from medagentrx.accounting.records import Approval, Result
 from medagentrx.accounting.state import LedgerState
 from medagentrx.errors import InputError
+from medagentrx.label_free.verdict import titled
 from medagentrx.plan.model import Plan, person
 
 _LONGEST_NAME, _LONGEST_REASON = 200, 2000
@@ -19,6 +22,27 @@ def checked_name(name: object) -> str:
     if not (isinstance(name, str) and 0 < len(name.strip()) <= _LONGEST_NAME and name.isprintable()):
         raise InputError(f"`by` must be a person's name: printable text of 1 to {_LONGEST_NAME} characters.")
     return name.strip()
+
+
+def _people(names: Iterable[str | None]) -> set[str]:
+    return {person(name) for name in names if name}
+
+
+def require_approvable(plan: Plan, by: str | None, caller: str | None) -> None:
+    """Raise `InputError`, before a check is spent, if its asker is unknown or leaves too few approvers."""
+    spec = plan.approvals
+    if not (spec.release or (spec.approvers and plan.max_gain)):
+        return
+    if not (by or caller):
+        raise InputError(
+            "The plan needs approvals from people other than the one who asks. Give your name as `by`."
+        )
+    others, needed = _people(spec.approvers) - _people((by, caller)), max(spec.release, 1)
+    if len(others) < needed:
+        raise InputError(
+            f"Whoever asks for a check cannot approve it, which leaves {len(others)} of the plan's approvers "
+            f"where {needed} must sign. Have someone else ask."
+        )
 
 
 def statement(state: LedgerState, result: Result, by: str, reason: str) -> bytes:
@@ -37,15 +61,26 @@ def statement(state: LedgerState, result: Result, by: str, reason: str) -> bytes
     return b"medagentrx approval\n" + json.dumps(said).encode()
 
 
+def messages_of(result: Result, released_by: Sequence[str]) -> list[str]:
+    """A check's label-free failures and warnings. Once people have released it, none asks for approval."""
+    said = (*result.screened.failures, *result.warnings)
+    if not released_by:
+        return [*map(str, said)]
+    held = ", ".join(titled(each.check) for each in said if each.check in HOLDS)
+    others = (str(each) for each in said if each.check not in HOLDS)
+    return [f"It was held for {held}, and approved by {', '.join(released_by)}.", *others]
+
+
 def waiting(state: LedgerState, entry: int | None) -> Result:
     """The held check of that entry or, without one, the only one that is held."""
     held = {each.entry: each.result for each in state.held.values()}
     listed = ", ".join(f"{seq} ({result.request.model.version})" for seq, result in held.items())
     if not held:
+        last = state.updates[-1] if state.updates else None
+        done = f"{last} was approved and released, in entry {last.entry}. " if last and last.approvers else ""
         raise InputError(
-            "No check is waiting for approval. One that was lapses once another model is released "
-            "or the plan "
-            "is revised, and must then be run again."
+            f"No check is waiting for approval. {done}A held check lapses once another model is released or "
+            "the plan is revised, and must then be run again."
         )
     if entry is None and len(held) > 1:
         raise InputError(f"Several checks are waiting. Name the entry of one: {listed}.")
@@ -65,8 +100,8 @@ def approve(
         raise InputError(
             f"Give a `reason` of 1 to {_LONGEST_REASON:,} characters: why this model may be released."
         )
-    request = held.result.request
-    if person(by) in map(person, filter(None, (request.by, request.caller))):
+    asked = filter(None, (held.result.request, held.result.resumed_by))
+    if person(by) in _people(name for each in asked for name in (each.by, each.caller)):
         raise InputError(f"{by} asked for this check, so cannot approve it. Someone else must.")
     if person(by) in map(person, held.approvers):
         raise InputError(f"{by} has approved this check already. Someone else must too.")

@@ -19,6 +19,7 @@ def looks_used(state: LedgerState, plan: Plan) -> int:
 
 
 def looks_left(state: LedgerState, plan: Plan, caller: str | None = None, quota: int | None = None) -> int:
+    """What the locked set's budget leaves, after the reserve for checks and within the caller's quota."""
     spec = plan.locked_test_set
     account = state.account(spec.sha256)
     left = spec.max_evaluations - account.evaluations - max(spec.reserved_for_checks - account.checks, 0)
@@ -31,10 +32,12 @@ def evaluations_for_checks(state: LedgerState, plan: Plan) -> int:
 
 
 def preflights_left(state: LedgerState, plan: Plan) -> int:
+    """What `guard.max_preflights` leaves of the locked set."""
     return max(plan.guard.max_preflights - state.account(plan.locked_test_set.sha256).preflights, 0)
 
 
 def updates_left(state: LedgerState, plan: Plan) -> int:
+    """What `max_updates` leaves. Releases count over the whole ledger."""
     return max(plan.max_updates - len(state.updates), 0)
 
 
@@ -93,10 +96,12 @@ def surprise(state: LedgerState, plan: Plan) -> float:
 
 
 def sets_checked(plan: Plan) -> tuple[str, ...]:
+    """The fingerprints of the sets that a formal check reads."""
     return (plan.checked_set.sha256, *filter(None, [plan.secondary_holdout_sha256]))
 
 
 def adjusted(alpha: float, bits: float) -> float:
+    """The level that pays for so many bits told: each one halves it."""
     return float(alpha * 2.0**-bits)
 
 

@@ -33,6 +33,8 @@ from medagentrx.stats.estimate import upper_tail
 _YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal check releases a model."
 _NO = "No. This is one noisy bit, and it does not say which criterion fell short."
 _GAIN, _CHANCE_OF_A_USUAL_GAIN = "PERF-008", 0.9
+HOLDS = (_GAIN, "PLAN-006")
+"""The ids of the warnings that hold a passed check for a person."""
 _SUPERSEDED = Reason(
     "LIFE-004",
     "`previous` is not the model that was released last, so the candidate was not compared with that one. "

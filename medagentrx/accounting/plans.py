@@ -11,6 +11,7 @@ from medagentrx.plan.model import Plan
 
 @lru_cache(maxsize=8)
 def plan_of(adoption: Adoption) -> Plan:
+    """The plan that an entry put in force."""
     return parse_plan(adoption.plan_text.encode(), f"The ledger's plan (revision {adoption.revision})")
 
 
@@ -32,9 +33,24 @@ def adopt(
                 "cannot change in a revision: the ledger's scores and releases are for the old outcome. "
                 "Start a new study with `medagentrx init`.",
             )
+        _keep_first_model(state, plan)
         # Until its first use, a plan is a draft that may change under one number.
         if plan.revision < old.revision + (state.last_look > 0):
             raise plan.document.complain(
                 ("plan", "revision"), f"must rise above {old.revision}, the one in force."
             )
     return Adoption(plan.id, plan.revision, plan.digest, plan.source.decode(), noise_commitment, caller)
+
+
+def _keep_first_model(state: LedgerState, plan: Plan) -> None:
+    """Its scores are pinned, so a plan that named another would not be the plan that is applied."""
+    first, named = state.first_model, plan.model.current if plan.model else None
+    if first is None or named is None:
+        return
+    stated = "inputs" in plan.values["model"]["current"]
+    if named.sha256 != first.sha256 or (stated and named.inputs != first.inputs):
+        raise plan.document.complain(
+            ("model", "current"),
+            f"cannot change in a revision: the ledger scored {first.sha256} on {', '.join(first.inputs)}. "
+            "Only a formal check replaces that model. If it was the wrong one, start a new study.",
+        )

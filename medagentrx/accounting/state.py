@@ -20,7 +20,7 @@ from medagentrx.accounting.stored_format import record_of
 from medagentrx.inputs.references import Inputs, ScoresRef
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.label_free.verdict import Verdict
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.model import METHOD, HeldModel
 
 ONE_BIT = "allowed"
 """The name under which a thresholdout answer is priced, beside the check ids of exact ones."""
@@ -95,6 +95,7 @@ class Held:
     result: Result
     entry: int
     approvers: tuple[str, ...] = ()
+    line: bytes = field(default=b"", compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class LedgerState:
     gamma_look: int = 0
     pins: dict[str, Pins] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
+    first_model: HeldModel | None = None
+    """The one in service before any release, once the guard has run it. It outlives a revision."""
     held: dict[int, Held] = field(default_factory=dict)
     """By the check's `look`. A release or a revision ends the wait of all."""
     used_by: Counter[str | None] = field(default_factory=Counter)
@@ -199,6 +202,8 @@ class LedgerState:
                     self.answered[request.key] = entry.seq, entry.line
             if record.request.job == "check":
                 self._last_check = entry.seq, entry.line
+            if record.verdict == Verdict.PENDING:
+                self.held[record.look] = replace(self.held[record.look], line=entry.line)
         last = self._last_check
         if isinstance(record, Recovery) and last and last[0] >= entry.seq - record.unsigned:
             self.undelivered.append(last)
@@ -241,6 +246,9 @@ class LedgerState:
         pins.keys |= {name.casefold(): digest for name, digest in ref.keys.items()}
         pins.from_candidate.update(ref.from_candidate)
         pins.anchor = pins.anchor or inputs.anchor
+        for each in (inputs.previous, inputs.anchor):
+            if each and each.model and each.release == 0:
+                self.first_model = self.first_model or HeldModel(each.model, each.inputs)
         if inputs.previous:
             pins.first_previous = pins.first_previous or inputs.previous
             pins.lineage[inputs.previous.scores] = self.release_of(ref.labels, inputs.previous)

@@ -19,9 +19,9 @@ _ONCE = {
     *("--row-id", "--y-true", "--y-score", "--time", "--event", "--event-label", "--event-of-interest"),
     *("--cluster-by", "--weight-by", "--candidate", "--manifest", "--previous", "--anchor", "--test-set"),
     *("--release-set", "--secondary-holdout", "--validation-candidate", "--validation-previous"),
-    *("--model", "--current-model"),
+    *("--model", "--current-model", "--certificate"),
 }
-"""These name a column or a table, so a second one is not meant to replace the first."""
+"""These name a column or a file, so a second one is not meant to replace the first."""
 
 
 def _refuse_repeats(arguments: Sequence[str]) -> None:
@@ -55,4 +55,5 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
+    """The `medagentrx` program."""
     sys.exit(run())

@@ -87,6 +87,7 @@ class Tables:
     @overload
     def __call__(self, path: Path | None) -> "Source | None": ...
     def __call__(self, path: Path | None) -> "Source | None":
+        """The table that an argument names, with the command's encoding."""
         from medagentrx.tables.reader import Encoded, Upload
 
         source: Path | Upload | None = path

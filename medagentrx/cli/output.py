@@ -8,22 +8,27 @@ from typing import Any
 
 
 def printable(text: str) -> str:
+    """The text with all that is not printable, but for line feeds, written as escapes."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:
+    """Print to standard output."""
     print(printable(text))
 
 
 def complain(text: str) -> None:
+    """Print to standard error."""
     print(printable(text), file=sys.stderr)
 
 
 def say_json(value: Any) -> None:
+    """Print one JSON document."""
     print(json.dumps(value, indent=2))
 
 
 def cell(value: object) -> str:
+    """A value on one line, for a table."""
     if value is None:
         return "-"
     return f"{value:.4g}" if isinstance(value, float) else printable(str(value)).replace("\n", " ")

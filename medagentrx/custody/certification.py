@@ -1,7 +1,9 @@
 """The certificate of a released model. It is worked out from the ledger, so it can be had again."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from ledger_store.entry import sha256
 from medagentrx import certificate
 from medagentrx.accounting.state import Update
 from medagentrx.custody.ledger import Ledger
@@ -13,7 +15,7 @@ _SUFFIXES = {"onnx": ".onnx", "skops": ".skops", "pickle": ".pkl", "lightgbm": "
 
 
 def certificate_of(ledger: Ledger, update: Update) -> str | None:
-    """The text of its file, or None for a release of scores. Only while the ledger is held."""
+    """The text of its file, or None for a release of scores. The ledger must have been read."""
     if update.model is None:
         return None
     predicate = {
@@ -30,6 +32,14 @@ def certificate_of(ledger: Ledger, update: Update) -> str | None:
     return certificate.to_bytes(envelope).decode()
 
 
+def clear(folder: Path) -> None:
+    """Remove an earlier release's certificate, which must not lie beside the report of another check."""
+    path = folder / CERTIFICATE
+    with suppress(OSError):
+        if certificate.PAYLOAD_TYPE.encode() in path.read_bytes():
+            path.unlink()
+
+
 def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | None = None) -> list[Path]:
     """Write a release's certificate, and its model as the ledger holds it.
 
@@ -43,15 +53,19 @@ def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | 
         if not 0 < (number := len(state.updates) if number is None else number) <= len(state.updates):
             raise InputError(f"{ledger.path} has {len(state.updates)} releases. Name one that it has.")
         update = state.updates[number - 1]
-        text = certificate_of(ledger, update)
+        text, released = certificate_of(ledger, update), {each.model for each in state.updates}
     if text is None or update.model is None:
         raise InputError(
             f"{update} was a release of scores. Only a check with `--model` gives a certificate."
         )
     model = Model.from_bytes(ledger.stored(update.model))
     suffix = ".tar" if archive.is_archive(model.content) else _SUFFIXES.get(model.format, f".{model.format}")
-    files = {folder / CERTIFICATE: text.encode(), folder / f"model{suffix}": model.content}
+    files = {folder / CERTIFICATE: text.encode(), (target := folder / f"model{suffix}"): model.content}
     try:
+        if target.exists() and sha256(target.read_bytes()) not in released:
+            raise InputError(
+                f"{target} exists, and is no model that this ledger released. Choose another folder."
+            )
         folder.mkdir(parents=True, exist_ok=True)
         for path, content in files.items():
             path.write_bytes(content)

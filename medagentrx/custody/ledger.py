@@ -13,8 +13,8 @@ from ledger_store.files import replace_durably
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from medagentrx.accounting.plans import adopt
-from medagentrx.accounting.records import Pin, Preflight, Record, Reservation, Result
-from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.records import Approval, Pin, Preflight, Record, Reservation, Result
+from medagentrx.accounting.state import LedgerState, Update
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
 from medagentrx.answers.noise import NoiseKey
 from medagentrx.custody import names
@@ -32,6 +32,8 @@ class Recorded:
     record: Record
     seq: int
     receipt: str
+    release: Update | None = None
+    """What its check has released by now. It comes with the entry, so no later read can lose a verdict."""
 
 
 def read_noise_key(reader: Reader, commitment: str | None) -> NoiseKey:
@@ -84,7 +86,7 @@ class Ledger:
         return self._writer.public_key
 
     def sign(self, message: bytes) -> bytes:
-        """The ledger's signature on a message. Only while it is held."""
+        """The ledger's signature on a message. Only once it has been held, which reads its key."""
         return self._writer.sign(message)
 
     def secret(self, state: LedgerState) -> bytes:
@@ -170,12 +172,17 @@ class Ledger:
     def record(self, record: Record, evidence: Evidence | None = None) -> Recorded:
         """As `append`, with a receipt."""
         seq, last_hash = self.append(record, evidence)
-        return Recorded(record, seq, self._writer.receipt(seq + 1, last_hash))
+        return self._recorded(record, seq, last_hash)
 
     def recall(self, seq: int, line: bytes) -> Recorded:
         """An earlier entry, with a receipt for it."""
         entry = read_line(line, seq)
-        return Recorded(record_of(entry), seq, self._writer.receipt(seq + 1, entry.hash))
+        return self._recorded(record_of(entry), seq, entry.hash)
+
+    def _recorded(self, record: Record, seq: int, last_hash: str) -> Recorded:
+        look = record.look if isinstance(record, Result | Approval) else None
+        release = next((each for each in self._writer.state.updates if each.look == look), None)
+        return Recorded(record, seq, self._writer.receipt(seq + 1, last_hash), release)
 
     def mend(self) -> None:
         """Record what a crash left, so that the state shows it. Only inside `hold`."""

@@ -28,7 +28,8 @@ def earlier_attempt(
     """The answer that this request already has, or the reservation that it left unanswered.
 
     A look is known by its request id. So is a formal check, but one that was cut off is also known by
-    its candidate: it may be a study's only one, and nothing was told.
+    its candidate: it may be a study's only one, and nothing was told. So is one that is held, if the
+    same person asks with no request id: a second check of it could only spend alpha.
     """
     if request.key in state.answered:
         recorded = ledger.recall(*state.answered[request.key])
@@ -49,6 +50,11 @@ def earlier_attempt(
         assert isinstance(recorded.record, Result)
         if not _outdated(state, recorded.record, request) and _same(recorded.record, request, submitted):
             return recorded
+    for held in state.held.values():
+        asked = held.result.request
+        same_asker = (asked.plan, asked.by, asked.caller) == (request.plan, request.by, request.caller)
+        if same_asker and request.request_id is None and _same(held.result, request, submitted):
+            return ledger.recall(held.entry, held.line)
     cut_off = state.unfinished_checks(request.plan)
     return next((each for each in cut_off if _same(each, request, submitted)), None)
 

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
+from medagentrx.custody.mistaken import if_a_model
 from medagentrx.custody.running import Unsteady, runner_for
 from medagentrx.custody.sets import LoadedSet, LockedSets
 from medagentrx.errors import InputError
@@ -40,7 +41,8 @@ class ScoreTable:
     def table(self) -> Table:
         """The caller's table."""
         assert self._source is not None
-        return self._schema.open(self._source, "candidate", labels=False)
+        with if_a_model(self._source, "`candidate` takes a table of scores. Pass a model as `model`."):
+            return self._schema.open(self._source, "candidate", labels=False)
 
     def scores_on(self, loaded: LoadedSet) -> ScoresRef:
         """The table's scores for the set's rows."""
@@ -60,9 +62,8 @@ class ModelScores:
     def __init__(self, model: Model, plan: Plan, sets: LockedSets, evidence: Evidence) -> None:
         if plan.model is None:
             raise InputError(
-                "The plan does not say which columns a model may have. Submit scores, or ask the "
-                "custodian to "
-                "add `model.inputs` to it."
+                "The plan does not say which columns a model may have. Submit scores, or ask the custodian "
+                "to add `model.inputs` to it."
             )
         self._model, self._spec, self._sets, self._evidence = model, plan.model, sets, evidence
         digest = evidence.add(model.content)
@@ -78,9 +79,8 @@ class ModelScores:
         """None, since one fitted model has no refits."""
         if needs.controls:
             raise InputError(
-                "The plan's validators read refits, which a fitted model does not have. Submit the "
-                "table that "
-                "`medagentrx.honest.run_controls` makes."
+                "The plan's validators read refits, which a fitted model does not have. Submit the table "
+                "that `medagentrx.honest.run_controls` makes."
             )
         return {}
 

@@ -13,6 +13,7 @@ from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.ledger import Ledger
 from medagentrx.custody.lineage import is_the_anchor, release_in
+from medagentrx.custody.mistaken import if_a_model
 from medagentrx.custody.running import Patients, runner_for, trusted_scores
 from medagentrx.data.cohort import Memo
 from medagentrx.data.task import Task
@@ -32,6 +33,14 @@ _PASSED_AS: dict[SetName, tuple[str, str | None]] = {
     "secondary holdout": ("secondary_holdout", None),
 }
 """Each set's argument, and the file that `init` writes for it."""
+_NOT_PREVIOUS = (
+    "`previous` takes a table of scores. The guard scores the model in service itself, if it is the plan's "
+    "`model.current` or was released as a model: leave `previous` out."
+)
+
+
+class _CannotScore(InputError):
+    """A model in service was run, and failed on the rows of a set."""
 
 
 @dataclass(frozen=True)
@@ -84,20 +93,28 @@ class LockedSets(Memo):
         for key in [key for key in self._memo if isinstance(key, tuple) and key[0] == "lacking"]:
             del self._memo[key]
 
+    def _first_model(self, state: LedgerState) -> HeldModel | None:
+        """As the ledger first ran it, whatever a revision has since done to the plan's `model`."""
+        return state.first_model or (self._rules.plan.model.current if self._rules.plan.model else None)
+
     @property
-    def _first_model(self) -> HeldModel | None:
-        return self._rules.plan.model.current if self._rules.plan.model else None
+    def _no_previous(self) -> bool:
+        """Whether no table of the previous model was given, and none lies beside the plan."""
+        return self._sources.previous is None and not (self._sources.folder / names.PREVIOUS).exists()
 
     def _model_in_service(self, state: LedgerState) -> HeldModel | None:
         """The one released last or, before any release, the plan's, if the guard holds it."""
         if not state.updates:
-            return self._first_model
+            return self._first_model(state)
         last = state.updates[-1]
         return HeldModel(last.model, last.inputs) if last.model else None
 
     def with_inputs(self, state: LedgerState, needs: Needs, for_candidate: bool) -> Needs:
         """`needs`, with the columns that the comparators' models read and, if asked, those of a candidate."""
-        spec, anchor = self._rules.plan.model, self._first_model if self._rules.plan.uses_anchor else None
+        spec, anchor = (
+            self._rules.plan.model,
+            self._first_model(state) if self._rules.plan.uses_anchor else None,
+        )
         readers = (spec if for_candidate else None, self._model_in_service(state), anchor)
         return Needs.of_all([needs, *(Needs(features=each.inputs) for each in readers if each)])
 
@@ -130,7 +147,12 @@ class LockedSets(Memo):
             )
             runner = runner_for(self._bytes_of(model), loaded.task, spec, self.hidden)
             name = f"The model of release {release}" if release else "The current model"
-            digest = self.evidence.add_column(trusted_scores(runner, patients, name))
+            try:
+                digest = self.evidence.add_column(trusted_scores(runner, patients, name))
+            except InputError as error:
+                raise _CannotScore(
+                    f"{error} Mend the set, or pass that model's scores as `previous`."
+                ) from None
             return ScoresRef(digest, release=release, model=model.sha256, inputs=model.inputs)
 
         return self.remember(("run", model, release, loaded.ref.labels), run)
@@ -138,12 +160,18 @@ class LockedSets(Memo):
     def _previous(self) -> Table:
         given = self._sources.previous
         source = self._sources.folder / names.PREVIOUS if given is None else given
-        return self.remember("previous table", lambda: self._open(source, "previous model's table"))
+        with if_a_model(source, _NOT_PREVIOUS):
+            return self.remember("previous table", lambda: self._open(source, "previous model's table"))
 
     def _task(self) -> Task:
         """A plan need not list its classes or labels. The previous model's scores then name them."""
         task = self._rules.plan.outcome
         if not task.settled:
+            if self._no_previous and self._rules.plan.model:
+                raise InputError(
+                    "With no table of previous scores, nothing names the task's classes or labels. "
+                    "List them under the plan's `outcome`."
+                )
             task = self.remember("task", lambda: task.named_by_scores(self._previous()))
             self._rules.require_endpoints(task)
         return task
@@ -152,7 +180,10 @@ class LockedSets(Memo):
         """Whether the previous model's table is also this set's."""
         if name != "locked set" or self._sources.test_set is not None:
             return False
-        if self._sources.previous is None and self._first_model:
+        spec = self._rules.plan.model
+        if self._sources.previous is None and spec and spec.current:
+            return False
+        if self._no_previous and (self._sources.folder / names.LOCKED).exists():
             return False
         if (task := self._task()).outcome_columns[0] not in self._previous():
             return False
@@ -237,12 +268,14 @@ class LockedSets(Memo):
                 return ScoresRef(stored)
             try:
                 return self._run(state, model, releases, loaded)
-            except InputError:  # or a model that fails on new patients could never be replaced
+            except _CannotScore:  # or a model that fails on new patients could never be replaced
                 if self._sources.previous is None:
                     raise
         stored = state.current(labels) if releases else None
         if stored and self._sources.previous is None:
             return ScoresRef(stored)
+        if self._no_previous and state.first_model and (pins := state.pins.get(labels)) and pins.lineage:
+            return ScoresRef(max(pins.lineage, key=pins.lineage.__getitem__))  # the latest, though retired
         given = self._scores("previous", self._previous, loaded)
         if stored:
             return ScoresRef(stored) if state.superseded(Inputs(loaded.ref, given)) else given
@@ -266,8 +299,8 @@ class LockedSets(Memo):
         if not self._rules.plan.uses_anchor:
             return Inputs(loaded.ref, previous)
         pins = state.pins.get(loaded.ref.labels)
-        if pins is None and state.updates and self._first_model:
-            return Inputs(loaded.ref, previous, self._run(state, self._first_model, 0, loaded))
+        if pins is None and state.updates and (first := self._first_model(state)):
+            return Inputs(loaded.ref, previous, self._run(state, first, 0, loaded))
         if pins is None and state.updates:
             raise InputError(
                 "An update was released before this set's first use. Pass `anchor`, scored on it."

@@ -161,7 +161,8 @@ class Study:
             observed = observe(state, self.rules, reservation, admitted.trial, validation)
 
             # 8. Decide what is told, price it, and record it before it leaves.
-            retry = None if request.key == reservation.request.key else request
+            first = reservation.request
+            retry = None if (request.key, request.by) == (first.key, first.by) else request
             return ledger.record(decisions.conclude(state, self.rules, reservation, observed, key, retry))
 
     def under_the_lock(self, request: Request) -> AbstractContextManager[object]:

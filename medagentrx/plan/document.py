@@ -58,6 +58,7 @@ class Document:
     spellings: Mapping[Place, str]
 
     def complain(self, place: Place, message: str) -> Exception:
+        """The error to raise about the value at `place`, with the file, the line and the key."""
         known = next((place[:n] for n in range(len(place), -1, -1) if place[:n] in self.lines), None)
         line = "" if known is None else f", line {self.lines[known]}"
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
@@ -149,6 +150,7 @@ def read_document(path: Path, error: type[Exception]) -> bytes:
 
 
 def parse_document(raw: bytes, name: str, error: type[Exception]) -> Document:
+    """Read YAML within the limits. Any fault is raised as `error`, under the file's `name`."""
     if len(raw) > limits.YAML_BYTES.current():
         raise error(f"{name} {limits.YAML_BYTES.complaint('bytes')}")
     try:

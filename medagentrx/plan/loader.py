@@ -58,6 +58,7 @@ _DATA = "data_management"
 
 @cache
 def plan_schema() -> dict[str, Any]:
+    """The JSON Schema of plans, with the tasks that are installed."""
     schema: dict[str, Any] = json.loads(
         (resources.files(__package__) / "change-plan.schema.json").read_bytes()
     )
@@ -66,12 +67,14 @@ def plan_schema() -> dict[str, Any]:
 
 
 def load_plan(path: str | os.PathLike[str]) -> Plan:
+    """Read and check a plan's file. Raises `PlanError`."""
     if not isinstance(path, str | os.PathLike):
         raise PlanError(f"The plan must be the path of a YAML file, not a {type(path).__name__}.")
     return parse_plan(read_document(Path(path), PlanError), str(path))
 
 
 def parse_plan(source: bytes, name: str) -> Plan:
+    """Check a plan's text. `name` is what a `PlanError` calls it."""
     document = parse_document(source, name, PlanError)
     top = document.checked(plan_schema())
     data, performance = top[_DATA], top["performance"]

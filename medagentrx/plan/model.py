@@ -22,6 +22,8 @@ Value: TypeAlias = str | float | bool
 
 @dataclass(frozen=True)
 class Modification:
+    """A kind of change that the plan allows. A look may ask only about an `automatic` one."""
+
     id: str
     type: str
     automatic: bool
@@ -31,6 +33,8 @@ class Modification:
 
 @dataclass(frozen=True)
 class SetSpec:
+    """A set's fingerprint, and its budget of looks and checks."""
+
     sha256: str
     max_evaluations: int
     reserved_for_checks: int = 0
@@ -53,6 +57,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class Junction:
+    """Conditions joined, or one denied."""
+
     op: Literal["all", "any", "not"]
     parts: tuple["Condition | Junction", ...]
 
@@ -61,6 +67,7 @@ Rule: TypeAlias = Condition | Junction
 
 
 def fields_of(rule: Rule | None) -> tuple[str, ...]:
+    """The manifest columns that a rule reads, each once."""
     if rule is None:
         return ()
     if isinstance(rule, Condition):
@@ -70,6 +77,8 @@ def fields_of(rule: Rule | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class MetricSpec:
+    """One criterion on a metric: its test, its comparators and its limits."""
+
     place: Place
     metric: str
     test: str
@@ -97,6 +106,8 @@ class ValidatorSpec:
 
 @dataclass(frozen=True)
 class SubgroupSpec:
+    """Non-inferiority within each level of the columns `by`."""
+
     by: tuple[str, ...]
     max_drop: float
     metric: str = "auroc"
@@ -107,12 +118,16 @@ class SubgroupSpec:
 
 @dataclass(frozen=True)
 class Frequency:
+    """At most `count` releases in each calendar month, quarter or year."""
+
     max_per: str
     count: int
 
 
 @dataclass(frozen=True)
 class GuardSpec:
+    """What the plan fixes about looks and preflights. None leaves a setting to the custodian."""
+
     max_preflights: int
     modes: tuple[str, ...] = ("thresholdout", "exact")
     noise_scale: float | None = None
@@ -153,6 +168,8 @@ def person(name: str) -> str:
 
 @dataclass(frozen=True)
 class Plan:
+    """A change plan that has been checked, with its defaults filled in."""
+
     id: str
     revision: int
     outcome: Task
@@ -225,6 +242,7 @@ class Plan:
         return (*self.forbid_overlap_on, *filter(None, [self.cluster_by]))
 
     def modification(self, id: str) -> Modification | None:
+        """The one with that id, if the plan lists it."""
         return next((listed for listed in self.modifications if listed.id == id), None)
 
     @property
@@ -249,6 +267,7 @@ class Plan:
 
     @property
     def uses_anchor(self) -> bool:
+        """Whether anything in the plan needs the first model's scores."""
         compared = any(isinstance(spec, MetricSpec) and "anchor" in spec.vs for spec in self.criteria)
         return compared or self.drift is not None or self.anchor_predictions_sha256 is not None
 

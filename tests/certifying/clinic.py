@@ -96,6 +96,7 @@ class Clinic:
         self.plan.write_text(yaml.safe_dump(plan))
         ran = run("plan", "adopt", self.plan)
         assert ran.code == 0, ran.err
+        return ran
 
     def seal(self, table):
         """New patients, in place of the release set."""

@@ -77,6 +77,7 @@ def write_release(
     from medagentrx.custody import certification
     from medagentrx.custody.ledger import Ledger
 
+    certification.clear(out)
     _write_report(ledger, result.entry, out, quietly)
     if result.certificate is None:
         return

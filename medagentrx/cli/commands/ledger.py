@@ -18,6 +18,7 @@ from medagentrx.errors import InputError
 
 
 def text_or_file(value: str) -> str:
+    """The text of the file that `value` names or, if there is none, `value` itself."""
     if not os.path.isfile(value):  # noqa: PTH113 - unlike Path's, it takes a name of any length
         return value
     try:
@@ -140,7 +141,7 @@ def export(
     ledger: options.LedgerArgument = options.LEDGER,
     out: Annotated[Path, typer.Option(help="The bundle to write.")] = Path("ledger-bundle.zip"),
     redacted: Annotated[
-        bool, typer.Option("--redacted", help="Leave out labels, row-level data and the noise key.")
+        bool, typer.Option("--redacted", help="Leave out labels, row-level data, models and the noise key.")
     ] = False,
 ) -> None:
     """Write one file for an auditor. It never holds the signing key."""

@@ -25,9 +25,11 @@ def adopt(
     from medagentrx.custody.study import Study
 
     study = Study.at(plan, ledger, Sources(), signing_key)
+    waiting = study.status().pending_checks
     recorded, now = study.adopt(), study.status()
     say(f"Revision {now.revision} is in force from entry {recorded.seq}.")
-    notices = (*[PROVISIONAL] * now.provisional, *study.plan.notices)
+    lapsed = (f"The check of {each} was waiting for approval, and has lapsed." for each in waiting)
+    notices = (*lapsed, *[PROVISIONAL] * now.provisional, *study.plan.notices)
     say("\n".join((f"Looks: {now.looks_used} used, {now.looks_remaining} left.", *notices)))
 
 

@@ -50,7 +50,7 @@ def _advice(now: "Status") -> Iterator[str]:
     if now.releases:
         yield f"Released last: {now.releases[-1]}."
     for candidate in now.pending_checks:
-        yield f"{candidate} has passed, and waits for `medagentrx approve`."
+        yield f"{candidate} has passed, and waits for `medagentrx approve`. It lapses at a revision."
     if now.provisional:
         yield PROVISIONAL
     if now.columns_from_candidate:
