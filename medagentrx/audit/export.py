@@ -11,13 +11,14 @@ from medagentrx.custody import names
 __all__ = ["export"]
 
 FULL = """\
-This bundle holds test labels, row-level data and the noise key. Keep it from agents and their builders.
+This bundle holds test labels, row-level data, any models and the noise key. Keep it from agents and their
+builders.
 `medagentrx ledger replay BUNDLE` shows that every entry is as its key signed it, and that each answer
 followed from these data under the recorded plan.
 """
 REDACTED = """\
-This bundle holds no labels, no row-level data and no noise key. It does hold each look's measurements
-and the sets' fingerprints, so keep it from agents while the sets are in use.
+This bundle holds no labels, no row-level data, no model and no noise key. It does hold each look's
+measurements and the sets' fingerprints, so keep it from agents while the sets are in use.
 `medagentrx ledger verify BUNDLE` shows that every entry is as its key signed it: who asked what, and
 what they were told. It cannot show that the answers followed from the data.
 """

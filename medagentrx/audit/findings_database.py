@@ -11,7 +11,7 @@ from typing import Any
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader
-from medagentrx.accounting.records import Preflight, Refusal, Report, Result
+from medagentrx.accounting.records import Approval, Preflight, Refusal, Report, Result
 from medagentrx.accounting.stored_format import record_of
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.label_free.model_meta import UNNAMED, digest_name
@@ -23,6 +23,7 @@ APPLICATION_ID = b"MARx"
 _SCHEMA = f"""
 PRAGMA application_id = {int.from_bytes(APPLICATION_ID)};
 PRAGMA user_version = 1;
+PRAGMA temp_store = MEMORY;
 CREATE TABLE source (ledger TEXT, entries INTEGER, last_hash TEXT, public_key TEXT);
 CREATE TABLE submissions (
     entry INTEGER PRIMARY KEY, recorded_at TEXT NOT NULL, kind TEXT NOT NULL, caller TEXT,
@@ -34,6 +35,7 @@ CREATE TABLE findings (
     severity_rank INTEGER NOT NULL, failed INTEGER NOT NULL, reported_by TEXT NOT NULL,
     summary TEXT NOT NULL, advice TEXT NOT NULL, figures TEXT NOT NULL
 );
+CREATE TEMP TABLE runs (entry INTEGER PRIMARY KEY, look INTEGER, model TEXT);
 CREATE INDEX by_validator ON findings (validator, severity_rank);
 CREATE INDEX by_version ON submissions (version);
 CREATE VIEW flags AS
@@ -42,19 +44,41 @@ CREATE VIEW flags AS
     FROM findings JOIN submissions USING (entry)
     LEFT JOIN (SELECT DISTINCT candidate, version FROM submissions WHERE scores IS NOT NULL) AS scored
         ON submissions.scores IS NULL AND scored.version = findings.version AND scored.version != '{UNNAMED}'
+        AND submissions.candidate = submissions.version
     WHERE findings.kind != 'refusal';
 """
 
 # Nothing stops a caller from giving one version to two models. Their findings must not be pooled.
 # Scores on two sets cannot be compared, so there the name is believed, but never for two formal checks.
+# A model that gave no scores takes the name that it has where it gave some, or else one from its own digest.
 _TELL_APART = f"""
+CREATE TEMP TABLE named AS SELECT * FROM submissions JOIN runs USING (entry);
+CREATE INDEX temp.by_model ON named (model, version);
 UPDATE submissions SET candidate = name_apart(version, scores, entry)
 WHERE version = '{UNNAMED}' OR scores IS NOT NULL AND version IN (
+    SELECT version FROM named GROUP BY version
+        HAVING count(model) > 0 AND count(DISTINCT coalesce(model, scores)) > 1
+    UNION
     SELECT version FROM submissions GROUP BY version, test_set HAVING count(DISTINCT scores) > 1
     UNION
     SELECT version FROM submissions WHERE kind = 'check' GROUP BY version HAVING count(DISTINCT scores) > 1
 );
+UPDATE submissions SET candidate = (
+    SELECT coalesce(
+        (
+            SELECT other.candidate FROM named JOIN submissions AS other USING (entry)
+            WHERE named.model = own.model AND named.version = own.version AND named.scores IS NOT NULL
+            ORDER BY entry LIMIT 1
+        ),
+        name_apart(own.version, own.model, own.entry)
+    ) FROM named AS own WHERE own.entry = submissions.entry
+) WHERE entry IN (SELECT entry FROM named WHERE scores IS NULL AND model IS NOT NULL);
 UPDATE findings SET candidate = (SELECT candidate FROM submissions WHERE entry = findings.entry);
+"""
+
+_RELEASE = """
+UPDATE submissions SET verdict = 'ACCEPTED'
+WHERE verdict = 'PENDING' AND entry IN (SELECT entry FROM runs WHERE look = ?)
 """
 
 _Judged = Refusal | Preflight | Result | Report
@@ -133,7 +157,10 @@ def _add(database: sqlite3.Connection, place: tuple[int, str, str], record: _Jud
             "guard",
         )
         verdict = record.verdict if isinstance(record, Result) else record.told.verdict
-    scores = inputs and inputs.candidate and inputs.candidate.scores
+        look = record.look if isinstance(record, Result) else None
+        _insert(database, "runs", place[0], look and str(look), record.request.model_sha256)
+    candidate = inputs.candidate if inputs else None
+    scores = candidate.scores if candidate and not candidate.unscored else None
     who = (*place, caller, version, version)
     _insert(database, "submissions", *who, scores, inputs and inputs.test_set.labels, verdict, record.outcome)
     for finding, failed in _findings(record):
@@ -158,6 +185,8 @@ class Database:
         for entry in reader.entries(snapshot):
             if isinstance(record := record_of(entry), _Judged):
                 _add(database, (entry.seq, entry.fields["recorded_at"], entry.kind), record)
+            elif isinstance(record, Approval) and record.releases:
+                database.execute(_RELEASE, [str(record.look)])
             progress(entry.seq + 1, head.length)
         database.create_function("name_apart", 3, name_apart)
         database.executescript(_TELL_APART)

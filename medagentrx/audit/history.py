@@ -16,12 +16,15 @@ from medagentrx.accounting.records import (
     Record,
     Refusal,
     Report,
+    Request,
     Reservation,
     Result,
 )
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
+from medagentrx.audit.holds import Hold, Holds
 from medagentrx.custody.clock import today
+from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
 
 
@@ -86,6 +89,13 @@ class Line(NamedTuple):
     detail: str | None = None
 
 
+def asker_of(request: Request) -> str | None:
+    """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
+    if request.by and request.caller and request.by != request.caller:
+        return f"{request.by} (token {request.caller})"
+    return request.by or request.caller
+
+
 def line_of(event: Event) -> Line:
     """An entry as one row of a listing: who asked, what they were told, and what was left."""
     record = event.record
@@ -101,12 +111,11 @@ def line_of(event: Event) -> Line:
         return line._replace(caller=record.caller, version=record.model.version, detail=detail)
     if not isinstance(record, Refusal | Preflight | Reservation | Result):
         return line
-    line = line._replace(
-        caller=record.request.by or record.request.caller, version=record.request.model.version
-    )
+    line = line._replace(caller=asker_of(record.request), version=record.request.model.version)
     if isinstance(record, Reservation):
         return line._replace(detail="spent, with no answer next")
-    line = line._replace(told="yes" if record.told.allowed else "no")
+    held = record.told.verdict == Verdict.PENDING
+    line = line._replace(told="wait" if held else "yes" if record.told.allowed else "no")
     if not isinstance(record, Result):
         return line._replace(true=record.told.verdict, detail=" ".join(record.told.failed_checks) or None)
     line = line._replace(
@@ -115,11 +124,25 @@ def line_of(event: Event) -> Line:
     return line._replace(detail=" ".join(record.failed_checks) or None)
 
 
+def as_it_stands(line: Line, hold: Hold | None) -> Line:
+    """The line of a held check, or of one of its approvals, with what has become of that check."""
+    if hold is None:
+        return line
+    if line.entry == hold.entry:
+        true = {"waiting": "PENDING", "released": "ACCEPTED", "lapsed": "LAPSED"}[hold.state]
+        return line._replace(true=true, detail=str(hold))
+    reason = next(each.reason for each in hold.approvals if each.entry == line.entry)
+    true_then = line.true if line.true == "ACCEPTED" else None
+    return line._replace(true=true_then, detail=f"of entry {hold.entry}: {reason}")
+
+
 def lines(history: Iterable[Event]) -> list[Line]:
     """A line for each entry, but for a reservation that its result follows at once."""
     found: list[Line] = []
     last: Record | None = None
+    holds = Holds()
     for event in history:
+        holds.add(event.seq, event.recorded_at, event.record, event.plan)
         if (
             isinstance(last, Reservation)
             and isinstance(event.record, Result)
@@ -128,7 +151,7 @@ def lines(history: Iterable[Event]) -> list[Line]:
             found.pop()
         found.append(line_of(event))
         last = event.record
-    return found
+    return [as_it_stands(line, holds.by_entry.get(line.entry)) for line in found]
 
 
 def status(ledger: str | os.PathLike[str]) -> Status:

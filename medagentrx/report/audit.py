@@ -62,6 +62,7 @@ def _by_caller(moments: Iterable[Moment]) -> dict[str | None, Counter[str]]:
         if each.line.version is not None:
             counts[each.line.caller].update([each.line.kind, f"{each.line.kind} {each.line.told}"])
             counts[each.line.caller]["misled"] += each.misled
+            counts[each.line.caller]["released"] += (each.line.kind, each.line.true) == ("check", "ACCEPTED")
     return dict(counts)
 
 

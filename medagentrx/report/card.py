@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from medagentrx.audit.history import asker_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.wording import flattened, spaced
 
@@ -42,6 +43,8 @@ def _model(run: Evaluation) -> list[tuple[str, str]]:
         [
             ("Device", plan.values["plan"].get("device")),
             ("Version", model.version),
+            ("Model's SHA-256", run.model),
+            ("Model's inputs", ", ".join(run.model_inputs)),
             ("Previous version", model.previous_version),
             ("First authorised version", plan.values.get("anchor_version")),
             ("Trained", model.trained_at),
@@ -85,12 +88,13 @@ def _plan(run: Evaluation) -> list[tuple[str, str]]:
 
 def _record(run: Evaluation) -> list[tuple[str, str]]:
     request, inputs, result = run.record.request, run.record.inputs, run.result
+    verdict = f"{run.record.told.verdict} when checked; {run.hold}" if run.hold else run.verdict
     return _given(
         [
-            ("Verdict" if run.is_check else "True verdict", run.verdict),
+            ("Verdict" if run.is_check else "True verdict", verdict),
             ("Ledger entry", run.event.seq),
             ("Recorded", run.event.recorded_at),
-            ("Asked by", request.caller),
+            ("Asked by", asker_of(request)),
             ("Rows read", run.sample),
             ("Alpha spent", result and f"{result.alpha:.4g}"),
             ("Outcome", run.record.outcome),

@@ -45,6 +45,7 @@ RELEASED, NOT_RELEASED = (
     Style(INK, 1.5, marker=_DIAMOND, fill=INK),
     Style(INK, 1.5, marker=_DIAMOND, fill="#fff"),
 )
+HELD = Style(INK, 1.5, marker="m0-6.5l6.5 11.5h-13z", fill="#f0e442")
 
 
 @dataclass(frozen=True)

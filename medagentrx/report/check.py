@@ -3,13 +3,16 @@
 import json
 import os
 import tempfile
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
+from medagentrx.accounting.approvals import messages_of
 from medagentrx.accounting.codec import to_json
+from medagentrx.accounting.status import Status
 from medagentrx.audit.history import events
 from medagentrx.errors import InputError
 from medagentrx.label_free.model_meta import digest_name
@@ -48,26 +51,31 @@ def prepare_folder(out: str | os.PathLike[str]) -> Path:
 def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os.PathLike[str]) -> Path:
     """Write the report and the model card of the formal check at `entry`, and return the page's path.
 
-    They show the ledger as it stood at that entry, so writing them again later gives the same bytes.
+    They show the ledger as it stood at that entry, so writing them again later gives the same bytes. Those of
+    a check that was held go on to its last approval, or to the entry at which it lapsed.
     """
     timeline, run = Timeline(), None
     with reading(ledger) as reader:
         for event in events(reader):  # to the end, where the signature is
-            if event.seq <= entry:
+            hold = timeline.holds.by_entry.get(entry)
+            if event.seq <= entry or (hold and hold.state == "waiting"):
                 timeline.add(event)
             if event.seq == entry:
                 run = Evaluation.of(event, reader)
     if run is None or not run.is_check:
         raise InputError(f"Entry {entry} of {ledger} is no formal check. `ledger show` lists the entries.")
 
-    moments, card = timeline.moments, card_of(run)
+    run = replace(run, hold=timeline.holds.by_entry.get(entry))
+    last = run.hold.last_entry if run.hold else entry
+    moments, card = [each for each in timeline.moments if each.line.entry <= last], card_of(run)
     plots = [chart for each in run.findings for chart in each.charts]
     texts = {
-        JSON: json.dumps(_as_json(run), indent=2) + "\n",
+        JSON: json.dumps(_as_json(run, moments[-1].status), indent=2) + "\n",
         PAGE: render(
             "check.html",
             run=run,
             card=card,
+            status=moments[-1].status,
             moments=moments[-_LINES_SHOWN:],
             earlier=len(moments[:-_LINES_SHOWN]),
             told=told_and_true(moments),
@@ -105,27 +113,35 @@ def _sheet(plots: list[Chart]) -> str:
     return render("sheet.svg", placed=placed, width=_SHEET_WIDTH, height=tops[-1])
 
 
-def _as_json(run: Evaluation) -> dict[str, Any]:
-    """What `check --json` prints, but for the receipt, and what it takes to file the report."""
+def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
+    """What `check --json` prints, but for the receipt and the certificate, and what it takes to file it."""
     result, plan, request, change = run.result, run.event.plan, run.record.request, run.modification
+    candidate = result and result.inputs.candidate
+    approvers = [each.by for each in run.hold.approvals] if run.hold and run.released else []
     return {
         "verdict": run.verdict,
         "failed_checks": result.failed_checks if result else ids_of(run.failures),
-        "warnings": ids_of(run.warnings),
+        "warnings": ids_of(result.warnings if result else ()),
         "level": result and result.level,
         "surprise_bits": (result or run.event.status).surprise_bits,
         "criteria": [row.measurement.to_json() | {"bound": bound_of(row.measurement)} for row in run.rows],
         "findings": to_json(result.findings if result else ()),
-        "messages": [*map(str, (*run.failures, *run.warnings)), *(plan.notices if result else ())],
+        "messages": [*messages_of(result, approvers), *plan.notices] if result else [*map(str, run.failures)],
         "entry": run.event.seq,
-        "candidate": digest_name(request.model.version, run.scores) if result and run.scores else None,
+        "candidate": digest_name(request.model.version, candidate.scores) if candidate else None,
+        "model_sha256": run.model,
+        "gain": result and result.observed.gain,
+        "max_gain": plan.max_gain,
+        "carriers": dict(result.observed.carriers) if result else {},
+        "hold": to_json(run.hold),
         "entry_hash": run.event.entry.hash,
         "recorded_at": run.event.recorded_at,
         "caller": request.caller,
+        "by": request.by,
         "outcome": run.record.outcome,
         "model": to_json(request.model),
         "modification": to_json(change),
         "plan": {"id": plan.id, "revision": plan.revision, "digest": plan.digest},
         "inputs": to_json(run.record.inputs),
-        "status": to_json(run.event.status),
+        "status": to_json(status),
     }

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ledger_store.reader import Reader
+from medagentrx.accounting.decisions import HOLDS
 from medagentrx.accounting.records import Preflight, Refusal, Result
 from medagentrx.audit.history import Event
+from medagentrx.audit.holds import Hold
 from medagentrx.criteria.measurement import Severity
 from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.references import Inputs
@@ -16,10 +18,17 @@ from medagentrx.report.charts import Chart
 from medagentrx.report.curves import curves_of
 from medagentrx.report.findings import Shown, shown
 from medagentrx.report.forest import Row, rows_of
-from medagentrx.report.timeline import scores_of
+from medagentrx.report.gain import Gain, gain_shown
+from medagentrx.report.timeline import candidate_of, scores_of
 from medagentrx.report.wording import counted, spaced
 
 _SECTIONS = ("All patients", "Subgroups", "Validators")
+_UNSCORED = {
+    "not run": "The model was not run on the test set, so it has no scores.",
+    "unsteady on made-up rows": "The model was not run on the test set, so it has no scores.",
+    "failed": "The model gave no usable scores for the test set.",
+    "unsteady": "The model's scores changed when rows were scored again, so none were kept.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,8 @@ class Evaluation:
     record: Result | Refusal | Preflight
     sample: Sample | None
     """None if nothing was measured, or if the bundle holds no evidence."""
+    hold: Hold | None = None
+    """What became of it, if it was held. Only later entries can say."""
 
     @classmethod
     def of(cls, event: Event, reader: Reader) -> "Evaluation | None":
@@ -53,7 +64,12 @@ class Evaluation:
         record, sample = event.record, None
         if not isinstance(record, Result | Refusal | Preflight):
             return None
-        if isinstance(record, Result) and record.level is not None and reader.has_evidence:
+        if (
+            isinstance(record, Result)
+            and record.level is not None
+            and scores_of(record)
+            and reader.has_evidence
+        ):
             read = record.inputs  # features and refits can be large, and no curve needs them
             bare = replace(read.test_set, keys={}, features={}, other_features={})
             drawn = Inputs(bare, read.previous, read.anchor, read.candidate)
@@ -70,8 +86,30 @@ class Evaluation:
 
     @property
     def scores(self) -> str | None:
-        """The digest of the candidate's scores. None if it was refused before they were read."""
+        """The digest of the candidate's scores. None if they were never read, or if a model gave none."""
         return scores_of(self.record)
+
+    @property
+    def model(self) -> str | None:
+        """The SHA-256 of the model, if one was handed in."""
+        return self.record.request.model_sha256
+
+    @property
+    def model_inputs(self) -> tuple[str, ...]:
+        """The columns that the plan gave that model, in order."""
+        candidate = candidate_of(self.record)
+        return candidate.inputs if candidate else ()
+
+    @property
+    def unscored(self) -> str | None:
+        """Why a model has no scores, as a sentence."""
+        candidate = candidate_of(self.record)
+        return _UNSCORED[candidate.unscored] if candidate and candidate.unscored else None
+
+    @cached_property
+    def gain(self) -> Gain | None:
+        """The gain against `max_gain`, where the plan has one."""
+        return gain_shown(self.result, self.event.plan) if self.result else None
 
     @property
     def is_check(self) -> bool:
@@ -80,13 +118,30 @@ class Evaluation:
 
     @property
     def verdict(self) -> Verdict | None:
-        """None for a preflight that found nothing."""
+        """None for a preflight that found nothing. A held check is ACCEPTED once its approvals release it."""
+        if self.hold and self.hold.state == "released":
+            return Verdict.ACCEPTED
         return self.result.verdict if self.result else self.record.told.verdict
 
     @property
     def released(self) -> bool:
         """Whether this is an accepted formal check. A yes to a look is no release."""
         return self.is_check and self.verdict == Verdict.ACCEPTED
+
+    @property
+    def held(self) -> bool:
+        """Whether it passed and has released nothing: it is waiting, or it has lapsed."""
+        return self.verdict == Verdict.PENDING
+
+    @property
+    def lapsed(self) -> bool:
+        """Whether it was held, and can no longer be approved."""
+        return self.hold is not None and self.hold.state == "lapsed"
+
+    @property
+    def holds(self) -> tuple[Reason, ...]:
+        """Why it was held, with what to do about that."""
+        return tuple(each for each in (self.result.warnings if self.result else ()) if each.check in HOLDS)
 
     @property
     def modification(self) -> Modification | None:
@@ -100,8 +155,8 @@ class Evaluation:
 
     @property
     def warnings(self) -> tuple[Reason, ...]:
-        """What the result noted without failing on it."""
-        return self.result.warnings if self.result else ()
+        """What the result noted without failing on it, or holding it."""
+        return tuple(each for each in (self.result.warnings if self.result else ()) if each not in self.holds)
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -146,6 +201,10 @@ class Evaluation:
     @property
     def headline(self) -> str:
         """The outcome in a few words. For a look, what was told and what was true."""
+        if self.held:
+            return "Lapsed without approval" if self.lapsed else "Waiting for approval"
+        if self.hold:
+            return "Accepted after approval"
         if self.is_check:
             return spaced(str(self.verdict).lower()).replace("Outside plan", "Outside the plan")
         if self.result is None:
@@ -162,7 +221,9 @@ class Evaluation:
         """How many of the plan's tests passed, in a sentence or two."""
         tested = sum(row.state != "untested" for row in self.rows)
         if not self.rows:
-            said = "The model's performance was not measured."
+            said = "The model's performance was not measured." + (
+                f" {self.unscored}" if self.unscored else ""
+            )
         elif tested == 1:
             said = f"It {'failed' if self.failed_rows else 'passed'} the change plan's one test."
         elif self.failed_rows:
@@ -171,10 +232,18 @@ class Evaluation:
             said = f"It passed all {tested:,} tests of the change plan."
         if untested := len(self.rows) - tested:
             said += f" {untested:,} more could not be run."
-        if self.verdict == Verdict.ACCEPTED and self.concerns:
+        if self.verdict in (Verdict.ACCEPTED, Verdict.PENDING) and self.concerns:
             said += f" Short of failing it, these raised a concern: {', '.join(self.concerns)}."
         if not self.is_check:
             return f"{said} Only a formal check releases a model."
+        if self.hold and self.lapsed:
+            return f"{said} It was held for approval, and {self.hold}. This check can release nothing now."
+        if self.held:
+            left = self.hold.needed - len(self.hold.approvals) if self.hold else 1
+            more = "more " * bool(self.hold and self.hold.approvals)
+            return f"{said} The model is not released until it has {counted(left, f'{more}approval')}."
+        if self.hold:
+            return f"{said} It was held, and then {self.hold}."
         return said if self.released else f"{said} This check does not release the model."
 
     @property
@@ -213,6 +282,12 @@ class Evaluation:
             said.append(f"No training row that was declared shares {columns} with the test set.")
         if plan.training_inclusion:
             said.append("Every training row that was declared meets the plan's inclusion rule.")
+        if self.model:
+            said.append(
+                "The guard ran the model itself, on the plan's inputs alone. No test can tell whether one of "
+                "those was recorded after the moment of prediction."
+            )
+            return said
         said.append(
             "The supervisor ran the pipeline again, and it gave the submitted scores."
             if result.refits == "supervised"

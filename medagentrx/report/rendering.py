@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from medagentrx.label_free.model_meta import short_digest
 from medagentrx.label_free.verdict import titled
-from medagentrx.report import forest, wording
+from medagentrx.report import forest, gain, wording
 
 # Colons and at signs are among them, or a Markdown viewer would make links of addresses.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -69,7 +69,11 @@ def _environment(markdown: bool, package: str) -> Environment:
     environment.filters["short_digest"] = short_digest
     environment.filters["prose"] = (lambda text: text.replace("`", "")) if markdown else _prose
     environment.globals |= {"style": Markup(_style()), "policy": content_policy()}
-    environment.globals |= {"FOREST_WIDTH": forest.WIDTH, "FOREST_LINE": forest.LINE}
+    environment.globals |= {
+        "FOREST_WIDTH": forest.WIDTH,
+        "FOREST_LINE": forest.LINE,
+        "GAIN_WIDTH": gain.WIDTH,
+    }
     return environment
 
 

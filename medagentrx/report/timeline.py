@@ -1,12 +1,15 @@
 """A ledger over time: what was told beside what was true, and what that cost."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ledger_store import VerificationError
 from medagentrx.accounting.records import Preflight, Record, Refusal, Reservation, Result
 from medagentrx.accounting.status import Status
-from medagentrx.audit.history import Event, Line, line_of
+from medagentrx.audit.history import Event, Line, as_it_stands, line_of
+from medagentrx.audit.holds import Hold, Holds
+from medagentrx.inputs.references import ScoresRef
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
 from medagentrx.report.wording import is_number
@@ -22,6 +25,10 @@ class Moment:
     status: Status
     scores: str | None = None
     """The digest of the candidate's scores, if they were read."""
+    model: str | None = None
+    """The digest of the model, if one was handed in."""
+    hold: Hold | None = None
+    """For a check that was held, and for its approvals."""
 
     @property
     def misled(self) -> bool:
@@ -29,10 +36,23 @@ class Moment:
         return self.line.kind == "look" and (self.line.told == "yes") != (self.line.true == "ACCEPTED")
 
 
-def scores_of(record: Record) -> str | None:
-    """The digest of the candidate's scores, which tells models apart where a version may not."""
+def candidate_of(record: Record) -> ScoresRef | None:
+    """The candidate, if the request got as far as reading it."""
     inputs = record.inputs if isinstance(record, Refusal | Preflight | Reservation | Result) else None
-    return inputs.candidate.scores if inputs and inputs.candidate else None
+    return inputs.candidate if inputs else None
+
+
+def scores_of(record: Record) -> str | None:
+    """The digest of the candidate's scores, if it has any. It tells models apart where a version may not."""
+    candidate = candidate_of(record)
+    return candidate.scores if candidate and not candidate.unscored else None
+
+
+def model_of(record: Record) -> str | None:
+    """The digest of the model, if one was handed in."""
+    if isinstance(record, Refusal | Preflight | Reservation | Result):
+        return record.request.model_sha256
+    return None
 
 
 @dataclass
@@ -40,17 +60,22 @@ class Timeline:
     """The lines of `ledger show`, each with the status after it. It keeps no measurements, so it is small."""
 
     moments: list[Moment] = field(default_factory=list)
+    holds: Holds = field(default_factory=Holds)
     _last: Record | None = None
 
     def add(self, event: Event) -> None:
-        """Take in the next entry. A result takes the place of its reservation."""
+        """Take in the next entry. A result takes the place of its reservation. A held check moves on."""
         last, record, line = self._last, event.record, line_of(event)
         figures = (line.slack, line.bits, *vars(event.status).values())
         if any(type(each) in (int, float) and not is_number(each) for each in figures):
             raise VerificationError(f"entry {event.seq} holds a figure that no guard would write", event.seq)
         if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
             self.moments.pop()
-        self.moments.append(Moment(line, event.status, scores_of(record)))
+        self.moments.append(Moment(line, event.status, scores_of(record), model_of(record)))
+        for entry in self.holds.add(event.seq, event.recorded_at, record, event.plan):
+            place = bisect_left(self.moments, entry, key=lambda each: each.line.entry)
+            moment, hold = self.moments[place], self.holds.by_entry[entry]
+            self.moments[place] = replace(moment, line=as_it_stands(moment.line, hold), hold=hold)
         self._last = record
 
 
@@ -61,15 +86,19 @@ def _entries(moments: Sequence[Moment]) -> Axis:
 def told_and_true(moments: Sequence[Moment]) -> Chart | None:
     """Each look's and check's true slack by entry, marked with the answer that was given."""
 
+    def answer(moment: Moment) -> str | None:
+        return "yes" if moment.hold and moment.hold.state == "released" else moment.line.told
+
     def points(kind: str, told: str) -> list[Point]:
         return [
             (each.line.entry, min(max(each.line.slack, -_SLACK_SHOWN), _SLACK_SHOWN))
             for each in moments
-            if each.line.slack is not None and (each.line.kind, each.line.told) == (kind, told)
+            if each.line.slack is not None and (each.line.kind, answer(each)) == (kind, told)
         ]
 
     series = [
         Series("Accepted check", charts.RELEASED, marks=points("check", "yes")),
+        Series("Passed check, not released", charts.HELD, marks=points("check", "wait")),
         Series("Failed check", charts.NOT_RELEASED, marks=points("check", "no")),
         Series("Look, told yes", charts.YES, marks=points("look", "yes")),
         Series("Look, told no", charts.NO, marks=points("look", "no")),

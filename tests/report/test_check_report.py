@@ -72,7 +72,7 @@ def test_out_writes_three_files_that_agree_with_the_command(tmp_path, model, met
     assert {path.stat().st_mode & 0o777 for path in out.iterdir()} == {0o600}
     written, printed = json.loads((out / "report.json").read_text()), ran.json
     assert all(each.pop("bound") is not None for each in written["criteria"])
-    del printed["receipt"]
+    del printed["receipt"], printed["certificate"]
     assert {key: written[key] for key in printed} == printed
     assert f"<title>{headline}" in (out / "report.html").read_text()
     assert f"**{headline}.**" in (out / "model-card.md").read_text()

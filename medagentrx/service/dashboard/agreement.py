@@ -47,9 +47,14 @@ def opinions(
 def about(view: View, entry: int, version: str) -> list[Opinion]:
     """The opinions on the candidate of `entry`. Empty if it has no scores and `version` names several."""
     version, scores = storable(version), view.scores.get(entry)
-    names = version, name_apart(version, scores, entry)
+    model = None if scores else view.models.get(entry)  # which then stands for the scores that it lacks
+    given = (view.scores.get(seq) for seq, other in view.models.items() if other == model)
+    names = {version, *(name_apart(version, each, entry) for each in (scores or model, *filter(None, given)))}
+
+    def by_name(row: FindingRow) -> bool:
+        if model:
+            return view.models.get(row.entry) != model
+        return scores is None or view.scores.get(row.entry) != scores
+
     own = (each for each in view.candidates if each.version == version and each.candidate in names)
-    return opinions(
-        (row for each in own for row in each.findings),
-        lambda row: scores is None or view.scores.get(row.entry) != scores,
-    )
+    return opinions((row for each in own for row in each.findings), by_name)

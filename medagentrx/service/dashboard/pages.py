@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -103,7 +103,8 @@ class Pages:
     def _entry(self, entry: str) -> tuple[View, Event, Evaluation | None]:
         if (view := self._watch.view()) is None:
             raise NoSuchPage
-        return view, *self._watch.run(_whole(entry, 0, len(view.places) - 1))
+        event, run = self._watch.run(_whole(entry, 0, len(view.places) - 1))
+        return view, event, run and replace(run, hold=view.holds.get(event.seq))
 
     def run(self, entry: str) -> Page:
         """One entry in full, beside all else that was said of the same candidate."""

@@ -19,6 +19,7 @@ from medagentrx.accounting.status import Status
 from medagentrx.accounting.stored_format import record_of
 from medagentrx.audit.findings import Correlation, Findings
 from medagentrx.audit.history import Event, event_of
+from medagentrx.audit.holds import Hold
 from medagentrx.plan.model import Plan
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
@@ -53,6 +54,16 @@ class View:
     def scores(self) -> dict[int, str]:
         """By entry, the digest of the candidate's scores, where they were read."""
         return {each.line.entry: each.scores for each in self.moments if each.scores}
+
+    @cached_property
+    def models(self) -> dict[int, str]:
+        """By entry, the digest of the model, where one was handed in."""
+        return {each.line.entry: each.model for each in self.moments if each.model}
+
+    @cached_property
+    def holds(self) -> dict[int, Hold]:
+        """By entry, what has become of each check that was held."""
+        return {each.line.entry: each.hold for each in self.moments if each.hold}
 
 
 @dataclass

@@ -1,0 +1,65 @@
+"""A check's gain over the previous model against `max_gain`, and the columns that carry it."""
+
+from dataclasses import dataclass
+
+from medagentrx.accounting.records import Result
+from medagentrx.plan.model import Plan
+from medagentrx.report.wording import is_number, number
+
+WIDTH = 300
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One line of the chart. Its length is in pixels."""
+
+    name: str
+    figure: str
+    length: float
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The sentences, and bars on one scale: the candidate's first, then each column's."""
+
+    said: list[str]
+    bars: list[Bar]
+    limit: float
+    """Where `max_gain` lies, in pixels."""
+
+
+def gain_shown(result: Result, plan: Plan) -> Gain | None:
+    """None unless this is a formal check that measured, under a plan with `max_gain`."""
+    most, gain, candidate = plan.max_gain, result.observed.gain, result.inputs.candidate
+    if not most or result.level is None or result.request.job != "check":
+        return None
+    if gain is None or not is_number(gain):
+        return Gain(
+            [f"The gain could not be estimated, so it counts as beyond `max_gain` ({most:g})."], [], 0
+        )
+    carriers = {name: size for name, size in result.observed.carriers.items() if is_number(size)}
+    scale = (WIDTH - 10) / max(gain, most, *carriers.values())
+
+    def bar(name: str, size: float, note: str = "") -> Bar:
+        return Bar(name, number(size, signed=True), round(max(size, 0) * scale, 1), note)
+
+    given = {name.casefold() for name in candidate.inputs} if candidate and candidate.model else None
+    bars = [
+        bar(name, carriers[name], "" if given is None or name.casefold() in given else "not among its inputs")
+        for name in sorted(carriers, key=lambda name: (-carriers[name], name))
+    ]
+    unit = "R squared" if plan.task == "regression" else "AUROC"
+    where = ", on its best endpoint," * (len(result.inputs.test_set.endpoints) > 1)
+    said = [
+        f"The gain in {unit} over the previous model{where} is {number(gain, signed=True)}, which is "
+        f"{'beyond' if gain > most else 'within'} `max_gain` ({most:g})."
+    ]
+    if bars:
+        said.append(
+            "The columns below go with the candidate's change of the scores. Each figure is what that column "
+            "alone adds to the previous model. Was each known at the moment of prediction?"
+        )
+    elif gain > most:
+        said.append("No single column of the set accounts for it.")
+    return Gain(said, [bar("The candidate", gain), *bars], round(most * scale, 1))
