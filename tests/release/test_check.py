@@ -7,7 +7,8 @@ from scipy.special import expit
 
 from medagentrx import InputError
 from medagentrx.audit.history import status
-from medagentrx.custody import sets, study
+from medagentrx.custody import study
+from medagentrx.tables import schema
 from tests.support import AUROC, META, Site, better, cohort, run, scored, validation, worse
 
 ADJUSTED = {"reuse": "adjusted"}
@@ -122,16 +123,16 @@ def test_an_unadjusted_check_on_a_used_set_warns_with_the_adjusted_verdict(tmp_p
 
 
 def test_looks_never_read_a_sealed_set_and_checks_read_only_it(sealed, monkeypatch):
-    opened, real = [], sets.read_table
-    monkeypatch.setattr(sets, "read_table", lambda source, role: opened.append(role) or real(source, role))
+    opened, real = [], schema.read_table
+    monkeypatch.setattr(schema, "read_table", lambda *given: opened.append(given[1]) or real(*given))
     for _ in range(3):
         sealed.guard().submit(better(sealed.table), META)
-    assert set(opened) == {"previous model's table", "locked set"}
+    assert set(opened) == {"candidate", "previous model's table", "locked set"}
     opened.clear()
     with pytest.raises(InputError, match="row ids of the release set"):
         sealed.check(better(sealed.table))
     result = sealed.check(better(sealed.both))
-    assert set(opened) == {"previous model's table", "release set"}
+    assert set(opened) == {"candidate", "previous model's table", "release set"}
     assert (result.verdict, result.level, result.surprise_bits) == ("ACCEPTED", 0.0125, 0)
     assert sealed.guard().looks_remaining() == 17
 

@@ -178,7 +178,7 @@ BAD_INPUT = {
     "1 row whose `y_score` is missing": {"candidate": GOOD.assign(y_score=GOOD["y_score"].shift())},
     "not a probability": {"candidate": GOOD.assign(y_score=40.0)},
     "several values": {"candidate": GOOD.assign(y_score=[[0.4, 0.6]] * len(GOOD))},
-    "2 columns named": {"candidate": pd.concat([GOOD, GOOD["y_score"]], axis=1)},
+    "2 columns named": {"candidate": pd.concat([GOOD, 1 - GOOD["y_score"]], axis=1)},
     "shares 1,500 row ids": {"validation": Validation(GOOD, TABLE)},
     "must be a `Validation": {"validation": (GOOD, TABLE)},
     "modification_id": {"model_meta": {"version": "2"}},
@@ -248,13 +248,13 @@ def test_a_mode_that_the_plan_forbids_is_bad_input(fresh):
         site.open("exact").submit(GOOD, META)
 
 
-def test_a_plan_adopted_meanwhile_is_refused_and_a_damaged_ledger_gives_no_answer(fresh):
+def test_only_a_server_takes_up_a_plan_adopted_meanwhile_and_a_damaged_ledger_gives_no_answer(fresh):
     site = fresh()
     guard = site.open()
     guard.submit(GOOD, META)
     site.write_plan(plan={"id": "TEST", "revision": 2})
     assert run("plan", "adopt", site.plan).code == 0
-    assert guard.submit(GOOD, META).failed_checks == ("PLAN-001",)
+    assert guard.submit(GOOD, META).failed_checks == (("PLAN-001",) if isinstance(guard, Guard) else ())
     site.ledger.with_name("ledger.jsonl.head").write_text("{}")
     with pytest.raises(LedgerError):
         guard.submit(GOOD, META)
