@@ -205,6 +205,10 @@ def _warnings(plan: Plan, observed: Observed, surprise: float) -> Iterator[Reaso
             yield Reason(
                 each.check, f"{each.subgroup or each.metric}{_for(each)} was not tested: {each.note}."
             )
+        elif each.test == "screen":
+            yield Reason(
+                each.check, f"{each.subgroup}{_for(each)} was only screened for gross harm: {each.note}."
+            )
         elif plan.min_power and (each.check, each.test) == ("PERF-001", "non_inferiority"):
             # The slack that a model just as good as its comparator would have, on average.
             power = upper_tail(-each.slack_at(-(each.boundary or 0.0)))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
 from medagentrx.criteria.metrics import METRICS
@@ -10,7 +11,6 @@ from medagentrx.criteria.protocol import Criterion
 from medagentrx.data.cohort import Stratum
 from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
-from medagentrx.stats.calibration import nudge_under
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
 
 _NO_SPREAD = 1e-12
@@ -26,6 +26,7 @@ class Hypothesis:
     se_floor: bool = False
 
     def unmeasured(self, rows: Stratum) -> Measurement:
+        """What is tested on those rows, with no figure yet."""
         return Measurement(
             self.metric.name,
             boundary=None if self.spec.bounds else self._boundary,
@@ -56,6 +57,9 @@ class Hypothesis:
         return gain if self.metric.higher_is_better else -gain
 
     def measure(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
+        """The estimate on those rows, and how far it is from passing at that one-sided level."""
+        if self.spec.test == "equivalence":
+            return self._equivalence(trial, rows, level)
         minus = trial.comparator(self.vs) if self.vs else None
         try:
             estimate = self.metric.kept_estimate(rows, trial.candidate, minus)
@@ -82,6 +86,16 @@ class Hypothesis:
             df=estimate.df if math.isfinite(estimate.df) else None,
             comparator=None if minus is None else self.metric.kept_value(rows, minus),
         )
+
+    def _equivalence(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
+        """Two one-sided tests, each at the full level (Schuirmann 1987). The weaker stands for both."""
+        (low, high), (least, most) = self.spec.bounds, self.metric.span
+        sides = [("at_least", low)] * (low > least) + [("at_most", high)] * (high < most)
+        specs = (replace(self.spec, test=test, value=value, bounds=()) for test, value in sides)
+        weaker = min(
+            (replace(self, spec=each).measure(trial, rows, level) for each in specs), key=lambda m: m.slack
+        )
+        return replace(weaker, test=self.spec.test, bounds=self.spec.bounds)
 
     def _within(self, found: Measurement, value: float) -> Measurement:
         """A bound that the metric cannot cross, such as ECE 0, is no boundary to be near."""
@@ -156,20 +170,26 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
     thresholds = spec.at_thresholds or (plan.operating_threshold or math.nan,)
     if kind.needs_threshold and math.isnan(thresholds[0]):
         raise refuse("metric", "needs a threshold. Set `performance.operating_threshold`.")
-    settings = spec.bins, spec.rate, spec.specificity, spec.average is not None, nudge_under(plan.method)
+    settings = spec.bins, spec.rate, spec.specificity, spec.average is not None
+    under: dict[str, Any] = {"method": plan.method, "clip": plan.clip_scores, "max_error": plan.max_error}
     return tuple(
-        Hypothesis(kind(threshold if kind.needs_threshold else math.nan, *settings), spec, vs, plan.se_floor)
+        Hypothesis(
+            kind(threshold if kind.needs_threshold else math.nan, *settings, **under), spec, vs, plan.se_floor
+        )
         for threshold in thresholds
         for vs in spec.vs or (None,)
     )
 
 
 class MetricCriterion(Criterion):
+    """One of the plan's criteria: a metric, for each threshold, comparator and endpoint."""
+
     def __init__(self, spec: MetricSpec, plan: Plan, check: str | None = None) -> None:
         self._hypotheses = hypotheses_of(spec, plan)
         self.check = check or METRICS[spec.metric].check
 
     def measure(self, trial: Trial, level: float) -> Assessment:
+        """Each hypothesis on the whole of each endpoint."""
         parts = self._hypotheses[0].trials_in(trial)
         return Assessment(
             tuple(each.measure(part, part.cohort.whole, level) for part in parts for each in self._hypotheses)

@@ -4,12 +4,15 @@ import math
 from dataclasses import replace
 
 from medagentrx.criteria.hypotheses import hypotheses_of
-from medagentrx.criteria.measurement import Assessment, Measurement
+from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
 from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.data.cohort import Stratum
 from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan, SubgroupSpec
-from medagentrx.stats.estimate import upper_tail
+from medagentrx.stats.estimate import critical_value, upper_tail
+
+_FALSE_ALARMS = 0.04
+"""The chance that screens fail a model which is equal in every small level, for each endpoint."""
 
 
 class Subgroups(Criterion):
@@ -41,6 +44,31 @@ class Subgroups(Criterion):
                 found[i] = self._level(trial, strata[i], level / divisor)
                 stepping = stepping and found[i].passed
                 divisor -= stepping
+        return self._screened(trial, strata, found) if self._spec.on_insufficient == "screen" else found
+
+    def _screened(self, trial: Trial, strata: list[Stratum], found: list[Measurement]) -> list[Measurement]:
+        """A level too small to test fails if its estimate is past `max_drop`, and not by mere chance.
+
+        Without that second condition, an equal model would fail at one of many small sites.
+        """
+        small = {
+            place: self._hypothesis.measure(trial, strata[place], _FALSE_ALARMS)
+            for place, each in enumerate(found)
+            if not each.binding
+        }
+        small = {place: each for place, each in small.items() if each.estimable}
+        for place, each in small.items():
+            assert each.se is not None and each.distance is not None and each.boundary is not None
+            chance = critical_value(_FALSE_ALARMS / len(small), each.df or math.inf) * each.se
+            further = max(chance - self._spec.max_drop, 0.0)
+            found[place] = replace(
+                each,
+                boundary=each.boundary + math.copysign(further, each.boundary),
+                distance=on_or_inside(each.distance + further),
+                critical=0.0,
+                test="screen",
+                note=found[place].note,
+            )
         return found
 
     def _level(self, trial: Trial, rows: Stratum, level: float) -> Measurement:

@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import math
 import os
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from importlib import resources
@@ -41,6 +44,7 @@ _SETTINGS = {
     "non_inferiority": ({"vs", "margin"}, set()),
     "superiority": ({"vs"}, {"margin"}),
     "within": ({"bounds"}, set()),
+    "equivalence": ({"bounds"}, set()),
     "at_least": ({"value"}, set()),
     "at_most": ({"value"}, set()),
 }
@@ -112,6 +116,8 @@ def parse_plan(source: bytes, name: str) -> Plan:
         alpha_total=performance["alpha_total"],
         alpha_spending=performance.get("alpha_spending", "bonferroni"),
         se_floor=performance.get("se_floor", adjusted or release is not None),
+        clip_scores=performance.get("clip_scores"),
+        max_error=performance.get("max_error"),
         operating_threshold=performance.get("operating_threshold"),
         criteria=tuple(
             _criterion(document, ("performance", "criteria", index), item)
@@ -140,7 +146,26 @@ def parse_plan(source: bytes, name: str) -> Plan:
             ("update_procedures", "model_card_fields"),
             "has no effect. Set `require_model_card_update: true` beside it.",
         )
-    return plan
+    return replace(plan, notices=(*plan.notices, *_notices_of_caps(plan)))
+
+
+def _notices_of_caps(plan: Plan) -> Iterator[str]:
+    """A test of an unbounded loss does not hold its level. Raises for a cap that the task cannot use."""
+    risks = math.isfinite(plan.outcome.score_range[1])
+    if getattr(plan, idle := "max_error" if risks else "clip_scores"):
+        raise plan.document.complain(
+            ("performance", idle), f"has no meaning when the task is {plan.task}. Remove it."
+        )
+    specs = (each for each in (*plan.criteria, plan.drift) if isinstance(each, MetricSpec))
+    tested = {each.metric for each in specs if each.test != "within"} | {
+        plan.subgroups.metric if plan.subgroups else ""
+    }
+    key, open_ended = ("clip_scores", {"log_loss"}) if risks else ("max_error", {"mse", "mae"})
+    if (found := sorted(tested & open_ended)) and not getattr(plan, key):
+        yield (
+            f"A few wild predictions can make the test of `{found[0]}` pass far more often than its level. "
+            f"Set `performance.{key}`."
+        )
 
 
 def _task(document: Document, top: dict[str, Any]) -> Task:

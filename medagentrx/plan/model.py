@@ -196,6 +196,8 @@ class Plan:
     alpha_total: float
     alpha_spending: str
     se_floor: bool
+    clip_scores: float | None
+    max_error: float | None
     operating_threshold: float | None
     criteria: tuple[MetricSpec | ValidatorSpec, ...]
     drift: MetricSpec | None

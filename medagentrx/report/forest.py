@@ -66,7 +66,11 @@ class Row:
         each = self.measurement
         if each.bounds and len(each.bounds) == 2:
             low, high = (f"{end:g}".replace("-", "\N{MINUS SIGN}") for end in each.bounds)
-            gate = f", for the {each.test.replace('_', ' ')}" if each.test and each.test != "within" else ""
+            gate = (
+                f", for the {str(each.test).replace('_', ' ')}"
+                if each.test not in (None, "within", "equivalence")
+                else ""
+            )
             return f"between {low} and {high}{gate}"
         if each.boundary is None:
             return ""
@@ -74,6 +78,8 @@ class Row:
             other, margin = _MODELS.get(each.vs, each.vs), abs(each.boundary)
             if each.test == "superiority":
                 return f"better than {other}" + (f" by {margin:g}" if margin else "")
+            if each.test == "screen":
+                return f"too few to test: its estimate at most {margin:.2g} worse than {other}"
             return f"at most {margin:g} worse than {other}"
         side = {1: "above", -1: "below", 0: "up to"}[_direction(each)]
         return f"{side} {each.boundary:.4g}".replace("-", "\N{MINUS SIGN}")

@@ -114,6 +114,9 @@ def init(
     margin: Annotated[
         float | None, Option(help="The loss to rule out. [default: 0.02 AUROC; 10% of MSE]")
     ] = None,
+    superiority: Annotated[
+        bool, Option("--superiority", help="Release only a model that is shown to be better.")
+    ] = False,
     plan_id: Annotated[str, Option(help="A name for the plan.")] = "PLAN-1",
     seed: Annotated[int | None, Option(min=0, help="Makes the split repeatable.")] = None,
     signing_key: options.SigningKey = None,
@@ -175,6 +178,7 @@ def init(
         signing_key,
         Model.of(current_model) if current_model else None,
         max_gain,
+        superiority,
     )
     say("\n".join(initialise(options.Tables(encoding)(table), out, choices, _ask)))
     say(advice_on_power(out))

@@ -7,12 +7,12 @@ from typing import ClassVar
 
 from medagentrx.data.cohort import Scores, Stratum
 from medagentrx.data.task import Task
+from medagentrx.plan.model import METHOD
 from medagentrx.stats import proportions
-from medagentrx.stats.calibration import NUDGE
 from medagentrx.stats.design import Influence
 from medagentrx.stats.estimate import Estimate
 
-FIXED_TESTS = ("within", "at_least", "at_most")
+FIXED_TESTS = ("within", "equivalence", "at_least", "at_most")
 ALL_TESTS = ("non_inferiority", "superiority", *FIXED_TESTS)
 
 
@@ -35,7 +35,11 @@ class Metric(ABC):
     specificity: float | None = None
     macro: bool = False
     """Whether it is the mean over a cohort's endpoints."""
-    nudge: float = NUDGE
+    method: int = METHOD
+    clip: float | None = None
+    """Risks count as no nearer to 0 or 1 than this, where a logarithm is taken."""
+    max_error: float | None = None
+    """A larger error counts as this."""
 
     @abstractmethod
     def influence(self, rows: Stratum, scores: Scores) -> Influence:

@@ -13,13 +13,20 @@ from medagentrx.stats.estimate import Estimate, NotEstimable
 class _Recalibration(Classical):
     check, span, tests = "PERF-003", (-math.inf, math.inf), FIXED_TESTS
 
-    @staticmethod
-    def _fit(rows: Stratum, scores: Scores) -> calibration.Recalibration:
-        weights = rows.design.weights if rows.weighted else None
-        return scores.remember(
-            ("recalibration", rows),
-            lambda: calibration.Recalibration(rows.y, rows.take(scores.values), rows.clusters, weights),
-        )
+    def _fit(self, rows: Stratum, scores: Scores) -> calibration.Recalibration:
+        def fit() -> calibration.Recalibration:
+            values, weights = rows.take(scores.values), rows.design.weights if rows.weighted else None
+            values = values if self.clip is None else values.clip(self.clip, 1 - self.clip)
+            return calibration.Recalibration(rows.y, values, rows.clusters, weights)
+
+        return scores.remember(("recalibration", rows, self.clip), fit)
+
+    def above(self, rows: Stratum, scores: Scores, estimate: Estimate, value: float) -> tuple[float, float]:
+        """With the sandwich SE (White 1982) if larger: the fit's own needs the curve to be right."""
+        if self.method == 1 or self.is_sandwich(rows):
+            return super().above(rows, scores, estimate, value)
+        robust = self._kept_influence(rows, scores).estimate(rows.clusters)
+        return estimate.value - value, max(estimate.se, robust.cautious_se(value - estimate.value))
 
     def _influence(self, rows: Stratum, scores: Scores, *, on_slope: bool) -> Influence:
         value, pulls = self._fit(rows, scores).pulls(on_slope=on_slope)
@@ -81,7 +88,9 @@ class Ece(Classical):
     def binned(self, rows: Stratum, scores: Scores) -> calibration.Bins:
         """The rows in this metric's bins."""
         weights = rows.design.weights if rows.weighted else None
-        return calibration.Bins.of(rows.y, rows.take(scores.values), self.bins, weights, self.nudge)
+        return calibration.Bins.of(
+            rows.y, rows.take(scores.values), self.bins, weights, calibration.nudge_under(self.method)
+        )
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """The weighted mean of y - score, each signed as its bin's gap is."""
@@ -89,4 +98,6 @@ class Ece(Classical):
 
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
         """The mean of y - score, each signed as its bin's gap is, with a mean's SE."""
-        return calibration.ece(rows.y, rows.take(scores.values), self.bins, rows.clusters, self.nudge)
+        return calibration.ece(
+            rows.y, rows.take(scores.values), self.bins, rows.clusters, calibration.nudge_under(self.method)
+        )

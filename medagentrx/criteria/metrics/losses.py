@@ -22,7 +22,11 @@ class _Mean(Classical):
 
     def _values(self, rows: Stratum, scores: Scores) -> Floats:
         cohort = rows.partition.cohort
-        return rows.take(scores.remember((self.name, cohort), lambda: self.per_row(cohort.y, scores.values)))
+        return rows.take(
+            scores.remember(
+                (self.name, self.clip, self.max_error, cohort), lambda: self.per_row(cohort.y, scores.values)
+            )
+        )
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         return rows.design.mean(self._values(rows, scores))
@@ -54,7 +58,11 @@ class _Loss(_Mean):
 
     def worst_loss(self, task: Task) -> float | None:
         low, high = task.score_range
-        return high - low if math.isfinite(high - low) else None
+        worst = float(self.per_row(np.zeros(1), np.array([high - low]))[0])
+        return worst if math.isfinite(worst) else None
+
+    def _errors(self, y: Floats, scores: Floats) -> Floats:
+        return y - scores if self.max_error is None else np.clip(y - scores, -self.max_error, self.max_error)
 
 
 class Mse(_Loss):
@@ -63,8 +71,8 @@ class Mse(_Loss):
     name = "mse"
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
-        """(y - score)^2."""
-        return (y - scores) ** 2
+        """(y - score)^2, with the error capped at any `max_error`."""
+        return self._errors(y, scores) ** 2
 
 
 class Mae(_Loss):
@@ -73,8 +81,8 @@ class Mae(_Loss):
     name = "mae"
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
-        """|y - score|."""
-        return np.abs(y - scores)
+        """|y - score|, capped at any `max_error`."""
+        return np.abs(self._errors(y, scores))
 
 
 class Brier(Mse):
@@ -93,14 +101,17 @@ class LogLoss(_Loss):
         return super().is_sandwich(rows) or self.name in rows.partition.cohort.task.row_metrics
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
-        """-log of the chance of the row's own class, which is clipped to 1e-10 at least."""
-        if scores.ndim == 1:
-            return -np.log(calibration.clipped(np.where(y == 1, scores, 1 - scores)))
-        return -np.log(calibration.clipped(scores[np.arange(len(y)), y.astype(np.intp)]))
+        """-log of the chance of the row's own class, which counts as `clip` at least, or else 1e-10."""
+        own = (
+            np.where(y == 1, scores, 1 - scores)
+            if scores.ndim == 1
+            else scores[np.arange(len(y)), y.astype(np.intp)]
+        )
+        return -np.log(calibration.clipped(own) if self.clip is None else own.clip(self.clip, 1 - self.clip))
 
-    def worst_loss(self, task: Task) -> None:
-        """None, since the loss has no useful bound."""
-        return None
+    def worst_loss(self, task: Task) -> float | None:
+        """None without a `clip`, since the loss then has no useful bound."""
+        return None if self.clip is None else math.log((1 - self.clip) / self.clip)
 
 
 class Accuracy(_Mean, Share):

@@ -50,3 +50,4 @@ class Choices:
     signing_key: Path | None = None
     current_model: Model | None = None
     max_gain: float | None = None
+    superiority: bool = False

@@ -10,6 +10,7 @@ from medagentrx.custody.running import Patients, runner_for, trusted_scores
 from medagentrx.custody.setup import notes
 from medagentrx.custody.setup.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.custody.setup.naming import NUMBERED, name_columns
+from medagentrx.custody.setup.safeguards import Safeguards, safeguards_for
 from medagentrx.custody.setup.sharing import Others
 from medagentrx.custody.setup.split import Split, choose_split
 from medagentrx.data.cohort import Cohort, Rows
@@ -38,6 +39,7 @@ class Prepared:
     split: Split
     margin: float
     max_gain: float | None
+    safeguards: Safeguards
     notes: tuple[str, ...]
 
 
@@ -76,7 +78,10 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     else:
         told += notes.on_repeats(table, columns.forbid_overlap_on)
     margin = _margin(choices.margin, cohort, scores)
-    split = choose_split(cohort, choices.reuse, ALPHA / choices.max_updates, margin, choices.seed)
+    safeguards = safeguards_for(cohort, scores, margin)
+    split = choose_split(
+        cohort, choices.reuse, ALPHA / choices.max_updates, margin, choices.seed, safeguards.max_error
+    )
 
     # 4. The other columns.
     told += others.sort(
@@ -103,6 +108,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         split,
         margin,
         choices.max_gain or (USUAL_MAX_GAIN if guarded else None),
+        safeguards,
         tuple(told),
     )
 

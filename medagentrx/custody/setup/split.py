@@ -32,7 +32,9 @@ def _worth(cohort: Cohort, part: Bools) -> int:
     return round(min(sizes))
 
 
-def choose_split(cohort: Cohort, choice: str, level: float, margin: float, seed: int | None) -> Split:
+def choose_split(
+    cohort: Cohort, choice: str, level: float, margin: float, seed: int | None, max_error: float | None
+) -> Split:
     """Half the patients, drawn without regard to labels, so that being in a set says nothing of them.
 
     A part is large enough if, under the SE floor, a model equal to the previous one can pass on it.
@@ -40,7 +42,7 @@ def choose_split(cohort: Cohort, choice: str, level: float, margin: float, seed:
     patients = np.arange(len(cohort)) if cohort.clusters is None else cohort.clusters
     count = int(patients.max()) + 1
     sealed = (np.random.default_rng(seed).permutation(count) < count // 2)[patients]
-    worst = METRICS[cohort.task.usual_metric]().worst_loss(cohort.task)
+    worst = METRICS[cohort.task.usual_metric](max_error=max_error).worst_loss(cohort.task)
     needed = math.ceil(critical_value(level) ** 2 * (worst - margin) / margin) if worst else _LEAST_UNFLOORED
     least = min(_worth(cohort, part) for part in (sealed, ~sealed))
     plain_rows = not any(each.whole.weighted or each.cluster_by for each in cohort.endpoints)

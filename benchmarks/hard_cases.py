@@ -1,0 +1,186 @@
+"""False passes of the tests that extreme predictions upset, and what `init`'s plan does about harm.
+
+python -m benchmarks.hard_cases [--trials N]. The tables of docs/guarantee.md#hard-cases.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.special import expit, ndtri
+
+from medagentrx.criteria.hypotheses import hypotheses_of
+from medagentrx.criteria.suite import Rules
+from medagentrx.custody.setup.choices import Choices, Columns
+from medagentrx.custody.setup.folder import initialise
+from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.data.trial import Trial
+from medagentrx.plan.loader import load_plan, parse_plan
+
+LEVEL, POPULATION = 0.025, 2_000_000
+
+
+def risks(rng, n):
+    logits = rng.normal(-1.5, 1.2, n)
+    return (rng.random(n) < expit(logits)).astype(float), logits
+
+
+def some_zeros(rng, n):
+    y, logits = risks(rng, n)
+    return y, np.where(rng.random(n) < 0.005, 0, expit(logits)), expit(logits)
+
+
+def some_certainties(rng, n):
+    y, logits = risks(rng, n)
+    return y, np.where(rng.random(n) < 0.003, 0.999, expit(logits)), expit(logits)
+
+
+def too_steep(rng, n):
+    y, logits = risks(rng, n)
+    return y, expit(2 * logits + 1.5), expit(logits)
+
+
+def calibrated(rng, n):
+    y, logits = risks(rng, n)
+    return y, expit(logits), expit(logits)
+
+
+def some_wild(rng, n):
+    mean = rng.normal(size=n)
+    return mean + rng.normal(size=n), mean + 6 * (rng.random(n) < 0.005), mean
+
+
+def shrunk_stay(rng, n):
+    mean = np.exp(rng.normal(1.5, 0.6, n))
+    return mean * rng.lognormal(-0.18, 0.6, n), 0.6 * mean + 0.4 * np.exp(1.68), mean
+
+
+CASES = [
+    ("0.5% of risks exactly 0", some_zeros, "log_loss", "non_inferiority", 1000),
+    *(
+        ("0.5% wild predictions", some_wild, m, "non_inferiority", n)
+        for m in ("mse", "mae")
+        for n in (200, 1000)
+    ),
+    *(("a length of stay, shrunk", shrunk_stay, "mse", "non_inferiority", n) for n in (200, 1000)),
+    *(
+        ("0.3% of risks at 0.999", some_certainties, "calibration_slope", t, 1000)
+        for t in ("at_least", "at_most")
+    ),
+    *(("a slope of 0.5", too_steep, "calibration_intercept", t, 1000) for t in ("at_least", "at_most")),
+    *(("on the lower bound", calibrated, "calibration_slope", t, 1000) for t in ("within", "equivalence")),
+]
+
+
+def trial_of(plan, y, candidate, previous, **keys):
+    rows = Rows(
+        pa.nulls(len(y), pa.large_string()), {k: pa.array(v, pa.large_string()) for k, v in keys.items()}
+    )
+    return Trial(Cohort(rows, y, plan.outcome), Scores(candidate), Scores(previous))
+
+
+def hypothesis(metric, test, boundary, keys):
+    setting = {
+        "non_inferiority": {"vs": ["previous"], "margin": boundary},
+        "at_least": {"value": boundary},
+        "at_most": {"value": boundary},
+    }.get(test, {"bounds": [boundary, boundary + 1]})
+    plan = {
+        "pccp_version": "1.0",
+        "plan": {"id": "BENCH", "revision": 1},
+        "task": "regression" if metric in ("mse", "mae") else "binary",
+        "max_updates": 1,
+        "modifications": [{"id": "M1", "type": "recalibrate", "automatic": True}],
+        "data_management": {
+            "locked_test_set": {"sha256": "a" * 64, "max_evaluations": 1},
+            "reuse": "adjusted",
+        },
+        "performance": {
+            "alpha_total": LEVEL,
+            "criteria": [{"metric": metric, "test": test, **setting}],
+            **keys,
+        },
+    }
+    parsed = parse_plan(json.dumps(plan).encode(), "the benchmark's plan")
+    return parsed, hypotheses_of(parsed.criteria[0], parsed)[0]
+
+
+def false_passes(world, metric, test, n, trials, rng, *, capped, population=POPULATION):
+    """The boundary is the truth of what is measured, as a large population gives it."""
+    y, candidate, previous = world(rng, population)
+    cap = (
+        {"max_error": 3 * float(np.std(y - previous))} if metric in ("mse", "mae") else {"clip_scores": 0.01}
+    )
+    keys = cap if capped else {}
+
+    def measured(boundary, sample):
+        plan, tested = boundary
+        trial = trial_of(plan, *sample)
+        return tested.measure(trial, trial.cohort.whole, LEVEL)
+
+    truth = measured(hypothesis(metric, test, 0.1, keys), (y, candidate, previous)).estimate
+    on_the_truth = hypothesis(metric, test, truth, keys)
+    return np.mean([measured(on_the_truth, world(rng, n)).passed for _ in range(trials)])
+
+
+def hospital(rng, n, groups):
+    """15% events, and a calibrated model with an AUROC of 0.8. `groups` are the shares of the subgroups."""
+    y = rng.random(n) < 0.15
+    group, own = rng.choice(len(groups), n, p=groups), rng.normal(size=n)
+
+    def model(noise, area=0.8, slope=1.0, shift=0.0):
+        gap = 2**0.5 * ndtri(area)
+        return expit((gap * (noise + gap * y) - gap**2 / 2) / slope + np.log(0.15 / 0.85) + shift)
+
+    alike = 0.9 * own + 0.19**0.5 * rng.normal(size=n)
+    candidates = {
+        "equal": model(alike),
+        "loses 0.15 AUROC in the first group": model(alike, np.where(group == 0, 0.65, 0.8)),
+        "slope 0.43": model(alike, slope=0.43),
+        "slope 0.43, ECE 0.19": model(alike, slope=0.43, shift=1.55),
+    }
+    return y.astype(float), model(own), group.astype(str), candidates
+
+
+def releases(n, groups, trials, rng):
+    """How often each candidate passes the plan that `init` writes, and the same without its two screens."""
+    y, previous, group, _ = hospital(rng, n, groups)
+    table = pd.DataFrame({"row_id": np.arange(n), "y_true": y, "y_score": previous, "group": group})
+    with tempfile.TemporaryDirectory() as folder:
+        initialise(table, Path(folder), Choices(Columns(subgroups=("group",)), seed=0), lambda _: "")
+        rules, sealed = Rules.of(load_plan(Path(folder, "change-plan.yaml"))), Path(folder, "release.parquet")
+        rows = len(pd.read_parquet(sealed)) if sealed.exists() else n
+    passed = {}
+    for _ in range(trials):
+        y, previous, group, candidates = hospital(rng, rows, groups)
+        for name, scores in candidates.items():
+            found = rules.check.measure(trial_of(rules.plan, y, scores, previous, group=group), LEVEL)
+            failed = [each for each in found.measurements if each.binding and not each.passed]
+            unscreened = [each for each in failed if each.metric != "brier" and each.test != "screen"]
+            passed.setdefault(name, []).append((not unscreened, not failed))
+    return {name: np.mean(each, axis=0) for name, each in passed.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, default=4000)
+    trials, rng = parser.parse_args().trials, np.random.default_rng(0)
+    print("| Metric | Test | Case | Rows | No cap, % | Capped, % |\n|---|---|---|--:|--:|--:|")
+    for name, world, metric, test, n in CASES:
+        rates = (
+            f"{100 * false_passes(world, metric, test, n, trials, rng, capped=c):.1f}" for c in (False, True)
+        )
+        print(f"| `{metric}` | `{test}` | {name} | {n:,} | {' | '.join(rates)} |", flush=True)
+    print("\n| Cohort | Candidate | Without the screens, % | `init`'s plan, % |\n|---|---|--:|--:|")
+    for n, groups in ((5000, [0.2, 0.8]), (2000, [0.2, 0.8]), (5000, [0.04] * 25)):
+        for name, (without, with_them) in releases(n, groups, trials // 4, rng).items():
+            rates = f"{100 * without:.1f} | {100 * with_them:.1f}"
+            print(f"| {n:,} rows, {len(groups)} groups | {name} | {rates} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
