@@ -19,9 +19,10 @@ data_management:
 
 performance:
   alpha_total: 0.025
+  # A larger error counts as this. Without a cap, rare and large errors can escape the test.
+  max_error: 3
   criteria:
-    # The margin is in the outcome's units, squared. Squared error has no upper bound, so this test
-    # leans on the sample's SE: rare, large errors can escape it.
+    # The margin is in the outcome's units, squared.
     - {metric: mse, test: non_inferiority, vs: [previous], margin: 0.1}
 
     # The manifest needs each training row's features, its `y_true` and its out-of-fold `y_score`.

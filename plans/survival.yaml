@@ -16,6 +16,7 @@ data_management:
   weight_by: weight
 performance:
   alpha_total: 0.025
+  clip_scores: 0.01
   criteria:
     - {metric: auroc, test: non_inferiority, vs: [previous], margin: 0.02}
     - {metric: brier, average: macro, test: non_inferiority, vs: [previous], margin: 0.01}

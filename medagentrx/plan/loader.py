@@ -160,10 +160,14 @@ def _notices_of_caps(plan: Plan) -> Iterator[str]:
     tested = {each.metric for each in specs if each.test != "within"} | {
         plan.subgroups.metric if plan.subgroups else ""
     }
-    key, open_ended = ("clip_scores", {"log_loss"}) if risks else ("max_error", {"mse", "mae"})
+    key, open_ended = (
+        ("clip_scores", {"log_loss", "calibration_slope", "calibration_intercept"})
+        if risks
+        else ("max_error", {"mse", "mae"})
+    )
     if (found := sorted(tested & open_ended)) and not getattr(plan, key):
         yield (
-            f"A few wild predictions can make the test of `{found[0]}` pass far more often than its level. "
+            f"A few wild predictions can make the test of `{found[0]}` pass more often than its level. "
             f"Set `performance.{key}`."
         )
 

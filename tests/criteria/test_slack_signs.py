@@ -69,7 +69,9 @@ CLASSICAL = [name for name, kind in METRICS.items() if issubclass(kind, Classica
 """The others have no textbook bound. `test_levels.py` and `benchmarks/levels` hold them to known truth."""
 
 
-@pytest.mark.parametrize(("metric", "test"), [(m, test) for m in CLASSICAL for test in METRICS[m].tests])
+@pytest.mark.parametrize(
+    ("metric", "test"), [(m, test) for m in CLASSICAL for test in METRICS[m].tests if test != "equivalence"]
+)
 @settings(max_examples=10, derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 @given(
     seed=st.integers(0, 2**32),

@@ -22,8 +22,8 @@ class _Recalibration(Classical):
         return scores.remember(("recalibration", rows, self.clip), fit)
 
     def above(self, rows: Stratum, scores: Scores, estimate: Estimate, value: float) -> tuple[float, float]:
-        """With the sandwich SE (White 1982) if larger: the fit's own needs the curve to be right."""
-        if self.method == 1 or self.is_sandwich(rows):
+        """Under a `clip`, with the sandwich SE (White 1982) if larger: the fit's own needs a right curve."""
+        if self.clip is None or self.is_sandwich(rows):
             return super().above(rows, scores, estimate, value)
         robust = self._kept_influence(rows, scores).estimate(rows.clusters)
         return estimate.value - value, max(estimate.se, robust.cautious_se(value - estimate.value))
