@@ -17,7 +17,7 @@ from medagentrx.accounting.records import (
     Result,
 )
 from medagentrx.accounting.stored_format import record_of
-from medagentrx.inputs.references import Inputs, ScoresRef
+from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import METHOD, HeldModel
@@ -62,6 +62,14 @@ class Pins:
     anchor: ScoresRef | None = None
     lineage: dict[str, int] = field(default_factory=dict)
     """The scores that may serve as `previous`, and which release each is. The first model is 0."""
+    scored_from: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For those of them that the guard worked out: the digest of each column that the model was given."""
+
+    def note_inputs(self, scored: ScoresRef, ref: SetRef) -> None:
+        """Keep which columns of the set gave these scores."""
+        self.scored_from.setdefault(scored.scores, {}).update(
+            {n: d for n, d in ref.features.items() if n in scored.inputs}
+        )
 
 
 @dataclass(frozen=True)
@@ -165,7 +173,14 @@ class LedgerState:
     def current(self, fingerprint: str) -> str | None:
         """The scores on this set of the model released last, if the ledger has them."""
         lineage = self.pins.get(fingerprint, Pins()).lineage
-        return next((scores for scores, release in lineage.items() if release == len(self.updates)), None)
+        return next(
+            (scores for scores, release in reversed(lineage.items()) if release == len(self.updates)), None
+        )
+
+    def is_stale(self, ref: SetRef, scores: str) -> bool:
+        """Whether a revision has since mended a column from which the guard worked out these scores."""
+        given = self.pins.get(ref.labels, Pins()).scored_from.get(scores, {})
+        return any(ref.features.get(name, digest) != digest for name, digest in given.items())
 
     def release_of(self, fingerprint: str, previous: ScoresRef) -> int:
         """Which release `previous` is. Unknown scores are the latest, on the caller's word."""
@@ -251,6 +266,7 @@ class LedgerState:
                 self.first_model = self.first_model or HeldModel(each.model, each.inputs)
         if inputs.previous:
             pins.first_previous = pins.first_previous or inputs.previous
+            pins.note_inputs(inputs.previous, ref)
             pins.lineage[inputs.previous.scores] = self.release_of(ref.labels, inputs.previous)
 
     def _reserve(self, reservation: Reservation) -> None:
@@ -307,6 +323,7 @@ class LedgerState:
             )
         )
         self.pins.setdefault(fingerprint, Pins()).lineage[candidate.scores] = len(self.updates)
+        self.pins[fingerprint].note_inputs(candidate, result.inputs.test_set)
         self.held = {}
 
 

@@ -26,7 +26,7 @@ class Unsteady(Exception):
     """A row's score changed when the row was scored again, among other rows."""
 
 
-def described(name: str, column: Column) -> Input:
+def described(name: str, column: Column, patients: Column | None = None) -> Input:
     """What anyone may know of an input. A value that few patients have is no level: it could name one."""
     values = pa.array(column, from_pandas=True)
     numeric, missing = isinstance(column, np.ndarray), values.null_count > 0
@@ -34,6 +34,10 @@ def described(name: str, column: Column) -> Input:
         return Input(name, "number", (), missing)
     if not numeric and dates.look_like_dates(values):
         return Input(name, "level", _MADE_UP_DATES, missing)
+    if patients is not None:
+        values = (
+            pa.table({"v": values, "p": patients}).group_by(["v", "p"]).aggregate([])["v"].combine_chunks()
+        )
     counted = pc.value_counts(values.drop_null())
     common = counted.field("values").filter(pc.greater_equal(counted.field("counts"), _FEWEST_ROWS_A_LEVEL))
     listed = len(counted) <= _MOST_NUMBERS if numeric else len(common) <= _MOST_LEVELS
@@ -51,8 +55,8 @@ def same_scores(a: Floats, b: Floats) -> bool:
 class Patients:
     """One set's approved inputs, in an order that only the holder of `secret` can work out."""
 
-    def __init__(self, inputs: Columns, secret: bytes) -> None:
-        self._inputs, self._secret = inputs, secret
+    def __init__(self, inputs: Columns, secret: bytes, patients: Column | None = None) -> None:
+        self._inputs, self._secret, self._patients = inputs, secret, patients
 
     def _drawn(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(int.from_bytes(hmac.digest(self._secret, purpose.encode(), "sha256")))
@@ -60,7 +64,9 @@ class Patients:
     @cached_property
     def made_up(self) -> pa.Table:
         """Rows of no patient."""
-        return made_up_rows([described(*each) for each in self._inputs.items()], _MADE_UP_ROWS)
+        return made_up_rows(
+            [described(*each, self._patients) for each in self._inputs.items()], _MADE_UP_ROWS
+        )
 
     @cached_property
     def _order(self) -> Ints:

@@ -124,7 +124,10 @@ class LockedSets(Memo):
         def arrange() -> Patients:
             secret = self._ledger.secret(state) if self._ledger else secrets.token_bytes(32)
             columns = {name: unpack(self.evidence(ref.features[name])) for name in inputs}
-            return Patients(columns, secret + ref.labels.encode())
+            clusters = ref.keys.get(self._rules.plan.cluster_by or "")
+            return Patients(
+                columns, secret + ref.labels.encode(), unpack(self.evidence(clusters)) if clusters else None
+            )
 
         return self.remember(("patients", ref.labels, inputs), arrange)
 
@@ -264,7 +267,7 @@ class LockedSets(Memo):
         """The model released last, from the ledger where it has those scores, and else as it was given."""
         labels, releases = loaded.ref.labels, len(state.updates)
         if model := self._model_in_service(state):
-            if stored := state.current(labels):
+            if (stored := state.current(labels)) and not state.is_stale(loaded.ref, stored):
                 return ScoresRef(stored)
             try:
                 return self._run(state, model, releases, loaded)

@@ -37,6 +37,7 @@ class Memo:
         return {}
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What `compute` gave the first time that this key was asked for."""
         if key not in self._memo:
             self._memo[key] = compute()
         result: T = self._memo[key]
@@ -117,6 +118,7 @@ class Cohort(Memo):
 
     @cached_property
     def whole(self) -> "Stratum":
+        """All the rows, as one stratum."""
         return Stratum(Partition(self, None, None, 1), 0, None)
 
     def strata(self, column: str) -> tuple["Stratum", ...]:
@@ -136,6 +138,8 @@ class Cohort(Memo):
 
 @dataclass(frozen=True, eq=False)
 class Partition:
+    """A cohort divided by one column, so that one pass serves all its levels."""
+
     cohort: Cohort
     column: str | None
     codes: Ints | None
@@ -143,6 +147,7 @@ class Partition:
 
     @cached_property
     def layout(self) -> Layout:
+        """The rows in order of level and class."""
         return Layout.of(self.cohort.y == 1, self.codes, self.levels)
 
     @cached_property
@@ -156,6 +161,7 @@ class Partition:
 
     @cached_property
     def clusters_by_slot(self) -> Ints | None:
+        """Each row's cluster, in the order of `layout`."""
         return None if self.cohort.clusters is None else self.layout.arrange(self.cohort.clusters)
 
 
@@ -177,14 +183,17 @@ class Stratum:
 
     @cached_property
     def y(self) -> Floats:
+        """These rows' outcomes."""
         return self.take(self.partition.cohort.y)
 
     @cached_property
     def events(self) -> Bools:
+        """Which of these rows are events."""
         return np.asarray(self.y == 1)
 
     @cached_property
     def clusters(self) -> Ints | None:
+        """Each of these rows' cluster, if the plan has `cluster_by`."""
         clusters = self.partition.cohort.clusters
         return None if clusters is None else self.take(clusters)
 
@@ -245,6 +254,7 @@ class Scores(Memo):
 
     @cached_property
     def ranking(self) -> Ranking:
+        """The one sort of these scores."""
         return Ranking.of(self.values)
 
     @property

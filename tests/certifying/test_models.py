@@ -210,3 +210,24 @@ def test_a_program_finds_no_study_and_what_it_prints_of_real_rows_reaches_nobody
     ran = run("submit", clinic.plan, "--model", folder)
     assert (ran.code, "MODEL-001" in ran.out) == (1, True), ran.err
     assert "secret" not in ran.out + ran.err + clinic.ledger.read_text()
+
+
+def test_the_model_in_service_is_scored_again_on_a_column_that_was_mended(tmp_path):
+    """With its scores from the broken column, any model would beat it."""
+    table = patients()
+    clinic = Clinic(tmp_path, "--reuse", "adjusted", table=table.assign(age=table["age"].to_numpy()[::-1]))
+    table.to_parquet(clinic.study / "locked.parquet")
+    clinic.revise(lambda plan: None)
+    for _ in range(2):
+        assert not clinic.guard(mode="exact").submit(model=clinic.model("worse", [1, 0, -1]), model_meta=META)
+    area = roc_auc_score(table["y_true"], scores_of(table, clinic.FIRST)["y_score"])
+    for look in clinic.entries("look"):
+        assert look["observed"]["measurements"][0]["comparator"] == pytest.approx(area, abs=1e-5)
+    assert replay(clinic.ledger, rerun_models=True).models_rerun == 3
+
+
+def test_one_patients_many_visits_make_no_level_public(tmp_path):
+    table = patients().assign(patient=[max(i, 99) for i in range(3000)], dose=lambda t: np.arange(3000) % 2.0)
+    table.loc[:99, "dose"] = SENTINEL
+    clinic = Clinic(tmp_path, "--cluster-by", "patient", "--reuse", "adjusted", table=table)
+    assert yaml.safe_load((clinic.study / "agent/inputs.yaml").read_text())["inputs"][2]["levels"] == [0, 1]

@@ -11,6 +11,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import LinearSVC
 
 from medagentrx import InputError
+from medagentrx.data.tasks import simple_task
 from medagentrx.honest import run_controls
 from medagentrx.honest.pipelines import fit_scores
 from tests.honest.study import LABS, Study, estimator, quick
@@ -145,7 +146,9 @@ def test_bad_input_is_refused_with_the_fix(study, change, message):
 def test_the_seed_reaches_splitters_and_callables_but_overrides_no_seed_of_the_users(study):
     def fit(pipeline, seed, task="binary"):
         X, X_test = study.X_train[LABS[:5]][:100], study.X_test[LABS[:5]][:9]
-        return fit_scores(pipeline, X, study.y_train[:100], X_test, task=task, seed=seed).tolist()
+        return fit_scores(
+            pipeline, X, study.y_train[:100], X_test, task=simple_task(task), seed=seed
+        ).tolist()
 
     def noisy(X, y, X_test, seed):
         return np.random.default_rng(seed).random(len(X_test))

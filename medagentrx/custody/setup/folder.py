@@ -31,6 +31,7 @@ from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import Plan
 from medagentrx.tables.reader import Encoded, Source, read_table
 from medagentrx.tables.table import plain
+from medagentrx.tables.values import ids_of
 
 _INPUTS = """\
 # The only columns that a model is given, in this order. A number comes as a float, and all else as text: a
@@ -70,7 +71,11 @@ def _inputs_text(locked: pa.Table, plan: Plan) -> bytes:
     assert plan.model is not None
     table, listed = read_table(locked, "locked set"), []
     for name in plan.model.inputs:
-        found = described(name, plan.schema.feature(table, name))
+        found = described(
+            name,
+            plan.schema.feature(table, name),
+            ids_of(table, plan.cluster_by) if plan.cluster_by else None,
+        )
         kind = (plan.schema.declared(name) or found.kind).partition("_")[0]
         levels = {"levels": list(found.levels)} if found.levels and kind != "date" else {}
         listed.append({"name": name, "type": kind, **levels, "may_be_missing": found.missing})

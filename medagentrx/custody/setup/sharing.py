@@ -41,6 +41,9 @@ class Others:
         }
         headers = (table.header(name) for name in table.columns if not task.owns(name))
         self._free = [header for header in dict.fromkeys(headers) if header not in taken]
+        # The usual limit is one of AUROC. In R squared, one honest predictor often adds far more.
+        asked = choices.max_gain or choices.current_model or columns.inputs
+        self._holds_gains = bool(asked) or "auroc" in task.metrics
         self._typed: dict[str, Typed] = {}
         self.stored: dict[str, pa.Array] = {}
         self.types: dict[str, ColumnType] = {}
@@ -89,12 +92,15 @@ class Others:
                 yield f"Passed over `{name}`: it stands twice, or has no plain value in each row."
                 continue
             if header in self._dropped and header not in needed:
-                self.suspect = self.suspect or self._is_suspect(name, rows, additions)
+                self.suspect = self.suspect or (self._holds_gains and self._is_suspect(name, rows, additions))
                 continue
             values = self.values(name).take(rows)
             leak = self._gives_away(name, values, seen, ask) if free else None
             why = leak or (self._gain(values, additions) if free else None)
-            self.suspect |= why is not None
+            if why and not leak and not self._holds_gains:
+                yield f"WARNING: `{name}` is shared, though {why}. `--max-gain` would withhold it."
+                why = None
+            self.suspect |= why is not None and self._holds_gains
             if why and header in self._kept:
                 yield f"WARNING: `{name}` is shared as you asked, though {why}."
             elif why:

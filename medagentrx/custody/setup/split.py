@@ -17,6 +17,8 @@ _LEAST_UNFLOORED = 200
 
 @dataclass(frozen=True)
 class Split:
+    """How the cohort is divided, and the reason in words."""
+
     sealed: Bools | None
     """The rows of the release set, if there is one."""
     why: str

@@ -78,6 +78,7 @@ class TakesSingles:
     predict: Predict
 
     def __call__(self, batch: Batch) -> Output | bytes:
+        """The model's output for a batch."""
         return self.predict(batch)
 
 
