@@ -92,8 +92,8 @@ class Patients:
 
 
 def _scored_twice(runner: Runner, table: pa.Table, again: Ints) -> Floats:
-    scores = runner.scores(table)
-    if not same_scores(scores[again], runner.scores(table.take(again))):
+    scores, repeated = runner.both(table, table.take(again))
+    if not same_scores(scores[again], repeated):
         raise Unsteady
     return scores
 

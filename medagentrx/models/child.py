@@ -83,7 +83,7 @@ class Child:
 
     def close(self) -> None:
         """End the process and all that it started."""
-        self._kill()
+        self.kill()
         self._process.wait()
         self._listener.join(5)
         for stream in (self._process.stdin, self._process.stdout):
@@ -126,7 +126,7 @@ class Child:
 
     def _stop(self, breach: ModelFailure) -> None:
         self._breach = self._breach or breach
-        self._kill()
+        self.kill()
 
     def _family(self) -> list[Any]:
         import psutil
@@ -138,7 +138,8 @@ class Child:
                 return [first, *first.children(recursive=True)]
         return []
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
+        """End the processes, from any thread. Whoever waits for an answer then gets a failure."""
         import psutil
 
         family = self._family()

@@ -1,6 +1,8 @@
 """A model's scores for batches of rows."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
@@ -62,13 +64,31 @@ class Runner:
 
         Raises `ModelFailure`, or `UnapprovedInputs`, which never depends on a real row.
         """
+        return self._scores(batch, None)
+
+    def both(self, first: pa.Table, second: pa.Table) -> tuple[Floats, Floats]:
+        """The scores of two batches. Their sandboxes run side by side, since imports take most of the time.
+
+        If both fail, it is the first's failure that is raised.
+        """
+        if not self._format.sandboxed:
+            return self.scores(first), self.scores(second)
+        twin = Runner(self._model, self._task, self._limits, hidden=self._hidden)
+        with closing(self._start()) as child, ThreadPoolExecutor(1) as pool:
+            try:
+                later = pool.submit(twin._scores, second, child)
+                return self.scores(first), later.result()
+            finally:
+                child.kill()  # or a failure of the first would wait for the second
+
+    def _scores(self, batch: pa.Table, started: Child | None) -> Floats:
         inputs, made_up = _inputs_of(batch), is_made_up(batch)
         # An error on made-up rows is public, so it must not come from a process that has seen real ones.
         if inputs != self._inputs or (made_up and self._saw_real_rows):
             self._release()
         self._saw_real_rows = not made_up
         is_new = self._child is None
-        child = self._child = self._child or self._start()
+        child = self._child = self._child or started or self._start()
         try:
             with child.limited(self._limits):
                 if is_new:
