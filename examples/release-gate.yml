@@ -1,6 +1,6 @@
-# A GitHub Actions workflow that releases a model only if `medagentrx check` accepts it.
+# A GitHub Actions workflow that deploys a model only if it has a certificate that verifies.
 #
-# The ledger must outlive the job, or every run would start with a fresh budget. So the job runs on the
+# The ledger must outlive the job, or every run would start with a fresh budget. So `check` runs on the
 # custodian's machine, on files that the supervisor has put there, and checks out no code: whatever an
 # agent can commit must not run beside the labels. Keep this file in a repository that agents cannot change.
 name: release
@@ -8,7 +8,7 @@ on:
   workflow_dispatch:
     inputs:
       candidate:
-        description: The folder that holds scores.parquet and model.yaml
+        description: The folder that holds model.onnx and model.yaml
         required: true
 
 permissions: {}
@@ -22,17 +22,45 @@ jobs:
       GUARD: /srv/guard
       CANDIDATE: ${{ inputs.candidate }}
     steps:
-      # Any exit code but 0 fails the job. A re-run has the same id, so it gets the recorded verdict for
-      # free, unless a later release has retired that model. The comparator is the model released last,
-      # whose scores the ledger holds. The figures stay out of the job's log, because they must never reach an agent.
+      # Any exit code but 0 fails the job: 1 is FAILED, 2 OUTSIDE_PLAN, 3 bad input and 4 PENDING.
+      #
+      # PENDING means that the model passed, but gained more than the plan's `max_gain` or needs approvals.
+      # It has no certificate yet. Someone other than the person who started the run reads the report, runs
+      # `medagentrx approve --by NAME --reason TEXT` on the custodian's machine, and re-runs this job.
+      # A re-run has the same id, so it gets the recorded verdict, as it now stands, for free.
+      #
+      # The report and the figures stay out of the log and the artifact: they must never reach an agent.
       - run: |
           umask 077
+          out="$GUARD/check-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT"
+          code=0
           medagentrx check "$GUARD/change-plan.yaml" \
-            --candidate "$CANDIDATE/scores.parquet" --model-meta "$CANDIDATE/model.yaml" \
-            --request-id "ci-$GITHUB_RUN_ID" --json > "$GUARD/check-$GITHUB_RUN_ID.json"
+            --model "$CANDIDATE/model.onnx" --model-meta "$CANDIDATE/model.yaml" --by "$GITHUB_ACTOR" \
+            --request-id "ci-$GITHUB_RUN_ID" --out "$out" --json > "$out.json" || code=$?
+          if [ "$code" = 4 ]; then
+            echo "::notice::PENDING. Read $out/report.html, run medagentrx approve, and re-run this job."
+          fi
+          [ "$code" = 0 ] || exit "$code"
+          mkdir -p "$RUNNER_TEMP/release"
+          cp "$out/model.onnx" "$out/certificate.json" "$RUNNER_TEMP/release"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: release
+          path: ${{ runner.temp }}/release
 
-  publish:
+  deploy:
     needs: check
-    runs-on: ubuntu-latest
+    runs-on: [self-hosted, deploy] # it needs the `medagentrx` command, but no ledger and no patient's data
+    env:
+      # The key that `init` printed. Keep it in the repository's settings: one that came with the model proves nothing.
+      PUBLIC_KEY: ${{ vars.MEDAGENTRX_PUBLIC_KEY }}
     steps:
-      - run: echo "Accepted. Put the steps that publish the model here."
+      - uses: actions/download-artifact@v4
+        with:
+          name: release
+          path: release
+      # Exits 1, and so stops the job, unless these very bytes were released under that key.
+      - run: |
+          medagentrx model verify release/model.onnx \
+            --certificate release/certificate.json --public-key "$PUBLIC_KEY"
+      - run: echo "Verified. Put the steps that deploy release/model.onnx here."

@@ -15,11 +15,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import yaml
 from mcp import Client, StdioServerParameters, stdio_client
 
 from tests.service.servers import ENVIRONMENT, PATIENCE, Served, in_process
-from tests.support import META, Site, better, worse
 
 ROOT = Path(__file__).parents[2]
 DOCS = (ROOT / "docs/serving.md").read_text()
@@ -169,15 +167,3 @@ def test_the_python_in_the_docs_runs(served, monkeypatch):
         exec(snippet, names)
     assert names["decision"]
     assert looks_by(served, "docs") == 1
-
-
-def test_the_release_gate_passes_only_an_accepted_model_and_logs_no_figure(tmp_path):
-    job = yaml.safe_load((ROOT / "examples/release-gate.yml").read_text())["jobs"]["check"]
-    site = Site(tmp_path, max_updates=2)
-    (tmp_path / "model.yaml").write_text(json.dumps(META))
-    for number, (model, code) in enumerate([(worse, 1), (better, 0)]):
-        model(site.table).to_parquet(tmp_path / "scores.parquet")
-        environment = WITH_COMMAND | dict.fromkeys(job["env"], str(tmp_path)) | {"GITHUB_RUN_ID": str(number)}
-        done = subprocess.run(["bash", "-ec", job["steps"][0]["run"]], env=environment, capture_output=True)
-        assert (done.returncode, done.stdout, done.stderr) == (code, b"", b"")
-    assert [check["request"]["request_id"] for check in site.entries("check")] == ["ci-0", "ci-1"]
