@@ -4,6 +4,10 @@
     python examples/optuna_search.py DIR/agent --plan DIR/change-plan.yaml
     python examples/optuna_search.py DIR/agent --url URL      # the token is in MEDAGENTRX_TOKEN
 
+After `init --current-model`, the agent's folder has inputs.yaml and no test row. The search then submits the
+fitted estimator itself, which the guard runs in its sandbox. Put your own train.parquet and
+validation.parquet in that folder, the latter with the current model's `y_score`.
+
 The guard's answers never feed the objective, so the sampler cannot fit the locked set.
 """
 
@@ -13,6 +17,7 @@ from pathlib import Path
 
 import optuna
 import pandas as pd
+import yaml
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
@@ -26,8 +31,13 @@ GAIN = 0.002
 
 
 def search(guard, folder, trials, seed):
-    train, own, test = (pd.read_parquet(folder / f"{n}.parquet") for n in ("train", "validation", "features"))
-    features = test.drop(columns="row_id").select_dtypes("number").columns
+    train, own = (pd.read_parquet(folder / f"{name}.parquet") for name in ("train", "validation"))
+    if (folder / "inputs.yaml").exists():
+        inputs = yaml.safe_load((folder / "inputs.yaml").read_text())["inputs"]
+        test, features = None, [each["name"] for each in inputs if each["type"] == "number"]
+    else:
+        test = pd.read_parquet(folder / "features.parquet")
+        features = test.drop(columns="row_id").select_dtypes("number").columns
     modification, run = guard.allowed_modifications()[0].id, uuid.uuid4()
     bar, models = roc_auc_score(own["y_true"], own["y_score"]), {}
 
@@ -52,7 +62,7 @@ def search(guard, folder, trials, seed):
             return
         bar, model = best.value, models[best.number]
         decision = guard.submit(
-            candidate=scores(model, test),
+            **{"model": model} if test is None else {"candidate": scores(model, test)},
             model_meta={"version": f"trial-{best.number}", "modification_id": modification},
             validation=Validation(candidate=scores(model, own), previous=own),
             request_id=f"{run}/{best.number}",
