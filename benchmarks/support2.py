@@ -5,13 +5,16 @@ from functools import cache
 import pandas as pd
 from SurvSet.data import SurvLoader
 
-LEAKS = ["fac_sfdm2", "fac_dnr", "num_surv2m", "num_surv6m"]
+LEAKS = ["fac_sfdm2", "fac_dnr"]
+"""Recorded after admission."""
+PROGNOSES = ["num_surv2m", "num_surv6m"]
+"""An older model's predictions. They are no leak, but no measurement of the patient either."""
 
 
 @cache
 def support2(*, leaks: bool = False) -> tuple[pd.DataFrame, pd.Series]:
-    """Features and death within 180 days, both indexed by row id. `leaks` keeps the four real leaks."""
+    """Features and death within 180 days, both indexed by row id. `leaks` keeps the two real leaks."""
     table = SurvLoader().load_dataset("support2")["df"]
     table.index = pd.Index(table["pid"].astype(str), name="row_id")
     died = ((table["event"] == 1) & (table["time"] <= 180)).astype(int).rename("y_true")
-    return table.drop(columns=["pid", "event", "time", *([] if leaks else LEAKS)]), died
+    return table.drop(columns=["pid", "event", "time", *PROGNOSES, *([] if leaks else LEAKS)]), died
