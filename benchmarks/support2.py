@@ -13,8 +13,8 @@ PROGNOSES = ["num_surv2m", "num_surv6m"]
 
 @cache
 def support2(*, leaks: bool = False) -> tuple[pd.DataFrame, pd.Series]:
-    """Features and death within 180 days, both indexed by row id. `leaks` keeps the two real leaks."""
+    """Features and death within 180 days, both indexed by row id. `leaks` keeps both lists above."""
     table = SurvLoader().load_dataset("support2")["df"]
     table.index = pd.Index(table["pid"].astype(str), name="row_id")
     died = ((table["event"] == 1) & (table["time"] <= 180)).astype(int).rename("y_true")
-    return table.drop(columns=["pid", "event", "time", *PROGNOSES, *([] if leaks else LEAKS)]), died
+    return table.drop(columns=["pid", "event", "time", *([] if leaks else LEAKS + PROGNOSES)]), died

@@ -168,7 +168,7 @@ def matrix(cohort, planted, seeds, targeted=False):
 
 
 def real_leaks(seeds):
-    matrix(partial(real, leaks=True), {"The four real leaks": faults.nothing}, seeds)
+    matrix(partial(real, leaks=True), {"Two real leaks and two prognoses": faults.nothing}, seeds)
     (X, y), (proxy,) = support2(leaks=True), RULES.check.label_free
     print("\n| Leak | AUROC alone | `label_proxy` |\n|---|--:|---|")
     for name in LEAKS:
