@@ -49,7 +49,7 @@ def gain_shown(result: Result, plan: Plan) -> Gain | None:
         bar(name, carriers[name], "" if given is None or name.casefold() in given else "not among its inputs")
         for name in sorted(carriers, key=lambda name: (-carriers[name], name))
     ]
-    unit = "R squared" if plan.task == "regression" else "AUROC"
+    unit = "AUROC" if "auroc" in plan.outcome.metrics else "R squared"
     where = ", on its best endpoint," * (len(result.inputs.test_set.endpoints) > 1)
     said = [
         f"The gain in {unit} over the previous model{where} is {number(gain, signed=True)}, which is "

@@ -32,7 +32,7 @@ def with_scores(folder, table, *options):
 
 
 def leaky(table):
-    return scored(table, expit(table["age"] + 2.8 * table["late"]))
+    return scored(table, expit(table["age"] + 2.8 * table["late"] - 1.9))
 
 
 def test_a_columns_gain_is_that_of_a_cross_validated_logistic_regression():

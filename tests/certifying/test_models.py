@@ -159,7 +159,7 @@ def test_the_released_model_is_the_next_comparator_with_no_flag_and_no_restart(c
         clinic.seal(fresh := patients(4000, 1, "n"))
         found = supervisor.check(model=clinic.model("first", clinic.FIRST), model_meta=META)
     areas = [roc_auc_score(fresh["y_true"], scores_of(fresh, w)["y_score"]) for w in (clinic.FIRST, TRUTH)]
-    estimates = {each.vs: each.estimate for each in found.criteria}
+    estimates = {each.vs: each.estimate for each in found.criteria if each.metric == "auroc"}
     assert estimates == {"previous": pytest.approx(areas[0] - areas[1], abs=1e-5), "anchor": 0}
     assert (found.verdict, "LIFE-004" in found.warnings) == ("FAILED", False)
     assert "retired" not in run("status", clinic.plan).out

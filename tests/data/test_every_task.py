@@ -66,7 +66,7 @@ def test_from_init_through_two_releases_to_a_replay(world, tmp_path, monkeypatch
     tested = [
         (each["endpoint"], each["subgroup"])
         for each in checks[0].json["criteria"]
-        if each["vs"] == "previous"
+        if (each["vs"], each["metric"]) == ("previous", world.criterion["metric"])
     ]
     assert sorted(tested, key=str) == sorted(
         ((name, level) for name in world.endpoints for level in (None, "sex=F", "sex=M")), key=str
@@ -126,9 +126,10 @@ def test_a_manifest_is_compared_on_features_alone(world, tmp_path):
     assert secrets_in(inputs["test_set"]["features"]) == secrets_in(inputs["manifest"]["features"]) == []
 
 
-def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(world, tmp_path):
+@pytest.mark.parametrize("name", ["survival", "multiclass", "weighted multilabel", "weighted regression"])
+def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(name, tmp_path):
     """The truth: second models with the previous one's blur, on fresh cohorts."""
-    rng, passed, alike, trials = np.random.default_rng(0), 0, 0.75, 40
+    world, rng, passed, alike, trials = WORLDS[name], np.random.default_rng(0), 0, 0.75, 40
     for seed in range(trials):
         table = world.cohort(1000, seed)
         noise = {
