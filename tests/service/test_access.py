@@ -60,7 +60,7 @@ MALFORMED = {
     "not valid YAML": meta(b"version: [", "text/yaml"),
     "cannot be recorded": meta(b'{"version": "\\ud800"}'),
     "limit of 5,000 bytes": meta(b" " * 5001),
-    "neither Parquet nor UTF-8": candidate(b"\x80\x04\x95 a pickle\n"),
+    "neither UTF-8 text": candidate(b"\x80\x04\x95 a pickle\n"),
     "not a whole Parquet file": candidate(FILES["candidate"][1][:500]),
     "unpacked, is over the limit": candidate(gzip.compress(b"row_id,y_score\n" + b"a,0\n" * LIMIT)),
     "is over the limit of 300,000": candidate(b"x" * (LIMIT + 1)),
