@@ -11,20 +11,20 @@ from ledger_store.entry import Entry
 from medagentrx import PlanError
 from medagentrx.accounting import decisions
 from medagentrx.accounting.plans import adopt
-from medagentrx.accounting.records import Adoption, Pin, Recovery
-from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.records import Adoption, Approval, Pin, Recovery
+from medagentrx.accounting.state import Held, LedgerState, Update
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
 from medagentrx.answers.thresholdout import Noise
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.inputs.references import ScoresRef
 from medagentrx.plan.loader import parse_plan
-from tests.accounting.books import KEY, LOCKED, Books, inputs
+from tests.accounting.books import KEY, LOCKED, TODAY, Books, inputs
 from tests.support import plan_for
 
 
 def entry(record, seq):
     fields = json.loads(json.dumps({"seq": seq, "kind": kind_of(record), **body_of(record)}))
-    return Entry(b"line %d" % seq, "", fields)
+    return Entry(b"line %d" % seq, f"hash {seq}", fields)
 
 
 def folded(*records):
@@ -46,6 +46,7 @@ def test_each_record_is_stored_under_its_kind_and_read_back():
         "reservation": books.reserve(),
         "look": books.look(noise=Noise(0.5, 2)),
         "check": books.check(),
+        "approval": Approval(2, "Lead", "Read.", TODAY, True, "signed"),
         "report": decisions.report(request.model, Finding(Severity.LOW, "Odd."), "a"),
         "recovery": Recovery(1, None),
     }
@@ -99,6 +100,39 @@ def test_an_answer_is_kept_for_the_request_that_began_it_and_the_one_that_finish
 def test_a_check_is_undelivered_only_if_a_crash_left_it_unsigned(job, unsigned, undelivered):
     result = getattr(Books(), job)()
     assert folded(result, Pin(inputs()), Recovery(unsigned, None)).undelivered == undelivered
+
+
+def test_a_held_check_keeps_its_entry_and_its_line_for_a_retry():
+    result = Books(max_gain=0.05).check(1)
+    [held] = folded(Pin(inputs()), result).held.values()
+    assert (held.result, held.entry, held.approvers, held.line) == (result, 2, (), b"line 2")
+    bare = Held(result, 2)
+    assert (held, repr(held), bare.line) == (bare, repr(bare), b"")
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_a_release_names_its_model_its_plan_and_the_entry_that_released_it(held):
+    books, model = Books(max_gain=0.05 if held else None), ScoresRef("new", model="bytes", inputs=("age",))
+    result = books.check(1, inputs(candidate=model))
+    approved = [Approval(1, "Lead", "Read.", TODAY, True)] if held else []
+    assert folded(result, *approved, Pin(inputs())).updates == [
+        Update(
+            *("2", TODAY, books.plan.digest, None, "new", 1),
+            model="bytes",
+            inputs=("age",),
+            plan_id="TEST",
+            revision=1,
+            entry=2 if held else 1,
+            entry_hash="hash 2" if held else "hash 1",
+            approvers=("Lead",) if held else (),
+        )
+    ]
+
+
+def test_a_release_in_a_simulation_has_no_plan_and_no_entry():
+    state = LedgerState()
+    state.enter(result := Books().check(1))
+    assert state.updates == [Update("2", TODAY, result.request.plan, None, "new", 1)]
 
 
 def test_entries_without_a_candidate_or_a_comparator_release_nothing_and_raise_nothing():

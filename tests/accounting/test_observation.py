@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from pytest import approx
 from scipy.stats import norm
@@ -103,3 +104,28 @@ def test_an_unadjusted_check_on_used_sets_is_also_measured_as_if_adjusted(
     observed = books.observe(job, trial(measurement(-1)), read=inputs(secondary=inputs(SECOND)))
     assert observed.failed_if_adjusted == failed
     assert [level for _, level in books.measured] == (levels or [books.plan.look_level])
+
+
+@pytest.mark.parametrize(
+    ("job", "most", "gain", "found"),
+    [
+        ("check", 0.05, 0.06, (0.06, {"stay": 0.04})),
+        ("check", 0.05, 0.05, (0.05, {})),
+        ("check", 0.05, None, (None, {})),
+        ("check", None, 0.06, (None, {})),
+        ("look", 0.05, 0.06, (None, {})),
+    ],
+)
+def test_only_a_check_measures_the_gain_and_only_past_the_limit_its_carriers(
+    monkeypatch, job, most, gain, found
+):
+    monkeypatch.setattr(observation, "gain_of", lambda trial: gain)
+    monkeypatch.setattr(observation, "carriers", lambda trial: {"stay": 0.04})
+    observed = Observer(max_gain=most).observe(job, trial())
+    assert (observed.gain, observed.carriers) == found
+
+
+@pytest.mark.filterwarnings("error")
+def test_measuring_the_gain_lets_no_warning_tell_of_the_labels(monkeypatch):
+    monkeypatch.setattr(observation, "gain_of", lambda trial: np.float64(-1) / 0)
+    assert Observer(max_gain=0.05).observe("check", trial()).gain == -np.inf

@@ -128,3 +128,9 @@ def test_what_was_observed_of_balance_and_reuse_is_passed_on():
 def test_a_warning_names_its_endpoint(endpoint, said):
     books, untested = Books(), measurement(1, binding=False, endpoint=endpoint)
     assert books.conclude(books.reserve(), measurements=(untested,)).warnings[0].message.startswith(said)
+
+
+def test_a_subgroup_that_was_only_screened_is_warned_of():
+    books, screened = Books(), measurement(1, check="PERF-005", test="screen", subgroup="sex=F", note="few")
+    [warning] = books.conclude(books.reserve(), measurements=(screened,)).warnings
+    assert str(warning) == "PERF-005: sex=F was only screened for gross harm: few."

@@ -127,3 +127,23 @@ def test_evidence_that_a_failed_append_left_is_durable_before_an_entry_names_it(
         add(Writer(path, Kinds), data=b"labels")
     add(Writer(path, Kinds), data=b"labels")
     assert disk.at_risk() == []
+
+
+def test_a_writer_that_lives_on_makes_durable_what_its_own_failed_append_left(path, receipts, watch):
+    disk, writer = watch(), Writer(path, Kinds)
+    add(writer, data=b"scores")
+    disk.failing = f"name of {EVIDENCE}"
+    with pytest.raises(LedgerError):
+        add(writer, data=b"labels")
+    with writer.hold():
+        writer.append("note", {}, {sha256(b"labels"): None, sha256(b"scores"): None})
+    assert disk.at_risk() == []
+
+
+def test_the_evidence_that_was_last_named_is_not_synced_again(path, receipts, watch):
+    writer = Writer(path, Kinds)
+    add(writer, data=b"labels")
+    add(writer)
+    disk = watch()
+    add(writer, data=b"labels")
+    assert disk.steps == ["bytes of log", *replaced(".head")]

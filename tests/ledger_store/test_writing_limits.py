@@ -181,3 +181,10 @@ def test_evidence_that_is_stored_can_be_named_without_its_bytes(path, receipts):
     with writer.hold():
         assert writer.append("note", {}, {digest: None}).evidence == [digest]
     assert verify(path).entries == 6
+
+
+def test_an_owners_statement_is_signed_with_the_ledgers_key(path, receipts):
+    writer = Writer(path, Kinds)
+    with writer.hold():
+        signature = writer.sign(b"statement")
+    assert signature == read_signing_key(beside(path, "signing-key")).sign(b"statement")
