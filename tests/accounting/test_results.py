@@ -2,7 +2,7 @@
 
 import pytest
 
-from medagentrx.accounting.decisions import report
+from medagentrx.accounting.decisions import refuse, report
 from medagentrx.answers.thresholdout import Noise
 from medagentrx.criteria.gate import Grade
 from medagentrx.criteria.measurement import Finding, Severity
@@ -34,6 +34,14 @@ def test_a_noisy_answer_tells_one_bit(slack, word):
     told = Books().look(slack, noise=NOISE).told
     assert (told.allowed, told.verdict, told.failed_checks) == (slack > 0, None, ())
     assert told.reason.startswith(word)
+
+
+def test_a_failure_that_read_no_label_tells_its_verdict_even_where_answers_are_noisy():
+    books, spent = Books(), (Reason("DATA-004", "No look is left."),)
+    refusal = refuse(books.state, books.plan, books.request(noise=NOISE), None, spent)
+    look = books.conclude(books.reserve("look", screened=OVERLAPPING, noise=NOISE))
+    records = (refusal, look, books.preflight(screened=OVERLAPPING), books.preflight())
+    assert [each.told.verdict for each in records] == ["OUTSIDE_PLAN", "FAILED", "FAILED", None]
 
 
 def test_gamma_is_drawn_anew_only_after_validation_data_are_overruled():
