@@ -152,8 +152,8 @@ def comparator_refusals(state: LedgerState, plan: Plan, inputs: Inputs) -> Itera
     pins = state.pins.get(inputs.test_set.labels, Pins())
     # An update that was accepted on another set has no scores on this one yet. It may bring them, once.
     # So may the model in service, run again by the guard on a column that has been mended.
-    current = state.current(inputs.test_set.labels)
-    closed = current is not None and not state.is_stale(inputs.test_set, current)
+    in_service = (scores for scores, release in pins.lineage.items() if release == len(state.updates))
+    closed = any(not state.is_stale(inputs.test_set, scores) for scores in in_service)
     if closed and inputs.previous and inputs.previous.scores not in pins.lineage:
         yield _mismatch(
             "`previous` is neither the model first pinned nor an accepted update. Pass one of those."

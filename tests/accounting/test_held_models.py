@@ -164,3 +164,13 @@ def test_a_released_model_is_never_a_retired_comparator_since_it_can_be_run_agai
     books.check(1, inputs(OTHER, candidate=before))
     books.check(1, inputs(OTHER, candidate=last))
     assert books.status("look_comparator_retired", "check_comparator_retired") == (retired, retired)
+
+
+def test_a_column_that_is_mended_and_then_restored_leaves_the_lineage_closed():
+    books = Books()
+    books.pin(inputs(columns(), FIRST))
+    books.revise()
+    books.pin(inputs(columns(age="mended"), replace(FIRST, scores="again")))
+    books.revise()
+    assert books.refused(read=inputs(columns(), FIRST)) == []
+    assert books.refused(read=inputs(columns(), "weak")) == ["DATA-006"]
