@@ -17,6 +17,7 @@ from medagentrx.criteria.hypotheses import hypotheses_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody.setup.choices import Choices, Columns
 from medagentrx.custody.setup.folder import initialise
+from medagentrx.custody.setup.safeguards import max_error_for
 from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from medagentrx.plan.loader import load_plan, parse_plan
@@ -113,7 +114,9 @@ def false_passes(world, metric, test, n, trials, rng, *, capped, population=POPU
     """The boundary is the truth of what is measured, as a large population gives it."""
     y, candidate, previous = world(rng, population)
     cap = (
-        {"max_error": 3 * float(np.std(y - previous))} if metric in ("mse", "mae") else {"clip_scores": 0.01}
+        {"max_error": max_error_for((y - previous)[:n])}
+        if metric in ("mse", "mae")
+        else {"clip_scores": 0.01}
     )
     keys = cap if capped else {}
 

@@ -120,4 +120,4 @@ def test_init_can_ask_for_a_better_model_and_caps_a_regressions_errors(tmp_path)
     (tmp_path / "b").mkdir()
     assert init(tmp_path / "b", table[["row_id", "y_true", "y_score"]], "--task", "regression").code == 0
     plan = yaml.safe_load((tmp_path / "b/study/change-plan.yaml").read_text())
-    assert plan["performance"]["max_error"] == pytest.approx(6, abs=0.2)
+    assert plan["performance"]["max_error"] == pytest.approx(1.05 * 2 * table["blur"].abs().max(), abs=0.05)

@@ -9,7 +9,7 @@ import pytest
 from medagentrx import InputError
 from medagentrx.criteria import Severity
 from medagentrx.criteria.suite import Suite
-from medagentrx.custody import scores
+from medagentrx.tables import schema
 from tests.service.servers import PATIENCE, Served, form, in_process, in_thread, status_on
 from tests.support import META, Site, better, cohort, run
 
@@ -53,7 +53,7 @@ def held_up(monkeypatch, owner, name):
 def test_a_request_whose_tables_are_being_read_is_stopped(tmp_path, monkeypatch):
     site = Site(tmp_path, TABLE)
     with in_thread(site) as served, ThreadPoolExecutor() as pool:
-        reached, go = held_up(monkeypatch, scores, "read_table")
+        reached, go = held_up(monkeypatch, schema, "read_table")
         call = pool.submit(served.guard().submit, GOOD, META)
         assert reached.wait(PATIENCE)
         served.store.revoke("agent")

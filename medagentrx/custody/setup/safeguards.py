@@ -8,7 +8,9 @@ import numpy as np
 from medagentrx.data.cohort import Cohort
 from medagentrx.stats.arrays import Floats
 
-_USUAL_CLIP, _ERRORS_COUNTED = 0.01, 3
+_USUAL_CLIP = 0.01
+_LEAST_CAP, _MOST_CAP = 3, 5
+"""Times the root mean squared error. A wider cap raises the SE floor, and so the rows that a test needs."""
 _SHARE_OF_SPREAD, _TIMES_THE_MARGIN = 0.1, 3
 
 
@@ -30,6 +32,12 @@ def brier_share(margin: float) -> float:
     return max(_SHARE_OF_SPREAD, _TIMES_THE_MARGIN * margin)
 
 
+def max_error_for(errors: Floats, weights: Floats | None = None) -> float | None:
+    """Just above the current model's largest error, so that it is measured whole, unless that is wild."""
+    usual, largest = math.sqrt(np.average(errors**2, weights=weights)), 1.05 * float(np.abs(errors).max())
+    return _rounded(min(max(largest, _LEAST_CAP * usual), _MOST_CAP * usual)) or None
+
+
 def safeguards_for(cohort: Cohort, scores: Floats, margin: float) -> Safeguards:
     """`margin` is the plan's, in the task's usual metric.
 
@@ -37,8 +45,7 @@ def safeguards_for(cohort: Cohort, scores: Floats, margin: float) -> Safeguards:
     be updated. Its margin is a share of p (1 - p), wide enough that AUROC decides between calibrated models.
     """
     if not math.isfinite(np.ptp(cohort.task.score_range)):
-        usual = math.sqrt(np.average((cohort.y - scores) ** 2, weights=cohort.weights))
-        return Safeguards(max_error=_rounded(_ERRORS_COUNTED * usual) or None)
+        return Safeguards(max_error=max_error_for(cohort.y - scores, cohort.weights))
     rates = [(each.name, each.whole.design.mean(each.y).value) for each in cohort.endpoints]
     share, rarest = brier_share(margin), min(min(p, 1 - p) for _, p in rates)
     margins = tuple((name if len(rates) > 1 else None, _rounded(share * p * (1 - p))) for name, p in rates)
