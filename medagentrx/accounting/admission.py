@@ -92,7 +92,7 @@ def _of_budget(state: LedgerState, plan: Plan, request: Request) -> Iterator[Rea
 def update_refusals(state: LedgerState, plan: Plan, date: str) -> Iterator[Reason]:
     """Why no model may be released on `date`."""
     frequency = plan.update_frequency
-    if not budget.updates_left(state, plan):
+    if budget.updates_left(state, plan) == 0:
         yield Reason("PLAN-004", f"`max_updates` ({plan.max_updates}) is reached. More need a revised plan.")
     elif frequency and budget.updates_in_period(state, frequency.max_per, date) >= frequency.count:
         yield Reason("PLAN-004", f"This {frequency.max_per}'s updates are used up. Wait for the next.")

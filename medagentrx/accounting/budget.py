@@ -36,9 +36,9 @@ def preflights_left(state: LedgerState, plan: Plan) -> int:
     return max(plan.guard.max_preflights - state.account(plan.locked_test_set.sha256).preflights, 0)
 
 
-def updates_left(state: LedgerState, plan: Plan) -> int:
-    """What `max_updates` leaves. Releases count over the whole ledger."""
-    return max(plan.max_updates - len(state.updates), 0)
+def updates_left(state: LedgerState, plan: Plan) -> int | None:
+    """What `max_updates` leaves, if the plan has it. Releases count over the whole ledger."""
+    return None if plan.max_updates is None else max(plan.max_updates - len(state.updates), 0)
 
 
 def updates_in_period(state: LedgerState, period: str, date: str) -> int:
@@ -64,9 +64,9 @@ def next_alpha(state: LedgerState, plan: Plan) -> float:
     """The share of the next formal check, before any adjustment for reuse."""
     left = alpha_left(state, plan)
     if plan.alpha_spending == "bonferroni":
-        share = plan.alpha_total / plan.max_updates
+        share = plan.alpha_total / plan.shares
         return share if left > share * (1 - 1e-9) else left
-    return _invested(left, updates_left(state, plan), plan.alpha_total)
+    return _invested(left, updates_left(state, plan) or 0, plan.alpha_total)
 
 
 def _invested(wealth: float, updates: int, total: float) -> float:
@@ -77,8 +77,8 @@ def checks_funded(state: LedgerState, plan: Plan) -> int:
     """How many more formal checks the evaluations and the alpha pay for, if each of them fails."""
     left, most = alpha_left(state, plan), evaluations_for_checks(state, plan)
     if plan.alpha_spending == "bonferroni":
-        return min(math.ceil(left * plan.max_updates / plan.alpha_total - 1e-6), most)
-    return _failures_funded(left, updates_left(state, plan), plan.alpha_total, most)
+        return min(math.ceil(left * plan.shares / plan.alpha_total - 1e-6), most)
+    return _failures_funded(left, updates_left(state, plan) or 0, plan.alpha_total, most)
 
 
 @lru_cache(maxsize=8)

@@ -30,7 +30,8 @@ class Status:
     checks_remaining: int
     """How many more can run under this plan, if each fails. Bits told meanwhile can make it fewer."""
     updates_used: int
-    updates_remaining: int
+    updates_remaining: int | None
+    """None where the plan has no `max_updates`."""
     alpha_spending: str
     alpha_used: float
     alpha_remaining: float
@@ -64,7 +65,7 @@ def status_of(state: LedgerState, plan: Plan, date: str) -> Status:
     locked, checked = state.account(plan.locked_test_set.sha256), state.account(plan.checked_set.sha256)
     level = budget.next_level(state, plan)
     # A period's updates come back with the next one. What else refuses a check lasts as long as the plan.
-    over = level < budget.LEAST_LEVEL or not budget.updates_left(state, plan)
+    over = level < budget.LEAST_LEVEL or budget.updates_left(state, plan) == 0
     supplied = (state.pins.get(fingerprint, Pins()).from_candidate for fingerprint in plan.fingerprints)
     pinned, of_scores = set(state.pins), bool(state.updates) and not state.updates[-1].model
     return Status(

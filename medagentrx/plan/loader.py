@@ -20,6 +20,7 @@ from medagentrx.data.tasks import task_kinds
 from medagentrx.errors import PlanError
 from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
 from medagentrx.plan.model import (
+    Accrual,
     ApprovalSpec,
     Condition,
     Frequency,
@@ -58,6 +59,7 @@ _METRIC_SETTINGS: dict[str, tuple[set[str], set[str]]] = {
 }
 _BYTES = {"MB": 10**6, "GB": 10**9, "MiB": 1 << 20, "GiB": 1 << 30}
 _DATA = "data_management"
+_FOR_LIFE = ("checks_a_year", "release_rows", "accrual")
 
 
 @cache
@@ -85,7 +87,9 @@ def parse_plan(source: bytes, name: str) -> Plan:
     procedures = top.get("update_procedures", {})
     locked = _set(data["locked_test_set"])
     release = _set(data["release_test_set"]) if "release_test_set" in data else None
-    adjusted = data.get("reuse", "adjusted" if release else "unadjusted") == "adjusted"
+    for_life = release is not None or any(key in performance for key in _FOR_LIFE)
+    adjusted = data.get("reuse", "adjusted" if for_life else "unadjusted") == "adjusted"
+    approvals = top.get("approvals", {})
     inclusion, drift = data.get("training_inclusion"), performance.get("cumulative_drift")
     task = _task(document, top)
     plan = Plan(
@@ -93,7 +97,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         revision=top["plan"]["revision"],
         outcome=task,
         schema=_schema(document, data, task),
-        max_updates=top["max_updates"],
+        max_updates=top.get("max_updates"),
         update_frequency=Frequency(**top["update_frequency"]) if "update_frequency" in top else None,
         modifications=tuple(Modification(**item) for item in top["modifications"]),
         intended_use_sha256=_digest(top["plan"].get("intended_use_sha256")),
@@ -111,11 +115,14 @@ def parse_plan(source: bytes, name: str) -> Plan:
         else _rule(document, (_DATA, "training_inclusion"), inclusion),
         guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
         model=_model(top["model"]) if "model" in top else None,
-        approvals=ApprovalSpec(**top.get("approvals", {})),
+        approvals=ApprovalSpec(**{"loosening": approvals.get("release", 0), **approvals}),
         max_gain=performance.get("max_gain"),
         alpha_total=performance["alpha_total"],
         alpha_spending=performance.get("alpha_spending", "bonferroni"),
-        se_floor=performance.get("se_floor", adjusted or release is not None),
+        checks_a_year=performance.get("checks_a_year"),
+        fresh_rows=performance.get("release_rows") == "fresh",
+        accrual=Accrual(**performance["accrual"]) if "accrual" in performance else None,
+        se_floor=performance.get("se_floor", adjusted or for_life),
         clip_scores=performance.get("clip_scores"),
         max_error=performance.get("max_error"),
         operating_threshold=performance.get("operating_threshold"),
@@ -137,6 +144,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         document=document,
     )
     _check_date(plan)
+    _check_alpha(plan)
     _check_modifications(plan)
     _check_sets(plan)
     _check_columns(plan)
@@ -303,6 +311,19 @@ def _check_date(plan: Plan) -> None:
         raise plan.document.complain(("plan", "authorised"), "is no date. Write year-month-day.") from None
 
 
+def _check_alpha(plan: Plan) -> None:
+    if plan.max_updates is None and not plan.checks_a_year:
+        raise plan.document.complain(
+            ("max_updates",),
+            "is missing. Add it, or give each year its alpha with `performance.checks_a_year`.",
+        )
+    if plan.checks_a_year and plan.alpha_spending != "bonferroni":
+        raise plan.document.complain(
+            ("performance", "alpha_spending"),
+            "cannot go with `checks_a_year`, which shares alpha equally. Remove it.",
+        )
+
+
 def _check_modifications(plan: Plan) -> None:
     seen = set()
     for index, modification in enumerate(plan.modifications):
@@ -353,8 +374,7 @@ def _check_people(plan: Plan) -> None:
     named, place = plan.approvals.approvers, ("approvals", "approvers")
     if len({*map(person, named)}) < len(named) or len({*map(str.lower, named.values())}) < len(named):
         raise plan.document.complain(place, "has one person or one key twice. Give each person their own.")
-    if len(named) < plan.approvals.release:
+    if len(named) < (needed := max(plan.approvals.release, plan.approvals.loosening)):
         raise plan.document.complain(
-            place,
-            f"must name {plan.approvals.release} or more people, each with a key from `medagentrx key new`.",
+            place, f"must name {needed} or more people, each with a key from `medagentrx key new`."
         )

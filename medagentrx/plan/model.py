@@ -155,10 +155,19 @@ class ModelSpec:
 
 @dataclass(frozen=True)
 class ApprovalSpec:
-    """How many people approve each release. `approvers` gives each one's public key, by name."""
+    """How many people approve a release, and a looser plan. `approvers` gives each one's public key."""
 
     release: int = 0
     approvers: Mapping[str, str] = field(default_factory=dict)
+    loosening: int = 0
+
+
+@dataclass(frozen=True)
+class Accrual:
+    """A formal check may go on in stages until it has read `max_events`."""
+
+    max_events: int
+    spending: str = "quadratic"
 
 
 def person(name: str) -> str:
@@ -173,7 +182,8 @@ class Plan:
     id: str
     revision: int
     outcome: Task
-    max_updates: int
+    max_updates: int | None
+    """None only with `checks_a_year`."""
     update_frequency: Frequency | None
     modifications: tuple[Modification, ...]
     intended_use_sha256: str | None
@@ -195,6 +205,10 @@ class Plan:
 
     alpha_total: float
     alpha_spending: str
+    checks_a_year: int | None
+    fresh_rows: bool
+    """Whether a formal check reads only rows that no ended one has read."""
+    accrual: Accrual | None
     se_floor: bool
     clip_scores: float | None
     max_error: float | None
@@ -274,8 +288,18 @@ class Plan:
         return compared or self.drift is not None or self.anchor_predictions_sha256 is not None
 
     @property
+    def against_best(self) -> tuple[MetricSpec, ...]:
+        """The criteria that need the scores of the best model released so far."""
+        return tuple(spec for spec in self.criteria if isinstance(spec, MetricSpec) and "best" in spec.vs)
+
+    @property
+    def shares(self) -> int:
+        """How many formal checks share `alpha_total`: those of a year, or else of a set."""
+        return self.checks_a_year or self.max_updates or 1
+
+    @property
     def look_level(self) -> float:
         """The level at which a look is measured: that of a first formal check, before any adjustment."""
         wealth = self.alpha_total * (1 - self.alpha_total)
         share = self.alpha_total if self.alpha_spending == "bonferroni" else wealth / (1 + wealth)
-        return share / self.max_updates
+        return share / self.shares

@@ -85,7 +85,7 @@ def test_deployment_qc_loads_with_a_notice():
     ("old", "new", "message"),
     [
         ("max_evaluations", "max_evaluation", r"line 9: .* not a known key. Did you mean `max_evaluations`"),
-        ("max_updates: 1\n", "", "`max_updates` is missing. Add it. How many updates"),
+        ("max_updates: 1\n", "", "`max_updates` is missing. Add it, or give each year"),
         ("auroc", "auc", "line 13: .*Did you mean `auroc`"),
         ("a" * 64, "<fingerprint>", "line 8: .*run `medagentrx fingerprint TABLE`"),
         ("0.025", "2.5%", "line 11: `performance.alpha_total` must be a number, such as 0.02"),
