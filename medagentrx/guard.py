@@ -84,13 +84,15 @@ class Guard:
         request_id: str | None = None,
         *,
         model: Any = None,
+        ask: str = "passes",
     ) -> Decision:
         """Spend a look. A refusal and bad input cost none, and nor does a repeat of a `request_id`.
 
         Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
+        With `ask="better"` the answer is whether it beats your best so far, not whether it meets the plan.
         """
         return self._ask(
-            LOOK, Submission(candidate, model_meta, manifest, validation, request_id, model=model)
+            LOOK, Submission(candidate, model_meta, manifest, validation, request_id, model=model, ask=ask)
         )
 
     def preflight(

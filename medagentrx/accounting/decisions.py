@@ -16,13 +16,14 @@ from medagentrx.accounting.records import (
     Reservation,
     Result,
 )
-from medagentrx.accounting.state import ONE_BIT, LedgerState
+from medagentrx.accounting.state import BETTER, ONE_BIT, LedgerState
 from medagentrx.answers import chance
+from medagentrx.answers.ladder import is_ahead
 from medagentrx.answers.noise import NoiseKey
 from medagentrx.answers.thresholdout import Answer, reply
 from medagentrx.criteria.gate import Grade
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
-from medagentrx.criteria.suite import Measured, Rules
+from medagentrx.criteria.suite import DRIFT, Measured, Rules
 from medagentrx.inputs.references import Inputs
 from medagentrx.label_free.model_meta import ModelMeta, digest_name
 from medagentrx.label_free.screen import LabelFreeResult
@@ -32,6 +33,8 @@ from medagentrx.stats.estimate import upper_tail
 
 _YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal check releases a model."
 _NO = "No. This is one noisy bit, and it does not say which criterion fell short."
+_AHEAD = "Yes, this is now your best by {}. That does not say that it meets the plan, and it is no release."
+_BEHIND = "No, this is not better by {} than your best so far, which starts as the previous model."
 _GAIN, _CHANCE_OF_A_USUAL_GAIN = "PERF-008", 0.9
 HOLDS = (_GAIN, "PLAN-006")
 """The ids of the warnings that hold a passed check for a person."""
@@ -117,10 +120,14 @@ def conclude(
     # What is told, as questions with their answers. Each is priced below.
     if screened.failures:
         told, replies = _told_why_not(state, plan, request, screened.failures), {}
+    elif observed.lead:
+        answer, draws = is_ahead(observed.lead.slack, request.noise, key, reservation.look)
+        reason = (_AHEAD if answer.allowed else _BEHIND).format(observed.lead.metric)
+        told, replies = _told(state, plan, request, answer.allowed, reason, None), {BETTER: answer.allowed}
     elif request.noise is None:
         reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
         told = replace(_told(state, plan, request, answer.allowed, reason, failed), verdict=verdict)
-        replies = {check: check not in failed for check in job_of(request).suite(rules).checks}
+        replies = {check: check not in failed for check in _questions(state, rules, reservation)}
     else:
         answer, draws = reply(
             measured.slack, observed.validation_slack, request.noise, key, reservation.look, state.gamma_look
@@ -159,6 +166,14 @@ def conclude(
         told=told,
         resumed_by=resumed_by,
     )
+
+
+def _questions(state: LedgerState, rules: Rules, reservation: Reservation) -> tuple[str, ...]:
+    """The check ids that an exact answer tells of. One that can only repeat another tells nothing."""
+    suite, inputs = job_of(reservation.request).suite(rules), reservation.inputs
+    alike = inputs.anchor and inputs.previous and inputs.anchor.scores == inputs.previous.scores
+    repeats = alike and suite.drift_repeats and state.method > 2
+    return tuple(check for check in suite.checks if not (repeats and check == DRIFT))
 
 
 def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:

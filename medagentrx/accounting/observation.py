@@ -5,11 +5,12 @@ import numpy as np
 from medagentrx.accounting import budget
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.records import Observed, Request, Reservation
-from medagentrx.accounting.state import ONE_BIT, LedgerState
+from medagentrx.accounting.state import BETTER, ONE_BIT, LedgerState
 from medagentrx.answers import chance
 from medagentrx.answers.thresholdout import validation_slack
 from medagentrx.criteria.gain import carriers, gain_of
 from medagentrx.criteria.gate import gate_reached
+from medagentrx.criteria.lead import lead_of
 from medagentrx.criteria.suite import Measured, Rules, Suite
 from medagentrx.data.trial import Trial
 from medagentrx.label_free.balance import imbalances
@@ -31,6 +32,11 @@ def observe(
     suite, level = job_of(request).suite(rules), level_of(state, plan, reservation)
     if level is None:
         return Observed()
+    if request.ask == BETTER:
+        measured = suite.measure(trial, level)
+        return Observed(
+            measured.measurements, measured.findings, gate=gate_reached(trial), lead=lead_of(plan, trial)
+        )
     # The chance of a yes comes first, and from the agent's data alone: the bound on reuse rests on that.
     rehearsed = None if validation is None else suite.measure(validation, level)
     growth = len(trial.cohort) / len(validation.cohort) if validation else 1.0

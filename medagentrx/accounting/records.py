@@ -13,6 +13,7 @@ from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.label_free.verdict import Reason, Verdict
 
 JobName: TypeAlias = Literal["look", "check", "preflight"]
+Question: TypeAlias = Literal["passes", "better"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Request:
     """The model that was handed in, if it was not scores."""
     by: str | None = None
     """The person who asked for a formal check."""
+    ask: Question = "passes"
 
     @property
     def key(self) -> tuple[str | None, ...]:
@@ -74,6 +76,8 @@ class Observed:
     """Over the previous model, where a formal check has a `max_gain`."""
     carriers: Mapping[str, float] = field(default_factory=dict)
     """Past `max_gain`: the columns that carry the gain, with what each adds alone."""
+    lead: Measurement | None = None
+    """Over the caller's best so far, where a look asks `better`."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ from medagentrx.plan.model import METHOD, HeldModel
 
 ONE_BIT = "allowed"
 """The name under which a thresholdout answer is priced, beside the check ids of exact ones."""
+BETTER = "better"
+"""The same for the answer to `ask="better"`."""
 
 
 @dataclass
@@ -131,6 +133,8 @@ class LedgerState:
     held: dict[int, Held] = field(default_factory=dict)
     """By the check's `look`. A release or a revision ends the wait of all."""
     used_by: Counter[str | None] = field(default_factory=Counter)
+    leaders: dict[str | None, Inputs] = field(default_factory=dict)
+    """For each caller, what was read for the last candidate that heard it was better."""
     unanswered: dict[int, Unanswered] = field(default_factory=dict)
     """By the reservation's `look`."""
     pending: dict[tuple[str | None, ...], Reservation] = field(default_factory=dict)
@@ -176,6 +180,16 @@ class LedgerState:
         return next(
             (scores for scores, release in reversed(lineage.items()) if release == len(self.updates)), None
         )
+
+    def leader(self, caller: str | None, inputs: Inputs) -> ScoresRef | None:
+        """The caller's best so far. On other rows, or against another model, it is `previous` again."""
+
+        def contest(each: Inputs) -> tuple[str, str | None]:
+            return each.test_set.labels, each.previous.scores if each.previous else None
+
+        last = self.leaders.get(caller)
+        best = last.candidate if last and contest(last) == contest(inputs) else inputs.previous
+        return best and ScoresRef(best.scores)
 
     def is_stale(self, ref: SetRef, scores: str) -> bool:
         """Whether a revision has since mended a column from which the guard worked out these scores."""
@@ -289,8 +303,11 @@ class LedgerState:
         if result.chances:
             self._bits[frozenset(each.labels for each in result.inputs.sets)] += result.bits
         for question in result.chances:
-            yes = result.answer.allowed if question == ONE_BIT else question not in result.failed_checks
+            one_bit = question in (ONE_BIT, BETTER)
+            yes = result.answer.allowed if one_bit else question not in result.failed_checks
             self._replies[fingerprint, question, yes] += 1
+        if request.ask == BETTER and result.answer.allowed:
+            self.leaders[request.caller] = result.inputs
         if result.answer.source == "holdout" and result.observed.validation_slack is not None:
             self.gamma_look = result.look
         if request.job == "check" and result.verdict == Verdict.ACCEPTED:

@@ -33,11 +33,9 @@ from medagentrx.answers.noise import NoiseKey
 from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody.supervision import submitted_scores
-from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Fetch, Loader, numbers
 from medagentrx.inputs.references import Inputs
-from medagentrx.label_free.screen import screen
 from medagentrx.label_free.verdict import ids_of
 
 Difference = tuple[str, Any, Any]
@@ -117,7 +115,7 @@ class Recomputer:
             job_of(result.request).suite(self._rules),
             self._loader.trial(self._fetch, result.inputs),
         )
-        if failures := screen(suite, Screening.of(trial), result.request.model).failures:
+        if failures := screening.screened(self._rules, result.request, result.inputs, trial).failures:
             return ids_of(failures)
         if result.level is None or on_the_line(result):
             return () if result.level is None else None
@@ -144,6 +142,8 @@ class Recomputer:
             yield "request.request_id", "one that is not yet used", request.request_id
         yield from self._of_settings(request)
         yield from (("inputs", f"to hold {part}", "without it") for part in self._lacking(request, inputs))
+        leader = state.leader(request.caller, inputs) if request.ask == "better" else None
+        yield from differences(stored(leader), stored(inputs.leader), path="inputs.leader")
         trial = self._loader.trial(self._fetch, inputs)
         if inputs.refit:
             submitted = submitted_scores(trial)
@@ -164,9 +164,8 @@ class Recomputer:
 
     def _of_settings(self, request: Request) -> Iterator[Difference]:
         if job_of(request).releases:
-            yield from differences(
-                ["exact", None], stored([request.mode, request.noise]), path="request.mode"
-            )
+            asked_as = stored([request.mode, request.noise, request.ask])
+            yield from differences(["exact", None, "passes"], asked_as, path="request.mode")
             return
         asked = (request.noise.scale, request.noise.threshold) if request.noise else ()
         noise = noise_of(self._plan, request.mode, *asked)

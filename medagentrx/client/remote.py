@@ -11,7 +11,7 @@ from medagentrx.audit.findings import Correlation, FindingRow
 from medagentrx.client import parts
 from medagentrx.client.connection import Connection
 from medagentrx.criteria.measurement import Finding
-from medagentrx.custody.submission import NO_METADATA, Submission, model_of
+from medagentrx.custody.submission import NO_METADATA, Submission, model_of, question_of
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, Modification, Validation
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
@@ -110,9 +110,12 @@ class RemoteGuard:
         request_id: str | None = None,
         *,
         model: Any = None,
+        ask: str = "passes",
     ) -> Decision:
         """Spend a look. Without `request_id`, one is made up for this call, unless `free_repeats`."""
-        texts = self._texts_of(request_id, self._mode)
+        texts = self._texts_of(
+            request_id, self._mode | ({"ask": ask} if question_of(ask) == "better" else {})
+        )
         return self._send(
             Decision, "looks", texts, Submission(candidate, model_meta, manifest, validation, model=model)
         )
@@ -162,7 +165,8 @@ class RemoteGuard:
     def _texts_of(self, request_id: object, others: Mapping[str, str]) -> _Texts:
         """An id comes from the very bytes that are sent, since a file may change between two readings."""
         if request_id is None and self._free_repeats:
-            return lambda sent: {**others, "request_id": f"content-{parts.digest(sent)}"}
+            kind = others.get("ask", "content")
+            return lambda sent: {**others, "request_id": f"{kind}-{parts.digest(sent)}"}
         return lambda _: {**others, **_identified(request_id)}
 
     def _send(self, kind: type[T], path: str, texts: _Texts, given: Submission) -> T:

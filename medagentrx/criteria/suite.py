@@ -13,6 +13,7 @@ import numpy as np
 from medagentrx.criteria.gate import Gate, has_gate
 from medagentrx.criteria.hypotheses import MetricCriterion
 from medagentrx.criteria.measurement import MAX_SLACK, Assessment, Finding, Measurement, Severity
+from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.protocol import Criterion, LabelFreeValidator, Needs, Validator
 from medagentrx.criteria.registry import validator_of
 from medagentrx.criteria.subgroups import Subgroups
@@ -20,6 +21,8 @@ from medagentrx.data.task import SimpleTask, Task
 from medagentrx.data.trial import Screening, Trial
 from medagentrx.plan.document import nearest
 from medagentrx.plan.model import MetricSpec, Plan, fields_of
+
+DRIFT = "LIFE-001"
 
 _FILTERS = threading.RLock()
 """Warning filters belong to the process, so only one thread at a time may swap them."""
@@ -75,6 +78,17 @@ class Suite:
         """The ids that can fail on test labels. The plan alone decides them."""
         return tuple(sorted({criterion.check for criterion in self.criteria}))
 
+    @cached_property
+    def drift_repeats(self) -> bool:
+        """Whether another check id tests just what drift does, while the anchor is the previous model."""
+        drift = self.plan.drift
+        if drift is None or sum(each.check == METRICS[drift.metric].check for each in self.criteria) != 1:
+            return False
+        specs = (
+            each for each in self.plan.criteria if isinstance(each, MetricSpec) and "best" not in each.vs
+        )
+        return any(replace(each, place=drift.place, vs=drift.vs) == drift for each in specs)
+
     def prepare(self, trial: Trial) -> None:
         """Let each criterion do its label-free work now. A fault is left for `measure` to meet and record."""
         for criterion in self.criteria:
@@ -109,7 +123,7 @@ class Rules:
         if plan.subgroups:
             built.append(Subgroups(plan.subgroups, plan))
         if plan.drift:
-            built.append(MetricCriterion(plan.drift, plan, check="LIFE-001"))
+            built.append(MetricCriterion(plan.drift, plan, check=DRIFT))
         if plan.gate:
             built.append(Gate(plan.gate))
 

@@ -83,7 +83,9 @@ def _content(inputs: Inputs) -> Any:
 
     controls = {} if inputs.refit else inputs.controls  # a supervisor's own were not submitted
     held = replace(inputs.test_set, features={}, other_features={})  # a release can add its model's inputs
-    inputs = replace(inputs, test_set=held, previous=None, refit=None, controls=controls)
+    inputs = replace(
+        inputs, test_set=held, previous=None, best=None, leader=None, refit=None, controls=controls
+    )
     if (
         inputs.candidate and inputs.candidate.model
     ):  # it is not run again, so its digest stands for its scores
@@ -92,7 +94,8 @@ def _content(inputs: Inputs) -> Any:
 
 
 def _same(earlier: Reservation | Result, request: Request, submitted: SubmissionReader) -> bool:
-    return earlier.request.model == request.model and _content(earlier.inputs) == _content(submitted.own_part)
+    asked = (earlier.request.model, earlier.request.ask) == (request.model, request.ask)
+    return asked and _content(earlier.inputs) == _content(submitted.own_part)
 
 
 def _require_same(earlier: Reservation | Result, request: Request, submitted: SubmissionReader) -> None:

@@ -26,7 +26,7 @@ from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import Ledger, PathLike, Recorded
 from medagentrx.custody.retries import checked_id, earlier_attempt
 from medagentrx.custody.sets import LockedSets, Sources
-from medagentrx.custody.submission import NO_METADATA, Submission, SubmissionReader, model_of
+from medagentrx.custody.submission import NO_METADATA, Submission, SubmissionReader, model_of, question_of
 from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError, LedgerError, custodians_fault
 from medagentrx.inputs.evidence import Evidence
@@ -109,7 +109,7 @@ class Study:
         model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
         held, by = model_of(submission), None if submission.by is None else checked_name(submission.by)
         asked = today(), caller.name, request_id, caller.quota, noise, held.digest if held else None, by
-        request = Request(job.name, mode, plan.digest, model, *asked)
+        request = Request(job.name, mode, plan.digest, model, *asked, question_of(submission.ask))
         with self._alone(), ExitStack() as locked:
             submitted = SubmissionReader(self.rules, self._sets, job, submission, held)
             evidence = locked.enter_context(closing(submitted)).evidence
@@ -182,7 +182,7 @@ class Study:
         self, state: LedgerState, request: Request, submitted: SubmissionReader
     ) -> Recorded | Refusal | _Admitted:
         """The recorded answer, a refusal, or all that is needed to go ahead. Nothing is measured here."""
-        submitted.begin(state)
+        submitted.begin(state, request)
         resumed = earlier_attempt(state, self.ledger, request, submitted)
         if isinstance(resumed, Recorded):
             return resumed

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from medagentrx.accounting.jobs import Job
+from medagentrx.accounting.records import Question, Request
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
@@ -50,6 +51,14 @@ class Submission:
     """Only then may the candidate's table supply columns of the set. A served agent could choose its own."""
     model: Any = None
     by: str | None = None
+    ask: str = "passes"
+
+
+def question_of(ask: object) -> Question:
+    """What a look asks. Raises `InputError` for any other word."""
+    if ask not in ("passes", "better"):
+        raise InputError(f"`ask` is {ask!r:.40}. Choose `passes` or `better`.")
+    return "better" if ask == "better" else "passes"
 
 
 def model_of(submission: Submission) -> Model | None:
@@ -78,6 +87,7 @@ class SubmissionReader:
         self._needs = job.suite(rules).needs
         self._refitted: tuple[RefitRef, dict[str, str]] | None = None
         self._state = LedgerState()
+        self._caller: str | None = None
         self.supervised = submission.supervision is not None
         if self.supervised:
             self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)
@@ -114,9 +124,9 @@ class SubmissionReader:
             ref, keys={**ref.keys, **keys}, features={**ref.features, **features}, from_candidate=lacking
         )
 
-    def begin(self, state: LedgerState) -> None:
+    def begin(self, state: LedgerState, request: Request) -> None:
         """Call before anything is read, with the state that the request is judged by."""
-        self._state = state
+        self._state, self._caller = state, request.caller
 
     @cached_property
     def _secondary(self) -> LoadedSet | None:
@@ -137,6 +147,8 @@ class SubmissionReader:
         """The sets and the comparators, with all that the caller handed in."""
         baseline = self.comparators(state)
         inputs = replace(self.own_part, previous=baseline.previous, anchor=baseline.anchor)
+        if self._submission.ask == "better":
+            inputs = replace(inputs, leader=state.leader(self._caller, inputs))
         own = inputs.validation
         if own and not own.anchor and inputs.anchor and inputs.previous:
             unchanged = inputs.anchor.scores == inputs.previous.scores

@@ -34,13 +34,17 @@ class Trial:
     """The candidate on the secondary holdout."""
     stands_for: int | None = None
     """For the agent's validation data: how many rows the locked set has."""
+    best: Scores | None = None
+    """The best model released so far."""
+    leader: Scores | None = None
+    """The caller's best candidate so far, where a look asks whether this one is better."""
 
     @property
     def endpoints(self) -> list["Trial"]:
         """The trial of each yes/no question or, for one label and one score a row, just this one."""
         if self.cohort.endpoints[0] is self.cohort:
             return [self]
-        previous, anchor = self.previous, self.anchor
+        previous, anchor, best, leader = self.previous, self.anchor, self.best, self.leader
         return [
             Trial(
                 cohort,
@@ -48,13 +52,15 @@ class Trial:
                 previous and previous.endpoints[place],
                 anchor and anchor.endpoints[place],
                 stands_for=self.stands_for,
+                best=best and best.endpoints[place],
+                leader=leader and leader.endpoints[place],
             )
             for place, cohort in enumerate(self.cohort.endpoints)
         ]
 
     def comparator(self, name: str) -> Scores:
-        """The scores of `previous` or of `anchor`."""
-        scores = self.previous if name == "previous" else self.anchor
+        """The scores of `previous`, `anchor`, `best` or `leader`."""
+        scores: Scores | None = getattr(self, name)
         assert scores is not None
         return scores
 

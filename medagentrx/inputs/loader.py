@@ -123,6 +123,8 @@ class Loader:
             if inputs.secondary is None or inputs.candidate.unscored
             else self.trial(fetch, inputs.secondary),
             None if stands_for is None else len(stands_for),
+            comparator(inputs.best),
+            scores(inputs.leader) if inputs.leader else None,  # not kept, since it changes with each yes
         )
 
     def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:

@@ -105,6 +105,8 @@ class Inputs:
     refit: RefitRef | None = None
     secondary: "Inputs | None" = None
     validation: "Inputs | None" = None
+    best: ScoresRef | None = None
+    leader: ScoresRef | None = None
 
     @property
     def sets(self) -> tuple[SetRef, ...]:
@@ -114,7 +116,7 @@ class Inputs:
     def digests(self) -> Iterator[str]:
         """All the evidence that it names."""
         yield from self.controls.values()
-        for scored in filter(None, (self.previous, self.anchor, self.candidate)):
+        for scored in filter(None, (self.previous, self.anchor, self.candidate, self.best, self.leader)):
             yield from filter(None, (scored.scores, scored.model))
         yield from [self.refit.scores] if self.refit else ()
         for part in (self.test_set, self.manifest, self.secondary, self.validation):

@@ -10,7 +10,7 @@ from medagentrx.plan.document import Document, Place
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose
 
-METHOD = 2
+METHOD = 3
 """The version of the rules that apply a plan. It rises whenever older entries would replay otherwise.
 
 `docs/entries.md` says how the methods differ. Each entry is replayed by the one that wrote it.

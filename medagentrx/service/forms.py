@@ -45,7 +45,8 @@ PREFLIGHT = _MODEL | {
     "validation_anchor": Part("The anchor on them, once it differs from the current model."),
     "mode": Part("thresholdout (the default) or, for a supervisor, exact.", file=False),
 }
-LOOK, CHECK = PREFLIGHT | _ID, _MODEL | _ID | {"by": Part("The name of the person who asks.", file=False)}
+LOOK = PREFLIGHT | _ID | {"ask": Part("passes (the default), or better: than your best so far.", file=False)}
+CHECK = _MODEL | _ID | {"by": Part("The name of the person who asks.", file=False)}
 REPORT = {"finding": Part("JSON: validator, severity, summary, advice, figures.", required=True), **_META}
 
 
@@ -118,7 +119,8 @@ class Form:
             raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
         candidate, request_id = self._table("candidate"), self.texts.get("request_id")
         parts = candidate, self.model_meta(), self._table("manifest"), validation, request_id
-        return Submission(*parts, model=self._table("model"), by=self.texts.get("by"))
+        by, ask = self.texts.get("by"), self.texts.get("ask", "passes")
+        return Submission(*parts, model=self._table("model"), by=by, ask=ask)
 
 
 class _Parser(MultiPartParser):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -57,6 +57,13 @@ OwnPrevious = Annotated[
 OwnAnchor = Annotated[
     str | None, Field(description="Path: the first authorised model on them, if it is not the current one.")
 ]
+Ask = Annotated[
+    Literal["passes", "better"],
+    Field(
+        description="`passes`: does it meet the plan? `better`: is it better than your best so far, which "
+        "starts as the current model? Use `better` to choose among candidates that your own data cannot rank."
+    ),
+]
 RequestId = Annotated[
     str | None,
     Field(
@@ -85,7 +92,7 @@ class Answer:
     receipt: str
 
 
-def _answer(decision: Decision, *, measured: bool) -> Answer:
+def _answer(decision: Decision, *, measured: bool, ranked: bool = False) -> Answer:
     stop = decision.looks_remaining == 0 or "PLAN-001" in decision.failed_checks
     if stop:
         step = "Stop searching. Report your best allowed candidate, or that there is none, to a supervisor."
@@ -93,6 +100,8 @@ def _answer(decision: Decision, *, measured: bool) -> Answer:
         step = "Mend what `reason` names before you submit. If you cannot, stop and tell a supervisor."
     elif not measured:
         step = "Submit this candidate, if your own data say that it is worth a look."
+    elif ranked:
+        step = f"Keep {'this candidate' if decision.allowed else 'your earlier best'} as the one to beat."
     elif decision.allowed:
         step = "Keep this candidate. Spend another look only on one that is clearly better on your own data."
     else:
@@ -212,6 +221,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         validation_previous: OwnPrevious = None,
         validation_anchor: OwnAnchor = None,
         request_id: RequestId = None,
+        ask: Ask = "passes",
     ) -> Answer:
         """Ask whether a candidate is good enough on the locked test set. Costs one look, for good.
 
@@ -227,9 +237,10 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
                 *inputs(candidate, model_meta, manifest, *own),
                 request_id,
                 model=inside(model, a_folder=True) if model else None,
+                ask=ask,
             )
         with suppress(InputError, LedgerError):  # a recorded answer holds the count of its own day
             decision = replace(decision, looks_remaining=guard.looks_remaining())
-        return _answer(decision, measured=True)
+        return _answer(decision, measured=True, ranked=ask == "better")
 
     return tools

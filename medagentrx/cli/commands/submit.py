@@ -31,6 +31,9 @@ def submit(
     mode: Annotated[
         Literal["thresholdout", "exact"], Option(help="Exact is for supervisors.")
     ] = "thresholdout",
+    ask: Annotated[
+        Literal["passes", "better"], Option(help="Whether it meets the plan, or beats your best so far.")
+    ] = "passes",
     dry_run: Annotated[
         bool, Option("--dry-run", help="Run the label-free checks and spend no look.")
     ] = False,
@@ -84,7 +87,9 @@ def submit(
         guard = RemoteGuard(url, token, mode, ca_file=ca_file)
     inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
     decision = (
-        guard.preflight(*inputs, model=model) if dry_run else guard.submit(*inputs, request_id, model=model)
+        guard.preflight(*inputs, model=model)
+        if dry_run
+        else guard.submit(*inputs, request_id, model=model, ask=ask)
     )
     if as_json:
         say_json(asdict(decision))
