@@ -99,12 +99,15 @@ class Findings:
         validators: Iterable[str] | None = None,
         severity: str = "blocker",
         mode: Literal["and", "or"] = "and",
+        *,
+        only: Callable[[FindingRow], bool] = lambda row: True,
     ) -> list[Correlation]:
         """The candidates that all (`and`) or any (`or`) of `validators` flag at `severity` or above.
 
         With no validators named, `and` gives those that two or more of the guard's own flag. A refusal is
         about the request and not the model, so it counts only if its check is named. A finding without
         scores, such as the critic's, counts for every candidate of its version, unless that is the default.
+        A finding that `only` rejects is treated as if it had not been made.
         """
         if mode not in ("and", "or"):
             raise InputError(f'`mode` is {mode!r:.40}. Give "and" or "or".')
@@ -116,7 +119,7 @@ class Findings:
             if names:
                 query += " UNION ALL SELECT candidate, version, rowid FROM findings WHERE kind = 'refusal'"
             for *candidate, finding in database.execute(f"{query} ORDER BY finding, candidate"):
-                if finding in rows:
+                if finding in rows and only(rows[finding]):
                     flagged[tuple(candidate)].append(rows[finding])
         found = (_correlation(candidate, version, own) for (candidate, version), own in flagged.items())
         if mode == "or":
