@@ -76,7 +76,7 @@ class Clinic:
         self.table.to_csv(folder / "cohort.csv", index=False)
         self.said = run(
             *("init", folder / "cohort.csv", "--out", self.study, "--inputs", ",".join(INPUTS)),
-            *("--current-model", self.model("first", self.FIRST), "--seed", 0, *options),
+            *("--current-model", self.model("first", self.FIRST), "--seed", 0, "--reuse", "sealed", *options),
         )
         assert self.said.code == 0, self.said.err
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from medagentrx.plan.loader import load_plan
+from medagentrx.plan.model import Accrual
 from tests.support import better, cohort, fingerprint, run
 
 
@@ -21,7 +22,7 @@ def init(table, *options):
 
 def test_two_commands_lead_from_a_csv_to_an_answer_and_two_more_to_an_audited_release(tmp_path):
     table = cohort(3000)
-    assert "Sealed half the cohort" in init(table).out
+    assert "of the cohort as a release set" in init(table).out
     better(table).to_csv("scores.csv")
     assert run("submit", "--candidate", "scores.csv", "--json").json["looks_remaining"] == 19
     assert run("check", "--candidate", "scores.csv").code == 0
@@ -60,11 +61,52 @@ def test_the_agents_folder_is_the_same_whatever_the_labels_and_the_order_of_rows
 
 
 def test_a_small_cohort_is_not_split_and_reserves_its_checks():
-    told = init(cohort(800), "--max-updates", 2, "--looks", 10).out
+    told = init(cohort(300), "--max-updates", 2, "--looks", 10).out
     assert "reuse: adjusted`, as the cohort is too small to split" in told
     plan = load_plan("change-plan.yaml")
     assert (plan.adjusted, plan.release_test_set, plan.uses_anchor) == (True, None, True)
     assert (plan.locked_test_set.max_evaluations, plan.locked_test_set.reserved_for_checks) == (12, 2)
+
+
+def sealed_share(folder="."):
+    locked, release = (len(pd.read_parquet(f"{folder}/{name}.parquet")) for name in ("locked", "release"))
+    return release / (locked + release)
+
+
+def test_the_smaller_the_cohort_the_more_is_sealed_unless_the_share_is_given():
+    options = {"large": (6000,), "middle": (2000,), "small": (800,), "given": (800, "--seal", 0.7)}
+    for name, (rows, *more) in options.items():
+        assert init(cohort(rows), "--out", name, *more).code == 0
+    assert list(map(sealed_share, options)) == pytest.approx([0.5, 0.8, 0.9, 0.7])
+
+
+def test_a_plan_that_accrues_seals_all_that_the_looks_can_spare():
+    table = cohort(300)
+    assert init(table, "--accrue-to", 600).code == 0
+    plan = load_plan("change-plan.yaml")
+    assert (plan.accrual, plan.max_updates, plan.fresh_rows) == (Accrual(600, "quadratic"), 1, False)
+    assert (1 - sealed_share()) * table["y_true"].sum() == pytest.approx(25.5, abs=1)
+    assert "too small to split" in init(cohort(300)[:6], "--accrue-to", 600, "--out", "few").err
+
+
+def test_a_plan_for_years_has_budgets_for_ten_and_no_limit_on_updates():
+    assert init(cohort(400), "--checks-a-year", 4).code == 0
+    plan = load_plan("change-plan.yaml")
+    assert (plan.checks_a_year, plan.fresh_rows, plan.max_updates, plan.drift) == (4, True, None, None)
+    assert plan.criteria[0].vs == ("previous", "best")
+    assert (plan.locked_test_set.max_evaluations, plan.release_test_set.max_evaluations) == (800, 80)
+    init(cohort(400), "--checks-a-year", 2, "--max-updates", 7, "--looks", 9, "--out", "given")
+    plan = load_plan("given/change-plan.yaml")
+    assert (plan.shares, plan.max_updates, plan.locked_test_set.max_evaluations) == (2, 7, 9)
+
+
+def test_an_approver_signs_a_release_with_no_edit_of_the_plan():
+    table, name = cohort(), 'Clinical lead: "A=B"'
+    assert init(table, "--approver", f"{name}={run('key', 'new', 'lead.key').out}").code == 0
+    assert load_plan("change-plan.yaml").approvals.loosening == 1
+    better(table).to_csv("scores.csv")
+    assert run("check", "--candidate", "scores.csv", "--by", "Analyst").code == 4
+    assert run("approve", "--by", name, "--reason", "Reviewed", "--key", "lead.key").code == 0
 
 
 def test_a_patient_is_never_split_across_sets_nor_named_to_the_agent():
@@ -140,6 +182,12 @@ def test_columns_are_guessed_asked_for_or_named(monkeypatch, tmp_path):
         (["--y-score", "y_true"], "three different columns"),
         (["--margin", "2"], "such as 0.02"),
         (["--plan-id", "a b"], "`plan.id` must be"),
+        (["--seal", "80"], "such as 0.8"),
+        (["--reuse", "adjusted", "--accrue-to", "600"], "Leave `--reuse` out"),
+        (["--reuse", "adjusted", "--checks-a-year", "4"], "Leave `--reuse` out"),
+        (["--approver", "lead.key"], "NAME=PUBLIC_KEY"),
+        (["--approver", f"Lead={'a' * 64}", "--approver", f"Lead={'b' * 64}"], "one person twice"),
+        (["--approver", f"Lead={'a' * 64}", "--approver", f"Deputy={'A' * 64}"], "one key twice"),
     ],
 )
 def test_a_bad_option_leaves_nothing_behind(tmp_path, options, message):

@@ -44,7 +44,7 @@ def test_from_init_through_two_releases_to_a_replay(world, tmp_path, monkeypatch
     options += ["--subgroup", "sex", "--cluster-by", "patient_id", "--max-updates", 3, "--seed", 0]
     options += ["--max-gain", 1]  # the true risks are among the features
     ran = run("init", "cohort.csv", *options)
-    assert "Sealed half" in ran.out, ran
+    assert "as a release set" in ran.out, ran
     assert list(pd.read_parquet("agent/features.parquet")) == [
         "row_id",
         "x0",

@@ -1,5 +1,6 @@
 """Setting up: `init` and `fingerprint`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, cast
@@ -30,6 +31,17 @@ def _types(given: list[str]) -> "dict[str, ColumnType]":
     if not all(name and kind in TYPES for name, kind in pairs.items()):
         raise InputError(f"Write `--type COLUMN=TYPE`, with one of: {', '.join(TYPES)}.")
     return cast("dict[str, ColumnType]", pairs)
+
+
+def _approvers(given: list[str]) -> dict[str, str]:
+    pairs = {name.strip(): key.strip() for name, _, key in (each.rpartition("=") for each in given)}
+    if not all(name and re.fullmatch("[0-9a-fA-F]{64}", key) for name, key in pairs.items()):
+        raise InputError(
+            "Write `--approver NAME=PUBLIC_KEY`, with the 64 hex digits that `medagentrx key new` printed."
+        )
+    if len(pairs) < len(given):
+        raise InputError("`--approver` names one person twice. Give each person one key.")
+    return pairs
 
 
 @app.command()
@@ -109,8 +121,36 @@ def init(
     reuse: Annotated[
         Literal["auto", "sealed", "adjusted"], Option(help="How a release stays valid after looks.")
     ] = "auto",
-    looks: Annotated[int, Option(min=1, help="How many looks the agent gets.")] = 20,
-    max_updates: Annotated[int, Option(min=1, max=10_000, help="How many formal checks share alpha.")] = 1,
+    seal: Annotated[
+        float | None, Option(help="The share of patients to seal. [default: what a good model needs to pass]")
+    ] = None,
+    looks: Annotated[
+        int | None,
+        Option(min=1, help="How many looks the agent gets. [default: 20; as many a check for ten years]"),
+    ] = None,
+    max_updates: Annotated[
+        int | None,
+        Option(
+            min=1, max=10_000, help="How many models may be released. [default: 1; any with yearly checks]"
+        ),
+    ] = None,
+    checks_a_year: Annotated[
+        int | None,
+        Option(min=1, max=365, help="Write a plan for years, with this many formal checks in each."),
+    ] = None,
+    accrue_to: Annotated[
+        int | None,
+        Option(
+            min=10,
+            max=10**9,
+            metavar="EVENTS",
+            help="Let an undecided check go on with new patients, to this many events (regression: rows).",
+        ),
+    ] = None,
+    approver: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PUBLIC_KEY", help="A person who may sign releases. Repeatable."),
+    ] = None,
     margin: Annotated[
         float | None, Option(help="The loss to rule out. [default: 0.02 AUROC; 10% of MSE]")
     ] = None,
@@ -179,6 +219,10 @@ def init(
         Model.of(current_model) if current_model else None,
         max_gain,
         superiority,
+        seal,
+        accrue_to,
+        checks_a_year,
+        _approvers(approver or []),
     )
     say("\n".join(initialise(options.Tables(encoding)(table), out, choices, _ask)))
     say(advice_on_power(out))

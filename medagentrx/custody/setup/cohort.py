@@ -8,7 +8,7 @@ import pyarrow as pa
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.custody.running import Patients, runner_for, trusted_scores
 from medagentrx.custody.setup import notes
-from medagentrx.custody.setup.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
+from medagentrx.custody.setup.choices import USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.custody.setup.naming import NUMBERED, name_columns
 from medagentrx.custody.setup.safeguards import Safeguards, safeguards_for
 from medagentrx.custody.setup.sharing import Others
@@ -79,9 +79,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         told += notes.on_repeats(table, columns.forbid_overlap_on)
     margin = _margin(choices.margin, cohort, scores)
     safeguards = safeguards_for(cohort, scores, margin)
-    split = choose_split(
-        cohort, choices.reuse, ALPHA / choices.max_updates, margin, choices.seed, safeguards.max_error
-    )
+    split = choose_split(cohort, scores, choices, margin, safeguards.max_error)
 
     # 4. The other columns.
     told += others.sort(

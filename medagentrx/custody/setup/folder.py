@@ -63,6 +63,7 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, pri
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
     values = vars(choices) | vars(prepared) | prints | {"alpha": ALPHA, "usual_max_gain": USUAL_MAX_GAIN}
+    values |= {"looks": choices.look_budget, "checks": choices.check_budget, "shares": choices.shares}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 
@@ -146,7 +147,8 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     return [
         *prepared.notes,
         prepared.split.why,
-        f"Locked {parts['locked'].num_rows:,} rows, for {choices.looks} looks. Review {out / names.PLAN}.",
+        f"Locked {parts['locked'].num_rows:,} rows, for {choices.look_budget:,} looks. "
+        f"Review {out / names.PLAN}.",
         *[f"A gain of more than {prepared.max_gain} waits for a person (`max_gain`)."]
         * bool(prepared.max_gain),
         f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds {held}. "

@@ -1,18 +1,23 @@
-"""Whether to seal a release set, and which rows go in it."""
+"""Whether to seal a release set, how large it is, and which rows go in it."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from medagentrx.criteria.metrics import METRICS
+from medagentrx.custody.setup.choices import ALPHA, Choices
+from medagentrx.custody.setup.rough_power import RoughPower
+from medagentrx.data.candidates import AUROC_GAIN, MSE_GAIN
 from medagentrx.data.cohort import Cohort
 from medagentrx.errors import InputError
-from medagentrx.stats.arrays import Bools
-from medagentrx.stats.estimate import critical_value
+from medagentrx.stats.arrays import Bools, Floats
 
-_LEAST_UNFLOORED = 200
-"""Rows, for an unbounded loss, which has no SE floor to go by."""
+_HALF, _USUAL_MOST, _MOST = 50, 80, 90
+"""Percentages of the patients that may be sealed."""
+_AMPLE, _ENOUGH, _HOPELESS = 0.97, 0.83, 0.2
+"""Chances that a good model passes. The first two are 95% and 80%, with room for the forecast's error."""
+_LEAST_OF_A_CLASS, _LEAST_ROWS, _LEAST_CLUSTERS = 25, 100, 4
+"""What looks are left with: rows of each class or, for regression, rows; and clusters."""
 
 
 @dataclass(frozen=True)
@@ -24,36 +29,76 @@ class Split:
     why: str
 
 
-def _worth(cohort: Cohort, part: Bools) -> int:
-    """How many independent rows the smallest class of any endpoint is worth, among those rows."""
+def _smallest_class(cohort: Cohort, part: Bools) -> int:
+    """How many of those rows the smallest class of any endpoint has."""
     sizes = []
     for endpoint in cohort.endpoints:
-        design, events = endpoint.whole.design, endpoint.task.events(endpoint.y)
-        classes = [part] if events is None else [part & events, part & ~events]
-        sizes += [design.effective_size(design.weights * members) for members in classes]
-    return round(min(sizes))
+        events = endpoint.task.events(endpoint.y)
+        known = part if endpoint.known is None else part & endpoint.known
+        sizes += [
+            int(each.sum()) for each in ([known] if events is None else [known & events, known & ~events])
+        ]
+    return min(sizes)
 
 
-def choose_split(
-    cohort: Cohort, choice: str, level: float, margin: float, seed: int | None, max_error: float | None
-) -> Split:
-    """Half the patients, drawn without regard to labels, so that being in a set says nothing of them.
+def _most_sealed(cohort: Cohort, patients: int) -> int:
+    """The percentage that still leaves the looks something to read."""
+    least = _LEAST_OF_A_CLASS if cohort.event_count else _LEAST_ROWS
+    kept = max(
+        least / max(_smallest_class(cohort, np.ones(len(cohort), bool)), 1), _LEAST_CLUSTERS / patients
+    )
+    return int(min(max(100 - 100 * kept, _HALF), _MOST))
 
-    A part is large enough if, under the SE floor, a model equal to the previous one can pass on it.
+
+def _forecast(
+    cohort: Cohort, scores: Floats, choices: Choices, margin: float, cap: float | None
+) -> RoughPower:
+    mse = None if cohort.event_count else float(np.average((cohort.y - scores) ** 2, weights=cohort.weights))
+    gain = AUROC_GAIN if mse is None else MSE_GAIN * mse
+    worst = METRICS[cohort.task.usual_metric](max_error=cap).worst_loss(cohort.task)
+    return RoughPower(
+        cohort, ALPHA / choices.shares, gain if choices.superiority else margin, worst or 0, mse
+    )
+
+
+def _percent_needed(power: RoughPower, most: int) -> int:
+    """The looks give up rows for an ample chance, but go below a fifth only for one that is enough."""
+    for percent in (*range(_HALF, min(most, _USUAL_MOST), 5), *range(_USUAL_MOST, most)):
+        if power.chance(percent / 100) >= (_AMPLE if percent < _USUAL_MOST else _ENOUGH):
+            return percent
+    return most
+
+
+def choose_split(cohort: Cohort, scores: Floats, choices: Choices, margin: float, cap: float | None) -> Split:
+    """Patients are drawn without regard to labels, so that being in a set says nothing of theirs.
+
+    `cap` is the plan's `max_error`.
     """
+    pays = "A formal check pays for what the looks have told."
+    if choices.reuse == "adjusted":
+        return Split(None, f"Chose `reuse: adjusted`, as you asked. {pays}")
     patients = np.arange(len(cohort)) if cohort.clusters is None else cohort.clusters
-    count = int(patients.max()) + 1
-    sealed = (np.random.default_rng(seed).permutation(count) < count // 2)[patients]
-    worst = METRICS[cohort.task.usual_metric](max_error=max_error).worst_loss(cohort.task)
-    needed = math.ceil(critical_value(level) ** 2 * (worst - margin) / margin) if worst else _LEAST_UNFLOORED
-    least = min(_worth(cohort, part) for part in (sealed, ~sealed))
-    plain_rows = not any(each.whole.weighted or each.cluster_by for each in cohort.endpoints)
-    unit = ("" if plain_rows else "independent ") + ("rows of each class" if cohort.event_count else "rows")
-    sizes = f"each half keeps at least {least:,} {unit}"
-    if choice == "sealed" and least < 2:
-        raise InputError(f"The cohort is too small to split: {sizes}. Use `--reuse adjusted`.")
-    if choice == "sealed" or (choice == "auto" and least >= needed):
-        return Split(sealed, f"Sealed half the cohort as a release set, which looks never read: {sizes}.")
-    reason = "as you asked" if choice == "adjusted" else f"as the cohort is too small to split ({sizes})"
-    why = f"Chose `reuse: adjusted`, {reason}. A formal check pays for what the looks have told."
-    return Split(None, why)
+    count, power = int(patients.max()) + 1, _forecast(cohort, scores, choices, margin, cap)
+    most = _most_sealed(cohort, count)
+    if choices.seal is not None:
+        percent = round(100 * choices.seal)
+    elif choices.accrue_to:
+        percent = most
+    else:
+        percent = _HALF if choices.reuse == "sealed" else _percent_needed(power, most)
+    sealed = (np.random.default_rng(choices.seed).permutation(count) < count * percent // 100)[patients]
+
+    kept = [_smallest_class(cohort, part) for part in (sealed, ~sealed)]
+    unit = "rows of each class" if cohort.event_count else "rows"
+    sizes = f"checks would read at least {kept[0]:,} {unit}, and looks {kept[1]:,}"
+    usable = min(*kept, *(len(np.unique(patients[part])) for part in (sealed, ~sealed))) >= 2
+    if choices.must_seal and not usable:
+        raise InputError(
+            f"The cohort is too small to split: {sizes}, and each set needs two, from two patients. Lock a "
+            "larger cohort, or use `--reuse adjusted` with no option that seals."
+        )
+    if choices.must_seal or (usable and power.chance(percent / 100, rows_apart=True) >= _HOPELESS):
+        share = "half" if percent == _HALF else f"{percent}% of"
+        sizes = sizes.replace("would ", "")
+        return Split(sealed, f"Sealed {share} the cohort as a release set, which looks never read: {sizes}.")
+    return Split(None, f"Chose `reuse: adjusted`, as the cohort is too small to split ({sizes}). {pays}")
