@@ -39,6 +39,7 @@ data_management:
     sha256: "3333333333333333333333333333333333333333333333333333333333333333"
   reuse: adjusted
   cluster_by: patient_id  # a patient's admissions are not independent
+  clusters_are: patients  # or sites
   forbid_overlap_on: [patient_id]
   training_inclusion:  # must be true of every row of the manifest
     all:
@@ -57,7 +58,7 @@ guard:  # what is set here, a caller cannot choose otherwise
 performance:
   alpha_total: 0.025  # one-sided
   alpha_spending: bonferroni  # or alpha_investing, which bounds only a false discovery rate
-  se_floor: true
+  se_floor: adaptive
   operating_threshold: 0.3
   criteria:  # all must pass
     - {metric: auroc, test: non_inferiority, vs: [previous, anchor], margin: 0.02}

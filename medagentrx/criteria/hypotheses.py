@@ -24,6 +24,10 @@ class Hypothesis:
     spec: MetricSpec
     vs: str | None = None
     se_floor: bool = False
+    adaptive: bool = False
+    """Whether the floor is that of `se_floor: adaptive`."""
+    sites: bool = False
+    """Whether a cluster is a site of many patients, and not one patient."""
 
     def unmeasured(self, rows: Stratum) -> Measurement:
         """What is tested on those rows, with no figure yet."""
@@ -56,10 +60,22 @@ class Hypothesis:
         gain = self.spec.margin if self.spec.test == "superiority" else -self.spec.margin
         return gain if self.metric.higher_is_better else -gain
 
+    @property
+    def _passes_above(self) -> bool:
+        return self.spec.test == "at_least" if self.vs is None else self.metric.higher_is_better
+
+    def _shift(self, estimate: Estimate) -> float:
+        """From an estimate on the passing side to the boundary, and else 0."""
+        shift = self._boundary - estimate.value
+        return shift if (shift < 0) == self._passes_above else 0.0
+
     def measure(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
         """The estimate on those rows, and how far it is from passing at that one-sided level."""
         if self.spec.test == "equivalence":
             return self._equivalence(trial, rows, level)
+        among_sites = self.sites and rows.clusters is not None
+        if among_sites and rows.name and rows.in_one_cluster:  # a subgroup that is about that site alone
+            return self.measure(trial, rows.unclustered, level)
         minus = trial.comparator(self.vs) if self.vs else None
         try:
             estimate = self.metric.kept_estimate(rows, trial.candidate, minus)
@@ -68,6 +84,8 @@ class Hypothesis:
         found = replace(self.unmeasured(rows), estimate=estimate.value, se=estimate.se)
         if self.spec.test == "within":
             return self._within(found, estimate.value)
+        if among_sites:
+            return self._across_sites(self.measure(trial, rows.unclustered, level), estimate, level)
         beyond = estimate.value - self._boundary
         floor = self._floor(rows, estimate, level)
         if minus is None:
@@ -85,6 +103,25 @@ class Hypothesis:
             test_se=None if se == estimate.se else se,
             df=estimate.df if math.isfinite(estimate.df) else None,
             comparator=None if minus is None else self.metric.kept_value(rows, minus),
+        )
+
+    def _across_sites(self, by_rows: Measurement, by_sites: Estimate, level: float) -> Measurement:
+        """The test of independent rows, with its SE raised to what the differences between sites call for.
+
+        So the floor counts patients. Harm that is confined to sites which the sample lacks goes unseen.
+        """
+        if by_rows.distance is None or by_rows.scale is None:
+            return by_rows
+        beyond = by_sites.value - self._boundary
+        stretch = abs(by_rows.distance / beyond) if by_rows.distance and beyond else 1.0  # a logit's scale
+        between = by_sites.adaptive_se(self._shift(by_sites), harm_lowers=self._passes_above)
+        df = min(by_sites.df, by_sites.units - 1)  # a few large sites are worth fewer than their number
+        return replace(
+            by_rows,
+            se=by_sites.se,
+            test_se=max(by_rows.scale, stretch * between),
+            critical=critical_value(level, df),
+            df=df,
         )
 
     def _equivalence(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
@@ -118,24 +155,28 @@ class Hypothesis:
         A sandwich SE always takes the third, and allows for one more influential row, since weights and small
         classes make its estimates skewed. A class or a label takes the third too, since it may be rare.
         Some metrics take all three whatever the plan says.
+
+        The first charges every candidate for harm, whether or not the sample shows any. The adaptive floor
+        drops it, and raises the third by the most harmed row that the sample does hold.
         """
         worst, sandwich = self.metric.worst_loss(rows.partition.cohort.task), self.metric.is_sandwich(rows)
-        shift = self._boundary - estimate.value
-        upwards = self.spec.test == "at_least" if self.vs is None else self.metric.higher_is_better
-        shift = shift if (shift < 0) == upwards else 0.0
+        shift = self._shift(estimate)
         at_boundary = estimate.cautious_se(shift) if sandwich else estimate.se_if_off_by(shift)
         floored = (
             self.se_floor or self.metric.always_floored or (self.vs is None and estimate.se < _NO_SPREAD)
         )
         if worst is None or not floored:
             return at_boundary if sandwich or rows.partition.cohort.endpoint else 0.0
+        unseen = traceless_loss(worst, estimate.units, level) / critical_value(level, estimate.df)
+        if self.adaptive and not self.metric.always_floored:
+            return max(unseen, estimate.adaptive_se(shift, harm_lowers=self._passes_above))
         margin = min(self.spec.margin, worst) if self.spec.test == "non_inferiority" else 0.0
-        unseen = -worst * math.expm1(math.log(level) / estimate.units)
-        return max(
-            math.sqrt(margin * (worst - margin) / estimate.units),
-            unseen / critical_value(level, estimate.df),
-            at_boundary,
-        )
+        return max(math.sqrt(margin * (worst - margin) / estimate.units), unseen, at_boundary)
+
+
+def traceless_loss(worst: float, units: float, level: float) -> float:
+    """The loss that leaves no trace in so many rows with chance `level`, if a harmed row loses `worst`."""
+    return -worst * math.expm1(math.log(level) / units)
 
 
 def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
@@ -172,9 +213,10 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
         raise refuse("metric", "needs a threshold. Set `performance.operating_threshold`.")
     settings = spec.bins, spec.rate, spec.specificity, spec.average is not None
     under: dict[str, Any] = {"method": plan.method, "clip": plan.clip_scores, "max_error": plan.max_error}
+    floor = plan.se_floor, plan.adaptive_floor, plan.clusters_are == "sites"
     return tuple(
         Hypothesis(
-            kind(threshold if kind.needs_threshold else math.nan, *settings, **under), spec, vs, plan.se_floor
+            kind(threshold if kind.needs_threshold else math.nan, *settings, **under), spec, vs, *floor
         )
         for threshold in thresholds
         for vs in spec.vs or (None,)

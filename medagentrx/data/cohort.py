@@ -117,6 +117,11 @@ class Cohort(Memo):
         return np.asarray(encoded.indices, dtype=np.intp)
 
     @cached_property
+    def unclustered(self) -> "Cohort":
+        """The same rows, taken as independent."""
+        return Cohort(self.rows, self.y, self.task, None, self.weights, self.endpoint)
+
+    @cached_property
     def whole(self) -> "Stratum":
         """All the rows, as one stratum."""
         return Stratum(Partition(self, None, None, 1), 0, None)
@@ -196,6 +201,17 @@ class Stratum:
         """Each of these rows' cluster, if the plan has `cluster_by`."""
         clusters = self.partition.cohort.clusters
         return None if clusters is None else self.take(clusters)
+
+    @cached_property
+    def in_one_cluster(self) -> bool:
+        """Whether the plan has `cluster_by`, and all these rows share its value."""
+        return self.clusters is not None and bool((self.clusters == self.clusters[:1]).all())
+
+    @property
+    def unclustered(self) -> "Stratum":
+        """The same rows, taken as independent."""
+        cohort, column = self.partition.cohort.unclustered, self.partition.column
+        return cohort.whole if column is None else cohort.strata(column)[self.level]
 
     @cached_property
     def class_count(self) -> int:

@@ -108,6 +108,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         secondary_holdout_sha256=_digest(data.get("secondary_holdout", {}).get("sha256")),
         adjusted=adjusted,
         cluster_by=data.get("cluster_by"),
+        clusters_are=data.get("clusters_are", "patients"),
         weight_by=data.get("weight_by"),
         forbid_overlap_on=tuple(data.get("forbid_overlap_on", ())),
         training_inclusion=None
@@ -122,7 +123,8 @@ def parse_plan(source: bytes, name: str) -> Plan:
         checks_a_year=performance.get("checks_a_year"),
         fresh_rows=performance.get("release_rows") == "fresh",
         accrual=Accrual(**performance["accrual"]) if "accrual" in performance else None,
-        se_floor=performance.get("se_floor", adjusted or for_life),
+        se_floor=bool(performance.get("se_floor", adjusted or for_life)),
+        adaptive_floor=performance.get("se_floor") == "adaptive",
         clip_scores=performance.get("clip_scores"),
         max_error=performance.get("max_error"),
         operating_threshold=performance.get("operating_threshold"),
@@ -347,6 +349,8 @@ def _check_sets(plan: Plan) -> None:
 
 def _check_columns(plan: Plan) -> None:
     """Failures of overlap are told exactly, so a plan that named the label there would give it away."""
+    if "clusters_are" in plan.values[_DATA] and not plan.cluster_by:
+        raise plan.document.complain((_DATA, "clusters_are"), "needs `cluster_by`. Add that, or remove this.")
     named: dict[Place, tuple[str, ...]] = {
         (_DATA, "forbid_overlap_on"): plan.forbid_overlap_on,
         (_DATA, "cluster_by"): (plan.cluster_by or "",),

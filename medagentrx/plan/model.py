@@ -195,6 +195,7 @@ class Plan:
     secondary_holdout_sha256: str | None
     adjusted: bool
     cluster_by: str | None
+    clusters_are: str
     weight_by: str | None
     forbid_overlap_on: tuple[str, ...]
     training_inclusion: Rule | None
@@ -210,6 +211,7 @@ class Plan:
     """Whether a formal check reads only rows that no ended one has read."""
     accrual: Accrual | None
     se_floor: bool
+    adaptive_floor: bool
     clip_scores: float | None
     max_error: float | None
     operating_threshold: float | None

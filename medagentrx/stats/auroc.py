@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from medagentrx.stats.arrays import Bools, Floats, Ints, cubes, dot
-from medagentrx.stats.estimate import Estimate, NotEstimable, cluster_counts
+from medagentrx.stats.estimate import Estimate, NotEstimable, cluster_counts, reach_of
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,9 @@ def from_placements(doubled: Ints, layout: Layout, level: int = 0, clusters: Int
     a, b = doubled[events] - wins / m, losses / n - doubled[others]
     if clusters is None:
         variance = dot(a, a) * m / (m - 1) + dot(b, b) * n / (n - 1)
-        third = (cubes(a) + cubes(b)) / pairs**3
-        return Estimate(wins / pairs, math.sqrt(variance) / pairs, min(m, n) - 1, min(m, n), third)
+        se, third = math.sqrt(variance) / pairs, (cubes(a) + cubes(b)) / pairs**3
+        down, up = map(max, reach_of(a, pairs), reach_of(b, pairs))
+        return Estimate(wins / pairs, se, min(m, n) - 1, min(m, n), third, reach=(down, up))
     (i10, worth10), (i01, worth01) = cluster_counts(clusters[events]), cluster_counts(clusters[others])
     if min(i10, i01) < 2:
         raise NotEstimable("events or non-events come from a single cluster")
@@ -131,8 +132,9 @@ def from_placements(doubled: Ints, layout: Layout, level: int = 0, clusters: Int
     a = np.asarray(np.bincount(clusters[events], a, width), dtype=np.float64)
     b = np.asarray(np.bincount(clusters[others], b, width), dtype=np.float64)
     variance = dot(a, a) * i10 / (i10 - 1) + dot(b, b) * i01 / (i01 - 1) + 2 * dot(a, b) * total / (total - 1)
-    se = math.sqrt(max(variance, 0.0)) / pairs
-    return Estimate(wins / pairs, se, min(i10, i01) - 1, min(worth10, worth01), cubes(a + b) / pairs**3)
+    se, pulls, units = math.sqrt(max(variance, 0.0)) / pairs, a + b, min(worth10, worth01)
+    third = cubes(pulls) / pairs**3
+    return Estimate(wins / pairs, se, min(i10, i01) - 1, units, third, reach=reach_of(pulls, pairs))
 
 
 def auroc(events: Bools, scores: Floats) -> Estimate:

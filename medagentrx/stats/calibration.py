@@ -64,7 +64,7 @@ class Recalibration:
         if self._clusters is None:
             return Estimate(value, math.sqrt(variance), math.inf, n)
         pull = mean((self._y - chances(self._exact.x, fit.a, fit.b)) * lever * n, self._clusters)
-        return Estimate(value, pull.se, pull.df, pull.units)
+        return Estimate(value, pull.se, pull.df, pull.units, reach=pull.reach)
 
     def _with_unit_slope(self) -> Fit:
         start = self._rough.with_unit_slope(self._centre).a if self._rough else self._centre

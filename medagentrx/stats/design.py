@@ -14,7 +14,7 @@ import numpy as np
 
 from medagentrx.stats.arrays import Bools, Floats, Ints, cubes, dot
 from medagentrx.stats.censoring import Censoring
-from medagentrx.stats.estimate import Estimate, NotEstimable, cluster_sums
+from medagentrx.stats.estimate import Estimate, NotEstimable, cluster_sums, reach_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +52,9 @@ class Influence:
             raise NotEstimable("the rows are worth fewer than two independent ones")
         pulls = self.by_row if clusters is None else cluster_sums(self.by_row, clusters)
         se = math.sqrt(dot(pulls, pulls) * self.units / (self.units - 1))
-        missing = max(float(max(pulls.max(), -pulls.min())) ** 2, self.unseen**2 / 2)
-        return Estimate(self.value, se, self.units - 1, self.units, cubes(pulls), missing)
+        reach = reach_of(pulls)
+        missing = max(max(reach) ** 2, self.unseen**2 / 2)
+        return Estimate(self.value, se, self.units - 1, self.units, cubes(pulls), missing, reach)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,8 @@ class Estimate:
     """Of the estimate. It is negative where a few rows pull the estimate far down."""
     missing_variance: float = 0.0
     """What a test adds to `se` squared, for a row of much influence that the sample may have missed."""
+    reach: tuple[float, float] = (0.0, 0.0)
+    """The furthest that one row or cluster pulls the estimate down, and up. Neither is negative."""
 
     def cautious_se(self, shift: float) -> float:
         """The SE for a test whose boundary is `value + shift`: sqrt(se^2 + missing variance + any tilt).
@@ -34,6 +36,16 @@ class Estimate:
         that of `se_if_off_by`.
         """
         return math.sqrt(max(self.se, self.se_if_off_by(shift)) ** 2 + self.missing_variance)
+
+    def adaptive_se(self, shift: float, *, harm_lowers: bool) -> float:
+        """As `cautious_se`, where the missed rows are like the one that the sample shows most harmed.
+
+        One more such row is added. If rows that each pull by h made up the whole shift, the variance would
+        grow by shift times h. Half of that counts, unless the tilt is more. The half was set by simulation.
+        """
+        pull = self.reach[0 if harm_lowers else 1]
+        grown = max(self.se**2 + abs(shift) * pull / 2, self.se_if_off_by(shift) ** 2)
+        return math.sqrt(grown + max(pull**2, self.missing_variance))
 
     def se_if_off_by(self, shift: float) -> float:
         """The SE if the true value is `value + shift`, or 0 where that is no more than `se`.
@@ -53,6 +65,11 @@ def critical_value(level: float, df: float = math.inf) -> float:
 def upper_tail(statistic: float, df: float = math.inf) -> float:
     """P(T > statistic), for Student's t or, with infinite `df`, the normal: a one-sided p-value."""
     return float(special.ndtr(-statistic) if math.isinf(df) else special.stdtr(df, -statistic))
+
+
+def reach_of(pulls: Floats, scale: float = 1.0) -> tuple[float, float]:
+    """The `reach` of an estimate on which rows or clusters have those influences, over `scale`."""
+    return max(-float(pulls.min()), 0.0) / scale, max(float(pulls.max()), 0.0) / scale
 
 
 def cluster_sums(values: Floats, clusters: Ints) -> Floats:
@@ -76,7 +93,8 @@ def mean(values: Floats, clusters: Ints | None = None) -> Estimate:
     if clusters is not None:
         deviations = cluster_sums(deviations, clusters)
     se = math.sqrt(dot(deviations, deviations) * count / (count - 1)) / len(values)
-    return Estimate(value, se, count - 1, units, cubes(deviations) / len(values) ** 3)
+    third = cubes(deviations) / len(values) ** 3
+    return Estimate(value, se, count - 1, units, third, reach=reach_of(deviations, len(values)))
 
 
 def mean_of_counts(counts: dict[float, int]) -> Estimate:
@@ -87,4 +105,5 @@ def mean_of_counts(counts: dict[float, int]) -> Estimate:
     value = sum(x * count for x, count in counts.items()) / n
     squares = sum((x - value) ** 2 * count for x, count in counts.items())
     third = sum((x - value) ** 3 * count for x, count in counts.items()) / n**3
-    return Estimate(value, math.sqrt(squares / (n - 1) / n), n - 1, n, third)
+    reach = reach_of(np.array([x - value for x, count in counts.items() if count]), n)
+    return Estimate(value, math.sqrt(squares / (n - 1) / n), n - 1, n, third, reach=reach)

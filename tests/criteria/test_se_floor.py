@@ -105,3 +105,34 @@ def test_blind_spot_within_bounds_the_estimate_however_few_the_rows():
 
 def test_blind_spot_an_unbounded_loss_has_no_floor():
     assert measure(NON_INFERIOR | {"metric": "log_loss"}, identical(2), se_floor=True).slack == 50
+
+
+@pytest.mark.parametrize("events", [50, 182, 183, 400])
+def test_adaptive_floor_passes_an_identical_model_once_harm_would_have_left_a_trace(events):
+    assert measure(NON_INFERIOR, identical(events), se_floor="adaptive").passed == (0.98**events < LEVEL)
+
+
+@pytest.mark.parametrize("metric", ["brier", "net_benefit", "auroc"])
+def test_adaptive_floor_adds_rows_like_the_most_harmed(metric):
+    """Twenty events go from 1 to 0, and twenty from 0 to 1. Every metric here then moves by whole rows."""
+    y, rows = np.repeat([1, 0], 1000), np.arange(2000)
+    previous, candidate = np.where(y, rows >= 20, 0.2), np.where(y, (rows < 20) | (rows >= 40), 0.2)
+    criterion, n = NON_INFERIOR | {"metric": metric}, 1000 if metric == "auroc" else 2000
+    found = measure(criterion, trial_of(y, candidate, previous), se_floor="adaptive", operating_threshold=0.5)
+    assert found.test_se == pytest.approx(math.sqrt(40 / (n - 1) / n + 1 / n**2 + 0.02 / n / 2))
+
+
+def test_adaptive_floor_does_not_charge_for_a_row_that_gains():
+    y, previous = np.ones(5000), np.where(np.arange(5000) < 50, 0.0, 1.0)
+    found = measure(NON_INFERIOR | {"metric": "brier"}, trial_of(y, y, previous), se_floor="adaptive")
+    assert found.scale < 1.01 * found.se
+
+
+@pytest.mark.parametrize(("gain", "auroc"), [(0, 0.9), (0.02, 0.9), (0.09, 0.85)])
+def test_adaptive_floor_stops_rare_harm(gain, auroc):
+    assert false_passes(NON_INFERIOR, gain, (gain + 0.02) / (auroc + gain), "adaptive", auroc) <= LEVEL
+
+
+def test_a_share_keeps_its_own_floor_under_the_adaptive_one():
+    criterion = NON_INFERIOR | {"metric": "average_precision"}
+    assert measure(criterion, identical(400), se_floor="adaptive") == measure(criterion, identical(400))
