@@ -23,6 +23,8 @@ from medagentrx.custody.supervision import Supervision
 from medagentrx.data.cohort import Rows
 from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
+from medagentrx.explanation.result import Explanation, explain
+from medagentrx.explanation.sizes import size_read
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.label_free.verdict import Verdict, ids_of
@@ -59,6 +61,8 @@ class CheckResult:
     """For a model that is released: the text of its certificate.json."""
     gain: float | None = None
     """Over the previous model, where the plan has a `max_gain`."""
+    explanation: Explanation | None = field(default=None, repr=False)
+    """The result in plain words. None only from a server of an earlier release."""
 
     def __bool__(self) -> bool:
         """So that `if check(...)` cannot mistake a failure for a release."""
@@ -88,6 +92,7 @@ def run_check(study: Study, submission: Submission, caller: Caller = ANYONE) -> 
             messages,
             *place,
             model_sha256=record.request.model_sha256,
+            explanation=explain(record, study.plan),
         )
     assert isinstance(record, Result)
     return _result_of(study, record, *place, recorded.release)
@@ -112,6 +117,12 @@ def _result_of(study: Study, record: Result, entry: int, receipt: str, update: U
         record.inputs.candidate.model,
         certificate,
         record.observed.gain,
+        explain(
+            record,
+            study.plan,
+            lambda: size_read(record.inputs, study.plan, study.ledger.stored),
+            "released" if update else "waiting",
+        ),
     )
 
 

@@ -20,7 +20,7 @@ from medagentrx.accounting.records import (
     Reservation,
     Result,
 )
-from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.state import LedgerState, Update
 from medagentrx.accounting.status import Status, status_of
 from medagentrx.audit.holds import Hold, Holds
 from medagentrx.custody.clock import today
@@ -36,6 +36,8 @@ class Event:
     record: Record
     plan: Plan
     status: Status
+    release: Update | None = None
+    """The release that this entry made, if it made one."""
 
     @property
     def seq(self) -> int:
@@ -50,10 +52,12 @@ class Event:
 
 def event_of(entry: Entry, state: LedgerState) -> Event:
     """Add the next entry to `state`, and say how things then stand."""
+    before = len(state.updates)
     record = state.apply(entry)
     assert state.adoption is not None
     plan = plan_of(state.adoption)
-    return Event(entry, record, plan, status_of(state, plan, entry.fields["recorded_at"]))
+    release = state.updates[-1] if len(state.updates) > before else None
+    return Event(entry, record, plan, status_of(state, plan, entry.fields["recorded_at"]), release)
 
 
 def events(reader: Reader) -> Iterator[Event]:
@@ -121,6 +125,9 @@ def line_of(event: Event) -> Line:
     line = line._replace(
         source=record.answer.source, true=record.verdict, slack=record.slack, bits=record.bits
     )
+    if lead := record.observed.lead:
+        true = "BETTER" if lead.passed else "NOT_BETTER"
+        return line._replace(true=true, slack=lead.slack, detail="asked: better than the best so far?")
     return line._replace(detail=" ".join(record.failed_checks) or None)
 
 

@@ -17,7 +17,8 @@ from medagentrx.errors import InputError
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
 
-_OPENING = b"<!doctype html>"
+_OPENING = 600
+"""The bytes within which a page has its title."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,25 @@ def _by_caller(moments: Iterable[Moment]) -> dict[str | None, Counter[str]]:
     return dict(counts)
 
 
+def _is_an_audit_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        opening = file.read(_OPENING)
+    return not opening or (opening.startswith(b"<!doctype html>") and b"<title>Audit of " in opening)
+
+
 def _refuse_to_overwrite(out: Path) -> None:
-    """One slip of the shell's completion would otherwise replace the ledger with its report."""
-    if out.is_file():
-        with out.open("rb") as file:
-            if file.read(len(_OPENING)) in (_OPENING, b""):
-                return
-    if out.exists():
-        raise InputError(f"{out} exists and is not a report. Name another file, such as audit-report.html.")
+    """One slip of the shell's completion would otherwise replace the ledger, or a check's report."""
+    if out.exists() and not _is_an_audit_report(out):
+        raise InputError(
+            f"{out} exists and is not an audit report. Name another file, such as audit-report.html."
+        )
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"The audit report is a web page, so its name must end in .html, and {out.name} does not. "
+            "Name another file. For a PDF, open the page in a browser and print it."
+        )
 
 
 def write_audit_report(
@@ -110,6 +122,7 @@ def write_audit_report(
         key_given=public_key is not None,
         unread=unread,
         plans=plans,
+        releases=timeline.releases.all,
         moments=moments,
         callers=_by_caller(moments),
         told=told_and_true(moments),

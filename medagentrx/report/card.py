@@ -5,11 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from medagentrx.audit.history import asker_of
+from medagentrx.criteria.gate import Grade
+from medagentrx.explanation.figures import spaced
 from medagentrx.report.evaluation import Evaluation
-from medagentrx.report.wording import flattened, spaced
+from medagentrx.report.wording import flattened
 
 _AS_WRITTEN = 15
 """Significant figures that leave a number of the model's owner unrounded."""
+_GATES = {
+    Grade.PASSED_STRICT: "its estimates clear the strict gate",
+    Grade.PASSED_RELAXED: "its estimates clear the relaxed gate, and not the strict one",
+    Grade.BELOW_GATE: "its estimates clear neither gate",
+}
 
 
 @dataclass(frozen=True)
@@ -96,8 +103,8 @@ def _record(run: Evaluation) -> list[tuple[str, str]]:
             ("Recorded", run.event.recorded_at),
             ("Asked by", asker_of(request)),
             ("Rows read", run.sample),
-            ("Alpha spent", result and f"{result.alpha:.4g}"),
-            ("Outcome", run.record.outcome),
+            ("Alpha spent", f"{result.alpha:.4g}" if result and run.is_check else None),
+            ("Gate", run.event.plan.gate and run.record.outcome and _GATES.get(run.record.outcome)),
             ("Refits", result and result.refits),
             ("Entry's hash", run.event.entry.hash),
             ("Plan's digest", run.event.plan.digest),

@@ -4,10 +4,11 @@ The colours are Okabe and Ito's, and no two styles differ by colour alone.
 """
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 Point: TypeAlias = tuple[float, float]
 
@@ -18,7 +19,9 @@ _SQUARE, _CROSS, _DIAMOND = (
     "m-3.2-3.2l6.4 6.4m0-6.4l-6.4 6.4",
     "m0-6.5l6.5 6.5-6.5 6.5-6.5-6.5z",
 )
-_LETTER, _LEGEND_ROW = 6.4, 17
+_LETTER, _LEGEND_ROW, _TITLE_LETTER, _TITLE_ROW = 6.9, 17, 8.4, 17
+NARROW, WIDE = 320, 654
+"""Widths that fit a phone, and a printed page, at full size. Two narrow plots fit a page side by side."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,15 @@ class Axis:
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * each for each in (1, 2, 5, 10) if power * each >= rough * (1 - 1e-9))
         places = range(math.ceil(self.low / step - 1e-9), math.floor(self.high / step + 1e-9) + 1)
-        return [(self.share(n * step), f"{n * step:,.6g}".replace("-", "\N{MINUS SIGN}")) for n in places]
+        return [(self.share(n * step), _tick(n * step, step)) for n in places]
+
+
+def _tick(value: float, step: float) -> str:
+    """Short enough that neighbours do not touch."""
+    unit, mark = next(((u, m) for u, m in ((1e9, "bn"), (1e6, "m"), (1e3, "k")) if step >= 2 * u), (1, ""))
+    if step >= 1e5 and unit == 1e3:
+        unit, mark = 1e6, "m"
+    return f"{value / unit:,.7g}{mark * bool(value)}".replace("-", "\N{MINUS SIGN}")
 
 
 @dataclass(frozen=True)
@@ -106,15 +117,23 @@ class Chart:
     y: Axis
     series: Sequence[Series]
     caption: str = ""
-    width: int = 320
+    width: int = NARROW
     plot_height: int = 220
 
-    top: ClassVar[int] = 26
+    @property
+    def top(self) -> int:
+        """The top margin, which holds the title."""
+        return 9 + _TITLE_ROW * max(len(self.heading), 1)
+
+    @property
+    def narrowed(self) -> "Chart | None":
+        """The same plot for a phone, if this one is too wide. Shrinking it would shrink its text."""
+        return replace(self, width=NARROW) if self.width > NARROW else None
 
     @property
     def left(self) -> int:
         """The left margin, wide enough for the longest tick label."""
-        return max(48, 24 + round(7.2 * max((len(label) for _, label in self.y.ticks), default=0)))
+        return max(48, 26 + round(7.6 * max((len(label) for _, label in self.y.ticks), default=0)))
 
     @property
     def plot_width(self) -> int:
@@ -122,10 +141,9 @@ class Chart:
         return self.width - self.left - 12
 
     @property
-    def heading(self) -> str:
-        """The title, cut to what fits."""
-        room = int(self.width / 7.8)
-        return self.title if len(self.title) <= room else self.title[: room - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    def heading(self) -> list[str]:
+        """The whole title, in lines that fit. Titles often differ only at their ends."""
+        return textwrap.wrap(self.title, int((self.width - 8) / _TITLE_LETTER))
 
     @property
     def legend(self) -> list[tuple[float, float, Series]]:

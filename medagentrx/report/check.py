@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -15,14 +16,14 @@ from medagentrx.accounting.codec import to_json
 from medagentrx.accounting.status import Status
 from medagentrx.audit.history import events
 from medagentrx.errors import InputError
+from medagentrx.explanation.comparisons import bound_of
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.label_free.verdict import ids_of
 from medagentrx.report.card import card_of
 from medagentrx.report.charts import Chart
 from medagentrx.report.evaluation import Evaluation
-from medagentrx.report.forest import bound_of
 from medagentrx.report.rendering import render
-from medagentrx.report.timeline import Timeline, spending, told_and_true
+from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
 
 JSON, PAGE, CARD, FIGURES = NAMES = "report.json", "report.html", "model-card.md", "model-card.svg"
 _LINES_SHOWN = 100
@@ -48,9 +49,12 @@ def prepare_folder(out: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os.PathLike[str]) -> Path:
-    """Write the report and the model card of the formal check at `entry`, and return the page's path.
+def check_files(
+    ledger: str | os.PathLike[str], entry: int, shown: Callable[[Moment], Moment] = lambda moment: moment
+) -> dict[str, str]:
+    """The report and the model card of the formal check at `entry`, by file name.
 
+    `shown` may take from a line of the history what its reader must not see.
     They show the ledger as it stood at that entry, so writing them again later gives the same bytes. Those of
     a check that was held go on to its last approval, or to the entry at which it lapsed.
     """
@@ -67,9 +71,10 @@ def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os
 
     run = replace(run, hold=timeline.holds.by_entry.get(entry))
     last = run.hold.last_entry if run.hold else entry
-    moments, card = [each for each in timeline.moments if each.line.entry <= last], card_of(run)
+    whole, card = [each for each in timeline.moments if each.line.entry <= last], card_of(run)
+    moments = list(map(shown, whole))
     plots = [chart for each in run.findings for chart in each.charts]
-    texts = {
+    return {
         JSON: json.dumps(_as_json(run, moments[-1].status), indent=2) + "\n",
         PAGE: render(
             "check.html",
@@ -77,6 +82,7 @@ def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os
             card=card,
             status=moments[-1].status,
             moments=moments[-_LINES_SHOWN:],
+            closed=moments != whole,
             earlier=len(moments[:-_LINES_SHOWN]),
             told=told_and_true(moments),
             spending=spending(moments),
@@ -84,6 +90,11 @@ def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os
         CARD: render("card.md", run=run, card=card, figures=FIGURES if plots else None),
         **({FIGURES: _sheet(plots)} if plots else {}),
     }
+
+
+def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os.PathLike[str]) -> Path:
+    """Write the report and the model card of the formal check at `entry`, and return the page's path."""
+    texts = check_files(ledger, entry)
     folder = prepare_folder(out)
     try:
         for name in NAMES:  # first, so that no failure leaves another check's verdict among these files
@@ -131,6 +142,7 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "candidate": digest_name(request.model.version, candidate.scores) if candidate else None,
         "model_sha256": run.model,
         "gain": result and result.observed.gain,
+        "explanation": to_json(run.explanation),
         "max_gain": plan.max_gain,
         "carriers": dict(result.observed.carriers) if result else {},
         "hold": to_json(run.hold),

@@ -12,10 +12,11 @@ from typing import Any
 
 from medagentrx.criteria.measurement import Finding
 from medagentrx.criteria.validators.multi_calibration import LEAST_ROWS
+from medagentrx.explanation.figures import metric_name, number
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Series
 from medagentrx.report.curves import DIAGONAL, whiskers
-from medagentrx.report.wording import flattened, is_flat, is_number, metric_name, number, text_of
+from medagentrx.report.wording import flattened, is_flat, is_number, text_of
 
 MAX_DIAGRAMS = 60
 _MAX_BINS, _MAX_ROWS, _MAX_COLUMNS, _MAX_LETTERS = 100, 100, 8, 400

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 from medagentrx.accounting.records import Result
+from medagentrx.explanation.figures import number
 from medagentrx.plan.model import Plan
-from medagentrx.report.wording import is_number, number
+from medagentrx.report.wording import is_number
 
-WIDTH = 300
+_LONGEST = 97
 
 
 @dataclass(frozen=True)
 class Bar:
-    """One line of the chart. Its length is in pixels."""
+    """One line of the chart. Its length is a percentage of the chart's width."""
 
     name: str
     figure: str
@@ -26,7 +27,7 @@ class Gain:
     said: list[str]
     bars: list[Bar]
     limit: float
-    """Where `max_gain` lies, in pixels."""
+    """Where `max_gain` lies, on the same scale."""
 
 
 def gain_shown(result: Result, plan: Plan) -> Gain | None:
@@ -39,10 +40,10 @@ def gain_shown(result: Result, plan: Plan) -> Gain | None:
             [f"The gain could not be estimated, so it counts as beyond `max_gain` ({most:g})."], [], 0
         )
     carriers = {name: size for name, size in result.observed.carriers.items() if is_number(size)}
-    scale = (WIDTH - 10) / max(gain, most, *carriers.values())
+    scale = _LONGEST / max(gain, most, *carriers.values())
 
     def bar(name: str, size: float, note: str = "") -> Bar:
-        return Bar(name, number(size, signed=True), round(max(size, 0) * scale, 1), note)
+        return Bar(name, number(size, signed=True), round(max(size, 0) * scale, 2), note)
 
     given = {name.casefold() for name in candidate.inputs} if candidate and candidate.model else None
     bars = [
@@ -62,4 +63,4 @@ def gain_shown(result: Result, plan: Plan) -> Gain | None:
         )
     elif gain > most:
         said.append("No single column of the set accounts for it.")
-    return Gain(said, [bar("The candidate", gain), *bars], round(most * scale, 1))
+    return Gain(said, [bar("The candidate", gain), *bars], round(most * scale, 2))

@@ -10,9 +10,10 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from medagentrx.explanation import answers, budget, figures, terms
 from medagentrx.label_free.model_meta import short_digest
 from medagentrx.label_free.verdict import titled
-from medagentrx.report import forest, gain, wording
+from medagentrx.report import forest, wording
 
 # Colons and at signs are among them, or a Markdown viewer would make links of addresses.
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~#!$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", re.IGNORECASE)
@@ -21,7 +22,8 @@ _LIST_MARK = re.compile(r"^([-+=]|\d+[.)])(?=[\s=-]|$)")
 
 @cache
 def _style() -> str:
-    return (files(__package__) / "templates" / "style.css").read_text("utf-8")
+    sheets = (files(__package__) / "templates" / name for name in ("style.css", "dashboard.css"))
+    return "".join(sheet.read_text("utf-8") for sheet in sheets if sheet.is_file())
 
 
 def content_policy() -> str:
@@ -32,7 +34,7 @@ def content_policy() -> str:
 
 def _for_html(value: Any) -> Any:
     if value is None:
-        return wording.NOTHING
+        return figures.NOTHING
     if isinstance(value, float):
         return f"{value:g}"
     return value if isinstance(value, Markup) else wording.visible(str(value))
@@ -44,6 +46,10 @@ def _prose(text: str) -> Markup:
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
     return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts))
+
+
+def _minute(time: str) -> str:
+    return time[:16].replace("T", " ")
 
 
 def _for_markdown(value: Any) -> str:
@@ -65,14 +71,17 @@ def _environment(markdown: bool, package: str) -> Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters |= {"titled": titled, "number": wording.number, "counted": wording.counted}
-    environment.filters["short_digest"] = short_digest
+    environment.filters |= {"titled": titled, "number": figures.number, "counted": figures.counted}
+    environment.filters |= {"short_digest": short_digest, "minute": _minute}
     environment.filters["prose"] = (lambda text: text.replace("`", "")) if markdown else _prose
     environment.globals |= {"style": Markup(_style()), "policy": content_policy()}
     environment.globals |= {
         "FOREST_WIDTH": forest.WIDTH,
         "FOREST_LINE": forest.LINE,
-        "GAIN_WIDTH": gain.WIDTH,
+        "SOURCES": answers.SOURCES,
+        "terms": terms,
+        "allowances": budget.allowances,
+        "standstill": budget.standstill,
     }
     return environment
 

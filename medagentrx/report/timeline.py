@@ -9,7 +9,10 @@ from medagentrx.accounting.records import Preflight, Record, Refusal, Reservatio
 from medagentrx.accounting.status import Status
 from medagentrx.audit.history import Event, Line, as_it_stands, line_of
 from medagentrx.audit.holds import Hold, Holds
+from medagentrx.audit.releases import Releases
+from medagentrx.explanation.result import in_short
 from medagentrx.inputs.references import ScoresRef
+from medagentrx.label_free.verdict import titled
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
 from medagentrx.report.wording import is_number
@@ -29,11 +32,18 @@ class Moment:
     """The digest of the model, if one was handed in."""
     hold: Hold | None = None
     """For a check that was held, and for its approvals."""
+    kind_of_result: str | None = None
+    """Why it failed, in a few words, with each check that it failed."""
+    first_entry: int | None = None
+    """That of the reservation whose place this result has taken."""
 
     @property
     def misled(self) -> bool:
         """Whether noise or validation data gave an answer that an exact look would not have."""
-        return self.line.kind == "look" and (self.line.told == "yes") != (self.line.true == "ACCEPTED")
+        line = self.line
+        if line.kind != "look" or line.true is None:
+            return False
+        return (line.told == "yes") != (line.true in ("ACCEPTED", "BETTER"))
 
 
 def candidate_of(record: Record) -> ScoresRef | None:
@@ -55,12 +65,30 @@ def model_of(record: Record) -> str | None:
     return None
 
 
+def _why_not(event: Event) -> str | None:
+    record = event.record
+    if not isinstance(record, Result | Refusal | Preflight):
+        return None
+    failed = record.failed_checks if isinstance(record, Result) else record.told.failed_checks
+    if not failed or record.request.ask == "better":
+        return None
+    try:
+        return f"{in_short(record, event.plan)}: {', '.join(map(titled, failed))}"
+    except (ArithmeticError, ValueError) as error:
+        raise _no_guard_would(event) from error
+
+
+def _no_guard_would(event: Event) -> VerificationError:
+    return VerificationError(f"entry {event.seq} holds a figure that no guard would write", event.seq)
+
+
 @dataclass
 class Timeline:
     """The lines of `ledger show`, each with the status after it. It keeps no measurements, so it is small."""
 
     moments: list[Moment] = field(default_factory=list)
     holds: Holds = field(default_factory=Holds)
+    releases: Releases = field(default_factory=Releases)
     _last: Record | None = None
 
     def add(self, event: Event) -> None:
@@ -68,14 +96,18 @@ class Timeline:
         last, record, line = self._last, event.record, line_of(event)
         figures = (line.slack, line.bits, *vars(event.status).values())
         if any(type(each) in (int, float) and not is_number(each) for each in figures):
-            raise VerificationError(f"entry {event.seq} holds a figure that no guard would write", event.seq)
+            raise _no_guard_would(event)
+        why_not, first = _why_not(event), None
         if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
-            self.moments.pop()
-        self.moments.append(Moment(line, event.status, scores_of(record), model_of(record)))
+            first = self.moments.pop().line.entry
+        self.moments.append(
+            Moment(line, event.status, scores_of(record), model_of(record), None, why_not, first)
+        )
         for entry in self.holds.add(event.seq, event.recorded_at, record, event.plan):
             place = bisect_left(self.moments, entry, key=lambda each: each.line.entry)
             moment, hold = self.moments[place], self.holds.by_entry[entry]
             self.moments[place] = replace(moment, line=as_it_stands(moment.line, hold), hold=hold)
+        self.releases.add(event, self.holds)
         self._last = record
 
 
@@ -110,12 +142,13 @@ def told_and_true(moments: Sequence[Moment]) -> Chart | None:
     return Chart(
         "What was told, and what was true",
         x,
-        Axis.around("True slack, in SEs", [-1, 1, *slacks], 0.1),
+        Axis.around("Room to spare", [-1, 1, *slacks], 0.1),
         [*series, Series("", charts.RULE, [[(x.low, 0), (x.high, 0)]])],
-        "Above the line every test truly passed; below it at least one failed."
+        "Above the line the true answer was yes, and below it no. Room to spare is that of the weakest test, "
+        "in standard errors: within about 2 of the line, other patients could have turned it."
         + f" The scale stops at \N{PLUS-MINUS SIGN}{_SLACK_SHOWN:g}."
         * (max(map(abs, slacks)) == _SLACK_SHOWN),
-        width=980,
+        width=charts.WIDE,
         plot_height=170,
     )
 

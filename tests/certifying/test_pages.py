@@ -95,7 +95,9 @@ def test_an_approved_check_says_who_when_and_why(held, tmp_path):
 
     audit = audit_page(clinic.ledger, tmp_path / "audit.html")
     assert "✓ released" in audit and "Accepted check" in audit and "<img" not in audit
-    assert re.findall(r">(\d+)<", re.search('<td class="text">The supervisor.*', audit)[0])[3:5] == ["1", "1"]
+    assert re.findall(
+        r">(\d+)<", re.search('<tr><td class="text" data-label="Who">The supervisor.*', audit)[0]
+    )[3:5] == ["1", "1"]
     assert f"released by the approval in entry {entry['seq']}" in row(clinic.ledger, result.entry)
     assert f"of entry {result.entry}: <img" in row(clinic.ledger, entry["seq"])
     Findings(clinic.ledger).to_sqlite(tmp_path / "f.db")

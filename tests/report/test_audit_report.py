@@ -62,7 +62,7 @@ def test_an_answer_that_noise_turned_is_marked(tmp_path):
     site = Site(tmp_path)
     guard = site.guard(seed=0, noise_scale=50)
     yeses = sum(guard.submit(candidate=worse(site.table), model_meta=META).allowed for _ in range(12))
-    assert report(site)[1].count("≠ told") == yeses > 0
+    assert report(site)[1].count("<small>not as told") == yeses > 0
 
 
 def test_a_wrong_answer_that_was_signed_anew_fails_and_is_located(site):
@@ -72,7 +72,7 @@ def test_a_wrong_answer_that_was_signed_anew_fails_and_is_located(site):
     ran, page = report(site)
     assert ran.code == 1 and ran.out.startswith("FAILED: entry 3")
     assert "fails its audit" in page and "Every answer replays" not in page
-    assert re.findall(r"(\d+)<small>in doubt", page) == ["3", "5", "7", "9", "10", "12"]
+    assert re.findall(r"(\d+)</span><small>in doubt", page) == ["3", "5", "7", "9", "10", "12"]
 
 
 def test_a_rollback_fails_against_a_receipt(site):

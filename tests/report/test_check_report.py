@@ -60,8 +60,8 @@ def command(site, candidate, *more, meta=META):
     ("model", "meta", "code", "headline"),
     [
         (better, META, 0, "Accepted"),
-        (worse, META, 1, "Failed"),
-        (better, META | {"modification_id": "M9"}, 2, "Outside the plan"),
+        (worse, META, 1, "Not released: it is worse than the previous model"),
+        (better, META | {"modification_id": "M9"}, 2, "Not released: it is outside the plan"),
     ],
 )
 def test_out_writes_three_files_that_agree_with_the_command(tmp_path, model, meta, code, headline):
@@ -82,7 +82,7 @@ def test_a_label_free_failure_gives_its_cause_and_no_figure_from_the_labels(tmp_
     site = Site(tmp_path, data={"forbid_overlap_on": ["patient_id"]})
     result = site.check(better(site.table), manifest=site.table[["patient_id"]].head(5))
     page = write_check_report(site.ledger, result.entry, tmp_path / "out").read_text()
-    assert "DATA-002 (overlap with training data)" in page and "was not measured" in page
+    assert "signs of a leak" in page and "DATA-002" in page and "was not measured" in page
     assert "ROC curve" not in page and "events" not in page
 
 
@@ -183,7 +183,7 @@ def test_an_acceptance_on_a_reused_set_carries_its_warning_in_the_headline(tmp_p
     site = Site(tmp_path)
     searched(site, [better])
     page = write_check_report(site.ledger, site.check(better(site.table)).entry, tmp_path).read_text()
-    assert "Accepted, with 1 warning" in page and "may be far above it" in page
+    assert "Accepted, with 1 warning" in page and "may be far above that" in page
 
 
 def test_a_subgroup_that_was_too_small_is_not_counted_as_passed(tmp_path):
@@ -240,11 +240,14 @@ def test_in_a_browser_the_verdict_comes_first_and_each_whisker_is_on_its_side(fa
     _, result, out = failed
     with chromium() as browser, tab(browser) as page:
         page.goto((out / "report.html").as_uri())
-        assert page.title() == f"Failed: version {SCRIPT}" and SCRIPT in page.inner_text("h1")
+        assert (
+            page.title() == f"Not released: it is worse than the previous model: version {SCRIPT}"
+            and SCRIPT in page.inner_text("h1")
+        )
         assert page.locator("script, img, [style]").count() == 0
         assert (page.asked, page.blocked) == ([page.url], [])
         assert "AUROC in sex=F" in page.inner_text("#verdict") and "sex=M" not in page.inner_text("#verdict")
-        assert page.locator(".forest").bounding_box()["y"] < 800
+        assert page.locator("#next").bounding_box()["y"] < 800
 
         rows = page.locator(".forest tr:has(td.plot)").evaluate_all(
             """rows => rows.map(row => {

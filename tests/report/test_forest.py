@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,10 @@ from scipy import stats
 from scipy.special import expit, logit
 
 from medagentrx.criteria.measurement import Measurement
-from medagentrx.report.forest import LINE, WIDTH, bound_of, rows_of
+from medagentrx.explanation.comparisons import bound_of
+from medagentrx.explanation.kinds import Kind, grade
+from medagentrx.explanation.points import sentence
+from medagentrx.report.forest import LINE, WIDTH, rows_of
 from tests.report.sites import CRITERIA, blurred, rich_site
 from tests.support import Site, better, cohort, scored
 
@@ -52,7 +56,7 @@ def test_the_whisker_crosses_the_line_when_only_the_se_floor_fails_the_test(tmp_
     each = row.measurement
     assert each.estimate - each.critical * each.se > each.boundary  # a textbook interval would look clear
     assert not each.passed and row.drawing.bound < LINE < row.drawing.estimate
-    assert row.why.startswith("Too uncertain")
+    assert grade(each, 1, 0.025, True).kind == Kind.TOO_FEW
 
 
 def test_a_narrow_failure_is_printed_with_enough_digits_to_see_it():
@@ -96,7 +100,8 @@ anything = st.builds(
 def test_whatever_a_third_party_measures_is_drawn_on_its_own_side(measurements):
     for row in rows_of(measurements):
         assert (row.drawing is not None) == row.measurement.estimable
-        assert "nan" not in " ".join((row.name, row.rule, row.why, *row.figures))
+        why = sentence(row, grade(row.measurement, len(measurements), 0.025, True).kind)
+        assert not re.search(r"\bnan\b", " ".join((row.name, row.rule, why, *row.figures)))
         if row.drawing:
             assert in_the_clear(row.drawing) == row.measurement.passed
             assert 0 < row.drawing.bound <= row.drawing.estimate < WIDTH

@@ -7,7 +7,7 @@ from typer import Option
 
 from medagentrx.cli import options
 from medagentrx.cli.app import app, exit_with
-from medagentrx.cli.output import complain, say, say_json, say_table
+from medagentrx.cli.output import complain, say, say_json
 from medagentrx.custody import names
 from medagentrx.errors import InputError, LedgerError
 
@@ -39,6 +39,7 @@ def check(
     """Run the formal check that releases a model. Spends alpha, pass or fail."""
     from medagentrx import release
     from medagentrx.accounting.codec import to_json
+    from medagentrx.cli.result import say_result
 
     if out is not None:
         from medagentrx.report.check import prepare_folder
@@ -64,7 +65,7 @@ def check(
     if as_json:
         say_json(to_json(result))
     else:
-        _say_result(result)
+        say_result(result)
     if out is not None:
         write_release(ledger or plan.parent / names.LEDGER, signing_key, result, out, as_json)
     raise exit_with(result.verdict, bool(result))
@@ -103,42 +104,3 @@ def _write_report(ledger: Path, entry: int, out: Path, quietly: bool) -> None:
     else:
         if not quietly:
             say(f"Report: {page}")
-
-
-def _say_result(result: "CheckResult") -> None:
-    from medagentrx.label_free.verdict import titled
-
-    say(f"{result.verdict}{': ' * bool(result.failed_checks)}{', '.join(map(titled, result.failed_checks))}")
-    if result.candidate:
-        say(f"Candidate: {result.candidate}")
-    if result.model_sha256:
-        say(f"Model's SHA-256: {result.model_sha256}")
-    if result.level is not None:
-        say(f"One-sided level {result.level:.3g}. The set had told {result.surprise_bits:.1f} bits.\n")
-        rare = ("endpoint", "average", "rate", "specificity")
-        used = [name for name in rare if any(getattr(each, name) for each in result.criteria)]
-        columns = (
-            "check",
-            "metric",
-            *used,
-            "threshold",
-            "vs",
-            "subgroup",
-            "estimate",
-            "se",
-            "boundary",
-            "slack",
-        )
-        outcomes = {(True, True): "pass", (True, False): "FAIL"}
-        rows = (
-            [
-                *(getattr(each, name) for name in columns),
-                outcomes.get((each.binding, each.passed), "not tested"),
-            ]
-            for each in result.criteria
-        )
-        say_table((*columns, ""), rows)
-        say("")
-    for finding in result.findings:
-        say(f"{finding.validator}: {finding.severity}. {finding.summary} {finding.advice}")
-    say("\n".join((*result.messages, f"Receipt: {result.receipt}")))

@@ -1,0 +1,78 @@
+"""A formal check's result, for the terminal."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from medagentrx.cli.output import say, say_table
+from medagentrx.criteria.measurement import Measurement
+from medagentrx.explanation.comparisons import Comparison
+from medagentrx.explanation.result import Explanation
+from medagentrx.explanation.trust import level_said
+from medagentrx.label_free.verdict import titled
+from medagentrx.release import CheckResult
+
+_STATES = {"pass": "pass", "fail": "FAIL", "untested": "not tested"}
+
+
+def say_result(result: CheckResult) -> None:
+    """The verdict with its kind, the worst finding, the next step, and then every figure."""
+    explained = result.explanation
+    told = {f"{each.check}: {each.text}" for each in explained.points} if explained else set()
+    if explained:
+        _say_explanation(result.verdict, explained)
+    else:
+        say(result.verdict)
+    if result.criteria:
+        _say_tests(result.criteria, explained.endpoints if explained else {})
+    say("")
+    if result.level is not None:
+        _paragraph(level_said(result.level))
+    for finding in result.findings:
+        if finding.validator not in result.failed_checks:
+            _paragraph(f"{finding.validator}: {finding.severity}. {finding.summary} {finding.advice}")
+    for message in result.messages:
+        if message not in told:
+            _paragraph(message)
+    facts = {
+        "Failed checks": ", ".join(map(titled, result.failed_checks)),
+        "Candidate": result.candidate,
+        "Model's SHA-256": result.model_sha256,
+        "Receipt": result.receipt,
+    }
+    say("\n".join(f"{label}: {text}" for label, text in facts.items() if text))
+
+
+def _say_explanation(verdict: str, explained: Explanation) -> None:
+    say(verdict if explained.headline.upper() == verdict else f"{verdict}. {explained.headline}.")
+    _paragraph(explained.summary)
+    for point in explained.points:
+        _paragraph(f"{point.title}: {point.text}", "  - ")
+    say("")
+    _paragraph(f"What next: {explained.next_step}")
+    if explained.untested:
+        say("\nNot tested:")
+        for gap in explained.untested:
+            _paragraph(gap, "  - ")
+
+
+def _say_tests(criteria: Sequence[Measurement], endpoints: Mapping[str, str]) -> None:
+    say("")
+    rows = (
+        (_STATES[row.state], row.measurement.check, row.name, *row.figures, row.rule)
+        for row in map(
+            Comparison, criteria, (endpoints.get(each.endpoint or "", each.endpoint) for each in criteria)
+        )
+    )
+    say_table(("", "check", "test", "estimate", "worst case", "limit", "must be"), rows)
+
+
+def _paragraph(text: str, bullet: str = "") -> None:
+    """Wrapped for a person. In a pipe each stays one line, so that `grep` finds it."""
+    if not sys.stdout.isatty():
+        say(bullet + text)
+        return
+    width = min(shutil.get_terminal_size().columns, 110)
+    indent = " " * len(bullet)
+    say(textwrap.fill(text, width, initial_indent=bullet, subsequent_indent=indent, break_long_words=False))

@@ -1,0 +1,68 @@
+"""What a plan has left, in the figures of `status` and in plain words."""
+
+from dataclasses import dataclass
+
+from medagentrx.accounting.status import Status
+from medagentrx.explanation import terms
+from medagentrx.explanation.figures import counted, written
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """One budget: its name, its figure, what was used, and what the name means."""
+
+    name: str
+    figure: str
+    used: str
+    meaning: str
+
+
+def allowances(status: Status) -> list[Allowance]:
+    """Formal checks, updates, looks, alpha and bits."""
+    shared = 0 if status.sealed else min(status.checks_used, status.looks_used)
+    looks = f"{status.looks_used:,} used"
+    if shared:
+        looks += f": {counted(status.looks_used - shared, 'look')} and {counted(shared, 'formal check')}"
+    updates = "no limit" if status.updates_remaining is None else f"{status.updates_remaining:,}"
+    released = f"{status.updates_used:,} released"
+    if status.pending_checks:
+        released += f"; {len(status.pending_checks)} waiting for approval"
+    if status.updates_remaining and not status.checks_remaining:
+        released += "; no check is left for the rest"
+    return [
+        Allowance(
+            "Formal checks left", f"{status.checks_remaining:,}", f"{status.checks_used:,} used", terms.CHECK
+        ),
+        Allowance("Updates left", updates, released, "An update is a model that a formal check released."),
+        Allowance("Looks left", f"{status.looks_remaining:,}", looks, terms.LOOK),
+        Allowance(
+            "Alpha left",
+            written(status.alpha_remaining, 3),
+            f"{written(status.alpha_used, 3)} spent in {counted(status.checks_used, 'check')}",
+            terms.ALPHA,
+        ),
+        _bits(status),
+    ]
+
+
+def _bits(status: Status) -> Allowance:
+    if status.bits_remaining is None:
+        by = f"by the locked set; {status.surprise_bits:.1f} by the sealed"
+        used = by if status.sealed else "checks ignore them"
+        return Allowance("Bits told", f"{status.locked_set_bits:.1f}", used, terms.BITS)
+    used = f"{status.surprise_bits:.1f} told{' by the sealed set' * status.sealed}"
+    meaning = f"{terms.BITS} Each one makes the next formal check stricter."
+    return Allowance("Bits left", f"{status.bits_remaining:.1f}", used, meaning)
+
+
+def standstill(status: Status) -> str | None:
+    """Why no formal check can run, if none can."""
+    if status.checks_remaining and not status.next_check_refused:
+        return None
+    if status.checks_remaining:
+        said = "No formal check can run today."
+    elif status.pending_checks or status.unfinished_checks:
+        said = "No new formal check can run under this plan. One that has begun can still release its model."
+    else:
+        said = "This plan can release nothing more."
+    return " ".join((said, *status.next_check_refused))

@@ -1,0 +1,244 @@
+"""A result explained: its kind, the worst finding first, the next step, and what was not tested."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from medagentrx.accounting.records import Preflight, Refusal, Result
+from medagentrx.criteria.measurement import Severity
+from medagentrx.explanation.comparisons import Comparison
+from medagentrx.explanation.figures import counted, listed, percent, spaced, written
+from medagentrx.explanation.kinds import OF_RANKS, Kind, grade, kind_of_check
+from medagentrx.explanation.points import Point, sentence
+from medagentrx.explanation.sizes import TARGET, Size, has_floor, need_of
+from medagentrx.explanation.untested import untested
+from medagentrx.label_free.verdict import TITLES, Verdict, ids_of
+from medagentrx.plan.model import Plan
+
+Fate: TypeAlias = Literal["waiting", "released", "lapsed"]
+"""What has become of a check that passed and was held for a person."""
+
+IN_SHORT = {
+    Kind.OUTSIDE_PLAN: "it is outside the plan",
+    Kind.LEAK: "there are signs of a leak",
+    Kind.UNUSABLE: "the submission is unfit to test",
+    Kind.HARM: "it does harm",
+    Kind.MISCALIBRATION: "its risks are miscalibrated",
+    Kind.BELOW_STANDARD: "it falls short of the plan's standard",
+    Kind.DOUBT: "it may be worse",
+    Kind.TOO_FEW: "too few patients to tell",
+    Kind.NOT_BETTER: "it was not shown to be better",
+    Kind.UNPROVEN: "it was not shown to meet the plan",
+    Kind.PASSED: "it passed every test",
+}
+AHEAD = {True: "it beat the asker's best so far", False: "it did not beat the asker's best so far"}
+_KEEP = "Keep the current model."
+_NEXT = {
+    Kind.OUTSIDE_PLAN: "Mend what is listed, and ask again. This says nothing about how good the model is.",
+    Kind.LEAK: f"{_KEEP} A leak means that the model saw something that it will not have in practice, so its "
+    "figures flatter it. Have its makers find the source, remove it and train again.",
+    Kind.UNUSABLE: "Have the model's makers mend what is listed, and submit it again.",
+    Kind.HARM: f"{_KEEP} Have this one's makers find out why it does worse, and train again. "
+    "Testing the same model on more patients will not mend it.",
+    Kind.MISCALIBRATION: f"{_KEEP} Have this one recalibrated, on other patients, and check that.",
+    Kind.BELOW_STANDARD: f"{_KEEP} Send this one back to its makers with what is listed.",
+    Kind.DOUBT: f"{_KEEP} Harm is not proven, but the signs point that way. Have this one's makers look "
+    "into what is listed before another check is spent on it.",
+    Kind.TOO_FEW: f"{_KEEP} This is no finding against the new one. Check again on more patients.",
+    Kind.NOT_BETTER: f"{_KEEP} The plan releases only a model that is clearly better: that takes a larger "
+    "gain, or more patients to show a small one.",
+    Kind.UNPROVEN: f"{_KEEP} Look into what is listed before another check is spent on this one.",
+}
+_NAMED = 3
+"""How many tests that lacked patients are told one by one."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A result in plain words. Backticks mark names and commands."""
+
+    kind: Kind
+    headline: str
+    summary: str
+    points: tuple[Point, ...]
+    """The worst first."""
+    next_step: str
+    untested: tuple[str, ...] = ()
+    endpoints: Mapping[str, str] = field(default_factory=dict)
+    """What to call each endpoint, such as "by time 5" for the horizon `5`."""
+
+
+def explain(
+    record: Result | Refusal | Preflight,
+    plan: Plan,
+    size: Callable[[], Size | None] = lambda: None,
+    fate: Fate = "waiting",
+) -> Explanation:
+    """`size` is called only if the size of the set is part of the answer."""
+    result = record if isinstance(record, Result) else None
+    rows, points = _rows(record, plan), points_of(record, plan)
+    kind = points[0].kind if points else Kind.PASSED
+    headline = _headline(record, kind, _in_short(points, rows), fate)
+    summary = " ".join(_summary(record, rows))
+    next_step = _next_step(record, points, rows, fate)
+    if result is None or result.level is None:
+        return Explanation(kind, headline, summary, points, next_step)
+    if kind == Kind.TOO_FEW:
+        summary = " ".join((summary, *_enough(result, result.level, plan, size())))
+    gaps = tuple(untested(rows, plan, result.inputs.test_set.endpoints))
+    titles = {name: plan.outcome.title(name) for name in result.inputs.test_set.endpoints}
+    return Explanation(kind, headline, summary, _folded(points), next_step, gaps, titles)
+
+
+def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, ...]:
+    """Everything that failed, the worst first."""
+    failures = record.failures if isinstance(record, Refusal) else record.screened.failures
+    found = [
+        (0.0, Point(kind_of_check(each.check), _title(each.check), each.message, each.check))
+        for each in failures
+    ]
+    order, mendable = list(Kind), True
+    if isinstance(record, Result) and record.level is not None:
+        binding = [each for each in record.observed.measurements if each.binding]
+        said = {each.validator: each for each in record.observed.findings}
+        for each in (each for each in binding if not each.passed):
+            if finding := said.get(each.check):  # a validator says it best in its own words
+                kind = kind_of_check(each.check) if each.estimable else Kind.UNPROVEN
+                text = f"{finding.summary} {finding.advice}".strip()
+                found.append((0.0, Point(kind, each.check, text, each.check)))
+                continue
+            row = Comparison.of(each, plan.outcome)
+            graded = grade(each, len(binding), record.level, has_floor(each, plan))
+            found.append(
+                (graded.weight, Point(graded.kind, row.name, sentence(row, graded.kind), each.check))
+            )
+            mendable &= not (graded.kind == Kind.HARM and each.metric in OF_RANKS)
+    if mendable:  # wrong risks raise every error, so with the ranking intact they are the cause to name
+        order.remove(Kind.MISCALIBRATION)
+        order.insert(order.index(Kind.HARM), Kind.MISCALIBRATION)
+    found.sort(key=lambda each: (order.index(each[1].kind), -each[0]))
+    return tuple(dict.fromkeys(point for _, point in found))
+
+
+def _title(check: str) -> str:
+    return spaced(TITLES[check]) if check in TITLES else check
+
+
+def _folded(points: Sequence[Point]) -> tuple[Point, ...]:
+    """Many small groups would otherwise bury whatever else was found."""
+    lacking = [each for each in points if each.kind == Kind.TOO_FEW]
+    named = _NAMED if lacking and points[0] is lacking[0] else 0
+    if len(rest := lacking[named:]) < _NAMED:
+        return tuple(points)
+    names = list(dict.fromkeys(each.title for each in rest))
+    title = f"Too few patients to tell in {counted(len(rest), 'other test')}"
+    together = replace(rest[0], title=title, text=f"{listed(names, 4)}.")
+    return tuple(together if each is rest[0] else each for each in points if each not in rest[1:])
+
+
+def in_short(record: Result | Refusal | Preflight, plan: Plan) -> str:
+    """The kind of a result in a few words, for a list."""
+    if isinstance(record, Result) and record.observed.lead:
+        return AHEAD[record.observed.lead.passed]
+    return _in_short(points_of(record, plan), _rows(record, plan))
+
+
+def _rows(record: Result | Refusal | Preflight, plan: Plan) -> list[Comparison]:
+    measurements = record.observed.measurements if isinstance(record, Result) else ()
+    return [Comparison.of(each, plan.outcome) for each in measurements]
+
+
+def _in_short(points: Sequence[Point], rows: Sequence[Comparison]) -> str:
+    if not points or points[0].kind != Kind.HARM:
+        return IN_SHORT[points[0].kind if points else Kind.PASSED]
+    names = {each.title for each in points if each.kind == Kind.HARM}
+    harmed = [row for row in rows if row.name in names and row.state == "fail"]
+    if overall := [row for row in harmed if not row.measurement.subgroup]:
+        return f"it is worse than {overall[0].other}"
+    groups = {row.measurement.subgroup for row in harmed}
+    return (
+        f"it harms one group of patients, {groups.pop()}"
+        if len(groups) == 1
+        else "it harms groups of patients"
+    )
+
+
+def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate: Fate) -> str:
+    job = record.request.job
+    if job != "check":
+        if not isinstance(record, Result):
+            return "Preflight clear" if record.told.allowed else f"{spaced(job)} refused: {short}"
+        if lead := record.observed.lead:
+            short = AHEAD[lead.passed]
+        return f"Look: told {'yes' if record.told.allowed else 'no'}. In truth, {short}"
+    if kind != Kind.PASSED:
+        return f"Not released: {short}"
+    if not (isinstance(record, Result) and record.verdict == Verdict.PENDING):
+        return "Accepted"
+    if fate == "waiting" and "PERF-008" in ids_of(record.warnings):
+        return "Waiting for approval: so large a gain may be a leak"
+    return {
+        "waiting": "Waiting for approval",
+        "released": "Accepted after approval",
+        "lapsed": "Lapsed without approval",
+    }[fate]
+
+
+def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -> Iterator[str]:
+    tested, failed = (sum(row.state in states for row in rows) for states in (("pass", "fail"), ("fail",)))
+    if not rows:
+        yield "The model's performance was not measured."
+    elif tested == 1:
+        yield f"It {'did not pass' if failed else 'passed'} the change plan's one test."
+    elif failed:
+        yield f"It did not pass {failed:,} of {counted(tested, 'test')}, and all must pass."
+    else:
+        yield f"It passed all {tested:,} tests of the change plan."
+    if len(rows) > tested:
+        yield f"{len(rows) - tested:,} more could not be run."
+    candidate = record.inputs and record.inputs.candidate
+    if candidate and candidate.unscored:
+        yield {
+            "failed": "The model gave no usable scores for the test set.",
+            "unsteady": "The model's scores changed when rows were scored again, so none were kept.",
+        }.get(candidate.unscored, "The model was not run on the test set, so it has no scores.")
+    if isinstance(record, Result) and not record.failed_checks:
+        concerns = [each.validator for each in record.findings if each.severity.reaches(Severity.MEDIUM)]
+        if concerns:
+            yield f"Short of failing it, these raised a concern: {', '.join(concerns)}."
+
+
+def _enough(result: Result, level: float, plan: Plan, size: Size | None) -> Iterator[str]:
+    unit = "rows" if plan.cluster_by else "patients"
+
+    def amount(growth: float, figures: int) -> str:
+        if size is None:
+            return f"{written(growth, 2)} times as many {unit}"
+        events = f" with {written(size.events * growth, figures)} events" if size.events else ""
+        return f"{written(size.rows * growth, figures)} {unit}{events}"
+
+    here = f"On these {amount(1, 12)}" if size else "On this set"
+    if (need := need_of(result.observed.measurements, level, plan)) is None:
+        yield f"{here}, the estimates are too uncertain. `medagentrx plan power` says how many would do."
+        return
+    yield f"{here}, the chance that an equally good model passes is {percent(need.chance)}."
+    about = "at least" if need.at_least else "about"
+    yield f"For that to reach {TARGET:.0%} would take {about} {amount(need.growth, 2)}."
+
+
+def _next_step(
+    record: Result | Refusal | Preflight, points: Sequence[Point], rows: Sequence[Comparison], fate: Fate
+) -> str:
+    if record.request.job != "check":
+        return "Only a formal check releases a model."
+    if points:
+        ranking = [row for row in rows if row.measurement.metric in OF_RANKS and row.measurement.vs]
+        if points[0].kind == Kind.HARM and ranking and all(row.state != "fail" for row in ranking):
+            return f"{_NEXT[Kind.HARM]} It passed the tests of ranking, so recalibrating it may."
+        return _NEXT[points[0].kind]
+    held = isinstance(record, Result) and record.verdict == Verdict.PENDING
+    if held and fate == "lapsed":
+        return "This check can release nothing now. To release the model, check it again."
+    if held and fate == "waiting":
+        return "Nothing is released yet. Read why it is held, and what was not tested, before you approve it."
+    return "The plan lets this model go into service. Weigh what was not tested before it does."

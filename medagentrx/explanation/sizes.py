@@ -1,0 +1,122 @@
+"""How many patients a check read, and how many an equally good model would need.
+
+The forecast scales the check's own standard errors. It never uses the estimate, which is mostly noise
+just when the question is asked.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from medagentrx.criteria.measurement import Measurement
+from medagentrx.criteria.metrics import METRICS
+from medagentrx.data.trial import Trial
+from medagentrx.errors import LedgerError
+from medagentrx.inputs.loader import Fetch, Loader
+from medagentrx.inputs.references import Inputs
+from medagentrx.plan.model import Plan
+from medagentrx.stats.estimate import critical_value, upper_tail
+
+TARGET = 0.8
+"""The chance of passing at which a set counts as large enough."""
+CALIBRATED = {"calibration_slope": 1.0, "calibration_intercept": 0.0, "observed_over_expected": 1.0}
+"""The value of each measure of calibration where risks come true."""
+
+_STEP, _STEPS = 1.03, 400
+_TOO_SMALL = re.compile(r"too small: (\d+) \w+(?: and (\d+) non-events)?, where the plan asks for (\d+)")
+
+
+@dataclass(frozen=True)
+class Size:
+    """The rows that were read, and the events of the endpoint that has fewest."""
+
+    rows: int
+    events: int | None
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Size":
+        """That of a trial's cohort."""
+        return cls(len(trial.cohort), trial.cohort.event_count)
+
+
+@dataclass(frozen=True)
+class Need:
+    """The chance that an equally good model passes on this set, and by what factor the set must grow."""
+
+    chance: float
+    growth: float
+    at_least: bool
+    """Whether some test that lacked patients could not be forecast, so that more may be needed."""
+
+
+def outcomes_and_scores(inputs: Inputs, plan: Plan, fetch: Fetch) -> Trial:
+    """An entry's trial without its features and refits, which can be large."""
+    bare = replace(inputs.test_set, keys={}, features={}, other_features={})
+    lean = replace(inputs, test_set=bare, controls={}, manifest=None, secondary=None, validation=None)
+    return Loader(plan).trial(fetch, lean)
+
+
+def size_read(inputs: Inputs, plan: Plan, fetch: Fetch) -> Size | None:
+    """The size of an entry's set. None if its evidence cannot be read, which must hide no verdict."""
+    try:
+        return Size.of(outcomes_and_scores(inputs, plan, fetch))
+    except (LedgerError, OSError):
+        return None
+
+
+def chance_if_equal(each: Measurement, growth: float, level: float, floored: bool) -> float | None:
+    """The chance of this test on `growth` times the rows, for a model as good as its comparator.
+
+    For calibration it is that of a model whose risks come true. None for a test that has no such model.
+    """
+    if each.scale is None or each.se is None or each.estimate is None:
+        return None
+    if each.test == "non_inferiority" and each.boundary:
+        rooms = [abs(each.boundary)]
+    elif each.metric in CALIBRATED and each.bounds and len(each.bounds) == 2:
+        rooms = [CALIBRATED[each.metric] - each.bounds[0], each.bounds[1] - CALIBRATED[each.metric]]
+    else:
+        return None
+    if min(rooms) <= 0:
+        return None
+    se, scale = each.se / math.sqrt(growth), each.scale / math.sqrt(growth)
+    if floored and each.vs and each.scale > each.se:
+        # On few rows the floor is set by a loss that leaves no trace, which shrinks as 1/n. Its other
+        # term shrinks as the root, and follows from the first: see `Hypothesis._floor`.
+        other = math.sqrt(rooms[0] * each.scale * critical_value(level) / -math.log(level))
+        scale = max(max(each.se, min(other, each.scale)) / math.sqrt(growth), each.scale / growth)
+    spares = (room - each.critical * scale for room in rooms)
+    return max(1 - sum(upper_tail(spare / se) if se else float(spare <= 0) for spare in spares), 0.0)
+
+
+def has_floor(each: Measurement, plan: Plan) -> bool:
+    """Whether the test's standard error may be the SE floor."""
+    kind = METRICS.get(each.metric)
+    return kind is not None and (plan.se_floor or kind.always_floored) and "_at_threshold" not in each.metric
+
+
+def need_of(measurements: Sequence[Measurement], level: float, plan: Plan) -> Need | None:
+    """What all the tests together need. They are taken as independent, which errs on the large side."""
+    binding = {_same(each): each for each in measurements if each.binding}.values()
+    known = [each for each in binding if chance_if_equal(each, 1, level, False) is not None]
+    unknown = [each for each in binding if not each.passed and each not in known]
+
+    def chance(growth: float) -> float:
+        return math.prod(chance_if_equal(e, growth, level, has_floor(e, plan)) or 0.0 for e in known)
+
+    least = max((_growth_to_be_tested(each) for each in unknown), default=1.0)
+    enough = next((_STEP**n for n in range(_STEPS) if chance(_STEP**n) >= TARGET), math.inf)
+    growth = max(least, enough)
+    return Need(chance(1) * (least == 1), growth, bool(unknown)) if 1 < growth < math.inf else None
+
+
+def _same(each: Measurement) -> object:
+    """Until a release the first model is also the previous one, and two tests against it are one."""
+    return each.metric, each.subgroup, each.endpoint, each.threshold, each.boundary, each.estimate, each.se
+
+
+def _growth_to_be_tested(each: Measurement) -> float:
+    if (found := _TOO_SMALL.match(each.note or "")) is None:
+        return 1.0
+    return int(found[3]) / max(min(int(size) for size in found.groups()[:2] if size), 1)

@@ -1,0 +1,28 @@
+"""The words that a reader who is no statistician will meet, each explained once."""
+
+LOOK = "A look is one yes-or-no answer that the test patients give to whoever is building a model."
+CHECK = "A formal check tests one model against the whole plan. Nothing else releases a model."
+ALPHA = "Alpha is the chance that the plan accepts of wrongly passing a model. Each formal check spends some."
+BITS = (
+    "Bits measure how much the answers so far have given away about the test patients. "
+    "One bit is one answer that was as likely to be yes as no."
+)
+
+OF_METRICS = {
+    "auroc": "AUROC is the chance that a patient with the event scores higher than one without. "
+    "1 is perfect, and 0.5 is guessing.",
+    "c_index": "Harrell's C is the chance that, of two patients, the first to have the event scores higher.",
+    "average_precision": "Average precision is the share of alerts that are true, averaged over thresholds.",
+    "brier": "The Brier score is the mean squared gap between a risk and what happened. Lower is better.",
+    "log_loss": "Log loss is an overall error that punishes confident mistakes most. Lower is better.",
+    "mse": "Mean squared error is in the outcome's units, squared. Its root is given as the typical error.",
+    "mae": "Mean absolute error is how far off a prediction is on average. Lower is better.",
+    "net_benefit": "Net benefit is true alerts for each patient, less the harm of the false ones.",
+    "calibration_slope": "The calibration slope is 1 when risks are spread rightly, and below 1 when they "
+    "are too extreme.",
+    "calibration_intercept": "The calibration intercept is fitted with the slope held at 1: "
+    "0 is right, and below 0 the risks are too high on average.",
+    "observed_over_expected": "Observed over expected is the events that happened over those predicted. "
+    "1 is right.",
+    "ece": "Calibration error (ECE) is the average gap between predicted and observed risk. 0 is perfect.",
+}

@@ -1,0 +1,54 @@
+"""What the level of a formal check means, and what the check takes on trust."""
+
+from collections.abc import Iterator
+
+from medagentrx.accounting.records import Result
+from medagentrx.explanation import terms
+from medagentrx.explanation.figures import written
+from medagentrx.plan.model import Plan
+
+
+def level_said(level: float) -> str:
+    """A one-sided level, as the odds of a wrong pass."""
+    odds = f"1 time in {written(1 / level, 2)}" if level > 0 else "never"
+    return f"A model just at a test's limit would pass that test {odds} (a one-sided level of {level:.3g})."
+
+
+def assurance(result: Result, plan: Plan) -> Iterator[str]:
+    """How far a formal check that measured can be trusted."""
+    assert result.level is not None
+    where = "a sealed release set, which looks never read" if plan.release_test_set else "the locked test set"
+    yield f"The check read {where}. {level_said(result.level)}"
+    if any(each.check == "LIFE-003" for each in result.warnings):
+        yield (
+            f"Earlier answers from this set gave away {result.surprise_bits:.1f} bits, and no test was "
+            f"made stricter for them. The chance of a false release may be far above that. {terms.BITS}"
+        )
+    elif plan.adjusted and result.surprise_bits:
+        yield (
+            f"That is its share of alpha, {result.alpha:.3g}, made stricter for the "
+            f"{result.surprise_bits:.1f} bits that earlier answers gave away. {terms.ALPHA} {terms.BITS}"
+        )
+    if plan.alpha_spending != "bonferroni":
+        yield "Alpha-investing limits the share of releases that are false, not the chance of any."
+    if any(each.estimable and not each.critical for each in result.observed.measurements):
+        yield "A test that has no worst case judges the estimate alone, and carries no error guarantee."
+    if plan.weight_by:
+        yield f"Each row counted for as many patients as `{plan.weight_by}` says."
+    yield from plan.outcome.assumptions
+    if plan.cluster_by:
+        yield f"Rows that share `{plan.cluster_by}` were not counted as independent."
+    if plan.forbid_overlap_on:
+        columns = " or ".join(f"`{name}`" for name in plan.forbid_overlap_on)
+        yield f"No training row that was declared shares {columns} with the test set."
+    if plan.training_inclusion:
+        yield "Every training row that was declared meets the plan's inclusion rule."
+    if result.request.model_sha256:
+        yield (
+            "The guard ran the model itself, on the plan's inputs alone. No test can tell whether one of "
+            "those was recorded after the moment of prediction."
+        )
+    elif result.refits == "supervised":
+        yield "The supervisor ran the pipeline again, and it gave the submitted scores."
+    else:
+        yield "The check judged submitted scores. It speaks for a model only if that model made them."

@@ -1,0 +1,44 @@
+"""What a check says nothing about. A pass is only as wide as the plan's tests."""
+
+from collections.abc import Iterator, Sequence
+
+from medagentrx.explanation.comparisons import Comparison
+from medagentrx.explanation.figures import listed
+from medagentrx.explanation.kinds import OF_RANKS
+from medagentrx.explanation.sizes import CALIBRATED
+from medagentrx.plan.model import Plan, ValidatorSpec
+
+
+def untested(rows: Sequence[Comparison], plan: Plan, endpoints: Sequence[str]) -> Iterator[str]:
+    """Each gap as a short sentence. `endpoints` are the names of all that the set has."""
+    tested = [row.measurement for row in rows if row.state != "untested"]
+    metrics, task = {each.metric for each in tested}, plan.outcome
+    validators = {spec.name for spec in plan.criteria if isinstance(spec, ValidatorSpec)}
+
+    if "auroc" not in task.metrics:
+        yield "Bias: whether the predictions run too high or too low."
+    else:
+        if not metrics & {*CALIBRATED, "ece"} and "multi_calibration" not in validators:
+            partly = " The overall error that was tested shows only large faults."
+            yield "Calibration: whether a predicted risk of 20% comes true 20% of the time." + partly * bool(
+                metrics & {"brier", "log_loss"}
+            )
+        if not metrics & OF_RANKS:
+            yield "Ranking: whether patients who have the event get the higher scores."
+        if not any(each.threshold is not None or each.rate or each.specificity for each in tested):
+            yield "Alerts: how many events are missed, and how many alerts are false, at any threshold."
+
+    if plan.subgroups is None:
+        yield "Any group of patients on its own, such as one site or one sex."
+    else:
+        yield f"Groups of patients other than by {listed([f'`{name}`' for name in plan.subgroups.by])}."
+    if small := [row.name for row in rows if row.state == "untested"]:
+        yield f"For want of patients: {listed(small)}."
+    if screened := [row.name for row in rows if row.measurement.test == "screen" and row.state == "pass"]:
+        yield f"Anything short of gross harm, for want of patients: {listed(screened)}."
+
+    covered = {each.endpoint for each in tested}
+    if left := [task.title(name) for name in endpoints if name not in covered]:
+        yield f"These outcomes, each on its own: {listed(left)}."
+    if not plan.forbid_overlap_on and "honest_eval.row_overlap" not in validators:
+        yield "Whether the test patients were among those that the model was trained on."
