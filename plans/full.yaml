@@ -100,4 +100,9 @@ regulatory_map:  # your own references, as text
   fda: The section of the submission that this plan belongs to.
   eu: [The section of the technical documentation that it belongs to.]
 
-deployment_qc: null  # accepted, with a notice that it is not enforced
+deployment_qc:  # after a release; these are the defaults
+  cusum_charts:
+    false_alarm_rate: 0.1
+    tolerance: 0.05
+    margin: 0
+    watch: [above_expected, below_expected, worse_than_before]

@@ -37,6 +37,7 @@ from medagentrx.plan.model import (
     ValidatorSpec,
     person,
 )
+from medagentrx.plan.monitoring import notices_of_monitoring
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose, plain
 
@@ -139,7 +140,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         supervised_refits=performance.get("supervised_refits", False),
         card_required=procedures.get("require_model_card_update", False),
         card_fields=tuple(procedures.get("model_card_fields", ())),
-        notices=("`deployment_qc` is accepted but not enforced.",) if top.get("deployment_qc") else (),
+        notices=tuple(notices_of_monitoring(top)),
         digest=_identity(top, document),
         values=top,
         source=source,
