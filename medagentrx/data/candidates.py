@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 AUROC_GAIN, MSE_GAIN = 0.02, 0.05
 _MOST_BANDS, _LEAST_BAND = 10, 100
 _SWEEPS, _TRIAL_ROWS = 4, 20_000
+_GRID, _STRETCH, _SMALL_BAND = np.linspace(-6, 6, 97), 13, 2000
+_MOST_UNLIKE = 4.0
+"""Times the usual `1 - correlation`. A level of a few rows can have no spread at all."""
 
 
 @dataclass(frozen=True)
@@ -143,13 +146,19 @@ def _strength_for(area_at: Callable[[float], float], gain: float | None) -> tupl
 
 
 class _Copula:
-    """Twins of one column of scores, within `bands` of rows with the same outcome."""
+    """Twins of one column of scores, within `bands` of rows with the same outcome.
+
+    Two models differ by as much in every subgroup. So they are less alike in one where the scores spread
+    less, which is where a calibrated model discriminates worst.
+    """
 
     def __init__(self, cohort: "Cohort", previous: Floats, bands: Ints, wishes: Wishes) -> None:
-        self._y, self._correlation = cohort.y, wishes.correlation
+        self._y, self._correlation, self._bands = cohort.y, wishes.correlation, bands
+        self._mixtures: dict[float, tuple[Floats, Floats, Floats]] = {}
         size, groupings, rng = len(cohort), wishes.groupings, wishes.rng
         self._trend, self._ordered, self._mean, self._own, self._spread = np.empty((5, size))
         self._start, self._count = np.empty((2, size), dtype=np.intp)
+        self._unlikeness = np.empty(size)
         start = 0
         for band in range(int(bands.max()) + 1):
             rows = np.flatnonzero(bands == band)
@@ -164,6 +173,8 @@ class _Copula:
             self._mean[rows] = _means(normal, own)
             self._own[rows] = normal - self._mean[rows]
             self._spread[rows] = _spreads(self._own[rows], own)
+            variances = self._spread[rows] ** 2
+            self._unlikeness[rows] = np.minimum(variances.mean() / variances, _MOST_UNLIKE)
             start += len(rows)
         self._shared = _likeness_in_clusters(self._own / self._spread, cohort.clusters)
 
@@ -171,25 +182,60 @@ class _Copula:
         """A twin of the previous scores."""
         return self._twin(sample, self._correlation, rng)
 
-    def _twin(self, sample: Sample, alike: float, rng: np.random.Generator) -> Floats:
+    def _twin(self, sample: Sample, overall: float, rng: np.random.Generator) -> Floats:
         rows = sample.rows
-        fresh = self._spread[rows] * _noise(sample, self._shared, rng)
-        normal = self._mean[rows] + alike * self._own[rows] + math.sqrt(1 - alike**2) * fresh
-        count = self._count[rows]
+        if overall not in self._mixtures:
+            self._mixtures[overall] = self._mixture(overall)
+        centres, widths, straight = self._mixtures[overall]
+        drawn = centres[rows] + widths[rows] * _noise(sample, self._shared, rng)
+        # One table serves all bands, each on its own stretch of the line.
+        stretches = _STRETCH * np.arange(len(straight))[:, None] + _GRID
+        at = _STRETCH * self._bands[rows] + drawn.clip(_GRID[0], _GRID[-1])
+        normal, count = np.interp(at, stretches.ravel(), straight.ravel()), self._count[rows]
         place = np.minimum((ndtr(normal) * count).astype(np.intp), count - 1)
         return np.asarray(self._trend[rows] + self._ordered[self._start[rows] + place])
+
+    def _mixture(self, overall: float) -> tuple[Floats, Floats, Floats]:
+        """The mean and SD of each row's twin, and for each band what makes its twins standard normal.
+
+        Those of a small band are not quite normal, which would cost an equal model 0.002 of AUROC.
+        """
+        alike = np.maximum(1 - (1 - overall) * self._unlikeness, 0.0)
+        centres, widths = self._mean + alike * self._own, np.sqrt(1 - alike**2) * self._spread
+        straight = np.tile(_GRID, (int(self._bands.max()) + 1, 1))
+        for band in np.flatnonzero((np.bincount(self._bands) <= _SMALL_BAND) & (overall < 1)):
+            rows = self._bands == band
+            below = ndtr((_GRID[:, None] - centres[rows]) / np.maximum(widths[rows], 1e-9)).mean(axis=1)
+            straight[band] = ndtri(below.clip(1e-9, 1 - 1e-9))
+        return centres, widths, straight
 
 
 class Values(_Copula):
     """Predictions of a number. The better model removes the share `gain` of the MSE."""
 
     def __init__(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> None:
-        super().__init__(cohort, previous, bands_of(cohort.y), wishes)
+        super().__init__(cohort, previous, bands := bands_of(cohort.y), wishes)
         self.gain = MSE_GAIN if wishes.gain is None else wishes.gain
         # The best use of a noisy reading of the error, with noise such that it removes `gain` of the MSE.
         self._blur = math.sqrt(self.gain * (1 - self.gain)) * _spreads(cohort.y - previous, wishes.groupings)
         kept = (1 - self.gain) * float(np.std(previous - _line(cohort.y, previous)))
         self._closer = _closer(wishes.correlation, kept, math.sqrt(np.mean(self._blur**2)))
+
+        # A band's quantiles are rough, and its trend is not quite a line. Left alone, the first makes a twin
+        # less alike than was asked, and the second makes it worse. Both are measured here, and taken out.
+        trial = Sample(np.resize(np.arange(len(cohort)), len(cohort) * math.ceil(10 * _TRIAL_ROWS / len(cohort))), None)
+        y, own, self._nearer = cohort.y[trial.rows], previous[trial.rows], 0.0
+        rest = previous - self._trend - _level_means(previous, bands)
+        spread = np.mean((rest - _means(rest, wishes.groupings)) ** 2)
+        if apart := np.mean((self.equal(trial, wishes.rng) - own) ** 2):
+            rough = min(2 * (1 - wishes.correlation) * spread / apart, 1.0)
+            self._correlation, self._closer = (1 - rough * (1 - r) for r in (self._correlation, self._closer))
+            twin = self.equal(trial, wishes.rng)
+            self._nearer = 1 - math.sqrt(np.mean((y - own) ** 2) / np.mean((y - twin) ** 2))
+
+    def _twin(self, sample: Sample, overall: float, rng: np.random.Generator) -> Floats:
+        twin = super()._twin(sample, overall, rng)
+        return twin + self._nearer * (self._y[sample.rows] - twin)
 
     def better(self, sample: Sample, rng: np.random.Generator) -> Floats:
         """A twin, moved towards the truth and blurred."""
