@@ -223,7 +223,9 @@ class Values(_Copula):
 
         # A band's quantiles are rough, and its trend is not quite a line. Left alone, the first makes a twin
         # less alike than was asked, and the second makes it worse. Both are measured here, and taken out.
-        trial = Sample(np.resize(np.arange(len(cohort)), len(cohort) * math.ceil(10 * _TRIAL_ROWS / len(cohort))), None)
+        trial = Sample(
+            np.resize(np.arange(len(cohort)), len(cohort) * math.ceil(10 * _TRIAL_ROWS / len(cohort))), None
+        )
         y, own, self._nearer = cohort.y[trial.rows], previous[trial.rows], 0.0
         rest = previous - self._trend - _level_means(previous, bands)
         spread = np.mean((rest - _means(rest, wishes.groupings)) ** 2)

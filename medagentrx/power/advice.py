@@ -13,13 +13,12 @@ from medagentrx.custody.sets import Sources
 from medagentrx.custody.setup.safeguards import brier_share
 from medagentrx.errors import PlanError
 from medagentrx.plan.loader import load_plan
-from medagentrx.plan.model import MetricSpec, Plan, ValidatorSpec
+from medagentrx.plan.model import MetricSpec, Plan, SetName, ValidatorSpec
 from medagentrx.power.inputs import (
     USUAL_CORRELATION,
     candidates_for,
     forecastable,
     locked_trial,
-    release_rows,
 )
 from medagentrx.power.simulation import BETTER, EQUAL, TOGETHER, Simulation, Tally
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
@@ -33,9 +32,12 @@ def advice_on_power(folder: Path) -> str:
     """The chance that an equally good model passes and, if that is low, the size or margin that would do."""
     rules, ledger = Rules.of(load_plan(folder / names.PLAN)), folder / names.LEDGER
     plan, state, sources = rules.plan, state_of(ledger), Sources(folder=folder)
-    locked, rng = locked_trial(rules, forecastable(rules), sources, ledger, state), np.random.default_rng(0)
+    # `init` has just read every label, and the few rows that it may have left for looks would say little.
+    name: SetName = "release set" if plan.release_test_set else "locked set"
+    locked = locked_trial(rules, forecastable(rules), sources, ledger, state, name)
+    rng = np.random.default_rng(0)
     candidates = candidates_for(forecastable(rules), locked, USUAL_CORRELATION, None, rng)
-    rows = release_rows(plan, locked.cohort.task, sources, ledger, state) if plan.release_test_set else None
+    rows = len(locked.cohort) if plan.release_test_set else None
     level, size = budget.next_level(state, plan), rows or len(locked.cohort)
     draws = min(max(_ROWS_SIMULATED // size, _FEWEST_DRAWS), _DRAWS)
 

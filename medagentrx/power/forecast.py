@@ -26,6 +26,7 @@ from medagentrx.power.inputs import (
     candidates_for,
     forecastable,
     locked_trial,
+    population_for,
     release_rows,
 )
 from medagentrx.power.results import Chance, Forecast, Line, Outlook
@@ -100,7 +101,8 @@ def forecast(
     size, rate = rows or len(cohort), event_rate(cohort)
     draws, rungs = draws or min(max(10**7 // size, 100), 1000), rungs_for(cohort, size, rate)
 
-    candidates = candidates_for(suite, locked, correlation, gain, rng)
+    population = population_for(suite, locked)
+    candidates = candidates_for(suite, population, correlation, gain, rng)
     levels = {more: budget.adjusted(budget.next_level(state, planned), more) for more in further}
     refused = " ".join(map(str, next_check_refusals(state, planned, today())))
     running = [
@@ -108,11 +110,15 @@ def forecast(
     ]
     lines: dict[float, list[Line]] = {}
     if running:
-        simulation = Simulation(suite, locked, candidates, running, rng, work.advance)
+        simulation = Simulation(suite, population, candidates, running, rng, work.advance)
         tallies = {model: Tally() for model in MODELS}
         work.expect(size * draws * len(MODELS))
         sizes = Sizes(simulation, rungs, target, draws // 4, work.expect)
-        simulation.run(rows, draws, tallies)
+        if rows is None and population is not locked:  # the check will meet these very rows, luck and all
+            own = candidates_for(suite, locked, correlation, gain, rng)
+            Simulation(suite, locked, own, running, rng, work.advance).run(None, draws, tallies)
+        else:
+            simulation.run(rows, draws, tallies)
         lines = {
             level: [_line(tallies, sizes, rate, level, part) for part in simulation.parts]
             for level in running

@@ -18,7 +18,8 @@ from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Loader
 from medagentrx.inputs.roles import fingerprint
-from medagentrx.plan.model import Plan
+from medagentrx.plan.model import MetricSpec, Plan, SetName
+from medagentrx.power.luck import without_luck
 from medagentrx.tables.columns import levels_of
 
 USUAL_CORRELATION = 0.9
@@ -35,16 +36,23 @@ def forecastable(rules: Rules) -> Suite:
     return Suite(plan, tuple(filter(scores_suffice, rules.check.criteria)), ())
 
 
-def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, state: LedgerState) -> Trial:
-    """The locked set and its comparators, with the previous model standing in for a candidate."""
+def locked_trial(
+    rules: Rules,
+    suite: Suite,
+    sources: Sources,
+    ledger: Path,
+    state: LedgerState,
+    name: SetName = "locked set",
+) -> Trial:
+    """The set and its comparators, with the previous model standing in for a candidate."""
 
     def stored(digest: str) -> bytes:
         with reading(ledger) as reader:
             return reader.evidence(digest)
 
     sets = LockedSets(rules, sources, stored)
-    held = sets.loaded(state, "locked set", sets.with_inputs(state, suite.needs, False))
-    if why := tuple(set_refusals(state, held.ref, rules.plan.locked_test_set.sha256, "locked set")):
+    held = sets.loaded(state, name, sets.with_inputs(state, suite.needs, False))
+    if why := tuple(set_refusals(state, held.ref, rules.plan.sets[name], name)):
         raise InputError(" ".join(map(str, why)))
     inputs = sets.baseline(state, held)
     trial = Loader(rules.plan).trial(sets.evidence, replace(inputs, candidate=inputs.previous))
@@ -53,7 +61,7 @@ def locked_trial(rules: Rules, suite: Suite, sources: Sources, ledger: Path, sta
             what = " and two ".join(("events", "non-events") if len(sizes) == 2 else ("rows",))
             what += f" for {endpoint.name}" if endpoint.name else ""
             raise InputError(f"A forecast needs at least two {what} in the locked set. Lock a larger one.")
-    return trial
+    return replace(trial, best=trial.best or trial.previous)
 
 
 def candidates_for(
@@ -66,6 +74,12 @@ def candidates_for(
     if cohort.weights is not None:  # strata that were sampled at different rates may score differently
         groupings.append(bands_of(cohort.weights))
     return cohort.task.candidates(cohort, locked.candidate.values, Wishes(groupings, correlation, gain, rng))
+
+
+def population_for(suite: Suite, locked: Trial) -> Trial:
+    """What new sets are drawn from."""
+    bounded = any(isinstance(spec, MetricSpec) and spec.metric == "ece" for spec in suite.plan.criteria)
+    return without_luck(locked) if bounded else locked
 
 
 def release_rows(plan: Plan, task: Task, sources: Sources, ledger: Path, state: LedgerState) -> int:

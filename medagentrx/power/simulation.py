@@ -86,7 +86,7 @@ class Simulation:
             for model, tally in tallies.items():
                 draw = self._candidates.equal if model == EQUAL else self._candidates.better
                 scores = Scores(draw(sample, self._rng))
-                self._check(Trial(base.cohort, scores, base.previous, base.anchor), tally)
+                self._check(Trial(base.cohort, scores, base.previous, base.anchor, best=base.best), tally)
             self._advance((rows or len(locked.cohort)) * len(tallies))
 
     def _check(self, trial: Trial, tally: Tally) -> None:
@@ -133,9 +133,10 @@ class Simulation:
             keys[cluster_by] = self._ids.take(sample.clusters)
         table = Rows(self._ids[: len(rows)], keys, _taken(old.rows.features, rows))
         previous = Scores(rows_of(locked.candidate.values, rows))
-        apart = locked.anchor is not None and locked.anchor is not locked.previous
-        anchor = Scores(rows_of(locked.comparator("anchor").values, rows)) if apart else previous
-        weights = None if old.weights is None else old.weights[rows]
-        return Trial(
-            Cohort(table, rows_of(old.y, rows), old.task, cluster_by, weights), previous, previous, anchor
+        anchor, best = (
+            previous if each is None or each is locked.previous else Scores(rows_of(each.values, rows))
+            for each in (locked.anchor, locked.best)
         )
+        weights = None if old.weights is None else old.weights[rows]
+        cohort = Cohort(table, rows_of(old.y, rows), old.task, cluster_by, weights)
+        return Trial(cohort, previous, previous, anchor, best=best)

@@ -74,7 +74,7 @@ def sealed_share(folder="."):
 
 
 def test_the_smaller_the_cohort_the_more_is_sealed_unless_the_share_is_given():
-    options = {"large": (6000,), "middle": (2000,), "small": (800,), "given": (800, "--seal", 0.7)}
+    options = {"large": (6000,), "middle": (1500,), "small": (800,), "given": (800, "--seal", 0.7)}
     for name, (rows, *more) in options.items():
         assert init(cohort(rows), "--out", name, *more).code == 0
     assert list(map(sealed_share, options)) == pytest.approx([0.5, 0.8, 0.9, 0.7])
@@ -118,6 +118,20 @@ def test_a_patient_is_never_split_across_sets_nor_named_to_the_agent():
     assert not locked & release
     assert abs(len(locked) - len(release)) <= 1
     assert "patient_id" not in pd.read_parquet("agent/features.parquet")
+
+
+def test_sites_are_named_by_the_custodian_and_never_guessed():
+    table = cohort(2000).assign(hospital=lambda t: t.index % 20)
+    assert "--sites hospital" in init(table, "--cluster-by", "hospital", "--out", "a").out
+    assert "names 20 sites" in init(table, "--sites", "hospital", "--out", "b").out
+    plans = [load_plan(f"{name}/change-plan.yaml") for name in "ab"]
+    assert [(plan.clusters_are, plan.adaptive_floor) for plan in plans] == [
+        ("patients", True),
+        ("sites", True),
+    ]
+    assert pd.read_parquet("b/locked.parquet")["hospital"].nunique() == 4
+    recurring = table.assign(patient_id=table.index // 2)
+    assert "repeat a value of `patient_id`" in init(recurring, "--sites", "hospital", "--out", "c").out
 
 
 def test_a_column_that_gives_the_label_away_is_withheld_and_missing_levels_are_explained():
@@ -182,6 +196,7 @@ def test_columns_are_guessed_asked_for_or_named(monkeypatch, tmp_path):
         (["--y-score", "y_true"], "three different columns"),
         (["--margin", "2"], "such as 0.02"),
         (["--plan-id", "a b"], "`plan.id` must be"),
+        (["--sites", "sex", "--cluster-by", "patient_id"], "one of `--cluster-by` and `--sites`"),
         (["--seal", "80"], "such as 0.8"),
         (["--reuse", "adjusted", "--accrue-to", "600"], "Leave `--reuse` out"),
         (["--reuse", "adjusted", "--checks-a-year", "4"], "Leave `--reuse` out"),

@@ -1,18 +1,23 @@
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.special import expit, logit
+from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.power import SUBGROUPS
+from benchmarks.power import ECE
 from medagentrx import InputError
-from medagentrx.criteria.cohort import Cohort, Rows
+from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.data.candidates import Sample, Wishes
+from medagentrx.data.trial import Trial
 from medagentrx.power import forecast
+from medagentrx.power.luck import without_luck
+from medagentrx.stats.calibration import ece
 from tests.power.worlds import World
 from tests.support import AUROC, META, Site, better, cohort, run, worse
 
@@ -176,20 +181,61 @@ def test_the_docs_snippet_runs(tmp_path, monkeypatch, capsys):
     assert 0 < power <= 1 and enough >= 25
 
 
-def test_blind_spot_resampling_makes_a_bound_on_ece_look_harder_than_it_is(tmp_path):
-    world = World(1500, {"criteria": ({"metric": "ece", "test": "within", "bounds": [0, 0.03]},)})
+@pytest.fixture
+def one_size(monkeypatch):
+    """The search for a size that is enough takes most of a forecast's time."""
+    monkeypatch.setattr(sys.modules["medagentrx.power.forecast"], "rungs_for", lambda *_: [200, 300])
+
+
+def said_and_real(world, folder, sets, draws):
     rng = np.random.default_rng(0)
-    sites = [world.site(tmp_path / str(number), rng) for number in range(8)]  # each has its own luck
-    runs = [run("plan", "power", site.plan, "--rows", 1500, "--draws", 40) for site in sites]
-    said = np.mean([int(re.search(r"together +(\d+)%", ran.out)[1]) / 100 for ran in runs])
-    real = world.real(sites[0], rng, 0.025, 200)["equal"]
-    assert said < real - 0.1
-    assert "far too gloomy" in " ".join(runs[0].out.split())
-
-
-def test_blind_spot_one_correlation_is_too_hopeful_for_a_weaker_subgroup(tmp_path):
-    world, rng = World(3000, {"performance": SUBGROUPS}, blur_of_few=2.0), np.random.default_rng(0)
-    sites = [world.site(tmp_path / str(number), rng) for number in range(3)]
-    outlooks = [world.forecast(site, rows=world.rows, draws=100).outlooks[0] for site in sites]
+    sites = [world.site(folder / str(number), rng) for number in range(sets)]  # each has its own luck
+    outlooks = [world.forecast(site, rows=world.rows, draws=draws).outlooks[0] for site in sites]
     said = np.mean([each.together.equal.power for each in outlooks])
-    assert said > world.real(sites[0], rng, 0.025, 300)["equal"] + 0.05
+    return said, world.real(sites[0], rng, 0.025, 300)["equal"]
+
+
+@pytest.mark.parametrize(("shift", "least", "most"), [(0, 0.85, 1), (0.4, 0, 0.1)])
+def test_a_bound_on_ece_is_forecast_without_the_locked_sets_luck(tmp_path, one_size, shift, least, most):
+    said, real = said_and_real(World(1500, {"criteria": (ECE,)}, shift=shift), tmp_path, 12, 30)
+    assert least <= real <= most
+    assert said == pytest.approx(real, abs=0.15)
+
+
+def test_taking_the_luck_out_keeps_the_order_of_the_scores():
+    drawn = World(1500).draw(np.random.default_rng(0))
+    y, scores = drawn["y_true"].astype(float), Scores(drawn["y_score"].round(2))
+    found = without_luck(Trial(Cohort(Rows(pa.nulls(1500)), y), scores, scores)).previous.values
+    assert (rankdata(found) == rankdata(scores.values)).all()
+    assert ece(y, found).value < ece(y, scores.values).value
+
+
+def test_models_are_less_alike_in_a_weaker_subgroup():
+    world = World(100_000, blur_of_few=2.0)
+    drawn = world.draw(np.random.default_rng(0))
+    few, correlation = drawn["group"] == "few", world.assumptions["correlation"]
+    imagined = candidates(drawn, groupings=[few.astype(int)], correlation=correlation)[0]
+    for rows in (few & (drawn["y_true"] == 0), ~few & (drawn["y_true"] == 0)):
+        alike = np.corrcoef(logit([drawn["y_score"][rows], drawn["equal"][rows], imagined[rows]]))[0]
+        assert alike[2] == pytest.approx(alike[1], abs=0.015)
+
+
+def test_blind_spot_a_weak_subgroup_whose_scores_spread_as_much_is_taken_to_be_as_alike():
+    drawn = World(50_000).draw(np.random.default_rng(0))
+    few, scores = drawn["group"] == "few", drawn["y_score"]
+    scores[few] = np.random.default_rng(1).permutation(scores[few])
+    imagined = candidates(drawn, groupings=[few.astype(int)], correlation=0.9)[0]
+    assert np.corrcoef(logit(scores[few]), logit(imagined[few]))[0, 1] > 0.89
+
+
+def test_twins_of_a_small_set_are_truly_equal():
+    rng, losses = np.random.default_rng(0), []
+    for _ in range(20):
+        drawn = World(120).draw(rng)
+        y, previous, rows = drawn["y_true"].astype(float), drawn["y_score"], np.tile(np.arange(120), 500)
+        small = Cohort(Rows(pa.nulls(120)), y)
+        twin = small.task.candidates(small, previous, Wishes((), 0.9, None, rng)).equal(
+            Sample(rows, None), rng
+        )
+        losses.append(roc_auc_score(y, previous) - roc_auc_score(y[rows], twin))
+    assert np.mean(losses) == pytest.approx(0, abs=0.0008)

@@ -34,6 +34,8 @@ class World:
     sharper: float = 0.8
     """The better model's noise."""
     heavy_tails: bool = False
+    shift: float = 0.0
+    """How much too high every model's log odds are."""
 
     @property
     def binary(self):
@@ -52,7 +54,7 @@ class World:
 
         def model(noise, blur):
             trust = 2.25 / (2.25 + blur**2)
-            seen = self.mean + trust * (risk + blur * noise)
+            seen = self.shift + self.mean + trust * (risk + blur * noise)
             return expit(seen / np.sqrt(1 + np.pi / 8 * 2.25 * (1 - trust))) if self.binary else seen
 
         if self.binary:

@@ -91,6 +91,9 @@ def init(
     cluster_by: Annotated[
         str | None, Option(help="The column of patients, if they have several rows.")
     ] = None,
+    sites: Annotated[
+        str | None, Option(help="The column of hospitals or wards, if each row is another patient.")
+    ] = None,
     forbid_overlap_on: Annotated[
         list[str] | None, Option(help="A column that training rows may not share. Repeatable.")
     ] = None,
@@ -177,6 +180,8 @@ def init(
 
     if current_model and y_score:
         raise InputError("Give one of `--current-model` and `--y-score`.")
+    if cluster_by and sites:
+        raise InputError("Give one of `--cluster-by` and `--sites`. If patients recur, use `--cluster-by`.")
     if current_inputs and not current_model:
         raise InputError("`--current-inputs` are those of a `--current-model`. Give that too.")
     if max_gain is not None and not 0 < max_gain <= 1:
@@ -194,7 +199,7 @@ def init(
     columns = Columns(
         named,
         once(subgroup),
-        cluster_by,
+        cluster_by or sites,
         once(forbid_overlap_on),
         once(drop),
         once(keep),
@@ -204,6 +209,7 @@ def init(
         number_rows,
         listed(inputs),
         listed(current_inputs),
+        bool(sites),
     )
     choices = Choices(
         columns,

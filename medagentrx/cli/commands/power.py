@@ -145,15 +145,15 @@ def _say_assumptions(found: "Forecast") -> None:
     ):
         _say_prose(f"- {text}")
     lines = [line for outlook in found.outlooks for line in outlook.criteria]
-    if any(line.metric == "ece" or line.check == "multi_calibration" for line in lines):
+    if any(line.check == "multi_calibration" for line in lines):
         _say_prose(
-            "- Resampling counts the locked set's noise as miscalibration. For ECE and multi_calibration "
-            "the events, and a scaled chance, can be far too gloomy."
+            "- Resampling counts the locked set's noise as miscalibration. For multi_calibration the "
+            "events, and a scaled chance, can be far too gloomy."
         )
     if any(line.subgroup for line in lines):
         _say_prose(
-            "- Every subgroup is given the same correlation. Models often differ more in one that they "
-            "serve badly, and its chance is then lower: try a lower --correlation too."
+            "- The two models differ by as much in every subgroup, so they correlate less in one where the "
+            "scores spread less."
         )
     if found.not_forecast:
         _say_prose(

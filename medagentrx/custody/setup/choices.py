@@ -12,7 +12,7 @@ from medagentrx.models import Model
 from medagentrx.tables.types import ColumnType
 
 ALPHA, USUAL_MAX_GAIN = 0.025, 0.05
-_USUAL_LOOKS, _YEARS, _STAGES = 20, 10, 25
+_USUAL_LOOKS, _YEARS = 20, 10
 
 Ask: TypeAlias = Callable[[str], str]
 """Puts a question to the custodian. The answer is empty where nobody is there."""
@@ -34,6 +34,8 @@ class Columns:
     number_rows: bool = False
     inputs: tuple[str, ...] = ()
     current_inputs: tuple[str, ...] = ()
+    sites: bool = False
+    """Whether `cluster_by` names sites, with one row a patient."""
 
 
 @dataclass(frozen=True)
@@ -85,5 +87,4 @@ class Choices:
     @property
     def check_budget(self) -> int:
         """The evaluations of a release set. There are spare ones, since alpha is what limits checks."""
-        checks = self.shares * (_YEARS if self.checks_a_year else 1)
-        return checks * (_STAGES if self.accrue_to else 2)
+        return 2 * self.shares * (_YEARS if self.checks_a_year else 1)

@@ -75,7 +75,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         patients = ids_of(table, by).take(order)
         notes.refuse_twin_patients(table, by, patients)
         cohort = replace(cohort, rows=Rows(ids, {by: patients}), cluster_by=by)
-    else:
+        told += notes.on_clusters(cohort, by, sites=columns.sites)
+    if not by or columns.sites:
         told += notes.on_repeats(table, columns.forbid_overlap_on)
     margin = _margin(choices.margin, cohort, scores)
     safeguards = safeguards_for(cohort, scores, margin)

@@ -71,6 +71,22 @@ def on_repeats(table: Table, overlap: tuple[str, ...]) -> Iterator[str]:
                 )
 
 
+def on_clusters(cohort: Cohort, name: str, *, sites: bool) -> Iterator[str]:
+    """Sites are never guessed: to take a patient's visits for a site's patients would be unsound."""
+    assert cohort.clusters is not None
+    count = int(cohort.clusters.max()) + 1
+    if sites:
+        yield (
+            f"`{name}` names {count:,} sites, and each row is taken to be another patient. A release speaks "
+            "for sites like these: harm at one that the set lacks would not be seen."
+        )
+    elif len(cohort) > _MOST_VISITS * count:
+        yield (
+            f"`{name}` is taken to name {count:,} patients, with {len(cohort) / count:,.0f} rows each. If it "
+            f"names sites, and each row is another patient, start again with `--sites {name}`."
+        )
+
+
 def refuse_twin_patients(table: Table, name: str, patients: Text) -> None:
     """Raise if one patient may be written in two ways, as they would then be split between the sets."""
     distinct = pc.unique(patients)

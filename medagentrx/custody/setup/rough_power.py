@@ -9,14 +9,17 @@ from dataclasses import dataclass
 
 from scipy.special import ndtr
 
+from medagentrx.criteria.hypotheses import traceless_loss
 from medagentrx.data.cohort import Cohort
 from medagentrx.stats.design import Design
 from medagentrx.stats.estimate import critical_value
 
-_AUROC_SPREAD = 0.122
+_AUROC_SPREAD = 0.105
 """The SD of the change in a row's placement, between normal scores of AUROC 0.8 that correlate 0.9."""
 _MSE_SPREAD = 0.62
 """The same for the squared error, over the MSE, between two such models that explain half the variance."""
+_RAISED = 1.14
+"""About what the adaptive floor makes of the SE of such a pair."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,6 @@ class RoughPower:
             if not min(sizes):
                 return 0.0
             se = spread * math.sqrt(sum(1 / size for size in sizes))
-            floor = math.sqrt(self.room * max(self.worst - self.room, 0.0) / min(sizes))
-            chance *= float(ndtr((self.room - critical * max(se, floor)) / se)) if se else 1.0
+            needed = max(critical * _RAISED * se, traceless_loss(self.worst, min(sizes), self.level))
+            chance *= float(ndtr((self.room - needed) / se)) if se else 1.0
         return chance

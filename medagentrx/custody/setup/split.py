@@ -1,6 +1,7 @@
 """Whether to seal a release set, how large it is, and which rows go in it."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _AMPLE, _ENOUGH, _HOPELESS = 0.97, 0.83, 0.2
 """Chances that a good model passes. The first two are 95% and 80%, with room for the forecast's error."""
 _LEAST_OF_A_CLASS, _LEAST_ROWS, _LEAST_CLUSTERS = 25, 100, 4
 """What looks are left with: rows of each class or, for regression, rows; and clusters."""
+_SELDOM_YES = " On so few, even a good model will often hear no. `submit --ask better` still compares two."
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def _forecast(
 
 def _percent_needed(power: RoughPower, most: int) -> int:
     """The looks give up rows for an ample chance, but go below a fifth only for one that is enough."""
-    for percent in (*range(_HALF, min(most, _USUAL_MOST), 5), *range(_USUAL_MOST, most)):
+    for percent in chain(range(_HALF, min(most, _USUAL_MOST), 5), range(_USUAL_MOST, most)):
         if power.chance(percent / 100) >= (_AMPLE if percent < _USUAL_MOST else _ENOUGH):
             return percent
     return most
@@ -100,5 +102,6 @@ def choose_split(cohort: Cohort, scores: Floats, choices: Choices, margin: float
     if choices.must_seal or (usable and power.chance(percent / 100, rows_apart=True) >= _HOPELESS):
         share = "half" if percent == _HALF else f"{percent}% of"
         sizes = sizes.replace("would ", "")
-        return Split(sealed, f"Sealed {share} the cohort as a release set, which looks never read: {sizes}.")
+        why = f"Sealed {share} the cohort as a release set, which looks never read: {sizes}."
+        return Split(sealed, why + _SELDOM_YES * (power.chance(1 - percent / 100, rows_apart=True) < 0.5))
     return Split(None, f"Chose `reuse: adjusted`, as the cohort is too small to split ({sizes}). {pays}")
