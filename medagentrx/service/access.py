@@ -8,11 +8,14 @@ from typing import Literal
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ledger_store import VerificationError
 from medagentrx import limits
 from medagentrx.errors import CustodyError, InputError, LedgerError
+from medagentrx.service.dashboard import Dashboard
 from medagentrx.service.tokens import Grant, Tokens
 
 HEALTH, REPORTS = "/v1/health", "/v1/reports"
@@ -59,8 +62,8 @@ class Rate:
 class AccessControl:
     """Leaves the caller's `Grant`, or None, in `request.state.grant`. No exception gets past it."""
 
-    def __init__(self, app: ASGIApp, tokens: Tokens, rate: int) -> None:
-        self._app, self._tokens = app, tokens
+    def __init__(self, app: ASGIApp, tokens: Tokens, rate: int, dashboard: Dashboard) -> None:
+        self._app, self._tokens, self._dashboard = app, tokens, dashboard
         self._requests, self._reports = Rate(rate), Rate(math.ceil(rate / 10))
         self._largest = limits.TABLE_BYTES.current() + SMALL_BODY
 
@@ -88,12 +91,21 @@ class AccessControl:
         except Exception as error:
             if started:
                 raise
+            if fault := _tampering(error):
+                self._dashboard.faults.note(str(fault))
             await _explained(error, grant)(scope, receive, sending)
 
     def _too_soon(self, scope: Scope, grant: Grant | None) -> JSONResponse | None:
         if scope["path"] == HEALTH:
             return None
-        key = grant.name if grant else ("address", (scope.get("client") or ("",))[0])
+        # Behind a proxy all browsers have one address, so one that has signed in is counted by its name.
+        key: Hashable
+        if grant:
+            key = grant.name
+        elif name := self._dashboard.signed_in(HTTPConnection(scope)):
+            key = "browser", name
+        else:
+            key = "address", (scope.get("client") or ("",))[0]
         rates = {"requests": self._requests} | (
             {"reports": self._reports} if scope["path"] == REPORTS else {}
         )
@@ -121,6 +133,13 @@ class AccessControl:
             raise HTTPException(413, f"The request {why}")
 
         return receiving
+
+
+def _tampering(error: BaseException | None) -> VerificationError | None:
+    """What did not verify, if that is what lies behind an error."""
+    while error is not None and not isinstance(error, VerificationError):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def _explained(error: Exception, grant: Grant | None) -> JSONResponse:

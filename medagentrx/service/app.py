@@ -22,9 +22,11 @@ from starlette.exceptions import HTTPException
 
 from medagentrx.accounting.settings import noise_of
 from medagentrx.errors import InputError
-from medagentrx.service import api, dashboard
+from medagentrx.service import api
 from medagentrx.service.access import AccessControl, problem
+from medagentrx.service.browsers import ForBrowsers
 from medagentrx.service.connections import impatient
+from medagentrx.service.dashboard import Dashboard
 from medagentrx.service.study import ServedStudy
 from medagentrx.service.tokens import Tokens
 
@@ -60,14 +62,16 @@ def application(study: ServedStudy, rate: int, noise_scale: float | None, thresh
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.add_middleware(AccessControl, tokens=tokens, rate=rate)
-    app.include_router(api.router(study, tokens, noise_scale, threshold))
 
     def identify(token: str) -> tuple[str, str] | None:
         grant = tokens.identify(token)
         return None if grant is None else (grant.name, grant.role)
 
-    app.include_router(dashboard.router(study.ledger.path, identify))
+    dashboard = Dashboard(study.ledger.path, identify, study.ledger)
+    app.add_middleware(AccessControl, tokens=tokens, rate=rate, dashboard=dashboard)
+    app.add_middleware(ForBrowsers)
+    app.include_router(api.router(study, tokens, noise_scale, threshold))
+    app.include_router(dashboard.router())
 
     @app.exception_handler(HTTPException)
     async def refused(_: Request, error: HTTPException) -> Response:

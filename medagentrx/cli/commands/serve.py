@@ -69,7 +69,8 @@ def serve(
         study.warm(pad)
         complain(
             f"{study.plan.id}, revision {study.plan.revision}: {study.status().looks_remaining} looks left, "
-            f"each padded to {study.pace.allowance:.3f} s. See /docs and /dashboard."
+            f"each padded to {study.pace.allowance:.3f} s. In a browser, the address below is "
+            "the dashboard, and /docs describes the routes."
         )
         if not usable:
             complain("Nobody can call it yet. Make a token with `medagentrx token create --role agent`.")

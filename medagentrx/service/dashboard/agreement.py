@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from medagentrx.audit.findings import FindingRow
 from medagentrx.audit.findings_database import name_apart, rank, storable
 from medagentrx.criteria.measurement import Severity
-from medagentrx.service.dashboard.watch import View
+from medagentrx.service.dashboard.sight import Sight
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Opinion:
     """Only the version links it to the model in question, so it may be about another."""
     entries: tuple[int, ...]
     """Those in which it gave that."""
+    summary: str
+    """What it said in the last of them."""
 
     @property
     def blocks(self) -> bool:
@@ -40,12 +42,14 @@ def opinions(
     for (validator, by_agent, named), rows in sorted(given.items()):
         worst = max((row.severity for row in rows), key=rank)
         entries = sorted({row.entry for row in rows if row.severity == worst})
-        found.append(Opinion(validator, worst, by_agent, named, tuple(entries)))
+        summary = next(row.summary for row in reversed(rows) if row.severity == worst)
+        found.append(Opinion(validator, worst, by_agent, named, tuple(entries), summary))
     return sorted(found, key=lambda each: -rank(each.severity))
 
 
-def about(view: View, entry: int, version: str) -> list[Opinion]:
+def about(sight: Sight, entry: int, version: str) -> list[Opinion]:
     """The opinions on the candidate of `entry`. Empty if it has no scores and `version` names several."""
+    view = sight.view
     version, scores = storable(version), view.scores.get(entry)
     model = None if scores else view.models.get(entry)  # which then stands for the scores that it lacks
     given = (view.scores.get(seq) for seq, other in view.models.items() if other == model)
@@ -56,5 +60,5 @@ def about(view: View, entry: int, version: str) -> list[Opinion]:
             return view.models.get(row.entry) != model
         return scores is None or view.scores.get(row.entry) != scores
 
-    own = (each for each in view.candidates if each.version == version and each.candidate in names)
+    own = (each for each in sight.candidates() if each.version == version and each.candidate in names)
     return opinions((row for each in own for row in each.findings), by_name)

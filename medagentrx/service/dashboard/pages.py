@@ -3,20 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from ledger_store import LedgerError
+from fastapi.responses import Response
+
 from medagentrx.accounting.records import Report
 from medagentrx.audit.history import Event
-from medagentrx.criteria.measurement import Severity
+from medagentrx.explanation import terms
 from medagentrx.report.card import card_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.findings import shown
 from medagentrx.report.timeline import spending, told_and_true
 from medagentrx.service.dashboard import agreement
-from medagentrx.service.dashboard.replays import Replays
-from medagentrx.service.dashboard.watch import View, Watch
+from medagentrx.service.dashboard.downloads import Downloads
+from medagentrx.service.dashboard.query import Query
+from medagentrx.service.dashboard.sight import Sight
+from medagentrx.service.dashboard.watch import Watch
 
 T = TypeVar("T")
 PER_PAGE = 50
@@ -32,6 +34,7 @@ class Page:
 
     template: str
     values: dict[str, Any]
+    status: int = 200
 
 
 @dataclass(frozen=True)
@@ -56,73 +59,89 @@ def _whole(text: str, least: int, most: int) -> int:
     return int(text)
 
 
-_EMPTY = Page("message.html", {"title": "No entries yet", "text": "The first submission opens the ledger."})
+def message(title: str, text: str, status: int = 200) -> Page:
+    """A page that says one thing."""
+    return Page("message.html", {"title": title, "text": text}, status)
 
 
 class Pages:
-    """The dashboard's pages, each built from the ledger as it now stands."""
+    """The dashboard's pages, each built from the ledger as one visitor sees it."""
 
-    def __init__(self, ledger: Path) -> None:
-        self._watch, self.replays = Watch(ledger), Replays(ledger)
+    def __init__(self, watch: Watch, downloads: Downloads) -> None:
+        self._watch, self._downloads = watch, downloads
 
-    def overview(self, page: str) -> Page:
+    def overview(self, sight: Sight, page: str) -> Page:
         """The budget and the list of entries. Only the first page has the plots."""
-        if (view := self._watch.view()) is None:
-            return _EMPTY
-        part = Part.of(view.moments, page)
-        charts = [told_and_true(view.moments), *spending(view.moments)] if part.number == 1 else []
-        return Page("overview.html", {"view": view, "part": part, "charts": charts})
+        part = Part.of(sight.moments, page)
+        true = None if sight.closed else told_and_true(sight.moments)
+        charts = [true, *spending(sight.moments)] if part.number == 1 else []
+        return Page("overview.html", {"part": part, "charts": charts})
 
-    def findings(self, page: str) -> Page:
-        """The candidates that some validator graded MEDIUM or worse."""
-        if (view := self._watch.view()) is None:
-            return _EMPTY
-        flagged = [
-            (each.candidate, flags)
-            for each in sorted(view.candidates, key=lambda each: each.entries[-1])
-            if (
-                flags := [o for o in agreement.opinions(each.findings) if o.severity.reaches(Severity.MEDIUM)]
-            )
-        ]
-        return Page("findings.html", {"part": Part.of(flagged, page)})
+    def findings(self, sight: Sight, query: Query, page: str) -> Page:
+        """The candidates that answer a query, each with what flagged it."""
+        found = query.answer(sight)
+        part = Part.of(found, page)
+        values = {
+            "query": query,
+            "validators": sorted(
+                {*query.validators}.union(*(each.validators for each in sight.candidates()))
+            ),
+            "count": len(found),
+            "part": part,
+            "flagged": [(each.candidate, agreement.opinions(each.findings)) for each in part.items],
+        }
+        return Page("findings.html", values, 400 if query.complaint else 200)
 
-    def cards(self, page: str) -> Page:
+    def cards(self, sight: Sight, page: str) -> Page:
         """The list of formal checks, each of which has a model card."""
-        if (view := self._watch.view()) is None:
-            return _EMPTY
-        checks = [each for each in view.moments if each.line.kind == "check"]
+        checks = [each for each in sight.moments if each.line.kind == "check"]
         return Page("cards.html", {"part": Part.of(checks, page)})
 
-    def verification(self) -> Page:
-        """Whether the ledger still verifies. A broken one is shown here, not raised."""
-        try:
-            return Page("verification.html", {"view": self._watch.view(), "fault": None})
-        except LedgerError as error:
-            return Page("verification.html", {"view": None, "fault": str(error)})
+    def releases(self, sight: Sight) -> Page:
+        """What is in service, what was, and what waits."""
+        return Page("releases.html", {})
 
-    def _entry(self, entry: str) -> tuple[View, Event, Evaluation | None]:
-        if (view := self._watch.view()) is None:
+    def _entry(self, sight: Sight, entry: str) -> tuple[Event, Evaluation | None]:
+        event, run = self._watch.run(_whole(entry, 0, len(sight.view.places) - 1))
+        return event, run and replace(run, hold=sight.view.holds.get(event.seq))
+
+    def _check(self, sight: Sight, entry: str) -> Evaluation:
+        _, run = self._entry(sight, entry)
+        if run is None or not run.is_check:
             raise NoSuchPage
-        event, run = self._watch.run(_whole(entry, 0, len(view.places) - 1))
-        return view, event, run and replace(run, hold=view.holds.get(event.seq))
+        return run
 
-    def run(self, entry: str) -> Page:
+    def run(self, sight: Sight, entry: str) -> Page:
         """One entry in full, beside all else that was said of the same candidate."""
-        view, event, run = self._entry(entry)
+        event, run = self._entry(sight, entry)
         if isinstance(event.record, Report):
-            opinions = agreement.about(view, event.seq, event.record.model.version)
+            opinions = agreement.about(sight, event.seq, event.record.model.version)
             return Page(
                 "reported.html", {"event": event, "shown": shown(event.record.finding), "opinions": opinions}
             )
         if run is None:
             raise NoSuchPage
-        opinions = agreement.about(view, event.seq, run.record.request.model.version)
-        return Page("run.html", {"run": run, "card": card_of(run), "opinions": opinions})
+        if moment := sight.closed.get(event.seq):
+            told = {"moment": moment, "said": run.record.told.reason, "plan": event.plan, "terms": terms}
+            return Page("told.html", told)
+        opinions = agreement.about(sight, event.seq, run.record.request.model.version)
+        files = self._downloads.offered(sight, run)
+        return Page("run.html", {"run": run, "card": card_of(run), "opinions": opinions, "files": files})
 
-    def card(self, entry: str) -> Page:
-        """A check's model card: as Markdown if `entry` ends in `.md`, else as a page."""
-        _, _, run = self._entry(entry.removesuffix(".md"))
-        if run is None or not run.is_check:
+    def card(self, sight: Sight, entry: str) -> Page:
+        """A check's model card."""
+        run = self._check(sight, entry)
+        return Page(
+            "card.html", {"run": run, "card": card_of(run), "files": self._downloads.offered(sight, run)}
+        )
+
+    def download(self, sight: Sight, entry: str, name: str) -> Page | Response:
+        """One of a check's files."""
+        run = self._check(sight, entry)
+        if name not in self._downloads.offered(sight, run):
             raise NoSuchPage
-        template = "card.md" if entry.endswith(".md") else "card.html"
-        return Page(template, {"run": run, "card": card_of(run), "figures": None})
+        return self._downloads.file(sight, run, name) or message(
+            "No download while the ledger is in doubt",
+            "The file would not carry the warning above. Have the fault mended, and replay the ledger.",
+            409,
+        )

@@ -5,18 +5,19 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from medagentrx.accounting.codec import from_json
 from medagentrx.report.audit import Audit
+from medagentrx.service.dashboard.clock import now
+from medagentrx.service.dashboard.faults import Faults
 
 _PROGRAM = """
 import contextlib, json, sys
 from medagentrx.accounting.codec import to_json
 from medagentrx.report.audit import audit
 with contextlib.redirect_stdout(sys.stderr):  # a third party's validator may print
-    found = audit(sys.argv[1])
+    found = audit(sys.argv[1], receipts=sys.argv[2:])
 print(json.dumps(to_json(found)))
 """
 
@@ -32,11 +33,17 @@ class Finished:
     """Why there is no audit."""
 
 
+def _apart(ledger: Path, receipts: list[str]) -> Audit:
+    command = [sys.executable, "-P", "-c", _PROGRAM, str(ledger), *receipts]
+    ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+    return from_json(Audit, json.loads(ran.stdout))
+
+
 class Replays:
     """One at a time. The last result is kept until the server stops."""
 
-    def __init__(self, ledger: Path) -> None:
-        self._ledger, self._busy = ledger, threading.Lock()
+    def __init__(self, ledger: Path, faults: Faults) -> None:
+        self._ledger, self._faults, self._busy = ledger, faults, threading.Lock()
         self.last: Finished | None = None
 
     @property
@@ -44,22 +51,21 @@ class Replays:
         """Whether a replay is under way. Only one runs at a time."""
         return self._busy.locked()
 
-    def start(self, by: str) -> None:
-        """Begin a replay in the background for the visitor `by`, unless one is running."""
+    def start(self, by: str, receipt: str | None) -> None:
+        """Begin a replay for the visitor `by`, unless one is running. The ledger must honour `receipt`."""
         if self._busy.acquire(blocking=False):
-            threading.Thread(target=self._run, args=(by,), daemon=True).start()
+            threading.Thread(target=self._run, args=(by, receipt), daemon=True).start()
 
-    def _run(self, by: str) -> None:
-        audit, error = None, None
+    def _run(self, by: str, receipt: str | None) -> None:
+        audit, error, begun = None, None, self._faults.mark()
         try:
-            command = [sys.executable, "-P", "-c", _PROGRAM, str(self._ledger)]
-            ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-            audit = from_json(Audit, json.loads(ran.stdout))
+            audit = _apart(self._ledger, [receipt] if receipt else [])
+            self._faults.settle(audit, begun)
         except subprocess.CalledProcessError as failure:
             said = failure.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             error = said or f"It ended with status {failure.returncode}."
         except (OSError, ValueError) as failure:
             error = str(failure)
         finally:
-            self.last = Finished(f"{datetime.now(UTC):%Y-%m-%d %H:%M}", by, audit, error)
+            self.last = Finished(now(), by, audit, error)
             self._busy.release()

@@ -1,158 +1,245 @@
-"""The dashboard's addresses. Every one but the sign-in goes through `guarded`."""
+"""The dashboard's addresses. Every one but the sign-in goes through `Dashboard.guarded`."""
 
+import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qs
+from typing import Annotated, TypeAlias
 
-from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import Response
+from starlette.requests import HTTPConnection
 
 from ledger_store import LedgerError, VerificationError
-from medagentrx.errors import PlanError
-from medagentrx.report.rendering import content_policy, render
-from medagentrx.service.dashboard.pages import NoSuchPage, Page, Pages
-from medagentrx.service.dashboard.sessions import SECONDS, Identify, Sessions, Visitor
+from medagentrx.custody.clock import today
+from medagentrx.custody.ledger import Ledger
+from medagentrx.service.dashboard import replies, visits
+from medagentrx.service.dashboard.clock import now
+from medagentrx.service.dashboard.downloads import Downloads
+from medagentrx.service.dashboard.faults import Faults
+from medagentrx.service.dashboard.pages import NoSuchPage, Page, Pages, message
+from medagentrx.service.dashboard.query import Query
+from medagentrx.service.dashboard.replays import Replays
+from medagentrx.service.dashboard.replies import HOME, go
+from medagentrx.service.dashboard.sessions import Identify, Sessions, Visitor
+from medagentrx.service.dashboard.sight import Sight
+from medagentrx.service.dashboard.watch import Watch
 
-HOME, COOKIE = "/dashboard", "medagentrx_session"
-_FORM_BYTES = 4096
-_HEADERS = {
-    "Content-Security-Policy": f"{content_policy()}; frame-ancestors 'none'",
-    "Cache-Control": "no-store",
-    "Cross-Origin-Opener-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
+_Form: TypeAlias = Annotated[dict[str, str], Depends(visits.form_of)]
 
-
-def _message(title: str, text: str) -> Page:
-    return Page("message.html", {"title": title, "text": text})
-
-
-def _sign_in_form(status: int, complaint: str | None = None) -> Response:
-    """The same bytes whatever the ledger holds and whichever page was asked for."""
-    challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-    page = render("sign-in.html", __package__, complaint=complaint)
-    return HTMLResponse(page, status, _HEADERS | challenge)
+_COOKIE_SECONDS = 30 * 86_400
+"""Far longer than its session, so that a visitor who comes back can be told that it has ended."""
+_ELSEWHERE = "That form came from another site."
+_EMPTY = message("No entries yet", "The first submission opens the ledger.")
 
 
-def _turned_away(visitor: Visitor | None, unknown: str | None = None) -> Response:
-    if visitor is None:
-        return _sign_in_form(401, unknown)
-    return _sign_in_form(403, "That token may not see the dashboard. Use a supervisor's or an auditor's.")
+def _sign_in_form(status: int, back: str, complaint: str | None = None, ended: bool = False) -> Response:
+    """The same bytes whatever the ledger holds."""
+    reply = replies.html("sign-in.html", status, back=back, complaint=complaint, ended=ended)
+    reply.headers.update({"WWW-Authenticate": "Bearer"} if status == 401 else {})
+    return reply
 
 
-def _go(path: str = "") -> Response:
-    return RedirectResponse(HOME + path, 303, _HEADERS)
+def _wrong_role(back: str) -> Response:
+    return _sign_in_form(
+        403, back, "That token may not see the dashboard. Use a supervisor's or an auditor's."
+    )
 
 
-def _from_elsewhere(request: Request) -> bool:
-    """SameSite treats another port of this host as the same site, so the browser is asked as well."""
-    return request.method == "POST" and request.headers.get("sec-fetch-site") in ("same-site", "cross-site")
+class Dashboard:
+    """One study's dashboard. `identify` maps a token to its name and role, or to None.
 
+    `signer` is the ledger as the guard holds it. Without one, no certificate can be issued.
+    """
 
-async def _token_in(request: Request) -> str:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > _FORM_BYTES:
-            return ""
-    return parse_qs(body.decode(errors="replace")).get("token", [""])[0].strip()
+    def __init__(self, ledger: Path, identify: Identify, signer: Ledger | None = None) -> None:
+        self._ledger = ledger = Path(ledger).absolute()
+        self.faults, self._sessions = Faults(ledger), Sessions(identify)
+        self._watch, self._replays = Watch(ledger, self.faults), Replays(ledger, self.faults)
+        self._downloads = Downloads(ledger, signer, self.faults)
+        self._pages = Pages(self._watch, self._downloads)
+
+    def _cookie(self, request: HTTPConnection) -> str:
+        return request.cookies.get(visits.cookie_name(self._ledger, request), "")
+
+    def signed_in(self, request: HTTPConnection) -> str | None:
+        """The name of whoever has a session here and sent its cookie."""
+        visitor = self._sessions.of_cookie(self._cookie(request))
+        return visitor.name if visitor else None
+
+    def guarded(self, request: Request, act: Callable[[Visitor], Response]) -> Response:
+        """What `act` gives, for a supervisor or an auditor. Anyone else gets the sign-in form."""
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        bearer, cookie = scheme.lower() == "bearer", self._cookie(request)
+        visitor = self._sessions.of_token(token.strip()) if bearer else self._sessions.of_cookie(cookie)
+        back = visits.address_of(request) if visits.from_a_browser(request.headers) else HOME
+        if visits.from_elsewhere(request):
+            return _sign_in_form(403, HOME, _ELSEWHERE)
+        if visitor is None:
+            ended = not bearer and (bool(cookie) or visits.SIGNED_OUT in request.query_params)
+            return _sign_in_form(401, back, ended=ended)
+        return act(visitor) if visitor.admitted else _wrong_role(back)
+
+    def show(
+        self, request: Request, build: Callable[[Sight], Page | Response], otherwise: Page | None = None
+    ) -> Response:
+        """A page of the ledger as it now stands. `otherwise` stands in while it is empty or broken."""
+        return self.guarded(request, partial(self._shown, request, build, otherwise))
+
+    def _shown(
+        self,
+        request: Request,
+        build: Callable[[Sight], Page | Response],
+        otherwise: Page | None,
+        visitor: Visitor,
+    ) -> Response:
+        as_of, sight, unread = now(), None, None
+        # `running` is read before `last`, so a page that has stopped waiting always has the result.
+        running, last, openings = self._replays.running, self._replays.last, self._sessions.openings
+
+        def stamp() -> str:
+            """Changes whenever a page could."""
+            read = sight.view.head.last_hash if sight else unread
+            state = read, today(), self.faults.known, running, last and last.at, visitor.opened, openings
+            return f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:32]}"'
+
+        # 1. The ledger is looked at for every request, so a fault reaches a page that is left open.
+        page: Page | Response
+        try:
+            view = self._watch.view()
+            sight = Sight(view, visitor.opened) if view else None
+            if request.headers.get("if-none-match") == stamp():
+                return Response(None, 304, replies.HEADERS | {"X-As-Of": as_of})
+            page = build(sight) if sight else otherwise or _EMPTY
+        except NoSuchPage:
+            page = message("No such page", "The overview lists every entry.", 404)
+        except VerificationError as error:
+            self.faults.note(str(error))
+            page = otherwise or Page("broken.html", {}, 409)
+        except LedgerError as error:
+            page = message("The ledger cannot be read", unread := str(error), 503)
+        if isinstance(page, Response):
+            return page
+
+        # 2. The faults are read last, so they include any that this very page has found.
+        reply = replies.html(
+            page.template,
+            page.status,
+            visitor=visitor,
+            sight=sight,
+            here=visits.address_of(request),
+            as_of=as_of,
+            stamp=stamp(),
+            faults=self.faults.known,
+            running=running,
+            last=last,
+            openings=openings,
+            **page.values,
+        )
+        waiting = running and page.template == "verification.html"
+        reply.headers.update({"X-As-Of": as_of} | ({"Refresh": "2"} if waiting else {}))
+        return reply
+
+    def _sign_in(self, request: Request, form: _Form) -> Response:
+        if visits.from_elsewhere(request):
+            return _sign_in_form(403, HOME, _ELSEWHERE)
+        token, back = form.get("token", "").strip(), visits.ours(form.get("next"))
+        if (visitor := self._sessions.of_token(token)) is None:
+            return _sign_in_form(401, back, "That token is not known. It may have been revoked.")
+        if not visitor.admitted:
+            return _wrong_role(back)
+        reply = go(back)
+        reply.set_cookie(
+            visits.cookie_name(self._ledger, request),
+            self._sessions.begin(token),
+            _COOKIE_SECONDS,
+            path=HOME,
+            secure=visits.over_tls(request),
+            httponly=True,
+            samesite="strict",
+        )
+        return reply
+
+    def _sign_out(self, request: Request) -> Response:
+        def end(_: Visitor) -> Response:
+            self._sessions.end(self._cookie(request))
+            reply = go(f"{HOME}?{visits.SIGNED_OUT}")
+            reply.delete_cookie(
+                visits.cookie_name(self._ledger, request), HOME, httponly=True, samesite="strict"
+            )
+            return reply
+
+        return self.guarded(request, end)
+
+    def _replay(self, request: Request) -> Response:
+        def start(visitor: Visitor) -> Response:
+            self._replays.start(visitor.name, self._watch.receipt)
+            return go(f"{HOME}/verification")
+
+        return self.guarded(request, start)
+
+    def _switch(self, turn: Callable[[Visitor], None]) -> Callable[..., Response]:
+        def route(request: Request, form: _Form) -> Response:
+            def act(visitor: Visitor) -> Response:
+                turn(visitor)
+                return go(visits.ours(form.get("next")))
+
+            return self.guarded(request, act)
+
+        return route
+
+    def router(self) -> APIRouter:
+        """The routes under /dashboard."""
+        routes, pages, show = APIRouter(prefix=HOME, include_in_schema=False), self._pages, self.show
+        routes.post("/sign-in")(self._sign_in)
+        routes.post("/sign-out")(self._sign_out)
+        routes.post("/verification")(self._replay)
+        routes.post("/open")(self._switch(self._sessions.open_looks))
+        routes.post("/close")(self._switch(self._sessions.close_looks))
+
+        # Numbers arrive as text, so that nothing is judged before the visitor is.
+        @routes.get("")
+        @routes.get("/")
+        def overview(request: Request, page: str = "1") -> Response:
+            return show(request, lambda sight: pages.overview(sight, page))
+
+        @routes.get("/runs/{entry}")
+        def run(request: Request, entry: str, download: str | None = None) -> Response:
+            if download is not None:
+                return show(request, lambda sight: pages.download(sight, entry, download))
+            return show(request, lambda sight: pages.run(sight, entry))
+
+        @routes.get("/findings")
+        def findings(request: Request, page: str = "1") -> Response:
+            return show(request, lambda sight: pages.findings(sight, Query.of(request.query_params), page))
+
+        @routes.get("/cards")
+        def cards(request: Request, page: str = "1") -> Response:
+            return show(request, lambda sight: pages.cards(sight, page))
+
+        @routes.get("/cards/{entry}")
+        def card(request: Request, entry: str) -> Response:
+            if entry.endswith(".md"):
+                return show(request, lambda sight: pages.download(sight, entry[:-3], "model-card.md"))
+            return show(request, lambda sight: pages.card(sight, entry))
+
+        @routes.get("/releases")
+        def releases(request: Request) -> Response:
+            return show(request, pages.releases)
+
+        @routes.get("/verification")
+        def verification(request: Request) -> Response:
+            page = Page("verification.html", {})
+            return show(request, lambda _: page, page)
+
+        @routes.get("/open")
+        def warning(request: Request) -> Response:
+            page = Page("open.html", {"back": visits.ours(request.query_params.get("next"))})
+            return show(request, lambda _: page)
+
+        return routes
 
 
 def router(ledger: Path, identify: Identify) -> APIRouter:
-    """`identify` maps a token to its name and role, or to None."""
-    routes = APIRouter(prefix=HOME, include_in_schema=False)
-    sessions, pages = Sessions(identify), Pages(Path(ledger).absolute())
-
-    def guarded(request: Request, build: Callable[[Visitor], Page | Response]) -> Response:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        bearer, cookie = scheme.lower() == "bearer", request.cookies.get(COOKIE, "")
-        visitor = sessions.of_token(token.strip()) if bearer else sessions.of_cookie(cookie)
-        if _from_elsewhere(request):
-            return _sign_in_form(403, "That form came from another site.")
-        if visitor is None or not visitor.admitted:
-            return _turned_away(visitor)
-        try:
-            page, status = build(visitor), 200
-        except NoSuchPage:
-            page, status = _message("No such page", "The overview lists every entry."), 404
-        except VerificationError as error:
-            page, status = Page("broken.html", {"fault": str(error)}), 500
-        except (LedgerError, PlanError) as error:
-            page, status = _message("The ledger cannot be read", str(error)), 500
-        if isinstance(page, Response):
-            return page
-        # `running` is read before `last`, so a page that has stopped waiting always has the result.
-        common = {
-            "home": HOME,
-            "visitor": visitor,
-            "running": pages.replays.running,
-            "last": pages.replays.last,
-        }
-        text = render(page.template, __package__, **common, **page.values)
-        if page.template.endswith(".md"):
-            saved = {"Content-Disposition": 'attachment; filename="model-card.md"'}
-            return Response(text, status, _HEADERS | saved, "text/markdown")
-        waiting = {"Refresh": "2"} if page.template == "verification.html" and common["running"] else {}
-        return HTMLResponse(text, status, _HEADERS | waiting)
-
-    # Numbers arrive as text, so that nothing is judged before the visitor is.
-    @routes.get("")
-    def overview(request: Request, page: str = "1") -> Response:
-        return guarded(request, lambda _: pages.overview(page))
-
-    @routes.get("/runs/{entry}")
-    def run(request: Request, entry: str) -> Response:
-        return guarded(request, lambda _: pages.run(entry))
-
-    @routes.get("/findings")
-    def findings(request: Request, page: str = "1") -> Response:
-        return guarded(request, lambda _: pages.findings(page))
-
-    @routes.get("/cards")
-    def cards(request: Request, page: str = "1") -> Response:
-        return guarded(request, lambda _: pages.cards(page))
-
-    @routes.get("/cards/{entry}")
-    def card(request: Request, entry: str) -> Response:
-        return guarded(request, lambda _: pages.card(entry))
-
-    @routes.get("/verification")
-    def verification(request: Request) -> Response:
-        return guarded(request, lambda _: pages.verification())
-
-    @routes.post("/verification")
-    def replay(request: Request) -> Response:
-        def start(visitor: Visitor) -> Response:
-            pages.replays.start(visitor.name)
-            return _go("/verification")
-
-        return guarded(request, start)
-
-    @routes.post("/sign-out")
-    def sign_out(request: Request) -> Response:
-        def end(_: Visitor) -> Response:
-            sessions.end(request.cookies.get(COOKIE, ""))
-            response = _go()
-            response.delete_cookie(COOKIE, HOME, httponly=True, samesite="strict")
-            return response
-
-        return guarded(request, end)
-
-    @routes.post("/sign-in")
-    async def sign_in(request: Request) -> Response:
-        if _from_elsewhere(request):
-            return _sign_in_form(403, "That form came from another site.")
-        token = await _token_in(request)
-        visitor = sessions.of_token(token)
-        if visitor is None or not visitor.admitted:
-            return _turned_away(visitor, "That token is not known. It may have been revoked.")
-        response = _go()
-        # Behind a proxy that provides TLS, only the browser's own word shows that it is in use.
-        secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-        response.set_cookie(
-            COOKIE, sessions.begin(token), SECONDS, path=HOME, secure=secure, httponly=True, samesite="strict"
-        )
-        return response
-
-    return routes
+    """The routes of a new dashboard."""
+    return Dashboard(ledger, identify).router()

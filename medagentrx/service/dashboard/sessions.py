@@ -1,22 +1,32 @@
-"""Who may see the dashboard."""
+"""Who may see the dashboard, and who has opened the true results of looks."""
 
+import logging
 import secrets
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from medagentrx.service.dashboard.clock import now
 
 Identify: TypeAlias = Callable[[str], tuple[str, str] | None]
 
 SECONDS = 8 * 3600
 _KEPT_FOR_A_TOKEN = 20
+_log = logging.getLogger("medagentrx.serve")
 
 
-class Visitor(NamedTuple):
+@dataclass(frozen=True)
+class Visitor:
     """The holder of a valid token, whatever its role."""
 
     name: str
     role: str
+    opened: bool
+    """Whether they have asked to see the true results of closed looks."""
+    key: str = field(repr=False)
+    """The cookie or, with none, the token that they came with."""
 
     @property
     def admitted(self) -> bool:
@@ -33,30 +43,49 @@ class Sessions:
 
     def __init__(self, identify: Identify) -> None:
         self._identify = identify
-        self._open: dict[str, tuple[str, float]] = {}
+        self._sessions: dict[str, tuple[str, float]] = {}
+        self._opened_until: dict[str, float] = {}
         self._lock = threading.Lock()
+        self.openings: dict[str, str] = {}
+        """By name, when each visitor last opened the true results of looks."""
+
+    def _visitor(self, token: str, key: str) -> Visitor | None:
+        found = self._identify(token) if token else None
+        return None if found is None else Visitor(*found, time.time() < self._opened_until.get(key, 0), key)
 
     def of_token(self, token: str) -> Visitor | None:
         """Whose token this is, or None if it is unknown or revoked."""
-        found = self._identify(token) if token else None
-        return None if found is None else Visitor(*found)
+        return self._visitor(token, token)
 
     def of_cookie(self, cookie: str) -> Visitor | None:
         """The token is looked up each time, so revoking it ends its sessions."""
-        token, ends = self._open.get(cookie, ("", 0.0))
-        return self.of_token(token) if time.time() < ends else None
+        token, ends = self._sessions.get(cookie, ("", 0.0))
+        return self._visitor(token, cookie) if time.time() < ends else None
 
     def begin(self, token: str) -> str:
         """Sign a token in, and return its cookie. The token's oldest sign-ins lapse if it has too many."""
         cookie = secrets.token_urlsafe(32)
         with self._lock:
-            self._open[cookie] = token, time.time() + SECONDS
-            own = [name for name, (held, _) in self._open.items() if held == token]
-            for name in own[:-_KEPT_FOR_A_TOKEN]:
-                del self._open[name]
+            self._sessions[cookie] = token, time.time() + SECONDS
+            own = [name for name, (held, _) in self._sessions.items() if held == token]
+        for name in own[:-_KEPT_FOR_A_TOKEN]:
+            self.end(name)
         return cookie
 
     def end(self, cookie: str) -> None:
         """Sign out. An unknown cookie is ignored."""
         with self._lock:
-            self._open.pop(cookie, None)
+            self._sessions.pop(cookie, None)
+            self._opened_until.pop(cookie, None)
+
+    def open_looks(self, visitor: Visitor) -> None:
+        """Show this visitor the true results of looks, in this session alone."""
+        _log.warning("%s (%s) opened the true results of looks.", visitor.name, visitor.role)
+        with self._lock:
+            self.openings = self.openings | {visitor.name: now()}
+            self._opened_until[visitor.key] = time.time() + SECONDS
+
+    def close_looks(self, visitor: Visitor) -> None:
+        """Stop showing them. That they were opened stays on record."""
+        with self._lock:
+            self._opened_until.pop(visitor.key, None)

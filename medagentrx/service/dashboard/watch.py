@@ -1,29 +1,39 @@
 """The ledger as the dashboard last read it.
 
-A page costs one look at the head while the log stands still. When it moves, the whole chain is checked
-again, but only new entries are decoded. Evidence is read for the run that is opened, and for no other.
+A page costs one look at the head and at the files' times while the log stands still. When it moves, the
+whole chain is checked again, but only new entries are decoded. Evidence is read for the run that is opened,
+and where a file has been written to.
 """
 
+import logging
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
 from ledger_store import VerificationError
+from ledger_store.entry import Entry
 from ledger_store.files import Files
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
 from medagentrx.accounting.state import LedgerState
-from medagentrx.accounting.status import Status
+from medagentrx.accounting.status import Status, status_of
 from medagentrx.accounting.stored_format import record_of
-from medagentrx.audit.findings import Correlation, Findings
+from medagentrx.audit.findings import Findings
 from medagentrx.audit.history import Event, event_of
 from medagentrx.audit.holds import Hold
+from medagentrx.audit.releases import Release
+from medagentrx.custody.clock import today
 from medagentrx.plan.model import Plan
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
+from medagentrx.service.dashboard.closed import Look, closed_among, look_of
+from medagentrx.service.dashboard.evidence import EvidenceWatch
+from medagentrx.service.dashboard.faults import Faults
 
+_log = logging.getLogger("medagentrx.serve")
 _RUNS_KEPT = 32
 
 
@@ -40,15 +50,15 @@ class Place:
 class View:
     """A ledger whose chain ran to its signed head."""
 
-    path: Path
     head: Head
     places: tuple[Place, ...]
     moments: tuple[Moment, ...]
-
-    @cached_property
-    def candidates(self) -> list[Correlation]:
-        """Each candidate that has a finding or a failed check, with all of them."""
-        return Findings(self.path).correlations(severity="info", mode="or")
+    status: Status
+    """As of today, which may be later than the last entry."""
+    closed: Mapping[int, Moment]
+    """By entry, what was told of each look whose true result is closed until a visitor opens it."""
+    releases: tuple[Release, ...]
+    findings: Findings
 
     @cached_property
     def scores(self) -> dict[int, str]:
@@ -71,49 +81,96 @@ class _Fold:
     state: LedgerState = field(default_factory=LedgerState)
     timeline: Timeline = field(default_factory=Timeline)
     places: list[Place] = field(default_factory=list)
+    looks: dict[int, Look] = field(default_factory=dict)
+    evidence: set[str] = field(default_factory=set)
+
+    def add(self, entry: Entry) -> None:
+        event = event_of(entry, self.state)
+        self.timeline.add(event)
+        self.places.append(Place(entry.hash, event.plan, event.status))
+        self.evidence.update(entry.evidence)
+        if look := look_of(event.record, self.timeline.moments[-1]):
+            self.looks[entry.seq] = look
 
 
 class Watch:
     """Keeps one view of the ledger for all visitors, and reads the ledger again when it changes."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._lock = path, threading.Lock()
+    def __init__(self, path: Path, faults: Faults) -> None:
+        self._path, self._faults, self._lock = path, faults, threading.Lock()
         self._fold: _Fold | None = None
         self._view: View | None = None
         self._stamp: object = None
+        self._broken: str | None = None
+        self._evidence = EvidenceWatch()
         self.run = lru_cache(_RUNS_KEPT)(self._read_run)
+
+    @property
+    def receipt(self) -> str | None:
+        """For the last ledger that verified here. Any later one must still hold all of that."""
+        return self._view.head.to_receipt() if self._view else None
 
     def view(self) -> View | None:
         """None before the first entry. Raises `LedgerError` rather than show what is not signed."""
         with self._lock:
-            if self._view is None and not Files(self._path).exist():
-                return None
+            if not Files(self._path).exist():
+                if self._view is None:
+                    return None
+                raise VerificationError("the ledger that this server read earlier is gone")
             with reading(self._path) as reader:
                 snapshot = reader.snapshot()
-                stamp = snapshot, self._path.stat().st_ctime_ns
+                stamp = snapshot, self._path.stat().st_ctime_ns, today()
                 if stamp != self._stamp and (snapshot[0].length or self._view):
-                    self._view, self._stamp = self._read(reader, snapshot), stamp
+                    try:
+                        self._view, self._broken = self._read(reader, snapshot), None
+                    except VerificationError as error:
+                        self._broken = str(error)
+                    self._stamp = stamp
+                if self._broken:
+                    raise VerificationError(self._broken)
+                if fold := self._fold:
+                    for fault in self._evidence.faults(reader, fold.evidence, fold.state.noise_commitment):
+                        self._faults.note(fault)
+                        self.run.cache_clear()
             return self._view
 
     def _read(self, reader: Reader, snapshot: tuple[Head, int]) -> View:
         # A fold that fails halfway holds unsigned entries, so it is put back only at the end.
         fold, self._fold = self._fold or _Fold(), None
         seen = self._view.head if self._view else None
-        honoured = seen is None
+        honoured, unreadable = seen is None, None
         for entry in reader.entries(snapshot):
             honoured |= seen is not None and entry.hash == seen.last_hash
-            if entry.seq == len(fold.places):
-                event = event_of(entry, fold.state)
-                fold.timeline.add(event)
-                fold.places.append(Place(entry.hash, event.plan, event.status))
+            if entry.seq == len(fold.places) and unreadable is None:
+                # Held back until the chain has verified, since a broken chain explains it better.
+                try:
+                    fold.add(entry)
+                except VerificationError as error:
+                    unreadable = error
+                except Exception as error:  # a changed entry may hold anything
+                    _log.debug("Entry %d cannot be read.", entry.seq, exc_info=error)
+                    unreadable = VerificationError(
+                        f"entry {entry.seq} is signed, but holds what this release would not have written",
+                        entry.seq,
+                    )
         if seen is not None and not honoured:
             raise VerificationError(
                 f"entry {seen.length - 1} is not the one that this server read earlier: "
                 "the ledger was rolled back or written anew",
                 seen.length - 1,
             )
-        self._fold = fold
-        return View(self._path, snapshot[0], tuple(fold.places), tuple(fold.timeline.moments))
+        if unreadable:
+            raise unreadable
+        self._fold, plan = fold, fold.places[-1].plan
+        return View(
+            snapshot[0],
+            tuple(fold.places),
+            tuple(fold.timeline.moments),
+            status_of(fold.state, plan, today()),
+            closed_among(fold.looks, fold.state, plan),
+            fold.timeline.releases.all,
+            Findings(self._path),
+        )
 
     def _read_run(self, seq: int) -> tuple[Event, Evaluation | None]:
         """Of an entry that a view holds. No later view can hold another in its place."""

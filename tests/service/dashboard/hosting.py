@@ -1,5 +1,6 @@
 """The dashboard on a real server, with tokens that a test can revoke."""
 
+import re
 import socket
 import threading
 import time
@@ -12,11 +13,12 @@ from fastapi import FastAPI
 from medagentrx.service.dashboard import router
 
 TOKENS = {f"{role}-token": (f"the-{role}", role) for role in ("agent", "supervisor", "auditor")}
+BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"}
 
 
 @contextmanager
-def hosted(ledger, tokens=TOKENS):
-    """Gives a client that is signed in as the auditor."""
+def hosted(ledger, tokens=TOKENS, *, opened=False):
+    """Gives a client that is signed in as the auditor, and may have opened the true results of looks."""
     app = FastAPI()
     app.include_router(router(ledger, tokens.get))
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
@@ -29,10 +31,16 @@ def hosted(ledger, tokens=TOKENS):
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
                 client.post("/dashboard/sign-in", data={"token": "auditor-token"})
+                if opened:
+                    client.post("/dashboard/open")
                 yield client
         finally:
             server.should_exit = True
             thread.join()
+
+
+def text_of(reply):
+    return " ".join(re.sub(r"<(style|script)>.*?</\1>|<[^>]*>", " ", reply.text, flags=re.S).split())
 
 
 def replayed(client):

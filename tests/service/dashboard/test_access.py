@@ -1,9 +1,11 @@
+import re
 import time
+from html import unescape
 
 import pytest
 
 from medagentrx.service.dashboard import router, sessions
-from tests.service.dashboard.hosting import TOKENS, hosted
+from tests.service.dashboard.hosting import BROWSER, TOKENS, hosted
 from tests.support import Site, better
 
 
@@ -83,7 +85,8 @@ def test_other_tokens_get_no_cookie(client, token, status):
 def test_a_token_in_the_address_or_the_cookie_opens_nothing(client):
     assert client.get("/dashboard", params={"token": "auditor-token"}).status_code == 401
     assert client.post("/dashboard/sign-in", params={"token": "auditor-token"}).status_code == 401
-    assert client.get("/dashboard", headers={"Cookie": "medagentrx_session=auditor-token"}).status_code == 401
+    name = sign_in(client).headers["set-cookie"].split("=")[0]
+    assert client.get("/dashboard", headers={"Cookie": f"{name}=auditor-token"}).status_code == 401
 
 
 def test_revoking_a_token_ends_its_session(server, client):
@@ -91,7 +94,38 @@ def test_revoking_a_token_ends_its_session(server, client):
     sign_in(client, "brief")
     assert client.get("/dashboard").status_code == 200
     del server[1]["brief"]
-    assert client.get("/dashboard").status_code == 401
+    reply = client.get("/dashboard")
+    assert reply.status_code == 401 and "Your session has ended" in reply.text
+    client.cookies.clear()
+    assert "has ended" not in client.get("/dashboard").text
+
+
+def test_the_cookie_outlasts_its_session_so_that_the_end_can_be_told(client):
+    assert int(re.search(r"Max-Age=(\d+)", sign_in(client).headers["set-cookie"])[1]) > 10 * sessions.SECONDS
+
+
+def test_a_link_survives_signing_in_and_a_mistyped_token(client):
+    link = "/dashboard/findings?validator=PERF-001&candidate=a%26b+%C3%A9"
+    form = client.get(link, headers=BROWSER)
+    for token in ("mistyped", "agent-token", "auditor-token"):
+        back = unescape(re.search('name="next" value="([^"]*)"', form.text)[1])
+        form = client.post("/dashboard/sign-in", data={"token": token, "next": back})
+    assert (form.status_code, form.headers["location"]) == (303, link)
+
+
+@pytest.mark.parametrize(
+    "back",
+    [
+        "//other.test",
+        "https://other.test/dashboard",
+        "/dashboard/../v1",
+        "/dashboard\\x",
+        "/dashboard?\r\nA: b",
+    ],
+)
+def test_signing_in_leads_nowhere_but_to_the_dashboard(client, back):
+    reply = client.post("/dashboard/sign-in", data={"token": "auditor-token", "next": back})
+    assert reply.headers["location"] == "/dashboard"
 
 
 def test_signing_out_ends_the_session_for_a_copy_of_the_cookie_too(client):

@@ -1,25 +1,23 @@
 import re
 import shutil
+from html import unescape
 
 import pytest
 
 from ledger_store.reader import Reader
+from medagentrx.audit.findings import Findings
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.report import write_check_report
-from medagentrx.service.dashboard import watch
+from medagentrx.service.dashboard import pages, watch
 from tests.report.browser import chromium, overflows, tab
-from tests.report.sites import SCRIPT, searched, signed_anew
-from tests.service.dashboard.hosting import hosted, replayed
+from tests.report.sites import SCRIPT, searched
+from tests.service.dashboard.hosting import hosted, text_of
 from tests.support import AUROC, META, Site, better, cohort, worse
 
 
 @pytest.fixture
 def site(tmp_path):
     return Site(tmp_path)
-
-
-def text_of(reply):
-    return " ".join(re.sub(r"<style>.*?</style>|<[^>]*>", " ", reply.text, flags=re.S).split())
 
 
 def counting(monkeypatch, owner, name):
@@ -57,51 +55,12 @@ def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, m
         assert (len(folded), len(read)) == (12, 3)
 
 
-def test_an_edit_that_keeps_the_logs_length_hides_every_figure_until_it_is_undone(site):
-    searched(site)
-    sound = site.ledger.read_bytes()
-    with hosted(site.ledger) as client:
-        before = client.get("/dashboard").text
-        assert client.get("/dashboard/runs/9").status_code == 200
-        site.ledger.write_bytes(sound.replace(b'"1.0a"', b'"9.9z"'))
-        for path in ("", "/runs/9", "/findings", "/verification"):
-            said = text_of(client.get(f"/dashboard{path}"))
-            assert "does not verify" in said and "Entry 2" in said and "Looks left" not in said
-        site.ledger.write_bytes(sound)
-        assert client.get("/dashboard").text == before
-
-
-@pytest.mark.parametrize("kept", [6, 10])
-def test_a_ledger_that_is_signed_anew_under_the_server_is_noticed(site, kept):
-    searched(site)
-    with hosted(site.ledger) as client:
-        assert client.get("/dashboard").status_code == 200
-        signed_anew(site.ledger, site.entries()[:kept])
-        for _ in range(2):
-            assert "rolled back or written anew" in client.get("/dashboard").text
-
-
-def test_a_replay_says_what_it_covers_and_its_failure_shows_on_every_page(site):
-    guard = searched(site)
-    with hosted(site.ledger) as client:
-        assert "Not replayed yet" in client.get("/dashboard").text
-        assert "Every answer replays" in replayed(client)
-        guard.submit(candidate=better(site.table), model_meta=META)
-        assert "Replayed the first 10" in text_of(client.get("/dashboard"))
-        assert "Not covered: 2 later entries" in client.get("/dashboard/verification").text
-        scores = site.entries("look")[0]["inputs"]["candidate"]["scores"]
-        (site.folder / "ledger.jsonl.evidence" / scores).write_bytes(b"swapped")
-        assert "was changed" in client.get("/dashboard/runs/3").text
-        assert "fails its audit" in replayed(client)
-        assert "The last replay failed" in client.get("/dashboard/runs/9").text
-
-
 def test_a_run_shows_who_agrees_and_keeps_two_models_of_one_version_apart(tmp_path):
     site = Site(tmp_path, criteria=[{"validator": "multi_calibration"}])
     guard = site.guard()
     for model in (worse, better):
         guard.submit(candidate=model(site.table), model_meta=META)
-    with hosted(site.ledger) as client:
+    with hosted(site.ledger, opened=True) as client:
         assert "Only multi_calibration blocks" in client.get("/dashboard/runs/3").text
         assert "No validator or check blocks" in client.get("/dashboard/runs/5").text
         guard.report(Finding(Severity.BLOCKER, "It reads the future.", validator="llm_critic"), META)
@@ -132,7 +91,7 @@ def test_an_accepted_model_is_not_blocked_by_another_model_a_refusal_or_a_report
     assert "dist_shift the agent, unconfirmed" in accepted
     assert "2 validators and checks agree" in look
     assert "holds no scores" in report and "agree in blocking" not in report
-    assert "in which entries 2 2 " in flagged
+    assert "2 2 flags from the guard" in flagged
 
 
 def test_an_accepted_models_page_says_that_its_blocker_was_in_another_entry(tmp_path):
@@ -171,6 +130,44 @@ def test_preflights_and_refusals_have_pages(site):
         assert "Look refused" in said and "PLAN-002" in said
 
 
+def test_findings_are_filtered_as_the_correlation_query_does(tmp_path):
+    site = Site(tmp_path, criteria=[AUROC, {"validator": "multi_calibration"}])
+    guard, good = site.guard(), better(site.table)
+    for version, candidate in {
+        "both": worse(site.table),
+        "skewed": good.assign(y_score=good["y_score"] / 3),
+    }.items():
+        guard.submit(candidate, META | {"version": version})
+    guard.report(Finding(Severity.LOW, "A doubt.", validator="llm_critic"), META | {"version": "doubted"})
+    two = ["PERF-001", "multi_calibration"]
+    with hosted(site.ledger, opened=True) as client:
+
+        def listed(**query):
+            reply = client.get("/dashboard/findings", params=query)
+            assert reply.status_code == 200
+            return re.findall(r"<h3>(\w+)", reply.text)
+
+        assert listed() == listed(validator=two) == ["skewed", "both"]
+        assert listed(mode="and") == listed(validator=two, mode="and") == listed(candidate="BO") == ["both"]
+        assert listed(severity="low") == ["doubted", "skewed", "both"]
+        assert listed(validator="absent") == listed(validator=[*two, "absent"], mode="and") == []
+        assert listed(validator=["PERF-001", "absent"]) == ["both"]
+        assert [each.candidate for each in Findings(site.ledger).correlations(two)] == ["both"]
+        for wrong in ({"severity": "grave"}, {"mode": SCRIPT}):
+            reply = client.get("/dashboard/findings", params=wrong)
+            assert reply.status_code == 400 and "must be" in reply.text and SCRIPT not in reply.text
+
+
+def test_the_next_page_of_findings_keeps_the_filter(site, monkeypatch):
+    monkeypatch.setattr(pages, "PER_PAGE", 1)
+    for version in ("a&b 1", "other", "a&b 2"):
+        site.guard().report(Finding(Severity.LOW, "Hm.", validator="v"), META | {"version": version})
+    with hosted(site.ledger) as client:
+        first = client.get("/dashboard/findings", params={"severity": "low", "candidate": "a&b"}).text
+        second = client.get("/dashboard/findings" + unescape(re.search('href="([^"]*)" rel="next', first)[1]))
+    assert "<h3>a&amp;b 1" in second.text and "Page 2 of 2" in second.text
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no `chromium` on the PATH")
 def test_in_a_browser_a_thousand_entries_page_through_and_a_script_stays_text(tmp_path):
     site = Site(tmp_path, cohort(300), looks=500)
@@ -190,12 +187,12 @@ def test_in_a_browser_a_thousand_entries_page_through_and_a_script_stays_text(tm
         page.click("text='Sign in'")
         page.wait_for_selector(".history")
         assert page.url == home and page.evaluate("document.cookie") == ""
-        assert "1,001 entries" in page.inner_text("#state") and len(page.content()) < 100_000
+        assert "1,001 entries" in page.inner_text("#state") and len(page.content()) < 150_000
         assert page.evaluate("getComputedStyle(document.querySelector('nav')).color") == "rgb(255, 255, 255)"
 
         listed = []
         while True:
-            listed += map(int, page.locator(".history tbody td:first-child").all_inner_texts())
+            listed += map(int, page.locator(".history .entry").all_inner_texts())
             if not (older := page.locator("a[rel=next]")).count():
                 break
             page.goto(home + older.first.get_attribute("href"))
@@ -204,7 +201,7 @@ def test_in_a_browser_a_thousand_entries_page_through_and_a_script_stays_text(tm
         for path in ("", "/runs/998", "/runs/1000", "/findings", "/cards", "/cards/1000"):
             assert page.goto(home + path).status == 200
             assert SCRIPT in page.inner_text("main") and page.title() != "hit"
-            assert page.locator("script").count() == 0 and not overflows(page)
+            assert page.locator("body script").count() == 0 and not overflows(page)
         page.click("text='Sign out'")
         page.wait_for_selector("[name=token]")
         assert not page.blocked and all(url.startswith(home) and "token" not in url for url in page.asked)

@@ -1,0 +1,54 @@
+"""The files of a formal check, made when they are asked for. None is written to the server's disk."""
+
+from pathlib import Path
+
+from fastapi.responses import Response
+
+from medagentrx.audit.releases import Release
+from medagentrx.custody.certification import CERTIFICATE, certificate_of
+from medagentrx.custody.ledger import Ledger
+from medagentrx.report.card import card_of
+from medagentrx.report.check import CARD, JSON, PAGE, check_files
+from medagentrx.report.evaluation import Evaluation
+from medagentrx.report.rendering import render
+from medagentrx.service.dashboard.faults import Faults
+from medagentrx.service.dashboard.replies import attachment
+from medagentrx.service.dashboard.sight import Sight
+
+_TYPES = {".html": "text/html", ".json": "application/json", ".md": "text/markdown"}
+
+
+def _release_of(sight: Sight, run: Evaluation) -> Release | None:
+    return next((each for each in sight.view.releases if each.check_entry == run.event.seq), None)
+
+
+class Downloads:
+    """`signer` is the ledger as the guard holds it, with its key."""
+
+    def __init__(self, ledger: Path, signer: Ledger | None, faults: Faults) -> None:
+        self._ledger, self._signer, self._faults = ledger, signer, faults
+
+    def offered(self, sight: Sight, run: Evaluation) -> dict[str, str]:
+        """The name of each file that this entry has, and what to call it."""
+        if not run.is_check:
+            return {}
+        files = {PAGE: "Report", JSON: "Report as JSON", CARD: "Model card as Markdown"}
+        if self._signer and (release := _release_of(sight, run)) and release.model_sha256:
+            files[CERTIFICATE] = "Certificate"
+        return files
+
+    def file(self, sight: Sight, run: Evaluation, name: str) -> Response | None:
+        """One that is offered. None while a fault is known, since a file leaves the page's warning behind."""
+        if self._faults.known:
+            return None
+        return attachment(name, _TYPES[Path(name).suffix], self._content(sight, run, name))
+
+    def _content(self, sight: Sight, run: Evaluation, name: str) -> str | bytes:
+        if name == CARD:
+            return render("card.md", run=run, card=card_of(run), figures=None)
+        if name in (PAGE, JSON):
+            return check_files(self._ledger, run.event.seq, shown=sight.shown)[name]
+        release = _release_of(sight, run)
+        assert self._signer and release
+        with self._signer.peek() as state:
+            return certificate_of(self._signer, state.updates[release.number - 1]) or ""

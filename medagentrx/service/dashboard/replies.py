@@ -1,0 +1,46 @@
+"""The dashboard's replies, with the headers that keep a page to itself."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from typing import Any
+
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from markupsafe import Markup
+
+from medagentrx.report.rendering import content_policy, render
+
+HOME = "/dashboard"
+
+_SCRIPT = (files(__package__) / "templates" / "live.js").read_text("utf-8")
+_DIGEST = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
+_POLICY = f"{content_policy()}; script-src 'sha256-{_DIGEST}'; connect-src 'self'"
+HEADERS = {
+    "Content-Security-Policy": f"{_POLICY}; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def html(template: str, status: int = 200, /, **values: Any) -> Response:
+    """A page. The one script that it may run is the dashboard's own, by its hash."""
+    text = render(template, __package__, policy=_POLICY, script=Markup(_SCRIPT), home=HOME, **values)
+    return HTMLResponse(text, status, HEADERS)
+
+
+def notice(status: int, title: str, text: str) -> Response:
+    """A page for anyone, signed in or not. It holds nothing of the ledger."""
+    return html("notice.html", status, title=title, text=text)
+
+
+def attachment(name: str, kind: str, content: str | bytes) -> Response:
+    """A file to save. `name` is ours, never a user's text."""
+    return Response(content, 200, HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}, kind)
+
+
+def go(address: str = HOME) -> Response:
+    """On to another page of the dashboard."""
+    return RedirectResponse(address, 303, HEADERS)
