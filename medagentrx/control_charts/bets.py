@@ -1,0 +1,106 @@
+"""Each patient's bet on a chart, and its information, which is worked out from no label."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from medagentrx.plan.monitoring import ABOVE, BELOW, Monitoring
+from medagentrx.stats import cusum
+from medagentrx.stats.arrays import Floats, Ints, dot
+
+MOST = 0.9
+"""No bet is larger, either way. A bet of -1 would have no logarithm."""
+
+WARM_UP = 30
+"""The patients from whom a regression's chart first learns the size of errors. It does not bet on them."""
+
+_ON_RISKS = 0.4
+"""Near the likelihood ratio's stake for odds that are 1.5 times too high or too low."""
+_ON_ERRORS = 0.125
+"""The best stake for a mean error of this share of the root mean squared error."""
+_ON_SQUARED_ERRORS = 0.1
+_LARGEST_ERROR = 1e60
+
+
+@dataclass(frozen=True, eq=False)
+class Bets:
+    """In order of arrival. `errors` and `differences` add to the sums that scale a regression's bets."""
+
+    values: Floats
+    information: Floats
+    errors: float = 0.0
+    differences: float = 0.0
+
+
+def on_risks(kind: str, y: Floats, risks: Floats, before: Floats, settings: Monitoring) -> Bets:
+    """A stake is the same for every patient, so a model need only be right on average, not for each."""
+    bet: Callable[[Floats | float], Floats]
+    if kind in (ABOVE, BELOW):
+        sign = 1 if kind == ABOVE else -1
+        edge = np.minimum(risks * (1 + settings.tolerance) ** sign, 1)
+
+        def bet(outcome: Floats | float) -> Floats:
+            return np.asarray(sign * _ON_RISKS * (outcome - edge))
+    else:
+        edge = (risks + before) / 2  # the true risk at which the two models are equally good
+
+        def bet(outcome: Floats | float) -> Floats:
+            return MOST * np.maximum((outcome - risks) ** 2 - (outcome - before) ** 2 - settings.margin, -1)
+
+    return Bets(bet(y), edge * cusum.information(bet(1.0)) + (1 - edge) * cusum.information(bet(0.0)))
+
+
+def on_values(
+    kind: str,
+    y: Floats,
+    predictions: Floats,
+    before: Floats,
+    settings: Monitoring,
+    *,
+    cap: float | None,
+    so_far: tuple[int, float, float],
+) -> Bets:
+    """For regression. `so_far` is the chart's patients, `errors` and `differences` before these."""
+    patients, errors_so_far, differences_so_far = so_far
+    cap = min(cap or math.inf, _LARGEST_ERROR)
+    with np.errstate(over="ignore"):
+        error, error_before = (np.clip(y - each, -cap, cap) for each in (predictions, before))
+    earlier = patients + np.arange(len(y))
+
+    def per(total: float, squares: Floats) -> Floats:
+        """One over the mean of the squares of all earlier patients, or 0 while that says nothing."""
+        sums = np.cumsum(np.concatenate(([total], squares[:-1])))
+        known = (earlier >= WARM_UP) & (sums > 1e-100)
+        return np.asarray(np.divide(earlier, sums, out=np.zeros(len(y)), where=known))
+
+    if kind in (ABOVE, BELOW):
+        standard = (1 if kind == ABOVE else -1) * error * np.sqrt(per(errors_so_far, error**2))
+        bets, stake = _ON_ERRORS * (standard - settings.tolerance), _ON_ERRORS
+        sums = dot(error, error), 0.0
+    else:
+        difference = error**2 - error_before**2
+        # The first stake is the best against a model that gains noise. The second bounds the information.
+        stakes = np.minimum(
+            MOST / 4 * per(errors_so_far, error_before**2),
+            _ON_SQUARED_ERRORS * np.sqrt(per(differences_so_far, difference**2)),
+        )
+        bets, stake = stakes * (difference - settings.margin), _ON_SQUARED_ERRORS
+        sums = dot(error_before, error_before), dot(difference, difference)
+    return Bets(np.clip(bets, -MOST, MOST), np.full(len(y), stake**2 / 2), *sums)
+
+
+def under_design(bets: Floats, weights: Floats, clusters: Ints | None) -> Floats:
+    """Weighted bets, with each cluster's placed as one at its first row.
+
+    They shrink by the design effect, so that they carry no more information than independent rows would.
+    Clipping them would bias the chart, so all shrink further if one is too large.
+    """
+    placed = weights * bets
+    if clusters is not None:
+        _, first, member = np.unique(clusters, return_index=True, return_inverse=True)
+        placed = np.asarray(np.bincount(first[member], placed, len(bets)), dtype=np.float64)
+    if not (squares := dot(placed, placed)):
+        return placed
+    return placed * min(1.0, dot(weights, bets**2) / squares, MOST / float(np.abs(placed).max()))

@@ -1,0 +1,151 @@
+"""Carrying every chart through one batch of patients."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from medagentrx.control_charts import bets
+from medagentrx.data.cohort import Cohort, Scores
+from medagentrx.plan.model import Plan
+from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
+from medagentrx.stats import cusum
+from medagentrx.stats.arrays import Floats, Ints, dot
+from medagentrx.stats.estimate import NotEstimable
+
+SHARES = {ABOVE: 0.25, BELOW: 0.25, PAIRED: 0.5}
+"""Of the false-alarm rate. Endpoints divide each share equally, and a chart that is off leaves its own."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Where one chart stands. All but `information` starts afresh with each model in service."""
+
+    kind: str
+    endpoint: str | None = None
+    information: float = 0.0
+    """Over the ledger's life. It sets the limit, so a restart brings no fresh chance of a false alarm."""
+    value: float = 0.0
+    alarm_at: int | None = None
+    """The number of the patient at whom it first reached its limit."""
+    patients: int = 0
+    weight: float = 0.0
+    errors: float = 0.0
+    differences: float = 0.0
+
+    def restarted(self) -> "Chart":
+        """For another model in service."""
+        return Chart(self.kind, self.endpoint, self.information)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Patients who arrived together, with the scores of the model in service and of the one before it."""
+
+    cohort: Cohort
+    scores: Scores
+    before: Scores | None = None
+    arrival: Ints | None = None
+    """The rows in order of arrival, unless they stand in it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """A chart after a batch, and its value and its limit at each patient of it.
+
+    It has none if nobody in the batch was followed to the horizon. `observed` and `expected` are the batch's
+    mean outcome and mean score or, for a paired chart, the losses of the model and of the one before.
+    """
+
+    chart: Chart
+    values: Floats
+    limits: Floats
+    observed: float = 0.0
+    expected: float = 0.0
+
+
+def advance(charts: Sequence[Chart], batch: Batch, plan: Plan) -> tuple[Stretch, ...]:
+    """A stretch for each chart that the plan keeps. Any that is not among `charts` starts at 0."""
+    return tuple(_stretches({(each.kind, each.endpoint): each for each in charts}, batch, plan))
+
+
+def _stretches(charts: dict[tuple[str, str | None], Chart], batch: Batch, plan: Plan) -> Iterator[Stretch]:
+    settings, endpoints = Monitoring.of(plan.values), batch.cohort.endpoints
+    order = _order(batch, plan)
+    for place, cohort in enumerate(endpoints):
+        scores, before = (
+            each.endpoints[place].values for each in (batch.scores, batch.before or batch.scores)
+        )
+        for kind in settings.watch:
+            if kind == PAIRED and batch.before is None:
+                continue
+            chart = charts.get((kind, cohort.name)) or Chart(kind, cohort.name)
+            rate = settings.false_alarm_rate * SHARES[kind] / len(endpoints)
+            try:
+                yield _stretch(chart, cohort, scores[order], before[order], order=order, plan=plan, rate=rate)
+            except NotEstimable:
+                yield Stretch(chart, np.empty(0), np.empty(0))
+
+
+def _stretch(
+    chart: Chart, cohort: Cohort, scores: Floats, before: Floats, *, order: Ints, plan: Plan, rate: float
+) -> Stretch:
+    settings, y = Monitoring.of(plan.values), cohort.y[order]
+    if cohort.binary:
+        found = bets.on_risks(chart.kind, y, scores, before, settings)
+    else:
+        so_far = chart.patients, chart.errors, chart.differences
+        found = bets.on_values(chart.kind, y, scores, before, settings, cap=plan.max_error, so_far=so_far)
+
+    design = cohort.whole.design
+    weights, placed = design.weights[order], found.values
+    if not weights.any():
+        raise NotEstimable("no outcome is known")
+    patients = chart.patients + len(y)
+    weight = chart.weight + (len(y) if cohort.weights is None else float(cohort.weights.sum()))
+    # The sites are the ones that the model serves, and no sample of them, so their patients count singly.
+    clusters = None if design.clusters is None or plan.clusters_are == "sites" else design.clusters[order]
+    if cohort.whole.weighted or clusters is not None:
+        placed = bets.under_design(placed, weights * (patients / weight), clusters)
+
+    information = chart.information + np.cumsum(found.information)
+    values, limits = cusum.path(placed, chart.value), cusum.limits(information, rate)
+    reached = np.flatnonzero(values >= limits)
+    after = replace(
+        chart,
+        information=float(information[-1]),
+        value=float(values[-1]),
+        alarm_at=chart.alarm_at or (chart.patients + int(reached[0]) + 1 if len(reached) else None),
+        patients=patients,
+        weight=weight,
+        errors=chart.errors + found.errors,
+        differences=chart.differences + found.differences,
+    )
+    shown = [np.clip(each, -1e100, 1e100) for each in (y, scores, before)]
+    sides = [(shown[0] - each) ** 2 for each in shown[1:]] if chart.kind == PAIRED else shown[:2]
+    return Stretch(after, values, limits, *(dot(weights / weights.sum(), side) for side in sides))
+
+
+def _order(batch: Batch, plan: Plan) -> Ints:
+    """The order of arrival, or an even mixture of the rows where their order would itself move a chart.
+
+    A file may be sorted by site or by outcome. And of the last patients to arrive before a survival file
+    was drawn, only those who had the event are known yet.
+    """
+    cohort = batch.cohort
+    order = np.arange(len(cohort)) if batch.arrival is None else batch.arrival
+    censored = any(
+        each.follow_up and each.known is not None and not each.known.all() for each in cohort.endpoints
+    )
+    if censored or plan.clusters_are == "sites" or any(_grouped(each.y[order]) for each in cohort.endpoints):
+        # Knuth's multiplicative hash: a fixed order that spreads every run of rows over the whole batch.
+        return order[np.argsort(np.arange(len(order), dtype=np.uint32) * np.uint32(2654435761))]
+    return order
+
+
+def _grouped(y: Floats) -> bool:
+    """Whether neighbours are on one side of the mean far more often than patients who merely arrive."""
+    y = np.clip(y, -1e100, 1e100)
+    high = y > y.mean()
+    share = float(high.mean())
+    return bool(np.count_nonzero(high[1:] != high[:-1]) < len(y) * share * (1 - share))
