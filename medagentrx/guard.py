@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, cast
 
+from medagentrx.accounting.budget import looks_left
 from medagentrx.accounting.jobs import LOOK, PREFLIGHT, Job
 from medagentrx.accounting.records import Decision, Preflight, Refusal, Result
 from medagentrx.accounting.settings import noise_of
@@ -66,7 +67,8 @@ class Guard:
 
     def looks_remaining(self) -> int:
         """How many more looks the budget allows. Asking spends none."""
-        return self._study.status().looks_remaining
+        with self._study.ledger.peek() as state:
+            return looks_left(state, self._study.in_force(state))
 
     @property
     def findings(self) -> Findings:

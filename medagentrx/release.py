@@ -1,20 +1,23 @@
 """A formal check: the only thing that releases a model. `docs/guarantee.md` says what an acceptance means."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ledger_store.head import read_signing_key
 from medagentrx.accounting import approvals
 from medagentrx.accounting.jobs import FORMAL_CHECK
-from medagentrx.accounting.records import Refusal, Result
+from medagentrx.accounting.people import checked_name, statement
+from medagentrx.accounting.records import Refusal, Request, Result, Stage
 from medagentrx.accounting.state import Update
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
+from medagentrx.custody.account import login
 from medagentrx.custody.certification import certificate_of
 from medagentrx.custody.clock import today
+from medagentrx.custody.continuing import continued
 from medagentrx.custody.ledger import PathLike
 from medagentrx.custody.sets import Sources
 from medagentrx.custody.study import ANYONE, Caller, Study
@@ -32,7 +35,7 @@ from medagentrx.models.sandbox import Hidden
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.reader import Source
 
-__all__ = ["CheckResult", "Verdict", "approve", "check"]
+__all__ = ["CheckResult", "Stage", "Verdict", "approve", "check"]
 
 
 @dataclass(frozen=True)
@@ -63,20 +66,29 @@ class CheckResult:
     """Over the previous model, where the plan has a `max_gain`."""
     explanation: Explanation | None = field(default=None, repr=False)
     """The result in plain words. None only from a server of an earlier release."""
+    stage: Stage | None = None
+    """Under `accrual`: the events read, and the level of this stage."""
 
     def __bool__(self) -> bool:
         """So that `if check(...)` cannot mistake a failure for a release."""
         return self.verdict == Verdict.ACCEPTED
 
 
-def run_check(study: Study, submission: Submission, caller: Caller = ANYONE) -> CheckResult:
+def run_check(
+    study: Study, submission: Submission, caller: Caller = ANYONE, continues: bool = False
+) -> CheckResult:
     """A formal check on an open study, for `check` and for the server."""
     if study.plan.supervised_refits and submission.supervision is None:
         raise InputError(
             "The plan demands supervised refits. In Python, pass the pipeline: `check(..., pipeline=...)`."
         )
-    by = None if submission.by is None else approvals.checked_name(submission.by)
-    approvals.require_approvable(study.plan, by, caller.name)
+    by, askers = None if submission.by is None else checked_name(submission.by), tuple[Request, ...]()
+    if continues:
+        submission = continued(study.ledger, submission, caller.name)
+        with study.ledger.peek() as state:
+            askers = state.undecided.askers if state.undecided else ()
+    approvals.require_approvable(study.plan, by, caller.name, askers)
+    submission = replace(submission, by=by or (None if caller.name else login()))
     recorded = study.handle(FORMAL_CHECK, "exact", None, submission, caller)
     record, place = recorded.record, (recorded.seq, recorded.receipt)
     if isinstance(record, Refusal):
@@ -123,6 +135,7 @@ def _result_of(study: Study, record: Result, entry: int, receipt: str, update: U
             lambda: size_read(record.inputs, study.plan, study.ledger.stored),
             "released" if update else "waiting",
         ),
+        record.stage,
     )
 
 
@@ -152,7 +165,7 @@ def check(
     *,
     candidate: Source | None = None,
     model: Any = None,
-    model_meta: MetaSource,
+    model_meta: MetaSource | None = None,
     manifest: Source | None = None,
     test_set: Source | None = None,
     anchor: Source | None = None,
@@ -164,19 +177,22 @@ def check(
     seed: int = 0,
     n_jobs: int = 1,
     by: str | None = None,
+    best: Source | None = None,
+    continues: bool = False,
 ) -> CheckResult:
     """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
 
     Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
     `by` is your name. Under a plan with a release set only that set is read, and a table must score its rows.
     With `pipeline`, the model and its controls are fitted again here from the manifest, with `seed`,
-    and must give the candidate's scores.
+    and must give the candidate's scores. `continues` runs the next stage of the check that is UNDECIDED, on
+    the patients added since. It needs only a `candidate`, and not even that if the guard holds the model.
     """
     supervision = None if pipeline is None else _supervision(pipeline, seed, n_jobs)
-    sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
+    sources = Sources(previous, test_set, anchor, release_set, secondary_holdout, best=best)
     study = Study.at(plan, ledger, sources, signing_key)
     submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, True, model, by)
-    return run_check(study, submission)
+    return run_check(study, submission, continues=continues)
 
 
 def approve(
@@ -193,15 +209,21 @@ def approve(
 
     `key` is the approver's own, where the plan names approvers. `entry` picks one of several that wait.
     """
-    study, by = Study.at(plan, ledger, Sources(), signing_key), approvals.checked_name(by)
+    study, by = Study.at(plan, ledger, Sources(), signing_key), checked_name(by)
     own = None if key is None else read_signing_key(Path(key))
     if not study.ledger.exists():
         raise InputError(f"There is no ledger at {study.ledger.path}. Name the one that holds the check.")
-    with study.ledger.hold(study.plan) as state:
-        study.ledger.mend()  # an approval that a crash cut off is signed now, and counts
+    return run_approval(study, entry, by, reason, lambda said: own.sign(said).hex() if own else None)
+
+
+def run_approval(
+    study: Study, entry: int | None, by: str, reason: str, sign: Callable[[bytes], str | None]
+) -> CheckResult:
+    """An approval on an open study, for `approve` and for the server. `sign` signs a text."""
+    with study.held() as state:  # an approval that a crash cut off is signed now, and counts
         result = approvals.waiting(state, entry)
         checked = state.held[result.look].entry
-        signature = own.sign(approvals.statement(state, result, by, reason)).hex() if own else None
+        signature = sign(statement(approvals.subject_of(state, result), by, reason))
         approval = approvals.approve(
             state, study.in_force(state), result.look, by, reason, today(), signature
         )

@@ -1,7 +1,7 @@
 """The replies of a served guard that are not a result of `Guard`. Server and clients share them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -31,3 +31,12 @@ class Receipt:
     """The ledger's signed head in one line, with which an auditor can later detect a rewrite."""
 
     receipt: str
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A passed check that waits for approval. An approver signs `subject`, their name and their reason."""
+
+    entry: int
+    candidate: str
+    subject: tuple[Any, ...]

@@ -4,8 +4,9 @@ The agent hears these messages, so none holds a fingerprint, a count of events o
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from medagentrx.accounting import budget
+from medagentrx.accounting import budget, rows
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.records import Request, Reservation
 from medagentrx.accounting.screening import UNSTEADY
@@ -35,13 +36,17 @@ def refusals(
         return (Reason("PLAN-001", message),)
     if found := tuple(_of_model(state, plan, request)):
         return found
-    found = tuple(_of_release(state, plan, request.date, resumed)) if job_of(request).releases else ()
-    found += () if resumed else tuple(_of_budget(state, plan, request))
+    if request.continues:
+        found = tuple(_of_next_stage(state, plan, request, resumed))
+    else:
+        found = tuple(_of_release(state, plan, request.date, resumed)) if job_of(request).releases else ()
+        found += () if resumed else tuple(_of_budget(state, plan, request))
     if found or inputs is None:
         return found
-    return tuple(_of_sets(state, plan, request, inputs)) or (
-        *comparator_refusals(state, plan, inputs),
+    return tuple(_of_sets(state, plan, request, inputs, resumed)) or (
+        *dict.fromkeys(why for part in inputs.parts for why in comparator_refusals(state, plan, part)),
         *_of_retired(state, request, inputs, resumed),
+        *_of_same_candidate(state, request, inputs),
         *_of_files(request, inputs),
         *_of_rehearsal(inputs),
     )
@@ -80,7 +85,7 @@ def _of_budget(state: LedgerState, plan: Plan, request: Request) -> Iterator[Rea
             yield _EVALUATIONS_USED
         else:
             advice = "ask for a formal check"
-            if next_check_refusals(state, plan, request.date):
+            if any(why.check != "LIFE-005" for why in next_check_refusals(state, plan, request.date)):
                 advice = "tell the custodian, since the plan allows no formal check now either"
             yield Reason("DATA-004", f"The looks are used up. Stop searching, and {advice}.")
     elif not job_of(request).measures and not budget.preflights_left(state, plan):
@@ -102,6 +107,9 @@ def _of_release(state: LedgerState, plan: Plan, date: str, resumed: Reservation 
     yield from update_refusals(state, plan, resumed.request.date if resumed else date)
     if resumed and resumed.screened.failures:
         return
+    if not resumed and (found := tuple(_of_new_check(state, plan, date))):
+        yield from found
+        return
     level = budget.reserved_level(state, plan, resumed) if resumed else budget.next_level(state, plan)
     if level < budget.LEAST_LEVEL:
         why = (
@@ -112,9 +120,85 @@ def _of_release(state: LedgerState, plan: Plan, date: str, resumed: Reservation 
         yield Reason("LIFE-002", f"{why}. Fresh data are needed: lock a new set, in a revised plan.")
 
 
-def _of_sets(state: LedgerState, plan: Plan, request: Request, inputs: Inputs) -> Iterator[Reason]:
-    name = job_of(request).set_name(plan)
-    yield from set_refusals(state, inputs.test_set, plan.sets[name], name)
+def _of_new_check(state: LedgerState, plan: Plan, date: str) -> Iterator[Reason]:
+    if plan.checks_a_year and not budget.checks_left_in_year(state, plan, date):
+        day = budget.next_check_day(state, plan, date)
+        yield Reason("LIFE-002", f"The checks of these 365 days are used up. The next may start on {day}.")
+    if rows.for_new_check(state, plan):
+        return
+    remedy = "Add new patients with `medagentrx data add`"
+    if looser := rows.closed_by(state, plan):
+        yield Reason(
+            "PLAN-007",
+            f"A check has read these rows under a stricter plan ({'; '.join(map(str, looser)):.600}), so "
+            f"this one cannot judge them. {remedy}, or restore what was loosened.",
+        )
+    else:
+        then = " Then continue the undecided check, or start another." * bool(state.undecided)
+        yield Reason(
+            "LIFE-005", f"Every row has been read by a check, and a new one needs fresh rows. {remedy}.{then}"
+        )
+
+
+def _of_next_stage(
+    state: LedgerState, plan: Plan, request: Request, resumed: Reservation | None
+) -> Iterator[Reason]:
+    """It has no budget of its own: the first stage paid for all."""
+    if state.undecided is None or (resumed and state.is_abandoned(resumed)):
+        yield Reason(
+            "LIFE-005",
+            "No check is undecided. One ends at its verdict, or at a new check, a release, a rollback or a "
+            "revision of the plan. Start a new one.",
+        )
+        return
+    yield from update_refusals(state, plan, resumed.request.date if resumed else request.date)
+    if not resumed and rows.for_next_stage(state, plan) == state.undecided.result.inputs.fingerprints:
+        yield Reason(
+            "LIFE-005", "No patients have come since the last stage. Add some with `medagentrx data add`."
+        )
+
+
+def _of_same_candidate(state: LedgerState, request: Request, inputs: Inputs) -> Iterator[Reason]:
+    if not (request.continues and state.undecided and inputs.candidate):
+        return
+    first = state.undecided.result
+
+    def scores(read: Inputs) -> list[object]:
+        parts = (*read.parts[: len(first.inputs.parts)], *filter(None, [read.secondary]))
+        return [
+            (part.candidate and part.candidate.scores, part.controls if not read.refit else None)
+            for part in parts
+        ]
+
+    given = request.model, request.model_sha256, inputs.manifest
+    same = given == (first.request.model, first.request.model_sha256, first.inputs.manifest)
+    if not (
+        same
+        and (
+            inputs.candidate.unscored
+            or scores(replace(inputs, refit=first.inputs.refit)) == scores(first.inputs)
+        )
+    ):
+        yield _mismatch("This is not the candidate of the undecided check. A different one is a new check.")
+
+
+def _of_sets(
+    state: LedgerState, plan: Plan, request: Request, inputs: Inputs, resumed: Reservation | None
+) -> Iterator[Reason]:
+    job = job_of(request)
+    name, read = job.set_name(plan), inputs.fingerprints
+    planned = resumed.inputs.fingerprints if resumed else job.parts(state, plan, request)
+    if not job.releases:  # a look may leave out added rows that it has no scores for
+        planned = (planned[0], *(part for part in planned[1:] if part in read))
+    if len(read) != len(planned) or inputs.account != (
+        None if planned[0] == plan.sets[name] else plan.sets[name]
+    ):
+        yield Reason("DATA-001", f"The {name}'s rows changed while this was being prepared. Send it again.")
+        return
+    for part, fingerprint in zip(inputs.parts, planned, strict=True):
+        yield from set_refusals(
+            state, part.test_set, fingerprint, "added table" if fingerprint in state.batches else name
+        )
     if inputs.secondary:
         yield from set_refusals(
             state, inputs.secondary.test_set, plan.secondary_holdout_sha256, "secondary holdout"
@@ -152,17 +236,30 @@ def comparator_refusals(state: LedgerState, plan: Plan, inputs: Inputs) -> Itera
     pins = state.pins.get(inputs.test_set.labels, Pins())
     # An update that was accepted on another set has no scores on this one yet. It may bring them, once.
     # So may the model in service, run again by the guard on a column that has been mended.
-    in_service = (scores for scores, release in pins.lineage.items() if release == len(state.updates))
-    closed = any(not state.is_stale(inputs.test_set, scores) for scores in in_service)
+    # And the scores that came with added patients may be put right, until their rows are first read.
+    labels, added = inputs.test_set.labels, inputs.test_set.labels in state.batches
+    in_service = (s for s, n in pins.lineage.items() if n == state.in_service or s == state.current(labels))
+    closed = any(not state.is_stale(inputs.test_set, s) for s in in_service) and (pins.read or not added)
     if closed and inputs.previous and inputs.previous.scores not in pins.lineage:
         yield _mismatch(
             "`previous` is neither the model first pinned nor an accepted update. Pass one of those."
         )
     if pins.anchor and inputs.anchor and inputs.anchor.scores != pins.anchor.scores:
         yield _mismatch("`anchor` is not the one pinned. Pass that one, or leave it out.")
-    yield from _unless_named(
-        inputs.anchor, plan.anchor_predictions_sha256, "anchor", "anchor_predictions_sha256"
-    )
+    if (best := inputs.best) and best.release is not None:
+        known = state.scores_of(labels, state.best)
+        if state.best == state.in_service and inputs.previous:
+            known = inputs.previous.scores
+        elif known and state.is_stale(inputs.test_set, known):
+            known = None
+        if best.release != state.best or known not in (None, best.scores):
+            yield _mismatch(
+                f"`best` is not {state.name_of(state.best)}, as pinned. Pass that, or leave it out."
+            )
+    if not added:
+        yield from _unless_named(
+            inputs.anchor, plan.anchor_predictions_sha256, "anchor", "anchor_predictions_sha256"
+        )
 
 
 def _of_retired(
@@ -175,20 +272,24 @@ def _of_retired(
     elif job_of(request).releases and resumed and state.superseded(resumed.inputs):
         yield Reason(
             "LIFE-004",
-            f"This check began before {state.updates[-1]} was released, against the model that it replaced. "
-            "Start a new one, with a new `request_id`.",
+            f"This check began before {state.name_of(state.in_service)} came into service, against another "
+            "model. Start a new one, with a new `request_id`.",
         )
     elif job_of(request).releases and state.superseded(inputs):
         yield Reason(
             "LIFE-004",
-            f"`previous` is a retired model, and the ledger has no scores of {state.updates[-1]}, the one "
-            "released last, on this set. Score the set with that model, and pass its table as `previous`.",
+            "`previous` is a retired model, and the ledger has no scores of "
+            f"{state.name_of(state.in_service)}, the one in service, on this set. Score the set with that "
+            "model, and pass its table as `previous`.",
         )
 
 
 def _of_files(request: Request, inputs: Inputs) -> Iterator[Reason]:
     model = request.model
-    yield from _unless_named(inputs.candidate, model.predictions_sha256, "candidate", "predictions_sha256")
+    if not request.continues:  # the file of a later stage has more rows
+        yield from _unless_named(
+            inputs.candidate, model.predictions_sha256, "candidate", "predictions_sha256"
+        )
     yield from _unless_named(
         inputs.manifest, model.training_manifest_sha256, "manifest", "training_manifest_sha256"
     )

@@ -1,34 +1,20 @@
 """A person's approval of a check that passed and is held. The last one that is needed releases the model."""
 
-import json
-from collections.abc import Iterable, Sequence
-
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from collections.abc import Sequence
 
 from medagentrx.accounting.admission import update_refusals
 from medagentrx.accounting.decisions import HOLDS
-from medagentrx.accounting.records import Approval, Result
+from medagentrx.accounting.people import checked_name, checked_reason, people, require_signed, statement
+from medagentrx.accounting.records import Approval, Request, Result
 from medagentrx.accounting.state import LedgerState
 from medagentrx.errors import InputError
 from medagentrx.label_free.verdict import titled
 from medagentrx.plan.model import Plan, person
 
-_LONGEST_NAME, _LONGEST_REASON = 200, 2000
 
-
-def checked_name(name: object) -> str:
-    """`name`, if the ledger can hold it as a person's."""
-    if not (isinstance(name, str) and 0 < len(name.strip()) <= _LONGEST_NAME and name.isprintable()):
-        raise InputError(f"`by` must be a person's name: printable text of 1 to {_LONGEST_NAME} characters.")
-    return name.strip()
-
-
-def _people(names: Iterable[str | None]) -> set[str]:
-    return {person(name) for name in names if name}
-
-
-def require_approvable(plan: Plan, by: str | None, caller: str | None) -> None:
+def require_approvable(
+    plan: Plan, by: str | None, caller: str | None, earlier: Sequence[Request] = ()
+) -> None:
     """Raise `InputError`, before a check is spent, if its asker is unknown or leaves too few approvers."""
     spec = plan.approvals
     if not (spec.release or (spec.approvers and plan.max_gain)):
@@ -37,7 +23,8 @@ def require_approvable(plan: Plan, by: str | None, caller: str | None) -> None:
         raise InputError(
             "The plan needs approvals from people other than the one who asks. Give your name as `by`."
         )
-    others, needed = _people(spec.approvers) - _people((by, caller)), max(spec.release, 1)
+    askers = (by, caller, *(name for each in earlier for name in (each.by, each.caller)))
+    others, needed = people(spec.approvers) - people(askers), max(spec.release, 1)
     if len(others) < needed:
         raise InputError(
             f"Whoever asks for a check cannot approve it, which leaves {len(others)} of the plan's approvers "
@@ -45,20 +32,11 @@ def require_approvable(plan: Plan, by: str | None, caller: str | None) -> None:
         )
 
 
-def statement(state: LedgerState, result: Result, by: str, reason: str) -> bytes:
-    """What an approver signs. It names the ledger, the check and the candidate, so it serves for no other."""
+def subject_of(state: LedgerState, result: Result) -> list[object]:
+    """The ledger, the plan, the check and the candidate."""
     candidate = result.inputs.candidate
     assert candidate is not None
-    said = [
-        state.noise_commitment,
-        result.request.plan,
-        result.look,
-        candidate.scores,
-        candidate.model,
-        by,
-        reason,
-    ]
-    return b"medagentrx approval\n" + json.dumps(said).encode()
+    return [state.noise_commitment, result.request.plan, result.look, candidate.scores, candidate.model]
 
 
 def messages_of(result: Result, released_by: Sequence[str]) -> list[str]:
@@ -76,7 +54,7 @@ def waiting(state: LedgerState, entry: int | None) -> Result:
     held = {each.entry: each.result for each in state.held.values()}
     listed = ", ".join(f"{seq} ({result.request.model.version})" for seq, result in held.items())
     if not held:
-        last = state.updates[-1] if state.updates else None
+        last = state.serving
         done = f"{last} was approved and released, in entry {last.entry}. " if last and last.approvers else ""
         raise InputError(
             f"No check is waiting for approval. {done}A held check lapses once another model is released or "
@@ -96,35 +74,14 @@ def approve(
     if look not in state.held:
         raise InputError("That check is not waiting for approval.")
     held, by = state.held[look], checked_name(by)
-    if not (isinstance(reason, str) and 0 < len(reason.strip()) <= _LONGEST_REASON):
-        raise InputError(
-            f"Give a `reason` of 1 to {_LONGEST_REASON:,} characters: why this model may be released."
-        )
-    asked = filter(None, (held.result.request, held.result.resumed_by))
-    if person(by) in _people(name for each in asked for name in (each.by, each.caller)):
+    checked_reason(reason, "why this model may be released")
+    asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
+    if person(by) in people(name for each in asked for name in (each.by, each.caller)):
         raise InputError(f"{by} asked for this check, so cannot approve it. Someone else must.")
     if person(by) in map(person, held.approvers):
         raise InputError(f"{by} has approved this check already. Someone else must too.")
-    _require_signed(plan, statement(state, held.result, by, reason), by, signature)
+    require_signed(plan, statement(subject_of(state, held.result), by, reason), by, signature)
     releases = len(held.approvers) + 1 >= plan.approvals.release
     if releases and (why := tuple(update_refusals(state, plan, date))):
         raise InputError(" ".join(map(str, why)))
     return Approval(look, by, reason, date, releases, signature)
-
-
-def _require_signed(plan: Plan, said: bytes, by: str, signature: str | None) -> None:
-    keys = {person(name): key for name, key in plan.approvals.approvers.items()}
-    if not keys:
-        if signature:
-            raise InputError("The plan names no approvers, so no key can be checked. Leave the key out.")
-        return
-    if person(by) not in keys:
-        raise InputError(f"{by} is not one of the plan's approvers: {', '.join(plan.approvals.approvers)}.")
-    try:
-        Ed25519PublicKey.from_public_bytes(bytes.fromhex(keys[person(by)])).verify(
-            bytes.fromhex(signature or ""), said
-        )
-    except (InvalidSignature, ValueError):
-        raise InputError(
-            f"The approval is not signed with the key that the plan gives {by}. Pass that key."
-        ) from None

@@ -3,13 +3,17 @@
 import math
 from functools import lru_cache
 
+import numpy as np
+
 from medagentrx.accounting.records import Reservation
+from medagentrx.accounting.rows import sets_checked
 from medagentrx.accounting.state import LedgerState
 from medagentrx.plan.model import Plan
 
 LEAST_LEVEL = 1e-9
 """Below this the tests lean on tails that no sample supports."""
 
+_YEAR = np.timedelta64(365, "D")
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
@@ -50,6 +54,28 @@ def updates_in_period(state: LedgerState, period: str, date: str) -> int:
     return sum(number(update.date) == number(date) for update in state.updates)
 
 
+def checks_in_year(state: LedgerState, date: str) -> list[tuple[str, float]]:
+    """The day and the alpha of each check with a stage in the 365 days up to `date`, oldest first.
+
+    To count only their starts would let a check from the year before add its own chance of a false release.
+    """
+    since = str(np.datetime64(date) - _YEAR)
+    return sorted(each for each in state.check_days.values() if each[0] > since)
+
+
+def checks_left_in_year(state: LedgerState, plan: Plan, date: str) -> int:
+    """What `checks_a_year` leaves on `date`. A revision does not give back the alpha of earlier checks."""
+    recent = checks_in_year(state, date)
+    funded = (1 - sum(alpha for _, alpha in recent) / plan.alpha_total) * plan.shares
+    return max(min(plan.shares - len(recent), math.floor(funded + 1e-6)), 0)
+
+
+def next_check_day(state: LedgerState, plan: Plan, date: str) -> str:
+    """The first day, from `date` on, on which `checks_a_year` allows another."""
+    freed = (str(np.datetime64(day) + _YEAR) for day, _ in checks_in_year(state, date))
+    return next(day for day in (date, *freed) if checks_left_in_year(state, plan, day))
+
+
 def alpha_left(state: LedgerState, plan: Plan) -> float:
     """What Bonferroni has not spent, or the wealth of alpha-investing (Foster and Stine 2008)."""
     total, account = plan.alpha_total, state.account(plan.checked_set.sha256)
@@ -62,6 +88,8 @@ def alpha_left(state: LedgerState, plan: Plan) -> float:
 
 def next_alpha(state: LedgerState, plan: Plan) -> float:
     """The share of the next formal check, before any adjustment for reuse."""
+    if plan.checks_a_year:
+        return plan.alpha_total / plan.checks_a_year
     left = alpha_left(state, plan)
     if plan.alpha_spending == "bonferroni":
         share = plan.alpha_total / plan.shares
@@ -92,12 +120,7 @@ def _failures_funded(wealth: float, updates: int, total: float, most: int) -> in
 
 def surprise(state: LedgerState, plan: Plan) -> float:
     """The bits that the sets of a formal check have told so far."""
-    return state.bits(*sets_checked(plan))
-
-
-def sets_checked(plan: Plan) -> tuple[str, ...]:
-    """The fingerprints of the sets that a formal check reads."""
-    return (plan.checked_set.sha256, *filter(None, [plan.secondary_holdout_sha256]))
+    return state.bits(*sets_checked(state, plan))
 
 
 def adjusted(alpha: float, bits: float) -> float:
@@ -119,6 +142,8 @@ def bits_before(state: LedgerState, reservation: Reservation) -> float:
 
 
 def reserved_level(state: LedgerState, plan: Plan, reservation: Reservation) -> float:
-    """The level of a formal check that has begun, however much later it is finished."""
+    """The level of a formal check that has begun, however much later it is finished or continued."""
+    if reservation.request.continues and (stage := state.unanswered[reservation.look].earlier_stage):
+        return stage.overall
     alpha = reservation.alpha
     return adjusted(alpha, bits_before(state, reservation)) if plan.adjusted else alpha

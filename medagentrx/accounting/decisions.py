@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from medagentrx.accounting import budget
+from medagentrx.accounting import budget, stages
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.observation import level_of
 from medagentrx.accounting.records import (
@@ -16,7 +16,7 @@ from medagentrx.accounting.records import (
     Reservation,
     Result,
 )
-from medagentrx.accounting.state import BETTER, ONE_BIT, LedgerState
+from medagentrx.accounting.state import BETTER, DECIDED, ONE_BIT, LedgerState
 from medagentrx.answers import chance
 from medagentrx.answers.ladder import is_ahead
 from medagentrx.answers.noise import NoiseKey
@@ -35,12 +35,14 @@ _YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal ch
 _NO = "No. This is one noisy bit, and it does not say which criterion fell short."
 _AHEAD = "Yes, this is now your best by {}. That does not say that it meets the plan, and it is no release."
 _BEHIND = "No, this is not better by {} than your best so far, which starts as the previous model."
+_NOT_YET = "Too few events to tell. Add patients, and continue this check."
+_BEST = "best"
 _GAIN, _CHANCE_OF_A_USUAL_GAIN = "PERF-008", 0.9
 HOLDS = (_GAIN, "PLAN-006")
 """The ids of the warnings that hold a passed check for a person."""
 _SUPERSEDED = Reason(
     "LIFE-004",
-    "`previous` is not the model that was released last, so the candidate was not compared with that one. "
+    "`previous` is not the model in service, so the candidate was not compared with that one. "
     "Pass the released model's scores as `previous`.",
 )
 
@@ -95,8 +97,11 @@ def report(model: ModelMeta, finding: Finding, caller: str | None) -> Report:
 def reserve(
     state: LedgerState, plan: Plan, request: Request, inputs: Inputs, screened: LabelFreeResult
 ) -> Reservation:
-    """A check that has failed on label-free grounds tests no hypothesis, so it spends no alpha."""
-    alpha = 0.0 if screened.failures else job_of(request).alpha(state, plan)
+    """A check that has failed on label-free grounds tests no hypothesis, so it spends no alpha.
+
+    Nor does a later stage: the first paid for all.
+    """
+    alpha = 0.0 if screened.failures or request.continues else job_of(request).alpha(state, plan)
     return Reservation(request, inputs, screened, state.last_look + 1, alpha)
 
 
@@ -112,14 +117,19 @@ def conclude(
     plan, request, inputs = rules.plan, reservation.request, reservation.inputs
     screened, level = reservation.screened, level_of(state, plan, reservation)
     measured = Measured((Assessment(observed.measurements),))
-    failed = ids_of(screened.failures) or measured.failed_checks
-    holds = tuple(_holds(plan, observed)) if job_of(request).releases and not failed else ()
-    verdict = Verdict.PENDING if holds else verdict_of(failed)
+    undecided = stages.goes_on(observed)
+    failed = () if undecided else ids_of(screened.failures) or measured.failed_checks
+    passed = job_of(request).releases and not (failed or undecided)
+    holds = tuple(_holds(plan, observed)) if passed else ()
+    verdict = Verdict.UNDECIDED if undecided else Verdict.PENDING if holds else verdict_of(failed)
     answer, draws = Answer(request.mode, verdict == Verdict.ACCEPTED, "exact"), None
 
     # What is told, as questions with their answers. Each is priced below.
     if screened.failures:
         told, replies = _told_why_not(state, plan, request, screened.failures), {}
+    elif undecided:
+        told = replace(_told(state, plan, request, False, _NOT_YET, ()), verdict=verdict)
+        replies = {DECIDED: False}
     elif observed.lead:
         answer, draws = is_ahead(observed.lead.slack, request.noise, key, reservation.look)
         reason = (_AHEAD if answer.allowed else _BEHIND).format(observed.lead.metric)
@@ -128,6 +138,7 @@ def conclude(
         reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
         told = replace(_told(state, plan, request, answer.allowed, reason, failed), verdict=verdict)
         replies = {check: check not in failed for check in _questions(state, rules, reservation)}
+        replies |= {DECIDED: True} if observed.stage else {}
     else:
         answer, draws = reply(
             measured.slack, observed.validation_slack, request.noise, key, reservation.look, state.gamma_look
@@ -136,11 +147,12 @@ def conclude(
         replies = {ONE_BIT: answer.allowed}
 
     chances = {
-        question: observed.chances.get(question)
-        or chance.by_counts(*state.replies(inputs.test_set.labels, question))
+        question: observed.chances.get(question) or chance.by_counts(*state.replies(inputs.payer, question))
         for question in replies
     }
-    if plan.max_gain and job_of(request).releases and not failed:  # being held tells of the labels too
+    if observed.beats_best is not None:
+        replies[_BEST], chances[_BEST] = observed.beats_best, 0.5
+    if plan.max_gain and passed:  # being held tells of the labels too
         replies[_GAIN], chances[_GAIN] = _GAIN not in ids_of(holds), _CHANCE_OF_A_USUAL_GAIN
     surprise = budget.bits_before(state, reservation)
     blocked = _blocked((*screened.findings, *observed.findings), failed)
@@ -150,13 +162,18 @@ def conclude(
         screened=screened,
         look=reservation.look,
         alpha=reservation.alpha,
-        level=level,
+        level=stages.measured_at(observed.stage) if observed.stage else level,
         surprise_bits=surprise,
         refits="supervised" if inputs.refit else "submitted" if inputs.controls else None,
         observed=observed,
         slack=None if level is None else measured.slack,
         failed_checks=failed,
-        warnings=(*holds, *_warnings(plan, observed, surprise), *_of_lineage(state, request, inputs)),
+        warnings=(
+            *holds,
+            *_warnings(plan, observed, surprise),
+            *_of_lineage(state, request, inputs),
+            *_of_history(state, reservation),
+        ),
         verdict=verdict,
         outcome=blocked or observed.gate or Grade.BLOCKED_BEFORE_RUNNING,
         answer=answer,
@@ -171,7 +188,7 @@ def conclude(
 def _questions(state: LedgerState, rules: Rules, reservation: Reservation) -> tuple[str, ...]:
     """The check ids that an exact answer tells of. One that can only repeat another tells nothing."""
     suite, inputs = job_of(reservation.request).suite(rules), reservation.inputs
-    alike = inputs.anchor and inputs.previous and inputs.anchor.scores == inputs.previous.scores
+    alike = all(p.anchor and p.previous and p.anchor.scores == p.previous.scores for p in inputs.parts)
     repeats = alike and suite.drift_repeats and state.method > 2
     return tuple(check for check in suite.checks if not (repeats and check == DRIFT))
 
@@ -209,6 +226,24 @@ def _of_lineage(state: LedgerState, request: Request, inputs: Inputs) -> Iterato
         )
 
 
+def _of_history(state: LedgerState, reservation: Reservation) -> Iterator[Reason]:
+    request, waited = reservation.request, state.unanswered.get(reservation.look)
+    if not job_of(request).releases:
+        return
+    if waited and waited.after and not request.continues:
+        yield Reason(
+            "LIFE-006",
+            f"The check of {waited.after.result.request.model.version} was undecided, and this one ends it. "
+            "Its alpha stays spent.",
+        )
+    if any(state.account(part).sets & state.disclosed for part in reservation.inputs.fingerprints):
+        yield Reason(
+            "LIFE-007",
+            "The true results of looks on these rows were opened. If they helped to choose this candidate, "
+            "the stated level does not hold. A sealed set avoids this.",
+        )
+
+
 def _for(measurement: Measurement) -> str:
     return f" for {measurement.endpoint}" if measurement.endpoint else ""
 
@@ -224,7 +259,11 @@ def _warnings(plan: Plan, observed: Observed, surprise: float) -> Iterator[Reaso
             yield Reason(
                 each.check, f"{each.subgroup}{_for(each)} was only screened for gross harm: {each.note}."
             )
-        elif plan.min_power and (each.check, each.test) == ("PERF-001", "non_inferiority"):
+        elif (
+            plan.min_power
+            and not observed.stage
+            and (each.check, each.test) == ("PERF-001", "non_inferiority")
+        ):
             # The slack that a model just as good as its comparator would have, on average.
             power = upper_tail(-each.slack_at(-(each.boundary or 0.0)))
             if power < plan.min_power:

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from medagentrx.accounting import budget
+from medagentrx.accounting import budget, rows
 from medagentrx.accounting.records import JobName, Request, Reservation
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.suite import Rules, Suite
@@ -20,6 +20,10 @@ class Job:
     def set_name(self, plan: Plan) -> SetName:
         """The set that it reads."""
         return "locked set"
+
+    def parts(self, state: LedgerState, plan: Plan, request: Request) -> tuple[str, ...]:
+        """The fingerprints of the rows that it may read."""
+        return rows.for_looks(state, plan)
 
     def suite(self, rules: Rules) -> Suite:
         """The criteria that it applies."""
@@ -47,6 +51,9 @@ class _FormalCheck(Job):
 
     def set_name(self, plan: Plan) -> SetName:
         return "release set" if plan.release_test_set else "locked set"
+
+    def parts(self, state: LedgerState, plan: Plan, request: Request) -> tuple[str, ...]:
+        return (rows.for_next_stage if request.continues else rows.for_new_check)(state, plan)
 
     def suite(self, rules: Rules) -> Suite:
         return rules.check

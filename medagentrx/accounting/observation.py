@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from medagentrx.accounting import budget
+from medagentrx.accounting import budget, stages
 from medagentrx.accounting.jobs import job_of
-from medagentrx.accounting.records import Observed, Request, Reservation
+from medagentrx.accounting.records import Observed, Request, Reservation, Stage
 from medagentrx.accounting.state import BETTER, ONE_BIT, LedgerState
 from medagentrx.answers import chance
 from medagentrx.answers.thresholdout import validation_slack
+from medagentrx.criteria.best import beats_best
 from medagentrx.criteria.gain import carriers, gain_of
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.lead import lead_of
@@ -41,17 +42,33 @@ def observe(
     rehearsed = None if validation is None else suite.measure(validation, level)
     growth = len(trial.cohort) / len(validation.cohort) if validation else 1.0
     chances = _chances(request, rehearsed, growth) if rehearsed else {}
-    measured = suite.measure(trial, level)
     checking = job_of(request).releases
+    stage = _stage(state, plan, reservation, trial, level) if checking else None
+    level = stages.measured_at(stage) if stage else level
+    measured = suite.measure(trial, level)
+    ranked = checking and plan.against_best and not measured.failed_checks
     return Observed(
         measured.measurements,
         measured.findings,
         validation_slack(measured, rehearsed) if rehearsed and request.noise else None,
         chances,
         tuple(imbalances(trial.training, trial.cohort.rows)) if checking and trial.training else (),
-        _if_adjusted(state, suite, trial, level) if checking else None,
+        _if_adjusted(state, suite, reservation, trial, level) if checking else None,
         gate_reached(trial),
         *(_gain(trial, plan.max_gain) if checking and plan.max_gain else (None, {})),
+        stage=stage,
+        beats_best=beats_best(plan, trial, level) if ranked else None,
+    )
+
+
+def _stage(
+    state: LedgerState, plan: Plan, reservation: Reservation, trial: Trial, level: float
+) -> Stage | None:
+    if plan.accrual is None:
+        return None
+    earlier = state.unanswered[reservation.look].earlier_stage
+    return stages.stage_of(
+        plan.accrual, level, earlier.events if earlier else (), stages.information(trial.cohort)
     )
 
 
@@ -71,9 +88,12 @@ def _chances(request: Request, rehearsed: Measured, growth: float) -> dict[str, 
     }
 
 
-def _if_adjusted(state: LedgerState, suite: Suite, trial: Trial, level: float) -> tuple[str, ...] | None:
+def _if_adjusted(
+    state: LedgerState, suite: Suite, reservation: Reservation, trial: Trial, level: float
+) -> tuple[str, ...] | None:
     """What an unadjusted check on a used set would have failed, had it paid for the earlier answers."""
-    if suite.plan.adjusted or not state.has_answered(*budget.sets_checked(suite.plan)):
+    read = [each.labels for each in reservation.inputs.sets]
+    if suite.plan.adjusted or reservation.request.continues or not state.has_answered(*read):
         return None
-    level = budget.adjusted(level, budget.surprise(state, suite.plan))
+    level = budget.adjusted(level, state.bits(*read))
     return ("LIFE-002",) if level < budget.LEAST_LEVEL else suite.measure(trial, level).failed_checks

@@ -27,15 +27,24 @@ def pin_of(state: LedgerState, plan: Plan, inputs: Inputs, cohort_of: CohortOf) 
     Raises `InputError` for a set that cannot serve, because another one holds some of its patients.
     """
     ref, pins = inputs.test_set, state.pins.get(inputs.test_set.labels)
-    pinned = Inputs(ref, inputs.previous, inputs.anchor)
+    best = inputs.best if inputs.best and inputs.best.release is not None else None
+    pinned = Inputs(ref, inputs.previous, inputs.anchor, best=best)
     if pins is None:
         pin: Pin | None = Pin(pinned, _predecessors(state, plan, ref, cohort_of))
     else:
         previous = inputs.previous
-        new_previous = previous and pins.lineage.get(previous.scores) != state.release_of(
-            ref.labels, previous
+        new_previous = (
+            previous
+            and previous.scores != state.current(ref.labels)
+            and pins.lineage.get(previous.scores) != state.release_of(ref.labels, previous)
         )
-        new = new_previous or (inputs.anchor and not pins.anchor) or dict(ref.pinned).keys() - pins.columns
+        new_best = best and best.scores not in pins.lineage
+        new = (
+            new_previous
+            or new_best
+            or (inputs.anchor and not pins.anchor)
+            or dict(ref.pinned).keys() - pins.columns
+        )
         pin = Pin(pinned) if new else None
     if plan.release_test_set and state.method > 1 and (pin or ref.labels == plan.release_test_set.sha256):
         _require_sealed(state, plan, ref, cohort_of)
@@ -68,8 +77,8 @@ def _require_sealed(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Coho
         role = "locked" if ref.labels == plan.locked_test_set.sha256 else "release"
         raise InputError(
             f"The release set is not sealed: it shares patients (`{plan.cluster_by}`) with the locked set. "
-            f"In the {role} set those are {_named(ours, shared)}. Drop them or, if they are other patients, "
-            "give them other ids. Then lock that table in a revised plan."
+            f"In the {role} set those are {rows_named(ours, shared)}. Drop them or, if they are other "
+            "patients, give them other ids. Then lock that table in a revised plan."
         )
 
 
@@ -85,10 +94,16 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
             shared |= _shared_rows(patients[0], a, patients[1], b)
         if not shared.any():
             continue
+        if other in state.batches:
+            raise InputError(
+                "This set holds patients that `medagentrx data add` has added already: "
+                f"{rows_named(ours, shared)}. They count as they are. Drop them, and lock that table in a "
+                "revised plan."
+            )
         if other in plan.fingerprints:
             raise InputError(
                 "Two of the plan's sets share rows, so what one tells gives the other away: "
-                f"{_named(ours, shared)}. Split the cohort so that no patient is in two, as "
+                f"{rows_named(ours, shared)}. Split the cohort so that no patient is in two, as "
                 "`medagentrx init` does."
             )
         mostly_fresh = 2 * shared.sum() < min(len(ours), len(theirs))
@@ -96,7 +111,7 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
             # Refused before it is pinned: once it had inherited, so would the table without those rows.
             raise InputError(
                 "This new set would inherit all that an earlier one has spent, because that one also held "
-                f"{_named(ours, shared)}. Drop them or, if they are other patients, give them other ids. "
+                f"{rows_named(ours, shared)}. Drop them or, if they are other patients, give them other ids. "
                 "Then lock that table in a revised plan."
             )
         found.append(other)
@@ -118,7 +133,8 @@ def _shared_rows(ours: Text, our_labels: Floats, theirs: Text, their_labels: Flo
     return shared & np.array_equal(a, b)
 
 
-def _named(cohort: Cohort, rows: Bools) -> str:
+def rows_named(cohort: Cohort, rows: Bools) -> str:
+    """Those rows, for a message to the custodian."""
     ids = cohort.rows.ids.filter(rows)
     listed = ", ".join(f"{each!r:.60}" for each in ids[:_ROWS_NAMED].to_pylist())
     more = f" and {len(ids) - _ROWS_NAMED:,} more" if len(ids) > _ROWS_NAMED else ""

@@ -1,13 +1,13 @@
 """What entries hold. `stored_format.py` says how they are stored."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from medagentrx.answers.thresholdout import Answer, Draws, Mode, Noise
 from medagentrx.criteria.gate import Grade
 from medagentrx.criteria.measurement import Finding, Measurement
-from medagentrx.inputs.references import Inputs
+from medagentrx.inputs.references import Inputs, ScoresRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.label_free.verdict import Reason, Verdict
@@ -35,6 +35,8 @@ class Request:
     by: str | None = None
     """The person who asked for a formal check."""
     ask: Question = "passes"
+    continues: bool = False
+    """Whether it asks for the next stage of the undecided check."""
 
     @property
     def key(self) -> tuple[str | None, ...]:
@@ -61,6 +63,29 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class Stage:
+    """One test of a group-sequential check."""
+
+    events: tuple[int, ...]
+    """At each stage so far, this one last: the rarest endpoint's, or the rows for regression."""
+    max_events: int
+    overall: float
+    """The one-sided level that all the stages share."""
+    level: float
+    """This stage's own. At 0 it cannot pass."""
+
+    @property
+    def fraction(self) -> float:
+        """The share of `max_events` that has been read."""
+        return self.events[-1] / self.max_events
+
+    @property
+    def is_last(self) -> bool:
+        """Whether the check must end here."""
+        return self.events[-1] >= self.max_events
+
+
+@dataclass(frozen=True)
 class Observed:
     """All that is worked out from arrays. The rest of a result is arithmetic on this and the state."""
 
@@ -78,6 +103,19 @@ class Observed:
     """Past `max_gain`: the columns that carry the gain, with what each adds alone."""
     lead: Measurement | None = None
     """Over the caller's best so far, where a look asks `better`."""
+    stage: Stage | None = None
+    beats_best: bool | None = None
+    """For a check under a plan that names `best`: whether the candidate is shown superior to it."""
+
+
+@dataclass(frozen=True)
+class Endorsement:
+    """One person's approval of a revision that loosens the plan."""
+
+    by: str
+    reason: str
+    date: str
+    signature: str
 
 
 @dataclass(frozen=True)
@@ -89,6 +127,62 @@ class Adoption:
     plan_digest: str
     plan_text: str
     noise_commitment: str | None = None
+    caller: str | None = None
+    by: str | None = None
+    reason: str | None = None
+    approvals: tuple[Endorsement, ...] = ()
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A looser plan that waits for signatures. With the last of them it is an `Adoption`."""
+
+    revision: Adoption
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A batch of new patients, with the scores of the model in service where they are known."""
+
+    inputs: Inputs
+    sealed: bool
+    date: str
+    rows: int
+    events: int | None
+    arrival: str
+    """Evidence: for each row, in id order, its place in the file."""
+    others: tuple[ScoresRef, ...] = ()
+    """The scores of other releases."""
+    name: str | None = None
+    by: str | None = None
+    caller: str | None = None
+    encoding: str | None = None
+    """That of the copy of its table, which lies beside the ledger."""
+
+    def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
+        yield from (*self.inputs.digests(), self.arrival)
+        yield from filter(None, (digest for each in self.others for digest in (each.scores, each.model)))
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """An earlier release, or with 0 the first model, goes back into service."""
+
+    to: int
+    withdrawn: int
+    by: str
+    reason: str
+    date: str
+    caller: str | None = None
+
+
+@dataclass(frozen=True)
+class Disclosure:
+    """Someone opened the true results of looks on rows that a check will read."""
+
+    sets: tuple[str, ...]
+    date: str
     caller: str | None = None
 
 
@@ -166,6 +260,11 @@ class Result:
     """The retry that finished it, if that came from another caller or under another request id."""
 
     @property
+    def stage(self) -> Stage | None:
+        """Where a group-sequential check stands after it."""
+        return self.observed.stage
+
+    @property
     def findings(self) -> tuple[Finding, ...]:
         """Those of all the validators."""
         return (*self.screened.findings, *self.observed.findings)
@@ -202,4 +301,25 @@ class Recovery:
     fragment: str | None
 
 
-Record: TypeAlias = Adoption | Pin | Refusal | Preflight | Reservation | Result | Approval | Report | Recovery
+Record: TypeAlias = (
+    Adoption
+    | Proposal
+    | Addition
+    | Rollback
+    | Disclosure
+    | Pin
+    | Refusal
+    | Preflight
+    | Reservation
+    | Result
+    | Approval
+    | Report
+    | Recovery
+)
+
+
+def evidence_of(record: Record) -> Iterator[str]:
+    """The digests of all that is kept with its entry."""
+    if isinstance(record, Addition):
+        return record.digests()
+    return record.inputs.digests() if isinstance(record, Pin | Preflight | Reservation | Result) else iter(())

@@ -7,14 +7,20 @@ from dataclasses import dataclass, field, replace
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx.accounting.records import (
+    Addition,
     Adoption,
     Approval,
+    Disclosure,
     Pin,
     Preflight,
+    Proposal,
     Record,
     Recovery,
+    Request,
     Reservation,
     Result,
+    Rollback,
+    Stage,
 )
 from medagentrx.accounting.stored_format import record_of
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
@@ -26,6 +32,8 @@ ONE_BIT = "allowed"
 """The name under which a thresholdout answer is priced, beside the check ids of exact ones."""
 BETTER = "better"
 """The same for the answer to `ask="better"`."""
+DECIDED = "decided"
+"""The same for whether a stage ends its check."""
 
 
 @dataclass
@@ -64,11 +72,17 @@ class Pins:
     anchor: ScoresRef | None = None
     lineage: dict[str, int] = field(default_factory=dict)
     """The scores that may serve as `previous`, and which release each is. The first model is 0."""
+    releases: dict[int, str] = field(default_factory=dict)
+    """The other way round. Two releases can have the same scores."""
+    endpoints: tuple[str, ...] = ()
+    read: bool = False
+    """Whether a look or a check has been spent on it."""
     scored_from: dict[str, dict[str, str]] = field(default_factory=dict)
     """For those of them that the guard worked out: the digest of each column that the model was given."""
 
-    def note_inputs(self, scored: ScoresRef, ref: SetRef) -> None:
-        """Keep which columns of the set gave these scores."""
+    def note(self, scored: ScoresRef, release: int, ref: SetRef) -> None:
+        """Keep a release's scores, and which columns of the set gave them."""
+        self.lineage[scored.scores], self.releases[release] = release, scored.scores
         self.scored_from.setdefault(scored.scores, {}).update(
             {n: d for n, d in ref.features.items() if n in scored.inputs}
         )
@@ -93,6 +107,8 @@ class Update:
     """That of the check or, if it was held, of the approval that released it."""
     entry_hash: str = ""
     approvers: tuple[str, ...] = ()
+    replaced: int = 0
+    """The release that was in service until then."""
 
     def __str__(self) -> str:
         return digest_name(self.version, self.scores)
@@ -106,6 +122,18 @@ class Held:
     entry: int
     approvers: tuple[str, ...] = ()
     line: bytes = field(default=b"", compare=False, repr=False)
+    askers: tuple[Request, ...] = ()
+    """The requests for its earlier stages."""
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """The latest stage of a check that may go on. `began` is the `look` of its first."""
+
+    result: Result
+    entry: int
+    began: int
+    askers: tuple[Request, ...]
 
 
 @dataclass(frozen=True)
@@ -114,6 +142,13 @@ class Unanswered:
 
     reservation: Reservation
     bits: float
+    after: Undecided | None = None
+    """The check that it continues or, if it is a new one, that it gave up."""
+
+    @property
+    def earlier_stage(self) -> Stage | None:
+        """That which it follows, if it continues a check."""
+        return self.after.result.stage if self.after and self.reservation.request.continues else None
 
 
 @dataclass
@@ -128,6 +163,20 @@ class LedgerState:
     gamma_look: int = 0
     pins: dict[str, Pins] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
+    in_service: int = 0
+    """A release's number. The first model is 0, and `updates[0]` is 1."""
+    best: int = 0
+    rollbacks: list[Rollback] = field(default_factory=list)
+    batches: dict[str, Addition] = field(default_factory=dict)
+    """By fingerprint, in order of arrival."""
+    last_addition: int = 0
+    """Its entry."""
+    undecided: Undecided | None = None
+    """A new check, a release, a rollback or a revision ends it."""
+    check_days: dict[int, tuple[str, float]] = field(default_factory=dict)
+    """For each check that spent alpha: the day of its latest stage, and that alpha."""
+    proposal: Proposal | None = None
+    disclosed: set[str] = field(default_factory=set)
     first_model: HeldModel | None = None
     """The one in service before any release, once the guard has run it. It outlives a revision."""
     held: dict[int, Held] = field(default_factory=dict)
@@ -144,7 +193,8 @@ class LedgerState:
     undelivered: list[tuple[int, bytes]] = field(default_factory=list)
     """The same for each formal check whose result was written, but cut off before it was signed and told."""
     _at: tuple[int, str] = (0, "")
-    _last_check: tuple[int, bytes] | None = None
+    last_check: tuple[int, bytes] | None = None
+    _checked_under: defaultdict[str, dict[str, Adoption]] = field(default_factory=lambda: defaultdict(dict))
     _accounts: dict[str, Account] = field(default_factory=dict)
     _bits: defaultdict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
     _replies: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
@@ -174,22 +224,47 @@ class LedgerState:
         yeses = self._replies[fingerprint, question, True]
         return yeses, yeses + self._replies[fingerprint, question, False]
 
+    def checked_under(self, fingerprint: str) -> list[Adoption]:
+        """The plans under which a formal check has read this set, or an earlier edition of it."""
+        family = sorted(self.account(fingerprint).sets & self._checked_under.keys())
+        return [plan for each in family for plan in self._checked_under[each].values()]
+
+    def release(self, number: int) -> Update | None:
+        """None for the first model."""
+        return self.updates[number - 1] if number else None
+
+    @property
+    def serving(self) -> Update | None:
+        """The release in service, unless that is the first model."""
+        return self.release(self.in_service)
+
+    def name_of(self, release: int) -> str:
+        """A release, as messages call it."""
+        return str(self.release(release) or "the first model")
+
+    def scores_of(self, fingerprint: str, release: int) -> str | None:
+        """That release's scores on this set, if the ledger has them."""
+        return self.pins.get(fingerprint, Pins()).releases.get(release)
+
     def current(self, fingerprint: str) -> str | None:
-        """The scores on this set of the model released last, if the ledger has them."""
-        lineage = self.pins.get(fingerprint, Pins()).lineage
-        return next(
-            (scores for scores, release in reversed(lineage.items()) if release == len(self.updates)), None
-        )
+        """The same for the model in service."""
+        return self.scores_of(fingerprint, self.in_service)
 
-    def leader(self, caller: str | None, inputs: Inputs) -> ScoresRef | None:
-        """The caller's best so far. On other rows, or against another model, it is `previous` again."""
+    def with_leader(self, caller: str | None, inputs: Inputs) -> Inputs:
+        """With the caller's best so far. On other rows, or against another model, it is `previous` again."""
 
-        def contest(each: Inputs) -> tuple[str, str | None]:
-            return each.test_set.labels, each.previous.scores if each.previous else None
+        def contest(read: Inputs) -> list[tuple[str, str | None]]:
+            return [(p.test_set.labels, p.previous.scores if p.previous else None) for p in read.parts]
 
         last = self.leaders.get(caller)
-        best = last.candidate if last and contest(last) == contest(inputs) else inputs.previous
-        return best and ScoresRef(best.scores)
+        same = last is not None and contest(last) == contest(inputs)
+        ahead = {p.test_set.labels: p.candidate for p in last.parts} if last and same else {}
+
+        def led(part: Inputs) -> Inputs:
+            best = ahead.get(part.test_set.labels) or part.previous
+            return replace(part, leader=best and ScoresRef(best.scores))
+
+        return inputs.each_part(led)
 
     def is_stale(self, ref: SetRef, scores: str) -> bool:
         """Whether a revision has since mended a column from which the guard worked out these scores."""
@@ -197,15 +272,23 @@ class LedgerState:
         return any(ref.features.get(name, digest) != digest for name, digest in given.items())
 
     def release_of(self, fingerprint: str, previous: ScoresRef) -> int:
-        """Which release `previous` is. Unknown scores are the latest, on the caller's word."""
-        if previous.release is not None and self.current(fingerprint) is None:
+        """Which release `previous` is. Unknown scores are the one in service, on the caller's word."""
+        if (current := self.current(fingerprint)) == previous.scores:
+            return self.in_service
+        if previous.release is not None and current is None:
             return previous.release
-        return self.pins.get(fingerprint, Pins()).lineage.get(previous.scores, len(self.updates))
+        return self.pins.get(fingerprint, Pins()).lineage.get(previous.scores, self.in_service)
 
     def superseded(self, inputs: Inputs) -> bool:
-        """Whether `previous` is a model that a later release has replaced."""
-        previous = inputs.previous
-        return previous is not None and self.release_of(inputs.test_set.labels, previous) < len(self.updates)
+        """Whether `previous` is a model that is no longer in service."""
+        compared = ((part.test_set.labels, part.previous) for part in inputs.parts)
+        return any(
+            scores and self.release_of(labels, scores) != self.in_service for labels, scores in compared
+        )
+
+    def is_abandoned(self, reservation: Reservation) -> bool:
+        """Whether it is a stage that was cut off, of a check that has since ended or gone on without it."""
+        return reservation.request.continues and self.unanswered[reservation.look].after != self.undecided
 
     def unfinished_checks(self, plan: str) -> list[Reservation]:
         """The formal checks that were cut off under the plan of that digest, against the current model."""
@@ -213,7 +296,8 @@ class LedgerState:
         return [
             each
             for each in found
-            if (each.request.job, each.request.plan) == ("check", plan) and not self.superseded(each.inputs)
+            if (each.request.job, each.request.plan) == ("check", plan)
+            and not (self.superseded(each.inputs) or self.is_abandoned(each))
         ]
 
     def apply(self, entry: Entry) -> Record:
@@ -230,10 +314,10 @@ class LedgerState:
                 if request.request_id is not None:
                     self.answered[request.key] = entry.seq, entry.line
             if record.request.job == "check":
-                self._last_check = entry.seq, entry.line
+                self.last_check = entry.seq, entry.line
             if record.verdict == Verdict.PENDING:
                 self.held[record.look] = replace(self.held[record.look], line=entry.line)
-        last = self._last_check
+        last = self.last_check
         if isinstance(record, Recovery) and last and last[0] >= entry.seq - record.unsigned:
             self.undelivered.append(last)
         return record
@@ -241,7 +325,7 @@ class LedgerState:
     def enter(self, record: Record) -> None:
         """Take in a record. A simulation calls this without a ledger."""
         if isinstance(record, Adoption):
-            self.adoption, self.held = record, {}
+            self.adoption, self.held, self.undecided, self.proposal = record, {}, None, None
             self.noise_commitment = self.noise_commitment or record.noise_commitment
             for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
                 pins.columns.clear()
@@ -249,6 +333,15 @@ class LedgerState:
         elif isinstance(record, Pin):
             self._open_account(record.inputs.test_set.labels, record.inherits_from)
             self._pin(record.inputs)
+        elif isinstance(record, Addition):
+            self._add(record)
+        elif isinstance(record, Rollback):
+            self.rollbacks.append(record)
+            self.in_service, self.held, self.undecided = record.to, {}, None
+        elif isinstance(record, Proposal):
+            self.proposal = record
+        elif isinstance(record, Disclosure):
+            self.disclosed.update(record.sets)
         elif isinstance(record, Preflight):
             self._open_account(record.inputs.test_set.labels).preflights += 1
         elif isinstance(record, Reservation):
@@ -274,52 +367,84 @@ class LedgerState:
         pins.columns = dict(ref.pinned) | pins.columns
         pins.keys |= {name.casefold(): digest for name, digest in ref.keys.items()}
         pins.from_candidate.update(ref.from_candidate)
-        pins.anchor = pins.anchor or inputs.anchor
+        pins.anchor, pins.endpoints = pins.anchor or inputs.anchor, ref.endpoints
         for each in (inputs.previous, inputs.anchor):
             if each and each.model and each.release == 0:
                 self.first_model = self.first_model or HeldModel(each.model, each.inputs)
+        if (best := inputs.best) and best.release is not None:
+            pins.note(best, best.release, ref)
         if inputs.previous:
             pins.first_previous = pins.first_previous or inputs.previous
-            pins.note_inputs(inputs.previous, ref)
-            pins.lineage[inputs.previous.scores] = self.release_of(ref.labels, inputs.previous)
+            release = self.release_of(ref.labels, inputs.previous)
+            if ref.labels in self.batches and not pins.read:  # they replace those that came in the file
+                pins.lineage = {scores: n for scores, n in pins.lineage.items() if n != release}
+            pins.note(inputs.previous, release, ref)
+
+    def _add(self, addition: Addition) -> None:
+        ref = addition.inputs.test_set
+        self.batches[ref.labels], self.last_addition = addition, self._at[0]
+        self._pin(addition.inputs)
+        for each in addition.others:
+            self.pins[ref.labels].note(each, each.release or 0, ref)
 
     def _reserve(self, reservation: Reservation) -> None:
-        request, account = reservation.request, self._open_account(reservation.inputs.test_set.labels)
+        request, inputs = reservation.request, reservation.inputs
+        account, undecided = self._open_account(inputs.payer), self.undecided
+        tests = request.job == "check" and not reservation.screened.failures
         self.last_look = reservation.look
-        self.used_by[request.caller] += 1
-        bits = self.bits(*(each.labels for each in reservation.inputs.sets))
-        self.unanswered[reservation.look] = Unanswered(reservation, bits)
+        bits = self.bits(*(each.labels for each in inputs.sets))
+        after = undecided if tests or request.continues else None
+        self.unanswered[reservation.look] = Unanswered(reservation, bits, after)
         if request.request_id is not None:
             self.pending[request.key] = reservation
+        for part in inputs.fingerprints:
+            if part in self.pins:
+                self.pins[part].read = True
+            if tests and self.adoption:
+                self._checked_under[part][self.adoption.plan_digest] = self.adoption
+        if request.continues and undecided:
+            self.check_days[undecided.began] = request.date, self.check_days[undecided.began][1]
+            return
+        if tests:
+            self.check_days[reservation.look], self.undecided = (request.date, reservation.alpha), None
+        self.used_by[request.caller] += 1
         account.looks += request.job == "look"
         account.checks += request.job == "check"
         account.alpha_spent += reservation.alpha
         account.wealth_lost += _stake(reservation.alpha)
 
     def _settle(self, result: Result) -> None:
-        request, fingerprint = result.request, result.inputs.test_set.labels
+        request, fingerprint = result.request, result.inputs.payer
         self.unanswered.pop(result.look, None)
         self.pending.pop(request.key, None)
         if result.chances:
             self._bits[frozenset(each.labels for each in result.inputs.sets)] += result.bits
+        bit = result.answer.allowed
+        replies = {ONE_BIT: bit, BETTER: bit, DECIDED: result.verdict != Verdict.UNDECIDED}
         for question in result.chances:
-            one_bit = question in (ONE_BIT, BETTER)
-            yes = result.answer.allowed if one_bit else question not in result.failed_checks
-            self._replies[fingerprint, question, yes] += 1
-        if request.ask == BETTER and result.answer.allowed:
+            self._replies[
+                fingerprint, question, replies.get(question, question not in result.failed_checks)
+            ] += 1
+        if request.ask == BETTER and bit:
             self.leaders[request.caller] = result.inputs
         if result.answer.source == "holdout" and result.observed.validation_slack is not None:
             self.gamma_look = result.look
+        began, askers = result.look, tuple[Request, ...]()
+        if request.continues and self.undecided:
+            began, askers, self.undecided = self.undecided.began, self.undecided.askers, None
         if request.job == "check" and result.verdict == Verdict.ACCEPTED:
             self._release(result, request.date, ())
         elif result.verdict == Verdict.PENDING:
-            self.held[result.look] = Held(result, self._at[0])
+            self.held[result.look] = Held(result, self._at[0], askers=askers)
+        elif result.verdict == Verdict.UNDECIDED:
+            askers += (request, *filter(None, [result.resumed_by]))
+            self.undecided = Undecided(result, self._at[0], began, askers)
 
     def _release(self, result: Result, date: str, approvers: tuple[str, ...]) -> None:
         if (candidate := result.inputs.candidate) is None:
             return
-        request, fingerprint, plan = result.request, result.inputs.test_set.labels, self.adoption
-        account = self._open_account(fingerprint)
+        request, plan = result.request, self.adoption
+        account = self._open_account(result.inputs.payer)
         account.passes += 1
         account.wealth_lost -= _stake(result.alpha)
         self.updates.append(
@@ -337,11 +462,16 @@ class LedgerState:
                 entry=self._at[0],
                 entry_hash=self._at[1],
                 approvers=approvers,
+                replaced=self.in_service,
             )
         )
-        self.pins.setdefault(fingerprint, Pins()).lineage[candidate.scores] = len(self.updates)
-        self.pins[fingerprint].note_inputs(candidate, result.inputs.test_set)
-        self.held = {}
+        self.in_service, self.held, self.undecided = len(self.updates), {}, None
+        if result.observed.beats_best:
+            self.best = self.in_service
+        scored = [(part.test_set, part.candidate or candidate) for part in result.inputs.parts]
+        scored += [(SetRef(labels), ScoresRef(scores)) for labels, scores in result.inputs.elsewhere.items()]
+        for ref, scores in scored:
+            self.pins.setdefault(ref.labels, Pins()).note(scores, self.in_service, ref)
 
 
 def _stake(alpha: float) -> float:

@@ -23,6 +23,10 @@ from medagentrx.plan.model import METHOD
 KINDS: dict[str, type[Record]] = {
     "open": records.Adoption,
     "plan": records.Adoption,
+    "proposal": records.Proposal,
+    "addition": records.Addition,
+    "rollback": records.Rollback,
+    "disclosure": records.Disclosure,
     "pin": records.Pin,
     "refusal": records.Refusal,
     "preflight": records.Preflight,
@@ -35,7 +39,13 @@ KINDS: dict[str, type[Record]] = {
 }
 
 KEYS: dict[type, str] = {
-    records.Adoption: "plan_id revision plan_digest plan_text noise_commitment caller",
+    records.Adoption: "plan_id revision plan_digest plan_text noise_commitment caller by reason approvals",
+    records.Endorsement: "by reason date signature",
+    records.Proposal: "revision",
+    records.Addition: "inputs sealed date rows events arrival others name by caller encoding",
+    records.Rollback: "to withdrawn by reason date caller",
+    records.Disclosure: "sets date caller",
+    records.Stage: "events max_events overall level",
     records.Pin: "inputs kin=inherits_from",
     records.Refusal: "request inputs failures told outcome resumes",
     records.Preflight: "request inputs screened told outcome",
@@ -45,13 +55,14 @@ KEYS: dict[type, str] = {
     records.Approval: "look by reason date releases signature",
     records.Report: "model finding outcome caller reported_by",
     records.Recovery: "unsigned fragment",
-    records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask",
+    records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
-    "failed_if_adjusted gate gain carriers lead",
+    "failed_if_adjusted gate gain carriers lead stage beats_best",
     Answer: "mode allowed source",
     Draws: "gamma comparison answer",
     Noise: "scale threshold",
-    Inputs: "test_set previous anchor candidate controls manifest refit secondary validation best leader",
+    Inputs: "test_set previous anchor candidate controls manifest refit secondary validation best leader "
+    "added account elsewhere",
     SetRef: "labels keys features other_features every_feature from_candidate weights endpoints",
     ScoresRef: "scores file release model inputs unscored unapproved",
     ManifestRef: "rows file keys features labels scores",

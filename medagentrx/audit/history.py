@@ -166,4 +166,7 @@ def status(ledger: str | os.PathLike[str]) -> Status:
     state = state_of(ledger)
     if state.adoption is None:
         raise LedgerError(f"{ledger} has no entries yet. Its first submission opens it.")
-    return status_of(state, plan_of(state.adoption), today())
+    with reading(ledger) as reader:
+        return status_of(
+            state, plan_of(state.adoption), today(), reader.evidence if reader.has_evidence else None
+        )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ledger_store.entry import sha256
-from medagentrx.accounting import decisions, screening
+from medagentrx.accounting import additions, decisions, revisions, rollbacks, rows, screening
 from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.accounting.approvals import approve
 from medagentrx.accounting.jobs import job_of
@@ -15,16 +15,20 @@ from medagentrx.accounting.observation import observe
 from medagentrx.accounting.pinning import pin_of
 from medagentrx.accounting.plans import adopt, plan_of
 from medagentrx.accounting.records import (
+    Addition,
     Adoption,
     Approval,
+    Disclosure,
     Pin,
     Preflight,
+    Proposal,
     Record,
     Refusal,
     Report,
     Request,
     Reservation,
     Result,
+    Rollback,
 )
 from medagentrx.accounting.settings import noise_of
 from medagentrx.accounting.state import LedgerState
@@ -36,7 +40,7 @@ from medagentrx.custody.supervision import submitted_scores
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Fetch, Loader, numbers
 from medagentrx.inputs.references import Inputs
-from medagentrx.label_free.verdict import ids_of
+from medagentrx.label_free.verdict import Verdict, ids_of
 
 Difference = tuple[str, Any, Any]
 """A field's path, what it should be, and what it is."""
@@ -70,7 +74,17 @@ class Recomputer:
         if isinstance(record, Adoption):
             if plan.ledger_signing_key_sha256 not in (None, sha256(bytes.fromhex(self._public_key))):
                 yield "public_key", "the key that the plan pins", self._public_key
-            yield from _compared(adopt(state, plan, record.noise_commitment, record.caller), record)
+            first = adopt(state, plan, record.noise_commitment, record.caller)
+            yield from _compared(self._revised(record) if state.adoption else first, record)
+        elif isinstance(record, Proposal):
+            yield from _compared(self._revised(record.revision), record)
+        elif isinstance(record, Addition):
+            yield from self._of_addition(record)
+        elif isinstance(record, Rollback):
+            asked = record.to, record.by, record.reason, record.date, record.caller
+            yield from _compared(rollbacks.roll_back(state, *asked), record)
+        elif isinstance(record, Disclosure):
+            yield from _compared(replace(record, sets=rows.sets_checked(state, plan)), record)
         elif isinstance(record, Pin):
             yield from self._of_pin(record)
         elif isinstance(record, Refusal):
@@ -93,6 +107,23 @@ class Recomputer:
         elif isinstance(record, Report):
             yield from _compared(decisions.report(record.model, record.finding, record.caller), record)
 
+    def _revised(self, revision: Adoption) -> Adoption | Proposal:
+        if revision.approvals:
+            return revisions.endorse(self._books, revision.approvals[-1])
+        return revisions.revise(self._books, plan_of(revision), revision.by, revision.reason, revision.caller)
+
+    def _of_addition(self, addition: Addition) -> Iterator[Difference]:
+        state, ref, previous = self._books, addition.inputs.test_set, addition.inputs.previous
+        found = additions.checked(
+            state, self._plan, addition, lambda each: self._loader.cohort(self._fetch, each)
+        )
+        in_service = previous and replace(previous, release=state.in_service)
+        yield from _compared(replace(found, inputs=Inputs(ref, in_service)), addition)
+        if not np.array_equal(
+            np.sort(numbers(self._fetch, addition.arrival, found.rows)), np.arange(found.rows)
+        ):
+            yield "arrival", "an order of its rows", addition.arrival
+
     def _pin_of(self, inputs: Inputs) -> Pin | None:
         return pin_of(self._books, self._plan, inputs, lambda ref: self._loader.cohort(self._fetch, ref))
 
@@ -101,7 +132,10 @@ class Recomputer:
         if not isinstance(record, Result):
             return
         if job_of(record.request).releases and self._books.superseded(record.inputs):
-            yield f"LIFE-004: It was compared with a retired model, not with {self._books.updates[-1]}."
+            yield f"LIFE-004: It was compared with a retired model, not with {self._books.serving}."
+        if job_of(record.request).releases and record.verdict in (Verdict.ACCEPTED, Verdict.PENDING):
+            for each in rows.loosened_since_read(self._books, self._plan, record.inputs.test_set.labels):
+                yield f"PLAN-007: An earlier check had read its rows under a stricter plan ({each})."
         try:
             self._pin_of(record.inputs)
             if (failed := self._failed_today(record)) not in (None, record.failed_checks):
@@ -123,7 +157,7 @@ class Recomputer:
 
     def _of_pin(self, pin: Pin) -> Iterator[Difference]:
         plan, ref = self._plan, pin.inputs.test_set
-        planned = ref.labels if ref.labels in plan.fingerprints else None
+        planned = ref.labels if ref.labels in (*plan.fingerprints, *self._books.batches) else None
         why = (
             *set_refusals(self._books, ref, planned, "set"),
             *comparator_refusals(self._books, plan, pin.inputs),
@@ -142,8 +176,11 @@ class Recomputer:
             yield "request.request_id", "one that is not yet used", request.request_id
         yield from self._of_settings(request)
         yield from (("inputs", f"to hold {part}", "without it") for part in self._lacking(request, inputs))
-        leader = state.leader(request.caller, inputs) if request.ask == "better" else None
-        yield from differences(stored(leader), stored(inputs.leader), path="inputs.leader")
+        led = state.with_leader(request.caller, inputs) if request.ask == "better" else None
+        leaders = [part.leader for part in led.parts] if led else [None] * len(inputs.parts)
+        yield from differences(
+            stored(leaders), stored([p.leader for p in inputs.parts]), path="inputs.leader"
+        )
         trial = self._loader.trial(self._fetch, inputs)
         if inputs.refit:
             submitted = submitted_scores(trial)
@@ -167,6 +204,7 @@ class Recomputer:
             asked_as = stored([request.mode, request.noise, request.ask])
             yield from differences(["exact", None, "passes"], asked_as, path="request.mode")
             return
+        yield from differences(False, request.continues, path="request.continues")
         asked = (request.noise.scale, request.noise.threshold) if request.noise else ()
         noise = noise_of(self._plan, request.mode, *asked)
         yield from differences(stored(noise), stored(request.noise), path="request.noise")
@@ -175,9 +213,12 @@ class Recomputer:
         """What the plan needs and the entry leaves out, as one that wanted to pass over a check would."""
         plan, needs, manifest = self._plan, job_of(request).suite(self._rules).needs, inputs.manifest
         held, every = inputs.test_set, needs.all_features or needs.training_features
+        parts, checking = inputs.parts, job_of(request).releases
         present = {
-            "the previous model": inputs.previous,
-            "the anchor": inputs.anchor or not plan.uses_anchor,
+            "the previous model": all(part.previous for part in parts),
+            "the anchor": all(part.anchor for part in parts) or not plan.uses_anchor,
+            "the best model": not plan.against_best
+            or all(part.best and (part.best.release is not None or not checking) for part in parts),
             "every column that the plan uses": held.keys.keys() >= set(needs.keys),
             "every feature that the plan names": held.features.keys() >= set(needs.features),
             "the pinned features and no others": not every
@@ -186,7 +227,7 @@ class Recomputer:
             "the manifest": manifest or not needs.manifest,
             "the manifest's features": (manifest and manifest.features) or not needs.training_features,
             "the secondary holdout": bool(inputs.secondary) == needs.secondary_holdout,
-            "only what is pinned": not any(self._pin_of(part) for part in (inputs, inputs.secondary) if part),
+            "only what is pinned": not any(self._pin_of(part) for part in (*parts, inputs.secondary) if part),
         }
         return [name for name, there in present.items() if not there]
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import date
 from functools import cache, partial
 
 from ledger_store import LedgerError, VerificationError, Verified
@@ -10,7 +11,16 @@ from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
 from ledger_store.verification import verify_entries
 from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import Adoption, Pin, Record, Recovery, Reservation, Result
+from medagentrx.accounting.records import (
+    Addition,
+    Adoption,
+    Pin,
+    Record,
+    Recovery,
+    Reservation,
+    Result,
+    evidence_of,
+)
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import kind_of, record_of, stored
 from medagentrx.audit.comparison import differences, shared
@@ -93,8 +103,9 @@ class _Replay:
             self._books.method = METHOD
             for objection in self._recomputer(METHOD).objections(record):
                 self.corrections.append(f"entry {entry.seq} was decided by an earlier method. {objection}")
-        if self.rerun and self._books.adoption and isinstance(record, Pin | Reservation):
-            for fault in self.rerun.faults(plan_of(self._books.adoption), record.inputs):
+        if self.rerun and self._books.adoption and isinstance(record, Addition | Pin | Reservation):
+            others = record.others if isinstance(record, Addition) else ()
+            for fault in self.rerun.faults(plan_of(self._books.adoption), record.inputs, others):
                 raise ReplayError(f"entry {entry.seq}: {fault}", entry.seq, "inputs")
         self._books.apply(entry)
         self.kinds[entry.kind] = self.kinds.get(entry.kind, 0) + 1
@@ -128,8 +139,17 @@ class _Replay:
         # Figures such as `slack` are stored for readers, and decoding passes over them.
         decoded = shared(stored(record), entry.fields)
         yield from differences(decoded, shared(entry.fields, decoded))
-        if isinstance(record, Reservation | Result):
-            yield from differences(sorted(set(record.inputs.digests())), entry.evidence, path="evidence")
+        if isinstance(record, Addition | Reservation | Result):
+            yield from differences(sorted(set(evidence_of(record))), entry.evidence, path="evidence")
+        if (
+            isinstance(record, Reservation)
+            and self._books.adoption
+            and plan_of(self._books.adoption).checks_a_year
+        ):
+            # A year's alpha goes by the request's date. A long run of a model may pass a midnight or two.
+            written = entry.fields["recorded_at"][:10]
+            if abs(date.fromisoformat(written) - date.fromisoformat(record.request.date)).days > 2:
+                yield "request.date", written, record.request.date
 
 
 def replay(

@@ -1,12 +1,12 @@
 """Running the ledger's models again, for an auditor who will not take their stored scores on trust."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from medagentrx.custody.running import Patients, runner_for, same_scores, trusted_scores
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.inputs.loader import Fetch, Loader, scores_in
-from medagentrx.inputs.references import Inputs
+from medagentrx.inputs.references import Inputs, ScoresRef
 from medagentrx.models import Model
 from medagentrx.models.sandbox import Hidden
 from medagentrx.plan.model import ModelSpec, Plan
@@ -18,10 +18,10 @@ class Rerun:
     def __init__(self, fetch: Fetch, hidden: Hidden) -> None:
         self._fetch, self._hidden, self.done = fetch, hidden, set[tuple[str, str]]()
 
-    def faults(self, plan: Plan, inputs: Inputs) -> Iterator[str]:
+    def faults(self, plan: Plan, inputs: Inputs, others: Iterable[ScoresRef] = ()) -> Iterator[str]:
         """What is wrong with each of the scores that an entry says a model gave."""
-        for role in ("previous", "anchor", "candidate"):
-            ref = getattr(inputs, role)
+        named = [(role, getattr(inputs, role)) for role in ("previous", "anchor", "best", "candidate")]
+        for role, ref in (*named, *(("earlier", each) for each in others)):
             if ref is None or ref.model is None or ref.unscored or (ref.model, ref.scores) in self.done:
                 continue
             cohort = Loader(plan).cohort(self._fetch, inputs.test_set)
@@ -41,5 +41,5 @@ class Rerun:
             if not same_scores(scores, scores_in(self._fetch, ref.scores, len(cohort), cohort.task)):
                 yield f"Its {role} model does not give the scores that are stored."
             self.done.add((ref.model, ref.scores))
-        if inputs.secondary:
-            yield from self.faults(plan, inputs.secondary)
+        for part in filter(None, (*inputs.added, inputs.secondary)):
+            yield from self.faults(plan, part)

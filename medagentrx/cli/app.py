@@ -9,7 +9,7 @@ FAILED, OUTSIDE_PLAN, BAD_INPUT, PENDING = 1, 2, 3, 4
 app = typer.Typer(
     help="A guard for a locked clinical test set. Start with `init`, or watch `demo`.",
     epilog="Exit codes: 0 accepted, allowed or verified; 1 failed; 2 outside the plan; 3 bad input or usage; "
-    "4 passed, but waiting for a person.",
+    "4 waiting: for a person, or for more patients.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they print local variables, and so labels
@@ -23,6 +23,8 @@ model_app = typer.Typer(help="Verify or export a released model.", no_args_is_he
 key_app = typer.Typer(help="Make an approver's key.", no_args_is_help=True)
 app.add_typer(model_app, name="model")
 app.add_typer(key_app, name="key")
+data_app = typer.Typer(help="Add new patients.", no_args_is_help=True)
+app.add_typer(data_app, name="data")
 
 
 def _print_version(asked: bool) -> None:
@@ -44,6 +46,5 @@ def _top(
 
 def exit_with(verdict: str | None, allowed: bool) -> typer.Exit:
     """The exit for an answer."""
-    return typer.Exit(
-        0 if allowed else {"OUTSIDE_PLAN": OUTSIDE_PLAN, "PENDING": PENDING}.get(verdict or "", FAILED)
-    )
+    codes = {"OUTSIDE_PLAN": OUTSIDE_PLAN, "PENDING": PENDING, "UNDECIDED": PENDING}
+    return typer.Exit(0 if allowed else codes.get(verdict or "", FAILED))

@@ -31,6 +31,8 @@ ReleaseSet = Annotated[
 Anchor = Annotated[
     Path | None, Option(help="The first authorised model's scores. [default: the pinned ones]")
 ]
+Best = Annotated[Path | None, Option(help="The best release's scores, for rows where the ledger lacks them.")]
+By = Annotated[str | None, Option(help="Your name, for the ledger. [default: your login]")]
 SecondaryHoldout = Annotated[Path | None, Option(help="The second cohort, where the plan has one.")]
 SigningKey = Annotated[
     Path | None, Option(help="An Ed25519 key in PEM form, if it is not beside the ledger.")

@@ -82,7 +82,9 @@ class Connection:
 
     def post(self, kind: type[T], path: str, parts: Parts, texts: Mapping[str, str]) -> T:
         """Send a form to `v1/<path>`. It is retried only with a `request_id`, which makes a repeat free."""
-        request = self._http.build_request("POST", f"v1/{path}", files=parts, data=texts)
+        # As files with no name, or a form of texts alone would not go as multipart.
+        fields: dict[str, Any] = {name: (None, text) for name, text in texts.items()}
+        request = self._http.build_request("POST", f"v1/{path}", files=fields | parts)
         try:
             return self._ask(kind, request, repeatable="request_id" in texts)
         except LedgerError as error:

@@ -3,10 +3,13 @@
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
-from medagentrx.accounting.approvals import checked_name
+from ledger_store.head import read_signing_key
 from medagentrx.accounting.codec import to_json
+from medagentrx.accounting.people import checked_name, checked_reason, statement
+from medagentrx.accounting.status import Status
 from medagentrx.audit.findings import Correlation, FindingRow
 from medagentrx.client import parts
 from medagentrx.client.connection import Connection
@@ -15,8 +18,11 @@ from medagentrx.custody.submission import NO_METADATA, Submission, model_of, que
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, Modification, Validation
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
+from medagentrx.life import Added, RolledBack, file_name
+from medagentrx.models import Model
 from medagentrx.release import CheckResult
-from medagentrx.replies import Receipt, Remaining
+from medagentrx.replies import Receipt, Remaining, Waiting
+from medagentrx.tables.packing import packed
 from medagentrx.tables.reader import Source
 
 T = TypeVar("T")
@@ -153,14 +159,66 @@ class RemoteGuard:
         *,
         model: Any = None,
         by: str | None = None,
+        continues: bool = False,
     ) -> CheckResult:
         """For a supervisor: `medagentrx.release.check`, on the server's tables."""
+        if continues:
+            sent = parts.tables(candidate, manifest, None) | (_meta(model_meta) if model_meta else {})
+            sent |= parts.file_part("model", Model.of(model).content) if model is not None else {}
+            texts = _identified(request_id) | ({} if by is None else {"by": checked_name(by)})
+            return self._connection.post(CheckResult, "checks/continue", sent, texts)
         return self._send(
             CheckResult,
             "checks",
             self._texts_of(request_id, {} if by is None else {"by": checked_name(by)}),
             Submission(candidate, model_meta, manifest, model=model),
         )
+
+    def approve(
+        self, *, by: str, reason: str, key: str | os.PathLike[str] | None = None, entry: int | None = None
+    ) -> CheckResult:
+        """For a supervisor: `medagentrx.release.approve`. The key signs here, and is not sent."""
+        texts = {"by": checked_name(by), "reason": checked_reason(reason, "why this model may be released")}
+        waiting = [
+            each
+            for each in self._connection.get(tuple[Waiting, ...], "approvals")
+            if entry in (None, each.entry)
+        ]
+        if len(waiting) == 1:  # or the server says which there are
+            entry = waiting[0].entry
+            said = statement(waiting[0].subject, texts["by"], reason)
+            texts |= {"signature": read_signing_key(Path(key)).sign(said).hex()} if key else {}
+        return self._connection.post(
+            CheckResult, "approvals", {}, texts | ({} if entry is None else {"entry": str(entry)})
+        )
+
+    def add_data(
+        self,
+        table: Source,
+        *,
+        to: str = "release",
+        by: str | None = None,
+        scored_by: int | None = None,
+        anchor: Source | None = None,
+        best: Source | None = None,
+        before: Source | None = None,
+    ) -> Added:
+        """For a supervisor: `medagentrx.life.add_data`."""
+        tables = {"table": table, "anchor": anchor, "best": best, "before": before}
+        sent: parts.Parts = {}
+        for role, source in tables.items():
+            sent |= {} if source is None else parts.file_part(role, packed(source, role))
+        texts = {"to": to, "by": by, "scored_by": scored_by, "name": file_name(table)}
+        return self._connection.post(
+            Added, "data", sent, {k: str(v) for k, v in texts.items() if v is not None}
+        )
+
+    def roll_back(self, *, by: str, reason: str, to: int | None = None) -> RolledBack:
+        """For a supervisor: `medagentrx.life.roll_back`."""
+        if to is None:  # so that a retry cannot go back twice
+            to = self._connection.get(Status, "status").rolls_back_to or 0
+        texts = {"by": checked_name(by), "reason": checked_reason(reason, "why the model is withdrawn")}
+        return self._connection.post(RolledBack, "rollbacks", {}, texts | {"to": str(to)})
 
     def _texts_of(self, request_id: object, others: Mapping[str, str]) -> _Texts:
         """An id comes from the very bytes that are sent, since a file may change between two readings."""

@@ -13,7 +13,7 @@ from ledger_store.files import replace_durably
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from medagentrx.accounting.plans import adopt
-from medagentrx.accounting.records import Approval, Pin, Preflight, Record, Reservation, Result
+from medagentrx.accounting.records import Approval, Record, Result, evidence_of
 from medagentrx.accounting.state import LedgerState, Update
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
 from medagentrx.answers.noise import NoiseKey
@@ -164,8 +164,7 @@ class Ledger:
     def append(self, record: Record, evidence: Evidence | None = None) -> tuple[int, str]:
         """Make `record` durable, with the evidence that it names. Only inside `hold`."""
         self.before_append(record)
-        kept = record.inputs.digests() if isinstance(record, Pin | Preflight | Reservation | Result) else ()
-        blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in kept}
+        blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in evidence_of(record)}
         entry = self._writer.append(kind_of(record), body_of(record), blobs)
         return entry.seq, entry.hash
 

@@ -16,7 +16,7 @@ _LEAST_ROWS = 20
 
 
 def release_in(table: Table, state: LedgerState, fingerprint: str, fetch: Fetch, task: Task) -> int | None:
-    """The latest release whose stored scores `table` repeats, on the rows that it shares with other sets."""
+    """The release whose stored scores `table` repeats, on the rows that it shares with other sets."""
     ids, values, found = ids_of(table), task.read_scores(table), []
     for other, pins in state.pins.items():
         if other == fingerprint or not pins.lineage:
@@ -29,13 +29,11 @@ def release_in(table: Table, state: LedgerState, fingerprint: str, fetch: Fetch,
                 for scores, release in pins.lineage.items()
                 if np.allclose(ours, scores_in(fetch, scores, len(shared), task)[shared], rtol=1e-6, atol=0)
             ]
-    return max(found, default=None)
+    return state.in_service if state.in_service in found else max(found, default=None)
 
 
 def is_the_anchor(state: LedgerState, fingerprint: str, previous: ScoresRef, anchor: ScoresRef) -> bool:
     """Whether the first model was passed as `previous`, though another one has been released since."""
-    if not state.updates or state.current(fingerprint) or previous.scores != anchor.scores:
+    if state.serving is None or state.current(fingerprint) or previous.scores != anchor.scores:
         return False
-    return all(
-        not pins.anchor or pins.anchor.scores != state.updates[-1].scores for pins in state.pins.values()
-    )
+    return all(not pins.anchor or pins.anchor.scores != state.serving.scores for pins in state.pins.values())

@@ -1,5 +1,7 @@
 """The names that `medagentrx init` writes, and that paths default to."""
 
+from pathlib import Path
+
 PLAN = "change-plan.yaml"
 LEDGER = "ledger.jsonl"
 PREVIOUS = "previous.parquet"
@@ -12,3 +14,8 @@ AGENT = "agent"
 NOISE_KEY = "noise-key"
 """Follows the ledger's own name."""
 MODEL_META = f"{AGENT}/model.yaml"
+
+
+def added(ledger: Path, fingerprint: str) -> Path:
+    """Where the table of a batch of added patients is kept."""
+    return ledger.with_name(f"{ledger.name}.added") / fingerprint

@@ -48,7 +48,12 @@ def earlier_attempt(
     for place in state.undelivered:
         recorded = ledger.recall(*place)
         assert isinstance(recorded.record, Result)
-        if not _outdated(state, recorded.record, request) and _same(recorded.record, request, submitted):
+        recent = place[0] > state.last_addition  # after new patients, the same command asks anew
+        if (
+            recent
+            and not _outdated(state, recorded.record, request)
+            and _same(recorded.record, request, submitted)
+        ):
             return recorded
     for held in state.held.values():
         asked = held.result.request
@@ -56,15 +61,24 @@ def earlier_attempt(
         if same_asker and request.request_id is None and _same(held.result, request, submitted):
             return ledger.recall(held.entry, held.line)
     cut_off = state.unfinished_checks(request.plan)
-    return next((each for each in cut_off if _same(each, request, submitted)), None)
+    if resumed := next((each for each in cut_off if _same(each, request, submitted)), None):
+        return resumed
+    if state.undecided and not request.continues:
+        last = state.undecided.result
+        if _same(last, replace(request, continues=last.request.continues), submitted):
+            raise InputError(
+                "The check of this candidate is undecided. To go on with it, add patients and run "
+                "`medagentrx check --continue`. That spends no more alpha."
+            )
+    return None
 
 
 def _outdated(state: LedgerState, result: Result, request: Request) -> str | None:
     """Why a recorded verdict must not be told again. A pipeline would deploy on it."""
     if result.request.plan != request.plan:
         return "was answered under another plan"
-    if result.look in (each.look for each in state.updates[:-1]):
-        return f"released a model that {state.updates[-1]} has since replaced"
+    if result.look in (each.look for each in state.updates if each is not state.serving):
+        return f"released a model that {state.name_of(state.in_service)} has since replaced"
     if result.verdict == Verdict.PENDING and result.look not in (
         *state.held,
         *(u.look for u in state.updates),
@@ -78,24 +92,43 @@ def _content(inputs: Inputs) -> Any:
 
     def without_files(value: Any) -> Any:
         if not isinstance(value, dict):
-            return value
-        return {key: without_files(item) for key, item in value.items() if key not in ("file", "anchor")}
+            return [*map(without_files, value)] if isinstance(value, list) else value
+        return {
+            key: without_files(item) for key, item in value.items() if key not in ("file", "anchor", "best")
+        }
 
-    controls = {} if inputs.refit else inputs.controls  # a supervisor's own were not submitted
-    held = replace(inputs.test_set, features={}, other_features={})  # a release can add its model's inputs
-    inputs = replace(
-        inputs, test_set=held, previous=None, best=None, leader=None, refit=None, controls=controls
-    )
-    if (
-        inputs.candidate and inputs.candidate.model
-    ):  # it is not run again, so its digest stands for its scores
-        inputs = replace(inputs, candidate=ScoresRef(inputs.candidate.model), secondary=None)
-    return without_files(to_json(inputs))
+    def own(part: Inputs) -> Inputs:
+        assert part.candidate is not None
+        return replace(
+            part,
+            test_set=replace(
+                part.test_set, features={}, other_features={}
+            ),  # a release can add its model's inputs
+            previous=None,
+            leader=None,
+            refit=None,
+            elsewhere={},
+            controls={} if inputs.refit else part.controls,  # a supervisor's own were not submitted
+            # A model is not run again, so its digest stands for its scores.
+            candidate=ScoresRef(part.candidate.model) if part.candidate.model else part.candidate,
+            secondary=None if part.candidate.model else part.secondary,
+        )
+
+    return without_files(to_json(inputs.each_part(own)))
 
 
 def _same(earlier: Reservation | Result, request: Request, submitted: SubmissionReader) -> bool:
-    asked = (earlier.request.model, earlier.request.ask) == (request.model, request.ask)
-    return asked and _content(earlier.inputs) == _content(submitted.own_part)
+    def asked(each: Request) -> tuple[object, ...]:
+        return each.model, each.ask, each.continues
+
+    if asked(earlier.request) != asked(request):
+        return False
+    try:
+        return bool(_content(earlier.inputs) == _content(submitted.own_part(earlier.inputs.fingerprints)))
+    except InputError:
+        if submitted.reads(earlier.inputs):
+            raise
+        return False  # it has no scores for those rows
 
 
 def _require_same(earlier: Reservation | Result, request: Request, submitted: SubmissionReader) -> None:

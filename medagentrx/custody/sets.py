@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
@@ -39,7 +41,7 @@ _NOT_PREVIOUS = (
 )
 
 
-class _CannotScore(InputError):
+class CannotScore(InputError):
     """A model in service was run, and failed on the rows of a set."""
 
 
@@ -53,6 +55,7 @@ class Sources:
     release_set: Source | None = None
     secondary_holdout: Source | None = None
     folder: Path = Path()
+    best: Source | None = None
 
 
 @dataclass(frozen=True)
@@ -81,41 +84,41 @@ class LockedSets(Memo):
                 "The plan has no `secondary_holdout`. Add its fingerprint, or leave the table out."
             )
         self._rules, self._sources, self._ledger = rules, sources, ledger
+        self.plan, self.ledger_path = plan, ledger.path if ledger else sources.folder / names.LEDGER
         paths = (each for each in vars(sources).values() if isinstance(each, str | os.PathLike))
         self.hidden = (*paths, *(ledger.private if ledger else ()))
         """What no model may see."""
-        self.evidence, self._open = Evidence(stored), plan.schema.open
+        self.evidence, self.open = Evidence(stored), plan.schema.open
 
     def forget_tables(self) -> None:
         """After bad input, so that a file which has been mended since is read again."""
         self._memo.pop("previous table", None)
         self._memo.pop("task", None)
+        for role in ("previous", "anchor", "best"):
+            self._memo.pop(("given", role), None)
         for key in [key for key in self._memo if isinstance(key, tuple) and key[0] == "lacking"]:
             del self._memo[key]
 
     def _first_model(self, state: LedgerState) -> HeldModel | None:
         """As the ledger first ran it, whatever a revision has since done to the plan's `model`."""
-        return state.first_model or (self._rules.plan.model.current if self._rules.plan.model else None)
+        return state.first_model or (self.plan.model.current if self.plan.model else None)
 
     @property
     def _no_previous(self) -> bool:
         """Whether no table of the previous model was given, and none lies beside the plan."""
         return self._sources.previous is None and not (self._sources.folder / names.PREVIOUS).exists()
 
-    def _model_in_service(self, state: LedgerState) -> HeldModel | None:
-        """The one released last or, before any release, the plan's, if the guard holds it."""
-        if not state.updates:
+    def model_of(self, state: LedgerState, release: int) -> HeldModel | None:
+        """That release or, for 0, the plan's model, if the guard holds it."""
+        if (update := state.release(release)) is None:
             return self._first_model(state)
-        last = state.updates[-1]
-        return HeldModel(last.model, last.inputs) if last.model else None
+        return HeldModel(update.model, update.inputs) if update.model else None
 
     def with_inputs(self, state: LedgerState, needs: Needs, for_candidate: bool) -> Needs:
         """`needs`, with the columns that the comparators' models read and, if asked, those of a candidate."""
-        spec, anchor = (
-            self._rules.plan.model,
-            self._first_model(state) if self._rules.plan.uses_anchor else None,
-        )
-        readers = (spec if for_candidate else None, self._model_in_service(state), anchor)
+        plan = self.plan
+        releases = [state.in_service, *[0] * plan.uses_anchor, *[state.best] * bool(plan.against_best)]
+        readers = (plan.model if for_candidate else None, *(self.model_of(state, each) for each in releases))
         return Needs.of_all([needs, *(Needs(features=each.inputs) for each in readers if each)])
 
     def patients(self, state: LedgerState, ref: SetRef, inputs: tuple[str, ...]) -> Patients:
@@ -124,7 +127,7 @@ class LockedSets(Memo):
         def arrange() -> Patients:
             secret = self._ledger.secret(state) if self._ledger else secrets.token_bytes(32)
             columns = {name: unpack(self.evidence(ref.features[name])) for name in inputs}
-            clusters = ref.keys.get(self._rules.plan.cluster_by or "")
+            clusters = ref.keys.get(self.plan.cluster_by or "")
             return Patients(
                 columns, secret + ref.labels.encode(), unpack(self.evidence(clusters)) if clusters else None
             )
@@ -140,12 +143,12 @@ class LockedSets(Memo):
         self.evidence.add(found.content)
         return found
 
-    def _run(self, state: LedgerState, model: HeldModel, release: int, loaded: LoadedSet) -> ScoresRef:
+    def run(self, state: LedgerState, model: HeldModel, release: int, loaded: LoadedSet) -> ScoresRef:
         """A comparator's scores by the guard's own hand, so that nothing is pinned on someone's word."""
 
         def run() -> ScoresRef:
             spec, patients = (
-                self._rules.plan.model or ModelSpec(()),
+                self.plan.model or ModelSpec(()),
                 self.patients(state, loaded.ref, model.inputs),
             )
             runner = runner_for(self._bytes_of(model), loaded.task, spec, self.hidden)
@@ -153,7 +156,7 @@ class LockedSets(Memo):
             try:
                 digest = self.evidence.add_column(trusted_scores(runner, patients, name))
             except InputError as error:
-                raise _CannotScore(
+                raise CannotScore(
                     f"{error} Mend the set, or pass that model's scores as `previous`."
                 ) from None
             return ScoresRef(digest, release=release, model=model.sha256, inputs=model.inputs)
@@ -164,13 +167,13 @@ class LockedSets(Memo):
         given = self._sources.previous
         source = self._sources.folder / names.PREVIOUS if given is None else given
         with if_a_model(source, _NOT_PREVIOUS):
-            return self.remember("previous table", lambda: self._open(source, "previous model's table"))
+            return self.remember("previous table", lambda: self.open(source, "previous model's table"))
 
-    def _task(self) -> Task:
+    def task(self) -> Task:
         """A plan need not list its classes or labels. The previous model's scores then name them."""
-        task = self._rules.plan.outcome
+        task = self.plan.outcome
         if not task.settled:
-            if self._no_previous and self._rules.plan.model:
+            if self._no_previous and self.plan.model:
                 raise InputError(
                     "With no table of previous scores, nothing names the task's classes or labels. "
                     "List them under the plan's `outcome`."
@@ -183,16 +186,16 @@ class LockedSets(Memo):
         """Whether the previous model's table is also this set's."""
         if name != "locked set" or self._sources.test_set is not None:
             return False
-        spec = self._rules.plan.model
+        spec = self.plan.model
         if self._sources.previous is None and spec and spec.current:
             return False
         if self._no_previous and (self._sources.folder / names.LOCKED).exists():
             return False
-        if (task := self._task()).outcome_columns[0] not in self._previous():
+        if (task := self.task()).outcome_columns[0] not in self._previous():
             return False
         if not (self._sources.folder / names.LOCKED).exists():
             return True
-        locked = self._rules.plan.locked_test_set.sha256
+        locked = self.plan.locked_test_set.sha256
         # The cohort that `init` split holds labels too, but is not the locked set.
         return fingerprint(self._previous(), task, [locked]) == locked
 
@@ -209,13 +212,13 @@ class LockedSets(Memo):
     def _table(self, name: SetName) -> Table:
         sources, (keyword, written) = self._sources, _PASSED_AS[name]
         if (given := getattr(sources, keyword)) is not None:
-            return self._open(given, name)
+            return self.open(given, name)
         beside = sources.folder / written if written and (sources.folder / written).exists() else None
         if self.is_previous(name):
             return self._previous()
         if beside:
-            return self._open(beside, name)
-        labels = "`, `".join(self._task().outcome_columns)
+            return self.open(beside, name)
+        labels = "`, `".join(self.task().outcome_columns)
         also = f", or give `previous` a column `{labels}`" if name == "locked set" else ""
         raise InputError(f"The plan needs the {name}. Pass its table as `{keyword}`{also}.")
 
@@ -224,10 +227,10 @@ class LockedSets(Memo):
         self, state: LedgerState, name: SetName, needs: Needs, other_features: bool = False
     ) -> LoadedSet:
         """A set, with the columns that `needs` names."""
-        plan = self._rules.plan
+        plan = self.plan
 
         def read() -> LoadedSet:
-            table, task = self._table(name), self._task()
+            table, task = self._table(name), self.task()
             ref, ids = read_set(
                 table, plan, task, needs, self.evidence, state.pinned, other_features=other_features
             )
@@ -241,7 +244,7 @@ class LockedSets(Memo):
         self, state: LedgerState, beside: LoadedSet, features: bool, inputs: tuple[str, ...] = ()
     ) -> LoadedSet:
         """One candidate table scores it and the set `beside` it, so their ids must differ."""
-        cluster_by = self._rules.plan.cluster_by
+        cluster_by = self.plan.cluster_by
         loaded = self.loaded(
             state,
             "secondary holdout",
@@ -263,20 +266,60 @@ class LockedSets(Memo):
 
         return self.remember((name, loaded.ref.labels), read)
 
+    def agree(self, ours: ScoresRef, theirs: ScoresRef) -> bool:
+        """Whether they differ by no more than a second run or a spreadsheet could make them."""
+        if ours.scores == theirs.scores:
+            return True
+        a, b = (np.asarray(unpack(self.evidence(each.scores))) for each in (ours, theirs))
+        return a.shape == b.shape and bool(np.allclose(a, b, rtol=1e-6, atol=1e-9))
+
+    def _given(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
+        """From the table passed as `role`, unless it lacks these rows or is known as another release's."""
+        if (source := getattr(self._sources, role)) is None:
+            return None
+
+        def read() -> ScoresRef | None:
+            table = self.remember(
+                ("given", role), lambda: self.open(source, f"{role} model's table", labels=False)
+            )
+            if not loaded.aligner.count_in(table):
+                return None
+            if release_in(table, state, loaded.ref.labels, self.evidence, loaded.task) not in (None, release):
+                return None
+            found = read_scores(table, loaded.aligner.rows_in(table), loaded.task, self.evidence)
+            return replace(found, release=release)
+
+        return self.remember(("given", role, release, loaded.ref.labels), read)
+
+    def scores_of(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
+        """A release's scores on a part: by the guard's own hand, else as passed, else from the ledger."""
+        digest = state.scores_of(loaded.ref.labels, release)
+        stored = ScoresRef(digest) if digest and not state.is_stale(loaded.ref, digest) else None
+        if model := self.model_of(state, release):
+            try:
+                return stored or self.run(state, model, release, loaded)
+            except CannotScore:
+                if getattr(self._sources, role) is None:
+                    raise
+        given = self._given(state, loaded, release, role)
+        return stored if stored and (given is None or self.agree(stored, given)) else given
+
     def _current(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
-        """The model released last, from the ledger where it has those scores, and else as it was given."""
+        """The model in service, from the ledger where it has those scores, and else as it was given."""
         labels, releases = loaded.ref.labels, len(state.updates)
-        if model := self._model_in_service(state):
+        if model := self.model_of(state, state.in_service):
             if (stored := state.current(labels)) and not state.is_stale(loaded.ref, stored):
                 return ScoresRef(stored)
             try:
-                return self._run(state, model, releases, loaded)
-            except _CannotScore:  # or a model that fails on new patients could never be replaced
+                return self.run(state, model, state.in_service, loaded)
+            except CannotScore:  # or a model that fails on new patients could never be replaced
                 if self._sources.previous is None:
                     raise
-        stored = state.current(labels) if releases else None
+        stored = state.current(labels) if releases or state.batches else None
         if stored and self._sources.previous is None:
             return ScoresRef(stored)
+        if stored and state.batches and not loaded.aligner.count_in(self._previous()):
+            return ScoresRef(stored)  # the table is for added rows
         if self._no_previous and state.first_model and (pins := state.pins.get(labels)) and pins.lineage:
             return ScoresRef(max(pins.lineage, key=pins.lineage.__getitem__))  # the latest, though retired
         given = self._scores("previous", self._previous, loaded)
@@ -294,18 +337,27 @@ class LockedSets(Memo):
     def baseline(self, state: LedgerState, loaded: LoadedSet) -> Inputs:
         """A set with its comparators. An anchor that is left out is the pinned one, so it cannot creep."""
         previous, given = self._current(state, loaded), self._sources.anchor
+        pins = state.pins.get(loaded.ref.labels)
+        if (
+            given is not None
+            and state.batches
+            and pins
+            and pins.anchor
+            and not self._given(state, loaded, 0, "anchor")
+        ):
+            given = None  # the table is for added rows
         if given is not None:
-            anchor = self._scores("anchor", lambda: self._open(given, "anchor", labels=False), loaded)
+            anchor = self._scores("anchor", lambda: self.open(given, "anchor", labels=False), loaded)
             if previous.release is None and is_the_anchor(state, loaded.ref.labels, previous, anchor):
                 previous = replace(previous, release=0)
             return Inputs(loaded.ref, previous, anchor)
-        if not self._rules.plan.uses_anchor:
+        if not self.plan.uses_anchor:
             return Inputs(loaded.ref, previous)
-        pins = state.pins.get(loaded.ref.labels)
-        if pins is None and state.updates and (first := self._first_model(state)):
-            return Inputs(loaded.ref, previous, self._run(state, first, 0, loaded))
-        if pins is None and state.updates:
+        pinned = pins and (pins.anchor or pins.first_previous)
+        if not pinned and state.updates and (first := self._first_model(state)):
+            return Inputs(loaded.ref, previous, self.run(state, first, 0, loaded))
+        if not pinned and state.updates:
             raise InputError(
                 "An update was released before this set's first use. Pass `anchor`, scored on it."
             )
-        return Inputs(loaded.ref, previous, (pins and (pins.anchor or pins.first_previous)) or previous)
+        return Inputs(loaded.ref, previous, pinned or previous)

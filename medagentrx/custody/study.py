@@ -6,15 +6,15 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from medagentrx.accounting import decisions, screening
+from medagentrx.accounting import decisions, revisions, rollbacks, rows, screening
 from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
-from medagentrx.accounting.approvals import checked_name
 from medagentrx.accounting.codec import from_json
 from medagentrx.accounting.jobs import Job
 from medagentrx.accounting.observation import observe
+from medagentrx.accounting.people import checked_name
 from medagentrx.accounting.pinning import pin_of
-from medagentrx.accounting.plans import adopt, plan_of
-from medagentrx.accounting.records import Pin, Refusal, Request, Reservation
+from medagentrx.accounting.plans import plan_of
+from medagentrx.accounting.records import Disclosure, Pin, Refusal, Request, Reservation
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
 from medagentrx.answers.thresholdout import Mode, Noise
@@ -22,10 +22,13 @@ from medagentrx.criteria.measurement import Finding
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
+from medagentrx.custody.account import login
+from medagentrx.custody.adding import BatchReader, NewPatients
 from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import Ledger, PathLike, Recorded
+from medagentrx.custody.parts import Parts
 from medagentrx.custody.retries import checked_id, earlier_attempt
-from medagentrx.custody.sets import LockedSets, Sources
+from medagentrx.custody.sets import Sources
 from medagentrx.custody.submission import NO_METADATA, Submission, SubmissionReader, model_of, question_of
 from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError, LedgerError, custodians_fault
@@ -83,8 +86,8 @@ class Study:
         opened.refuse_twin(loaded, folder / names.LEDGER)
         return cls(loaded, opened, replace(sources, folder=folder))
 
-    def _fresh_sets(self) -> LockedSets:
-        return LockedSets(self.rules, self.sources, self.ledger.stored, self.ledger)
+    def _fresh_sets(self) -> Parts:
+        return Parts(self.rules, self.sources, self.ledger.stored, self.ledger)
 
     def in_force(self, state: LedgerState) -> Plan:
         """The plan that the ledger runs under, which may not be this study's own."""
@@ -94,7 +97,7 @@ class Study:
     def status(self) -> Status:
         """What is used and left today."""
         with self.ledger.peek() as state:
-            return status_of(state, self.in_force(state), today())
+            return status_of(state, self.in_force(state), today(), self.ledger.stored)
 
     def handle(
         self, job: Job, mode: Mode, noise: Noise | None, submission: Submission, caller: Caller = ANYONE
@@ -109,7 +112,15 @@ class Study:
         model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
         held, by = model_of(submission), None if submission.by is None else checked_name(submission.by)
         asked = today(), caller.name, request_id, caller.quota, noise, held.digest if held else None, by
-        request = Request(job.name, mode, plan.digest, model, *asked, question_of(submission.ask))
+        request = Request(
+            job.name,
+            mode,
+            plan.digest,
+            model,
+            *asked,
+            question_of(submission.ask),
+            submission.continued is not None,
+        )
         with self._alone(), ExitStack() as locked:
             submitted = SubmissionReader(self.rules, self._sets, job, submission, held)
             evidence = locked.enter_context(closing(submitted)).evidence
@@ -138,11 +149,12 @@ class Study:
 
             # 4. Pin what is used for the first time, so that it cannot change between answers. A new
             #    set may so inherit an old one's spending, and have nothing left.
-            for part in filter(None, (self._unseen_patients(state, job), inputs, inputs.secondary)):
+            for part in filter(None, (self._unseen_patients(state, job), *inputs.parts, inputs.secondary)):
                 if pin := self._pin_of(state, part, evidence):
                     ledger.append(pin, evidence)
-                    if pin.inherits_from and (why := refusals(state, plan, request, None)):
-                        return ledger.record(decisions.refuse(state, plan, request, None, why))
+                    read = inputs if state.batches else None  # it may have closed just some of them
+                    if pin.inherits_from and (why := refusals(state, plan, request, read)):
+                        return ledger.record(decisions.refuse(state, plan, request, read, why))
             if not job.measures:
                 return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
 
@@ -186,6 +198,8 @@ class Study:
         resumed = earlier_attempt(state, self.ledger, request, submitted)
         if isinstance(resumed, Recorded):
             return resumed
+        if resumed:
+            submitted.resume(resumed.inputs)
         # More and more is read, so that a refusal comes before the tables that it makes pointless.
         for read in (None, submitted.sets, submitted.comparators, submitted.everything):
             inputs = read(state) if read else None
@@ -233,16 +247,23 @@ class Study:
     def _pin_of(self, state: LedgerState, inputs: Inputs, evidence: Evidence) -> Pin | None:
         return pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
 
+    def holds_model(self, state: LedgerState, release: int) -> bool:
+        """Whether the guard can score new rows with that release itself."""
+        return self._sets.model_of(state, release) is not None
+
+    def _require_in_force(self, state: LedgerState) -> None:
+        if self.in_force(state) is not self.plan:
+            raise InputError(
+                "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
+            )
+
     def pin(self, name: SetName = "locked set") -> None:
         """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks."""
         needs = (self.rules.check if name == "release set" else self.rules.look).needs
         required = bool(self.plan.model and self.plan.model.required)
 
         def baseline(state: LedgerState) -> Inputs:
-            if self.in_force(state) is not self.plan:
-                raise InputError(
-                    "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
-                )
+            self._require_in_force(state)
             loaded = self._sets.loaded(state, name, self._sets.with_inputs(state, needs, required))
             why = tuple(set_refusals(state, loaded.ref, self.plan.sets[name], name))
             why = why or tuple(comparator_refusals(state, self.plan, self._sets.baseline(state, loaded)))
@@ -266,15 +287,50 @@ class Study:
             loaded = self._sets.loaded(state, "locked set", self._sets.with_inputs(state, needs, required))
             if needs.secondary_holdout:
                 self._sets.secondary(state, loaded, False)
-            inputs = self._sets.baseline(state, loaded)
+            inputs = self._sets.compared(state, [loaded], False)
         return self._loader.trial(self._sets.evidence, replace(inputs, candidate=inputs.previous))
 
-    def adopt(self, caller: Caller = ANYONE) -> Recorded:
-        """Put this study's plan in force."""
+    @contextmanager
+    def held(self) -> Iterator[LedgerState]:
+        """The state of a ledger that must exist, with other writers kept out and any crash recorded."""
         if not self.ledger.exists():
             raise LedgerError(f"There is no ledger at {self.ledger.path}. Name the one that the plan is for.")
-        with self.ledger.hold(self.plan) as state:
-            return self.ledger.record(adopt(state, self.plan, caller=caller.name))
+        with self._busy, self.ledger.hold(self.plan) as state:
+            self.ledger.mend()
+            yield state
+
+    def adopt(self, caller: Caller = ANYONE, by: str | None = None, reason: str | None = None) -> Recorded:
+        """Put this study's plan in force or, if it needs signatures, propose it."""
+        with self.held() as state:
+            if state.proposal and state.proposal.revision.plan_digest == self.plan.digest:
+                raise InputError("This revision is waiting already, for `medagentrx approve`.")
+            if by is None and not (caller.name or revisions.signatures_needed(state, self.plan)):
+                by = login()
+            return self.ledger.record(revisions.revise(state, self.plan, by, reason, caller.name))
+
+    def add(self, given: NewPatients, caller: Caller = ANYONE) -> Recorded:
+        """Record a batch of new patients."""
+        with self._busy:
+            reader = BatchReader(self.rules, self._fresh_sets(), given)
+            with self.ledger.peek() as state:  # so that bad input starts no ledger
+                self._require_in_force(state)
+                if state.adoption is None:
+                    reader.addition(state, caller.name)
+            with self.ledger.hold(self.plan) as state:
+                self.ledger.mend()
+                self._require_in_force(state)
+                return reader.record(state, self.ledger, caller.name)
+
+    def roll_back(self, to: int | None, by: str, reason: str, caller: Caller = ANYONE) -> Recorded:
+        """Put an earlier model back into service."""
+        with self.held() as state:
+            return self.ledger.record(rollbacks.roll_back(state, to, by, reason, today(), caller.name))
+
+    def disclose(self, caller: Caller = ANYONE) -> Recorded:
+        """Record that someone is about to see the true results of looks on rows that a check will read."""
+        with self.held() as state:
+            opened = rows.sets_checked(state, self.in_force(state))
+            return self.ledger.record(Disclosure(opened, today(), caller.name))
 
     def report(self, finding: Finding, model_meta: MetaSource, caller: Caller = ANYONE) -> Recorded:
         """Record a finding from the agent's side."""

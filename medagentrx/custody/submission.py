@@ -1,24 +1,27 @@
 """What a caller hands in, and the steps that turn it into the inputs of an evaluation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from medagentrx.accounting.jobs import Job
 from medagentrx.accounting.records import Question, Request
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
+from medagentrx.custody.parts import Parts
 from medagentrx.custody.scores import ModelScores, ScoreSource, ScoreTable
-from medagentrx.custody.sets import LoadedSet, LockedSets
+from medagentrx.custody.sets import LoadedSet
 from medagentrx.custody.supervision import Supervision
 from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs import roles
-from medagentrx.inputs.evidence import Evidence
+from medagentrx.inputs.evidence import Evidence, unpack
 from medagentrx.inputs.model_meta import MetaSource
-from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, SetRef
+from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.models import Model
 from medagentrx.tables.reader import Source, Upload
 
@@ -52,6 +55,8 @@ class Submission:
     model: Any = None
     by: str | None = None
     ask: str = "passes"
+    continued: Inputs | None = None
+    """What the last stage read, where this asks for the next."""
 
 
 def question_of(ask: object) -> Question:
@@ -77,7 +82,7 @@ class SubmissionReader:
     """One submission being read. Each table is read once, however often the ledger is consulted."""
 
     def __init__(
-        self, rules: Rules, sets: LockedSets, job: Job, submission: Submission, model: Model | None
+        self, rules: Rules, sets: Parts, job: Job, submission: Submission, model: Model | None
     ) -> None:
         self.evidence = Evidence(sets.evidence)
         self._rules, self._sets, self._job, self._submission = rules, sets, job, submission
@@ -85,21 +90,47 @@ class SubmissionReader:
         self._model = ModelScores(model, rules.plan, sets, self.evidence) if model else None
         self._candidate: ScoreSource = self._model or self._table
         self._needs = job.suite(rules).needs
-        self._refitted: tuple[RefitRef, dict[str, str]] | None = None
+        self._refitted: tuple[RefitRef, dict[str, dict[str, str]]] | None = None
         self._state = LedgerState()
-        self._caller: str | None = None
+        self._request: Request
+        self._chosen: tuple[str, ...] | None = None
+        self._loaded_parts: dict[str, LoadedSet] = {}
+        self._own_parts: dict[tuple[str, ...], Inputs] = {}
         self.supervised = submission.supervision is not None
         if self.supervised:
             self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)
 
-    @cached_property
-    def _loaded(self) -> LoadedSet:
-        name, needs = self._job.set_name(self._rules.plan), self._job.suite(self._rules).needs
-        compared = self._submission.manifest is not None or self._rules.plan.max_gain is not None
-        lacking = self._sets.lacking(name, needs) if self._submission.in_process and not self._model else ()
+    def _part(self, fingerprint: str) -> LoadedSet:
+        if fingerprint in self._loaded_parts:
+            return self._loaded_parts[fingerprint]
+        plan, given = self._rules.plan, self._submission
+        name, needs = self._job.set_name(plan), self._job.suite(self._rules).needs
+        compared = (given.continued.manifest if given.continued else given.manifest) is not None
+        own = fingerprint not in self._state.batches and given.in_process and not self._model
+        lacking = self._sets.lacking(name, needs) if own else ()
         read = self._sets.with_inputs(self._state, needs.without(lacking), self._model is not None)
-        loaded = self._sets.loaded(self._state, name, read, self._job.releases and compared)
-        return replace(loaded, ref=self._completed(loaded, needs, lacking)) if lacking else loaded
+        others = self._job.releases and (compared or plan.max_gain is not None)
+        loaded = self._sets.part(self._state, fingerprint, name, read, others)
+        if lacking:
+            loaded = replace(loaded, ref=self._completed(loaded, needs, lacking))
+        return self._loaded_parts.setdefault(fingerprint, loaded)
+
+    @property
+    def _parts(self) -> tuple[str, ...]:
+        if self._chosen is None:
+            self._chosen = self._job.parts(self._state, self._rules.plan, self._request)
+            if not self._job.releases and len(self._chosen) > 1:
+                self._chosen = self._answerable(self._chosen)
+        return self._chosen
+
+    def _answerable(self, parts: Sequence[str]) -> tuple[str, ...]:
+        """A look reads the added rows that have scores. So a loop goes on, unchanged, as patients arrive."""
+        loaded = [self._part(parts[0])]
+        for part in parts[1:]:
+            if self._model or self._sets.aligner(self._state, part).count_in(self._table.table):
+                with suppress(InputError):
+                    loaded.append(self._part(part))
+        return (parts[0], *self._sets.compared(self._state, loaded, False).fingerprints[1:])
 
     def _completed(self, loaded: LoadedSet, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
         """The set with the candidate's columns or, where it has none, those that an earlier one supplied."""
@@ -126,56 +157,125 @@ class SubmissionReader:
 
     def begin(self, state: LedgerState, request: Request) -> None:
         """Call before anything is read, with the state that the request is judged by."""
-        self._state, self._caller = state, request.caller
+        self._state, self._request, self._chosen = state, request, None
 
-    @cached_property
-    def _secondary(self) -> LoadedSet | None:
+    def reads(self, earlier: Inputs) -> bool:
+        """Whether a new request would read the rows that an earlier one read."""
+        return not self._state.batches or self._parts == earlier.fingerprints
+
+    def resume(self, earlier: Inputs) -> None:
+        """Read the rows that a cut-off request read, whatever has been added since."""
+        self._chosen = earlier.fingerprints
+
+    def _secondary(self, beside: LoadedSet) -> LoadedSet | None:
         if not self._needs.secondary_holdout:
             return None
         spec = self._rules.plan.model if self._model else None
-        return self._sets.secondary(self._state, self._loaded, self.supervised, spec.inputs if spec else ())
+        return self._sets.secondary(self._state, beside, self.supervised, spec.inputs if spec else ())
+
+    def _account(self, first: str) -> str | None:
+        planned = self._rules.plan.sets[self._job.set_name(self._rules.plan)]
+        return planned if first in self._state.batches else None
 
     def sets(self, state: LedgerState) -> Inputs:
         """The custodian's sets that the job reads."""
-        return Inputs(self._loaded.ref, secondary=Inputs(self._secondary.ref) if self._secondary else None)
+        first, *rest = map(self._part, self._parts)
+        second = self._secondary(first)
+        return Inputs(
+            first.ref,
+            secondary=Inputs(second.ref) if second else None,
+            added=tuple(Inputs(each.ref) for each in rest),
+            account=self._account(self._parts[0]),
+        )
 
     def comparators(self, state: LedgerState) -> Inputs:
-        """The sets, with the previous model and the anchor."""
-        return replace(self._sets.baseline(state, self._loaded), secondary=self.sets(state).secondary)
+        """The sets, with the models that the candidate is compared with."""
+        compared, sets = (
+            self._sets.compared(state, [*map(self._part, self._parts)], self._job.releases),
+            self.sets(state),
+        )
+        return replace(compared, secondary=sets.secondary, account=sets.account)
 
     def everything(self, state: LedgerState) -> Inputs:
         """The sets and the comparators, with all that the caller handed in."""
-        baseline = self.comparators(state)
-        inputs = replace(self.own_part, previous=baseline.previous, anchor=baseline.anchor)
+        baseline = {part.test_set.labels: part for part in self.comparators(state).parts}
+
+        def completed(part: Inputs) -> Inputs:
+            theirs = baseline.get(part.test_set.labels, part)
+            controls = self._refitted[1].get(part.test_set.labels, {}) if self._refitted else part.controls
+            return replace(
+                part, previous=theirs.previous, anchor=theirs.anchor, best=theirs.best, controls=controls
+            )
+
+        inputs = self.own_part(self._parts).each_part(completed)
         if self._submission.ask == "better":
-            inputs = replace(inputs, leader=state.leader(self._caller, inputs))
-        own = inputs.validation
-        if own and not own.anchor and inputs.anchor and inputs.previous:
-            unchanged = inputs.anchor.scores == inputs.previous.scores
-            inputs = replace(inputs, validation=replace(own, anchor=own.previous if unchanged else None))
+            inputs = state.with_leader(self._request.caller, inputs)
+        if own := inputs.validation:
+            anchor = own.anchor or (own.previous if _is_previous(inputs, "anchor") else None)
+            best = own.previous if _is_previous(inputs, "best") else own.anchor if state.best == 0 else None
+            inputs = replace(
+                inputs, validation=replace(own, anchor=anchor, best=best if inputs.best else None)
+            )
         if self._model:
-            inputs = replace(inputs, candidate=self._model.rehearsed(state, self._loaded))
-        if self._refitted:
-            inputs = replace(inputs, refit=self._refitted[0], controls=self._refitted[1])
-        return inputs
+            inputs = replace(inputs, candidate=self._model.rehearsed(state, self._part(self._parts[0])))
+        elif self._job.releases and (self._rules.plan.checks_a_year or state.batches):
+            inputs = replace(inputs, elsewhere=dict(self._elsewhere(state)))
+        return replace(inputs, refit=self._refitted[0]) if self._refitted else inputs
 
-    @cached_property
-    def own_part(self) -> Inputs:
-        """The caller's part of the inputs, without the comparators."""
-        loaded, second = self._loaded, self._secondary
-        scores = self._candidate.scores_on(loaded)
-        secondary = Inputs(second.ref, candidate=self._candidate.scores_on(second)) if second else None
-        return Inputs(
-            loaded.ref,
-            candidate=scores,
-            controls=self._candidate.controls_on(loaded, self._needs),
-            manifest=self._manifest(),
-            secondary=secondary,
-            validation=self._validation(),
-        )
+    def _elsewhere(self, state: LedgerState) -> Iterator[tuple[str, str]]:
+        table, locked = self._table.table, self._rules.plan.locked_test_set.sha256
+        for part in dict.fromkeys((locked, self._rules.plan.checked_set.sha256, *state.batches)):
+            if part in state.pins and part not in self._parts:
+                aligner = self._sets.aligner(state, part)
+                if aligner.count_in(table) == len(aligner.ids):
+                    rows = aligner.rows_in(table)
+                    yield part, roles.read_scores(table, rows, self._sets.task(), self.evidence).scores
 
-    def _manifest(self) -> ManifestRef | None:
-        source, needs = self._submission.manifest, self._needs
+    def own_part(self, parts: tuple[str, ...]) -> Inputs:
+        """The caller's part of the inputs on those rows, without the comparators."""
+        if parts not in self._own_parts:
+            loaded = [*map(self._part, parts)]
+            second = self._secondary(loaded[0])
+            first, *rest = (
+                Inputs(
+                    each.ref,
+                    candidate=self._scores_on(each),
+                    controls=self._candidate.controls_on(each, self._needs),
+                )
+                for each in loaded
+            )
+            self._own_parts[parts] = replace(
+                first,
+                manifest=self._manifest(first.test_set),
+                secondary=Inputs(second.ref, candidate=self._scores_on(second)) if second else None,
+                validation=self._validation(loaded),
+                added=tuple(rest),
+                account=self._account(parts[0]),
+            )
+        return self._own_parts[parts]
+
+    def _earlier_scores(self, loaded: LoadedSet) -> ScoresRef | None:
+        """The candidate's on those rows, if an earlier stage read them."""
+        earlier = self._submission.continued
+        parts = (*earlier.parts, *filter(None, [earlier.secondary])) if earlier else ()
+        return next((part.candidate for part in parts if part.test_set.labels == loaded.ref.labels), None)
+
+    def _scores_on(self, loaded: LoadedSet) -> ScoresRef:
+        scores, earlier = self._candidate.scores_on(loaded), self._earlier_scores(loaded)
+        if earlier is None or self._model:
+            return scores
+        ours, theirs = (np.asarray(unpack(self.evidence(each.scores))) for each in (scores, earlier))
+        if changed := int(np.count_nonzero(~np.isclose(ours, theirs, rtol=1e-6, atol=1e-9))):
+            raise InputError(
+                f"{changed:,} scores of rows that the check has read are not those that it was given. To "
+                "continue, keep them unchanged. A different candidate is a new check."
+            )
+        return replace(scores, scores=earlier.scores)
+
+    def _manifest(self, test_set: SetRef) -> ManifestRef | None:
+        source, needs, earlier = self._submission.manifest, self._needs, self._submission.continued
+        if earlier and source is None:
+            return earlier.manifest
         if source is None:
             if needs.manifest:
                 columns = [*needs.training_keys, *["the features"] * needs.training_features]
@@ -189,9 +289,15 @@ class SubmissionReader:
         table = self._rules.plan.schema.open(
             source, "manifest", ("row_id", "y_true", *needs.training_keys), labels=needs.training_labels
         )
-        return roles.read_manifest(table, self._rules.plan, needs, self._loaded.ref, self.evidence)
+        found = roles.read_manifest(table, self._rules.plan, needs, test_set, self.evidence)
+        if earlier and (
+            earlier.manifest is None
+            or (found.rows, found.keys) != (earlier.manifest.rows, earlier.manifest.keys)
+        ):
+            raise InputError("This is not the manifest that the check began with. Leave it out.")
+        return earlier.manifest if earlier else found
 
-    def _validation(self) -> Inputs | None:
+    def _validation(self, loaded: Sequence[LoadedSet]) -> Inputs | None:
         given = self._submission.validation
         if given is None:
             return None
@@ -204,19 +310,26 @@ class SubmissionReader:
             role: self._rules.plan.schema.open(source, f"validation {role} table")
             for role, source in sources.items()
         }
+        aligners = [each.aligner for each in loaded]
         return roles.read_validation(
-            tables, self._rules.plan, self._loaded.task, self._needs, self._loaded.aligner, self.evidence
+            tables, self._rules.plan, loaded[0].task, self._needs, aligners, self.evidence
         )
 
     def scored(self, state: LedgerState, inputs: Inputs) -> Inputs:
-        """`inputs`, once a model has been run on the real rows. Its failure on either set is one on both."""
+        """`inputs`, once a model has been run on the real rows. Its failure on any part is one on all."""
         assert self._model is not None
-        ours = self._model.run(state, self._loaded)
-        if ours.unscored or not (self._secondary and inputs.secondary):
-            return replace(inputs, candidate=ours)
-        if (theirs := self._model.run(state, self._secondary)).unscored:
-            return replace(inputs, candidate=theirs)
-        return replace(inputs, candidate=ours, secondary=replace(inputs.secondary, candidate=theirs))
+        loaded, found = [*map(self._part, self._parts)], {}
+        for each in (*loaded, *filter(None, [self._secondary(loaded[0])])):
+            found[each.ref.labels] = scores = self._earlier_scores(each) or self._model.run(state, each)
+            if scores.unscored:
+                return replace(inputs, candidate=scores)
+
+        def with_scores(part: Inputs) -> Inputs:
+            return replace(part, candidate=found[part.test_set.labels])
+
+        return replace(
+            inputs.each_part(with_scores), secondary=inputs.secondary and with_scores(inputs.secondary)
+        )
 
     def close(self) -> None:
         """End any process that the submission started."""
@@ -225,4 +338,10 @@ class SubmissionReader:
 
     def refit(self, supervision: Supervision, trial: Trial) -> None:
         """Fit the supervisor's pipeline, whose scores and controls then join the inputs."""
-        self._refitted = supervision.run(self._rules, trial, self.evidence, self._sets.hidden)
+        refit, controls = supervision.run(self._rules, trial, self.evidence, self._sets.hidden)
+        self._refitted = refit, dict(zip(self._parts, controls, strict=True))
+
+
+def _is_previous(inputs: Inputs, role: str) -> bool:
+    pairs = ((getattr(part, role), part.previous) for part in inputs.parts)
+    return all(ours and theirs and ours.scores == theirs.scores for ours, theirs in pairs)

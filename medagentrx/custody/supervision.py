@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from medagentrx.data.cohort import Rows
 from medagentrx.data.trial import Training, Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs.evidence import Evidence
+from medagentrx.inputs.loader import sizes_of
 from medagentrx.inputs.references import RefitRef
 from medagentrx.models.sandbox import Hidden
 from medagentrx.stats.arrays import Floats
@@ -27,15 +29,18 @@ class Supervision:
 
     def run(
         self, rules: Rules, trial: Trial, evidence: Evidence, hidden: Hidden
-    ) -> tuple[RefitRef, dict[str, str]]:
-        """Refit, and give as evidence the scores, their distance from those submitted, and the controls."""
+    ) -> tuple[RefitRef, list[dict[str, str]]]:
+        """As evidence: the refit's scores, their distance from those submitted, and each part's controls."""
         assert trial.training is not None
         scores, controls = self.refit(rules, trial.training, _all_rows(trial), hidden)
         gap = float(np.abs(scores - submitted_scores(trial)).max())
-        kept = {name: controls[name][: len(trial.cohort)] for name in rules.check.needs.controls}
+        edges, names = pairwise(accumulate(sizes_of(trial.cohort), initial=0)), rules.check.needs.controls
         return (
             RefitRef(evidence.add_column(scores), self.seed, gap),
-            {name: evidence.add_column(column) for name, column in kept.items()},
+            [
+                {name: evidence.add_column(controls[name][start:end]) for name in names}
+                for start, end in edges
+            ],
         )
 
 

@@ -1,9 +1,10 @@
 """From digests to arrays. A look, a formal check and a replay all get their trial this way."""
 
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from ledger_store import VerificationError
 from medagentrx.data.cohort import Cohort, Rows, Scores
@@ -30,6 +31,23 @@ def _column(fetch: Fetch, digest: str, rows: int) -> Column:
 
 def _columns(fetch: Fetch, digests: Mapping[str, str], rows: int) -> dict[str, Column]:
     return {name: _column(fetch, digest, rows) for name, digest in digests.items()}
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+
+
+def _shared(parts: Sequence[Columns]) -> dict[str, Column]:
+    """The columns that every part has, as the same kind of value."""
+    alike = (name for name, first in parts[0].items() if all(type(p.get(name)) is type(first) for p in parts))
+    return {name: _joined([part[name] for part in parts]) for name in alike}
+
+
+def sizes_of(cohort: Cohort) -> list[int]:
+    """The rows of each part of a cohort that a `Loader` gave."""
+    return cohort.remember("sizes", lambda: [len(cohort)])
 
 
 def numbers(fetch: Fetch, digest: str, rows: int) -> Floats:
@@ -74,61 +92,86 @@ class Loader:
         self._plan = plan
         self._cohorts: dict[str, Cohort] = {}
 
-    def _keys(self, fetch: Fetch, ref: SetRef, rows: int, like: Columns) -> dict[str, Column]:
+    def _spelt(self, keys: dict[str, Column], like: Columns) -> dict[str, Column]:
         """Evidence is as it was written. Here `F` and `f` become one level."""
-        plan, keys = self._plan, _columns(fetch, ref.keys, rows)
+        plan = self._plan
         for name, column in keys.items():
             if plan.method > 1 and name not in plan.identifiers and plan.schema.declared(name) != "code":
                 keys[name] = one_spelling(column, like.get(name))
         return keys
 
-    def cohort(self, fetch: Fetch, ref: SetRef, like: Cohort | None = None) -> Cohort:
-        """A set's rows and outcomes. Its levels are spelt as those of `like` are."""
-        key = repr((ref, like and list(like.rows.keys)))
+    def cohort(
+        self, fetch: Fetch, ref: SetRef, like: Cohort | None = None, added: Sequence[SetRef] = ()
+    ) -> Cohort:
+        """A set's rows and outcomes, and then those of each part `added`. Levels are spelt as in `like`."""
+        key = repr((ref, added, like and list(like.rows.keys)))
         cohort = self._cohorts.pop(key, None)
         if cohort is None:
-            task = self._plan.outcome.named(ref.endpoints)
-            ids, y = unpack_labels(fetch(ref.labels), task)
-            features = _columns(fetch, {**ref.other_features, **ref.features}, len(y))
-            weights = numbers(fetch, ref.weights, len(y)) if ref.weights else None
-            rows = Rows(ids, self._keys(fetch, ref, len(y), like.rows.keys if like else {}), features)
-            cohort = Cohort(rows, y, task, self._plan.cluster_by, weights)
+            refs, task = (ref, *added), self._plan.outcome.named(ref.endpoints)
+            ids, ys = zip(*(unpack_labels(fetch(each.labels), task) for each in refs), strict=True)
+            parts = list(zip(refs, sizes := [len(y) for y in ys], strict=True))
+            features = _shared([_columns(fetch, {**r.other_features, **r.features}, n) for r, n in parts])
+            keys = _shared([_columns(fetch, r.keys, n) for r, n in parts])
+            if any(
+                not r.features.keys() <= features.keys() or not r.keys.keys() <= keys.keys() for r in refs
+            ):
+                raise VerificationError("the parts of a set do not have the same columns")
+            weights = _joined([numbers(fetch, r.weights or "", n) for r, n in parts]) if ref.weights else None
+            rows = Rows(_joined(ids), self._spelt(keys, like.rows.keys if like else {}), features)
+            cohort = Cohort(rows, _joined(ys), task, self._plan.cluster_by, weights)
+            cohort.remember("sizes", lambda: sizes)
         self._cohorts[key] = cohort
         if len(self._cohorts) > _COHORTS_KEPT:
             del self._cohorts[next(iter(self._cohorts))]
         return cohort
 
+    def pooled(self, fetch: Fetch, inputs: Inputs, like: Cohort | None = None) -> Cohort:
+        """All the parts that `inputs` name, as one cohort."""
+        return self.cohort(fetch, inputs.test_set, like, tuple(part.test_set for part in inputs.added))
+
     def trial(self, fetch: Fetch, inputs: Inputs, stands_for: Cohort | None = None) -> Trial:
         """All that an entry's criteria read. Validation data name the cohort that they stand for."""
-        if inputs.candidate is None:
+        cohort = self.pooled(fetch, inputs, stands_for)
+        parts = list(zip(inputs.parts, sizes_of(cohort), strict=True))
+
+        def digests(role: str) -> tuple[str, ...]:
+            refs: list[ScoresRef | None] = [getattr(part, role) for part, _ in parts]
+            return tuple(ref.scores for ref in refs if ref) if all(refs) else ()
+
+        def scores(role: str) -> Scores:
+            pairs = zip(digests(role), parts, strict=True)
+            found = [scores_in(fetch, digest, rows, cohort.task) for digest, (_, rows) in pairs]
+            return Scores(_joined([*map(_as_decimals, found)] if self._plan.method > 1 else found))
+
+        def comparator(role: str) -> Scores | None:
+            return (
+                cohort.remember(("comparator", *named), lambda: scores(role))
+                if (named := digests(role))
+                else None
+            )
+
+        if inputs.candidate is None or not digests("candidate"):
             raise VerificationError("the entry names no candidate")
-        cohort = self.cohort(fetch, inputs.test_set, stands_for)
-
-        def scores(ref: ScoresRef) -> Scores:
-            values = scores_in(fetch, ref.scores, len(cohort), cohort.task)
-            return Scores(_as_decimals(values) if self._plan.method > 1 else values)
-
-        def comparator(ref: ScoresRef | None) -> Scores | None:
-            return None if ref is None else cohort.remember(("comparator", ref.scores), lambda: scores(ref))
-
+        unscored = inputs.candidate.unscored
         return Trial(
             cohort,
             # Nothing is measured for a model without scores. The label-free checks get a stand-in.
-            scores((inputs.previous if inputs.candidate.unscored else None) or inputs.candidate),
-            comparator(inputs.previous),
-            comparator(inputs.anchor),
-            {name: numbers(fetch, digest, len(cohort)) for name, digest in inputs.controls.items()},
+            scores("previous" if unscored and inputs.previous else "candidate"),
+            comparator("previous"),
+            comparator("anchor"),
+            {
+                name: _joined([numbers(fetch, p.controls[name], n) for p, n in parts])
+                for name in inputs.controls
+            },
             None if inputs.manifest is None else _training(fetch, inputs.manifest),
-            None
-            if inputs.secondary is None or inputs.candidate.unscored
-            else self.trial(fetch, inputs.secondary),
+            None if inputs.secondary is None or unscored else self.trial(fetch, inputs.secondary),
             None if stands_for is None else len(stands_for),
-            comparator(inputs.best),
-            scores(inputs.leader) if inputs.leader else None,  # not kept, since it changes with each yes
+            comparator("best"),
+            scores("leader") if inputs.leader else None,  # not kept, since it changes with each yes
         )
 
     def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:
         """The agent's own rows, if it sent any."""
         if inputs.validation is None:
             return None
-        return self.trial(fetch, inputs.validation, self.cohort(fetch, inputs.test_set))
+        return self.trial(fetch, inputs.validation, self.pooled(fetch, inputs))

@@ -1,7 +1,7 @@
 """What an evaluation read, as digests of evidence. These go into the ledger."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 Unscored: TypeAlias = Literal["not run", "unsteady on made-up rows", "failed", "unsteady"]
@@ -107,17 +107,42 @@ class Inputs:
     validation: "Inputs | None" = None
     best: ScoresRef | None = None
     leader: ScoresRef | None = None
+    added: "tuple[Inputs, ...]" = ()
+    """The further parts of the rows, each with its own scores. All are measured as one cohort."""
+    account: str | None = None
+    """The plan's set whose budget is spent, where `test_set` is not that one."""
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """The candidate's scores on parts that a check does not read. Once it is released, looks use them."""
+
+    @property
+    def parts(self) -> "tuple[Inputs, ...]":
+        """Each part of the rows, with its scores."""
+        return (self, *self.added)
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        """Those of the parts."""
+        return tuple(part.test_set.labels for part in self.parts)
+
+    @property
+    def payer(self) -> str:
+        """The fingerprint of the set whose budget is spent."""
+        return self.account or self.test_set.labels
+
+    def each_part(self, change: "Callable[[Inputs], Inputs]") -> "Inputs":
+        """These inputs, with that change made to every part."""
+        return replace(change(self), added=tuple(map(change, self.added)))
 
     @property
     def sets(self) -> tuple[SetRef, ...]:
         """The custodian's sets that are read."""
-        return (self.test_set, self.secondary.test_set) if self.secondary else (self.test_set,)
+        return tuple(part.test_set for part in (*self.parts, self.secondary) if part)
 
     def digests(self) -> Iterator[str]:
         """All the evidence that it names."""
-        yield from self.controls.values()
+        yield from (*self.controls.values(), *self.elsewhere.values())
         for scored in filter(None, (self.previous, self.anchor, self.candidate, self.best, self.leader)):
             yield from filter(None, (scored.scores, scored.model))
         yield from [self.refit.scores] if self.refit else ()
-        for part in (self.test_set, self.manifest, self.secondary, self.validation):
+        for part in (self.test_set, self.manifest, self.secondary, self.validation, *self.added):
             yield from part.digests() if part else ()

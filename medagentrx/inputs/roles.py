@@ -206,12 +206,18 @@ def read_manifest(
 
 
 def read_validation(
-    tables: Mapping[str, Table], plan: Plan, task: Task, needs: Needs, locked: Aligner, evidence: Evidence
+    tables: Mapping[str, Table],
+    plan: Plan,
+    task: Task,
+    needs: Needs,
+    locked: Iterable[Aligner],
+    evidence: Evidence,
 ) -> Inputs:
     """The agent's own rows: those of its `candidate` table. Labels and subgroups may be in any table."""
     candidate, named = tables["candidate"], "`, `".join(task.outcome_columns)
     ids, order = sorted_ids(candidate)
-    locked.refuse_shared(ids, candidate.name)
+    for part in locked:
+        part.refuse_shared(ids, candidate.name)
     aligner = Aligner(ids, "validation candidate")
     rows = {role: order if role == "candidate" else aligner.rows_in(table) for role, table in tables.items()}
 

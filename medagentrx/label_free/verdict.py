@@ -13,6 +13,8 @@ class Verdict(StrEnum):
     OUTSIDE_PLAN = "OUTSIDE_PLAN"
     PENDING = "PENDING"
     """A formal check has passed, and releases nothing until a person approves it."""
+    UNDECIDED = "UNDECIDED"
+    """A formal check has too few events to tell, and may go on with new patients."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ TITLES = {
     "PLAN-004": "the number of updates",
     "PLAN-005": "the model's inputs",
     "PLAN-006": "a person's approval",
+    "PLAN-007": "a plan that was loosened",
     "MODEL-001": "running the model",
     "MODEL-002": "one score for one patient",
     "DATA-001": "the locked set",
@@ -53,6 +56,9 @@ TITLES = {
     "LIFE-002": "the alpha left",
     "LIFE-003": "reuse of the test set",
     "LIFE-004": "a comparator that was replaced",
+    "LIFE-005": "the rows that a check may read",
+    "LIFE-006": "an undecided check that was given up",
+    "LIFE-007": "the looks' true results were opened",
     "DOC-001": "the model card",
     "DOC-002": "a version that names two models",
 }
@@ -64,6 +70,7 @@ _OUTSIDE_PLAN = frozenset(
         "PLAN-003",
         "PLAN-004",
         "PLAN-005",
+        "PLAN-007",
         "MODEL-002",
         "DATA-001",
         "DATA-003",
@@ -71,6 +78,7 @@ _OUTSIDE_PLAN = frozenset(
         "DATA-006",
         "LIFE-002",
         "LIFE-004",
+        "LIFE-005",
     }
 )
 

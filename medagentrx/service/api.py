@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from ledger_store.reader import reading
 from medagentrx.accounting.codec import from_json, to_json
 from medagentrx.accounting.jobs import LOOK, PREFLIGHT, Job
+from medagentrx.accounting.people import checked_name
 from medagentrx.accounting.settings import noise_of
 from medagentrx.accounting.status import Status
 from medagentrx.answers.thresholdout import Mode
@@ -19,9 +20,10 @@ from medagentrx.criteria.measurement import Finding
 from medagentrx.custody.study import Caller
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, decision_of
+from medagentrx.life import Added, RolledBack, run_addition, run_rollback
 from medagentrx.plan.model import Modification
-from medagentrx.release import CheckResult, run_check
-from medagentrx.replies import Health, Problem, Receipt, Remaining
+from medagentrx.release import CheckResult, run_approval, run_check
+from medagentrx.replies import Health, Problem, Receipt, Remaining, Waiting
 from medagentrx.service import forms
 from medagentrx.service.study import ServedStudy
 from medagentrx.service.tokens import Grant, Role, Tokens
@@ -136,16 +138,57 @@ def router(
         )
 
     # The reply is made by the ledger's codec, which adds each criterion's `slack` and `passed`.
-    checks = _only("supervisor", body=forms.CHECK)
-    checks["responses"][200] = {"model": CheckResult}
+    def answering(body: Mapping[str, forms.Part]) -> dict[str, Any]:
+        options = _only("supervisor", body=body)
+        options["responses"][200] = {"model": CheckResult}
+        return options | {"response_model": None}
 
-    @routes.post("/checks", response_model=None, **checks)
+    @routes.post("/checks", **answering(forms.CHECK))
     async def check(request: Request) -> Any:
         """Run the formal check that releases a model. It spends alpha, pass or fail."""
         async with forms.received(request, forms.CHECK) as form:
             return to_json(
                 await in_turn(request, lambda: run_check(study, form.submission(), _caller(request)))
             )
+
+    @routes.post("/checks/continue", **answering(forms.STAGE))
+    async def continue_check(request: Request) -> Any:
+        """Run the next stage of the undecided check. Send `candidate`, unless the guard holds the model."""
+        async with forms.received(request, forms.STAGE) as form:
+            return to_json(
+                await in_turn(request, lambda: run_check(study, form.submission(), _caller(request), True))
+            )
+
+    @routes.get("/approvals", **_only("supervisor", "auditor"))
+    async def waiting(request: Request) -> list[Waiting]:
+        """The passed checks that wait for a person."""
+        return await in_turn(request, study.waiting)
+
+    @routes.post("/approvals", **answering(forms.APPROVAL))
+    async def approve(request: Request) -> Any:
+        """Approve a check that is PENDING. The approver signs on their own machine."""
+        async with forms.received(request, forms.APPROVAL) as form:
+            entry, said = form.number("entry"), form.texts
+
+        def record() -> CheckResult:
+            study.require_another(entry, _caller(request))
+            by = checked_name(said["by"])
+            return run_approval(study, entry, by, said["reason"], lambda _: said.get("signature"))
+
+        return to_json(await in_turn(request, record))
+
+    @routes.post("/data", **_only("supervisor", body=forms.ADDITION))
+    async def add_data(request: Request) -> Added:
+        """Add new patients."""
+        async with forms.received(request, forms.ADDITION) as form:
+            return await in_turn(request, lambda: run_addition(study, form.new_patients(), _caller(request)))
+
+    @routes.post("/rollbacks", **_only("supervisor", body=forms.ROLLBACK))
+    async def roll_back(request: Request) -> RolledBack:
+        """Withdraw the model in service, for an earlier one."""
+        async with forms.received(request, forms.ROLLBACK) as form:
+            asked = form.number("to"), form.texts["by"], form.texts["reason"]
+        return await in_turn(request, lambda: run_rollback(study, *asked, _caller(request)))
 
     @routes.get("/status", **_only("supervisor", "auditor"))
     async def status(request: Request) -> Status:

@@ -6,7 +6,7 @@ They are parsed here and not by FastAPI, which would take in the whole body befo
 import json
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from starlette.datastructures import FormData, UploadFile
@@ -15,9 +15,12 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
 from medagentrx import limits
+from medagentrx.accounting.people import checked_name
+from medagentrx.custody.adding import NewPatients
 from medagentrx.custody.submission import Submission, Validation
 from medagentrx.errors import InputError
 from medagentrx.inputs.model_meta import MetaSource
+from medagentrx.life import is_sealed
 from medagentrx.tables.reader import Upload
 from medagentrx.tables.table import refuse_oversize
 
@@ -47,6 +50,24 @@ PREFLIGHT = _MODEL | {
 }
 LOOK = PREFLIGHT | _ID | {"ask": Part("passes (the default), or better: than your best so far.", file=False)}
 CHECK = _MODEL | _ID | {"by": Part("The name of the person who asks.", file=False)}
+STAGE = {name: replace(part, required=False) for name, part in CHECK.items()}
+_BY = {"by": Part("The name of the person who acts.", required=True, file=False)}
+_WHY = _BY | {"reason": Part("Why. It goes in the ledger.", required=True, file=False)}
+ROLLBACK = _WHY | {"to": Part("The release to go back to; 0 is the first model.", file=False)}
+APPROVAL = _WHY | {
+    "entry": Part("The check's entry, if several are waiting.", file=False),
+    "signature": Part("In hex, where the plan names its approvers.", file=False),
+}
+ADDITION = {
+    "table": Part("New patients, with the cohort's columns, in order of arrival.", required=True),
+    "to": Part("release (the default) seals them; locked lets them answer looks.", file=False),
+    "name": Part("What people will know the table by.", file=False),
+    "by": replace(_BY["by"], required=False),
+    "scored_by": Part("The release that gave their scores, if not the one in service.", file=False),
+    "anchor": Part("The first model's scores on them."),
+    "best": Part("Those of the best release so far."),
+    "before": Part("Those of the model that the one in service replaced."),
+}
 REPORT = {"finding": Part("JSON: validator, severity, summary, advice, figures.", required=True), **_META}
 
 
@@ -76,14 +97,31 @@ class Form:
                 raise InputError(f"Send `{name}` as {how if parts[name].file else 'plain text'}.")
         if missing := [name for name, part in parts.items() if part.required and name not in data]:
             raise InputError(
-                f"The part `{missing[0]}` is missing. Send it as a file, in multipart/form-data."
+                f"The part `{missing[0]}` is missing. Send it{' as a file' * parts[missing[0]].file}, in "
+                "multipart/form-data."
             )
-        if "candidate" in parts and "candidate" not in data and "model" not in data:
+        if "candidate" in parts and parts is not STAGE and "candidate" not in data and "model" not in data:
             raise InputError(
                 "The part `candidate` is missing. Send it, or `model`, as a file in multipart/form-data."
             )
         self._files = {name: value for name, value in data.items() if isinstance(value, UploadFile)}
         self.texts = {name: value for name, value in data.items() if isinstance(value, str)}
+
+    def number(self, name: str) -> int | None:
+        """A text part that must be a whole number, if it was sent."""
+        if (text := self.texts.get(name)) is None:
+            return None
+        if not (text.isascii() and text.isdigit() and len(text) < 18):
+            raise InputError(f"`{name}` is {text!r:.40}. Send a whole number.")
+        return int(text)
+
+    def new_patients(self) -> NewPatients:
+        """The form as `data add` takes it."""
+        table, by = self._table("table"), self.texts.get("by")
+        assert table is not None
+        scores = {role: found for role in ("anchor", "best", "before") if (found := self._table(role))}
+        sealed, name = is_sealed(self.texts.get("to", "release")), self.texts.get("name")
+        return NewPatients(table, sealed, self.number("scored_by"), scores, name, by and checked_name(by))
 
     def _table(self, name: str) -> Upload | None:
         if (file := self._files.get(name)) is None:
@@ -118,7 +156,8 @@ class Form:
         if validation is None and (ours or theirs or anchor):
             raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
         candidate, request_id = self._table("candidate"), self.texts.get("request_id")
-        parts = candidate, self.model_meta(), self._table("manifest"), validation, request_id
+        meta = self.model_meta() if "model_meta" in self._files else None
+        parts = candidate, meta, self._table("manifest"), validation, request_id
         by, ask = self.texts.get("by"), self.texts.get("ask", "passes")
         return Submission(*parts, model=self._table("model"), by=by, ask=ask)
 
@@ -136,7 +175,7 @@ async def received(request: Request, parts: Mapping[str, Part]) -> AsyncIterator
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise InputError(f"Send multipart/form-data, with the parts: {', '.join(parts)}.")
     try:
-        sizes = {"max_files": len(parts), "max_fields": len(parts), "max_part_size": 4096}
+        sizes = {"max_files": len(parts), "max_fields": len(parts), "max_part_size": 8192}
         data = await _Parser(request.headers, request.stream(), **sizes).parse()
     except MultiPartException as error:
         raise InputError(

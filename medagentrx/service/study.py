@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import cast
 
-from medagentrx.accounting import budget
+from medagentrx.accounting import approvals, budget
 from medagentrx.accounting.records import Record, Request, Result
 from medagentrx.custody.ledger import Ledger
 from medagentrx.custody.sets import Sources
@@ -13,6 +13,7 @@ from medagentrx.custody.study import Caller, Study
 from medagentrx.errors import CustodyError, InputError, PlanError
 from medagentrx.models import keep_ready
 from medagentrx.plan.model import Plan
+from medagentrx.replies import Waiting
 from medagentrx.service.pacing import Pace, PacedSuite, rehearse
 
 
@@ -94,3 +95,23 @@ class ServedStudy(Study):
         """The looks that this caller may still take, under both the plan's budget and its own quota."""
         with self.ledger.peek() as state:
             return budget.looks_left(state, self.in_force(state), caller.name, caller.quota)
+
+    def waiting(self) -> list[Waiting]:
+        """The held checks, with what an approver signs."""
+        with self.ledger.peek() as state:
+            return [
+                Waiting(
+                    each.entry,
+                    each.result.request.model.version,
+                    (*approvals.subject_of(state, each.result),),
+                )
+                for each in state.held.values()
+            ]
+
+    def require_another(self, entry: int | None, caller: Caller) -> None:
+        """Where no key vouches for a name, the token that asked for a check must not approve it."""
+        with self.ledger.peek() as state:
+            held = state.held[approvals.waiting(state, entry).look]
+        asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
+        if not self.plan.approvals.approvers and caller.name in (each.caller for each in asked):
+            raise InputError("This token asked for the check, so cannot approve it. Use the approver's own.")

@@ -82,6 +82,10 @@ class Aligner:
         self._last = pa.concat_arrays([raw]), places
         return places
 
+    def count_in(self, table: Table) -> int:
+        """How many of the set's rows `table` has."""
+        return int(pc.sum(pc.is_in(self.ids, value_set=ids_of(table))).as_py())
+
     @cached_property
     def _shuffle(self) -> "_Shuffle":
         return _Shuffle(self.ids)

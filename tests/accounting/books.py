@@ -64,7 +64,7 @@ class Books:
 
     def revise(self, **changes):
         self.plan = plan(digest=f"after {self.plan.digest}", **changes)
-        self.state.enter(Adoption("TEST", 2, self.plan.digest, ""))
+        self.state.enter(Adoption("TEST", 2, self.plan.digest, self.plan.source.decode()))
 
     def request(self, job="look", *, model=(), date=TODAY, noise=None, **more):
         meta = ModelMeta(**{"version": "2", "modification_id": "M1"} | dict(model))

@@ -10,6 +10,7 @@ from pytest import approx
 from ledger_store.head import public_hex
 from medagentrx import InputError
 from medagentrx.accounting import approvals
+from medagentrx.accounting.people import statement
 from medagentrx.accounting.records import Approval
 from medagentrx.inputs.references import ScoresRef
 from medagentrx.label_free.model_meta import digest_name
@@ -37,7 +38,7 @@ class Desk(Books):
         return self.conclude(self.reserve("check", read, **request), 1, gain=gain)
 
     def signature(self, result, by, reason="Read."):
-        return KEYS[by].sign(approvals.statement(self.state, result, by, reason)).hex()
+        return KEYS[by].sign(statement(approvals.subject_of(self.state, result), by, reason)).hex()
 
     def approve(self, result, by="Lead", reason="Read.", date=TODAY, signature=None):
         record = approvals.approve(self.state, self.plan, result.look, by, reason, date, signature)
@@ -178,7 +179,7 @@ def test_a_name_is_printable():
 def test_a_named_approver_signs_this_check_and_this_reason_with_their_own_key():
     desk = Desk(approvals=named(0, "Lead", "Officer"))
     result, other = desk.passed(), desk.passed()
-    forged = KEYS["Officer"].sign(approvals.statement(desk.state, result, "Lead", "Read.")).hex()
+    forged = KEYS["Officer"].sign(statement(approvals.subject_of(desk.state, result), "Lead", "Read.")).hex()
     for wrong in (
         None,
         "no hex",
@@ -204,7 +205,10 @@ def test_the_signed_statement_keeps_its_bytes():
     desk = Desk()
     result = desk.passed(read=inputs(candidate=ScoresRef("new", model="bytes")))
     said = f'["{KEY.commitment}", "{desk.plan.digest}", 1, "new", "bytes", "Lead", "Read."]'
-    assert approvals.statement(desk.state, result, "Lead", "Read.") == f"medagentrx approval\n{said}".encode()
+    assert (
+        statement(approvals.subject_of(desk.state, result), "Lead", "Read.")
+        == f"medagentrx approval\n{said}".encode()
+    )
 
 
 @pytest.mark.parametrize(

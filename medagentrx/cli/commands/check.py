@@ -24,7 +24,10 @@ def check(
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
     out: options.Out = None,
-    by: Annotated[str | None, Option(help="Your name, for the ledger.")] = None,
+    by: options.By = None,
+    continues: Annotated[
+        bool, Option("--continue", help="Go on with the undecided check, on the patients added since.")
+    ] = False,
     encoding: options.Encoding = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
@@ -33,6 +36,7 @@ def check(
     test_set: options.TestSet = None,
     release_set: options.ReleaseSet = None,
     anchor: options.Anchor = None,
+    best: options.Best = None,
     secondary_holdout: options.SecondaryHoldout = None,
     signing_key: options.SigningKey = None,
 ) -> None:
@@ -51,7 +55,7 @@ def check(
         ledger,
         table(previous),
         candidate=table(candidate),
-        model_meta=options.model_meta_at(model_meta, plan),
+        model_meta=model_meta if continues else options.model_meta_at(model_meta, plan),
         manifest=table(manifest),
         test_set=table(test_set),
         anchor=table(anchor),
@@ -61,6 +65,8 @@ def check(
         request_id=request_id,
         model=model,
         by=by,
+        best=table(best),
+        continues=continues,
     )
     if as_json:
         say_json(to_json(result))

@@ -1,8 +1,17 @@
 """Working with plans."""
 
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
 from medagentrx.cli import options
-from medagentrx.cli.app import plan_app
+from medagentrx.cli.app import PENDING, plan_app
 from medagentrx.cli.output import say, say_json
+
+if TYPE_CHECKING:
+    from medagentrx.accounting.status import Status
+    from medagentrx.custody.study import Study
+    from medagentrx.life import Revision
 
 
 @plan_app.command()
@@ -17,19 +26,46 @@ def validate(plan: options.Plan = options.PLAN) -> None:
 
 @plan_app.command()
 def adopt(
-    plan: options.Plan = options.PLAN, ledger: options.Ledger = None, signing_key: options.SigningKey = None
+    plan: options.Plan = options.PLAN,
+    ledger: options.Ledger = None,
+    signing_key: options.SigningKey = None,
+    by: options.By = None,
+    reason: Annotated[
+        str | None, Option(help="Why it changes. Reports show it beside what was loosened.")
+    ] = None,
 ) -> None:
     """Record a new revision of the plan. Looks, bits, alpha and updates that are spent stay spent."""
-    from medagentrx.accounting.status import PROVISIONAL
+    from medagentrx import life
     from medagentrx.custody.sets import Sources
     from medagentrx.custody.study import Study
 
     study = Study.at(plan, ledger, Sources(), signing_key)
-    waiting = study.status().pending_checks
-    recorded, now = study.adopt(), study.status()
-    say(f"Revision {now.revision} is in force from entry {recorded.seq}.")
-    lapsed = (f"The check of {each} was waiting for approval, and has lapsed." for each in waiting)
-    notices = (*lapsed, *[PROVISIONAL] * now.provisional, *study.plan.notices)
+    before = study.status()
+    say_revision(study, before, life.adopt_plan(plan, ledger, by=by, reason=reason, signing_key=signing_key))
+
+
+def say_revision(study: "Study", before: "Status", revision: "Revision") -> None:
+    """What a revision loosens, ends and leaves. Exits with 4 if it still waits for signatures."""
+    from medagentrx.accounting.status import PROVISIONAL
+
+    for each in revision.loosened:
+        say(f"Loosened: {each}")
+    if not revision:
+        say(
+            f"PENDING: revision {revision.revision} waits for `medagentrx approve`, from the plan's "
+            "approvers."
+        )
+        raise Exit(PENDING)
+    now = study.status()
+    say(f"Revision {now.revision} is in force from entry {revision.entry}.")
+    lapsed = [
+        f"The check of {each} was waiting for approval, and has lapsed." for each in before.pending_checks
+    ]
+    lapsed += [f"The check of {before.undecided_check} was undecided, and has ended."] * bool(
+        before.undecided_check
+    )
+    closed = (each for each in now.next_check_refused if each.startswith("PLAN-007"))
+    notices = (*lapsed, *closed, *[PROVISIONAL] * now.provisional, *study.plan.notices)
     say("\n".join((f"Looks: {now.looks_used} used, {now.looks_remaining} left.", *notices)))
 
 

@@ -36,7 +36,11 @@ def status(
         ("preflights", now.preflights_used, now.preflights_remaining),
         ("formal checks", now.checks_used, now.checks_remaining),
         ("updates", now.updates_used, now.updates_remaining),
-        (f"alpha ({now.alpha_spending})", now.alpha_used, now.alpha_remaining),
+        (
+            f"alpha ({'last 365 days' if now.checks_a_year else now.alpha_spending})",
+            now.alpha_used,
+            now.alpha_remaining,
+        ),
         (f"bits of {read}", now.surprise_bits, now.bits_remaining),
         *[("bits of the locked set", now.locked_set_bits, None)] * now.sealed,
     ]
@@ -44,11 +48,33 @@ def status(
     say("\n" + "\n".join(_advice(now)))
 
 
+def of_rows(now: "Status") -> Iterator[str]:
+    """What the next check would read, and where an undecided one stands."""
+    unit = "rows" if now.check_events is None else "events"
+    if now.undecided_check:
+        step = "Run `medagentrx check --continue`" if now.can_continue else "Add patients, then continue it"
+        so_far = f"{now.undecided_events:,} of {now.max_events:,} {unit}"
+        yield f"The check of {now.undecided_check} is undecided, at {so_far}. {step}."
+    if now.check_rows and (now.can_continue or not now.undecided_check):
+        events = "" if now.check_events is None else f" with {now.check_events:,} events"
+        parts = "; ".join(now.check_parts) if len(now.check_parts) <= 4 else f"{len(now.check_parts)} tables"
+        what = "stage" if now.undecided_check else "check"
+        yield f"The next {what} reads {now.check_rows:,} rows{events}: {parts}."
+
+
 def _advice(now: "Status") -> Iterator[str]:
     from medagentrx.accounting.status import PROVISIONAL
 
     if now.releases:
         yield f"Released last: {now.releases[-1]}."
+    named = ("the first model", *now.releases)
+    if now.in_service != len(now.releases):
+        yield f"In service, after a rollback: {named[now.in_service]}."
+    if now.best is not None and now.releases:
+        yield f"The best so far: {named[now.best]}."
+    if now.proposed_revision is not None:
+        yield f"Revision {now.proposed_revision} loosens the plan, and waits for `medagentrx approve`."
+    yield from of_rows(now)
     for candidate in now.pending_checks:
         yield f"{candidate} has passed, and waits for `medagentrx approve`. It lapses at a revision."
     if now.provisional:
@@ -60,9 +86,10 @@ def _advice(now: "Status") -> Iterator[str]:
     for candidate in now.unfinished_checks:
         yield f"The check of {candidate} was cut off. Run it again, unchanged: that spends nothing more."
     if now.next_check_refused:
-        until = "today" if now.checks_remaining else "under this plan"
+        until = "today" if now.checks_remaining or now.checks_a_year else "under this plan"
         yield f"No further formal check can run {until}. {' '.join(now.next_check_refused)}"
         return
-    yield f"The next check runs at level {now.next_level:.3g}{', unadjusted' * (not now.adjusted)}."
+    which = "A new" if now.undecided_check else "The next"
+    yield f"{which} check runs at level {now.next_level:.3g}{', unadjusted' * (not now.adjusted)}."
     if now.check_comparator_retired:
         yield "It needs the released model's scores on its set, as --previous."

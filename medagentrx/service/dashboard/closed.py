@@ -7,7 +7,7 @@ the same rows has used what nobody paid for, so a page shows those only to a vis
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from medagentrx.accounting import budget
+from medagentrx.accounting import rows
 from medagentrx.accounting.records import Record, Result
 from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import Line
@@ -55,7 +55,7 @@ def look_of(record: Record, moment: Moment) -> Look | None:
 
 def closed_among(looks: Mapping[int, Look], state: LedgerState, plan: Plan) -> dict[int, Moment]:
     """By entry, as they were told: the looks at rows that a formal check under `plan` would read."""
-    checked = set().union(*(state.account(each).sets for each in budget.sets_checked(plan)))
+    checked = set().union(*(state.account(each).sets for each in rows.sets_checked(state, plan)))
     # Until a new set is pinned, nothing shows that it shares no rows with those that looks have read.
     unknown = plan.locked_test_set.sha256 not in state.pins
     return {entry: look.as_told for entry, look in looks.items() if unknown or look.sets & checked}

@@ -1,0 +1,72 @@
+"""New patients."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from medagentrx.cli import options
+from medagentrx.cli.app import data_app
+from medagentrx.cli.output import say, say_json
+from medagentrx.custody import names
+
+
+@data_app.command()
+def add(
+    table: Annotated[Path, Argument(help="New patients, with the cohort's columns, in order of arrival.")],
+    plan: options.Plan = options.PLAN,
+    *,
+    to: Annotated[
+        Literal["release", "locked"], Option(help="Seal them for formal checks, or let them answer looks.")
+    ] = "release",
+    by: options.By = None,
+    scored_by: Annotated[
+        int | None, Option(min=0, help="The release that gave their scores. [default: the one in service]")
+    ] = None,
+    anchor: Annotated[Path | None, Option(help="The first model's scores on them.")] = None,
+    best: options.Best = None,
+    before: Annotated[
+        Path | None, Option(help="The scores of the model that the one in service replaced, for `monitor`.")
+    ] = None,
+    encoding: options.Encoding = None,
+    as_json: options.AsJson = False,
+    ledger: options.Ledger = None,
+    previous: options.Previous = None,
+    test_set: options.TestSet = None,
+    release_set: options.ReleaseSet = None,
+    secondary_holdout: options.SecondaryHoldout = None,
+    signing_key: options.SigningKey = None,
+) -> None:
+    """Add new patients, in one entry. The plan needs no edit, and a server no restart."""
+    from medagentrx import life
+    from medagentrx.accounting.codec import to_json
+    from medagentrx.audit import history
+    from medagentrx.cli.commands.status import of_rows
+
+    read = options.Tables(encoding)
+    added = life.add_data(
+        read(table),
+        plan,
+        ledger,
+        to=to,
+        by=by,
+        scored_by=scored_by,
+        anchor=read(anchor),
+        best=read(best),
+        before=read(before),
+        previous=read(previous),
+        test_set=read(test_set),
+        release_set=read(release_set),
+        secondary_holdout=read(secondary_holdout),
+        signing_key=signing_key,
+    )
+    if as_json:
+        say_json(to_json(added))
+        return
+    events = "" if added.events is None else f" with {added.events:,} events"
+    say(
+        f"Added {added.rows:,} rows{events}, {'sealed' if added.sealed else 'for looks'}, in entry "
+        f"{added.entry}."
+    )
+    now = history.status(ledger or plan.parent / names.LEDGER)
+    say("\n".join((*added.messages, *of_rows(now), f"Receipt: {added.receipt}")))

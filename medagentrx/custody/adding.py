@@ -1,0 +1,169 @@
+"""Reading a table of new patients, and recording it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ledger_store.files import replace_durably, sync_folder
+from medagentrx.accounting import additions
+from medagentrx.accounting.admission import set_refusals
+from medagentrx.accounting.jobs import FORMAL_CHECK
+from medagentrx.accounting.pinning import pin_of
+from medagentrx.accounting.records import Addition
+from medagentrx.accounting.state import LedgerState, Pins
+from medagentrx.criteria.protocol import Needs
+from medagentrx.criteria.suite import Rules
+from medagentrx.custody import names
+from medagentrx.custody.clock import today
+from medagentrx.custody.ledger import Ledger, Recorded
+from medagentrx.custody.parts import Parts
+from medagentrx.custody.sets import CannotScore, LoadedSet
+from medagentrx.data.cohort import Cohort
+from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.inputs.loader import Loader
+from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
+from medagentrx.inputs.roles import read_scores
+from medagentrx.tables.alignment import Aligner, sorted_ids
+from medagentrx.tables.packing import packed
+from medagentrx.tables.reader import Encoded, Source, Upload
+
+
+@dataclass(frozen=True)
+class NewPatients:
+    """A table with the cohort's columns. `scores` has further ones: `anchor`, `best` or `before`."""
+
+    table: Source
+    sealed: bool = True
+    scored_by: int | None = None
+    """The release whose scores the table holds, if that is not the one in service."""
+    scores: Mapping[str, Source] = field(default_factory=dict)
+    name: str | None = None
+    by: str | None = None
+
+
+class BatchReader:
+    """One table of new patients. `sets` must be of no other use afterwards, since its rows may be refused."""
+
+    def __init__(self, rules: Rules, sets: Parts, given: NewPatients) -> None:
+        self._rules, self._sets, self._given = rules, sets, given
+        source = given.table
+        self._encoding = source.encoding if isinstance(source, Encoded) else None
+        if isinstance(source, Encoded) and not (isinstance(source.source, Path) and source.source.is_dir()):
+            source = source.source
+        else:
+            self._encoding = None
+        # It is read from the very bytes that are kept, so a later reading cannot differ.
+        self._bytes = packed(source, "added table")
+        kept = Encoded(Upload(self._bytes), self._encoding) if self._encoding else Upload(self._bytes)
+        self._table = sets.open(kept, f"added table ({given.name})" if given.name else "added table")
+
+    def addition(self, state: LedgerState, caller: str | None) -> Addition:
+        """Its entry, before it is compared with the other sets."""
+        sets, plan, given = self._sets, self._rules.plan, self._given
+        serving = state.serving
+        before = serving.replaced if serving else None
+        earlier = None if before is None else sets.model_of(state, before)
+        needs = [
+            self._rules.look.needs,
+            self._rules.check.needs,
+            Needs(features=earlier.inputs if earlier else ()),
+        ]
+        read = sets.with_inputs(state, Needs.of_all(needs), True)
+        ref = sets.read_batch(state, self._table, FORMAL_CHECK.set_name(plan), read)
+        ids, order = sorted_ids(self._table)
+        loaded = LoadedSet(ref, Aligner(ids, "added table"), sets.task())
+
+        known = dict.fromkeys((state.in_service, *([] if before is None else [before])))
+        scores = {
+            release: found for release in known if (found := self._by_the_guard(state, loaded, release))
+        }
+        if given.scored_by is not None or state.in_service not in scores:
+            release = state.in_service if given.scored_by is None else given.scored_by
+            if not (type(release) is int and 0 <= release <= len(state.updates)):
+                raise InputError(
+                    f"`scored_by` must be a release from 1 to {len(state.updates)}, or 0 for the first model."
+                )
+            scores.setdefault(release, read_scores(self._table, order, loaded.task, sets.evidence))
+        for role, source in given.scores.items():
+            if (number := {"anchor": 0, "best": state.best, "before": before}[role]) is None:
+                raise InputError("No model came before the one in service. Leave `before` out.")
+            table = sets.open(source, f"{role} model's table", labels=False)
+            found = read_scores(table, loaded.aligner.rows_in(table), loaded.task, sets.evidence)
+            if not sets.agree(scores.setdefault(number, found), found):
+                raise InputError(
+                    f"`{role}` is {state.name_of(number)}, whose scores are given already, and differ. Leave "
+                    "it out."
+                )
+        named = {release: replace(found, release=release) for release, found in scores.items()}
+        return Addition(
+            Inputs(ref, named.pop(state.in_service, None)),
+            given.sealed,
+            today(),
+            len(ids),
+            None,
+            sets.evidence.add_column(order.astype(np.float64)),
+            tuple(named.values()),
+            given.name and "".join(filter(str.isprintable, given.name))[:200],
+            given.by,
+            caller,
+            self._encoding,
+        )
+
+    def _by_the_guard(self, state: LedgerState, loaded: LoadedSet, release: int) -> ScoresRef | None:
+        model = self._sets.model_of(state, release)
+        try:
+            return self._sets.run(state, model, release, loaded) if model else None
+        except CannotScore:  # or a model that fails on new patients could never be replaced
+            if release == state.in_service and loaded.task.score_columns[0] not in self._table:
+                raise
+            return None
+
+    def record(self, state: LedgerState, ledger: Ledger, caller: str | None) -> Recorded:
+        """Keep the table, and then append its entry. Only while the ledger is held."""
+        plan, evidence, loader = self._rules.plan, self._sets.evidence, Loader(self._rules.plan)
+
+        def cohort_of(ref: SetRef) -> Cohort:
+            return loader.cohort(evidence, ref)
+
+        addition = self.addition(state, caller)
+        for inputs in self._unpinned(state):
+            if pin := pin_of(state, plan, inputs, cohort_of):
+                ledger.append(pin, evidence)
+        labels = addition.inputs.test_set.labels
+        path = names.added(ledger.path, labels)
+        if labels in state.batches and not path.exists():
+            self._keep(path)
+            raise InputError(
+                f"These patients were added already. Their table was missing, and is back: {path}."
+            )
+        addition = additions.checked(state, plan, addition, cohort_of)
+        self._keep(path)
+        return ledger.record(addition, evidence)
+
+    @custodians_fault()
+    def _unpinned(self, state: LedgerState) -> list[Inputs]:
+        """The plan's sets whose patients the ledger does not know yet."""
+        plan, found = self._rules.plan, []
+        for name, labels in plan.sets.items():
+            keys = plan.identifiers if name != "secondary holdout" else (*filter(None, [plan.cluster_by]),)
+            if (
+                labels in state.pins
+                and {*map(str.casefold, keys)} <= state.pins.get(labels, Pins()).keys.keys()
+            ):
+                continue
+            needs = Needs(keys=keys)
+            ref = self._sets.loaded(state, name, needs.without(self._sets.lacking(name, needs))).ref
+            if why := tuple(set_refusals(state, ref, labels, name)):
+                raise InputError(" ".join(map(str, why)))
+            found.append(Inputs(ref))
+        return found
+
+    def _keep(self, path: Path) -> None:
+        try:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(path.parent.parent)
+            replace_durably(path, self._bytes)
+        except OSError as error:
+            raise LedgerError(f"Cannot write {path} ({error.strerror}). Nothing was added.") from error

@@ -1,0 +1,224 @@
+"""What happens between formal checks: new patients, a revised plan, a rollback. See `docs/years.md`."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ledger_store.head import read_signing_key
+from medagentrx.accounting import revisions
+from medagentrx.accounting.people import checked_name, statement
+from medagentrx.accounting.plans import plan_of
+from medagentrx.accounting.records import Addition, Adoption, Endorsement, Proposal, Rollback
+from medagentrx.accounting.state import LedgerState
+from medagentrx.custody import names
+from medagentrx.custody.account import login
+from medagentrx.custody.adding import NewPatients
+from medagentrx.custody.clock import today
+from medagentrx.custody.ledger import PathLike, Recorded
+from medagentrx.custody.sets import Sources
+from medagentrx.custody.study import ANYONE, Caller, Study
+from medagentrx.errors import InputError
+from medagentrx.tables.reader import Encoded, Source
+
+__all__ = ["Added", "Revision", "RolledBack", "add_data", "adopt_plan", "approve_plan", "roll_back"]
+
+
+@dataclass(frozen=True)
+class Added:
+    """A batch of new patients, as it was recorded. The count of events is for supervisors alone."""
+
+    rows: int
+    events: int | None
+    sealed: bool
+    scored_by: tuple[str, ...]
+    """The releases whose scores the ledger now has for these rows."""
+    messages: tuple[str, ...]
+    entry: int
+    receipt: str = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class RolledBack:
+    """The model that is in service now, and the one that was withdrawn."""
+
+    release: int
+    in_service: str
+    withdrawn: str
+    entry: int
+    receipt: str = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A revision of the plan. It is true once it is in force, and false while it waits for signatures."""
+
+    revision: int
+    in_force: bool
+    loosened: tuple[str, ...]
+    entry: int
+    receipt: str = field(compare=False, repr=False)
+
+    def __bool__(self) -> bool:
+        return self.in_force
+
+
+def is_sealed(to: object) -> bool:
+    """Whether `to` names the rows for formal checks. Raises `InputError` if it names none."""
+    if to not in ("release", "locked"):
+        raise InputError(f"`to` is {to!r:.40}. Choose `release`, which seals the rows, or `locked`.")
+    return to == "release"
+
+
+def file_name(table: Source) -> str | None:
+    """What people will know a table by."""
+    source = table.source if isinstance(table, Encoded) else table
+    return Path(source).name if isinstance(source, str | os.PathLike) else None
+
+
+def run_addition(study: Study, given: NewPatients, caller: Caller = ANYONE) -> Added:
+    """New patients on an open study, for `add_data` and for the server."""
+    recorded = study.add(given, caller)
+    addition, plan = recorded.record, study.plan
+    assert isinstance(addition, Addition)
+    with study.ledger.peek() as state:
+        known = {ref.release or 0: ref for ref in (addition.inputs.previous, *addition.others) if ref}
+        said = [
+            f"Their scores are taken as those of {state.name_of(release)}. If another model gave them, pass "
+            "the right ones as `previous` to the next check."
+            for release, ref in known.items()
+            if ref is addition.inputs.previous and state.updates and not ref.model
+        ]
+        compared = {"previous": state.in_service} | ({"anchor": 0} if plan.uses_anchor else {})
+        for role, release in (compared | ({"best": state.best} if plan.against_best else {})).items():
+            if release not in known and not study.holds_model(state, release):
+                said.append(
+                    f"The next check needs the scores of {state.name_of(release)} on them, as `{role}`."
+                )
+        scored_by = tuple(map(state.name_of, known))
+    return Added(
+        addition.rows,
+        addition.events,
+        addition.sealed,
+        scored_by,
+        tuple(said),
+        recorded.seq,
+        recorded.receipt,
+    )
+
+
+def add_data(
+    table: Source,
+    plan: PathLike = names.PLAN,
+    ledger: PathLike | None = None,
+    *,
+    to: str = "release",
+    by: str | None = None,
+    scored_by: int | None = None,
+    anchor: Source | None = None,
+    best: Source | None = None,
+    before: Source | None = None,
+    previous: Source | None = None,
+    test_set: Source | None = None,
+    release_set: Source | None = None,
+    secondary_holdout: Source | None = None,
+    signing_key: PathLike | None = None,
+) -> Added:
+    """Add new patients, with the cohort's columns and in their order of arrival.
+
+    The guard scores them itself with the models that it holds. Otherwise the table's scores count as those
+    of the model in service, or of the release `scored_by`. `anchor`, `best` and `before` are tables of the
+    scores of the first model, the best so far, and the one that the model in service replaced. `previous`
+    and the sets are the custodian's usual tables, if they do not lie beside the plan.
+    """
+    scores = {
+        role: each
+        for role, each in {"anchor": anchor, "best": best, "before": before}.items()
+        if each is not None
+    }
+    who = login() if by is None else checked_name(by)
+    given = NewPatients(table, is_sealed(to), scored_by, scores, file_name(table), who)
+    sources = Sources(previous, test_set, None, release_set, secondary_holdout)
+    return run_addition(Study.at(plan, ledger, sources, signing_key), given)
+
+
+def run_rollback(study: Study, to: int | None, by: str, reason: str, caller: Caller = ANYONE) -> RolledBack:
+    """A rollback on an open study, for `roll_back` and for the server."""
+    recorded = study.roll_back(to, by, reason, caller)
+    done = recorded.record
+    assert isinstance(done, Rollback)
+    with study.ledger.peek() as state:
+        return RolledBack(
+            done.to, state.name_of(done.to), state.name_of(done.withdrawn), recorded.seq, recorded.receipt
+        )
+
+
+def roll_back(
+    plan: PathLike = names.PLAN,
+    ledger: PathLike | None = None,
+    *,
+    by: str,
+    reason: str,
+    to: int | None = None,
+    signing_key: PathLike | None = None,
+) -> RolledBack:
+    """Withdraw the model in service, for the one that it replaced or the earlier release `to`.
+
+    The first model is 0. A check that is undecided or waits for approval ends.
+    """
+    return run_rollback(Study.at(plan, ledger, Sources(), signing_key), to, by, reason)
+
+
+def _revision(before: Adoption | None, recorded: Recorded) -> Revision:
+    record = recorded.record
+    new = record.revision if isinstance(record, Proposal) else record
+    assert isinstance(new, Adoption)
+    looser = revisions.loosened(LedgerState(adoption=before), plan_of(new))
+    return Revision(new.revision, new is record, tuple(map(str, looser)), recorded.seq, recorded.receipt)
+
+
+def adopt_plan(
+    plan: PathLike = names.PLAN,
+    ledger: PathLike | None = None,
+    *,
+    by: str | None = None,
+    reason: str | None = None,
+    signing_key: PathLike | None = None,
+) -> Revision:
+    """Put a revised plan in force. A looser one waits for `approve_plan`, if the old has `approvals`."""
+    study = Study.at(plan, ledger, Sources(), signing_key)
+    with study.ledger.peek() as state:
+        before = state.adoption
+    return _revision(before, study.adopt(by=by, reason=reason))
+
+
+def approve_plan(
+    plan: PathLike = names.PLAN,
+    ledger: PathLike | None = None,
+    *,
+    by: str,
+    reason: str,
+    key: PathLike,
+    signing_key: PathLike | None = None,
+) -> Revision:
+    """Sign the looser revision that waits. `plan` is its file, so that what is signed is what was read."""
+    study, own, by = (
+        Study.at(plan, ledger, Sources(), signing_key),
+        read_signing_key(Path(key)),
+        checked_name(by),
+    )
+    with study.held() as state:
+        if state.proposal is None:
+            raise InputError("No revision of the plan is waiting for approval.")
+        if state.proposal.revision.plan_digest != study.plan.digest:
+            raise InputError(
+                f"{plan} is not the revision that waits. Name that file, or propose this one with "
+                "`medagentrx plan adopt`."
+            )
+        before, signature = (
+            state.adoption,
+            own.sign(statement(revisions.subject_of(state, state.proposal), by, reason)),
+        )
+        recorded = study.ledger.record(
+            revisions.endorse(state, Endorsement(by, reason, today(), signature.hex()))
+        )
+    return _revision(before, recorded)

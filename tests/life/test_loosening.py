@@ -1,0 +1,100 @@
+"""A looser plan shows, needs its signatures, and never judges rows that a check has read."""
+
+import pytest
+
+from medagentrx import InputError, life
+from medagentrx.release import approve
+from tests.life.years import GOOD, Hospital, model
+from tests.support import AUROC, run
+
+WORSE, WIDE = model(1.1), [AUROC | {"margin": 0.2}]
+
+
+def test_fail_widen_the_margin_and_check_again_is_not_released(tmp_path):
+    site = Hospital(tmp_path)
+    assert site.check(WORSE).verdict == "FAILED"
+    site.revise(2, criteria=WIDE)
+    ran = site.run("plan", "adopt")
+    assert ran.code == 0 and "Loosened: " in ran.out and "PLAN-007" in ran.out
+    assert site.entries("plan")[-1]["by"].startswith("login ")
+    assert site.check(WORSE).failed_checks == ("PLAN-007",)
+
+    # Nor by way of a third revision, or with the set less one row.
+    site.revise(3, criteria=WIDE, release=(trimmed := site.sealed[1:]))
+    life.adopt_plan(site.plan)
+    assert site.check(WORSE, release_set=trimmed).failed_checks == ("PLAN-007",)
+
+    site.revise(4, criteria=WIDE)
+    life.adopt_plan(site.plan)
+    site.add(500)
+    assert (bool(site.check(WORSE)), site.rows_read()) == (True, [500])
+    assert site.replays()
+
+
+def test_rows_open_again_under_the_strict_plan_and_a_larger_budget_closes_none(tmp_path):
+    site = Hospital(tmp_path)
+    site.check(WORSE)
+    for revision, changes in ((2, {"criteria": WIDE}), (3, {"looks": 99})):
+        site.revise(revision, **changes)
+        assert life.adopt_plan(site.plan).loosened
+    assert site.check(GOOD)
+
+
+@pytest.fixture
+def signed(tmp_path):
+    keys = {name: tmp_path / name for name in ("Lead", "Quality", "Scientist")}
+    public = {name: run("key", "new", path).out.strip() for name, path in keys.items()}
+    site = Hospital(tmp_path / "site", approvals={"release": 1, "loosening": 2, "approvers": public})
+    site.keys = keys
+    site.add(100)
+    return site
+
+
+def test_a_looser_plan_waits_for_the_old_plans_approvers(signed):
+    site, keys = signed, signed.keys
+    site.revise(2, criteria=WIDE, approvals={"release": 0})
+    for given in ({}, {"by": "Scientist"}, {"reason": "Too strict."}):
+        with pytest.raises(InputError, match="Give your name as `by`, and a `reason`"):
+            life.adopt_plan(site.plan, **given)
+    assert site.run("plan", "adopt", "--by", "Scientist", "--reason", "Too strict.").code == 4
+    assert site.check(GOOD).failed_checks == ("PLAN-001",)
+    for by, key, message in (
+        ("scientist ", "Scientist", "asked for this revision"),
+        ("Lead", "Quality", "not signed with the key"),
+        ("Nobody", "Lead", "not one of the plan's approvers"),
+    ):
+        with pytest.raises(InputError, match=message):
+            life.approve_plan(site.plan, by=by, reason="Agreed.", key=keys[key])
+    assert not life.approve_plan(site.plan, by="Lead", reason="Agreed.", key=keys["Lead"])
+    with pytest.raises(InputError, match="has approved this revision already"):
+        life.approve_plan(site.plan, by="Lead", reason="Again.", key=keys["Lead"])
+    assert (site.status.revision, site.status.proposed_revision) == (1, 2)
+    ran = site.run("approve", "--by", "Quality", "--reason", "Agreed.", "--key", keys["Quality"])
+    assert (ran.code, site.status.revision, site.status.proposed_revision) == (0, 2, None)
+    assert [each["by"] for each in site.entries("plan")[-1]["approvals"]] == ["Lead", "Quality"]
+    assert site.replays()
+
+
+def test_a_stricter_plan_waits_for_nobody_and_only_the_file_that_waits_is_signed(signed):
+    signed.revise(2, criteria=WIDE)
+    life.adopt_plan(signed.plan, by="Scientist", reason="Too strict.")
+    signed.revise(2, criteria=[AUROC | {"margin": 0.01}])
+    with pytest.raises(InputError, match="is not the revision that waits"):
+        life.approve_plan(signed.plan, by="Lead", reason="Agreed.", key=signed.keys["Lead"])
+    assert life.adopt_plan(signed.plan)
+    assert signed.status.proposed_revision is None
+
+
+def test_nobody_who_asked_for_a_stage_approves_the_check(signed):
+    site = signed
+    site.revise(2, performance={"accrual": {"max_events": 1500}})
+    if not life.adopt_plan(site.plan, by="Scientist", reason="Few events."):
+        for name in ("Lead", "Quality"):
+            life.approve_plan(site.plan, by=name, reason="Agreed.", key=site.keys[name])
+    assert site.check(model(0.68), by="Lead").verdict == "UNDECIDED"
+    site.add(2500)
+    assert site.go_on(model(0.68), by="Scientist").verdict == "PENDING"
+    with pytest.raises(InputError, match="Lead asked for this check"):
+        approve(site.plan, by="Lead", reason="Fine.", key=site.keys["Lead"])
+    assert approve(site.plan, by="Quality", reason="Fine.", key=site.keys["Quality"])
+    assert site.replays()

@@ -1,0 +1,182 @@
+"""`data add`, and the rows that looks and checks then read."""
+
+import shutil
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from medagentrx import InputError, life
+from medagentrx.guard import Guard
+from tests.life.years import BAD, EQUAL, FIRST, GOOD, Hospital, model
+from tests.support import META, run
+
+FRESH = {"performance": {"release_rows": "fresh"}}
+PATIENTS = {"data": {"cluster_by": "patient_id"}}
+
+
+def test_a_check_pools_the_added_rows_and_pays_for_what_the_old_ones_told(tmp_path):
+    site = Hospital(tmp_path)
+    first = site.check(BAD)
+    before, added = len(site.entries()), site.add(500)
+    assert [each["kind"] for each in site.entries()[before:]] == ["pin", "addition"]  # the locked set's pin
+    site.add(400)
+    assert len(site.entries()) == before + 3
+    pooled = site.everyone[~site.everyone["row_id"].str.startswith("r")]
+    assert (site.status.check_rows, site.status.check_events) == (1500, pooled["y_true"].sum())
+    second = site.check(GOOD)
+    aurocs = [roc_auc_score(pooled["y_true"], each(pooled)["y_score"]) for each in (GOOD, FIRST)]
+    assert second.criteria[0].estimate == pytest.approx(aurocs[0] - aurocs[1])
+    assert (added.rows, bool(second), second.level, site.rows_read()) == (
+        500,
+        True,
+        first.level / 2,
+        [600, 500, 400],
+    )
+    assert site.replays()
+
+
+def test_fresh_rows_pay_nothing_for_the_old_ones_and_those_then_answer_looks(tmp_path):
+    site = Hospital(tmp_path, **FRESH)
+    guard = Guard(site.plan, mode="exact")
+    guard.submit(GOOD(site.everyone), META)
+    assert site.rows_read("look") == [300]
+    first = site.check(BAD)
+    assert site.check(GOOD).failed_checks == ("LIFE-005",)
+    site.add(700)
+    guard.submit(GOOD(site.everyone), META)
+    assert site.rows_read("look") == [300, 600]
+    second = site.check(GOOD)
+    assert (bool(second), second.level, site.rows_read()) == (True, first.level, [700])
+    # The checks share the plan's alpha, though no row is read twice.
+    assert (site.status.checks_used, site.status.alpha_used) == (2, 0.0125)
+
+    guard.submit(GOOD(site.everyone), META)
+    assert (site.rows_read("look"), site.entries("look")[-1]["observed"]["measurements"][0]["estimate"]) == (
+        [300, 600, 700],
+        0,
+    )
+    guard.submit(GOOD(site.table), META)  # a loop that knows only the first rows goes on
+    assert site.rows_read("look") == [300]
+    assert site.replays()
+
+
+def test_rows_for_looks_reach_a_check_only_where_nothing_is_sealed(tmp_path):
+    for sealed, read in ((600, [600]), (0, [300, 200])):
+        site = Hospital(tmp_path / str(sealed), sealed, data={"reuse": "adjusted"})
+        site.add(200, to="locked")
+        Guard(site.plan).submit(GOOD(site.everyone), META)
+        result = site.check(GOOD)
+        assert (site.rows_read("look"), site.rows_read(), result.surprise_bits) == (
+            [300, 200],
+            read,
+            0 if sealed else 1,
+        )
+        assert site.replays()
+
+
+@pytest.fixture(scope="module")
+def grown(tmp_path_factory):
+    site = Hospital(tmp_path_factory.mktemp("grown"), **PATIENTS)
+    site.add(100)
+    return site
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda s, t: s.newest, "added already, on 20"),
+        (lambda s, t: s.newest.sample(frac=1, random_state=0), "added already, on 20"),
+        (
+            lambda s, t: pd.concat([t, s.newest[:1]]),
+            r"`row_id`\) who are among those added on .* 1 of its 101",
+        ),
+        (lambda s, t: pd.concat([t, s.sealed[:2]]), r"`row_id`\) who are in the release set"),
+        (
+            lambda s, t: t.assign(patient_id=["RP-007", *t["patient_id"][1:]]),
+            r"`patient_id`\) who are in the locked",
+        ),
+        (lambda s, t: pd.concat([t, t[:1]]), "repeats an earlier one"),
+        (lambda s, t: t.drop(columns="patient_id"), "patient_id"),
+        (lambda s, t: t.drop(columns="y_true"), "y_true"),
+        (lambda s, t: t.drop(columns="y_score"), "y_score"),
+        (lambda s, t: t[:0], "has no rows"),
+    ],
+)
+def test_bad_input_names_its_cause_and_changes_nothing(grown, spoil, message):
+    before = grown.snapshot()
+    with pytest.raises(InputError, match=message):
+        life.add_data(spoil(grown, grown.patients(100)), grown.plan)
+    assert grown.snapshot() == before
+
+
+def test_new_patients_may_come_from_the_same_hospitals(tmp_path):
+    site = Hospital(tmp_path, 0, data={"cluster_by": "sex", "clusters_are": "sites"})
+    assert site.add(100).rows == 100
+
+
+def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_result_in_a_new_process(tmp_path):
+    subgroups = {"subgroups": {"by": ["sex"], "max_drop": 0.1}}
+    clean, messy = (Hospital(tmp_path / name, performance=subgroups) for name in "ab")
+    clean.add(table := clean.patients())
+    messy.everyone = clean.everyone
+    saved = table.assign(sex=table["sex"].str.lower(), note="Zoë")
+    saved.to_csv(tmp_path / "q2.csv", sep=";", decimal=",", encoding="cp1252", index=False)
+    ran = run("data", "add", tmp_path / "q2.csv", messy.plan, "--encoding", "windows-1252")
+    assert "The next check reads 1,200 rows with" in ran.out and "q2.csv, added 20" in ran.out
+    (tmp_path / "q2.csv").unlink()
+    assert [each.estimate for each in messy.check(EQUAL).criteria] == [
+        each.estimate for each in clean.check(EQUAL).criteria
+    ]
+    assert b"Zo" not in b"".join(
+        each.read_bytes()[:20] for each in (tmp_path / "b/ledger.jsonl.evidence").iterdir()
+    )
+
+
+def test_a_later_revision_can_read_another_column_and_a_lost_table_can_be_put_back(tmp_path):
+    site = Hospital(tmp_path)
+    site.add()
+    site.revise(2, performance={"subgroups": {"by": ["sex"], "max_drop": 0.1}})
+    life.adopt_plan(site.plan)
+    shutil.rmtree(tmp_path / "ledger.jsonl.added")
+    with pytest.raises(InputError, match="give the same file to `medagentrx data add` again"):
+        site.check(GOOD)
+    with pytest.raises(InputError, match="was missing, and is back"):
+        site.add(site.newest)
+    assert {each.subgroup for each in site.check(GOOD).criteria} == {None, "sex=F", "sex=M"}
+    assert site.replays()
+
+
+def test_scores_that_a_retired_model_gave_can_be_put_right_until_they_are_read(tmp_path):
+    site = Hospital(tmp_path, **FRESH)
+    assert site.check(GOOD)
+    assert "are taken as those of 2@" in site.add(serving=FIRST).messages[0]
+    assert not site.check(model(0.6), "3", previous=GOOD(site.newest))
+
+    assert "needs the scores of 2@" in site.add(serving=FIRST, scored_by=0).messages[0]
+    for given in ({}, {"previous": FIRST(site.everyone)}):
+        with pytest.raises(InputError, match=r"no scores of 2@.* pass the table as `previous`"):
+            site.check(model(0.6), "3", **given)
+    assert not site.check(model(0.6), "3", previous=GOOD(site.everyone))
+    assert site.replays()
+
+
+def test_the_anchor_on_new_rows_is_the_first_model_and_not_the_one_in_service(tmp_path):
+    drift = {"cumulative_drift": {"metric": "auroc", "max_drop_vs_anchor": 0.02}}
+    site = Hospital(tmp_path, performance=drift)
+    assert site.check(GOOD)
+    site.add(serving=GOOD)
+    with pytest.raises(InputError, match=r"no scores of the first model .* as `anchor`"):
+        site.check(GOOD, "3")
+    previous, anchor = site.check(GOOD, "3", anchor=FIRST(site.newest)).criteria
+    assert (previous.estimate, anchor.estimate > 0.02) == (0, True)
+    assert site.replays()
+
+
+def test_a_set_that_was_pooled_by_hand_is_not_counted_twice(tmp_path):
+    site = Hospital(tmp_path)
+    site.add()
+    site.revise(2, release=(pooled := pd.concat([site.sealed, site.newest])))
+    life.adopt_plan(site.plan)
+    with pytest.raises(InputError, match="has added already"):
+        site.check(GOOD, release_set=pooled, previous=FIRST(site.everyone))
