@@ -33,7 +33,7 @@ def say_result(result: CheckResult) -> None:
         if finding.validator not in result.failed_checks:
             _paragraph(f"{finding.validator}: {finding.severity}. {finding.summary} {finding.advice}")
     for message in result.messages:
-        if message not in told:
+        if message not in told and not (explained and explained.replaces(message.partition(":")[0])):
             _paragraph(message)
     facts = {
         "Failed checks": ", ".join(map(titled, result.failed_checks)),

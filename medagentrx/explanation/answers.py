@@ -39,4 +39,4 @@ def how_answered(look: Result) -> Iterator[str]:
             f"{cause}: the asker was told {'yes' if told else 'no'}, though the model {truth}. "
             "That happens by design, and a formal check is never blurred."
         )
-    yield f"It gave away {look.bits:.1f} bits. {terms.BITS}"
+    yield f"It gave away {look.bits:.1f} bits. {terms.BITS} A toss-up costs one."

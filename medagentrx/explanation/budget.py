@@ -51,7 +51,7 @@ def _bits(status: Status) -> Allowance:
         used = by if status.sealed else "checks ignore them"
         return Allowance("Bits told", f"{status.locked_set_bits:.1f}", used, terms.BITS)
     used = f"{status.surprise_bits:.1f} told{' by the sealed set' * status.sealed}"
-    meaning = f"{terms.BITS} Each one makes the next formal check stricter."
+    meaning = f"{terms.BITS} Each makes the next check stricter."
     return Allowance("Bits left", f"{status.bits_remaining:.1f}", used, meaning)
 
 
@@ -65,4 +65,4 @@ def standstill(status: Status) -> str | None:
         said = "No new formal check can run under this plan. One that has begun can still release its model."
     else:
         said = "This plan can release nothing more."
-    return " ".join((said, *status.next_check_refused))
+    return " ".join((said, *(each.partition(": ")[2] or each for each in status.next_check_refused)))

@@ -10,7 +10,7 @@ from enum import StrEnum
 
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.explanation.comparisons import direction
-from medagentrx.explanation.sizes import CALIBRATED, TARGET, chance_if_equal
+from medagentrx.explanation.sizes import CALIBRATED
 from medagentrx.label_free.verdict import Verdict, verdict_of
 from medagentrx.stats.estimate import upper_tail
 
@@ -72,8 +72,8 @@ def kind_of_check(check: str) -> Kind:
     return _BY_CHECK.get(check, Kind.BELOW_STANDARD)
 
 
-def grade(each: Measurement, tests: int, level: float, floored: bool) -> Graded:
-    """The kind of a measurement that failed, among so many tests."""
+def grade(each: Measurement, tests: int, enough: bool) -> Graded:
+    """The kind of a measurement that failed, among so many. `enough` is said of its patients."""
     if each.estimate is None or each.distance is None or each.boundary is None or each.scale is None:
         return Graded(Kind.TOO_FEW if (each.note or "").startswith("too small") else Kind.UNPROVEN, -math.inf)
     se, beyond = each.se or each.scale, each.distance <= 0
@@ -87,14 +87,12 @@ def grade(each: Measurement, tests: int, level: float, floored: bool) -> Graded:
     if each.vs:
         loss = -direction(each) * each.estimate
         if each.test == "screen" or (beyond and rare(loss, _CLEAR)):  # a screen allows for chance itself
-            return graded(Kind.HARM, loss)
+            return Graded(Kind.HARM, loss / abs(each.boundary)) if each.boundary else graded(Kind.HARM, loss)
         if each.test == "superiority":
             return graded(Kind.NOT_BETTER, loss)
-        enough = (chance_if_equal(each, 1, level, floored) or 0) >= TARGET
         return graded(Kind.DOUBT if enough or rare(loss, _SUSPECT) else Kind.TOO_FEW, loss)
     if each.metric in CALIBRATED:
         error = abs(each.estimate - CALIBRATED[each.metric])
-        enough = (chance_if_equal(each, 1, level, floored) or 0) >= TARGET
         if beyond and rare(error, _CLEAR / 2):
             return graded(Kind.MISCALIBRATION, error)
         return graded(Kind.UNPROVEN if enough else Kind.TOO_FEW, error)

@@ -56,7 +56,7 @@ def _against_a_model(row: Comparison, kind: Kind) -> str:
         return f"{said}. The plan asks that it be {row.rule}.{unsure}"
     if kind == Kind.HARM:
         allowed = "even for so small a group the limit is" if each.test == "screen" else "the plan allows"
-        return f"{said}, where {allowed} {limit}. Chance does not explain that."
+        return f"{said}, where {allowed} {limit}. That is more than chance."
     if each.distance > 0:
         return f"{said}. It could be worse by as much as {bound}, and the plan allows {limit}."
     doubt = "so few patients could easily give that by chance" if kind == Kind.TOO_FEW else "it may be chance"

@@ -10,7 +10,7 @@ from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.figures import counted, listed, percent, spaced, written
 from medagentrx.explanation.kinds import OF_RANKS, Kind, grade, kind_of_check
 from medagentrx.explanation.points import Point, sentence
-from medagentrx.explanation.sizes import TARGET, Size, has_floor, need_of
+from medagentrx.explanation.sizes import TARGET, Size, need_of, with_enough_patients
 from medagentrx.explanation.untested import untested
 from medagentrx.label_free.verdict import TITLES, Verdict, ids_of
 from medagentrx.plan.model import Plan
@@ -39,12 +39,13 @@ _NEXT = {
     "figures flatter it. Have its makers find the source, remove it and train again.",
     Kind.UNUSABLE: "Have the model's makers mend what is listed, and submit it again.",
     Kind.HARM: f"{_KEEP} Have this one's makers find out why it does worse, and train again. "
-    "Testing the same model on more patients will not mend it.",
+    "Testing the same model on more patients is unlikely to help.",
     Kind.MISCALIBRATION: f"{_KEEP} Have this one recalibrated, on other patients, and check that.",
     Kind.BELOW_STANDARD: f"{_KEEP} Send this one back to its makers with what is listed.",
     Kind.DOUBT: f"{_KEEP} Harm is not proven, but the signs point that way. Have this one's makers look "
     "into what is listed before another check is spent on it.",
-    Kind.TOO_FEW: f"{_KEEP} This is no finding against the new one. Check again on more patients.",
+    Kind.TOO_FEW: f"{_KEEP} This is no finding against the new one. Check again on more patients. "
+    "`medagentrx status` says whether the plan has a check left.",
     Kind.NOT_BETTER: f"{_KEEP} The plan releases only a model that is clearly better: that takes a larger "
     "gain, or more patients to show a small one.",
     Kind.UNPROVEN: f"{_KEEP} Look into what is listed before another check is spent on this one.",
@@ -66,6 +67,10 @@ class Explanation:
     untested: tuple[str, ...] = ()
     endpoints: Mapping[str, str] = field(default_factory=dict)
     """What to call each endpoint, such as "by time 5" for the horizon `5`."""
+
+    def replaces(self, check: str) -> bool:
+        """Whether a warning of that id would only add a second, rougher figure for the chance of passing."""
+        return check == "PERF-006" and self.kind == Kind.TOO_FEW
 
 
 def explain(
@@ -94,29 +99,32 @@ def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, 
     """Everything that failed, the worst first."""
     failures = record.failures if isinstance(record, Refusal) else record.screened.failures
     found = [
-        (0.0, Point(kind_of_check(each.check), _title(each.check), each.message, each.check))
+        ((False, 0.0), Point(kind_of_check(each.check), _title(each.check), each.message, each.check))
         for each in failures
     ]
     order, mendable = list(Kind), True
-    if isinstance(record, Result) and record.level is not None:
+    if isinstance(record, Result) and record.level is not None and record.failed_checks:
         binding = [each for each in record.observed.measurements if each.binding]
+        placed = _spares_a_group(_rows(record, plan))
         said = {each.validator: each for each in record.observed.findings}
-        for each in (each for each in binding if not each.passed):
+        for each, enough in zip(binding, with_enough_patients(binding, record.level, plan), strict=True):
+            if each.passed:
+                continue
             if finding := said.get(each.check):  # a validator says it best in its own words
                 kind = kind_of_check(each.check) if each.estimable else Kind.UNPROVEN
                 text = f"{finding.summary} {finding.advice}".strip()
-                found.append((0.0, Point(kind, each.check, text, each.check)))
+                found.append(((False, 0.0), Point(kind, each.check, text, each.check)))
                 continue
             row = Comparison.of(each, plan.outcome)
-            graded = grade(each, len(binding), record.level, has_floor(each, plan))
-            found.append(
-                (graded.weight, Point(graded.kind, row.name, sentence(row, graded.kind), each.check))
-            )
+            graded = grade(each, len(binding), enough)
+            first = placed and graded.kind == Kind.HARM and each.subgroup is not None
+            point = Point(graded.kind, row.name, sentence(row, graded.kind), each.check)
+            found.append(((first, graded.weight), point))
             mendable &= not (graded.kind == Kind.HARM and each.metric in OF_RANKS)
     if mendable:  # wrong risks raise every error, so with the ranking intact they are the cause to name
         order.remove(Kind.MISCALIBRATION)
         order.insert(order.index(Kind.HARM), Kind.MISCALIBRATION)
-    found.sort(key=lambda each: (order.index(each[1].kind), -each[0]))
+    found.sort(key=lambda each: (order.index(each[1].kind), not each[0][0], -each[0][1]))
     return tuple(dict.fromkeys(point for _, point in found))
 
 
@@ -153,14 +161,19 @@ def _in_short(points: Sequence[Point], rows: Sequence[Comparison]) -> str:
         return IN_SHORT[points[0].kind if points else Kind.PASSED]
     names = {each.title for each in points if each.kind == Kind.HARM}
     harmed = [row for row in rows if row.name in names and row.state == "fail"]
+    by_name = {row.name: row.measurement.subgroup for row in harmed}
+    groups = list(dict.fromkeys(filter(None, (by_name.get(each.title) for each in points))))
     if overall := [row for row in harmed if not row.measurement.subgroup]:
-        return f"it is worse than {overall[0].other}"
-    groups = {row.measurement.subgroup for row in harmed}
+        where = f", above all in {listed(groups, 3)}" if groups and _spares_a_group(rows) else ""
+        return f"it is worse than {overall[0].other}{where}"
     return (
-        f"it harms one group of patients, {groups.pop()}"
-        if len(groups) == 1
-        else "it harms groups of patients"
+        f"it harms one group of patients, {groups[0]}" if len(groups) == 1 else "it harms groups of patients"
     )
+
+
+def _spares_a_group(rows: Sequence[Comparison]) -> bool:
+    """Whether some group passed, so that the harm has a place."""
+    return any(row.measurement.check == "PERF-005" and row.state == "pass" for row in rows)
 
 
 def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate: Fate) -> str:
@@ -221,7 +234,7 @@ def _enough(result: Result, level: float, plan: Plan, size: Size | None) -> Iter
     if (need := need_of(result.observed.measurements, level, plan)) is None:
         yield f"{here}, the estimates are too uncertain. `medagentrx plan power` says how many would do."
         return
-    yield f"{here}, the chance that an equally good model passes is {percent(need.chance)}."
+    yield f"{here}, the chance that an equally good model passes every test is {percent(need.chance)}."
     about = "at least" if need.at_least else "about"
     yield f"For that to reach {TARGET:.0%} would take {about} {amount(need.growth, 2)}."
 
@@ -234,7 +247,7 @@ def _next_step(
     if points:
         ranking = [row for row in rows if row.measurement.metric in OF_RANKS and row.measurement.vs]
         if points[0].kind == Kind.HARM and ranking and all(row.state != "fail" for row in ranking):
-            return f"{_NEXT[Kind.HARM]} It passed the tests of ranking, so recalibrating it may."
+            return f"{_NEXT[Kind.HARM]} It passed the tests of ranking, so recalibrating it may mend it."
         return _NEXT[points[0].kind]
     held = isinstance(record, Result) and record.verdict == Verdict.PENDING
     if held and fate == "lapsed":

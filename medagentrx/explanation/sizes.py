@@ -23,7 +23,7 @@ TARGET = 0.8
 CALIBRATED = {"calibration_slope": 1.0, "calibration_intercept": 0.0, "observed_over_expected": 1.0}
 """The value of each measure of calibration where risks come true."""
 
-_STEP, _STEPS = 1.03, 400
+_STEP, _STEPS = 1.04, 250
 _TOO_SMALL = re.compile(r"too small: (\d+) \w+(?: and (\d+) non-events)?, where the plan asks for (\d+)")
 
 
@@ -65,7 +65,7 @@ def size_read(inputs: Inputs, plan: Plan, fetch: Fetch) -> Size | None:
         return None
 
 
-def chance_if_equal(each: Measurement, growth: float, level: float, floored: bool) -> float | None:
+def chance_if_equal(each: Measurement, growth: float, level: float, plan: Plan) -> float | None:
     """The chance of this test on `growth` times the rows, for a model as good as its comparator.
 
     For calibration it is that of a model whose risks come true. None for a test that has no such model.
@@ -81,33 +81,57 @@ def chance_if_equal(each: Measurement, growth: float, level: float, floored: boo
     if min(rooms) <= 0:
         return None
     se, scale = each.se / math.sqrt(growth), each.scale / math.sqrt(growth)
-    if floored and each.vs and each.scale > each.se:
-        # On few rows the floor is set by a loss that leaves no trace, which shrinks as 1/n. Its other
-        # term shrinks as the root, and follows from the first: see `Hypothesis._floor`.
-        other = math.sqrt(rooms[0] * each.scale * critical_value(level) / -math.log(level))
-        scale = max(max(each.se, min(other, each.scale)) / math.sqrt(growth), each.scale / growth)
+    if each.vs and each.scale > each.se and (floor := _floor_of(each, plan)):
+        # On few rows the floor is set by a loss that leaves no trace, which shrinks as 1/n. The plain floor
+        # also has a term that shrinks as the root, and follows from the first: see `Hypothesis._floor`.
+        root = math.sqrt(rooms[0] * each.scale * critical_value(level) / -math.log(level))
+        scale = math.sqrt(se**2 + (each.scale**2 - each.se**2) / growth**2)
+        if floor == "plain":
+            scale = max(se, min(root, each.scale) / math.sqrt(growth), each.scale / growth)
     spares = (room - each.critical * scale for room in rooms)
     return max(1 - sum(upper_tail(spare / se) if se else float(spare <= 0) for spare in spares), 0.0)
 
 
-def has_floor(each: Measurement, plan: Plan) -> bool:
-    """Whether the test's standard error may be the SE floor."""
+def _floor_of(each: Measurement, plan: Plan) -> str | None:
     kind = METRICS.get(each.metric)
-    return kind is not None and (plan.se_floor or kind.always_floored) and "_at_threshold" not in each.metric
+    if kind is None or not (plan.se_floor or kind.always_floored):
+        return None
+    if each.metric in ("sensitivity_at_threshold", "specificity_at_threshold"):  # these have a score test
+        return None
+    return "adaptive" if plan.adaptive_floor and not kind.always_floored else "plain"
+
+
+def with_enough_patients(binding: Sequence[Measurement], level: float, plan: Plan) -> list[bool]:
+    """For each test, whether a want of patients is no excuse for failing it.
+
+    An equal model fails one of many tests by chance, so each must be surer the more there are.
+    """
+    chances = [chance_if_equal(each, 1, level, plan) for each in binding]
+    known = [each for each in chances if each is not None]
+    least = 0.0 if math.prod(known) >= TARGET else TARGET ** (1 / len(known))
+    return [each is not None and each >= least for each in chances]
 
 
 def need_of(measurements: Sequence[Measurement], level: float, plan: Plan) -> Need | None:
     """What all the tests together need. They are taken as independent, which errs on the large side."""
     binding = {_same(each): each for each in measurements if each.binding}.values()
-    known = [each for each in binding if chance_if_equal(each, 1, level, False) is not None]
+    known = [each for each in binding if chance_if_equal(each, 1, level, plan) is not None]
     unknown = [each for each in binding if not each.passed and each not in known]
+    drop = plan.subgroups.max_drop if plan.subgroups else 0.0
+    # A group that is only screened today is tested in full once it is large enough.
+    later = [
+        replace(each, test="non_inferiority", boundary=drop, critical=critical_value(level))
+        for each in binding
+        if each.test == "screen"
+    ]
 
     def chance(growth: float) -> float:
-        return math.prod(chance_if_equal(e, growth, level, has_floor(e, plan)) or 0.0 for e in known)
+        tests = (*known, *(each for each in later if growth >= _growth_to_be_tested(each)))
+        return math.prod(chance_if_equal(e, growth, level, plan) or 0.0 for e in tests)
 
     least = max((_growth_to_be_tested(each) for each in unknown), default=1.0)
-    enough = next((_STEP**n for n in range(_STEPS) if chance(_STEP**n) >= TARGET), math.inf)
-    growth = max(least, enough)
+    tried = (least * _STEP**n for n in range(_STEPS))
+    growth = next((each for each in tried if chance(each) >= TARGET), math.inf)
     return Need(chance(1) * (least == 1), growth, bool(unknown)) if 1 < growth < math.inf else None
 
 
@@ -116,7 +140,13 @@ def _same(each: Measurement) -> object:
     return each.metric, each.subgroup, each.endpoint, each.threshold, each.boundary, each.estimate, each.se
 
 
+def counts_in(note: str | None) -> list[int]:
+    """The events and non-events, or the rows, of a group that its note calls too small. Else none."""
+    found = _TOO_SMALL.match(note or "")
+    return [int(size) for size in found.groups()[:2] if size] if found else []
+
+
 def _growth_to_be_tested(each: Measurement) -> float:
     if (found := _TOO_SMALL.match(each.note or "")) is None:
         return 1.0
-    return int(found[3]) / max(min(int(size) for size in found.groups()[:2] if size), 1)
+    return int(found[3]) / max(min(counts_in(each.note)), 1)

@@ -2,11 +2,8 @@
 
 LOOK = "A look is one yes-or-no answer that the test patients give to whoever is building a model."
 CHECK = "A formal check tests one model against the whole plan. Nothing else releases a model."
-ALPHA = "Alpha is the chance that the plan accepts of wrongly passing a model. Each formal check spends some."
-BITS = (
-    "Bits measure how much the answers so far have given away about the test patients. "
-    "One bit is one answer that was as likely to be yes as no."
-)
+ALPHA = "Alpha is the chance of a wrong pass that the plan tolerates. Each formal check spends some."
+BITS = "Bits measure how much the answers have given away about the test patients."
 
 OF_METRICS = {
     "auroc": "AUROC is the chance that a patient with the event scores higher than one without. "

@@ -2,5 +2,6 @@
 
 from medagentrx.report.audit import write_audit_report
 from medagentrx.report.check import write_check_report
+from medagentrx.report.dossier import write_dossier
 
-__all__ = ["write_audit_report", "write_check_report"]
+__all__ = ["write_audit_report", "write_check_report", "write_dossier"]

@@ -147,7 +147,8 @@ class Evaluation:
     @property
     def warnings(self) -> tuple[Reason, ...]:
         """What the result noted without failing on it, or holding it."""
-        return tuple(each for each in (self.result.warnings if self.result else ()) if each not in self.holds)
+        noted, replaces = self.result.warnings if self.result else (), self.explanation.replaces
+        return tuple(each for each in noted if each not in self.holds and not replaces(each.check))
 
     @cached_property
     def rows(self) -> list[Row]:

@@ -31,7 +31,7 @@ class Gain:
 
 
 def gain_shown(result: Result, plan: Plan) -> Gain | None:
-    """None unless this is a formal check that measured, under a plan with `max_gain`."""
+    """None unless this is a formal check that found a gain, under a plan with `max_gain`."""
     most, gain, candidate = plan.max_gain, result.observed.gain, result.inputs.candidate
     if not most or result.level is None or result.request.job != "check":
         return None
@@ -39,6 +39,8 @@ def gain_shown(result: Result, plan: Plan) -> Gain | None:
         return Gain(
             [f"The gain could not be estimated, so it counts as beyond `max_gain` ({most:g})."], [], 0
         )
+    if gain <= 0:
+        return None
     carriers = {name: size for name, size in result.observed.carriers.items() if is_number(size)}
     scale = _LONGEST / max(gain, most, *carriers.values())
 
@@ -54,7 +56,8 @@ def gain_shown(result: Result, plan: Plan) -> Gain | None:
     where = ", on its best endpoint," * (len(result.inputs.test_set.endpoints) > 1)
     said = [
         f"The gain in {unit} over the previous model{where} is {number(gain, signed=True)}, which is "
-        f"{'beyond' if gain > most else 'within'} `max_gain` ({most:g})."
+        f"{'beyond' if gain > most else 'within'} `max_gain` ({most:g}). "
+        "A gain beyond that limit waits for a person, since it often comes from a leak."
     ]
     if bars:
         said.append(

@@ -6,7 +6,8 @@ import pytest
 from ledger_store.reader import reading
 from medagentrx.audit.export import export
 from medagentrx.audit.history import events, lines
-from medagentrx.report import write_audit_report
+from medagentrx.report import write_audit_report, write_check_report
+from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Timeline, spending, told_and_true
 from tests.report.browser import chromium, overflows, tab
 from tests.report.sites import SCRIPT, searched, signed_anew
@@ -143,3 +144,55 @@ def test_in_a_browser_a_version_name_stays_text(site):
         assert page.title() == "Audit of ledger.jsonl" and SCRIPT in page.inner_text(".history")
         assert (page.asked, page.blocked, page.locator("script").count()) == ([page.url], [], 0)
         assert not overflows(page)
+
+
+def test_it_replaces_no_checks_report_and_writes_no_page_under_another_suffix(site):
+    page = write_check_report(site.ledger, site.entries("check")[0]["seq"], site.folder / "out")
+    before = site.snapshot()
+    for out, said in ((page, "is not an audit report"), (site.folder / "a.pdf", "print it")):
+        ran = run("ledger", "report", site.ledger, "--out", out)
+        assert ran.code == 3 and said in ran.err
+    assert site.snapshot() == before
+
+
+def test_it_says_who_released_what_and_lists_every_entry_with_no_bare_id(tmp_path):
+    site = Site(tmp_path, max_updates=2)
+    site.check(worse(site.table), by="Analyst")
+    result = site.check(better(site.table), META | {"version": "2.1"}, by="Data science lead")
+    page, entry = report(site)[1], site.entries("check")[-1]
+    (row,) = re.findall(r'id="releases">.*?<tbody>(.*?)</tbody>', page, re.S)
+    when = entry["recorded_at"][:16].replace("T", " ")
+    for said in ("2.1", result.candidate[-12:], when, "Data science lead", "TEST, revision 1", "current"):
+        assert said in row
+    assert "Analyst" not in row and "it is worse than the previous model: PERF-001 (AUROC)" in page
+    listed = re.findall(r'(?:(\d+)\N{EN DASH}</span>)?<span class="entry">(\d+)', page)
+    assert [int(n) for pair in listed for n in pair if n] == list(range(entry["seq"] + 1))
+
+
+def test_a_plan_with_updates_and_no_alpha_says_that_it_can_release_nothing(tmp_path):
+    site = Site(tmp_path, max_updates=2)
+    for _ in range(2):
+        result = site.check(worse(site.table))
+    for page in (
+        report(site)[1],
+        write_check_report(site.ledger, result.entry, tmp_path / "out").read_text(),
+    ):
+        assert "This plan can release nothing more" in page and "no check is left for the rest" in page
+
+
+def test_a_turned_look_and_a_ladders_look_are_told_in_plain_words(tmp_path):
+    site = Site(tmp_path)
+    guard = site.guard(seed=0, noise_scale=50)
+    while not guard.submit(candidate=worse(site.table), model_meta=META).allowed:
+        pass
+    exact = site.guard(mode="exact")
+    assert [exact.submit(better(site.table), META, ask="better").allowed for _ in range(2)] == [True, False]
+    with reading(site.ledger) as reader:
+        *_, turned, _, behind = (Evaluation.of(e, reader) for e in events(reader) if e.entry.kind == "look")
+    assert turned.headline == "Look: told yes. In truth, it is worse than the previous model"
+    assert "The blur turned it: the asker was told yes, though the model would have failed" in " ".join(
+        turned.answer
+    )
+    assert "did not beat the asker's best" in behind.headline and "by design" not in " ".join(behind.answer)
+    page = report(site)[1]
+    assert page.count("<small>not as told") == 1 and "holdout" not in page and "✕ not better" in page

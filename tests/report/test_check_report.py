@@ -241,7 +241,7 @@ def test_in_a_browser_the_verdict_comes_first_and_each_whisker_is_on_its_side(fa
     with chromium() as browser, tab(browser) as page:
         page.goto((out / "report.html").as_uri())
         assert (
-            page.title() == f"Not released: it is worse than the previous model: version {SCRIPT}"
+            page.title() == f"{result.explanation.headline}: version {SCRIPT}"
             and SCRIPT in page.inner_text("h1")
         )
         assert page.locator("script, img, [style]").count() == 0

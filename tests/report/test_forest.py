@@ -56,7 +56,7 @@ def test_the_whisker_crosses_the_line_when_only_the_se_floor_fails_the_test(tmp_
     each = row.measurement
     assert each.estimate - each.critical * each.se > each.boundary  # a textbook interval would look clear
     assert not each.passed and row.drawing.bound < LINE < row.drawing.estimate
-    assert grade(each, 1, 0.025, True).kind == Kind.TOO_FEW
+    assert grade(each, 1, False).kind == Kind.TOO_FEW
 
 
 def test_a_narrow_failure_is_printed_with_enough_digits_to_see_it():
@@ -100,7 +100,7 @@ anything = st.builds(
 def test_whatever_a_third_party_measures_is_drawn_on_its_own_side(measurements):
     for row in rows_of(measurements):
         assert (row.drawing is not None) == row.measurement.estimable
-        why = sentence(row, grade(row.measurement, len(measurements), 0.025, True).kind)
+        why = sentence(row, grade(row.measurement, len(measurements), False).kind)
         assert not re.search(r"\bnan\b", " ".join((row.name, row.rule, why, *row.figures)))
         if row.drawing:
             assert in_the_clear(row.drawing) == row.measurement.passed

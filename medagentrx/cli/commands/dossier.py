@@ -1,0 +1,29 @@
+"""The papers of one release."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from medagentrx.cli import options
+from medagentrx.cli.app import app
+from medagentrx.cli.commands.ledger import failing
+from medagentrx.cli.commands.releases import Study, ledger_of
+from medagentrx.cli.output import say
+
+
+@app.command()
+def dossier(
+    study: Study = options.PLAN,
+    *,
+    out: Annotated[Path, Option(help="A folder for the dossier.", readable=False)],
+    release: Annotated[int | None, Option(min=1, help="Which release, from 1. [default: the last]")] = None,
+    ledger: options.Ledger = None,
+    signing_key: options.SigningKey = None,
+) -> None:
+    """Write what a quality file needs for one release. It holds no patient's data."""
+    from medagentrx.report import write_dossier
+
+    with failing():
+        page = write_dossier(ledger_of(study, ledger), out, release, signing_key)
+    say(f"Wrote {page}, with its files beside it.")

@@ -1,0 +1,154 @@
+"""What the ledger says of one release."""
+
+import os
+from dataclasses import dataclass, replace
+
+from ledger_store.head import Head
+from ledger_store.reader import Reader, reading
+from medagentrx.accounting.records import Adoption, Approval, Refusal, Result
+from medagentrx.audit.history import Event, events
+from medagentrx.audit.releases import Release
+from medagentrx.errors import InputError
+from medagentrx.plan.model import person
+from medagentrx.report.dossier.withholding import without_small_groups
+from medagentrx.report.evaluation import Evaluation
+from medagentrx.report.timeline import Moment, Timeline
+
+
+@dataclass(frozen=True)
+class Signature:
+    """One approval, with what an auditor needs to find it in the ledger."""
+
+    by: str
+    reason: str
+    recorded_at: str
+    entry: int
+    signature: str | None
+    public_key: str | None
+
+
+@dataclass(frozen=True)
+class Looks:
+    """One asker's looks before the check: what they were told, and never what was true."""
+
+    by: str | None
+    asked: int
+    told_yes: int
+    bits: float
+    first: str
+    last: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An earlier formal check that released nothing."""
+
+    entry: int
+    time: str
+    version: str | None
+    by: str | None
+    verdict: str | None
+    why: str | None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a dossier says."""
+
+    release: Release
+    run: Evaluation
+    """The check, without the figures of small groups and without curves."""
+    plans: tuple[Event, ...]
+    """Each adoption up to the check."""
+    looks: tuple[Looks, ...]
+    attempts: tuple[Attempt, ...]
+    signatures: tuple[Signature, ...]
+    releases: tuple[Release, ...]
+    head: Head
+    as_of: str
+
+    @property
+    def sets(self) -> list[tuple[str, str]]:
+        """The fingerprint of each of the plan's sets."""
+        return [(f"Fingerprint of the {name}", each) for name, each in self.run.event.plan.sets.items()]
+
+
+def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
+    """Read the ledger to its signed end. `number` counts from 1, and None is the last release."""
+    timeline, kept, checks = Timeline(), dict[int, Event](), set[int]()
+    with reading(ledger) as reader:
+        for event in events(reader):
+            timeline.add(event)
+            record = event.record
+            if isinstance(record, Result | Refusal) and record.request.job == "check":
+                checks.add(event.seq)
+            if event.seq in checks or isinstance(record, Adoption | Approval):
+                kept[event.seq] = event
+        release = _chosen(timeline.releases.all, number)
+        run, head = _check(kept[release.check_entry], reader), reader.snapshot()[0]
+    before = [each for each in timeline.moments if each.line.entry < release.check_entry]
+    released = {each.check_entry for each in timeline.releases.all}
+    return Contents(
+        release,
+        replace(run, hold=timeline.holds.by_entry.get(release.check_entry)),
+        tuple(e for e in kept.values() if isinstance(e.record, Adoption) and e.seq < release.check_entry),
+        _looks(before),
+        tuple(_attempt(each) for each in before if each.line.entry in checks - released),
+        tuple(_signature(kept[each.entry]) for each in release.approvals),
+        timeline.releases.all,
+        head,
+        timeline.moments[-1].line.time,
+    )
+
+
+def _chosen(releases: tuple[Release, ...], number: int | None) -> Release:
+    if not releases:
+        raise InputError(
+            "No model has been released, so there is no dossier. For a check that released nothing, "
+            "`medagentrx ledger report --entry N` writes its report."
+        )
+    if number is not None and not 0 < number <= len(releases):
+        raise InputError(
+            f"There is no release {number}: the last is {len(releases)}. See `medagentrx releases`."
+        )
+    return releases[-1 if number is None else number - 1]
+
+
+def _check(event: Event, reader: Reader) -> Evaluation:
+    assert isinstance(event.record, Result)
+    run = Evaluation.of(replace(event, record=without_small_groups(event.record, event.plan)), reader)
+    assert run is not None
+    return replace(run, sample=run.sample and replace(run.sample, charts=(), outcomes=None))
+
+
+def _looks(moments: list[Moment]) -> tuple[Looks, ...]:
+    lines = [each.line for each in moments if each.line.kind == "look"]
+    by_asker = {
+        by: [line for line in lines if line.caller == by] for by in {line.caller: 0 for line in lines}
+    }
+    return tuple(
+        Looks(
+            by,
+            len(own),
+            sum(line.told == "yes" for line in own),
+            sum(line.bits or 0.0 for line in own),
+            own[0].time,
+            own[-1].time,
+        )
+        for by, own in by_asker.items()
+    )
+
+
+def _attempt(moment: Moment) -> Attempt:
+    line = moment.line
+    return Attempt(
+        line.entry, line.time, line.version, line.caller, line.true, moment.kind_of_result or line.detail
+    )
+
+
+def _signature(event: Event) -> Signature:
+    approval = event.record
+    assert isinstance(approval, Approval)
+    keys = {person(name): key for name, key in event.plan.approvals.approvers.items()}
+    key = keys.get(person(approval.by))
+    return Signature(approval.by, approval.reason, event.recorded_at, event.seq, approval.signature, key)

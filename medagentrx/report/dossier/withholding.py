@@ -1,0 +1,44 @@
+"""What a dossier leaves out of a result, since a figure from a few patients can tell their outcomes."""
+
+from dataclasses import replace
+
+from medagentrx.accounting.records import Result
+from medagentrx.criteria.measurement import Finding, Measurement
+from medagentrx.explanation.sizes import counts_in
+from medagentrx.plan.model import Plan
+
+FEWEST = 11
+"""A group's figures are shown only from this many patients with the event, and as many without."""
+WITHHELD = f"Its figures are withheld, since it may have fewer than {FEWEST} patients of some outcome."
+_OF_SUBGROUPS = "PERF-005"
+
+
+def without_small_groups(result: Result, plan: Plan) -> Result:
+    """The result with no small group's figures, and with each validator's grade but not its figures."""
+
+    def is_small(each: Measurement) -> bool:
+        if each.check != _OF_SUBGROUPS:
+            return False
+        tested_from = plan.subgroups.min_events if plan.subgroups else 0
+        return min(counts_in(each.note) or [tested_from]) < FEWEST
+
+    def blanked(each: Measurement) -> Measurement:
+        """It keeps only on which side of its limit it fell."""
+        named = replace(each, estimate=None, se=None, df=None, comparator=None, boundary=None)
+        return replace(named, note=WITHHELD, distance=1.0 if each.passed else None, test_se=0.0, critical=0.0)
+
+    def graded(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        return tuple(Finding(each.severity, "", validator=each.validator) for each in findings)
+
+    # A validator's slices have no recorded size here, so none is shown.
+    kept = (e for e in result.observed.measurements if e.check == _OF_SUBGROUPS or e.subgroup is None)
+    measurements = tuple(blanked(each) if is_small(each) else each for each in kept)
+    return replace(
+        result,
+        observed=replace(
+            result.observed, measurements=measurements, findings=graded(result.observed.findings)
+        ),
+        screened=replace(result.screened, findings=graded(result.screened.findings)),
+        # Those of subgroups give their counts, and that of the features' balance their levels.
+        warnings=tuple(each for each in result.warnings if each.check not in (_OF_SUBGROUPS, "DATA-005")),
+    )
