@@ -242,6 +242,12 @@ def _of_history(state: LedgerState, reservation: Reservation) -> Iterator[Reason
             "The true results of looks on these rows were opened. If they helped to choose this candidate, "
             "the stated level does not hold. A sealed set avoids this.",
         )
+    if state.watch.shown.intersection(reservation.inputs.fingerprints):
+        yield Reason(
+            "LIFE-007",
+            "The monitor's charts of some of these rows were drawn. If their figures helped to shape this "
+            "candidate, as in a recalibration, the stated level does not hold. An alarm alone is paid for.",
+        )
 
 
 def _for(measurement: Measurement) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from medagentrx.answers.thresholdout import Answer, Draws, Mode, Noise
+from medagentrx.control_charts.charts import Chart
 from medagentrx.criteria.gate import Grade
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.inputs.references import Inputs, ScoresRef
@@ -179,11 +180,51 @@ class Rollback:
 
 @dataclass(frozen=True)
 class Disclosure:
-    """Someone opened the true results of looks on rows that a check will read."""
+    """Someone opened the true results of looks, or the monitor's charts, on rows that a check will read."""
 
     sets: tuple[str, ...]
     date: str
     caller: str | None = None
+    of: Literal["looks", "charts"] = "looks"
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A chart's way through one batch: its peak within each group of patients, and its limit at the end.
+
+    It has no points if no outcome of the batch was known.
+    """
+
+    batch: str
+    kind: str
+    endpoint: str | None
+    patients: tuple[int, ...]
+    peaks: tuple[float, ...]
+    limits: tuple[float, ...]
+    observed: float
+    expected: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The monitor carries its charts of the `release` in service through the batches that were new."""
+
+    release: int
+    batches: tuple[str, ...]
+    rows: int
+    charts: tuple[Chart, ...]
+    traces: tuple[Trace, ...]
+    raised: tuple[int, ...]
+    """Which of `charts` reached their limits for the first time."""
+    bits: float
+    date: str
+    by: str | None = None
+    caller: str | None = None
+
+    @property
+    def alarms(self) -> tuple[Chart, ...]:
+        """The charts that were raised."""
+        return tuple(chart for place, chart in enumerate(self.charts) if place in self.raised)
 
 
 @dataclass(frozen=True)
@@ -307,6 +348,7 @@ Record: TypeAlias = (
     | Addition
     | Rollback
     | Disclosure
+    | Reading
     | Pin
     | Refusal
     | Preflight

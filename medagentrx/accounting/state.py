@@ -14,6 +14,7 @@ from medagentrx.accounting.records import (
     Pin,
     Preflight,
     Proposal,
+    Reading,
     Record,
     Recovery,
     Request,
@@ -23,6 +24,7 @@ from medagentrx.accounting.records import (
     Stage,
 )
 from medagentrx.accounting.stored_format import record_of
+from medagentrx.accounting.watch import Watch
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.label_free.verdict import Verdict
@@ -177,6 +179,7 @@ class LedgerState:
     """For each check that spent alpha: the day of its latest stage, and that alpha."""
     proposal: Proposal | None = None
     disclosed: set[str] = field(default_factory=set)
+    watch: Watch = field(default_factory=Watch)
     first_model: HeldModel | None = None
     """The one in service before any release, once the guard has run it. It outlives a revision."""
     held: dict[int, Held] = field(default_factory=dict)
@@ -237,6 +240,11 @@ class LedgerState:
     def serving(self) -> Update | None:
         """The release in service, unless that is the first model."""
         return self.release(self.in_service)
+
+    @property
+    def unmonitored_rows(self) -> int:
+        """Those that the monitor's next run would chart."""
+        return sum(self.batches[name].rows for name in self.watch.waiting)
 
     def name_of(self, release: int) -> str:
         """A release, as messages call it."""
@@ -338,10 +346,14 @@ class LedgerState:
         elif isinstance(record, Rollback):
             self.rollbacks.append(record)
             self.in_service, self.held, self.undecided = record.to, {}, None
+            self.watch.restart(self.unmonitored_rows)
         elif isinstance(record, Proposal):
             self.proposal = record
         elif isinstance(record, Disclosure):
-            self.disclosed.update(record.sets)
+            (self.disclosed if record.of == "looks" else self.watch.shown).update(record.sets)
+        elif isinstance(record, Reading):
+            self.watch.enter(self._at[0], record)
+            self._bits[frozenset(self.watch.charted)] += record.bits  # a chart rests on all of them
         elif isinstance(record, Preflight):
             self._open_account(record.inputs.test_set.labels).preflights += 1
         elif isinstance(record, Reservation):
@@ -384,6 +396,10 @@ class LedgerState:
         ref = addition.inputs.test_set
         self.batches[ref.labels], self.last_addition = addition, self._at[0]
         self._pin(addition.inputs)
+        if addition.inputs.previous:
+            self.watch.waiting.append(ref.labels)
+        else:
+            self.watch.unscored += addition.rows
         for each in addition.others:
             self.pins[ref.labels].note(each, each.release or 0, ref)
 
@@ -466,6 +482,7 @@ class LedgerState:
             )
         )
         self.in_service, self.held, self.undecided = len(self.updates), {}, None
+        self.watch.restart(self.unmonitored_rows)
         if result.observed.beats_best:
             self.best = self.in_service
         scored = [(part.test_set, part.candidate or candidate) for part in result.inputs.parts]

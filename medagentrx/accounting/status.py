@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import log2
 
-from medagentrx.accounting import budget, rows
+from medagentrx.accounting import budget, monitoring, rows
 from medagentrx.accounting.admission import next_check_refusals
 from medagentrx.accounting.state import LedgerState, Pins
 from medagentrx.inputs.loader import Fetch, Loader
@@ -82,6 +82,9 @@ class Status:
     can_continue: bool = False
     proposed_revision: int | None = None
     """A looser plan that waits for signatures."""
+    alarms: tuple[str, ...] = ()
+    """The monitor's, about the model in service."""
+    unmonitored_rows: int = 0
 
 
 def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = None) -> Status:
@@ -161,6 +164,8 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         undecided_events=undecided.stage.events[-1] if undecided and undecided.stage else None,
         can_continue=undecided is not None and parts != undecided.inputs.fingerprints,
         proposed_revision=state.proposal.revision.revision if state.proposal else None,
+        alarms=tuple(map(str, monitoring.standing(state, plan))),
+        unmonitored_rows=state.unmonitored_rows,
     )
 
 

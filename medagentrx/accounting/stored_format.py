@@ -13,6 +13,7 @@ from medagentrx.accounting import records
 from medagentrx.accounting.codec import Layouts, from_json, to_json
 from medagentrx.accounting.records import Record
 from medagentrx.answers.thresholdout import Answer, Draws, Noise
+from medagentrx.control_charts.charts import Chart
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import ModelMeta
@@ -27,6 +28,7 @@ KINDS: dict[str, type[Record]] = {
     "addition": records.Addition,
     "rollback": records.Rollback,
     "disclosure": records.Disclosure,
+    "monitor": records.Reading,
     "pin": records.Pin,
     "refusal": records.Refusal,
     "preflight": records.Preflight,
@@ -44,7 +46,10 @@ KEYS: dict[type, str] = {
     records.Proposal: "revision",
     records.Addition: "inputs sealed date rows events arrival others name by caller encoding",
     records.Rollback: "to withdrawn by reason date caller",
-    records.Disclosure: "sets date caller",
+    records.Disclosure: "sets date caller of",
+    records.Reading: "release batches rows charts traces raised bits date by caller",
+    records.Trace: "batch kind endpoint patients peaks limits observed expected",
+    Chart: "kind endpoint information value alarm_at patients weight errors differences",
     records.Stage: "events max_events overall level",
     records.Pin: "inputs kin=inherits_from",
     records.Refusal: "request inputs failures told outcome resumes",

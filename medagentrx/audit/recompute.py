@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ledger_store.entry import sha256
-from medagentrx.accounting import additions, decisions, revisions, rollbacks, rows, screening
+from medagentrx.accounting import additions, decisions, monitoring, revisions, rollbacks, rows, screening
 from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.accounting.approvals import approve
 from medagentrx.accounting.jobs import job_of
@@ -22,6 +22,7 @@ from medagentrx.accounting.records import (
     Pin,
     Preflight,
     Proposal,
+    Reading,
     Record,
     Refusal,
     Report,
@@ -83,6 +84,11 @@ class Recomputer:
         elif isinstance(record, Rollback):
             asked = record.to, record.by, record.reason, record.date, record.caller
             yield from _compared(rollbacks.roll_back(state, *asked), record)
+        elif isinstance(record, Reading):
+            when_and_who = record.date, record.by, record.caller
+            yield from _compared(monitoring.read(state, plan, self._fetch, when_and_who), record)
+        elif isinstance(record, Disclosure) and record.of == "charts":
+            yield from _compared(monitoring.disclosure(state, plan, record.date, record.caller), record)
         elif isinstance(record, Disclosure):
             yield from _compared(replace(record, sets=rows.sets_checked(state, plan)), record)
         elif isinstance(record, Pin):

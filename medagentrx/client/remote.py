@@ -20,6 +20,7 @@ from medagentrx.guard import Decision, Modification, Validation
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
 from medagentrx.life import Added, RolledBack, file_name
 from medagentrx.models import Model
+from medagentrx.monitor import MonitorResult
 from medagentrx.release import CheckResult
 from medagentrx.replies import Receipt, Remaining, Waiting
 from medagentrx.tables.packing import packed
@@ -219,6 +220,10 @@ class RemoteGuard:
             to = self._connection.get(Status, "status").rolls_back_to or 0
         texts = {"by": checked_name(by), "reason": checked_reason(reason, "why the model is withdrawn")}
         return self._connection.post(RolledBack, "rollbacks", {}, texts | {"to": str(to)})
+
+    def monitor(self) -> MonitorResult:
+        """For a supervisor: `medagentrx.monitor.monitor`. After a lost reply, call it again for free."""
+        return self._connection.post(MonitorResult, "monitor", {}, {})
 
     def _texts_of(self, request_id: object, others: Mapping[str, str]) -> _Texts:
         """An id comes from the very bytes that are sent, since a file may change between two readings."""

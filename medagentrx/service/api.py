@@ -21,6 +21,7 @@ from medagentrx.custody.study import Caller
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, decision_of
 from medagentrx.life import Added, RolledBack, run_addition, run_rollback
+from medagentrx.monitor import MonitorResult, run_monitor
 from medagentrx.plan.model import Modification
 from medagentrx.release import CheckResult, run_approval, run_check
 from medagentrx.replies import Health, Problem, Receipt, Remaining, Waiting
@@ -189,6 +190,11 @@ def router(
         async with forms.received(request, forms.ROLLBACK) as form:
             asked = form.number("to"), form.texts["by"], form.texts["reason"]
         return await in_turn(request, lambda: run_rollback(study, *asked, _caller(request)))
+
+    @routes.post("/monitor", **_only("supervisor"))
+    async def monitor(request: Request) -> MonitorResult:
+        """Chart the patients added since the last run, and give the alarms that stand. A repeat is free."""
+        return await in_turn(request, lambda: run_monitor(study, None, _caller(request)))
 
     @routes.get("/status", **_only("supervisor", "auditor"))
     async def status(request: Request) -> Status:

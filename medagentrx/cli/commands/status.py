@@ -65,6 +65,9 @@ def of_rows(now: "Status") -> Iterator[str]:
 def _advice(now: "Status") -> Iterator[str]:
     from medagentrx.accounting.status import PROVISIONAL
 
+    yield from now.alarms
+    if now.unmonitored_rows:
+        yield f"{now.unmonitored_rows:,} added patients wait for `medagentrx monitor`."
     if now.releases:
         yield f"Released last: {now.releases[-1]}."
     named = ("the first model", *now.releases)

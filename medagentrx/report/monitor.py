@@ -1,0 +1,152 @@
+"""The monitor's page: the alarms, and a plot of each chart."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ledger_store.files import replace_durably
+from medagentrx.accounting import monitoring
+from medagentrx.accounting.monitoring import Alarm
+from medagentrx.accounting.records import Addition, Reading, Trace
+from medagentrx.accounting.state import LedgerState
+from medagentrx.custody import names
+from medagentrx.custody.ledger import PathLike
+from medagentrx.custody.sets import Sources
+from medagentrx.custody.study import Study
+from medagentrx.errors import InputError
+from medagentrx.monitor import gaps, open_charts
+from medagentrx.plan.model import Plan
+from medagentrx.plan.monitoring import PAIRED, Monitoring
+from medagentrx.report.charts import MAIN, REFERENCE, RELEASED, SECOND, WIDE, Axis, Chart, Series
+from medagentrx.report.rendering import render
+
+_TITLE = b"<title>Monitoring of "
+
+
+@dataclass(frozen=True)
+class BatchFigures:
+    """One batch at one endpoint: the mean outcome and score, and both models' mean squared errors."""
+
+    batch: Addition
+    endpoint: str | None
+    observed: float | None
+    expected: float | None
+    loss: float | None
+    loss_before: float | None
+
+
+@dataclass(frozen=True)
+class Period:
+    """One model's time in service. Only `alarms` were priced."""
+
+    model: str
+    current: bool
+    alarms: tuple[Alarm, ...]
+    plots: list[Chart]
+    rows: list[BatchFigures]
+
+
+def periods(state: LedgerState, plan: Plan) -> list[Period]:
+    """That of the model in service, if it has charts, and then each earlier one that had an alarm."""
+    return [_period(state, plan, each) for each in monitoring.drawn(state) if each]
+
+
+def _period(state: LedgerState, plan: Plan, readings: Mapping[int, Reading]) -> Period:
+    by_chart: defaultdict[tuple[str, str | None], list[Trace]] = defaultdict(list)
+    by_batch: defaultdict[tuple[str, str | None], dict[bool, Trace]] = defaultdict(dict)
+    alarm_at = {(c.kind, c.endpoint): c.alarm_at for reading in readings.values() for c in reading.charts}
+    for trace in (each for reading in readings.values() for each in reading.traces if each.patients):
+        by_chart[trace.kind, trace.endpoint].append(trace)
+        by_batch[trace.batch, trace.endpoint][trace.kind == PAIRED] = trace
+
+    def figures(trace: Trace | None) -> tuple[float | None, float | None]:
+        return (trace.observed, trace.expected) if trace else (None, None)
+
+    current = readings is state.watch.readings
+    return Period(
+        state.name_of(next(iter(readings.values())).release),
+        current,
+        monitoring.standing(state, plan) if current else monitoring.alarms_in(readings, plan),
+        [_plot(monitoring.title(plan, *key), traces, alarm_at[key]) for key, traces in by_chart.items()],
+        [
+            BatchFigures(state.batches[name], endpoint, *figures(found.get(False)), *figures(found.get(True)))
+            for (name, endpoint), found in by_batch.items()
+        ],
+    )
+
+
+def _plot(title: str, traces: list[Trace], alarm_at: int | None) -> Chart:
+    peaks = [point for each in traces for point in zip(each.patients, each.peaks, strict=True)]
+    limits = [point for each in traces for point in zip(each.patients, each.limits, strict=True)]
+    y = Axis.from_zero("Evidence (CUSUM)", (value for _, value in (*peaks, *limits)))
+    reached = [(alarm_at, next(limit for n, limit in limits if n >= alarm_at))] if alarm_at else []
+    ends = [[(each.patients[-1], 0), (each.patients[-1], y.high)] for each in traces[:-1]]
+    return Chart(
+        title[0].upper() + title[1:],
+        Axis("Patients, in order of arrival", 0, peaks[-1][0], whole=True),
+        y,
+        [
+            Series("Alarm", RELEASED, marks=reached),
+            Series("Evidence", MAIN, [[(0, 0), *peaks]]),
+            Series("Limit", SECOND, [[(0, limits[0][1]), *limits]]),
+            Series("End of a batch", REFERENCE, ends),
+        ],
+        f"It reached its limit at patient {alarm_at:,}." if alarm_at else "It has not reached its limit.",
+        WIDE,
+        160,
+    )
+
+
+def page_at(out: str | os.PathLike[str]) -> Path:
+    """The page's path, with its folder made. Raises `InputError` for one that it must not or cannot take."""
+    path = Path(out)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path} does not end in .html. Name a web page, such as monitor.html.")
+    try:
+        if path.exists():
+            with path.open("rb") as file:
+                if (opening := file.read(600)) and _TITLE not in opening:
+                    raise InputError(f"{path} exists and is not the monitor's page. Name another file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}). Name another file.") from error
+    return path
+
+
+def write_monitor_report(
+    out: str | os.PathLike[str],
+    plan: PathLike = names.PLAN,
+    ledger: PathLike | None = None,
+    *,
+    signing_key: PathLike | None = None,
+) -> int | None:
+    """Write the page of what `monitor` has recorded.
+
+    If it shows rows that a check may yet read, an entry records that first. Its number is returned.
+    """
+    path, study, entry = page_at(out), Study.at(plan, ledger, Sources(), signing_key), None
+    while True:
+        entry = open_charts(study) or entry
+        with study.ledger.peek() as state:
+            in_force = study.in_force(state)
+            if monitoring.closed(state, in_force):  # another process has charted more meanwhile
+                continue
+            page = render(
+                "monitor.html",
+                plan=in_force,
+                model=state.name_of(state.in_service),
+                alarms=monitoring.standing(state, in_force),
+                patients=sum(each.rows for each in state.watch.readings.values()),
+                waiting=state.unmonitored_rows,
+                gaps=list(gaps(state, in_force)),
+                settings=Monitoring.of(in_force.values),
+                shown=periods(state, in_force),
+            )
+            break
+    try:
+        replace_durably(path, page.encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror}). Name another file.") from error
+    return entry

@@ -1,0 +1,253 @@
+"""`monitor`, from added patients to an alarm, its price, its page and its replay."""
+
+import errno
+import math
+import os
+import shutil
+from itertools import count
+
+import numpy as np
+import pytest
+
+from medagentrx import InputError, LedgerError, life
+from medagentrx.audit.replay import ReplayError, replay
+from medagentrx.monitor import monitor
+from medagentrx.report import write_audit_report
+from tests.audit.test_replay import edit, entries_of, rewrite
+from tests.life.years import BAD, FIRST, GOOD, Hospital
+from tests.outcomes import WORLDS
+from tests.service.servers import in_thread
+from tests.support import run
+
+SILENCE = -math.log2(0.98)
+
+
+def halved(table):
+    return FIRST(table).assign(y_score=lambda scored: scored["y_score"] / 2)
+
+
+def raised(result):
+    return [(each.chart, each.action) for each in result.alarms]
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    """A release, a quiet batch that is charted, and a batch with a broken input that is not yet."""
+    site = Hospital(tmp_path_factory.mktemp("monitor"), sealed=1200)
+    assert site.check(GOOD)
+    site.add(500, GOOD, before=FIRST)
+    assert not monitor(site.plan).alarms
+    site.add(600, BAD, before=FIRST)
+    return site
+
+
+@pytest.fixture
+def site(prepared, tmp_path):
+    copy = Hospital(tmp_path, sealed=1200)
+    shutil.copytree(prepared.folder, tmp_path, dirs_exist_ok=True)
+    copy.everyone, copy._numbers = prepared.everyone, count(100)
+    return copy
+
+
+def test_an_alarm_stands_until_a_rollback_and_a_repeat_records_nothing(site):
+    assert "600 added patients wait" in site.run("status").out
+    first = site.run("monitor", "--by", "Quality lead")
+    assert first.code == 1 and "Roll back" in first.out and "1,100 patients (600 new)" in first.out
+    assert site.entries()[-1]["by"] == "Quality lead"
+    before, again = site.snapshot(), site.run("monitor", "--json")
+    assert (again.code, again.json["entry"], again.json["bits"], site.snapshot()) == (1, None, 0, before)
+    assert [each["action"] for each in again.json["alarms"]] == ["roll back"]
+    site.add(300, GOOD, before=FIRST)
+    later = monitor(site.plan)
+    assert later.alarms[0].entry == again.json["alarms"][0]["entry"] and later.bits == pytest.approx(SILENCE)
+    assert later.alarms[0].message in site.run("status").out
+
+    life.roll_back(site.plan, by="Clinical lead", reason="The monitor's alarm")
+    assert site.status.alarms == () and site.run("monitor").code == 0
+    site.add(400)
+    after = monitor(site.plan)
+    assert (after.in_service, after.patients, after.alarms) == ("the first model", 400, ())
+    assert "No model came before" in after.messages[0]
+    old, new = (each["charts"][0] for each in site.entries("monitor")[-2:])
+    assert new["patients"] == 400 and new["information"] > old["information"]
+    assert site.replays() and write_audit_report(site.ledger, site.folder / "audit.html").state == "replayed"
+
+
+def test_silence_is_cheap_and_an_alarm_is_paid_for_by_the_next_check(tmp_path):
+    site = Hospital(tmp_path)
+    site.add()
+    level = site.status.next_level
+    site.add(to="locked")
+    quiet = monitor(site.plan)
+    assert quiet.bits == site.status.surprise_bits == pytest.approx(SILENCE)
+    site.add(serving=halved, to="locked")  # its chart also rests on the sealed batch
+    alarmed = monitor(site.plan)
+    assert raised(alarmed) == [("above_expected", "recalibrate")] and "treated" in str(alarmed.alarms[0])
+    chance = 0.02 * (1 / 2) / (7 / 8) / 3
+    assert site.check(GOOD).level == pytest.approx(level * 0.98 * chance)
+    assert site.status.alarms == ()
+
+
+def test_the_answer_tells_nothing_of_the_outcomes_but_the_alarms(tmp_path):
+    answers = []
+    for name in "ab":
+        site = Hospital(tmp_path / name)
+        table = site.patients()
+        table.loc[: 10 * (name == "b"), "y_true"] = 1
+        site.add(table)
+        answers.append((monitor(site.plan), site.run("monitor").out))
+    assert answers[0] == answers[1]
+
+
+def test_the_file_gives_the_order_of_arrival_and_not_the_ids(tmp_path):
+    site = Hospital(tmp_path)
+    table = site.patients(1500).sample(frac=1, random_state=0)
+    table["y_score"] *= np.where(np.arange(1500) < 1000, 1, 0.2)
+    site.add(table)
+    monitor(site.plan)
+    assert 1000 < site.entries("monitor")[0]["charts"][0]["alarm_at"] < 1200
+
+
+def test_it_says_what_it_has_not_seen(tmp_path):
+    site = Hospital(tmp_path, deployment_qc={"rules": ["1_3s"]})
+    assert site.run("monitor").code == 3 and not site.ledger.exists()
+    site.add(700, halved)
+    assert site.check(GOOD)
+    site.add(200, scored_by=0)
+    site.add(300, GOOD)
+    result = monitor(site.plan)
+    assert (result.patients, result.alarms, len(result.charts)) == (300, (), 2)
+    expected = ("700 patients were added under", "200 patients are left out", "`--before`", "`rules` is")
+    assert all(words in message for words, message in zip(expected, result.messages, strict=True))
+
+
+def test_the_plan_in_force_sets_the_charts_and_dropping_one_is_a_loosening(site):
+    site.revise(2, deployment_qc={"cusum_charts": {"watch": ["above_expected"]}})
+    assert monitor(site.plan).alarms
+    assert "watch" in life.adopt_plan(site.plan).loosened[0]
+    assert (monitor(site.plan).alarms, site.status.alarms) == ((), ())
+
+
+@pytest.mark.parametrize("name", ["two horizons", "multiclass", "weighted multilabel", "weighted regression"])
+def test_every_task_raises_an_alarm_draws_it_and_replays(tmp_path, name):
+    world = WORLDS[name]
+    site = world.site(tmp_path, world.cohort(300), data={"cluster_by": "patient_id"})
+
+    def add(rows, seed, shift):
+        table = world.cohort(rows, seed, f"q{seed}-")
+        life.add_data(table.assign(**world.scores(table.assign(x0=table["x0"] + shift), 0)), site.plan)
+        return monitor(site.plan)
+
+    assert add(300, 1, 0).alarms == ()
+    result = add(1200, 2, -2)
+    assert "above_expected" in {each.chart for each in result.alarms}
+    assert {each.endpoint for each in result.alarms} <= set(world.endpoints)
+    assert run("monitor", site.plan, "--out", tmp_path / "m.html").code == 1
+    assert (tmp_path / "m.html").read_text().count("<figure>") == 2 * len(world.endpoints)
+    assert replay(site.ledger).corrections == ()
+
+
+def test_a_batch_with_no_known_outcome_is_reported_and_priced(tmp_path):
+    world = WORLDS["multilabel"]
+    site = world.site(tmp_path, world.cohort(300))
+    life.add_data(world.cohort(100, 1, "q").assign(y_true_edema=np.nan), site.plan)
+    result = monitor(site.plan)
+    assert not result.alarms and result.bits > 5 and "left out of some chart" in result.messages[0]
+    assert run("monitor", site.plan, "--out", tmp_path / "m.html").code == 0
+
+
+def test_drawing_rows_that_a_check_may_read_is_recorded_once_and_that_check_warns(site):
+    page = site.folder / "pages" / "monitor.html"
+    assert "the check will warn" in site.run("monitor", "--out", page).out
+    assert "the check will warn" not in site.run("monitor", "--out", page).out
+    (disclosure,) = site.entries("disclosure")
+    assert (disclosure["of"], len(disclosure["sets"])) == ("charts", 2)
+    assert "Alarm: roll back" in page.read_text() and page.read_text().count("<figure>") == 3
+    life.roll_back(site.plan, by="Clinical lead", reason="The monitor's alarm")
+    assert any("monitor's charts" in each for each in site.check(GOOD, "3").messages)
+    site.run("monitor", "--out", page)
+    assert "Nothing is charted yet" in page.read_text() and "Earlier: 2@" in page.read_text()
+    assert site.replays()
+
+
+def test_rows_that_no_check_will_read_are_drawn_freely(tmp_path):
+    site = Hospital(tmp_path)
+    site.add(to="locked")
+    assert site.run("monitor", "--out", tmp_path / "m.html").code == 0 and not site.entries("disclosure")
+
+
+@pytest.mark.parametrize("name", ["ledger.jsonl", "notes.html", "change-plan.yaml/m.html"])
+def test_a_bad_name_for_the_page_is_refused_before_anything_is_written(site, name):
+    (site.folder / "notes.html").write_text("mine")
+    before = site.snapshot()
+    assert site.run("monitor", "--out", site.folder / name).code == 3 and site.snapshot() == before
+
+
+@pytest.mark.parametrize(
+    ("path", "change"),
+    [
+        ("raised", lambda _: []),
+        ("bits", lambda _: SILENCE),
+        ("charts.2.alarm_at", lambda _: None),
+        ("traces.2.peaks.5", lambda was: was / 2),
+    ],
+)
+def test_replay_finds_an_alarm_that_was_hidden(site, path, change):
+    monitor(site.plan)
+    seq = edit(site.ledger, "monitor", -1, path, change)
+    with pytest.raises(ReplayError) as found:
+        replay(site.ledger)
+    assert found.value.seq == seq and found.value.field.startswith(path.split(".")[0])
+
+
+def test_replay_refuses_a_reading_of_nothing_new(site):
+    monitor(site.plan)
+    rewrite(site.ledger, [*(entries := entries_of(site.ledger)), entries[-1]])
+    with pytest.raises(ReplayError, match=f"entry {len(entries)}"):
+        replay(site.ledger)
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("fault", "call"), [(Crash(), "fsync"), (Crash(), "replace"), (OSError(errno.ENOSPC, "Full"), "open")]
+)
+def test_a_fault_at_each_write_loses_no_alarm_and_pays_once(prepared, tmp_path, monkeypatch, fault, call):
+    real = getattr(os, call)
+    for step in count():
+        folder, calls = shutil.copytree(prepared.folder, tmp_path / str(step)), count()
+        plan = folder / prepared.plan.name
+
+        def faulty(*arguments, step=step, calls=calls, **options):
+            if next(calls) == step:
+                raise fault
+            return real(*arguments, **options)
+
+        with monkeypatch.context() as patched:
+            patched.setattr(os, call, faulty)
+            try:
+                monitor(plan)
+                break
+            except (Crash, LedgerError):
+                pass
+        assert raised(monitor(plan)) == [("worse_than_before", "roll back")]
+        assert [each["kind"] for each in entries_of(folder / "ledger.jsonl")].count("monitor") == 2
+        assert replay(folder / "ledger.jsonl").checks == 1
+    assert step >= 1, "the faults were really injected"
+
+
+def test_a_supervisor_monitors_a_served_guard_and_an_agent_cannot(tmp_path):
+    site = Hospital(tmp_path)
+    with in_thread(site, pad=0) as served:
+        supervisor = served.guard("supervisor")
+        supervisor.add_data(site.patients(serving=halved))
+        for role in ("agent", "auditor"):
+            with pytest.raises((InputError, LedgerError), match="for supervisors"):
+                served.guard(role).monitor()
+        result = supervisor.monitor()
+        assert raised(result) == [("above_expected", "recalibrate")]
+        assert supervisor.monitor() == monitor(site.plan) and monitor(site.plan).alarms == result.alarms
+    assert [each["caller"] for each in site.entries("monitor")] == ["supervisor"]
+    assert replay(site.ledger, receipts=[result.receipt]).corrections == ()
