@@ -142,8 +142,8 @@ def read(
         progress(done, len(watch.waiting))
     quiet = [key not in watch.charts or not watch.charts[key].alarm_at for key in moved]
     raised = tuple(place for place, chart in enumerate(moved.values()) if quiet[place] and chart.alarm_at)
-    # That a batch could not be charted also depends on its outcomes, so it is priced as one more alarm.
-    bits = price.bits(sum(quiet) + 1, len(raised) + any(not each.patients for each in traces))
+    gap = any(not each.patients for each in traces)
+    bits = price.bits(sum(quiet), len(raised), standing=not all(quiet), gap=gap)
     patients = sum(state.batches[name].rows for name in watch.waiting)
     found = tuple(watch.waiting), patients, tuple(moved.values()), tuple(traces), raised, bits
     return Reading(state.in_service, *found, *asked)
