@@ -160,6 +160,8 @@ class LedgerState:
     method: int = METHOD
     """The rules that decide the next entry. Only a replay of older entries lowers it."""
     adoption: Adoption | None = None
+    adoptions: tuple[Adoption, ...] = ()
+    """Every plan that has been in force, in order."""
     noise_commitment: str | None = None
     last_look: int = 0
     gamma_look: int = 0
@@ -334,6 +336,7 @@ class LedgerState:
         """Take in a record. A simulation calls this without a ledger."""
         if isinstance(record, Adoption):
             self.adoption, self.held, self.undecided, self.proposal = record, {}, None, None
+            self.adoptions += (record,)
             self.noise_commitment = self.noise_commitment or record.noise_commitment
             for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
                 pins.columns.clear()

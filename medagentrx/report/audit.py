@@ -1,6 +1,7 @@
 """The audit report: a whole ledger, and whether it replays."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from medagentrx.errors import InputError
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
 
+_OTHER_FORMATS = re.compile(r"\.(pdf|docx?|odt|rtf|txt|md|csv|xlsx?|jsonl?|ya?ml|png|jpe?g|svg|zip)")
 _OPENING = 600
 """The bytes within which a page has its title."""
 
@@ -81,10 +83,10 @@ def _refuse_to_overwrite(out: Path) -> None:
         raise InputError(
             f"{out} exists and is not an audit report. Name another file, such as audit-report.html."
         )
-    if out.suffix.lower() not in (".html", ".htm"):
+    if _OTHER_FORMATS.fullmatch(out.suffix.lower()):
         raise InputError(
-            f"The audit report is a web page, so its name must end in .html, and {out.name} does not. "
-            "Name another file. For a PDF, open the page in a browser and print it."
+            f"The audit report is a web page, and {out.name} names another format. "
+            "Name another file, ending in .html. For a PDF, open the page in a browser and print it."
         )
 
 
