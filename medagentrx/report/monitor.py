@@ -85,7 +85,7 @@ def _plot(title: str, traces: list[Trace], alarm_at: int | None) -> Chart:
     ends = [[(each.patients[-1], 0), (each.patients[-1], y.high)] for each in traces[:-1]]
     return Chart(
         title[0].upper() + title[1:],
-        Axis("Patients, in order of arrival", 0, peaks[-1][0], whole=True),
+        Axis.from_zero("Patients, in order of arrival", [peaks[-1][0]], whole=True),
         y,
         [
             Series("Alarm", RELEASED, marks=reached),
