@@ -41,6 +41,10 @@ WORLDS = {
     "A weaker subgroup": (World(3000, {"performance": SUBGROUPS}, blur_of_few=2.0), 0),
     "Four criteria": (World(2500, SEVERAL), 0),
     "ECE at most 0.03": (World(1500, {"criteria": (ECE,)}), 0),
+    "ECE at most 0.04, risks too high": (
+        World(1500, {"criteria": (ECE | {"bounds": [0, 0.04]},)}, shift=0.2),
+        0,
+    ),
     "MSE": (World(600, {"task": "regression", "criteria": (not_worse("mse", 0.1),)}), 0),
     "MAE, heavy tails": (
         World(1000, {"task": "regression", "criteria": (not_worse("mae", 0.03),)}, heavy_tails=True),
@@ -64,7 +68,7 @@ def row(name: str, world: World, bits: float, sets: int, trials: int, rng: np.ra
     for seed in range(sets):
         with tempfile.TemporaryDirectory() as folder:
             site = world.site(Path(folder), rng)
-            outlook = world.forecast(site, rows=world.rows, bits=[bits], draws=400, seed=seed).outlooks[-1]
+            outlook = world.forecast(site, rows=world.rows, bits=[bits], draws=200, seed=seed).outlooks[-1]
             outlooks.append(outlook)
             if enough := outlook.together.equal.enough:
                 rows = round(enough / site.table["y_true"].mean()) if world.binary else enough
@@ -110,7 +114,7 @@ def likeness(rng: np.random.Generator) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=4)
+    parser.add_argument("--sets", type=int, default=6)
     parser.add_argument("--trials", type=int, default=1000)
     asked = parser.parse_args()
     print(

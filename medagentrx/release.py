@@ -7,6 +7,7 @@ from typing import Any
 
 from ledger_store.head import read_signing_key
 from medagentrx.accounting import approvals
+from medagentrx.accounting.ahead import Ahead, chances_after
 from medagentrx.accounting.jobs import FORMAL_CHECK
 from medagentrx.accounting.people import checked_name, statement
 from medagentrx.accounting.records import Refusal, Request, Result, Stage
@@ -35,7 +36,7 @@ from medagentrx.models.sandbox import Hidden
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.reader import Source
 
-__all__ = ["CheckResult", "Stage", "Verdict", "approve", "check"]
+__all__ = ["Ahead", "CheckResult", "Stage", "Verdict", "approve", "check"]
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,8 @@ class CheckResult:
     """The result in plain words. None only from a server of an earlier release."""
     stage: Stage | None = None
     """Under `accrual`: the events read, and the level of this stage."""
+    ahead: Ahead | None = None
+    """If it is UNDECIDED: the chance that an equally good model passes by each later size."""
 
     def __bool__(self) -> bool:
         """So that `if check(...)` cannot mistake a failure for a release."""
@@ -136,6 +139,7 @@ def _result_of(study: Study, record: Result, entry: int, receipt: str, update: U
             "released" if update else "waiting",
         ),
         record.stage,
+        chances_after(record, study.plan),
     )
 
 

@@ -10,7 +10,7 @@ from medagentrx.plan.model import Accrual
 from medagentrx.stats.estimate import upper_tail
 from medagentrx.stats.sequential import critical_values
 
-_ENOUGH, _PLAINLY = 0.5, 3.0
+ENOUGH, PLAINLY = 0.5, 3.0
 """An estimate on the wrong side ends a check from this share of its events, or by this many SEs before."""
 
 
@@ -53,6 +53,4 @@ def _hopeless(measurement: Measurement, stage: Stage, of_validator: bool) -> boo
         return False
     if of_validator or measurement.test == "screen":  # these look for faults, and get no second try
         return True
-    return distance < 0 and (
-        stage.fraction >= _ENOUGH or distance < -_PLAINLY * (measurement.scale or se) < 0
-    )
+    return distance < 0 and (stage.fraction >= ENOUGH or distance < -PLAINLY * (measurement.scale or se) < 0)

@@ -1,11 +1,13 @@
 """What `init` says of a new study's power. It runs the simulation of `plan power`, with fewer draws."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy.special import ndtri
 
-from medagentrx.accounting import budget
+from medagentrx.accounting.ahead import stages_ahead
 from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
@@ -13,68 +15,122 @@ from medagentrx.custody.sets import Sources
 from medagentrx.custody.setup.safeguards import brier_share
 from medagentrx.errors import PlanError
 from medagentrx.plan.loader import load_plan
-from medagentrx.plan.model import MetricSpec, Plan, SetName, ValidatorSpec
-from medagentrx.power.inputs import (
-    USUAL_CORRELATION,
-    candidates_for,
-    forecastable,
-    locked_trial,
-)
-from medagentrx.power.simulation import BETTER, EQUAL, TOGETHER, Simulation, Tally
+from medagentrx.plan.model import MetricSpec, Plan, ValidatorSpec
+from medagentrx.power.inputs import USUAL_CORRELATION, basis_of, candidates_for, forecastable
+from medagentrx.power.simulation import BETTER, TOGETHER, Simulation, Tally, good_model
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
+from medagentrx.power.stages import passing_by, rows_for
+from medagentrx.power.upcoming import Upcoming
 
 _TARGET, _DRAWS, _FEWEST_DRAWS, _ROWS_SIMULATED = 0.8, 200, 10, 2_000_000
 _MONTE_CARLO_ERROR = 0.05
 _WIDER = (1.25, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10)
+_ACCRUED_TARGET, _PRICE_OF_STAGES = 0.9, 1.1
+"""A check that can stop early may aim higher. Its stages cost about a tenth more events at the end."""
+_MORE = "`medagentrx plan power` says more."
 
 
 def advice_on_power(folder: Path) -> str:
     """The chance that an equally good model passes and, if that is low, the size or margin that would do."""
-    rules, ledger = Rules.of(load_plan(folder / names.PLAN)), folder / names.LEDGER
-    plan, state, sources = rules.plan, state_of(ledger), Sources(folder=folder)
-    # `init` has just read every label, and the few rows that it may have left for looks would say little.
-    name: SetName = "release set" if plan.release_test_set else "locked set"
-    locked = locked_trial(rules, forecastable(rules), sources, ledger, state, name)
-    rng = np.random.default_rng(0)
-    candidates = candidates_for(forecastable(rules), locked, USUAL_CORRELATION, None, rng)
-    rows = len(locked.cohort) if plan.release_test_set else None
-    level, size = budget.next_level(state, plan), rows or len(locked.cohort)
-    draws = min(max(_ROWS_SIMULATED // size, _FEWEST_DRAWS), _DRAWS)
+    return _Advice(folder).text()
 
-    first = plan.criteria[0]
-    model = BETTER if isinstance(first, MetricSpec) and first.test == "superiority" else EQUAL
-    good = f"that gains {candidates.gain:.2g}" if model == BETTER else "as good as the current one"
 
-    def simulation(under: Plan) -> Simulation:
-        return Simulation(forecastable(Rules.of(under)), locked, candidates, [level], rng, lambda rows: None)
+def _draws(rows: int) -> int:
+    return min(max(_ROWS_SIMULATED // rows, _FEWEST_DRAWS), _DRAWS)
 
-    def chance(under: Plan) -> float:
-        simulation(under).run(rows, draws, {model: (tally := Tally())})
-        return tally.power(level, TOGETHER)
 
-    said = f"A model {good} would pass about {(now := chance(plan)):.0%} of formal checks"
-    said += "." if rows else ", and fewer once looks have been spent."
-    if round(now, 2) >= _TARGET:  # as printed, or it would warn that 80% falls short of 80%
-        return f"{said} `medagentrx plan power` says more."
-    rate = event_rate(locked.cohort)
-    rungs = rungs_for(locked.cohort, size, rate)
-    enough = Sizes(simulation(plan), rungs, _TARGET, draws, lambda rows: None, (model,))
-    needed, unit = enough.enough(model, level, TOGETHER), "events" if locked.cohort.event_count else "rows"
-    unit += " of its rarest endpoint" * (len(locked.cohort.endpoints) > 1)
-    amount = f"about {rounded(needed * rate):,}" if needed else f"over {rounded(rungs[-1] * rate):,}"
-    said = (
-        f"WARNING: {said} Their set has about {size * rate:,.0f} {unit}. For {_TARGET:.0%} it needs {amount}"
-    )
-    if model == BETTER:
-        return f"{said}."
-    for factor in _WIDER:
-        wider, margin = _widened(plan, factor)
-        try:
-            if chance(wider) >= _TARGET + _MONTE_CARLO_ERROR:
-                return f"{said}, or `--margin {margin:g}` if that loss is clinically acceptable."
-        except PlanError:  # so wide that any model meets it
-            break
-    return f"{said}. No margin up to {_WIDER[-1]} times this one would do."
+def _is_enough(chance: float) -> bool:
+    return round(chance, 2) >= _TARGET  # as printed, or it would warn that 80% falls short of 80%
+
+
+class _Advice:
+    def __init__(self, folder: Path) -> None:
+        rules, ledger = Rules.of(load_plan(folder / names.PLAN)), folder / names.LEDGER
+        plan, suite = rules.plan, forecastable(rules)
+        check = Upcoming(plan, state_of(ledger), Sources(folder=folder), ledger)
+        self._basis, own = basis_of(rules, suite, check)
+        cohort, self._rng = self._basis.cohort, np.random.default_rng(0)
+        self._plan, self._level, self._model = plan, check.level(), good_model(plan)
+        self._candidates = candidates_for(suite, self._basis, USUAL_CORRELATION, None, self._rng)
+        self._rate = event_rate(cohort)
+        self._size, self._events = check.size(cohort.task, self._rate)
+        self._rows = None if own else self._size
+        self._unit = "events" if cohort.event_count else "rows"
+        self._unit += " of its rarest endpoint" * (len(cohort.endpoints) > 1)
+
+    def text(self) -> str:
+        gains = f"that gains {self._candidates.gain:.2g}"
+        said = f"A model {gains if self._model == BETTER else 'as good as the current one'} would pass about "
+        accrual = self._plan.accrual
+        if accrual and self._events < accrual.max_events:
+            stages = stages_ahead(accrual, self._level, (), self._events)
+            draws = _draws(rows_for(stages, self._rate)[-1])
+            now, *_, last = passing_by(
+                self._simulation(self._plan), stages, 0, self._rate, self._model, draws
+            )
+            said += (
+                f"{now.chance:.0%} of formal checks on today's {self._events:,} {self._unit}, and "
+                f"{last.chance:.0%} by {last.events:,}. Bring new patients with `medagentrx data add`."
+            )
+            if _is_enough(last.chance):
+                return f"{said} {_MORE}"
+            needed = self._needed()
+            remedy = f"with {self._accrual_for(needed, last.events)}" if needed else "with a wider `--margin`"
+            return f"WARNING: {said} For {_ACCRUED_TARGET:.0%}, start again {remedy}."
+        said += f"{(chance := self._chance(self._plan)):.0%} of formal checks"
+        said += "." if self._plan.release_test_set else ", and fewer once looks have been spent."
+        return f"{said} {_MORE}" if _is_enough(chance) else f"WARNING: {said} {self._remedies()}"
+
+    def _remedies(self) -> str:
+        needed = self._needed()
+        amount = (
+            f"about {rounded(needed):,}" if needed else f"over {rounded(self._rungs()[-1] * self._rate):,}"
+        )
+        said = f"Their set has about {self._events:,} {self._unit}. For {_TARGET:.0%} it needs {amount}"
+        if self._model == BETTER:
+            said += "."
+        elif margin := self._margin():
+            said += f", or `--margin {margin:g}` if that loss is clinically acceptable."
+        else:
+            said += f". No margin up to {_WIDER[-1]} times this one would do."
+        if needed and not self._plan.accrual:
+            option = self._accrual_for(needed, self._events)
+            said += f" If more patients will come, start again with {option}: a check can then wait for them."
+        return said
+
+    def _simulation(self, plan: Plan) -> Simulation:
+        suite = forecastable(Rules.of(plan))
+        return Simulation(suite, self._basis, self._candidates, [self._level], self._rng, lambda rows: None)
+
+    def _chance(self, plan: Plan) -> float:
+        self._simulation(plan).run(self._rows, _draws(self._size), {self._model: (tally := Tally())})
+        return tally.power(self._level, TOGETHER)
+
+    def _rungs(self) -> list[int]:
+        return rungs_for(self._basis.cohort, self._size, self._rate)
+
+    def _needed(self) -> float | None:
+        """The events at which one test reaches the target."""
+        simulation, draws = self._simulation(self._plan), _draws(self._size)
+        sizes = Sizes(simulation, self._rungs(), _TARGET, draws, lambda rows: None, (self._model,))
+        rows = sizes.enough(self._model, self._level, TOGETHER)
+        return rows and rows * self._rate
+
+    def _accrual_for(self, needed: float, short: int) -> str:
+        """Scaled as a normal test's size is, and well above a size that is known to fall `short`."""
+        z = -ndtri(self._level)
+        events = needed * _PRICE_OF_STAGES * ((z + ndtri(_ACCRUED_TARGET)) / (z + ndtri(_TARGET))) ** 2
+        return f"`--accrue-to {rounded(math.ceil(max(events, 1.25 * short)))}`"
+
+    def _margin(self) -> float | None:
+        for factor in _WIDER:
+            wider, margin = _widened(self._plan, factor)
+            try:
+                if self._chance(wider) >= _TARGET + _MONTE_CARLO_ERROR:
+                    return margin
+            except PlanError:  # so wide that any model meets it
+                break
+        return None
 
 
 def _widened(plan: Plan, factor: float) -> tuple[Plan, float]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
 
@@ -10,12 +10,12 @@ import numpy as np
 
 from ledger_store.files import Files
 from medagentrx.accounting import budget
-from medagentrx.accounting.admission import next_check_refusals
+from medagentrx.accounting.ahead import stages_ahead
+from medagentrx.accounting.stages import information, measured_at, stage_of
 from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
-from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import PathLike
 from medagentrx.custody.sets import Sources
 from medagentrx.errors import InputError
@@ -23,15 +23,17 @@ from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
 from medagentrx.power.inputs import (
     USUAL_CORRELATION,
+    basis_of,
     candidates_for,
     forecastable,
-    locked_trial,
     population_for,
-    release_rows,
+    smallest_class,
 )
 from medagentrx.power.results import Chance, Forecast, Line, Outlook
 from medagentrx.power.simulation import BETTER, EQUAL, MODELS, Part, Simulation, Tally
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
+from medagentrx.power.stages import draws_for, passing_by, rows_for
+from medagentrx.power.upcoming import Upcoming
 from medagentrx.tables.reader import Source
 
 _USUAL_BITS = 5.0
@@ -52,7 +54,7 @@ class _Work:
 
     def advance(self, rows: int) -> None:
         self.done += rows
-        self.report(self.done, self.total)
+        self.report(self.done, max(self.done, self.total))
 
 
 def forecast(
@@ -72,7 +74,7 @@ def forecast(
     seed: int = 0,
     progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Forecast:
-    """Simulate the next formal check. It spends nothing, writes nothing and uses no release label.
+    """Simulate the next formal check. It spends nothing and writes nothing.
 
     `correlation` is that of an equally good model with the previous one, among patients with the same
     outcome. `gain` is the better model's, in AUROC or as the share of MSE removed. `bits` are further ones
@@ -94,42 +96,51 @@ def forecast(
 
     path = folder / names.LEDGER if ledger is None else Path(ledger).resolve()
     state = state_of(path) if ledger is not None or Files(path).exist() else LedgerState()
-    sources = Sources(previous, test_set, anchor, release_set, folder=folder)
-    locked, sealed = locked_trial(rules, suite, sources, path, state), planned.release_test_set is not None
-    cohort, rng, work = locked.cohort, np.random.default_rng(seed), _Work(progress)
-    rows = rows or (release_rows(planned, cohort.task, sources, path, state) if sealed else None)
-    size, rate = rows or len(cohort), event_rate(cohort)
-    draws, rungs = draws or min(max(10**7 // size, 100), 1000), rungs_for(cohort, size, rate)
-
-    population = population_for(suite, locked)
+    check = Upcoming(
+        planned, state, Sources(previous, test_set, anchor, release_set, folder=folder), path, rows
+    )
+    basis, is_checked = basis_of(rules, suite, check)
+    cohort, rng, work = basis.cohort, np.random.default_rng(seed), _Work(progress)
+    rate, own = event_rate(cohort), is_checked and rows is None
+    size, events = (len(cohort), information(cohort)) if own else check.size(cohort.task, rate)
+    draws, rungs = draws or min(max(10**7 // max(size, 1), 100), 1000), rungs_for(cohort, size, rate)
+    population = population_for(suite, basis)
     candidates = candidates_for(suite, population, correlation, gain, rng)
-    levels = {more: budget.adjusted(budget.next_level(state, planned), more) for more in further}
-    refused = " ".join(map(str, next_check_refusals(state, planned, today())))
-    running = [
-        level for level in dict.fromkeys(levels.values()) if level >= budget.LEAST_LEVEL and not refused
-    ]
-    lines: dict[float, list[Line]] = {}
-    if running:
-        simulation = Simulation(suite, population, candidates, running, rng, work.advance)
-        tallies = {model: Tally() for model in MODELS}
+
+    levels = {more: check.level(more) for more in (further[:1] if check.earlier else further)}
+    running = [each for each in dict.fromkeys(levels.values()) if each >= budget.LEAST_LEVEL]
+    found = {each: Outlook(0.0, each, check.waiting, (), None) for each in running if not check.refused}
+    simulation = Simulation(suite, population, candidates, running, rng, work.advance) if found else None
+    if simulation and not check.waiting:
+        # The next test alone. On its very rows it will meet their luck too.
+        now = {each: _own_level(check, each, events) for each in running}
+        lucky = own and population is not basis
+        imagined = candidates_for(suite, basis, correlation, gain, rng) if lucky else candidates
+        tallies, at = {model: Tally() for model in MODELS}, list(dict.fromkeys(now.values()))
         work.expect(size * draws * len(MODELS))
         sizes = Sizes(simulation, rungs, target, draws // 4, work.expect)
-        if rows is None and population is not locked:  # the check will meet these very rows, luck and all
-            own = candidates_for(suite, locked, correlation, gain, rng)
-            Simulation(suite, locked, own, running, rng, work.advance).run(None, draws, tallies)
-        else:
-            simulation.run(rows, draws, tallies)
-        lines = {
-            level: [_line(tallies, sizes, rate, level, part) for part in simulation.parts]
-            for level in running
-        }
+        present = Simulation(suite, basis if own else population, imagined, at, rng, work.advance)
+        present.run(None if own else size, draws, tallies)
+        for each in running:
+            *lines, together = (_line(tallies, sizes, rate, now[each], each, p) for p in simulation.parts)
+            found[each] = Outlook(0.0, now[each], None, tuple(lines), together)
+    if simulation and planned.accrual:
+        for each in running:
+            stages = stages_ahead(planned.accrual, each, check.earlier, events)
+            wanted = min(draws, draws_for(stages, rate))
+            work.expect(rows_for(stages, rate)[-1] * wanted * len(MODELS))
+            equal, better = (
+                passing_by(simulation, stages, len({*check.earlier} - {0}), rate, m, wanted) for m in MODELS
+            )
+            found[each] = replace(found[each], equal_by_size=equal, better_by_size=better)
 
     left_out = [each.check for each in rules.check.criteria if each not in suite.criteria]
+    sealed = planned.release_test_set is not None
     return Forecast(
         rows=size,
-        events=round(size * rate) if cohort.event_count else None,
+        events=events if cohort.event_count else None,
         sealed=sealed,
-        resampled=rows is not None,
+        resampled=not own,
         surprise_bits=budget.surprise(state, planned),
         correlation=correlation,
         gain=candidates.gain,
@@ -138,13 +149,22 @@ def forecast(
         least_tried=rounded(rungs[0] * rate),
         most_tried=rounded(rungs[-1] * rate),
         outlooks=tuple(
-            Outlook(more, level, None, tuple(lines[level][:-1]), lines[level][-1])
-            if level in lines
-            else Outlook(more, level, refused or _TOO_MANY_BITS, (), None)
+            replace(found[level], further_bits=more)
+            if level in found
+            else Outlook(more, level, check.refused or _TOO_MANY_BITS, (), None)
             for more, level in levels.items()
         ),
         not_forecast=tuple(dict.fromkeys((*left_out, *(each.name for each in rules.check.label_free)))),
+        read_sealed=sealed and is_checked,
+        basis=smallest_class(cohort),
+        continues=bool(check.earlier),
     )
+
+
+def _own_level(check: Upcoming, overall: float, events: int) -> float:
+    """Under `accrual`, a test has only its stage's share of the check's level."""
+    accrual = check.plan.accrual
+    return measured_at(stage_of(accrual, overall, check.earlier, events)) if accrual else overall
 
 
 def _require(name: str, value: float | None, low: float, high: float, wanted: str, kind: type = Real) -> None:
@@ -165,9 +185,11 @@ def _further_bits(plan: Plan, bits: Iterable[float] | None) -> list[float]:
     return sorted({0.0, *map(float, asked)})
 
 
-def _line(tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, part: Part) -> Line:
+def _line(
+    tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, overall: float, part: Part
+) -> Line:
     def chance(model: int) -> Chance:
-        rows = sizes.enough(model, level, part)
+        rows = sizes.enough(model, overall, part)
         return Chance(tallies[model].power(level, part), None if rows is None else rounded(rows * rate))
 
     tested = tallies[EQUAL].tested[part] / tallies[EQUAL].draws

@@ -1,28 +1,30 @@
-"""What a forecast starts from. Nothing here writes, and the release set gives only its size."""
+"""What a forecast starts from. Nothing here writes."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from ledger_store.reader import reading
+from medagentrx.accounting import rows
 from medagentrx.accounting.admission import set_refusals
-from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.suite import Rules, Suite
-from medagentrx.custody import names
-from medagentrx.custody.sets import LockedSets, Sources
+from medagentrx.custody.parts import Parts
 from medagentrx.data.candidates import Candidates, Wishes, bands_of
-from medagentrx.data.task import Task
+from medagentrx.data.cohort import Cohort
 from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Loader
-from medagentrx.inputs.roles import fingerprint
-from medagentrx.plan.model import MetricSpec, Plan, SetName
+from medagentrx.plan.model import MetricSpec, SetName
 from medagentrx.power.luck import without_luck
+from medagentrx.power.upcoming import Upcoming
 from medagentrx.tables.columns import levels_of
 
 USUAL_CORRELATION = 0.9
+THIN = 100
+"""A forecast from fewer rows of a class can be off by 20 points or more."""
 
 
 def forecastable(rules: Rules) -> Suite:
@@ -36,32 +38,46 @@ def forecastable(rules: Rules) -> Suite:
     return Suite(plan, tuple(filter(scores_suffice, rules.check.criteria)), ())
 
 
-def locked_trial(
-    rules: Rules,
-    suite: Suite,
-    sources: Sources,
-    ledger: Path,
-    state: LedgerState,
-    name: SetName = "locked set",
-) -> Trial:
-    """The set and its comparators, with the previous model standing in for a candidate."""
+def smallest_class(cohort: Cohort) -> int:
+    """Of any endpoint or, for regression, the rows."""
+    return min(min(endpoint.whole.class_sizes) for endpoint in cohort.endpoints)
+
+
+def basis_of(rules: Rules, suite: Suite, check: Upcoming) -> tuple[Trial, bool]:
+    """The rows to simulate from, and whether they are those that the next check would read.
+
+    Sealed rows are read only where the locked ones are too thin, and only with the previous model's scores.
+    """
+    plan, state, ledger = rules.plan, check.state, check.ledger
 
     def stored(digest: str) -> bytes:
         with reading(ledger) as reader:
             return reader.evidence(digest)
 
-    sets = LockedSets(rules, sources, stored)
-    held = sets.loaded(state, name, sets.with_inputs(state, suite.needs, False))
-    if why := tuple(set_refusals(state, held.ref, rules.plan.sets[name], name)):
-        raise InputError(" ".join(map(str, why)))
-    inputs = sets.baseline(state, held)
-    trial = Loader(rules.plan).trial(sets.evidence, replace(inputs, candidate=inputs.previous))
+    sets = Parts(rules, check.sources, stored)
+    sets.ledger_path, needs = ledger, sets.with_inputs(state, suite.needs, False)
+
+    def trial_on(parts: Sequence[str], usual: SetName, *, checking: bool) -> Trial:
+        held = [sets.part(state, each, usual, needs) for each in parts]
+        for loaded, each in zip(held, parts, strict=True):
+            if why := tuple(set_refusals(state, loaded.ref, each, usual)):
+                raise InputError(" ".join(map(str, why)))
+        inputs = sets.compared(state, held, checking)
+        return Loader(plan).trial(sets.evidence, inputs.each_part(lambda p: replace(p, candidate=p.previous)))
+
+    checked, sealed = check.parts, plan.release_test_set is not None
+    trial, own = trial_on(rows.for_looks(state, plan), "locked set", checking=False), False
+    if checked and (not sealed or (smallest_class(trial.cohort) < THIN and state.pins.keys() >= {*checked})):
+        with suppress(InputError):  # they lack a comparator's scores, which the check itself will ask for
+            other = trial_on(checked, "release set" if sealed else "locked set", checking=bool(state.batches))
+            if smallest_class(other.cohort) >= (smallest_class(trial.cohort) if sealed else 2):
+                trial, own = other, True
     for endpoint in trial.cohort.endpoints:
         if min(sizes := endpoint.whole.class_sizes) < 2:
             what = " and two ".join(("events", "non-events") if len(sizes) == 2 else ("rows",))
             what += f" for {endpoint.name}" if endpoint.name else ""
             raise InputError(f"A forecast needs at least two {what} in the locked set. Lock a larger one.")
-    return replace(trial, best=trial.best or trial.previous)
+    return trial, own
 
 
 def candidates_for(
@@ -80,21 +96,3 @@ def population_for(suite: Suite, locked: Trial) -> Trial:
     """What new sets are drawn from."""
     bounded = any(isinstance(spec, MetricSpec) and spec.metric == "ece" for spec in suite.plan.criteria)
     return without_luck(locked) if bounded else locked
-
-
-def release_rows(plan: Plan, task: Task, sources: Sources, ledger: Path, state: LedgerState) -> int:
-    """The size of the release set that the plan pins, which a file beside it may no longer be."""
-    pinned, source = plan.checked_set.sha256, sources.release_set
-    if source is None and pinned in state.pins:
-        with reading(ledger) as reader:
-            return reader.evidence(pinned).count(b"\n")
-    if source is None and not (source := sources.folder / names.RELEASE).exists():
-        raise InputError(
-            "The forecast needs the release set's size. Give it as `rows`, or its table as `release_set`."
-        )
-    table = plan.schema.open(source, "release set")
-    if task.outcome_columns[0] in table and fingerprint(table, task, [pinned]) != pinned:
-        raise table.complain(
-            "is not the one that the plan pins (DATA-001). Give that as `release_set`, or its size as `rows`."
-        )
-    return table.rows

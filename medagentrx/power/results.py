@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from medagentrx.accounting.ahead import BySize
+
 
 @dataclass(frozen=True)
 class Chance:
@@ -39,10 +41,14 @@ class Outlook:
 
     further_bits: float
     level: float
+    """Under `accrual`, the next stage's own."""
     refused: str | None
     """Why the check would not run. Nothing is forecast then."""
     criteria: tuple[Line, ...]
     together: Line | None
+    equal_by_size: tuple[BySize, ...] = ()
+    """Under `accrual`. For a check that is undecided, it is given that it has been so far."""
+    better_by_size: tuple[BySize, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Forecast:
     """Of the rarest endpoint; expected, where the set is `resampled`. None for regression."""
     sealed: bool
     resampled: bool
-    """False if the forecast is for the locked set's very rows."""
+    """False if the forecast is for the very rows that the check would read."""
     surprise_bits: float
     correlation: float
     gain: float
@@ -65,3 +71,9 @@ class Forecast:
     outlooks: tuple[Outlook, ...]
     not_forecast: tuple[str, ...]
     """Validators that need refits, training data or another cohort. They can only lower the chances."""
+    read_sealed: bool = False
+    """Whether it was simulated from the sealed rows, because the locked ones are too few."""
+    basis: int | None = None
+    """The rows of the smallest class that it was simulated from."""
+    continues: bool = False
+    """Whether it is for the next stage of a check that is undecided."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,17 @@ from medagentrx.data.candidates import Candidates, Sample
 from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.task import rows_of
 from medagentrx.data.trial import Trial
+from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.arrays import Ints
 from medagentrx.tables.columns import Columns
 
 EQUAL, BETTER = MODELS = (0, 1)
+
+
+def good_model(plan: Plan) -> int:
+    """The imagined model that the plan is meant to pass."""
+    superior = any(isinstance(spec, MetricSpec) and spec.test == "superiority" for spec in plan.criteria)
+    return BETTER if superior else EQUAL
 
 
 class Part(NamedTuple):
@@ -88,6 +95,18 @@ class Simulation:
                 scores = Scores(draw(sample, self._rng))
                 self._check(Trial(base.cohort, scores, base.previous, base.anchor, best=base.best), tally)
             self._advance((rows or len(locked.cohort)) * len(tallies))
+
+    def growing(self, sizes: Sequence[int], levels: Sequence[float], model: int) -> Iterator[Measured]:
+        """One candidate on a new set, as that reaches each size in rows."""
+        whole = self._sample(sizes[-1])
+        scores = (self._candidates.equal if model == EQUAL else self._candidates.better)(whole, self._rng)
+        self._advance(sizes[-1])
+        for size, level in zip(sizes, levels, strict=True):
+            count = max(len(whole.rows) * size // sizes[-1], 1)  # whole clusters give only about that size
+            clusters = None if whole.clusters is None else whole.clusters[:count]
+            trial = self._trial_on(Sample(whole.rows[:count], clusters))
+            candidate = Scores(rows_of(scores, np.arange(count)))
+            yield self._suite.measure(replace(trial, candidate=candidate), level)
 
     def _check(self, trial: Trial, tally: Tally) -> None:
         tally.draws += 1

@@ -1,5 +1,4 @@
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -179,12 +178,6 @@ def test_the_docs_snippet_runs(tmp_path, monkeypatch, capsys):
     exec(re.search(r"```python\n(.*?)```", docs, re.S)[1], {})
     power, enough = map(float, capsys.readouterr().out.split())
     assert 0 < power <= 1 and enough >= 25
-
-
-@pytest.fixture
-def one_size(monkeypatch):
-    """The search for a size that is enough takes most of a forecast's time."""
-    monkeypatch.setattr(sys.modules["medagentrx.power.forecast"], "rungs_for", lambda *_: [200, 300])
 
 
 def said_and_real(world, folder, sets, draws):

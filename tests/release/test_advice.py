@@ -95,6 +95,14 @@ def test_init_gives_the_forecasts_size_and_a_margin_that_does(started):
     assert forecast("wider/change-plan.yaml", bits=[0], draws=400).outlooks[0].together.equal.power > 0.7
 
 
+def test_init_steers_a_small_cohort_to_an_accrual_that_does(started):
+    events = re.search(r"start again with `--accrue-to (\d+)`", started(cohort(400)))[1]
+    told = started(cohort(400), "--accrue-to", events, "--out", "accruing")
+    assert "WARNING" not in told and f"% by {int(events):,}. Bring new patients" in told
+    short = started(cohort(400), "--accrue-to", 200, "--out", "short")
+    assert int(re.search(r"WARNING.*`--accrue-to (\d+)`", short)[1]) == pytest.approx(int(events), rel=0.3)
+
+
 def test_the_cohort_that_init_split_serves_as_previous(started):
     table = cohort(4000)
     assert "Sealed" in started(table)

@@ -45,7 +45,7 @@ def power(
     ledger: options.Ledger = None,
     previous: options.Previous = None,
     test_set: options.TestSet = None,
-    release_set: Annotated[Path | None, Option(help="The sealed set. Only its rows are counted.")] = None,
+    release_set: Annotated[Path | None, Option(help="The sealed set, if it is not beside the plan.")] = None,
     anchor: options.Anchor = None,
 ) -> None:
     """Say how likely a good model is to pass, and how many events would be enough. Spends nothing."""
@@ -73,17 +73,26 @@ def power(
         say_json(to_json(found))
         return
     events = "" if found.events is None else f" and {'about ' * found.resampled}{found.events:,} events"
-    which = "a fresh set" if rows else "the sealed release set" if found.sealed else "the locked set"
-    scaled = " The figures are scaled from the locked set." * found.resampled
-    _say_prose(f"The chance of passing a formal check on {which}, with {found.rows:,} rows{events}.{scaled}")
+    which = "a fresh set" if rows else "the sealed rows" if found.sealed else "the locked set"
+    scaled = (
+        f" The figures are scaled from the {'sealed' if found.read_sealed else 'locked'} set."
+        * found.resampled
+    )
+    what = "the next stage of the undecided check" if found.continues else "a formal check"
+    _say_prose(f"The chance of passing {what} on {which}, with {found.rows:,} rows{events}.{scaled}")
     for outlook in found.outlooks:
         _say_outlook(found, outlook)
+        _say_stages(found, outlook)
     say("")
     _say_assumptions(found)
 
 
 def _say_prose(text: str) -> None:
     say(textwrap.fill(text, 100, subsequent_indent="  " * text.startswith("-"), break_on_hyphens=False))
+
+
+def _percent(chance: float) -> str:
+    return ">99%" if chance > 0.99 else "<1%" if chance < 0.01 else f"{chance:.0%}"
 
 
 def _name(line: "Line") -> str:
@@ -109,9 +118,6 @@ def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
         say(f"\n{when}, the check would be refused. {outlook.refused}")
         return
 
-    def percent(chance: "Chance") -> str:
-        return ">99%" if chance.power > 0.99 else "<1%" if chance.power < 0.01 else f"{chance.power:.0%}"
-
     def enough(chance: "Chance") -> str:
         if chance.enough is None:
             return f">{found.most_tried:,}"
@@ -121,7 +127,7 @@ def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
         chances, untested = (line.equal, line.better), line.untested >= 0.01
         named = line.check or "ALL", _name(line) if line.check else "together", line.subgroup or ""
         note = f"too small in {line.untested:.0%} of checks, which only warns" * untested
-        return *named, *map(percent, chances), *map(enough, chances), note
+        return *named, *(_percent(each.power) for each in chances), *map(enough, chances), note
 
     unit = "rows" if found.events is None else "events"
     say(f"\n{when}, at one-sided level {outlook.level:.3g}:")
@@ -129,7 +135,21 @@ def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
     say_table(headers, map(row, (*outlook.criteria, outlook.together)))
 
 
+def _say_stages(found: "Forecast", outlook: "Outlook") -> None:
+    if not outlook.equal_by_size:
+        return
+    given = ", given that it is undecided so far" * found.continues
+    say(f"\nThe chance of having passed, if the check is run at each of these sizes{given}:")
+    better = {each.events: _percent(each.chance) for each in outlook.better_by_size}
+    say_table(
+        ("rows" if found.events is None else "events", "equal", "better"),
+        ((f"{at.events:,}", _percent(at.chance), better.get(at.events, "-")) for at in outlook.equal_by_size),
+    )
+
+
 def _say_assumptions(found: "Forecast") -> None:
+    from medagentrx.power.inputs import THIN
+
     counts_events = found.events is not None
     gain = (
         f"adds {found.gain:.3g} to AUROC" if counts_events else f"removes {100 * found.gain:.3g}% of the MSE"
@@ -144,6 +164,13 @@ def _say_assumptions(found: "Forecast") -> None:
         "points, given these assumptions. The figures depend on the locked labels: keep them from agents.",
     ):
         _say_prose(f"- {text}")
+    if any(outlook.equal_by_size and outlook.together for outlook in found.outlooks):
+        _say_prose("- What is enough is for one test. With stages, `max_events` needs about a tenth more.")
+    if found.basis is not None and found.basis < THIN:
+        _say_prose(
+            f"- The forecast rests on only {found.basis} rows{' of one class' * counts_events}, so it can "
+            "be off by 20 points or more."
+        )
     lines = [line for outlook in found.outlooks for line in outlook.criteria]
     if any(line.check == "multi_calibration" for line in lines):
         _say_prose(
