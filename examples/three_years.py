@@ -79,9 +79,14 @@ def play(seed):
         with travel(day):
             if quarter:
                 medagentrx(f'data add q{quarter}.csv --by "Custodian"')
-                if medagentrx("monitor", (PASSED, FAILED)) == FAILED and "roll back" in str(status()["alarms"]).lower():
+                if (
+                    medagentrx("monitor", (PASSED, FAILED)) == FAILED
+                    and "roll back" in str(status()["alarms"]).lower()
+                ):
                     medagentrx("monitor --out alarm.html", (FAILED,))
-                    medagentrx('rollback --by "Clinical lead" --reason "The monitor: worse than the model before."')
+                    medagentrx(
+                        'rollback --by "Clinical lead" --reason "The monitor: worse than the model before."'
+                    )
             else:
                 key = printed_by("key new lead.key")
                 medagentrx(
@@ -100,7 +105,9 @@ def play(seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--out", type=Path, required=True, help="a new folder, in which the commands run")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -18,7 +18,11 @@ def accruing(spending="quadratic", **more):
 
 
 def tables():
-    quadratic, fresh, yearly = accruing(), {"release_rows": "fresh"}, {"release_rows": "fresh", "checks_a_year": 4}
+    quadratic, fresh, yearly = (
+        accruing(),
+        {"release_rows": "fresh"},
+        {"release_rows": "fresh", "checks_a_year": 4},
+    )
     designs = {
         "one test, at 600 events": (rules(), 600),
         "`quadratic`": (quadratic, 120),
@@ -72,7 +76,9 @@ def main():
     for seed, (name, story, summary) in enumerate(rows):
         if options.only in name:
             rng = np.random.default_rng(seed)
-            steps = track(range(options.trials // (5 if summary is rate else 1)), name, console=Console(stderr=True))
+            steps = track(
+                range(options.trials // (5 if summary is rate else 1)), name, console=Console(stderr=True)
+            )
             print(f"| {name} | {summary([story(rng) for _ in steps])} |", flush=True)
 
 

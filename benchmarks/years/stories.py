@@ -31,7 +31,7 @@ def _z(result):
 
 
 def timing(rules, rng):
-    """A supervisor reads each stage's figures, and runs the next soon if the check is close, and else last."""
+    """A supervisor reads each stage's figures, and runs the next soon only if the check is close."""
     life = Life(rules, rng, STAGE)
     candidate = _bad(life)
 
@@ -69,7 +69,9 @@ def looking(rules, rng):
         if life.state.updates:
             break
         life.add(STAGE, sealed=False)
-    return bool(life.state.updates), min(sum(int(batch.y.sum()) for batch in life.batches.values()), 5 * STAGE)
+    return bool(life.state.updates), min(
+        sum(int(batch.y.sum()) for batch in life.batches.values()), 5 * STAGE
+    )
 
 
 def _quarters(life, count, events, next_candidate):
