@@ -59,7 +59,7 @@ def checks_in_year(state: LedgerState, date: str) -> list[tuple[str, float]]:
 
     To count only their starts would let a check from the year before add its own chance of a false release.
     """
-    since = str(np.datetime64(date) - _YEAR)
+    since = str(np.datetime64(date[:10]) - _YEAR)
     return sorted(each for each in state.check_days.values() if each[0] > since)
 
 
