@@ -112,9 +112,7 @@ class Loader:
             parts = list(zip(refs, sizes := [len(y) for y in ys], strict=True))
             features = _shared([_columns(fetch, {**r.other_features, **r.features}, n) for r, n in parts])
             keys = _shared([_columns(fetch, r.keys, n) for r, n in parts])
-            if any(
-                not r.features.keys() <= features.keys() or not r.keys.keys() <= keys.keys() for r in refs
-            ):
+            if not (ref.features.keys() <= features.keys() and ref.keys.keys() <= keys.keys()):
                 raise VerificationError("the parts of a set do not have the same columns")
             weights = _joined([numbers(fetch, r.weights or "", n) for r, n in parts]) if ref.weights else None
             rows = Rows(_joined(ids), self._spelt(keys, like.rows.keys if like else {}), features)
