@@ -1,4 +1,4 @@
-"""What a ledger's length costs: a look in a running guard, a cold start, and verification's memory."""
+"""What a ledger's length costs: a look in a running guard, one in a new process, and verification."""
 
 import argparse
 import os
@@ -22,6 +22,17 @@ peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) 
 print(f"{entries:,} | {time.process_time():.1f} | {peak:.0f}")
 """
 
+SUBMIT = """
+import sys, time
+from medagentrx.guard import Guard
+Guard(sys.argv[1], previous=sys.argv[2]).submit(sys.argv[3], {"version": "2", "modification_id": "M1"})
+print(time.process_time())
+"""
+
+
+def new_process(plan, work, candidate):
+    return float(subprocess.check_output([sys.executable, "-c", SUBMIT, plan, work.previous, candidate]))
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -34,8 +45,10 @@ def main():
         def grown(name, length):
             guard = Guard(plan := work.plan(name, AUROC_ALONE), previous=work.previous)
             with mock.patch.object(os, "fsync"):  # only while the ledger is filled
-                for _ in track(range(length // 2 - 1), name, console=Console(stderr=True), transient=True):
-                    guard.submit(candidate, META)
+                for number in track(
+                    range(length // 2 - 1), name, console=Console(stderr=True), transient=True
+                ):
+                    guard.submit(candidate, META, request_id=str(number))  # as a served look has
             os.sync()
             return plan, guard
 
@@ -46,13 +59,19 @@ def main():
             for short in shorts
         ]
         looks = [median(times) for times in zip(*pairs, strict=True)]
-        print("| Entries | Verify, CPU s | Verify, peak MiB | Cold start, CPU s | Look, ms |")
-        print("|---|---|---|---|---|")
+        print(
+            "| Entries | Verify, CPU s | Verify, peak MiB | New process, CPU s | Without a checkpoint | "
+            "Look, ms |"
+        )
+        print("|---|---|---|---|---|---|")
         for (plan, _), look in zip((shorts[0], long), looks, strict=True):
             command = [sys.executable, "-c", VERIFY, plan.parent / "ledger.jsonl"]
             verified = subprocess.check_output(command, text=True).strip()
-            cold = timed(Guard(plan, previous=work.previous).submit, candidate, META)
-            print(f"| {verified} | {cold:.2f} | {1000 * look:.1f} |")
+            cold = median(new_process(plan, work, candidate) for _ in range(5))
+            (plan.parent / "ledger.jsonl.checkpoint").unlink(missing_ok=True)
+            print(
+                f"| {verified} | {cold:.2f} | {new_process(plan, work, candidate):.2f} | {1000 * look:.1f} |"
+            )
         stored = len(list((long[0].parent / "ledger.jsonl.evidence").iterdir()))
         print(f"\nA look at the long ledger costs {looks[1] / looks[0]:.2f} times one at the short.")
         print(f"Pieces of evidence in the long ledger: {stored}.")

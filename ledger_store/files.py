@@ -16,6 +16,11 @@ class Files:
         return self.log.with_name(f"{self.log.name}.{suffix}")
 
     @property
+    def checkpoint(self) -> Path:
+        """A writer's cache of its state. It is safe to delete."""
+        return self.beside("checkpoint")
+
+    @property
     def head(self) -> Path:
         """The file that holds the signed length and last hash."""
         return self.beside("head")

@@ -4,6 +4,7 @@ The order of writes is evidence, then the line, then the head, each synced befor
 can so leave unused evidence, half a line, or whole lines past the head. The next append mends those.
 """
 
+import hashlib
 import hmac
 import logging
 import os
@@ -18,6 +19,7 @@ from typing import IO, Any, Generic, Protocol, TypeVar
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.chain import Position, Walk
+from ledger_store.checkpoint import Checkpoint, Codec
 from ledger_store.entry import FORMAT, NO_HASH, RESERVED, Entry, read_line, sha256, write_line, written_with
 from ledger_store.errors import LedgerError, VerificationError
 from ledger_store.files import Files, append_durably, replace_durably, sync_folder
@@ -25,6 +27,9 @@ from ledger_store.head import Head, private_pem, public_hex, read_signing_key
 from ledger_store.lock import exclusive
 
 _log = logging.getLogger("ledger_store")
+
+CHECKPOINT_AFTER = 200
+"""So many entries past the last checkpoint, or a two-hundredth of the ledger, earn a new one."""
 
 
 class Fold(Protocol):
@@ -40,7 +45,13 @@ State = TypeVar("State", bound=Fold)
 class Writer(Generic[State]):
     """A ledger and what its entries add up to. Use `state` and `append` only inside `hold()`."""
 
-    def __init__(self, path: Path, new_state: Callable[[], State], signing_key: Path | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        new_state: Callable[[], State],
+        signing_key: Path | None = None,
+        codec: Codec[State] | None = None,
+    ) -> None:
         self.files = Files(path)
         self.state = new_state()
         self._new_state = new_state
@@ -49,10 +60,13 @@ class Writer(Generic[State]):
         self._threads = threading.Lock()
         self._head: Head | None = None
         self._at = Position()
-        self._trusted = Position()
+        self._trusted = self._known = Position()
         self._fragment = b""
         self._in_doubt = False
         self._durable: set[str] = set()
+        self._codec, self._checkpointed = codec, 0
+        # Of the bytes as they were checked or written. Read again, they might have been changed since.
+        self._bytes = hashlib.sha256()
 
     @property
     def length(self) -> int:
@@ -75,6 +89,7 @@ class Writer(Generic[State]):
             try:
                 self._catch_up()
                 self._in_doubt = False
+                self._checkpoint()
                 yield self.state
             except OSError as error:
                 raise LedgerError(
@@ -170,6 +185,7 @@ class Writer(Generic[State]):
             sync_folder(self.files.log.parent)
         with self._rereading_after_failure():
             self.state.apply(entry)
+            self._bytes.update(missing_end + line + b"\n")
             end = at.offset + len(missing_end) + len(line) + 1
             self._trusted = self._at = Position(at.length + 1, entry.hash, end, line + b"\n")
         self._in_doubt = False
@@ -200,8 +216,32 @@ class Writer(Generic[State]):
         try:
             yield
         except BaseException:
-            self.state, self._at = self._new_state(), Position()
+            self._forget()
             raise
+
+    def _forget(self) -> None:
+        self.state, self._at, self._bytes = self._new_state(), Position(), hashlib.sha256()
+
+    def _checkpoint_secret(self, head: Head) -> bytes:
+        return hmac.digest(self._salt_secret(), f"checkpoint {head.ledger}".encode(), "sha256")
+
+    def _checkpoint(self) -> None:
+        at, head = self._at, self._head
+        due = at.length - self._checkpointed >= max(CHECKPOINT_AFTER, at.length // 200)
+        if self._codec and head and due and at.length == head.length:
+            found = Checkpoint(at, self._bytes.hexdigest(), self._codec.dumps(self.state))
+            found.save(self.files.checkpoint, self._checkpoint_secret(head))
+            self._checkpointed = at.length
+
+    def _resume(self, log: IO[bytes], head: Head) -> None:
+        """Start from the checkpoint, if it fits. If not, it still shows how far the ledger had come."""
+        found = Checkpoint.load(self.files.checkpoint, self._checkpoint_secret(head))
+        if self._codec is None or found is None:
+            return
+        self._known = found.at
+        hashed = found.matched(log) if found.at.length <= head.length else None
+        if hashed and (state := self._codec.loads(found.state)):
+            self.state, self._at, self._bytes, self._checkpointed = state, found.at, hashed, found.at.length
 
     def _catch_up(self) -> None:
         if not self.exists():
@@ -238,17 +278,31 @@ class Writer(Generic[State]):
         return head
 
     def _read_on(self, log: IO[bytes], head: Head) -> None:
+        if not self._trusted.length:
+            self._known = Position()
+            self._resume(log, head)
         log.seek(self._at.offset - len(self._at.stored))
         if not self._at.stored.endswith(b"\n") or log.read(len(self._at.stored)) != self._at.stored:
             # The bytes have moved, as when line ends change. The hashes must still be the same.
-            self.state, self._at = self._new_state(), Position()
+            self._forget()
         walk = Walk(log, os.fstat(log.fileno()).st_size, head, self._at)
         for entry in walk:
             if entry.seq >= head.length and not written_with(entry, self._salt_secret()):
                 raise VerificationError(f"entry {entry.seq} was not written with the ledger's key", entry.seq)
             if entry.seq + 1 == self._trusted.length and entry.hash != self._trusted.last_hash:
                 raise VerificationError("it was replaced while this guard was running", entry.seq)
+            if entry.seq + 1 == self._known.length and entry.hash != self._known.last_hash:
+                raise VerificationError(
+                    f"it is not the one that {self.files.checkpoint.name} was made of", entry.seq
+                )
             self.state.apply(entry)
+            self._bytes.update(walk.position.stored)
+        if walk.position.length < self._known.length:
+            raise VerificationError(
+                f"it was rolled back: {self.files.checkpoint.name} was made when it had {self._known.length} "
+                "entries. If you restored it on purpose, and no newer copy is left, delete that file",
+                walk.position.length,
+            )
         if walk.position.length < self._trusted.length:
             raise VerificationError("it was rolled back while this guard was running", walk.position.length)
         self._trusted = self._at = walk.position

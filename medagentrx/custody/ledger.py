@@ -18,6 +18,7 @@ from medagentrx.accounting.state import LedgerState, Update
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
 from medagentrx.answers.noise import NoiseKey
 from medagentrx.custody import names
+from medagentrx.custody.checkpoints import StateCodec
 from medagentrx.errors import InputError
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.plan.model import Plan
@@ -69,9 +70,8 @@ class Ledger:
             )
         if seed is not None and not hasattr(seed, "__index__"):
             raise InputError(f"`seed` is {seed!r:.40}. Give a whole number, or leave it out.")
-        self._writer = Writer(
-            self.path, LedgerState, None if signing_key is None else _path(signing_key, "signing_key")
-        )
+        key = None if signing_key is None else _path(signing_key, "signing_key")
+        self._writer = Writer(self.path, LedgerState, key, StateCodec())
         self._reader = Reader(self.path)
         self.private = (self.path.parent, *filter(None, [signing_key]))
         """What no model may see."""

@@ -24,7 +24,10 @@ MODEST = model(0.6)
 def test_stages_on_added_rows_measure_what_one_table_of_them_all_gives(tmp_path, name):
     world = TASKS[name]
     first, second = world.cohort(300), world.cohort(2500, 1, "s")
-    both, accrual = pd.concat([first, second]), {"accrual": {"max_events": 3000, "spending": "obrien_fleming"}}
+    both, accrual = (
+        pd.concat([first, second]),
+        {"accrual": {"max_events": 3000, "spending": "obrien_fleming"}},
+    )
     staged, whole = world.site(tmp_path / "a", first, performance=accrual), world.site(tmp_path / "b", both)
     assert staged.check(world.scores(first, 0.69)).verdict == "UNDECIDED"
     life.add_data(second, staged.plan)

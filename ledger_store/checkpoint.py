@@ -1,0 +1,75 @@
+"""A writer's state at some entry, kept so that a new process need not read every entry before it.
+
+It is only a cache. It counts if the ledger's key made it and the log still begins with the very bytes that
+gave it, all of which are hashed again. Readers, and so verification and replay, never open it.
+"""
+
+import hashlib
+import hmac
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Protocol, TypeVar
+
+from ledger_store.chain import Position
+from ledger_store.files import owner_only
+
+if TYPE_CHECKING:
+    from hashlib import _Hash
+
+State = TypeVar("State")
+
+_TAG_BYTES, _CHUNK = 32, 1 << 20
+
+
+class Codec(Protocol[State]):
+    """The owner's state as bytes."""
+
+    def dumps(self, state: State) -> bytes:
+        """All of it."""
+
+    def loads(self, data: bytes) -> State | None:
+        """None if another version of the owner's code wrote it."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`digest` is the SHA-256 of the log up to `at`."""
+
+    at: Position
+    digest: str
+    state: bytes
+
+    def save(self, path: Path, secret: bytes) -> None:
+        """No sync and no error: a torn or missing one only costs time."""
+        at, draft = self.at, path.with_name(f"{path.name}.draft")
+        body = json.dumps([at.length, at.last_hash, at.offset, at.stored.hex(), self.digest]).encode()
+        body += b"\n" + self.state
+        with suppress(OSError):
+            draft.unlink(missing_ok=True)
+            with open(draft, "xb", opener=owner_only) as file:
+                file.writelines((hmac.digest(secret, body, "sha256"), body))
+            draft.replace(path)
+
+    @classmethod
+    def load(cls, path: Path, secret: bytes) -> "Checkpoint | None":
+        """None unless the holder of `secret` wrote it."""
+        try:
+            data = path.read_bytes() if path.is_file() else b""
+        except OSError:
+            return None
+        if not hmac.compare_digest(data[:_TAG_BYTES], hmac.digest(secret, data[_TAG_BYTES:], "sha256")):
+            return None
+        header, _, state = data[_TAG_BYTES:].partition(b"\n")
+        length, last_hash, offset, stored, digest = json.loads(header)
+        return cls(Position(length, last_hash, offset, bytes.fromhex(stored)), digest, state)
+
+    def matched(self, log: IO[bytes]) -> "_Hash | None":
+        """The hash of the log up to `at`, to go on with, if those bytes are as they were."""
+        log.seek(0)
+        found, left = hashlib.sha256(), self.at.offset
+        while left and (chunk := log.read(min(left, _CHUNK))):
+            found.update(chunk)
+            left -= len(chunk)
+        return found if found.hexdigest() == self.digest else None
