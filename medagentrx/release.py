@@ -28,6 +28,7 @@ from medagentrx.data.cohort import Rows
 from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.explanation.result import Explanation, explain
+from medagentrx.explanation.revisions import loosened_by
 from medagentrx.explanation.sizes import size_read
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.label_free.model_meta import digest_name
@@ -144,6 +145,9 @@ def _result_of(study: Study, record: Result, entry: int, receipt: str, update: U
 
 
 def _notices(study: Study, result: Result) -> Iterator[str]:
+    with study.ledger.peek() as state:
+        adoptions = state.adoptions
+    yield from map(str, loosened_by(adoptions))
     yield from study.plan.notices
     if supplied := result.inputs.test_set.from_candidate:
         yield f"These columns came from a candidate's table, not the custodian's: {', '.join(supplied)}."

@@ -8,17 +8,23 @@ from typing import NamedTuple
 from ledger_store import LedgerError
 from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
+from medagentrx.accounting import monitoring
 from medagentrx.accounting.plans import plan_of
 from medagentrx.accounting.records import (
+    Addition,
     Adoption,
     Approval,
+    Disclosure,
     Preflight,
+    Proposal,
+    Reading,
     Record,
     Refusal,
     Report,
     Request,
     Reservation,
     Result,
+    Rollback,
 )
 from medagentrx.accounting.state import LedgerState, Update
 from medagentrx.accounting.status import Status, status_of
@@ -26,6 +32,15 @@ from medagentrx.audit.holds import Hold, Holds
 from medagentrx.custody.clock import today
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
+
+
+@dataclass(frozen=True)
+class Past:
+    """What an entry's page must say of the entries up to it."""
+
+    adoptions: tuple[Adoption, ...] = ()
+    batches: tuple[Addition, ...] = ()
+    """The added patients that it read."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class Event:
     status: Status
     release: Update | None = None
     """The release that this entry made, if it made one."""
+    past: Past = Past()
 
     @property
     def seq(self) -> int:
@@ -57,7 +73,9 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     assert state.adoption is not None
     plan = plan_of(state.adoption)
     release = state.updates[-1] if len(state.updates) > before else None
-    return Event(entry, record, plan, status_of(state, plan, entry.fields["recorded_at"]), release)
+    read = record.inputs.fingerprints if isinstance(record, Result) else ()
+    past = Past(state.adoptions, tuple(state.batches[part] for part in read if part in state.batches))
+    return Event(entry, record, plan, status_of(state, plan, entry.fields["recorded_at"][:10]), release, past)
 
 
 def events(reader: Reader) -> Iterator[Event]:
@@ -93,19 +111,40 @@ class Line(NamedTuple):
     detail: str | None = None
 
 
-def asker_of(request: Request) -> str | None:
+def asker_of(request: Request | Adoption | Addition | Rollback | Reading) -> str | None:
     """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
     if request.by and request.caller and request.by != request.caller:
         return f"{request.by} (token {request.caller})"
     return request.by or request.caller
 
 
+def _detail(record: Adoption | Proposal | Addition | Rollback | Reading) -> str:
+    if isinstance(record, Adoption):
+        return f"{record.plan_id}, revision {record.revision}" + f": {record.reason}" * bool(record.reason)
+    if isinstance(record, Proposal):
+        signed = ", ".join(each.by for each in record.revision.approvals) or "no one"
+        return f"{_detail(record.revision)} (not in force; signed so far by {signed})"
+    if isinstance(record, Addition):
+        events = "" if record.events is None else f" with {record.events:,} events"
+        use = "sealed for formal checks" if record.sealed else "open to looks"
+        return f"{record.name or 'a table'}: {record.rows:,} rows{events}, {use}"
+    if isinstance(record, Rollback):
+        back = f"release {record.to}" if record.to else "the first model"
+        return f"from release {record.withdrawn} to {back}: {record.reason}"
+    return monitoring.summary(record)
+
+
 def line_of(event: Event) -> Line:
     """An entry as one row of a listing: who asked, what they were told, and what was left."""
     record = event.record
     line = Line(event.seq, event.recorded_at[:19], event.entry.kind, looks_left=event.status.looks_remaining)
-    if isinstance(record, Adoption):
-        return line._replace(caller=record.caller, detail=f"{record.plan_id}, revision {record.revision}")
+    if isinstance(record, Adoption | Proposal | Addition | Rollback | Reading):
+        by = asker_of(record.revision if isinstance(record, Proposal) else record)
+        bits = record.bits if isinstance(record, Reading) else None
+        return line._replace(caller=by, bits=bits, detail=_detail(record))
+    if isinstance(record, Disclosure):
+        what = "the true results of looks" if record.of == "looks" else "the monitor's charts"
+        return line._replace(caller=record.caller, detail=f"opened {what}, on rows that a check will read")
     if isinstance(record, Approval):
         return line._replace(
             caller=record.by, true="ACCEPTED" if record.releases else "PENDING", detail=record.reason
@@ -118,13 +157,18 @@ def line_of(event: Event) -> Line:
     line = line._replace(caller=asker_of(record.request), version=record.request.model.version)
     if isinstance(record, Reservation):
         return line._replace(detail="spent, with no answer next")
-    held = record.told.verdict == Verdict.PENDING
+    held = record.told.verdict in (Verdict.PENDING, Verdict.UNDECIDED)
     line = line._replace(told="wait" if held else "yes" if record.told.allowed else "no")
     if not isinstance(record, Result):
         return line._replace(true=record.told.verdict, detail=" ".join(record.told.failed_checks) or None)
     line = line._replace(
         source=record.answer.source, true=record.verdict, slack=record.slack, bits=record.bits
     )
+    if record.stage and not record.failed_checks:
+        stage = record.stage
+        return line._replace(
+            detail=f"stage {len(stage.events)}: {stage.events[-1]:,} of {stage.max_events:,}"
+        )
     if lead := record.observed.lead:
         true = "BETTER" if lead.passed else "NOT_BETTER"
         return line._replace(true=true, slack=lead.slack, detail="asked: better than the best so far?")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from medagentrx.accounting.records import Adoption, Approval, Record, Result
+from medagentrx.accounting.records import Adoption, Approval, Record, Result, Rollback
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
 
@@ -54,6 +54,8 @@ class Holds:
         """Take in the next entry, and give the entries whose hold it changes."""
         if isinstance(record, Adoption):
             return self._lapse(seq, "the plan was revised")
+        if isinstance(record, Rollback):
+            return self._lapse(seq, "the model in service was rolled back")
         if isinstance(record, Approval) and record.look in self._waiting:
             hold = self.by_entry[self._waiting[record.look]]
             approved = Approved(seq, recorded_at, record.by, record.reason, bool(record.signature))

@@ -2,12 +2,22 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from ledger_store.reader import reading
-from medagentrx.accounting.records import Result
+from medagentrx.accounting.records import Result, Rollback
 from medagentrx.audit.history import Event, asker_of, events
 from medagentrx.audit.holds import Approved, Holds
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    """The rollback that took a release out of service."""
+
+    entry: int
+    recorded_at: str
+    by: str | None
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,10 @@ class Release:
     plan_id: str
     revision: int
     plan_digest: str
-    state: Literal["current", "replaced"] = "current"
+    state: Literal["current", "replaced", "rolled back"] = "current"
+    withdrawal: Withdrawal | None = None
+    best: bool = False
+    """Whether it is the best so far, under a plan that compares with that."""
 
 
 class Releases:
@@ -43,6 +56,10 @@ class Releases:
         """Take in the next entry, after `holds` has."""
         if isinstance(event.record, Result) and event.record.request.job == "check":
             self._askers[event.seq] = asker_of(event.record.request)
+        if isinstance(record := event.record, Rollback):
+            why = Withdrawal(event.seq, event.recorded_at, asker_of(record), record.reason)
+            self._change(record.withdrawn, state="rolled back", withdrawal=why)
+            self._change(record.to, state="current", withdrawal=None)
         if (update := event.release) is None:
             return
         hold = holds.by_entry.get(event.seq)
@@ -61,7 +78,12 @@ class Releases:
             update.revision,
             update.plan,
         )
-        self.all = (*(replace(each, state="replaced") for each in self.all), release)
+        self._change(update.replaced, state="replaced")
+        self.all += (release,)
+        self.all = tuple(replace(each, best=each.number == event.status.best) for each in self.all)
+
+    def _change(self, number: int, **changes: Any) -> None:
+        self.all = tuple(replace(each, **changes) if each.number == number else each for each in self.all)
 
 
 def releases_of(ledger: str | os.PathLike[str]) -> tuple[Release, ...]:

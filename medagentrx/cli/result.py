@@ -10,10 +10,11 @@ from medagentrx.criteria.measurement import Measurement
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.result import Explanation
 from medagentrx.explanation.trust import level_said
-from medagentrx.label_free.verdict import titled
+from medagentrx.label_free.verdict import Verdict, titled
 from medagentrx.release import CheckResult
 
 _STATES = {"pass": "pass", "fail": "FAIL", "untested": "not tested"}
+_UNDECIDED = _STATES | {"pass": "so far", "fail": "not yet"}
 
 
 def say_result(result: CheckResult) -> None:
@@ -25,10 +26,11 @@ def say_result(result: CheckResult) -> None:
     else:
         say(result.verdict)
     if result.criteria:
-        _say_tests(result.criteria, explained.endpoints if explained else {})
+        states = _UNDECIDED if result.verdict == Verdict.UNDECIDED else _STATES
+        _say_tests(result.criteria, explained.endpoints if explained else {}, states)
     say("")
     if result.level is not None:
-        _paragraph(level_said(result.level))
+        _paragraph(level_said(result.level, result.stage))
     for finding in result.findings:
         if finding.validator not in result.failed_checks:
             _paragraph(f"{finding.validator}: {finding.severity}. {finding.summary} {finding.advice}")
@@ -45,7 +47,8 @@ def say_result(result: CheckResult) -> None:
 
 
 def _say_explanation(verdict: str, explained: Explanation) -> None:
-    say(verdict if explained.headline.upper() == verdict else f"{verdict}. {explained.headline}.")
+    word, rest = explained.headline[: len(verdict)], explained.headline[len(verdict) :]
+    say(verdict + rest if word.upper() == verdict else f"{verdict}. {explained.headline}.")
     _paragraph(explained.summary)
     for point in explained.points:
         _paragraph(f"{point.title}: {point.text}", "  - ")
@@ -57,10 +60,12 @@ def _say_explanation(verdict: str, explained: Explanation) -> None:
             _paragraph(gap, "  - ")
 
 
-def _say_tests(criteria: Sequence[Measurement], endpoints: Mapping[str, str]) -> None:
+def _say_tests(
+    criteria: Sequence[Measurement], endpoints: Mapping[str, str], states: Mapping[str, str]
+) -> None:
     say("")
     rows = (
-        (_STATES[row.state], row.measurement.check, row.name, *row.figures, row.rule)
+        (states[row.state], row.measurement.check, row.name, *row.figures, row.rule)
         for row in map(
             Comparison, criteria, (endpoints.get(each.endpoint or "", each.endpoint) for each in criteria)
         )

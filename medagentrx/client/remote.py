@@ -11,6 +11,7 @@ from medagentrx.accounting.codec import to_json
 from medagentrx.accounting.people import checked_name, checked_reason, statement
 from medagentrx.accounting.status import Status
 from medagentrx.audit.findings import Correlation, FindingRow
+from medagentrx.audit.releases import Release
 from medagentrx.client import parts
 from medagentrx.client.connection import Connection
 from medagentrx.criteria.measurement import Finding
@@ -220,6 +221,10 @@ class RemoteGuard:
             to = self._connection.get(Status, "status").rolls_back_to or 0
         texts = {"by": checked_name(by), "reason": checked_reason(reason, "why the model is withdrawn")}
         return self._connection.post(RolledBack, "rollbacks", {}, texts | {"to": str(to)})
+
+    def releases(self) -> list[Release]:
+        """For a supervisor or an auditor: what `medagentrx releases` lists, oldest first."""
+        return list(self._connection.get(tuple[Release, ...], "releases"))
 
     def monitor(self) -> MonitorResult:
         """For a supervisor: `medagentrx.monitor.monitor`. After a lost reply, call it again for free."""

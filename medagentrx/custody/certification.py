@@ -43,14 +43,19 @@ def clear(folder: Path) -> None:
 def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | None = None) -> list[Path]:
     """Write a release's certificate, and its model as the ledger holds it.
 
-    The release is the one of that `number`, from 1, or the one whose certificate is `text`, or else the last.
+    It is the release of that `number`, from 1, or that whose certificate is `text`, or else that in service.
     """
     from medagentrx.models import Model, archive
 
     with ledger.peek() as state:
         if text is not None:
             number = 1 + [certificate_of(ledger, each) for each in state.updates].index(text)
-        if not 0 < (number := len(state.updates) if number is None else number) <= len(state.updates):
+        if number is None and state.updates and not state.in_service:
+            raise InputError(
+                "After a rollback the first model is in service, and it has no certificate. "
+                "To export a withdrawn release all the same, name it with `--release`."
+            )
+        if not 0 < (number := state.in_service if number is None else number) <= len(state.updates):
             raise InputError(f"{ledger.path} has {len(state.updates)} releases. Name one that it has.")
         update = state.updates[number - 1]
         text, released = certificate_of(ledger, update), {each.model for each in state.updates}

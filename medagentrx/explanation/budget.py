@@ -27,18 +27,22 @@ def allowances(status: Status) -> list[Allowance]:
     released = f"{status.updates_used:,} released"
     if status.pending_checks:
         released += f"; {len(status.pending_checks)} waiting for approval"
-    if status.updates_remaining and not status.checks_remaining:
+    if status.updates_remaining and not (
+        status.checks_remaining or status.checks_a_year or _has_begun(status)
+    ):
         released += "; no check is left for the rest"
+    spent_in = "the last 365 days" if status.checks_a_year else counted(status.checks_used, "check")
+    checks = f"{status.checks_used:,} used" + f" in all; {status.checks_a_year} a year" * bool(
+        status.checks_a_year
+    )
     return [
-        Allowance(
-            "Formal checks left", f"{status.checks_remaining:,}", f"{status.checks_used:,} used", terms.CHECK
-        ),
+        Allowance("Formal checks left", f"{status.checks_remaining:,}", checks, terms.CHECK),
         Allowance("Updates left", updates, released, "An update is a model that a formal check released."),
         Allowance("Looks left", f"{status.looks_remaining:,}", looks, terms.LOOK),
         Allowance(
             "Alpha left",
             written(status.alpha_remaining, 3),
-            f"{written(status.alpha_used, 3)} spent in {counted(status.checks_used, 'check')}",
+            f"{written(status.alpha_used, 3)} spent in {spent_in}",
             terms.ALPHA,
         ),
         _bits(status),
@@ -55,13 +59,17 @@ def _bits(status: Status) -> Allowance:
     return Allowance("Bits left", f"{status.bits_remaining:.1f}", used, meaning)
 
 
+def _has_begun(status: Status) -> bool:
+    return bool(status.pending_checks or status.unfinished_checks or status.undecided_check)
+
+
 def standstill(status: Status) -> str | None:
     """Why no formal check can run, if none can."""
     if status.checks_remaining and not status.next_check_refused:
         return None
-    if status.checks_remaining:
-        said = "No formal check can run today."
-    elif status.pending_checks or status.unfinished_checks:
+    if status.checks_remaining or (status.checks_a_year and status.updates_remaining != 0):
+        said = f"No {'new ' * _has_begun(status)}formal check can run today."
+    elif _has_begun(status):
         said = "No new formal check can run under this plan. One that has begun can still release its model."
     else:
         said = "This plan can release nothing more."

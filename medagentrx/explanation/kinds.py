@@ -28,6 +28,7 @@ class Kind(StrEnum):
     TOO_FEW = "too_few"
     NOT_BETTER = "not_better"
     UNPROVEN = "unproven"
+    UNDECIDED = "undecided"
     PASSED = "passed"
 
 

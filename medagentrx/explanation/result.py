@@ -11,6 +11,7 @@ from medagentrx.explanation.figures import counted, listed, percent, spaced, wri
 from medagentrx.explanation.kinds import OF_RANKS, Kind, grade, kind_of_check
 from medagentrx.explanation.points import Point, sentence
 from medagentrx.explanation.sizes import TARGET, Size, need_of, with_enough_patients
+from medagentrx.explanation.stages import chances_said, progress, stage_said
 from medagentrx.explanation.untested import untested
 from medagentrx.label_free.verdict import TITLES, Verdict, ids_of
 from medagentrx.plan.model import Plan
@@ -29,9 +30,14 @@ IN_SHORT = {
     Kind.TOO_FEW: "too few patients to tell",
     Kind.NOT_BETTER: "it was not shown to be better",
     Kind.UNPROVEN: "it was not shown to meet the plan",
+    Kind.UNDECIDED: "too few patients so far",
     Kind.PASSED: "it passed every test",
 }
 AHEAD = {True: "it beat the asker's best so far", False: "it did not beat the asker's best so far"}
+BEST = {
+    True: "It was shown better than the best model so far, and takes that place.",
+    False: "It was not shown better than the best model so far, so later models must still match that one.",
+}
 _KEEP = "Keep the current model."
 _NEXT = {
     Kind.OUTSIDE_PLAN: "Mend what is listed, and ask again. This says nothing about how good the model is.",
@@ -50,6 +56,8 @@ _NEXT = {
     "gain, or more patients to show a small one.",
     Kind.UNPROVEN: f"{_KEEP} Look into what is listed before another check is spent on this one.",
 }
+_NO_SIGN = (Kind.TOO_FEW, Kind.NOT_BETTER, Kind.UNPROVEN, Kind.PASSED)
+"""The kinds that hold nothing against a model."""
 _NAMED = 3
 """How many tests that lacked patients are told one by one."""
 
@@ -82,12 +90,15 @@ def explain(
     """`size` is called only if the size of the set is part of the answer."""
     result = record if isinstance(record, Result) else None
     rows, points = _rows(record, plan), points_of(record, plan)
-    kind = points[0].kind if points else Kind.PASSED
+    kind = Kind.UNDECIDED if _is_undecided(record) else points[0].kind if points else Kind.PASSED
     headline = _headline(record, kind, _in_short(points, rows), fate)
     summary = " ".join(_summary(record, rows))
     next_step = _next_step(record, points, rows, fate)
     if result is None or result.level is None:
         return Explanation(kind, headline, summary, points, next_step)
+    if result.stage:
+        told = stage_said(result.stage, plan, kind == Kind.UNDECIDED, bool(result.failed_checks))
+        summary = " ".join((summary, *told, *chances_said(result, plan)))
     if kind == Kind.TOO_FEW:
         summary = " ".join((summary, *_enough(result, result.level, plan, size())))
     gaps = tuple(untested(rows, plan, result.inputs.test_set.endpoints))
@@ -95,16 +106,21 @@ def explain(
     return Explanation(kind, headline, summary, _folded(points), next_step, gaps, titles)
 
 
+def _is_undecided(record: Result | Refusal | Preflight) -> bool:
+    return isinstance(record, Result) and record.verdict == Verdict.UNDECIDED
+
+
 def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, ...]:
-    """Everything that failed, the worst first."""
+    """Everything that failed or has yet to pass, the worst first."""
     failures = record.failures if isinstance(record, Refusal) else record.screened.failures
     found = [
         ((False, 0.0), Point(kind_of_check(each.check), _title(each.check), each.message, each.check))
         for each in failures
     ]
     order, mendable = list(Kind), True
-    if isinstance(record, Result) and record.level is not None and record.failed_checks:
+    if isinstance(record, Result) and record.level is not None and record.verdict != Verdict.ACCEPTED:
         binding = [each for each in record.observed.measurements if each.binding]
+        ended_early = bool(record.stage and not record.stage.is_last and record.failed_checks)
         placed = _spares_a_group(_rows(record, plan))
         said = {each.validator: each for each in record.observed.findings}
         for each, enough in zip(binding, with_enough_patients(binding, record.level, plan), strict=True):
@@ -116,7 +132,7 @@ def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, 
                 found.append(((False, 0.0), Point(kind, each.check, text, each.check)))
                 continue
             row = Comparison.of(each, plan.outcome)
-            graded = grade(each, len(binding), enough)
+            graded = grade(each, len(binding), enough or (ended_early and (each.distance or 0) < 0))
             first = placed and graded.kind == Kind.HARM and each.subgroup is not None
             point = Point(graded.kind, row.name, sentence(row, graded.kind), each.check)
             found.append(((first, graded.weight), point))
@@ -148,6 +164,8 @@ def in_short(record: Result | Refusal | Preflight, plan: Plan) -> str:
     """The kind of a result in a few words, for a list."""
     if isinstance(record, Result) and record.observed.lead:
         return AHEAD[record.observed.lead.passed]
+    if isinstance(record, Result) and record.stage and _is_undecided(record):
+        return progress(record.stage, plan)
     return _in_short(points_of(record, plan), _rows(record, plan))
 
 
@@ -184,6 +202,9 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
         if lead := record.observed.lead:
             short = AHEAD[lead.passed]
         return f"Look: told {'yes' if record.told.allowed else 'no'}. In truth, {short}"
+    if kind == Kind.UNDECIDED:
+        lacking = short in (IN_SHORT[each] for each in _NO_SIGN)
+        return f"Undecided: {IN_SHORT[kind]}" if lacking else f"Undecided, but so far {short}"
     if kind != Kind.PASSED:
         return f"Not released: {short}"
     if not (isinstance(record, Result) and record.verdict == Verdict.PENDING):
@@ -201,6 +222,12 @@ def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -
     tested, failed = (sum(row.state in states for row in rows) for states in (("pass", "fail"), ("fail",)))
     if not rows:
         yield "The model's performance was not measured."
+    elif _is_undecided(record):
+        yield (
+            f"{failed:,} of {counted(tested, 'test')} cannot be passed yet."
+            if failed
+            else "No test has failed."
+        )
     elif tested == 1:
         yield f"It {'did not pass' if failed else 'passed'} the change plan's one test."
     elif failed:
@@ -244,6 +271,12 @@ def _next_step(
 ) -> str:
     if record.request.job != "check":
         return "Only a formal check releases a model."
+    if _is_undecided(record):
+        doubt = " Look into what is listed meanwhile." if points and points[0].kind not in _NO_SIGN else ""
+        return (
+            f"{_KEEP}{doubt} Add new patients with `medagentrx data add`, and then run "
+            "`medagentrx check --continue`. That spends no more alpha."
+        )
     if points:
         ranking = [row for row in rows if row.measurement.metric in OF_RANKS and row.measurement.vs]
         if points[0].kind == Kind.HARM and ranking and all(row.state != "fail" for row in ranking):

@@ -52,9 +52,12 @@ class Need:
 
 def outcomes_and_scores(inputs: Inputs, plan: Plan, fetch: Fetch) -> Trial:
     """An entry's trial without its features and refits, which can be large."""
-    bare = replace(inputs.test_set, keys={}, features={}, other_features={})
-    lean = replace(inputs, test_set=bare, controls={}, manifest=None, secondary=None, validation=None)
-    return Loader(plan).trial(fetch, lean)
+
+    def bare(part: Inputs) -> Inputs:
+        rows = replace(part.test_set, keys={}, features={}, other_features={})
+        return replace(part, test_set=rows, controls={}, manifest=None, secondary=None, validation=None)
+
+    return Loader(plan).trial(fetch, inputs.each_part(bare))
 
 
 def size_read(inputs: Inputs, plan: Plan, fetch: Fetch) -> Size | None:

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 
-from medagentrx.accounting.records import Result
+from medagentrx.accounting.records import Result, Stage
 from medagentrx.explanation import terms
 from medagentrx.explanation.figures import written
 from medagentrx.plan.model import Plan
 
 
-def level_said(level: float) -> str:
+def level_said(level: float, stage: Stage | None = None) -> str:
     """A one-sided level, as the odds of a wrong pass."""
+    if stage:
+        return (
+            f"{level_said(stage.overall)} That is over all the stages. This one's own is {stage.level:.3g}."
+        )
     odds = f"1 time in {written(1 / level, 2)}" if level > 0 else "never"
     return f"A model just at a test's limit would pass that test {odds} (a one-sided level of {level:.3g})."
 
@@ -18,16 +22,21 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
     """How far a formal check that measured can be trusted."""
     assert result.level is not None
     where = "a sealed release set, which looks never read" if plan.release_test_set else "the locked test set"
-    yield f"The check read {where}. {level_said(result.level)}"
+    yield f"The check read {where}. {level_said(result.level, result.stage)}"
     if any(each.check == "LIFE-003" for each in result.warnings):
         yield (
             f"Earlier answers from this set gave away {result.surprise_bits:.1f} bits, and no test was "
             f"made stricter for them. The chance of a false release may be far above that. {terms.BITS}"
         )
-    elif plan.adjusted and result.surprise_bits:
+    elif plan.adjusted and result.surprise_bits and not result.request.continues:
         yield (
             f"That is its share of alpha, {result.alpha:.3g}, made stricter for the "
             f"{result.surprise_bits:.1f} bits that earlier answers gave away. {terms.ALPHA} {terms.BITS}"
+        )
+    if plan.checks_a_year:
+        yield (
+            f"The plan allows {plan.checks_a_year} checks a year. They share a chance of "
+            f"{written(100 * plan.alpha_total)}% of a wrong pass, which comes anew each year."
         )
     if plan.alpha_spending != "bonferroni":
         yield "Alpha-investing limits the share of releases that are false, not the chance of any."

@@ -15,6 +15,7 @@ from medagentrx.accounting.records import Adoption
 from medagentrx.audit.history import Event, events
 from medagentrx.audit.replay import Replayed, replay
 from medagentrx.errors import InputError
+from medagentrx.explanation.revisions import loosened_by
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
 
@@ -124,6 +125,7 @@ def write_audit_report(
         key_given=public_key is not None,
         unread=unread,
         plans=plans,
+        looser=loosened_by(plans[-1].past.adoptions) if plans else (),
         releases=timeline.releases.all,
         moments=moments,
         callers=_by_caller(moments),

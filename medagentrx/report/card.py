@@ -95,6 +95,7 @@ def _plan(run: Evaluation) -> list[tuple[str, str]]:
 
 def _record(run: Evaluation) -> list[tuple[str, str]]:
     request, inputs, result = run.record.request, run.record.inputs, run.result
+    added = (f"{e.name or 'a table'} ({e.rows:,} rows, {e.date})" for e in run.event.past.batches)
     verdict = f"{run.record.told.verdict} when checked; {run.hold}" if run.hold else run.verdict
     return _given(
         [
@@ -103,6 +104,8 @@ def _record(run: Evaluation) -> list[tuple[str, str]]:
             ("Recorded", run.event.recorded_at),
             ("Asked by", asker_of(request)),
             ("Rows read", run.sample),
+            ("Added patients among them", "; ".join(added)),
+            ("Size at each stage", result and result.stage and ", ".join(map(str, result.stage.events))),
             ("Alpha spent", f"{result.alpha:.4g}" if result and run.is_check else None),
             ("Gate", run.event.plan.gate and run.record.outcome and _GATES.get(run.record.outcome)),
             ("Refits", result and result.refits),

@@ -39,6 +39,7 @@ class Style:
 MAIN = Style(BLUE, 2.2, marker=_DOT, fill=BLUE)
 SECOND = Style(VERMILION, 1.6, "6 3", _SQUARE, "#fff")
 THIRD = Style(PURPLE, 1.6, "9 3 2 3", _CROSS)
+FOURTH = Style("#007a5a", 1.6, "2 2", _DIAMOND, "#fff")
 REFERENCE = Style(GREY, 1.3, "2 3")
 RULE = Style(INK, 1)
 WHISKER = Style(BLUE, 0.8)
@@ -49,6 +50,7 @@ RELEASED, NOT_RELEASED = (
     Style(INK, 1.5, marker=_DIAMOND, fill="#fff"),
 )
 HELD = Style(INK, 1.5, marker="m0-6.5l6.5 11.5h-13z", fill="#f0e442")
+UNDECIDED = Style(INK, 1.5, marker="m-5-5h10v10h-10z", fill="#d5dae0")
 
 
 @dataclass(frozen=True)

@@ -137,12 +137,16 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "surprise_bits": (result or run.event.status).surprise_bits,
         "criteria": [row.measurement.to_json() | {"bound": bound_of(row.measurement)} for row in run.rows],
         "findings": to_json(result.findings if result else ()),
-        "messages": [*messages_of(result, approvers), *plan.notices] if result else [*map(str, run.failures)],
+        "messages": [*messages_of(result, approvers), *map(str, run.loosened), *plan.notices]
+        if result
+        else [*map(str, run.failures)],
         "entry": run.event.seq,
         "candidate": digest_name(request.model.version, candidate.scores) if candidate else None,
         "model_sha256": run.model,
         "gain": result and result.observed.gain,
         "explanation": to_json(run.explanation),
+        "stage": to_json(result and result.stage),
+        "loosened": to_json(run.loosened),
         "max_gain": plan.max_gain,
         "carriers": dict(result.observed.carriers) if result else {},
         "hold": to_json(run.hold),

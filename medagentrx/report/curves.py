@@ -129,6 +129,8 @@ def _of_endpoint(trial: Trial, plan: Plan, plots: Collection[str]) -> Iterator[C
         given.append(("Previous", charts.SECOND, trial.previous.values))
     if trial.anchor is not None and not np.array_equal(trial.anchor.values, given[-1][2]):
         given.append(("Anchor", charts.THIRD, trial.anchor.values))
+    if trial.best is not None and not any(np.array_equal(trial.best.values, each[2]) for each in given[1:]):
+        given.append(("Best", charts.FOURTH, trial.best.values))
     if not rows.design.weights.any():
         return
     models, both = (

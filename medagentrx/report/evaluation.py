@@ -14,7 +14,8 @@ from medagentrx.explanation import terms
 from medagentrx.explanation.answers import how_answered
 from medagentrx.explanation.figures import counted
 from medagentrx.explanation.kinds import Kind
-from medagentrx.explanation.result import Explanation, explain
+from medagentrx.explanation.result import BEST, Explanation, explain
+from medagentrx.explanation.revisions import Loosened, loosened_by
 from medagentrx.explanation.sizes import Size, outcomes_and_scores
 from medagentrx.explanation.trust import assurance
 from medagentrx.label_free.verdict import Reason, Verdict
@@ -125,6 +126,16 @@ class Evaluation:
         return self.verdict == Verdict.PENDING
 
     @property
+    def undecided(self) -> bool:
+        """Whether it is a stage after which its check may go on."""
+        return self.verdict == Verdict.UNDECIDED
+
+    @property
+    def loosened(self) -> tuple[Loosened, ...]:
+        """Each revision up to this entry that loosened the plan."""
+        return loosened_by(self.event.past.adoptions)
+
+    @property
     def lapsed(self) -> bool:
         """Whether it was held, and can no longer be approved."""
         return self.hold is not None and self.hold.state == "lapsed"
@@ -184,7 +195,7 @@ class Evaluation:
         """The banner's colour. A want of patients is no finding against a model, so it has none."""
         if self.released:
             return "pass"
-        if self.lapsed or not self.is_check or self.explanation.kind == Kind.TOO_FEW:
+        if self.lapsed or not self.is_check or self.explanation.kind in (Kind.TOO_FEW, Kind.UNDECIDED):
             return ""
         return "warn" if self.held else "fail"
 
@@ -196,7 +207,11 @@ class Evaluation:
             left = self.hold.needed - len(self.hold.approvals) if self.hold else 1
             more = "more " * bool(self.hold and self.hold.approvals)
             return f"{said} The model is not released until it has {counted(left, f'{more}approval')}."
-        return f"{said} It was held for approval, and then {self.hold}." if self.hold else said
+        if self.hold:
+            said += f" It was held for approval, and then {self.hold}."
+        if self.released and self.result and self.result.observed.beats_best is not None:
+            said += f" {BEST[self.result.observed.beats_best]}"
+        return said
 
     @property
     def answer(self) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from medagentrx.explanation import answers, budget, figures, terms
+from medagentrx.explanation import answers, budget, figures, standing, terms
 from medagentrx.label_free.model_meta import short_digest
 from medagentrx.label_free.verdict import titled
 from medagentrx.report import forest, wording
@@ -81,6 +81,7 @@ def _environment(markdown: bool, package: str) -> Environment:
         "SOURCES": answers.SOURCES,
         "terms": terms,
         "allowances": budget.allowances,
+        "standing": standing.standing,
         "standstill": budget.standstill,
     }
     return environment

@@ -12,7 +12,7 @@ from medagentrx.audit.holds import Hold, Holds
 from medagentrx.audit.releases import Releases
 from medagentrx.explanation.result import in_short
 from medagentrx.inputs.references import ScoresRef
-from medagentrx.label_free.verdict import titled
+from medagentrx.label_free.verdict import Verdict, titled
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
 from medagentrx.report.wording import is_number
@@ -33,7 +33,7 @@ class Moment:
     hold: Hold | None = None
     """For a check that was held, and for its approvals."""
     kind_of_result: str | None = None
-    """Why it failed, in a few words, with each check that it failed."""
+    """Why it failed, in a few words, with each check that it failed. For an undecided check, its stage."""
     first_entry: int | None = None
     """That of the reservation whose place this result has taken."""
 
@@ -70,6 +70,8 @@ def _why_not(event: Event) -> str | None:
     if not isinstance(record, Result | Refusal | Preflight):
         return None
     failed = record.failed_checks if isinstance(record, Result) else record.told.failed_checks
+    if record.told.verdict == Verdict.UNDECIDED:
+        return in_short(record, event.plan)
     if not failed or record.request.ask == "better":
         return None
     try:
@@ -119,6 +121,8 @@ def told_and_true(moments: Sequence[Moment]) -> Chart | None:
     """Each look's and check's true slack by entry, marked with the answer that was given."""
 
     def answer(moment: Moment) -> str | None:
+        if moment.line.true == "UNDECIDED":
+            return "more"
         return "yes" if moment.hold and moment.hold.state == "released" else moment.line.told
 
     def points(kind: str, told: str) -> list[Point]:
@@ -131,6 +135,7 @@ def told_and_true(moments: Sequence[Moment]) -> Chart | None:
     series = [
         Series("Accepted check", charts.RELEASED, marks=points("check", "yes")),
         Series("Passed check, not released", charts.HELD, marks=points("check", "wait")),
+        Series("Undecided check", charts.UNDECIDED, marks=points("check", "more")),
         Series("Failed check", charts.NOT_RELEASED, marks=points("check", "no")),
         Series("Look, told yes", charts.YES, marks=points("look", "yes")),
         Series("Look, told no", charts.NO, marks=points("look", "no")),

@@ -16,6 +16,7 @@ from medagentrx.accounting.settings import noise_of
 from medagentrx.accounting.status import Status
 from medagentrx.answers.thresholdout import Mode
 from medagentrx.audit.findings import Correlation, FindingRow, Findings
+from medagentrx.audit.releases import Release, releases_of
 from medagentrx.criteria.measurement import Finding
 from medagentrx.custody.study import Caller
 from medagentrx.errors import InputError
@@ -200,6 +201,11 @@ def router(
     async def status(request: Request) -> Status:
         """Looks, alpha and bits, used and left."""
         return await in_turn(request, study.status)
+
+    @routes.get("/releases", **_only("supervisor", "auditor"))
+    def releases() -> list[Release]:
+        """Each release, oldest first: which is current, who signed it, and any rollback."""
+        return list(releases_of(study.ledger.path)) if study.ledger.exists() else []
 
     @routes.get("/entries", **_only("supervisor", "auditor"))
     def entries(

@@ -31,10 +31,21 @@ ADMITTED = {
     ("POST", "/v1/reports"): ASKERS,
     ("POST", "/v1/checks"): {"supervisor"},
     ("GET", "/v1/status"): READERS,
+    ("GET", "/v1/releases"): READERS,
+    ("GET", "/v1/approvals"): READERS,
+    ("POST", "/v1/checks/continue"): {"supervisor"},
+    ("POST", "/v1/approvals"): {"supervisor"},
+    ("POST", "/v1/data"): {"supervisor"},
+    ("POST", "/v1/rollbacks"): {"supervisor"},
+    ("POST", "/v1/monitor"): {"supervisor"},
     ("GET", "/v1/entries"): READERS,
     ("GET", "/v1/findings"): READERS,
     ("GET", "/v1/findings/correlations"): READERS,
 }
+NEED_MORE = {
+    ("POST", f"/v1/{name}") for name in ["checks/continue", "approvals", "data", "rollbacks", "monitor"]
+}
+"""These let a supervisor in, and may then refuse the form that is sent here. `tests/life/` uses them."""
 
 
 def routes(served):
@@ -72,7 +83,8 @@ def test_each_route_admits_its_roles_and_no_other(served, caller):
         before = served.site.ledger.read_bytes()
         reply = call(served, caller, *route)
         if caller in ADMITTED.get(route, READERS):
-            assert reply.status_code in (200, 303), (route, reply.text)
+            admitted = (200, 422) if route in NEED_MORE else (200, 303)
+            assert reply.status_code in admitted, (route, reply.text)
         else:
             assert reply.status_code == (403 if caller in ROLES else 401), route
             assert served.site.ledger.read_bytes() == before

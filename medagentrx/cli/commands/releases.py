@@ -57,6 +57,9 @@ def releases(
         "signed by",
     )
     say_table(headers, map(_row, found))
+    for each in found:
+        if why := each.withdrawal:
+            say(f"\nRelease {each.number} was rolled back by {why.by}, in entry {why.entry}: {why.reason}")
 
 
 def _row(each: "Release") -> tuple[object, ...]:
@@ -65,7 +68,7 @@ def _row(each: "Release") -> tuple[object, ...]:
     digest = short_digest(each.model_sha256 or each.scores_sha256)
     return (
         each.number,
-        each.state,
+        each.state + ", best" * each.best,
         each.version,
         f"{'model' if each.model_sha256 else 'scores'} {digest}",
         each.released_at[:16].replace("T", " "),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
 from medagentrx.accounting.records import Adoption, Approval, Refusal, Result
-from medagentrx.audit.history import Event, events
+from medagentrx.audit.history import Event, Line, events
 from medagentrx.audit.releases import Release
 from medagentrx.errors import InputError
 from medagentrx.plan.model import person
@@ -66,6 +66,10 @@ class Contents:
     releases: tuple[Release, ...]
     head: Head
     as_of: str
+    monitoring: tuple[Line, ...]
+    """The monitor's runs while the release was in service. They hold only what was priced."""
+    alarms: tuple[str, ...]
+    """Those that stand, if it is in service."""
 
     @property
     def sets(self) -> list[tuple[str, str]]:
@@ -87,6 +91,9 @@ def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
         release = _chosen(timeline.releases.all, number)
         run, head = _check(kept[release.check_entry], reader), reader.snapshot()[0]
     before = [each for each in timeline.moments if each.line.entry < release.check_entry]
+    watched = (
+        (each.line, each.status.in_service) for each in timeline.moments if each.line.kind == "monitor"
+    )
     released = {each.check_entry for each in timeline.releases.all}
     return Contents(
         release,
@@ -98,6 +105,8 @@ def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
         timeline.releases.all,
         head,
         timeline.moments[-1].line.time,
+        tuple(line for line, serving in watched if serving == release.number),
+        timeline.moments[-1].status.alarms if release.state == "current" else (),
     )
 
 

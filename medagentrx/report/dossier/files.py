@@ -118,13 +118,18 @@ def _as_json(found: Contents, lacking: str | None) -> dict[str, Any]:
         },
         "model": to_json(run.record.request.model),
         "modification": to_json(run.modification),
-        "data": {"sets": run.event.plan.sets, **(to_json(run.sample.size) if run.sample else {})},
+        "data": {
+            "sets": run.event.plan.sets,
+            "parts_read": run.result.inputs.fingerprints,
+            **(to_json(run.sample.size) if run.sample else {}),
+        },
         "looks": to_json(found.looks),
         "earlier_checks": to_json(found.attempts),
         "result": {
             "entry": run.event.seq,
             "entry_hash": run.event.entry.hash,
             "level": run.result.level,
+            "stage": to_json(run.result.stage),
             "explanation": to_json(run.explanation),
             "tests": [
                 {"name": row.name, "must_be": row.rule, "result": row.state, "note": row.measurement.note}
@@ -137,6 +142,9 @@ def _as_json(found: Contents, lacking: str | None) -> dict[str, Any]:
             "validators": {each.validator: each.severity for each in run.result.findings},
             "warnings": [*map(str, run.warnings)],
         },
+        "loosened": to_json(run.loosened),
+        "monitoring": [{"entry": e.entry, "time": e.time, "found": e.detail} for e in found.monitoring],
+        "alarms": found.alarms,
         "signatures": to_json(found.signatures),
         "no_certificate": lacking,
     }

@@ -1,0 +1,42 @@
+"""Where a check in stages stands, and what it may expect."""
+
+from collections.abc import Iterator
+
+from medagentrx.accounting.ahead import chances_after
+from medagentrx.accounting.records import Result, Stage
+from medagentrx.explanation.figures import percent
+from medagentrx.plan.model import Plan
+
+
+def _unit(plan: Plan) -> str:
+    return "events" if "auroc" in plan.outcome.metrics else "rows"
+
+
+def progress(stage: Stage, plan: Plan) -> str:
+    """As in "stage 2, at 240 of 600 events"."""
+    return f"stage {len(stage.events)}, at {stage.events[-1]:,} of {stage.max_events:,} {_unit(plan)}"
+
+
+def stage_said(stage: Stage, plan: Plan, undecided: bool, failed: bool) -> Iterator[str]:
+    """How far the check has come and, if it has ended, why there."""
+    yield f"This is {progress(stage, plan)}."
+    if undecided:
+        yield (
+            "An early stage asks for stronger proof than a late one."
+            if stage.level
+            else "It is too early to pass."
+        )
+    elif failed:
+        yield (
+            "It was the last."
+            if stage.is_last
+            else "The check ends early, as a test is on the wrong side of its limit."
+        )
+
+
+def chances_said(result: Result, plan: Plan) -> Iterator[str]:
+    """The forecast for an undecided check: each later size, with the chance of having passed by then."""
+    if (ahead := chances_after(result, plan)) and ahead.sizes:
+        said = ", ".join(f"{percent(each.chance)} by {each.events:,} {_unit(plan)}" for each in ahead.sizes)
+        model = f"a model that is better by {ahead.gain:.2g}" if ahead.gain else "an equally good model"
+        yield f"The chance that {model} passes from here is about {said}."
