@@ -1,9 +1,14 @@
 """A crash at any write of the commands between releases loses nothing, and the same command finishes it."""
 
 import os
+import pickle
 import shutil
+import subprocess
+import sys
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,12 +64,25 @@ COMMANDS = {
 }
 
 
+def finish(prepared, at, kind):
+    site = object.__new__(Hospital)
+    site.ledger = at / "ledger.jsonl"
+    try:
+        COMMANDS[kind](prepared, at)
+    except InputError as done:
+        assert "already" in str(done) or "No revision" in str(done)
+    assert len(site.entries(kind)) == len(prepared.entries(kind)) + 1
+    assert site.status.alpha_used == prepared.status.alpha_used
+    assert site.replays()
+    added = (each["inputs"]["test_set"]["labels"] for each in site.entries("addition"))
+    assert all((at / "ledger.jsonl.added" / labels).exists() for labels in added)
+
+
 @pytest.mark.parametrize("kind", COMMANDS)
 def test_a_crash_at_each_sync_leaves_one_entry_after_the_retry(prepared, tmp_path, monkeypatch, kind):
-    real, site = os.fsync, object.__new__(Hospital)
+    real = os.fsync
     for step in count():
         at, calls = shutil.copytree(prepared.folder, tmp_path / str(step)), count()
-        site.ledger = at / "ledger.jsonl"
 
         def dying(descriptor, step=step, calls=calls):
             if next(calls) == step:
@@ -75,15 +93,40 @@ def test_a_crash_at_each_sync_leaves_one_entry_after_the_retry(prepared, tmp_pat
             patched.setattr(os, "fsync", dying)
             COMMANDS[kind](prepared, at)
             break
-        try:
-            COMMANDS[kind](prepared, at)
-        except InputError as done:
-            assert "already" in str(done) or "No revision" in str(done)
-        assert len(site.entries(kind)) == len(prepared.entries(kind)) + 1
-        assert site.status.alpha_used == prepared.status.alpha_used
-        assert site.replays()
-        assert all(
-            (at / "ledger.jsonl.added" / each["inputs"]["test_set"]["labels"]).exists()
-            for each in site.entries("addition")
-        )
+        finish(prepared, at, kind)
     assert step >= 3, "the faults were really injected"
+
+
+KILLER = """
+import os, random, shutil, signal, sys, time
+from tests.life.test_faults import COMMANDS, pickle, Path
+
+folder, rng = Path(sys.argv[1]), random.Random(0)
+site = pickle.loads((folder / "site").read_bytes())
+for run in range(12):
+    at = shutil.copytree(site.folder, folder / str(run))
+    ready, tell = os.pipe()
+    if (child := os.fork()) == 0:
+        real = os.fsync
+        os.fsync = lambda descriptor: (os.write(tell, b"."), real(descriptor))
+        try:
+            [*COMMANDS.values()][run % len(COMMANDS)](site, at)
+            time.sleep(60)
+        finally:
+            os._exit(1)
+    os.close(tell)
+    for _ in range(rng.randint(1, 3)):
+        os.read(ready, 1)
+    os.kill(child, signal.SIGKILL)
+    assert os.waitpid(child, 0)[1] == signal.SIGKILL
+"""
+
+
+def test_each_command_finishes_after_its_process_is_killed_while_it_writes(prepared, tmp_path):
+    known = SimpleNamespace(folder=prepared.folder, waiting=prepared.waiting, everyone=prepared.everyone)
+    (tmp_path / "site").write_bytes(pickle.dumps(known))
+    subprocess.run(
+        [sys.executable, "-c", KILLER, tmp_path], check=True, cwd=Path(__file__).parents[2], timeout=300
+    )
+    for number, kind in enumerate([*COMMANDS] * 2):
+        finish(prepared, tmp_path / str(number), kind)
