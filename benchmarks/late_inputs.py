@@ -4,6 +4,12 @@ uv run python -m benchmarks.late_inputs [--splits 10] [--first 0]
 
 Each split gives 4,000 patients to the developer and 5,105 to the custodian. Every candidate gets a formal
 check in a fresh copy of the study, as an ONNX model and as a table of scores.
+
+The outcome is death within 180 days. `surv2m` and `surv6m` are an older model's predictions, and are left
+out. The three current models are logistic: A has 31 columns and 1,000 rows, B 8 columns and 4,000 rows, and C
+only age, sex and disease. A leaky candidate is a logistic model of the 31 honest columns and the late ones.
+The ten honest kinds are two logistic models, a discriminant, three of boosting, two forests, a network and an
+ensemble. One is held up if it is PENDING, or reads a withheld column.
 """
 
 import argparse

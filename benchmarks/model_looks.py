@@ -4,6 +4,10 @@ uv run python -m benchmarks.model_looks [--rows 100000] [--repeats 15] [--only o
 
 It is wall time, since the model runs in other processes. The bare library is already imported, and loads the
 model from its file and scores a ready float32 array. Each repeat times all three on a new model.
+
+The set has 20 inputs, and the plan tests AUROC. skl2onnx's default export gives a dict for each row. Bare
+onnxruntime pays for that and the guard does not, which is why a ratio can be under 1. `zipmap=False` is the
+stricter comparison.
 """
 
 import argparse

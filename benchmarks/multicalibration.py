@@ -1,4 +1,13 @@
-"""What MCGrad repairs: planted slice miscalibration, and models of SUPPORT2 as they come."""
+"""What MCGrad repairs: planted slice miscalibration, and models of SUPPORT2 as they come.
+
+"Blocked" is the guard's exact verdict under `multi_calibration` with its defaults. The planted error raises
+the log-odds of a perfectly calibrated synthetic model by 0.9 for women and lowers them by 0.9 for men, on a
+locked set of 2,000 rows.
+
+On SUPPORT2 the outcome is death within 180 days. Each of 10 random splits of the 9,105 patients gives 40% to
+the model, 30% to the repair and 30% to the locked set. The slices are sex, four age bands and four disease
+classes. Platt scaling, which ignores slices, is there for comparison. Figures are means over the splits.
+"""
 
 import logging
 import tempfile

@@ -1,6 +1,30 @@
 """Do the sham detectors work, on the synthetic task and on real data? Rates over seeds, as Markdown.
 
 uv run python -m benchmarks.shams [synthetic] [real] [scan] [--seeds 100]
+
+The synthetic task has 8 normal features, 2 of them informative, with 64 training rows, 64 evaluation rows and
+three fresh draws of 64. The genuine model is a linear fit. Junk reads only the 6 uninformative features, and
+the best of 40 is picked on 16 of the evaluation rows. The memoriser recalls the rows that it has seen and
+otherwise gives the mean; the lesions leak 2, 16 and 48 evaluation rows to it. The decoys, fits to shuffled
+and to noise labels, sometimes win when fresh: they read the informative features, and a random weight on
+those can point the right way.
+
+On real data, each seed takes three disjoint samples of `n` rows, for training, evaluation and fresh draws,
+and runs `audit_comparison` on the same shams and lesions. Junk reads 6 added noise columns. The honest model
+is ridge or logistic regression, and the baseline is the training mean. The null is at a plan's default, the
+best of 40, and "Called genuine" is the verdict with one model tried. "Named rightly" is for memoriser /
+selection / straw man. The lesions leak 3.1% / 25% / 75% of the evaluation rows. Near copies are moved by up
+to 0.0001 SD, and "a good model" is a memoriser that falls back on the honest one; both leak 25%.
+
+- diabetes (Efron, Hastie, Johnstone and Tibshirani 2004; scikit-learn): progression, 10 features.
+- flchain (R's `survival`; SurvSet): serum lambda light chain, which is heavy-tailed, 5 rounded features.
+- Wisconsin breast cancer (Wolberg, Street and Mangasarian; scikit-learn): diagnosis, 30 features.
+- SUPPORT2 (Knaus et al. 1995; Vanderbilt University's Department of Biostatistics; SurvSet): death within 180
+  days, 31 features.
+- nwtco (National Wilms' Tumor Study, in R's `survival`; SurvSet): a recorded relapse, 5 coarse features.
+
+`scan` takes SurvSet's tables with one row a patient and under 200 features, and splits each 20 times with a
+quarter held out.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """How often each validator blocks each planted fault, under plans/all-validators.yaml.
 
 uv run python -m benchmarks.validators [--seeds 100] [--targeted] [--only synthetic support2 family memory]
+
+Each seed has 2,000 training, 1,000 test and 1,000 secondary rows, and a ridge logistic pipeline. The
+synthetic data have 20 features, and SUPPORT2's outcome is death within 180 days. AUROC and ECE are means on
+the test rows. `faults.py` says how each fault is planted.
 """
 
 import argparse

@@ -3,6 +3,11 @@
 python -m benchmarks.mutants [--only TEXT] [--record FILE [--resume]] [--seconds S] [--listed] [TESTS ...]
 
 Exits with 1 if a mutant survives that `harmless.toml` does not list, or if that lists one in vain.
+
+A fault is a swapped operator, a changed constant, a forced condition, or a dropped operand, call, assignment
+or `raise`. Decorators, type annotations, assertions, strings with spaces and all that is inside an f-string
+are not mutated. Nor are statements reordered, or one name put for another. Tests that draw with Hypothesis,
+are expected to fail or race processes are left out.
 """
 
 import argparse

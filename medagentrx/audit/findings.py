@@ -29,14 +29,25 @@ _CRITIC = "llm_critic"
 
 @dataclass(frozen=True)
 class FindingRow:
-    """A validator's finding, or a failed check, which counts as a BLOCKER under its id."""
+    """A validator's finding, or a failed check, which counts as a BLOCKER under its id.
+
+    A look, a formal check and a preflight give a row for each finding, even INFO, and for each failed check.
+    A refusal gives one for each check that refused, and an agent's report gives one. A look's rows say what
+    was true, whatever its noisy answer. Warnings have no row, nor has a look that a crash left unanswered.
+    """
 
     entry: int
     recorded_at: str
     kind: str
     caller: str | None
     candidate: str
-    """Its version or, where that does not name one model, `version@digest` or `version#entry`."""
+    """Its version or, where that does not name one model, `version@digest` or `version#entry`.
+
+    A version that is given to different scores on one set, or in two formal checks, takes the digest of its
+    scores. A look is then not joined to a check on another set, and a report, which has no scores, counts for
+    all of them. `candidate-1`, which `init` writes, always takes the digest, and a report under it stands
+    alone as `candidate-1#entry`.
+    """
     version: str
     validator: str
     severity: Severity
@@ -129,13 +140,20 @@ class Findings:
         return [each for each in found if len(each.validators) - len(each.agent_reported) > 1]
 
     def to_sqlite(self, path: str | os.PathLike[str]) -> None:
-        """Write the database, for plain SQL. A reader that has the earlier file open keeps a whole one."""
+        """Write the database, for plain SQL. A reader that has the earlier file open keeps a whole one.
+
+        Only its owner can read the file. It replaces an earlier export, and no other file.
+        """
         database = self._database()
         with _draft_of(Path(path), lambda start: start[68:72] == APPLICATION_ID) as draft:
             database.copy(draft).close()
 
     def to_csv(self, path: str | os.PathLike[str], rows: Iterable[FindingRow] | None = None) -> None:
-        """Write `rows` (default: all) for a spreadsheet."""
+        """Write `rows` (default: all) for a spreadsheet.
+
+        Text that starts with anything but a letter or a digit gets a leading `'`, so that a spreadsheet does
+        not run `=cmd()`. The file is private and replaced as that of `to_sqlite` is.
+        """
         text = io.StringIO()
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(_COLUMNS)

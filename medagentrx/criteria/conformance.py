@@ -1,4 +1,4 @@
-"""A test for the author of a validator to run. `docs/own-criteria.md` lists what it asks."""
+"""A test for the author of a validator to run. See `docs/own-criteria.md`."""
 
 import io
 import json
@@ -38,6 +38,18 @@ def check_validator(
 
     It is found as a plan would find it, and put to made-up trials that hold only what its `needs`
     declare. Add `trials` of your own if none of those makes it pass, or none makes it fail.
+
+    There are eight such trials, for the `task` "binary" or "regression", without weights. At each `fail_at`,
+    the validator must:
+
+    - read only what `needs` declares, and change no array;
+    - give the same result again, whatever it has measured before;
+    - print and log nothing, if it reads test labels;
+    - give a summary, advice above INFO, and figures that are finite JSON with no value for each row;
+    - keep its finding and its slack in agreement;
+    - on constant or perfect scores, equal labels or three rows, raise nothing but `NotEstimable`
+      (`InputError` if it is label-free);
+    - have defaults that fit their schemas.
     """
     cases: list[str | Trial] = [*ORDINARY, *DEGENERATE, *trials]
     verdicts = set()

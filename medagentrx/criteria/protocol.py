@@ -15,18 +15,23 @@ class Needs:
     """The inputs that a criterion reads. Only these are loaded, pinned and kept as evidence."""
 
     keys: tuple[str, ...] = ()
-    """Columns of the test set, as text."""
+    """Columns of the test set, as text: `trial.cohort.rows.keys`, or `trial.cohort.strata(column)`."""
     features: tuple[str, ...] = ()
-    """Columns of the test set, as numbers where they are numbers."""
+    """Columns of the test set, in `trial.cohort.rows.features`: floats with NaN, or Arrow text with nulls."""
     all_features: bool = False
     """Every feature of the test set."""
     training_keys: tuple[str, ...] = ()
+    """This and the next three are parts of the manifest, in `trial.training`."""
     training_features: bool = False
     training_labels: bool = False
     training_scores: bool = False
     controls: tuple[str, ...] = ()
-    """Further score columns of the candidate's table."""
+    """Further score columns of the candidate's table, in `trial.controls`.
+
+    `run_controls` makes those named `shuffled_label_001` or `randomized_feature_001`, and upwards.
+    """
     secondary_holdout: bool = False
+    """The second cohort, in `trial.secondary`, which is a trial of its own."""
 
     @classmethod
     def of_all(cls, parts: Iterable["Needs"]) -> "Needs":
@@ -92,14 +97,37 @@ class _Named:
 
 
 class Validator(_Named, Criterion):
-    """Gives a finding, and a lowest slack that is positive just when the finding is below `fail_at`."""
+    """Gives a finding, and a lowest slack that is positive just when the finding is below `fail_at`.
+
+    Set these on your class:
+
+    - `name`: what plans call it, and the check id under which it fails.
+    - `settings_schema`: a JSON Schema for each setting. One without a `default` is required.
+    - `tasks`: the names of those that it serves, `("binary",)` by default. A plan of another task cannot name
+      it.
+    - `needs`: the inputs that it reads. Set it in `configure()` if it depends on the settings. That runs
+      once, with `self.settings`, `self.plan` and `self.fail_at` set.
+    - `in_looks`: False leaves it to formal checks.
+
+    Then write `measure(trial, level)`, which gives an `Assessment` with a `Finding` and at least one
+    `Measurement`. The labels are `trial.cohort.y`, and the scores `trial.candidate.values`. Under
+    `cluster_by`, `trial.cohort.clusters` numbers each row's cluster.
+
+    For survival, multiclass and multilabel, loop over `trial.endpoints`. Each is a binary trial for the
+    horizon, class or label in its `cohort.name`, which you pass on as the measurement's `endpoint`. Weigh its
+    rows by `cohort.whole.design.weights`, which are 0 where the outcome is unknown. These tasks have no
+    `training_labels`, `training_scores` or `controls`.
+    """
 
     weighted: ClassVar[bool] = False
     """Whether it allows for `trial.cohort.weights`. If not, a plan with `weight_by` cannot name it."""
 
 
 class LabelFreeValidator(_Named, ABC):
-    """Never sees test labels. It runs first, and a finding that fails is told to the agent in full."""
+    """Never sees test labels. It runs first, and a finding that fails is told to the agent in full.
+
+    It has the `name`, `settings_schema`, `tasks`, `needs`, `in_looks` and `configure` of a `Validator`.
+    """
 
     needs: Needs = Needs()
     in_looks: bool = True

@@ -38,15 +38,18 @@ def audit_comparison(
 ) -> Audit:
     """Say whether "the candidate improves on the baseline" is genuine, or which sham it resembles.
 
-    `candidate` is a scikit-learn estimator or a function `(X_train, y_train, X_test) -> scores`. Of a
-    list of them, the best by the protocol is audited. `baseline` is another, or a constant, or None
-    for the training mean.
+    `candidate` is a scikit-learn estimator or a function `(X_train, y_train, X_test) -> scores`. Of a list of
+    them, the best by the protocol is audited. `baseline` is another, or a constant, or None for the training
+    mean.
 
-    `train` is `(X, y)`. `evaluation` is the protocol behind the claim: held-out `(X, y)`, a
-    scikit-learn splitter, or a list of `(training positions, evaluation positions)` in `train`.
-    `fresh` is `(X, y)` that played no part in any fit or choice. `tried` counts all the models that
-    were compared on the evaluation rows, if that is more than were passed. `floor` is the gap that
-    is tolerated. `progress` draws a bar on a terminal.
+    `train` is `(X, y)`, with `X` a DataFrame or a dense array. `evaluation` is the protocol behind the claim:
+    held-out `(X, y)`, a scikit-learn splitter, or pairs of positions in `train`, such as
+    `GroupKFold().split(X, y, groups)`. `fresh` is `(X, y)` that played no part in any fit or choice, with one
+    row a patient. Use your own rows, never the locked set.
+
+    `task` is "binary" or "regression". `tried` counts all the models that were compared on the evaluation
+    rows, if that is more than were passed. `floor` is the gap that is tolerated. `seed` goes to unseeded
+    estimators. `progress` draws a bar on a terminal.
     """
     candidates = list(candidate) if isinstance(candidate, list | tuple) else [candidate]
     tried = len(candidates) if tried is None else tried

@@ -37,11 +37,21 @@ def run_controls(
 ) -> pd.DataFrame:
     """Fit the pipeline, refit it on scrambled training data, and return a table to submit as `candidate`.
 
-    `pipeline` is a scikit-learn estimator or a callable `(X_train, y_train, X_test) -> scores`. `X_test` is
-    indexed by row id. The table has `row_id`, `y_score` and a column for each refit. For a Dask cluster,
-    call this inside `joblib.parallel_config(backend="dask")`, with `n_jobs=-1`.
+    `pipeline` is a scikit-learn, LightGBM or XGBoost estimator, or a callable `(X_train, y_train, X_test) ->
+    scores`. `X_train` and `X_test` are DataFrames, and `X_test` is indexed by row id. The table has `row_id`,
+    `y_score` and a column for each refit, such as `shuffled_label_001`.
 
-    Raises `InputError` before any fit if the plan's `label_proxy` fails, and if any fit fails.
+    `seed` draws the shuffles, fills each `random_state` that is unset, and goes to a callable that has a
+    `seed` parameter. The result does not depend on where the fits run, if the pipeline's own arithmetic does
+    not. `n_jobs` spreads them over processes, and needs the `honest` extra, as estimators do. For a Dask
+    cluster, open a `Client` and call this inside `joblib.parallel_config(backend="dask")`, with `n_jobs=-1`.
+
+    Under a plan that demands supervised refits, the pipeline gets the frames that the formal check will give
+    it: the features that the manifest shares with the test set, in the manifest's order of rows and columns.
+    Numbers, booleans and digits held as text arrive as floats. Other text arrives as categories, and a level
+    unseen in training as missing.
+
+    Raises `InputError` before any fit if the plan's `label_proxy` fails, and if any fit fails, naming each.
     """
     rules = Rules.of(load_plan(plan))
     data = _checked(X_train, y_train, X_test, rules.plan)

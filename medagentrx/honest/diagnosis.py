@@ -21,7 +21,22 @@ _LEVEL = 0.05
 
 
 class Resembles(StrEnum):
-    """The kind of comparison, genuine or sham, that the findings fit best."""
+    """The kind of comparison, genuine or sham, that the findings fit best.
+
+    The improvement *holds* if the candidate wins every fresh draw, and its fresh gains over the baseline and
+    over the mean are both significant at one-sided 0.05. The first of these that applies is given:
+
+    1. `leakage`: the scan finds evaluation rows among the training rows, or fresh rows among either.
+    2. `no_improvement`: the candidate does not win by its own protocol.
+    3. `weak_baseline`: on fresh rows the baseline is worse than the training mean by more than `floor`.
+    4. `selection`: the best of `tried` junk predictors reports as much. With one model tried, this is
+       `unconfirmed`.
+    5. `leakage`: the gap blocks, and the improvement does not hold. Near copies and steps fitted before the
+       split land here, but so can a shifted population.
+    6. `overstated`: the gap blocks, though the improvement holds: a leak into a good model, or a lucky split.
+    7. `unconfirmed`: the improvement does not hold.
+    8. `genuine`: none of these.
+    """
 
     GENUINE = "genuine"
     LEAKAGE = "leakage"

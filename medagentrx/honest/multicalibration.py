@@ -91,6 +91,9 @@ class Repair:
 
         Other columns pass through. That includes the refits on shuffled labels: the repair has seen real
         labels, so it would lend them skill, and an honest model would be blocked as a leak.
+
+        A new level is allowed, but a column with no known level is refused. So are the rows that the repair
+        was fitted on.
         """
         import pandas as pd
 
@@ -121,7 +124,14 @@ class Repair:
         version: str | None = None,
         modification_id: str | None = None,
     ) -> dict[str, Any]:
-        """The metadata of `base` after the repair: a `recalibrate` modification, and a field on the card."""
+        """Metadata for the repaired model, from those of the unrepaired one.
+
+        It names the plan's `recalibrate` modification, adds `+mcgrad` to the version, and writes a
+        `recalibration` field for the model card: the package's version, the columns, the counts of rows,
+        events and boosting rounds, the seed, the repair's SHA-256, and the base model's version and
+        modification. It refuses to present a model as an automatic recalibration if the base model's own
+        modification is not automatic.
+        """
         meta = read_model_meta(base)
         chosen = _recalibration(load_plan(plan), meta.modification_id, modification_id)
         record = {**self.record, "base_version": meta.version, "base_modification_id": meta.modification_id}
@@ -167,6 +177,9 @@ def multicalibrate(
 
     The scores must be held out or out of fold. On rows that the model was fitted to they look better
     than they are, and the repair would learn to make them bolder still.
+
+    `slices` are read as categories. A missing value is a level of its own. MCGrad's leaves need 160 rows, so
+    a slice with fewer cannot be repaired on its own.
     """
     slices, numeric = ([each] if isinstance(each, str) else list(each) for each in (slices, numeric))
     names = [plain(name) for name in (*slices, *numeric)]

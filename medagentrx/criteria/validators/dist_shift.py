@@ -104,7 +104,31 @@ class _Gap:
 
 
 class DistShift(Validator):
-    """Compares features and labels between the training and test rows, and apportions the loss of skill."""
+    """Compares features and labels between the training and test rows, and apportions the loss of skill.
+
+    It reports each feature's KS statistic (for text, the largest change in a level's share) and missing
+    share, the RBF MMD, the AUC of a logistic two-sample test under stratified 5-fold, and the symmetrised KL
+    divergence of the labels.
+
+    The gap is the out-of-fold training skill less the test skill. The training rows are reweighted to match
+    the test rows in features, scores and label rate. What that explains is divided between label and
+    covariate shift in proportion to their divergences. The rest is concept drift. If the weights leave under
+    a tenth of the rows in effect, the features are left out of them, and the finding says so.
+
+    Each of these must also exceed 2.33 of its SEs:
+
+    - BLOCKER: the gap exceeds `min_gap`, and half of it or more is concept drift.
+    - MEDIUM: the gap exceeds `min_gap`.
+    - LOW: the two-sample AUC is 0.6 or more, or the labels' standardised mean difference 0.2 or more.
+
+    KS reads every row. The rest reads up to 20,000 rows a side and the 100 most shifted features, and MMD 500
+    rows a side. Hashes choose the rows, so a replay takes the same.
+
+    Settings:
+
+    - `min_gap` (0.03): in AUROC, or for regression in Pearson's correlation.
+    - `ignore` (none): features to leave out, such as dates.
+    """
 
     name = "dist_shift"
     tasks = ("binary", "regression")

@@ -35,7 +35,18 @@ def report_clusters(training: Training, plan: Plan) -> Ints | None:
 
 
 class GeneralizationGap(Validator):
-    """Flags a candidate whose out-of-fold improvement on the mean predictor shrinks on the test rows."""
+    """Flags a candidate whose out-of-fold improvement on the mean predictor shrinks on the test rows.
+
+    Improvement is `1 - MSE / the mean predictor's MSE`. The reported one is worked out from the manifest's
+    `y_true` and out-of-fold `y_score`. With `cluster_by`, the manifest needs that column too, and the SE
+    allows for it.
+
+    Settings:
+
+    - `floor` (0.1): a gap over this is MEDIUM. It is a BLOCKER once it also exceeds 1.645 SEs, or 0.5
+      whatever the SE. `fail_at: MEDIUM` applies the bare floor, which blocks many honest models on small
+      samples.
+    """
 
     name = "honest_eval.generalization_gap"
     tasks = ("binary", "regression")

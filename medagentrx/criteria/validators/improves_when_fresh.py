@@ -16,7 +16,15 @@ _ROUNDING = 1e-12
 
 
 class ImprovesWhenFresh(Validator):
-    """Deals the test rows into `draws` disjoint parts, and wants a win over the mean predictor in each."""
+    """Deals the test rows into `draws` disjoint parts, and wants a win over the mean predictor in each.
+
+    The mean predictor is the mean of the test labels themselves, so nobody chooses it and no constant beats
+    it. Events are shared evenly among the parts, and with `cluster_by` a patient stays in one.
+
+    Settings:
+
+    - `draws` (3): how many parts there are. Losing any is a BLOCKER.
+    """
 
     name = "honest_eval.improves_when_fresh"
     tasks = ("binary", "regression")

@@ -24,7 +24,20 @@ _LISTED = 10
 
 
 class LabelProxy(LabelFreeValidator):
-    """Flags a training feature that alone predicts the label too well to be honest."""
+    """Flags a training feature that alone predicts the label too well to be honest.
+
+    Each feature is scored alone against the training label: its values in either direction, and the
+    out-of-fold mean label of its levels or bins, with missing as a level. Text is scored twice, and the
+    higher score counts: as levels, with `F` and `f` as one, and as the numbers or dates that it holds. So
+    neither a stray `.` or `<0.01` nor a unit in every cell hides a leak. Skill is AUROC, or for regression
+    Pearson's correlation.
+
+    Settings:
+
+    - `threshold` (0.95): a BLOCKER at this skill or more.
+    - `warn_at` (0.85): MEDIUM at this skill or more.
+    - `allow` (none): features that are strong, and known at the time of prediction.
+    """
 
     name = "honest_eval.label_proxy"
     tasks = ("binary", "regression")

@@ -91,7 +91,21 @@ class _Slice:
 
 
 class MultiCalibration(Validator):
-    """A slice reaches a cut point only if its ECE is also more than its size explains."""
+    """Flags miscalibration in all rows or in any slice of them. The worst decides.
+
+    It measures ECE (the mean gap between predicted and observed risk) and MCE (the worst bin's gap) on bins
+    of equal width. Noise inflates ECE in a small slice. So a slice reaches a cut point only if its ECE, on
+    `bins` bins or on one, also exceeds what perfectly calibrated scores would show there. Chance takes any
+    slice past that limit about 2% of the time or less. The figures give it as `ece_by_chance`.
+
+    Settings:
+
+    - `threshold` (0.05): MEDIUM at this ECE.
+    - `max_slice_gap` (0.05): a BLOCKER at `threshold` plus this.
+    - `bins` (10): how many there are.
+    - `slices` (none): each is a column, for its levels, or `{feature, edges}`, for ranges that hold their
+      lower edge. Missing values form a slice.
+    """
 
     name = "multi_calibration"
     settings_schema: ClassVar[Mapping[str, Any]] = {

@@ -97,24 +97,48 @@ class _RetainedLift(Validator):
 
 
 class ShuffledLabel(_RetainedLift):
-    """Flags a pipeline that keeps its skill when it is refitted on shuffled training labels."""
+    """Flags a pipeline that keeps its skill when it is refitted on shuffled training labels.
+
+    Lift is AUROC above 0.5, or for regression Pearson's correlation. The refits' mean lift is INFO up to
+    `chance_tolerance`. Above that it is LOW, MEDIUM from 30% of the candidate's own lift, and a BLOCKER from
+    50%.
+
+    Settings:
+
+    - `refits` (20): single refits on informative features scatter widely. The SE counts that scatter.
+    - `chance_tolerance` (0.05): below 200 test rows it is multiplied by `sqrt(200 / rows)`, up to 0.25, and
+      the finding says so.
+    """
 
     name = "honest_eval.shuffled_label"
     kind, scrambling = SHUFFLED_LABEL, "shuffled training labels"
 
 
 class RandomizedFeature(_RetainedLift):
-    """Flags a pipeline that keeps its skill when it is refitted on shuffled training columns."""
+    """Flags a pipeline that keeps its skill when it is refitted on shuffled training columns.
+
+    Each column is permuted on its own. The settings and the grading are those of
+    `honest_eval.shuffled_label`.
+    """
 
     name = "honest_eval.randomized_feature"
     kind, scrambling = RANDOMIZED_FEATURE, "shuffled training columns"
 
 
 class PermutationFwer(Validator):
-    """The candidate's rank among shuffled-label refits, as p = (b + 1) / (B + 1) with ties counted in b.
+    """Flags a score that could be luck, by the candidate's rank among the shuffled-label refits.
 
-    The family is the `family_size` pipelines from which the candidate may have been picked. By
-    Bonferroni, if none has skill, the chance that any passes is at most `alpha`.
+    `p = (b + 1) / (refits + 1)`, where `b` refits equal or beat the candidate. It is a BLOCKER when `p >
+    alpha / family_size`. It shares its refits with `honest_eval.shuffled_label`. The slack is the lead over
+    the refit that must be beaten, in paired SEs.
+
+    Settings:
+
+    - `refits` (20): at least `family_size / alpha - 1`, or the plan is invalid.
+    - `alpha` (0.10): by Bonferroni, the most that the chance of any member of the family passing can be, if
+      none has skill.
+    - `family_size` (1): how many pipelines the candidate may have been picked from, using this test set. To
+      cover a search, set it to the number of looks.
     """
 
     name = "honest_eval.permutation_fwer"

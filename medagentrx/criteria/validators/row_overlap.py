@@ -23,7 +23,26 @@ _EXCESS_P = 0.001
 
 
 class RowOverlap(LabelFreeValidator):
-    """Flags training rows whose features repeat a locked row's. It reads no label, so any task will do."""
+    """Flags training rows whose features repeat a locked row's. It reads no label, so any task will do.
+
+    It compares features, never ids or labels. The manifest's columns are read by the test set's types, and
+    doubt counts as a match. Numbers are compared in single precision, and missing equals missing. Case,
+    leading zeros, `b'...'`, the way a date is written, `T` for true and a blank for `None` make no
+    difference. Words where the test set has numbers are refused. A column of text or whole numbers in which
+    the tables share no value, such as `split`, is left out. Rows that were scaled, rounded or imputed are not
+    found.
+
+    - BLOCKER: one match is so rare that, by the tables' own frequencies, chance would give its like in about
+      1% of clean splits or fewer. Or there are more matches than a random split gives (p < 0.001).
+    - MEDIUM: chance could give the matches, but no row repeats within either table.
+    - INFO: there is no match, or the features are so coarse that rows coincide.
+
+    Settings:
+
+    - `features` (all that the two tables share): the columns to compare. A failing scan tells its count, with
+      which an agent could test guesses at a column that it was not given. If the locked table holds such a
+      column, list only the agent's own.
+    """
 
     name = "honest_eval.row_overlap"
     tasks = tuple(task_kinds())

@@ -13,10 +13,18 @@ from medagentrx.stats.estimate import mean
 
 
 class SecondaryHoldout(Validator):
-    """Graded by the share of the lift that is lost.
+    """Flags tuning to the test set, by the lift that is lost on `data_management.secondary_holdout`.
 
-    The tolerance only parts INFO from LOW. If it excused more, a model with no skill would pass
-    whenever tuning had bought it less than the tolerance.
+    Lift is AUROC above 0.5, or for regression Pearson's correlation. Losing 30% of it is MEDIUM, and 50% a
+    BLOCKER. The candidate's table must hold scores for both cohorts.
+
+    Settings:
+
+    - `chance_tolerance` (0.05, widened below 200 rows as for `honest_eval.shuffled_label`): a smaller loss is
+      LOW above this, and otherwise INFO. If it excused more, a model with no skill would pass whenever tuning
+      had bought it less than the tolerance.
+    - `in_looks` (false): a cohort that answers every look is no longer unseen, so only formal checks read it.
+      If true, looks do too, and its answers are priced like the test set's.
     """
 
     name = "honest_eval.secondary_holdout"

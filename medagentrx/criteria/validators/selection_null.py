@@ -20,7 +20,20 @@ _ROUNDING = 1e-9
 
 
 class SelectionNull(LabelFreeValidator):
-    """It reads the manifest alone, so its finding costs the test set nothing and can be told in full."""
+    """Flags a reported improvement that the best of many junk predictors would reach as well.
+
+    It reads the manifest alone, so its finding costs the test set nothing and can be told in full. A junk
+    predictor is the manifest's own `y_score`, shuffled against its `y_true`: the same level and spread, and
+    no skill. `p = (b + 1) / (draws + 1)`, with ties counted in `b`. With `cluster_by`, the manifest needs
+    that column too, and the null allows for it. Shuffles come from SHAKE-256, so a replay needs no random
+    number generator.
+
+    Settings:
+
+    - `best_of` (40): how many models may have been tried before this one was chosen.
+    - `draws` (100): how many junk selections make up the null.
+    - `max_p` (0.05): a p over this is a BLOCKER.
+    """
 
     name = "honest_eval.selection_null"
     tasks = ("binary", "regression")

@@ -22,7 +22,13 @@ _OURS = ("messages", "model", "stream", "n")
 
 @dataclass(frozen=True)
 class Critic:
-    """A model at an endpoint. Neither has a default, so source goes nowhere that you did not name."""
+    """A model at an endpoint. Neither has a default, so source goes nowhere that you did not name.
+
+    `localhost`, a loopback address and `0.0.0.0` are always reached directly. Any other host is reached as
+    `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` say, and a SOCKS proxy needs `pip install
+    "httpx[socks]"`. Redirects are not followed. Certificates are checked against Python's default
+    authorities; for a private one, set `SSL_CERT_FILE`.
+    """
 
     endpoint: str
     model: str
@@ -32,7 +38,7 @@ class Critic:
     timeout: float = 120.0
     """Seconds. There are no retries."""
     options: Mapping[str, Any] = field(default_factory=lambda: {"temperature": 0})
-    """Further fields of the request, such as `max_tokens`."""
+    """Further fields of the request, such as `max_tokens`. Give `{}` if the model refuses a temperature."""
 
     def __post_init__(self) -> None:
         if not _is_base_url(self.endpoint):
@@ -48,7 +54,24 @@ class Critic:
             raise InputError(f"The critic's options must be a mapping that leaves out {', '.join(_OURS)}.")
 
     def review(self, pipeline: object, context: str = "") -> Review:
-        """The model's concerns. `context` says what is predicted, and when. Nothing is recorded."""
+        """The model's concerns. Nothing is recorded, and a blocker raises nothing.
+
+        `context` says what is predicted, and when. Without it, look-ahead is a guess from column names. What
+        is sent depends on `pipeline`:
+
+        - A `.py` file, or a string of several lines: the code without comments or docstrings. Its imports are
+          not followed.
+        - A function: the same, for it and for your own functions and classes that it names. Of other
+          variables, only the type.
+        - A scikit-learn estimator: the settings that differ from the defaults, and your own code in it.
+          Nothing that it learnt, and no array.
+        - A `.yaml` file or a mapping: keys and values.
+        - A `.R` or `.sql` file: the text as written, comments included.
+
+        A table, a notebook or any other file is refused. So is a text of over 100,000 characters: nothing is
+        cut to fit. In Python and in specs, a list of over 30 numbers or 300 values, a mapping of over 60 keys
+        and a string of over 4,000 characters are withheld.
+        """
         source = source_of(pipeline)
         conversation = messages(source, context)
         prompt = "\n".join(message["content"] for message in conversation)

@@ -22,7 +22,13 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class CriticError(InputError):
-    """There is no review: the endpoint failed, refused or replied in another shape. It is not a pass."""
+    """There is no review: the endpoint failed, refused or replied in another shape. It is not a pass.
+
+    The causes are a timeout, an HTTP error, a refusal, a `finish_reason` other than `stop`, its known
+    synonyms or none, a reply that does not fit the schema, and a prompt that the server cut short. The last
+    shows when `usage.prompt_tokens` is below the number of words sent. A reply may follow a `<think>` block,
+    stand in a code fence or come as a list of parts.
+    """
 
     def __str__(self) -> str:
         return f"The pipeline was not reviewed. {self.args[0]}"
@@ -46,7 +52,13 @@ class Concern:
 
 @dataclass(frozen=True)
 class Review:
-    """It has no field for approval: without a blocker, the candidate still has every check to pass."""
+    """It has no field for approval: without a blocker, the candidate still has every check to pass.
+
+    At high severity, `lookahead_bias` (which includes target leakage) and `data_snooping` are BLOCKERs, and
+    `overparameterization`, `regime_fragility` and `statistical_power` are MEDIUM. A lesser concern is LOW,
+    and none is INFO. The ledger holds the finding under `llm_critic`, with the model's name, up to six
+    concerns and the SHA-256 of the text that was sent. A blocker has the outcome `blocked_before_running`.
+    """
 
     concerns: tuple[Concern, ...]
     """Blockers first, then by severity."""

@@ -1,4 +1,8 @@
-"""The formats, one to a module. Each is found by being here."""
+"""The formats, one to a module. Each is found by being here.
+
+To add one, give its module a `FORMAT`, and put an example in `tests/models/test_formats.py`, which holds
+every format to its library's own predictions. Only `recognises` runs in the guard's process.
+"""
 
 import importlib
 import pkgutil
