@@ -27,6 +27,7 @@ class Request:
     """The digest of the plan that the caller ran under."""
     model: ModelMeta
     date: str
+    """In UTC."""
     caller: str | None = None
     request_id: str | None = None
     quota: int | None = None
@@ -36,6 +37,7 @@ class Request:
     by: str | None = None
     """The person who asked for a formal check."""
     ask: Question = "passes"
+    """Whether a look asks if the candidate `passes`, or if it is `better` than the caller's best so far."""
     continues: bool = False
     """Whether it asks for the next stage of the undecided check."""
 
@@ -93,20 +95,21 @@ class Observed:
     measurements: tuple[Measurement, ...] = ()
     findings: tuple[Finding, ...] = ()
     validation_slack: float | None = None
+    """The lowest slack on the caller's own validation data."""
     chances: Mapping[str, float] = field(default_factory=dict)
     """The chance of a yes from validation data: for the one bit, or for each check id."""
     imbalances: tuple[Reason, ...] = ()
     failed_if_adjusted: tuple[str, ...] | None = None
     gate: Grade | None = None
     gain: float | None = None
-    """Over the previous model, where a formal check has a `max_gain`."""
+    """Over the previous model, where a formal check has a `max_gain` and the gain can be estimated."""
     carriers: Mapping[str, float] = field(default_factory=dict)
-    """Past `max_gain`: the columns that carry the gain, with what each adds alone."""
+    """Past `max_gain`: up to five columns that carry the gain, with what each adds alone."""
     lead: Measurement | None = None
-    """Over the caller's best so far, where a look asks `better`."""
+    """Where a look asks `better`: the candidate minus `inputs.leader`, the caller's best so far."""
     stage: Stage | None = None
     beats_best: bool | None = None
-    """For a check under a plan that names `best`: whether the candidate is shown superior to it."""
+    """Where the plan names `best` and all criteria pass: whether the candidate is shown superior to it."""
 
 
 @dataclass(frozen=True)
@@ -121,13 +124,17 @@ class Endorsement:
 
 @dataclass(frozen=True)
 class Adoption:
-    """A plan comes into force. The first entry of a ledger is one, and commits to the noise key."""
+    """A plan comes into force. The first entry of a ledger is one, and commits to the noise key.
+
+    A revision cannot change the plan's `task` or `outcome`.
+    """
 
     plan_id: str
     revision: int
     plan_digest: str
     plan_text: str
     noise_commitment: str | None = None
+    """The SHA-256 of the noise key. Only the first entry has it."""
     caller: str | None = None
     by: str | None = None
     reason: str | None = None
@@ -146,6 +153,7 @@ class Addition:
     """A batch of new patients, with the scores of the model in service where they are known."""
 
     inputs: Inputs
+    """Its `previous` holds the scores of the model in service."""
     sealed: bool
     date: str
     rows: int
@@ -172,6 +180,7 @@ class Rollback:
 
     to: int
     withdrawn: int
+    """The number of the release that leaves service."""
     by: str
     reason: str
     date: str
@@ -229,10 +238,15 @@ class Reading:
 
 @dataclass(frozen=True)
 class Pin:
-    """A set and its comparators are fixed before any use. It inherits from sets that share its rows."""
+    """A set and its comparators are fixed before any use. It inherits from sets that share its rows.
+
+    A set's `keys`, `features`, `weights` and `endpoints` stay fixed until the next revision and, with
+    `every_feature`, so does the list of its features.
+    """
 
     inputs: Inputs
     inherits_from: tuple[str, ...] = ()
+    """The earlier sets whose rows it shares."""
 
 
 @dataclass(frozen=True)
@@ -241,6 +255,7 @@ class Refusal:
 
     request: Request
     inputs: Inputs | None
+    """As far as they were read. Their evidence is not kept, and nor is the model."""
     failures: tuple[Reason, ...]
     told: Decision
     outcome: Grade = Grade.BLOCKED_BEFORE_RUNNING
@@ -266,6 +281,7 @@ class Reservation:
     request: Request
     inputs: Inputs
     screened: LabelFreeResult
+    """The label-free failures and findings."""
     look: int
     """Counts the evaluations of the whole ledger from 1. It keys the noise."""
     alpha: float
@@ -285,20 +301,35 @@ class Result:
     surprise_bits: float
     """What the sets read had told before."""
     refits: Literal["submitted", "supervised"] | None
+    """Who made the refits that validators read: the caller, or the guard itself."""
     observed: Observed
     slack: float | None
+    """The lowest of any measurement. This and the next four are the truth, without noise."""
     failed_checks: tuple[str, ...]
     warnings: tuple[Reason, ...]
+    """For a `PENDING` check, these say why it is held: PERF-008 or PLAN-006."""
     verdict: Verdict
     outcome: Grade
+    """How far the candidate got, whether or not the plan has a gate.
+
+    `blocked_before_running`, `blocked_by_validator`, `passed_strict`, `passed_relaxed`, `below_gate` or, for
+    regression, `no_gate`.
+    """
     answer: Answer
+    """Its `mode`, whether it was `allowed`, and its `source`: `holdout`, `validation` or `exact`."""
     draws: Draws | None
+    """The noise that was used."""
     chances: Mapping[str, float]
-    """The chance of a yes that each bit told was priced at."""
+    """The chance of a yes that each bit told was priced at.
+
+    Under `max_gain`, a passed check has PERF-008 among them, at 0.9 for a gain within it.
+    """
     bits: float
+    """The whole price of what was told."""
     told: Decision
+    """All that the caller of a look heard."""
     resumed_by: Request | None = None
-    """The retry that finished it, if that came from another caller or under another request id."""
+    """The retry that finished it, if its caller, `by` or `request_id` differs."""
 
     @property
     def stage(self) -> Stage | None:
@@ -339,7 +370,9 @@ class Recovery:
     """Written by the store, after a crash."""
 
     unsigned: int
+    """How many lines were past the head."""
     fragment: str | None
+    """The file that keeps half a line."""
 
 
 Record: TypeAlias = (

@@ -1,7 +1,7 @@
 """Ledger format 1, written down: the kinds of entry, and the keys of all that an entry holds.
 
 Nothing here is derived from a class. To rename an attribute, write `key=attribute` below. A new key needs a
-default, and a stored one never changes its meaning. `docs/entries.md` describes each.
+default, and a stored one never changes its meaning. `records.py` describes each.
 """
 
 from dataclasses import fields
