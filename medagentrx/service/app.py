@@ -67,7 +67,7 @@ def application(study: ServedStudy, rate: int, noise_scale: float | None, thresh
         grant = tokens.identify(token)
         return None if grant is None else (grant.name, grant.role)
 
-    dashboard = Dashboard(study.ledger.path, identify, study.ledger)
+    dashboard = Dashboard(study.ledger.path, identify, study)
     app.add_middleware(AccessControl, tokens=tokens, rate=rate, dashboard=dashboard)
     app.add_middleware(ForBrowsers)
     app.include_router(api.router(study, tokens, noise_scale, threshold))

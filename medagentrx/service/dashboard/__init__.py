@@ -1,4 +1,4 @@
-"""Pages for supervisors and auditors. They read the ledger and never write to it."""
+"""Pages for supervisors and auditors. All that they add to the ledger is who opened closed figures."""
 
 from medagentrx.service.dashboard.routes import Dashboard, router
 

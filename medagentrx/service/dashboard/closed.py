@@ -53,9 +53,23 @@ def look_of(record: Record, moment: Moment) -> Look | None:
     return Look(sets, as_told(moment, _ASKED_BETTER if record.request.ask == "better" else failed))
 
 
-def closed_among(looks: Mapping[int, Look], state: LedgerState, plan: Plan) -> dict[int, Moment]:
-    """By entry, as they were told: the looks at rows that a formal check under `plan` would read."""
-    checked = set().union(*(state.account(each).sets for each in rows.sets_checked(state, plan)))
+@dataclass(frozen=True)
+class Closed:
+    """The looks at rows that a formal check would read."""
+
+    looks: Mapping[int, Moment]
+    """By entry, as they were told."""
+    sets: frozenset[str]
+    """The fingerprints of what they read. An opening holds for these, and not for rows that come later."""
+
+
+def closed_among(looks: Mapping[int, Look], state: LedgerState, plan: Plan) -> Closed:
+    """Those that are closed under `plan`."""
+    # A looser plan may not read a set that was checked before, but the next revision could again.
+    parts = (*rows.sets_checked(state, plan), *[plan.checked_set.sha256] * (not plan.fresh_rows))
+    checked = set().union(*(state.account(each).sets for each in parts))
     # Until a new set is pinned, nothing shows that it shares no rows with those that looks have read.
     unknown = plan.locked_test_set.sha256 not in state.pins
-    return {entry: look.as_told for entry, look in looks.items() if unknown or look.sets & checked}
+    found = {entry: look for entry, look in looks.items() if unknown or look.sets & checked}
+    read = frozenset().union(*(look.sets for look in found.values()))
+    return Closed({entry: look.as_told for entry, look in found.items()}, read if unknown else read & checked)

@@ -4,22 +4,24 @@ from pathlib import Path
 
 from fastapi.responses import Response
 
-from medagentrx.audit.releases import Release
 from medagentrx.custody.certification import CERTIFICATE, certificate_of
 from medagentrx.custody.ledger import Ledger
 from medagentrx.report.card import card_of
 from medagentrx.report.check import CARD, JSON, PAGE, check_files
+from medagentrx.report.dossier import dossier_bytes
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.rendering import render
 from medagentrx.service.dashboard.faults import Faults
 from medagentrx.service.dashboard.replies import attachment
 from medagentrx.service.dashboard.sight import Sight
 
-_TYPES = {".html": "text/html", ".json": "application/json", ".md": "text/markdown"}
-
-
-def _release_of(sight: Sight, run: Evaluation) -> Release | None:
-    return next((each for each in sight.view.releases if each.check_entry == run.event.seq), None)
+_DOSSIER = "dossier.zip"
+_TYPES = {
+    ".zip": "application/zip",
+    ".html": "text/html",
+    ".json": "application/json",
+    ".md": "text/markdown",
+}
 
 
 class Downloads:
@@ -33,8 +35,9 @@ class Downloads:
         if not run.is_check:
             return {}
         files = {PAGE: "Report", JSON: "Report as JSON", CARD: "Model card as Markdown"}
-        if self._signer and (release := _release_of(sight, run)) and release.model_sha256:
-            files[CERTIFICATE] = "Certificate"
+        if self._signer and (release := sight.view.release_by(run.event.seq)):
+            files |= {CERTIFICATE: "Certificate"} if release.model_sha256 else {}
+            files[_DOSSIER] = "Dossier"
         return files
 
     def file(self, sight: Sight, run: Evaluation, name: str) -> Response | None:
@@ -48,7 +51,9 @@ class Downloads:
             return render("card.md", run=run, card=card_of(run), figures=None)
         if name in (PAGE, JSON):
             return check_files(self._ledger, run.event.seq, shown=sight.shown)[name]
-        release = _release_of(sight, run)
+        release = sight.view.release_by(run.event.seq)
         assert self._signer and release
+        if name == _DOSSIER:
+            return dossier_bytes(self._signer, release.number)
         with self._signer.peek() as state:
             return certificate_of(self._signer, state.updates[release.number - 1]) or ""

@@ -94,12 +94,7 @@ class Pages:
 
     def cards(self, sight: Sight, page: str) -> Page:
         """The list of formal checks, each of which has a model card."""
-        checks = [each for each in sight.moments if each.line.kind == "check"]
-        return Page("cards.html", {"part": Part.of(checks, page)})
-
-    def releases(self, sight: Sight) -> Page:
-        """What is in service, what was, and what waits."""
-        return Page("releases.html", {})
+        return Page("cards.html", {"part": Part.of(sight.view.checks, page)})
 
     def _entry(self, sight: Sight, entry: str) -> tuple[Event, Evaluation | None]:
         event, run = self._watch.run(_whole(entry, 0, len(sight.view.places) - 1))

@@ -12,7 +12,8 @@ from starlette.requests import HTTPConnection
 
 from ledger_store import LedgerError, VerificationError
 from medagentrx.custody.clock import today
-from medagentrx.custody.ledger import Ledger
+from medagentrx.custody.study import Caller, Study
+from medagentrx.monitor import open_charts
 from medagentrx.service.dashboard import replies, visits
 from medagentrx.service.dashboard.clock import now
 from medagentrx.service.dashboard.downloads import Downloads
@@ -30,6 +31,7 @@ _Form: TypeAlias = Annotated[dict[str, str], Depends(visits.form_of)]
 _COOKIE_SECONDS = 30 * 86_400
 """Far longer than its session, so that a visitor who comes back can be told that it has ended."""
 _ELSEWHERE = "That form came from another site."
+_NO_RECORD = message("They stay closed", "This server cannot record the opening in the ledger.", 503)
 _EMPTY = message("No entries yet", "The first submission opens the ledger.")
 
 
@@ -49,14 +51,15 @@ def _wrong_role(back: str) -> Response:
 class Dashboard:
     """One study's dashboard. `identify` maps a token to its name and role, or to None.
 
-    `signer` is the ledger as the guard holds it. Without one, no certificate can be issued.
+    `study` holds the ledger's key. Without it there are no certificates, and nothing closed can be opened.
     """
 
-    def __init__(self, ledger: Path, identify: Identify, signer: Ledger | None = None) -> None:
+    def __init__(self, ledger: Path, identify: Identify, study: Study | None = None) -> None:
+        self._study = study
         self._ledger = ledger = Path(ledger).absolute()
         self.faults, self._sessions = Faults(ledger), Sessions(identify)
         self._watch, self._replays = Watch(ledger, self.faults), Replays(ledger, self.faults)
-        self._downloads = Downloads(ledger, signer, self.faults)
+        self._downloads = Downloads(ledger, study.ledger if study else None, self.faults)
         self._pages = Pages(self._watch, self._downloads)
 
     def _cookie(self, request: HTTPConnection) -> str:
@@ -95,12 +98,12 @@ class Dashboard:
     ) -> Response:
         as_of, sight, unread = now(), None, None
         # `running` is read before `last`, so a page that has stopped waiting always has the result.
-        running, last, openings = self._replays.running, self._replays.last, self._sessions.openings
+        running, last = self._replays.running, self._replays.last
 
         def stamp() -> str:
             """Changes whenever a page could."""
             read = sight.view.head.last_hash if sight else unread
-            state = read, today(), self.faults.known, running, last and last.at, visitor.opened, openings
+            state = read, today(), self.faults.known, running, last and last.at, sight and sight.opened
             return f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:32]}"'
 
         # 1. The ledger is looked at for every request, so a fault reaches a page that is left open.
@@ -133,7 +136,6 @@ class Dashboard:
             faults=self.faults.known,
             running=running,
             last=last,
-            openings=openings,
             **page.values,
         )
         waiting = running and page.template == "verification.html"
@@ -178,15 +180,38 @@ class Dashboard:
 
         return self.guarded(request, start)
 
-    def _switch(self, turn: Callable[[Visitor], None]) -> Callable[..., Response]:
-        def route(request: Request, form: _Form) -> Response:
-            def act(visitor: Visitor) -> Response:
-                turn(visitor)
+    def _open(self, request: Request, form: _Form) -> Response:
+        def act(visitor: Visitor) -> Response:
+            def opening(sight: Sight) -> Page | Response:
+                if sight.closed:
+                    if self._study is None:
+                        return _NO_RECORD
+                    self._study.disclose(Caller(visitor.name))  # first, so that nothing is seen unrecorded
+                    self._sessions.open_looks(visitor, sight.view.closed.sets)
                 return go(visits.ours(form.get("next")))
 
-            return self.guarded(request, act)
+            return self._shown(request, opening, None, visitor)
 
-        return route
+        return self.guarded(request, act)
+
+    def _open_charts(self, request: Request) -> Response:
+        def act(visitor: Visitor) -> Response:
+            def opening(_: Sight) -> Page | Response:
+                if self._study is None:
+                    return _NO_RECORD
+                open_charts(self._study, Caller(visitor.name))
+                return go(f"{HOME}/patients")
+
+            return self._shown(request, opening, None, visitor)
+
+        return self.guarded(request, act)
+
+    def _close(self, request: Request, form: _Form) -> Response:
+        def act(visitor: Visitor) -> Response:
+            self._sessions.close_looks(visitor)
+            return go(visits.ours(form.get("next")))
+
+        return self.guarded(request, act)
 
     def router(self) -> APIRouter:
         """The routes under /dashboard."""
@@ -194,8 +219,9 @@ class Dashboard:
         routes.post("/sign-in")(self._sign_in)
         routes.post("/sign-out")(self._sign_out)
         routes.post("/verification")(self._replay)
-        routes.post("/open")(self._switch(self._sessions.open_looks))
-        routes.post("/close")(self._switch(self._sessions.close_looks))
+        routes.post("/open")(self._open)
+        routes.post("/patients")(self._open_charts)
+        routes.post("/close")(self._close)
 
         # Numbers arrive as text, so that nothing is judged before the visitor is.
         @routes.get("")
@@ -225,7 +251,11 @@ class Dashboard:
 
         @routes.get("/releases")
         def releases(request: Request) -> Response:
-            return show(request, pages.releases)
+            return show(request, lambda _: Page("releases.html", {}))
+
+        @routes.get("/patients")
+        def patients(request: Request) -> Response:
+            return show(request, lambda _: Page("patients.html", {}))
 
         @routes.get("/verification")
         def verification(request: Request) -> Response:
@@ -240,6 +270,6 @@ class Dashboard:
         return routes
 
 
-def router(ledger: Path, identify: Identify) -> APIRouter:
+def router(ledger: Path, identify: Identify, study: Study | None = None) -> APIRouter:
     """The routes of a new dashboard."""
-    return Dashboard(ledger, identify).router()
+    return Dashboard(ledger, identify, study).router()

@@ -1,6 +1,5 @@
 """Who may see the dashboard, and who has opened the true results of looks."""
 
-import logging
 import secrets
 import threading
 import time
@@ -8,13 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from medagentrx.service.dashboard.clock import now
-
 Identify: TypeAlias = Callable[[str], tuple[str, str] | None]
 
 SECONDS = 8 * 3600
 _KEPT_FOR_A_TOKEN = 20
-_log = logging.getLogger("medagentrx.serve")
 
 
 @dataclass(frozen=True)
@@ -23,8 +19,8 @@ class Visitor:
 
     name: str
     role: str
-    opened: bool
-    """Whether they have asked to see the true results of closed looks."""
+    opened: frozenset[str]
+    """The sets for which they have opened the true results of looks."""
     key: str = field(repr=False)
     """The cookie or, with none, the token that they came with."""
 
@@ -44,14 +40,13 @@ class Sessions:
     def __init__(self, identify: Identify) -> None:
         self._identify = identify
         self._sessions: dict[str, tuple[str, float]] = {}
-        self._opened_until: dict[str, float] = {}
+        self._opened: dict[str, tuple[frozenset[str], float]] = {}
         self._lock = threading.Lock()
-        self.openings: dict[str, str] = {}
-        """By name, when each visitor last opened the true results of looks."""
 
     def _visitor(self, token: str, key: str) -> Visitor | None:
         found = self._identify(token) if token else None
-        return None if found is None else Visitor(*found, time.time() < self._opened_until.get(key, 0), key)
+        sets, ends = self._opened.get(key, (frozenset(), 0.0))
+        return None if found is None else Visitor(*found, sets if time.time() < ends else frozenset(), key)
 
     def of_token(self, token: str) -> Visitor | None:
         """Whose token this is, or None if it is unknown or revoked."""
@@ -76,16 +71,14 @@ class Sessions:
         """Sign out. An unknown cookie is ignored."""
         with self._lock:
             self._sessions.pop(cookie, None)
-            self._opened_until.pop(cookie, None)
+            self._opened.pop(cookie, None)
 
-    def open_looks(self, visitor: Visitor) -> None:
-        """Show this visitor the true results of looks, in this session alone."""
-        _log.warning("%s (%s) opened the true results of looks.", visitor.name, visitor.role)
+    def open_looks(self, visitor: Visitor, sets: frozenset[str]) -> None:
+        """Show this visitor the true results of looks at those sets, in this session alone."""
         with self._lock:
-            self.openings = self.openings | {visitor.name: now()}
-            self._opened_until[visitor.key] = time.time() + SECONDS
+            self._opened[visitor.key] = sets, time.time() + SECONDS
 
     def close_looks(self, visitor: Visitor) -> None:
         """Stop showing them. That they were opened stays on record."""
         with self._lock:
-            self._opened_until.pop(visitor.key, None)
+            self._opened.pop(visitor.key, None)

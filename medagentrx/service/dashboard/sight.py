@@ -17,16 +17,22 @@ class Sight:
     """A view, less the true results of closed looks unless the visitor has opened them."""
 
     view: View
-    opened: bool
+    opened_for: frozenset[str] = frozenset()
+    """The sets whose looks the visitor has opened."""
+
+    @property
+    def opened(self) -> bool:
+        """Whether there are closed looks, and the visitor has opened them all."""
+        return bool(self.view.closed.looks) and self.view.closed.sets <= self.opened_for
 
     @property
     def closed(self) -> Mapping[int, Moment]:
         """By entry, each look of which only what was told may be shown."""
-        return {} if self.opened else self.view.closed
+        return {} if self.opened else self.view.closed.looks
 
     def _may_see(self, entry: int) -> bool:
         # Findings and reports are read later than the view, so they may hold a look that it has not closed.
-        return self.opened or (entry < len(self.view.places) and entry not in self.closed)
+        return entry < len(self.view.places) and entry not in self.closed
 
     def shown(self, moment: Moment) -> Moment:
         """A line of the history as this visitor sees it."""

@@ -7,9 +7,9 @@ and where a file has been written to.
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from ledger_store.entry import Entry
 from ledger_store.files import Files
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
+from medagentrx.accounting.records import Adoption, Record
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
 from medagentrx.accounting.stored_format import record_of
@@ -26,12 +27,14 @@ from medagentrx.audit.history import Event, event_of
 from medagentrx.audit.holds import Hold
 from medagentrx.audit.releases import Release
 from medagentrx.custody.clock import today
+from medagentrx.explanation.revisions import Loosened, loosened_by
 from medagentrx.plan.model import Plan
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
-from medagentrx.service.dashboard.closed import Look, closed_among, look_of
+from medagentrx.service.dashboard.closed import Closed, Look, closed_among, look_of
 from medagentrx.service.dashboard.evidence import EvidenceWatch
 from medagentrx.service.dashboard.faults import Faults
+from medagentrx.service.dashboard.monitored import Monitored
 
 _log = logging.getLogger("medagentrx.serve")
 _RUNS_KEPT = 32
@@ -42,8 +45,14 @@ class Place:
     """What an entry's page needs from the entries before it."""
 
     hash: str
-    plan: Plan
-    status: Status
+    event: Callable[[Entry, Record], Event]
+    """Gives its event again. Entries and records are large, so they are not kept."""
+
+    @classmethod
+    def of(cls, event: Event) -> "Place":
+        """All of an event but its entry and its record."""
+        rest = {name: value for name, value in vars(event).items() if name not in ("entry", "record")}
+        return cls(event.entry.hash, partial(Event, **rest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +64,26 @@ class View:
     moments: tuple[Moment, ...]
     status: Status
     """As of today, which may be later than the last entry."""
-    closed: Mapping[int, Moment]
-    """By entry, what was told of each look whose true result is closed until a visitor opens it."""
+    closed: Closed
+    plans: tuple[Event, ...]
+    """Each adoption. The last is in force."""
+    monitored: Monitored
     releases: tuple[Release, ...]
     findings: Findings
+
+    @property
+    def loosened(self) -> tuple[Loosened, ...]:
+        """Each revision that loosened the plan."""
+        return loosened_by(self.plans[-1].past.adoptions)
+
+    @cached_property
+    def checks(self) -> list[Moment]:
+        """The formal checks and their stages, oldest first."""
+        return [each for each in self.moments if each.line.kind == "check"]
+
+    def release_by(self, entry: int) -> Release | None:
+        """What the check of that entry released, as it stands today."""
+        return next((each for each in self.releases if each.check_entry == entry), None)
 
     @cached_property
     def scores(self) -> dict[int, str]:
@@ -82,13 +107,16 @@ class _Fold:
     timeline: Timeline = field(default_factory=Timeline)
     places: list[Place] = field(default_factory=list)
     looks: dict[int, Look] = field(default_factory=dict)
+    plans: list[Event] = field(default_factory=list)
     evidence: set[str] = field(default_factory=set)
 
     def add(self, entry: Entry) -> None:
         event = event_of(entry, self.state)
         self.timeline.add(event)
-        self.places.append(Place(entry.hash, event.plan, event.status))
+        self.places.append(Place.of(event))
         self.evidence.update(entry.evidence)
+        if isinstance(event.record, Adoption):
+            self.plans.append(event)
         if look := look_of(event.record, self.timeline.moments[-1]):
             self.looks[entry.seq] = look
 
@@ -161,16 +189,26 @@ class Watch:
             )
         if unreadable:
             raise unreadable
-        self._fold, plan = fold, fold.places[-1].plan
+        self._fold, plan = fold, fold.plans[-1].plan
         return View(
             snapshot[0],
             tuple(fold.places),
             tuple(fold.timeline.moments),
-            status_of(fold.state, plan, today()),
+            self._status(fold.state, plan, reader),
             closed_among(fold.looks, fold.state, plan),
+            tuple(fold.plans),
+            Monitored.of(fold.state, plan),
             fold.timeline.releases.all,
             Findings(self._path),
         )
+
+    def _status(self, state: LedgerState, plan: Plan, reader: Reader) -> Status:
+        """Counting the next check's rows reads evidence. A fault there does not hide what is signed."""
+        try:
+            return status_of(state, plan, today(), reader.evidence)
+        except VerificationError as error:
+            self._faults.note(str(error))
+            return status_of(state, plan, today())
 
     def _read_run(self, seq: int) -> tuple[Event, Evaluation | None]:
         """Of an entry that a view holds. No later view can hold another in its place."""
@@ -180,5 +218,5 @@ class Watch:
             entry = next(islice(reader.entries(), seq, None), None)
             if entry is None or entry.hash != place.hash:
                 raise VerificationError(f"entry {seq} changed while it was being read", seq)
-            event = Event(entry, record_of(entry), place.plan, place.status)
+            event = place.event(entry, record_of(entry))
             return event, Evaluation.of(event, reader)

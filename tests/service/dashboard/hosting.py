@@ -10,6 +10,8 @@ import httpx
 import uvicorn
 from fastapi import FastAPI
 
+from medagentrx.custody.sets import Sources
+from medagentrx.custody.study import Study
 from medagentrx.service.dashboard import router
 
 TOKENS = {f"{role}-token": (f"the-{role}", role) for role in ("agent", "supervisor", "auditor")}
@@ -20,7 +22,9 @@ BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;
 def hosted(ledger, tokens=TOKENS, *, opened=False):
     """Gives a client that is signed in as the auditor, and may have opened the true results of looks."""
     app = FastAPI()
-    app.include_router(router(ledger, tokens.get))
+    plan = ledger.with_name("change-plan.yaml")
+    study = Study.at(plan, ledger, Sources()) if plan.exists() else None
+    app.include_router(router(ledger, tokens.get, study))
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         listener.listen()

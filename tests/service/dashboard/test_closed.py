@@ -1,6 +1,5 @@
 """Where a formal check reads the rows of the looks, their true results stay closed until asked for."""
 
-import logging
 import re
 from html import unescape
 
@@ -12,6 +11,7 @@ from medagentrx.report.audit import Audit
 from medagentrx.service.dashboard.faults import Faults
 from medagentrx.service.dashboard.sight import Sight
 from medagentrx.service.dashboard.watch import Watch
+from tests.life.years import BAD, Hospital
 from tests.report.sites import blurred
 from tests.service.dashboard.hosting import hosted, text_of
 from tests.support import AUROC, META, Site, better, cohort, fingerprint, run, validation, worse
@@ -43,7 +43,7 @@ def crawled(client):
             assert reply.status_code == 200, path
             links = map(unescape, re.findall('href="(/dashboard[^"]*)"', reply.text))
             waiting += (link.split("?next=")[0] for link in links)
-            pages[path] = re.sub(r"[0-9a-f]{32,}|\d{4}-\d\d-\d\d[ T][\d:.]+", "", reply.text)
+            pages[path] = re.sub(r"[0-9a-f]{12,}|\d{4}-\d\d-\d\d[ T][\d:.]+", "", reply.text)
     return pages
 
 
@@ -65,31 +65,55 @@ def test_two_studies_that_differ_only_in_labels_give_the_same_closed_pages(tmp_p
             )
 
 
-def test_opening_takes_a_warning_holds_for_one_session_and_is_on_record(tmp_path, caplog):
+def test_opening_takes_a_warning_holds_for_one_session_and_is_on_record(tmp_path):
     site = Site(tmp_path, TABLE)
     site.guard().submit(worse(TABLE), META)
 
     def is_open(**options):
         return "<svg" in client.get("/dashboard/runs/3", **options).text
 
-    with hosted(site.ledger) as client, caplog.at_level(logging.WARNING):
+    with hosted(site.ledger) as client:
         warning = client.get("/dashboard/open", params={"next": "/dashboard/runs/3"})
         assert "voids the stated error rate" in warning.text and not is_open()
         assert client.post("/dashboard/open", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
-        assert not is_open()
+        assert not is_open() and not site.entries("disclosure")
         opened = client.post("/dashboard/open", data={"next": "/dashboard/runs/3"})
         assert opened.headers["location"] == "/dashboard/runs/3" and is_open()
         assert "voids the stated error rate" in client.get("/dashboard/findings").text
-        assert "the-auditor (auditor) opened the true results" in caplog.text
+        assert [each["caller"] for each in site.entries("disclosure")] == ["the-auditor"]
 
         another = {"Authorization": "Bearer supervisor-token"}
         assert not is_open(headers=another)
-        assert "shown to the-auditor" in client.get("/dashboard", headers=another).text
+        assert "opened the true results of looks" in client.get("/dashboard", headers=another).text
         client.post("/dashboard/close")
         assert not is_open()
         client.post("/dashboard/open")
         client.post("/dashboard/sign-in", data={"token": "auditor-token"})
         assert not is_open()
+    assert "LIFE-007" in site.check(better(TABLE)).warnings and run("ledger", "replay", site.ledger).code == 0
+
+
+def test_an_opening_that_cannot_be_recorded_opens_nothing(tmp_path):
+    site = Site(tmp_path, TABLE)
+    site.guard().submit(worse(TABLE), META)
+    (tmp_path / "ledger.jsonl.signing-key").unlink()
+    with hosted(site.ledger) as client:
+        assert client.post("/dashboard/open").status_code == 503
+        assert "<svg" not in client.get("/dashboard/runs/3").text
+
+
+def test_an_opening_does_not_reach_looks_at_patients_who_come_later(tmp_path):
+    site = Hospital(tmp_path, sealed=0)
+    site.guard().submit(BAD(site.everyone), META)
+    with hosted(site.ledger, opened=True) as client:
+        assert 'id="opened"' in client.get("/dashboard").text
+        site.add(100, to="locked")
+        site.guard().submit(BAD(site.everyone), META)
+        last = f"/dashboard/runs/{site.entries('look')[-1]['seq']}"
+        assert "<svg" not in client.get(last).text
+        client.post("/dashboard/open")
+        assert "<svg" in client.get(last).text
+    assert [len(each["sets"]) for each in site.entries("disclosure")] == [1, 2]
 
 
 def test_what_a_look_was_told_is_shown_and_so_is_a_formal_check(tmp_path):
@@ -105,13 +129,14 @@ def test_what_a_look_was_told_is_shown_and_so_is_a_formal_check(tmp_path):
 
 
 def closed_in(site):
-    return set(Watch(site.ledger, Faults(site.ledger)).view().closed)
+    return set(Watch(site.ledger, Faults(site.ledger)).view().closed.looks)
 
 
 def test_a_sealed_set_opens_the_looks_until_a_revision_drops_it(tmp_path):
     site = Site(tmp_path, TABLE, release=cohort(600, seed=1, prefix="s"))
     site.guard().submit(worse(TABLE), META)
-    assert closed_in(site) == set()
+    with hosted(site.ledger, opened=True) as client:
+        assert "<svg" in client.get("/dashboard/runs/3").text and not site.entries("disclosure")
     site.write_plan(plan={"id": "TEST", "revision": 2})
     assert run("plan", "adopt", site.plan).code == 0
     assert closed_in(site) == {3}
@@ -134,7 +159,7 @@ def test_a_look_that_arrives_while_a_page_is_made_is_closed_too(tmp_path):
     site = Site(tmp_path, TABLE)
     watch, guard = Watch(site.ledger, Faults(site.ledger)), site.guard()
     guard.submit(worse(TABLE), META)
-    sight = Sight(watch.view(), opened=False)
+    sight = Sight(watch.view())
     guard.submit(worse(TABLE), META)
     later = watch.view().moments[-1]
     assert later.line.slack < 0 and sight.shown(later).line.slack is None

@@ -145,7 +145,7 @@ def test_findings_are_filtered_as_the_correlation_query_does(tmp_path):
         def listed(**query):
             reply = client.get("/dashboard/findings", params=query)
             assert reply.status_code == 200
-            return re.findall(r"<h3>(\w+)", reply.text)
+            return re.findall(r"<h3>Version (\w+)", reply.text)
 
         assert listed() == listed(validator=two) == ["skewed", "both"]
         assert listed(mode="and") == listed(validator=two, mode="and") == listed(candidate="BO") == ["both"]
@@ -165,7 +165,7 @@ def test_the_next_page_of_findings_keeps_the_filter(site, monkeypatch):
     with hosted(site.ledger) as client:
         first = client.get("/dashboard/findings", params={"severity": "low", "candidate": "a&b"}).text
         second = client.get("/dashboard/findings" + unescape(re.search('href="([^"]*)" rel="next', first)[1]))
-    assert "<h3>a&amp;b 1" in second.text and "Page 2 of 2" in second.text
+    assert "<h3>Version a&amp;b 1" in second.text and "Page 2 of 2" in second.text
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no `chromium` on the PATH")

@@ -1,6 +1,8 @@
 """The dashboard as `serve` gives it: downloads, and pages in place of JSON."""
 
+import io
 import re
+from zipfile import ZipFile
 
 import pytest
 
@@ -9,7 +11,7 @@ from medagentrx.report import write_check_report
 from tests.certifying.clinic import Clinic
 from tests.service.dashboard.hosting import BROWSER
 from tests.service.servers import in_thread
-from tests.support import META, Site, better, cohort
+from tests.support import META, Site, better, cohort, run
 
 TABLE = cohort(400)
 
@@ -39,6 +41,11 @@ def test_a_released_models_files_are_those_that_the_commands_write(tmp_path):
         certificate.verify(
             clinic.model("second"), tmp_path / "certificate.json", served.study.ledger.public_key
         )
+        assert run("dossier", clinic.plan, "--out", tmp_path / "dossier").code == 0
+        with ZipFile(io.BytesIO(get(result.entry, "dossier.zip").content)) as archive:
+            written = {each.name: each.read_bytes() for each in (tmp_path / "dossier").iterdir()}
+            assert {name: archive.read(name) for name in archive.namelist()} == written
+        assert get(failed.entry, "dossier.zip").status_code == 404
         assert get(failed.entry, "report.html").status_code == 200
         for entry, name in (
             (failed.entry, "certificate.json"),

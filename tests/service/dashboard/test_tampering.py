@@ -12,7 +12,19 @@ from tests.service.dashboard.hosting import hosted, replayed, text_of
 from tests.service.servers import in_thread
 from tests.support import META, Site, better, cohort
 
-PATHS = ("", "/findings", "/cards", "/runs/9", "/runs/11", "/cards/11", "/open", "/runs/99", "/verification")
+PATHS = (
+    "",
+    "/releases",
+    "/patients",
+    "/findings",
+    "/cards",
+    "/runs/9",
+    "/runs/11",
+    "/cards/11",
+    "/open",
+    "/runs/99",
+    "/verification",
+)
 REASSURANCES = ("Every answer replays", "Chain and signature hold", "Replayed")
 
 

@@ -26,7 +26,7 @@ addEventListener("DOMContentLoaded", () => {
         const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
         if (!part("notices", fresh)) throw new Error(`status ${reply.status}`);
         patch(document.querySelector("main"), fresh.querySelector("main"));
-        patch(part("alarms"), part("alarms", fresh));
+        patch(part("urgent"), part("urgent", fresh));
         part("notices").dataset.stamp = part("notices", fresh).dataset.stamp;
         document.title = fresh.title;
       }
