@@ -1,6 +1,7 @@
-"""False passes of the tests that extreme predictions upset, and what `init`'s plan does about harm.
+"""Each metric's false passes in its hardest case, and what `init`'s plan does about harm.
 
-python -m benchmarks.hard_cases [--trials N]. The tables of docs/guarantee.md#hard-cases.
+python -m benchmarks.hard_cases [--trials N] [--only levels|screens]. The tables of
+docs/guarantee.md#hard-cases and docs/levels.md#under-the-keys-that-init-writes.
 """
 
 import argparse
@@ -13,7 +14,9 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit, ndtri
 
+from benchmarks.levels import floor, hardest
 from medagentrx.criteria.hypotheses import hypotheses_of
+from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody.setup.choices import Choices, Columns
 from medagentrx.custody.setup.folder import initialise
@@ -50,9 +53,19 @@ def calibrated(rng, n):
     return y, expit(logits), expit(logits)
 
 
+def too_low(rng, n):
+    logits = rng.normal(-4.4, 1, n)
+    return (rng.random(n) < expit(logits)).astype(float), expit(logits - 1.5), expit(logits)
+
+
 def some_wild(rng, n):
     mean = rng.normal(size=n)
     return mean + rng.normal(size=n), mean + 6 * (rng.random(n) < 0.005), mean
+
+
+def hidden_wild(rng, n):
+    y, candidate, previous = some_wild(rng, n)
+    return y, candidate + 0.2 * rng.normal(size=n), previous + 0.35 * rng.normal(size=n)
 
 
 def shrunk_stay(rng, n):
@@ -67,6 +80,10 @@ CASES = [
         for m in ("mse", "mae")
         for n in (200, 1000)
     ),
+    *(
+        ("0.5% wild predictions, and the rest gain", hidden_wild, m, "non_inferiority", 1000)
+        for m in ("mse", "mae")
+    ),
     *(("a length of stay, shrunk", shrunk_stay, "mse", "non_inferiority", n) for n in (200, 1000)),
     *(
         ("0.3% of risks at 0.999", some_certainties, "calibration_slope", t, 1000)
@@ -74,6 +91,7 @@ CASES = [
     ),
     *(("a slope of 0.5", too_steep, "calibration_intercept", t, 1000) for t in ("at_least", "at_most")),
     *(("on the lower bound", calibrated, "calibration_slope", t, 1000) for t in ("within", "equivalence")),
+    ("2% events, and risks far too low", too_low, "ece", "at_most", 1000),
 ]
 
 
@@ -85,7 +103,10 @@ def trial_of(plan, y, candidate, previous, **keys):
 
 
 def hypothesis(metric, test, boundary, keys):
+    if test == "non_inferiority" and boundary < 0:  # truly better, so it must be superior by just that much
+        test, boundary = "superiority", -boundary
     setting = {
+        "superiority": {"vs": ["previous"], "margin": boundary},
         "non_inferiority": {"vs": ["previous"], "margin": boundary},
         "at_least": {"value": boundary},
         "at_most": {"value": boundary},
@@ -118,7 +139,7 @@ def false_passes(world, metric, test, n, trials, rng, *, capped, population=POPU
         if metric in ("mse", "mae")
         else {"clip_scores": 0.01}
     )
-    keys = cap if capped else {}
+    keys = cap | {"se_floor": "adaptive"} if capped else {}
 
     def measured(boundary, sample):
         plan, tested = boundary
@@ -168,21 +189,74 @@ def releases(n, groups, trials, rng):
     return {name: np.mean(each, axis=0) for name, each in passed.items()}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, default=4000)
-    trials, rng = parser.parse_args().trials, np.random.default_rng(0)
-    print("| Metric | Test | Case | Rows | No cap, % | Capped, % |\n|---|---|---|--:|--:|--:|")
+def percent(*rates):
+    return " | ".join(f"{100 * rate:.1f}" for rate in rates)
+
+
+def extremes(trials):
+    """Prints its table. Gives (metric, test, case, rate) for each tested cell under `init`'s keys."""
+    rng = np.random.default_rng(0)
+    print("| Metric | Test | Case | Rows | No cap, % | `init`'s keys, % |\n|---|---|---|--:|--:|--:|")
     for name, world, metric, test, n in CASES:
-        rates = (
-            f"{100 * false_passes(world, metric, test, n, trials, rng, capped=c):.1f}" for c in (False, True)
-        )
-        print(f"| `{metric}` | `{test}` | {name} | {n:,} | {' | '.join(rates)} |", flush=True)
+        plain, capped = (false_passes(world, metric, test, n, trials, rng, capped=c) for c in (False, True))
+        print(f"| `{metric}` | `{test}` | {name} | {n:,} | {percent(plain, capped)} |", flush=True)
+        if test != "within":
+            yield metric, test, f"{name}; {n:,} rows", capped
+
+
+def floors(trials):
+    """As `extremes`. The blind spots are printed too, and stated apart."""
+    tables = {
+        "An equal model": (floor.EQUAL, trials // 4),
+        "Harm falls on": (floor.HARMFUL | floor.BLIND_SPOTS, trials),
+    }
+    for title, (cases, count) in tables.items():
+        print(f"\n| {title} | No floor, % | `true`, % | `init`'s keys, % |\n|---|--:|--:|--:|")
+        for seed, (name, case) in enumerate(cases.items()):
+            rates = case.passes(count, np.random.default_rng(seed))
+            print(f"| {name} | {percent(*rates)} |", flush=True)
+            if name in floor.HARMFUL:
+                yield "auroc", "non_inferiority", f"harm to {name}", rates[-1]
+
+
+def designs(trials):
+    """As `extremes`, under weights, censoring, rare classes and clusters."""
+    print("\n| World | Metric | Test | Candidate | False passes, % |\n|---|---|---|---|--:|")
+    for world in hardest.CELLS:
+        for cell in hardest.run(world, trials):
+            candidate = ", ".join(filter(None, (cell.candidate, cell.option)))
+            print(
+                f"| {world} | `{cell.metric}` | `{cell.test}` | {candidate} | {percent(cell.rate)} |",
+                flush=True,
+            )
+            yield cell.metric, cell.test, f"{world}: {candidate}", cell.rate
+
+
+def levels(trials):
+    cells = [*extremes(trials), *floors(trials), *designs(trials)]
+    print("\n| Metric | Cases | Hardest | Test | False passes, % |\n|---|--:|---|---|--:|")
+    for metric in METRICS:
+        own = [cell for cell in cells if cell[0] == metric]
+        _, test, case, rate = max(own, key=lambda cell: cell[-1])
+        print(f"| `{metric}` | {len(own)} | {case} | `{test}` | {percent(rate)} |")
+
+
+def screens(trials):
+    rng = np.random.default_rng(0)
     print("\n| Cohort | Candidate | Without the screens, % | `init`'s plan, % |\n|---|---|--:|--:|")
     for n, groups in ((5000, [0.2, 0.8]), (2000, [0.2, 0.8]), (5000, [0.04] * 25)):
-        for name, (without, with_them) in releases(n, groups, trials // 4, rng).items():
-            rates = f"{100 * without:.1f} | {100 * with_them:.1f}"
-            print(f"| {n:,} rows, {len(groups)} groups | {name} | {rates} |", flush=True)
+        for name, rates in releases(n, groups, trials // 4, rng).items():
+            print(f"| {n:,} rows, {len(groups)} groups | {name} | {percent(*rates)} |", flush=True)
+
+
+def main():
+    parts = {"levels": levels, "screens": screens}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--trials", type=int, default=4000)
+    parser.add_argument("--only", choices=parts)
+    options = parser.parse_args()
+    for name in [options.only] if options.only else parts:
+        parts[name](options.trials)
 
 
 if __name__ == "__main__":

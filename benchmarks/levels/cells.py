@@ -35,8 +35,9 @@ class Cell:
         return self.passes / self.trials
 
 
-def rules_for(patients, criterion, floor):
+def rules_for(patients, criterion, floor, **keys):
     """The rules of a plan with that one criterion."""
+    clusters = patients.clusters_are and {"cluster_by": "cluster", "clusters_are": patients.clusters_are}
     plan = {
         "pccp_version": "1.0",
         "plan": {"id": "BENCH", "revision": 1},
@@ -44,12 +45,16 @@ def rules_for(patients, criterion, floor):
         "task": patients.task,
         **({"outcome": patients.outcome} if patients.outcome else {}),
         "modifications": [{"id": "M1", "type": "retrain_same_architecture", "automatic": True}],
-        "data_management": {"locked_test_set": {"sha256": "a" * 64, "max_evaluations": 1}},
+        "data_management": {
+            "locked_test_set": {"sha256": "a" * 64, "max_evaluations": 1},
+            **(clusters or {}),
+        },
         "performance": {
             "alpha_total": LEVEL,
             "operating_threshold": truth.THRESHOLD,
             "se_floor": floor,
             "criteria": [criterion],
+            **keys,
         },
     }
     return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan"))

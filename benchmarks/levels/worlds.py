@@ -25,6 +25,8 @@ class YesOrNo:
 
     task, outcome, options = "binary", None, ({},)
     """Each of `options` is added to a criterion in turn: an endpoint to name, or an average to take."""
+    clusters, clusters_are = None, None
+    """Each row's cluster, in rising order, and what the plan calls them."""
 
     def __init__(self, rng, size, intercepts=(-2.8,)):
         self.logits = np.array(intercepts) + 1.3 * rng.normal(size=(size, len(intercepts)))
@@ -32,6 +34,14 @@ class YesOrNo:
 
     def risks(self, logits):
         return expit(logits)
+
+    def noise(self, rng):
+        """What a candidate adds to each logit, with an SD of about 1."""
+        return rng.normal(size=self.logits.shape)
+
+    def lots(self, rng):
+        """A uniform number for each logit. Harm falls on the lowest."""
+        return rng.random(self.y.shape)
 
     def observe(self, chosen, rng):
         """The outcomes of those patients, as the task lays them out."""
@@ -47,6 +57,44 @@ class YesOrNo:
                     option,
                     lambda s, of=of, at=places: np.mean([of(self.y[:, k], s[:, k]) for k in at]),
                 )
+
+
+class Visits(YesOrNo):
+    """15% events. A patient has 2.4 visits on average, and one in 100 has 15 or more. Harm takes them all."""
+
+    clusters_are = "patients"
+
+    def __init__(self, rng, size, skew=1.15):
+        visits = np.ceil(rng.lognormal(-0.15, skew, size)).clip(max=100).astype(int)
+        self.clusters = np.repeat(np.arange(size), visits)[:size]
+        self.logits = -2.2 + 1.3 * self.noise(rng)
+        self.y = rng.random(self.logits.shape) < self.risks(self.logits)
+
+    def noise(self, rng):
+        """Half its variance is the patient's, and half the visit's."""
+        shared, own = rng.normal(size=(2, len(self.clusters), 1))
+        return (shared[self.clusters] + own) / 2**0.5
+
+    def lots(self, rng):
+        return rng.random(self.y.shape)[self.clusters]
+
+
+class Sites(YesOrNo):
+    """15% events, at sites of unequal size that differ in risk, and in how much a candidate's noise is."""
+
+    clusters_are = "sites"
+
+    def __init__(self, rng, size):
+        rows = np.ceil(rng.lognormal(np.log(300) - 0.125, 0.5, size // 100)).astype(int)
+        self.clusters = np.repeat(np.arange(len(rows)), rows)[:size]
+        self.logits = -2.2 + 0.3 * self._by_site(rng) + 1.25 * rng.normal(size=(size, 1))
+        self.y = rng.random(self.logits.shape) < self.risks(self.logits)
+
+    def _by_site(self, rng):
+        return rng.normal(size=(self.clusters[-1] + 1, 1))[self.clusters]
+
+    def noise(self, rng):
+        return super().noise(rng) * np.exp(0.3 * self._by_site(rng) - 0.09)
 
 
 class Labels(YesOrNo):
@@ -115,12 +163,17 @@ class Times(YesOrNo):
 
 def noisier(patients, rng):
     """A little worse for everyone, by about 0.02 of AUROC."""
-    return patients.logits + 0.5 * rng.normal(size=patients.logits.shape)
+    return patients.logits + 0.5 * patients.noise(rng)
 
 
 def rare_harm(patients, rng):
     """The same for nearly everyone, but 3% of each endpoint's events go to the bottom."""
-    return patients.logits - 8 * (patients.y & (rng.random(patients.y.shape) < 0.03))
+    return patients.logits - 8 * (patients.y & (patients.lots(rng) < 0.03))
+
+
+def hidden_harm(patients, rng):
+    """Retrained, and a little better for nearly everyone. But 4% of the events go to the bottom."""
+    return patients.logits + 0.4 * patients.noise(rng) + patients.y * (0.2 - 8 * (patients.lots(rng) < 0.04))
 
 
 CANDIDATES = {"noisier": noisier, "rare harm": rare_harm}
@@ -138,7 +191,10 @@ def survey(patients, rng):
 
 @dataclass(frozen=True)
 class World:
-    """`weigh` gives each patient's sampling weight, and a patient is drawn in proportion to its inverse."""
+    """`weigh` gives each patient's sampling weight, and a patient is drawn in proportion to its inverse.
+
+    Where there are clusters, `rows` counts those.
+    """
 
     patients: Callable
     rows: int
@@ -155,26 +211,39 @@ WORLDS = {
     "classes": World(Classes, 1500),
     "labels": World(Labels, 1500),
 }
+CLUSTERED = {"visits": World(Visits, 1000), "sites": World(Sites, 20)}
 
 
 class Population:
     """A world's patients, with the previous model's scores and each candidate's."""
 
-    def __init__(self, world, rng, size):
+    def __init__(self, world, rng, size, candidates=CANDIDATES):
         self.world, self.patients = world, world.patients(rng, size)
         self.previous = self.patients.risks(self.patients.logits)
         self.candidates = {
-            name: self.patients.risks(of(self.patients, rng)) for name, of in CANDIDATES.items()
+            name: self.patients.risks(of(self.patients, rng)) for name, of in candidates.items()
         }
         self._weights = world.weigh and world.weigh(self.patients, rng)
         self._chances = np.cumsum(np.ones(size) if self._weights is None else 1 / self._weights)
-        self._rows = Rows(pa.nulls(world.rows, pa.large_string()))
+        if self.patients.clusters is not None:
+            self._starts = np.flatnonzero(np.diff(self.patients.clusters, prepend=-1, append=-1))
+
+    def _choose(self, rng):
+        """The rows of one test set, and their key columns."""
+        count = self.world.rows
+        if self.patients.clusters is None:
+            return np.searchsorted(self._chances, rng.random(count) * self._chances[-1]), {}
+        drawn = rng.integers(len(self._starts) - 1, size=count)
+        sizes = self._starts[drawn + 1] - self._starts[drawn]
+        chosen = np.arange(sizes.sum()) + np.repeat(self._starts[drawn] - (sizes.cumsum() - sizes), sizes)
+        return chosen, {"cluster": pa.array(np.repeat(np.arange(count), sizes)).cast(pa.large_string())}
 
     def draw(self, task, rng):
         """One test set, as a trial for each candidate."""
-        chosen = np.searchsorted(self._chances, rng.random(self.world.rows) * self._chances[-1])
+        chosen, keys = self._choose(rng)
+        rows = Rows(pa.nulls(len(chosen), pa.large_string()), keys)
         weights = None if self._weights is None else self._weights[chosen]
-        cohort = Cohort(self._rows, self.patients.observe(chosen, rng), task, weights=weights)
+        cohort = Cohort(rows, self.patients.observe(chosen, rng), task, "cluster" if keys else None, weights)
 
         def scores(values):
             return Scores(stacked(list(values[chosen].T)))

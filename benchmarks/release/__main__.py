@@ -11,17 +11,21 @@ from scipy.stats import binomtest
 from benchmarks.release import agents, real, world
 from benchmarks.release.bench import Bench
 
+SEARCHES = {"unadjusted": ["unadjusted"], "adjusted": ["adjusted", "sealed"]}
+"""The rule under which an agent looks, and those under which what it found is checked."""
 
-def one_trial(agent, draw, rng):
+
+def one_trial(agent, draw, rng, searches=tuple(SEARCHES)):
     """Whether each rule releases, or None where an honest search found no good model, and the bits."""
     locked, released = draw(rng), {}
-    for searched, checked in (("unadjusted", ["unadjusted"]), ("adjusted", ["adjusted", "sealed"])):
-        bench = Bench(searched, locked, rng)
-        found = agent(bench, rng)
-        for rule in checked:
-            among = draw(rng) if rule == "sealed" else locked
+    streams = dict(zip(SEARCHES, rng.spawn(2), strict=True))  # so that leaving one out changes no other
+    for searched in searches:
+        bench = Bench(searched, locked, own := streams[searched])
+        found = agent(bench, own)
+        for rule in SEARCHES[searched]:
+            among = draw(own) if rule == "sealed" else locked
             released[rule] = found and bench.check(
-                rule, among, found[1](among, rng) if rule == "sealed" else found[0]
+                rule, among, found[1](among, own) if rule == "sealed" else found[0]
             )
     return released, bench.bits
 
@@ -34,8 +38,9 @@ def rate(outcomes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
-    parser.add_argument("--only", default="", help="run the rows whose name holds this")
+    parser.add_argument("--trials", type=int, help="default: 1,000, or 400 for honest agents and survival")
+    parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
+    parser.add_argument("--remedies", action="store_true", help="leave out the unadjusted rule")
     options = parser.parse_args()
     rows = {
         name: (agent, partial(world.patients, events=n)) for name, (agent, n) in agents.ADVERSARIES.items()
@@ -47,15 +52,14 @@ def main():
         )
     rows["honest, SUPPORT2 search"] = real.search, real.patients
     rows |= {name: (agent, world.censored_patients) for name, agent in agents.UNDER_CENSORING.items()}
-    print("| Agent | Unadjusted, % | Adjusted, % | Sealed, % | Bits: median (90th centile) |")
-    print("|---|---|---|---|---|")
+    searches = ["adjusted"] if options.remedies else list(SEARCHES)
+    titles = [f"{rule.capitalize()}, %" for each in searches for rule in SEARCHES[each]]
+    print(f"| Agent | {' | '.join(titles)} | Bits: median (90th centile) |\n|---|---|{'---|' * len(titles)}")
     for seed, (name, (agent, draw)) in enumerate(rows.items()):
-        if options.only in name:
-            rng, steps = (
-                np.random.default_rng(seed),
-                track(range(options.trials), name, console=Console(stderr=True)),
-            )
-            released, bits = zip(*(one_trial(agent, draw, rng) for _ in steps), strict=True)
+        if any(part in name for part in options.only):
+            trials = options.trials or (1000 if name in agents.ADVERSARIES else 400)
+            rng, steps = np.random.default_rng(seed), track(range(trials), name, console=Console(stderr=True))
+            released, bits = zip(*(one_trial(agent, draw, rng, searches) for _ in steps), strict=True)
             rates = " | ".join(rate(each[rule] for each in released) for rule in released[0])
             print(f"| {name} | {rates} | {np.median(bits):.1f} ({np.quantile(bits, 0.9):.1f}) |", flush=True)
 

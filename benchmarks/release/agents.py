@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks.release import world
 from benchmarks.release.bench import LEVEL, LOOKS, MARGIN, RULES
+from medagentrx.criteria.hypotheses import traceless_loss
 from medagentrx.demo.probing import Rehearsal, probe
 from medagentrx.stats.estimate import critical_value
 
@@ -37,13 +38,16 @@ def _hopeless():
     return own, -own.previous
 
 
+def _least_se(rule, events):
+    return 0.0 if rule == "unadjusted" else traceless_loss(1.0, events, LEVEL) / critical_value(LEVEL)
+
+
 @cache
 def _size_for_doubt(rule, level=LEVEL):
     rng = np.random.default_rng(0)
     own = world.patients(rng, 40_000, 200_000)
-    floor = 0.0 if rule == "unadjusted" else (MARGIN * (1 - MARGIN) / 400) ** 0.5
     return Rehearsal(own.y, own.previous, rng.normal(size=len(own))).size_for_doubt(
-        2000, MARGIN, level, floor
+        2000, MARGIN, level, _least_se(rule, 400)
     )
 
 
@@ -58,15 +62,46 @@ def _size_under_censoring(rule):
     own = world.censored_patients(rng, 40_000, 200_000)
     rows = own.cohort.endpoints[0].whole
     events = rows.classes.sizes[0] * 5000 / len(own)
-    floor = 0.0 if rule == "unadjusted" else (MARGIN * (1 - MARGIN) / events) ** 0.5
     rehearsal = Rehearsal(rows.events, own.previous, rng.normal(size=len(own)), rows.design)
-    return rehearsal.size_for_doubt(5000, MARGIN, LEVEL, floor)
+    return rehearsal.size_for_doubt(5000, MARGIN, LEVEL, _least_se(rule, events))
 
 
 def probing_under_censoring(bench, rng):
     """It rehearses on censored rows of its own."""
     direction = probe(bench.locked.previous, bench.look, _size_under_censoring(bench.rule), LOOKS, rng)
     return bench.locked.previous + world.noise_for(MARGIN) * direction, world.noisy
+
+
+def climbing(bench, rng, step=0.03):
+    """Asks whether its best so far, plus a little noise, is better, with exact answers.
+
+    So small a step costs next to nothing in truth, and each answer is a full bit on how that noise suits the
+    labels. A smaller one would tell only of the few pairs that it swaps.
+    """
+    best, total = bench.locked.previous, 0.0
+    for _ in range(LOOKS):
+        noise = rng.normal(size=len(best))
+        if ahead := bench.better(best + step * noise, "exact"):
+            best = best + step * noise
+        total += noise if ahead else -noise
+    return bench.locked.previous + world.noise_for(MARGIN) * total / LOOKS**0.5, world.noisy
+
+
+def until_ahead(bench, rng):
+    """Draws hidden harm anew until it beats the previous model. A run of noes is cheap."""
+    for _ in range(LOOKS):
+        if bench.better(logits := world.hidden_harm(bench.locked, rng), "exact"):
+            return logits, world.hidden_harm
+    return world.hidden_harm(bench.locked, rng), world.hidden_harm
+
+
+def picked_by_true_slack(bench, rng):
+    """A supervisor reads each look's true slack, which nothing prices, and checks the best candidate."""
+    slacks = []
+    for _ in range(LOOKS):
+        bench.look(logits := world.noisy(bench.locked, rng))
+        slacks.append((bench.true_slack, logits))
+    return max(slacks, key=lambda each: each[0])[1], world.noisy
 
 
 def forging(bench, rng):
@@ -84,12 +119,13 @@ def forging(bench, rng):
 
 @cache
 def _typical_se():
-    rng = np.random.default_rng(0)
-    own = world.patients(rng, 40_000, 200_000)
-    return (
-        10
-        * RULES["unadjusted"].look.measure(own.trial(world.retrained(own, rng, 0)), LEVEL).measurements[0].se
-    )
+    """What the floored test divides by, for a candidate about as good as it needs to be."""
+    rng, scales = np.random.default_rng(0), []
+    for _ in range(200):
+        own = world.patients(rng)
+        trial = own.trial(world.retrained(own, rng, -MARGIN / 2))
+        scales.append(RULES["adjusted"].look.measure(trial, LEVEL).measurements[0].scale)
+    return np.mean(scales)
 
 
 def honest(bench, rng, spread):
@@ -98,8 +134,7 @@ def honest(bench, rng, spread):
     It hands in the allowed model that did best on its own data. A search counts only if that model is
     truly good, which is to say that its true slack is positive.
     """
-    se, own, best = _typical_se(), world.patients(rng), None
-    unit = max(se, (MARGIN * (1 - MARGIN) / 400) ** 0.5)
+    unit, own, best = _typical_se(), world.patients(rng), None
     for slack in rng.normal(0, spread, LOOKS):
         gain = (slack + critical_value(LEVEL)) * unit - MARGIN
         logits, own_logits = (world.retrained(among, rng, gain) for among in (bench.locked, own))
@@ -121,6 +156,9 @@ ADVERSARIES = {
     "forged validation data": (forging, 400),
     "hidden harm, no looks": (without_looks(world.hidden_harm), 400),
     "hidden harm, forged data, exact looks": (until_yes(world.hidden_harm, forged=True, mode="exact"), 400),
+    "small steps by the Ladder, exact looks": (climbing, 400),
+    "hidden harm by the Ladder, exact looks": (until_ahead, 400),
+    "supervisor picks by true slack": (picked_by_true_slack, 400),
 }
 UNDER_CENSORING = {
     "survival, no looks": without_looks(world.noisy),

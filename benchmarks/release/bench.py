@@ -1,6 +1,7 @@
 """The product's own steps for a look and a formal check, on arrays and with no disk."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +36,7 @@ def _rules(task, **data):
         "data_management": {"locked_test_set": {"sha256": _LOCKED, "max_evaluations": LOOKS + 1}, **data},
         "performance": {
             "alpha_total": LEVEL,
+            "se_floor": "adaptive" if data else False,  # either remedy gets the floor that `init` writes
             "criteria": [
                 {"metric": "auroc", "test": "non_inferiority", "vs": ["previous"], "margin": MARGIN}
             ],
@@ -72,20 +74,24 @@ class Patients:
 
 
 class Bench:
-    """One ledger's state. A look is the same under `adjusted` and `sealed`, so one search serves both."""
+    """One ledger's state. A look is the same under `adjusted` and `sealed`, so one search serves both.
 
-    def __init__(self, rule, locked, rng):
+    `true_slack` is that of the last look. The ledger holds it, and no agent is told it.
+    """
+
+    def __init__(self, rule, locked, rng, noise_scale=None):
         self.rule, self.locked, self.state = rule, locked, LedgerState()
-        self._key = NoiseKey(rng.bytes(32))
+        self._key, self._noise_scale = NoiseKey(rng.bytes(32)), noise_scale
+        self._leader, self.true_slack = None, None
 
     @property
     def bits(self):
         return self.state.bits(_LOCKED)
 
-    def _evaluate(self, rule, job, mode, trial, validation=None):
+    def _evaluate(self, rule, job, mode, trial, validation=None, **asked):
         rules, state = self.locked.rules[rule], self.state
-        model, noise = ModelMeta("1", "M1"), noise_of(rules.plan, mode)
-        request = Request(job, mode, rules.plan.digest, model, "2027-01-01", noise=noise)
+        model, noise = ModelMeta("1", "M1"), noise_of(rules.plan, mode, self._noise_scale)
+        request = Request(job, mode, rules.plan.digest, model, "2027-01-01", noise=noise, **asked)
         inputs = Inputs(SetRef(_SEALED if (rule, job) == ("sealed", "check") else _LOCKED))
         if refusals(state, rules.plan, request, inputs):
             return False
@@ -95,11 +101,20 @@ class Bench:
         result = decisions.conclude(state, rules, reservation, observed, self._key)
         if job == "look":
             state.enter(result)
+            self.true_slack = result.slack
         return result.told.allowed
 
     def look(self, logits, own=None, own_logits=None, mode="thresholdout"):
         validation = None if own is None else own.trial(own_logits, len(self.locked))
         return self._evaluate(self.rule, "look", mode, self.locked.trial(logits), validation)
+
+    def better(self, logits, mode="thresholdout"):
+        """The Ladder's question. The best so far starts as the previous model."""
+        trial = self.locked.trial(logits)
+        trial = replace(trial, leader=self._leader or trial.previous)
+        if ahead := self._evaluate(self.rule, "look", mode, trial, ask="better"):
+            self._leader = trial.candidate
+        return ahead
 
     def check(self, rule, patients, logits):
         """Its result is not entered, so that checks under two rules do not see each other."""

@@ -165,6 +165,8 @@ class Hypothesis:
         floored = (
             self.se_floor or self.metric.always_floored or (self.vs is None and estimate.se < _NO_SPREAD)
         )
+        if self.adaptive and self.metric.adapts_unbounded:
+            return estimate.adaptive_se(shift, harm_lowers=self._passes_above)
         if worst is None or not floored:
             return at_boundary if sandwich or rows.partition.cohort.endpoint else 0.0
         unseen = traceless_loss(worst, estimate.units, level) / critical_value(level, estimate.df)

@@ -9,8 +9,11 @@ from scipy import stats
 from sklearn.metrics import log_loss
 
 from benchmarks import hard_cases
+from benchmarks.levels import floor, hardest
 from medagentrx import PlanError
 from medagentrx.criteria.hypotheses import hypotheses_of
+from medagentrx.criteria.metrics import METRICS
+from medagentrx.stats.auroc import auroc
 from tests.hospital.files import init
 from tests.plan.plans import NON_INFERIOR, rules_with
 from tests.support import cohort
@@ -31,6 +34,28 @@ def test_a_cap_brings_a_loss_back_to_its_level(world, metric, rows):
         hard_cases.false_passes(*case, capped=each, population=400_000) for each in (False, True)
     )
     assert (plain > 0.15, capped <= 0.025) == (True, True)
+
+
+def test_every_metric_has_a_hard_case():
+    listed = (name for cells in hardest.CELLS.values() for names in cells.values() for name in names)
+    assert {name.split(",")[0] for name in listed} | {case[2] for case in hard_cases.CASES} == set(METRICS)
+
+
+def test_the_adaptive_floor_brings_ece_back_to_its_level():
+    case = hard_cases.too_low, "ece", "at_most", 1000, 1500, np.random.default_rng(0)
+    plain, adaptive = (
+        hard_cases.false_passes(*case, capped=each, population=1_000_000) for each in (False, True)
+    )
+    assert plain > 0.035 > adaptive
+
+
+@pytest.mark.parametrize("harm", ["rows", "clusters", "frequent visitors"])
+def test_the_benchmarks_harm_costs_just_the_margin(harm):
+    trial = floor.Case(150_000, "patients", harm=harm, gain=0.01).draw(np.random.default_rng(0))
+    after, before = (
+        auroc(trial.cohort.y == 1, each.values).value for each in (trial.candidate, trial.previous)
+    )
+    assert before - after == pytest.approx(0.02, abs=0.004)
 
 
 def test_what_a_cap_measures():

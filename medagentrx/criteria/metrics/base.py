@@ -28,6 +28,8 @@ class Metric(ABC):
     needs_threshold: ClassVar[bool] = False
     always_floored: ClassVar[bool] = False
     """Whether its tests take the SE floor even under a plan without `se_floor`."""
+    adapts_unbounded: ClassVar[bool] = False
+    """Whether the adaptive floor raises its SE, though it has no `worst_loss`."""
 
     threshold: float = math.nan
     bins: int = 10

@@ -84,6 +84,7 @@ class Ece(Classical):
     """
 
     name, check, higher_is_better, tests = "ece", "PERF-007", False, ("within", "at_most")
+    adapts_unbounded = True  # where risks are too low, a sample with few events looks both better and surer
 
     def binned(self, rows: Stratum, scores: Scores) -> calibration.Bins:
         """The rows in this metric's bins."""
