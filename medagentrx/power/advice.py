@@ -64,7 +64,7 @@ class _Advice:
         accrual = self._plan.accrual
         if accrual and self._events < accrual.max_events:
             stages = stages_ahead(accrual, self._level, (), self._events)
-            draws = _draws(rows_for(stages, self._rate)[-1])
+            draws = _draws(sum(rows_for(stages, self._rate)))
             now, *_, last = passing_by(
                 self._simulation(self._plan), stages, 0, self._rate, self._model, draws
             )

@@ -159,13 +159,16 @@ def _say_assumptions(found: "Forecast") -> None:
         f"of the two correlate {found.correlation:g} (--correlation).",
         f"better: one with a new predictor that {gain} (--gain), and as alike as that allows.",
         f"{'events' if counts_events else 'rows'}: about how many the whole set needs for a chance of "
-        f"{found.target:.0%} (--target), if new patients are like the locked ones.",
+        f"{found.target:.0%} (--target), if new patients are like those so far.",
         f"{found.draws:,} simulated checks put each chance within {math.ceil(98 / math.sqrt(found.draws))} "
-        "points, given these assumptions. The figures depend on the locked labels: keep them from agents.",
+        "points, given these assumptions. The figures depend on test labels: keep them from agents.",
     ):
         _say_prose(f"- {text}")
     if any(outlook.equal_by_size and outlook.together for outlook in found.outlooks):
-        _say_prose("- What is enough is for one test. With stages, `max_events` needs about a tenth more.")
+        _say_prose(
+            "- What is enough is for one test: with stages, `max_events` needs about a tenth more. The "
+            "chances by size come from a simulation of their own, with 400 checks at most."
+        )
     if found.basis is not None and found.basis < THIN:
         _say_prose(
             f"- The forecast rests on only {found.basis} rows{' of one class' * counts_events}, so it can "
