@@ -70,7 +70,8 @@ class _Advice:
             )
             said += (
                 f"{now.chance:.0%} of formal checks on today's {self._events:,} {self._unit}, and "
-                f"{last.chance:.0%} by {last.events:,}. Bring new patients with `medagentrx data add`."
+                f"{last.chance:.0%} by {last.events:,}. Bring new patients with `medagentrx data add`: until "
+                "then, a check that cannot tell ends UNDECIDED."
             )
             if _is_enough(last.chance):
                 return f"{said} {_MORE}"
