@@ -1,6 +1,7 @@
 """What happens between formal checks: new patients, a revised plan, a rollback. See `docs/years.md`."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from medagentrx.accounting.people import checked_name, statement
 from medagentrx.accounting.plans import plan_of
 from medagentrx.accounting.records import Addition, Adoption, Endorsement, Proposal, Rollback
 from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.status import status_of
 from medagentrx.custody import names
 from medagentrx.custody.account import login
 from medagentrx.custody.adding import NewPatients
@@ -75,32 +77,45 @@ def file_name(table: Source) -> str | None:
     return Path(source).name if isinstance(source, str | os.PathLike) else None
 
 
+def _still_needed(study: Study, state: LedgerState, labels: str) -> Iterator[str]:
+    plan, now = study.plan, status_of(state, study.plan, today())
+    compared = {"previous": state.in_service} | ({"anchor": 0} if plan.uses_anchor else {})
+    for role, release in (compared | ({"best": state.best} if plan.against_best else {})).items():
+        if state.scores_of(labels, release) or study.holds_model(state, release):
+            continue
+        if role == "previous":
+            yield (
+                f"The next check needs the scores of {state.name_of(release)}, now in service, on all of "
+                f"these rows. If the table holds just those, add it again with `--scored-by {release}`. If "
+                "not, score the rows and pass that as `previous`."
+            )
+        elif release != state.in_service:
+            yield f"The next check needs the scores of {state.name_of(release)} on them, as `{role}`."
+    if not (now.checks_remaining or now.checks_a_year or now.undecided_check):
+        yield (
+            "This plan allows no further check. To check on these patients, revise it: give "
+            f"`release_test_set` the `sha256` {labels}, set `release_rows: fresh`, and see that "
+            "`max_updates` leaves room."
+        )
+
+
 def run_addition(study: Study, given: NewPatients, caller: Caller = ANYONE) -> Added:
     """New patients on an open study, for `add_data` and for the server."""
     recorded = study.add(given, caller)
-    addition, plan = recorded.record, study.plan
+    addition = recorded.record
     assert isinstance(addition, Addition)
     with study.ledger.peek() as state:
-        known = {ref.release or 0: ref for ref in (addition.inputs.previous, *addition.others) if ref}
-        said = [
-            f"Their scores are taken as those of {state.name_of(release)}. If another model gave them, pass "
-            "the right ones as `previous` to the next check."
-            for release, ref in known.items()
-            if ref is addition.inputs.previous and state.updates and not ref.model
-        ]
-        compared = {"previous": state.in_service} | ({"anchor": 0} if plan.uses_anchor else {})
-        for role, release in (compared | ({"best": state.best} if plan.against_best else {})).items():
-            if release not in known and not study.holds_model(state, release):
-                said.append(
-                    f"The next check needs the scores of {state.name_of(release)} on them, as `{role}`."
-                )
-        scored_by = tuple(map(state.name_of, known))
+        labels = addition.inputs.test_set.labels
+        said, scored_by = (
+            tuple(_still_needed(study, state, labels)),
+            tuple(map(state.name_of, state.pins[labels].releases)),
+        )
     return Added(
         addition.rows,
         addition.events,
         addition.sealed,
         scored_by,
-        tuple(said),
+        said,
         recorded.seq,
         recorded.receipt,
     )
@@ -126,9 +141,10 @@ def add_data(
     """Add new patients, with the cohort's columns and in their order of arrival.
 
     The guard scores them itself with the models that it holds. Otherwise the table's scores count as those
-    of the model in service, or of the release `scored_by`. `anchor`, `best` and `before` are tables of the
-    scores of the first model, the best so far, and the one that the model in service replaced. `previous`
-    and the sets are the custodian's usual tables, if they do not lie beside the plan.
+    of the model in service. After a release or a rollback, say so once with `scored_by`, a release's number.
+    `anchor`, `best` and `before` are tables of the scores of the first model, the best so far, and the one
+    that the model in service replaced. The same patients may be given again, to mend any of these.
+    `previous` and the sets are the custodian's usual tables, if they do not lie beside the plan.
     """
     scores = {
         role: each

@@ -76,8 +76,11 @@ def gaps(state: LedgerState, plan: Plan) -> Iterator[str]:
             f"{watch.missed:,} patients were added under the model before, and never charted. Run "
             "`medagentrx monitor` after each `data add`."
         )
-    if watch.unscored:
-        yield f"{watch.unscored:,} patients are left out: they lack the scores of the model in service."
+    if state.unscored_rows:
+        yield (
+            f"{state.unscored_rows:,} patients are left out: they lack the scores of the model in service. "
+            "If their table holds those, add it again with `--scored-by`."
+        )
     if any(not trace.patients for reading in watch.readings.values() for trace in reading.traces):
         yield (
             "A batch is left out of some chart: nobody in it was followed to the horizon, or had that label. "

@@ -1,69 +1,90 @@
 """New patients. A batch may hold no row and no patient that any set or earlier batch holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
+from medagentrx.accounting.admission import set_refusals
 from medagentrx.accounting.pinning import CohortOf, rows_named
 from medagentrx.accounting.records import Addition
 from medagentrx.accounting.state import LedgerState
 from medagentrx.data.cohort import MAX_LEVELS, Cohort
 from medagentrx.errors import InputError
-from medagentrx.inputs.references import SetRef
+from medagentrx.inputs.references import ScoresRef, SetRef
 from medagentrx.plan.model import Plan
-from medagentrx.tables.columns import Text
+from medagentrx.stats.arrays import Bools
 from medagentrx.tables.dates import Ambiguous
 from medagentrx.tables.ids import Ids
 
 
 def checked(state: LedgerState, plan: Plan, addition: Addition, cohort_of: CohortOf) -> Addition:
-    """`addition`, with its rows and events counted. Raises `InputError` unless its patients are all new."""
+    """`addition`, with its rows and events counted. Raises `InputError` unless its patients are all new.
+
+    The very same patients may come again, to mend their scores or their table.
+    """
     ref = addition.inputs.test_set
-    if earlier := state.batches.get(ref.labels):
-        raise InputError(f"These patients were added already, on {earlier.date}. Nothing has changed.")
     if not (plan.fingerprints <= state.pins.keys() and ref.keys.keys() >= set(plan.identifiers)):
         raise InputError(
             "Patients can be added only once the plan's sets are pinned, and with its id columns."
         )
-    releases = [each.release for each in addition.others]
-    if len({*releases, state.in_service}) <= len(releases) or not {*releases} <= {
-        *range(len(state.updates) + 1)
-    }:
-        raise InputError("Each further table of scores must be that of another release.")
-    ours = cohort_of(replace(ref, features={}, other_features={}))
+    _require_scores(state, addition)
+    ours, others = cohort_of(replace(ref, features={}, other_features={})), {}
     for labels, pins in state.pins.items():
         keys = {name: pins.keys[name.casefold()] for name in plan.identifiers if name.casefold() in pins.keys}
-        theirs = cohort_of(SetRef(labels, keys, endpoints=ref.endpoints))
-        for column, mine, held in _ids(plan, ours, theirs):
-            try:
-                shared = Ids(mine).among(Ids(held))
-            except Ambiguous:
-                raise InputError(
-                    f"Write the dates of `{column}` as year-month-day, so that they can be compared."
-                ) from None
-            if shared.any():
+        if labels != ref.labels or labels not in state.batches:
+            others[labels] = cohort_of(SetRef(labels, keys, endpoints=ref.endpoints))
+    patients = [name for name in plan.identifiers if not _names_sites(plan, name, (ours, *others.values()))]
+    for labels, theirs in others.items():
+        for column in ("row_id", *(name for name in patients if name in theirs.rows.keys)):
+            if (shared := _among(column, ours, theirs)).any():
+                hint = " If those are hospitals, the plan must say `clusters_are: sites`."
                 raise InputError(
                     f"The table holds patients (`{column}`) who are {_where(state, plan, labels)} already: "
                     f"{rows_named(ours, shared)}. Drop them or, if they are other patients, give them other "
-                    "ids."
-                    + " If those are hospitals, the plan must say `clusters_are: sites`."
-                    * (column == plan.cluster_by)
+                    f"ids.{hint * (column == plan.cluster_by)}"
                 )
-    return replace(addition, rows=len(ours), events=ours.event_count)
+    first = state.batches.get(ref.labels, addition)
+    if first is not addition and (why := tuple(set_refusals(state, ref, ref.labels, "added table"))):
+        raise InputError(" ".join(map(str, why)))
+    return replace(addition, rows=len(ours), events=ours.event_count, sealed=first.sealed)
 
 
-def _ids(plan: Plan, ours: Cohort, theirs: Cohort) -> Iterator[tuple[str, Text, Text]]:
-    yield "row_id", ours.rows.ids, theirs.rows.ids
-    for name, held in theirs.rows.keys.items():
-        if not _names_sites(plan, name, held):
-            yield name, ours.rows.keys[name], held
+def _require_scores(state: LedgerState, addition: Addition) -> None:
+    given = {each.release or 0: each for each in addition.scored}
+    if len(given) < len(addition.scored) or not given.keys() <= {*range(len(state.updates) + 1)}:
+        raise InputError("Each further table of scores must be that of another release.")
+    for release, ref in given.items():
+        if not ref.model and state.relabels(ref.scores, release, given):
+            raise InputError(
+                f"The scores given for {state.name_of(release)} are also given for another model. Score the "
+                "rows with each."
+            )
+    pins = state.pins.get(addition.inputs.test_set.labels)
+    for release, scores in pins.releases.items() if pins and pins.read else ():
+        if given.get(release, ScoresRef(scores)).scores != scores or state.relabels(scores, release, given):
+            raise InputError(
+                f"These rows have answered, with other scores as those of {state.name_of(release)}. Those "
+                "can no longer change."
+            )
 
 
-def _names_sites(plan: Plan, column: str, values: Text) -> bool:
+def _among(column: str, ours: Cohort, theirs: Cohort) -> Bools:
+    mine, held = (each.rows.ids if column == "row_id" else each.rows.keys[column] for each in (ours, theirs))
+    try:
+        return Ids(mine).among(Ids(held))
+    except Ambiguous:
+        raise InputError(
+            f"Write the dates of `{column}` as year-month-day, so that they can be compared."
+        ) from None
+
+
+def _names_sites(plan: Plan, column: str, cohorts: Iterable[Cohort]) -> bool:
     """New patients may come from the same hospitals. A column of overlap names those if it has few values."""
     if column == plan.cluster_by:
         return plan.clusters_are == "sites"
+    values = pa.chunked_array(each.rows.keys[column] for each in cohorts if column in each.rows.keys)
     distinct = pc.count_distinct(values).as_py()
     return bool(distinct <= MAX_LEVELS and 20 * distinct <= len(values))
 

@@ -117,13 +117,21 @@ def _of_release(state: LedgerState, plan: Plan, date: str, resumed: Reservation 
             if level
             else "No alpha is left"
         )
-        yield Reason("LIFE-002", f"{why}. Fresh data are needed: lock a new set, in a revised plan.")
+        then = " With added patients, set `release_rows: fresh` there too." * bool(state.batches)
+        yield Reason("LIFE-002", f"{why}. Fresh data are needed: lock a new set, in a revised plan.{then}")
 
 
 def _of_new_check(state: LedgerState, plan: Plan, date: str) -> Iterator[Reason]:
     if plan.checks_a_year and not budget.checks_left_in_year(state, plan, date):
         day = budget.next_check_day(state, plan, date)
         yield Reason("LIFE-002", f"The checks of these 365 days are used up. The next may start on {day}.")
+    second = plan.secondary_holdout_sha256
+    if second and (looser := rows.loosened_since_read(state, plan, second)):
+        yield Reason(
+            "PLAN-007",
+            "A check has read the secondary holdout under a stricter plan "
+            f"({'; '.join(map(str, looser)):.600}). Lock a new one, or restore what was loosened.",
+        )
     if rows.for_new_check(state, plan):
         return
     remedy = "Add new patients with `medagentrx data add`"
@@ -236,10 +244,9 @@ def comparator_refusals(state: LedgerState, plan: Plan, inputs: Inputs) -> Itera
     pins = state.pins.get(inputs.test_set.labels, Pins())
     # An update that was accepted on another set has no scores on this one yet. It may bring them, once.
     # So may the model in service, run again by the guard on a column that has been mended.
-    # And the scores that came with added patients may be put right, until their rows are first read.
     labels, added = inputs.test_set.labels, inputs.test_set.labels in state.batches
     in_service = (s for s, n in pins.lineage.items() if n == state.in_service or s == state.current(labels))
-    closed = any(not state.is_stale(inputs.test_set, s) for s in in_service) and (pins.read or not added)
+    closed = any(not state.is_stale(inputs.test_set, s) for s in in_service)
     if closed and inputs.previous and inputs.previous.scores not in pins.lineage:
         yield _mismatch(
             "`previous` is neither the model first pinned nor an accepted update. Pass one of those."
@@ -256,10 +263,30 @@ def comparator_refusals(state: LedgerState, plan: Plan, inputs: Inputs) -> Itera
             yield _mismatch(
                 f"`best` is not {state.name_of(state.best)}, as pinned. Pass that, or leave it out."
             )
+    if state.method > 2:
+        yield from _of_relabelled(state, pins, inputs)
     if not added:
         yield from _unless_named(
             inputs.anchor, plan.anchor_predictions_sha256, "anchor", "anchor_predictions_sha256"
         )
+
+
+def _of_relabelled(state: LedgerState, pins: Pins, inputs: Inputs) -> Iterator[Reason]:
+    """Scores that are new as one release's, on someone's word, must not be those of another model."""
+    known = dict(pins.releases)
+    for role, ref in (("previous", inputs.previous), ("anchor", inputs.anchor), ("best", inputs.best)):
+        if ref is None or ref.release is None:
+            continue
+        if not ref.model and known.get(ref.release) != ref.scores:
+            others = (
+                n for n, scores in known.items() if scores == ref.scores and not state.alike(n, ref.release)
+            )
+            if (other := next(others, None)) is not None:
+                yield _mismatch(
+                    f"`{role}` should be {state.name_of(ref.release)}, but has the scores of "
+                    f"{state.name_of(other)}. Score those rows with the right model."
+                )
+        known[ref.release] = ref.scores
 
 
 def _of_retired(

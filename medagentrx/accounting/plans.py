@@ -34,6 +34,16 @@ def adopt(
                 "Start a new study with `medagentrx init`.",
             )
         _keep_first_model(state, plan)
+        renewed = plan.checked_set.sha256
+        if (
+            renewed in state.batches
+            and renewed != plan_of(old).checked_set.sha256
+            and state.checked_under(renewed)
+        ):
+            raise plan.document.complain(
+                ("data_management",),
+                "names added patients whom a check has read. Only fresh ones bring new alpha.",
+            )
         # Until its first use, a plan is a draft that may change under one number.
         if plan.revision < old.revision + (state.last_look > 0):
             raise plan.document.complain(

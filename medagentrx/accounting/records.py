@@ -168,6 +168,11 @@ class Addition:
     encoding: str | None = None
     """That of the copy of its table, which lies beside the ledger."""
 
+    @property
+    def scored(self) -> tuple[ScoresRef, ...]:
+        """Each release's scores."""
+        return (*self.others, *filter(None, [self.inputs.previous]))
+
     def digests(self) -> Iterator[str]:
         """All the evidence that it names."""
         yield from (*self.inputs.digests(), self.arrival)

@@ -11,7 +11,7 @@ from medagentrx.plan.model import Plan
 
 def _meant_for_checks(state: LedgerState, plan: Plan) -> list[str]:
     added = (name for name, batch in state.batches.items() if batch.sealed or not plan.release_test_set)
-    return [plan.checked_set.sha256, *added]
+    return [*dict.fromkeys((plan.checked_set.sha256, *added))]
 
 
 @lru_cache(maxsize=64)

@@ -1,7 +1,7 @@
 """The fold over the ledger: what each set has spent and told. Each entry costs the same to add."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from ledger_store import VerificationError
@@ -248,6 +248,11 @@ class LedgerState:
         """Those that the monitor's next run would chart."""
         return sum(self.batches[name].rows for name in self.watch.waiting)
 
+    @property
+    def unscored_rows(self) -> int:
+        """Those that it would leave out, for want of the scores of the model in service."""
+        return sum(self.batches[name].rows for name in self.watch.arrived) - self.unmonitored_rows
+
     def name_of(self, release: int) -> str:
         """A release, as messages call it."""
         return str(self.release(release) or "the first model")
@@ -255,6 +260,15 @@ class LedgerState:
     def scores_of(self, fingerprint: str, release: int) -> str | None:
         """That release's scores on this set, if the ledger has them."""
         return self.pins.get(fingerprint, Pins()).releases.get(release)
+
+    def alike(self, one: int, other: int) -> bool:
+        """Whether those are one release, or have the very same scores on some set."""
+        known = (pins.releases for pins in self.pins.values() if one in pins.releases)
+        return one == other or any(each[one] == each.get(other) for each in known)
+
+    def relabels(self, scores: str, release: int, given: Mapping[int, ScoresRef]) -> bool:
+        """Whether `given` says that one release's scores are those of another model."""
+        return any(ref.scores == scores and not self.alike(release, other) for other, ref in given.items())
 
     def current(self, fingerprint: str) -> str | None:
         """The same for the model in service."""
@@ -390,21 +404,32 @@ class LedgerState:
             pins.note(best, best.release, ref)
         if inputs.previous:
             pins.first_previous = pins.first_previous or inputs.previous
-            release = self.release_of(ref.labels, inputs.previous)
-            if ref.labels in self.batches and not pins.read:  # they replace those that came in the file
-                pins.lineage = {scores: n for scores, n in pins.lineage.items() if n != release}
-            pins.note(inputs.previous, release, ref)
+            pins.note(inputs.previous, self.release_of(ref.labels, inputs.previous), ref)
 
     def _add(self, addition: Addition) -> None:
-        ref = addition.inputs.test_set
-        self.batches[ref.labels], self.last_addition = addition, self._at[0]
-        self._pin(addition.inputs)
-        if addition.inputs.previous:
-            self.watch.waiting.append(ref.labels)
-        else:
-            self.watch.unscored += addition.rows
-        for each in addition.others:
-            self.pins[ref.labels].note(each, each.release or 0, ref)
+        """Patients who are there already only have their scores or their table mended."""
+        ref, watch = addition.inputs.test_set, self.watch
+        first, self.last_addition = self.batches.get(ref.labels), self._at[0]
+        self._pin(Inputs(ref))
+        pins = self.pins[ref.labels]
+        given = {each.release or 0: each for each in addition.scored}
+        for release, scores in [*pins.releases.items()]:
+            if release in given or self.relabels(scores, release, given):
+                pins.releases.pop(release)
+        pins.lineage = {scores: release for release, scores in pins.releases.items()}
+        for release, each in given.items():
+            pins.note(each, release, ref)
+        if first is None:
+            self.batches[ref.labels] = addition
+            watch.arrived.append(ref.labels)
+        elif ref.labels in watch.arrived:
+            others = {
+                release: ScoresRef(scores, release=release) for release, scores in pins.releases.items()
+            }
+            read = Inputs(first.inputs.test_set, others.pop(self.in_service, None))
+            self.batches[ref.labels] = replace(first, inputs=read, others=(*others.values(),))
+        self.batches[ref.labels] = replace(self.batches[ref.labels], encoding=addition.encoding)
+        watch.waiting = [name for name in watch.arrived if self.batches[name].inputs.previous]
 
     def _reserve(self, reservation: Reservation) -> None:
         request, inputs = reservation.request, reservation.inputs
@@ -416,7 +441,7 @@ class LedgerState:
         self.unanswered[reservation.look] = Unanswered(reservation, bits, after)
         if request.request_id is not None:
             self.pending[request.key] = reservation
-        for part in inputs.fingerprints:
+        for part in (each.labels for each in inputs.sets):
             if part in self.pins:
                 self.pins[part].read = True
             if tests and self.adoption:

@@ -133,7 +133,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         surprise_bits=budget.surprise(state, plan),
         bits_remaining=log2(max(level / budget.LEAST_LEVEL, 1.0)) if plan.adjusted else None,
         next_level=level,
-        provisional=bool(plan.fingerprints - pinned and pinned - plan.fingerprints),
+        provisional=bool(plan.fingerprints - state.pins.keys() and pinned - plan.fingerprints),
         next_check_refused=tuple(map(str, next_check_refusals(state, plan, date))),
         unfinished_checks=tuple(
             digest_name(each.request.model.version, each.inputs.candidate.scores)

@@ -16,8 +16,8 @@ class Watch:
     """The batches of this period that came with the model's scores, and are not charted yet."""
     missed: int = 0
     """The rows that were still waiting when this period began."""
-    unscored: int = 0
-    """The rows of this period that came without the model's scores."""
+    arrived: list[str] = field(default_factory=list)
+    """All of this period that are not charted yet, with those that lack the model's scores."""
     readings: dict[int, Reading] = field(default_factory=dict)
     """This period's, by entry."""
     earlier: list[dict[int, Reading]] = field(default_factory=list)
@@ -32,6 +32,7 @@ class Watch:
 
     def enter(self, entry: int, reading: Reading) -> None:
         """Take in a reading."""
+        self.arrived = [name for name in self.arrived if name not in self.waiting]
         self.readings[entry], self.waiting = reading, []
         self.charts |= {(each.kind, each.endpoint): each for each in reading.charts}
 
@@ -39,4 +40,4 @@ class Watch:
         """Another model is in service."""
         self.earlier += [self.readings] if self.readings else []
         self.charts = {key: chart.restarted() for key, chart in self.charts.items()}
-        self.readings, self.waiting, self.missed, self.unscored = {}, [], missed, 0
+        self.readings, self.waiting, self.missed, self.arrived = {}, [], missed, []

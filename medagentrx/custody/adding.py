@@ -37,7 +37,7 @@ class NewPatients:
     table: Source
     sealed: bool = True
     scored_by: int | None = None
-    """The release whose scores the table holds, if that is not the one in service."""
+    """The release whose scores the table holds."""
     scores: Mapping[str, Source] = field(default_factory=dict)
     name: str | None = None
     by: str | None = None
@@ -79,18 +79,16 @@ class BatchReader:
         scores = {
             release: found for release in known if (found := self._by_the_guard(state, loaded, release))
         }
-        if given.scored_by is not None or state.in_service not in scores:
-            release = state.in_service if given.scored_by is None else given.scored_by
-            if not (type(release) is int and 0 <= release <= len(state.updates)):
-                raise InputError(
-                    f"`scored_by` must be a release from 1 to {len(state.updates)}, or 0 for the first model."
-                )
-            scores.setdefault(release, read_scores(self._table, order, loaded.task, sets.evidence))
+        if (release := self._scored_by(state, ref.labels, state.in_service in scores)) is not None:
+            own = read_scores(self._table, order, loaded.task, sets.evidence)
+            scores.setdefault(release, sets.as_stored(state, ref.labels, own))
         for role, source in given.scores.items():
             if (number := {"anchor": 0, "best": state.best, "before": before}[role]) is None:
                 raise InputError("No model came before the one in service. Leave `before` out.")
             table = sets.open(source, f"{role} model's table", labels=False)
             found = read_scores(table, loaded.aligner.rows_in(table), loaded.task, sets.evidence)
+            alike = (each for each in scores.values() if sets.agree(each, found))
+            found = replace(found, scores=next(alike, sets.as_stored(state, ref.labels, found)).scores)
             if not sets.agree(scores.setdefault(number, found), found):
                 raise InputError(
                     f"`{role}` is {state.name_of(number)}, whose scores are given already, and differ. Leave "
@@ -110,6 +108,17 @@ class BatchReader:
             caller,
             self._encoding,
         )
+
+    def _scored_by(self, state: LedgerState, labels: str, held: bool) -> int | None:
+        """Whose scores the table holds. After a change of model they may well be the old one's, or a mix."""
+        if (release := self._given.scored_by) is not None:
+            if not (type(release) is int and 0 <= release <= len(state.updates)):
+                raise InputError(
+                    f"`scored_by` must be a release from 1 to {len(state.updates)}, or 0 for the first model."
+                )
+            return release
+        settled = not state.updates or state.watch.waiting or state.watch.charted
+        return state.in_service if settled and not held and labels not in state.batches else None
 
     def _by_the_guard(self, state: LedgerState, loaded: LoadedSet, release: int) -> ScoresRef | None:
         model = self._sets.model_of(state, release)
@@ -133,14 +142,28 @@ class BatchReader:
                 ledger.append(pin, evidence)
         labels = addition.inputs.test_set.labels
         path = names.added(ledger.path, labels)
-        if labels in state.batches and not path.exists():
-            self._keep(path)
+        if labels in state.batches and not self._mends(state, addition):
             raise InputError(
-                f"These patients were added already. Their table was missing, and is back: {path}."
+                f"These patients were added already, on {state.batches[labels].date}. Nothing has changed."
             )
         addition = additions.checked(state, plan, addition, cohort_of)
         self._keep(path)
         return ledger.record(addition, evidence)
+
+    def _mends(self, state: LedgerState, addition: Addition) -> bool:
+        """Whether it brings scores that the ledger lacks, or the table that was kept no longer serves."""
+        ref = addition.inputs.test_set
+        if any(
+            state.scores_of(ref.labels, each.release or 0) != each.scores and not each.model
+            for each in addition.scored
+        ):
+            return True
+        try:
+            needs = Needs(keys=(*ref.keys,), features=(*ref.features,))
+            self._sets.part(state, ref.labels, FORMAL_CHECK.set_name(self._rules.plan), needs)
+        except InputError:
+            return True
+        return False
 
     @custodians_fault()
     def _unpinned(self, state: LedgerState) -> list[Inputs]:

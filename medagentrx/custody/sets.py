@@ -289,7 +289,15 @@ class LockedSets(Memo):
             found = read_scores(table, loaded.aligner.rows_in(table), loaded.task, self.evidence)
             return replace(found, release=release)
 
-        return self.remember(("given", role, release, loaded.ref.labels), read)
+        found = self.remember(("given", role, release, loaded.ref.labels), read)
+        return found and self.as_stored(state, loaded.ref.labels, found)
+
+    def as_stored(self, state: LedgerState, fingerprint: str, scores: ScoresRef) -> ScoresRef:
+        """Under the digest that the ledger has for them, if it has them but for rounding."""
+        stored = state.pins[fingerprint].lineage if fingerprint in state.pins else {}
+        return replace(
+            scores, scores=next((s for s in stored if self.agree(ScoresRef(s), scores)), scores.scores)
+        )
 
     def scores_of(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
         """A release's scores on a part: by the guard's own hand, else as passed, else from the ledger."""

@@ -175,7 +175,7 @@ class SubmissionReader:
 
     def _account(self, first: str) -> str | None:
         planned = self._rules.plan.sets[self._job.set_name(self._rules.plan)]
-        return planned if first in self._state.batches else None
+        return planned if first != planned and first in self._state.batches else None
 
     def sets(self, state: LedgerState) -> Inputs:
         """The custodian's sets that the job reads."""

@@ -91,6 +91,8 @@ def parse_plan(source: bytes, name: str) -> Plan:
     for_life = release is not None or any(key in performance for key in _FOR_LIFE)
     adjusted = data.get("reuse", "adjusted" if for_life else "unadjusted") == "adjusted"
     approvals = top.get("approvals", {})
+    # Wherever approvers are named, or one person could put a key of their own in an approver's place.
+    signers = approvals.get("release") or int(bool(approvals.get("approvers")))
     inclusion, drift = data.get("training_inclusion"), performance.get("cumulative_drift")
     task = _task(document, top)
     plan = Plan(
@@ -117,7 +119,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         else _rule(document, (_DATA, "training_inclusion"), inclusion),
         guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
         model=_model(top["model"]) if "model" in top else None,
-        approvals=ApprovalSpec(**{"loosening": approvals.get("release", 0), **approvals}),
+        approvals=ApprovalSpec(**{"loosening": signers, **approvals}),
         max_gain=performance.get("max_gain"),
         alpha_total=performance["alpha_total"],
         alpha_spending=performance.get("alpha_spending", "bonferroni"),

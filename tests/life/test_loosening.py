@@ -98,3 +98,13 @@ def test_nobody_who_asked_for_a_stage_approves_the_check(signed):
         approve(site.plan, by="Lead", reason="Fine.", key=site.keys["Lead"])
     assert approve(site.plan, by="Quality", reason="Fine.", key=site.keys["Quality"])
     assert site.replays()
+
+
+def test_nobody_can_put_their_own_key_in_an_approvers_place(tmp_path):
+    theirs, own = (run("key", "new", tmp_path / name).out.strip() for name in "ab")
+    site = Hospital(
+        tmp_path / "site", approvals={"approvers": {"Lead": theirs}}, performance={"max_gain": 0.01}
+    )
+    assert site.check(GOOD, by="Scientist").verdict == "PENDING"
+    site.revise(2, approvals={"approvers": {"Lead": own}})
+    assert not life.adopt_plan(site.plan, by="Scientist", reason="A new key.")

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from medagentrx import InputError, life
+from medagentrx import InputError, PlanError, life
 from medagentrx.guard import Guard
 from tests.life.years import BAD, EQUAL, FIRST, GOOD, Hospital, model
-from tests.support import META, run
+from tests.support import META, fingerprint, run
 
 FRESH = {"performance": {"release_rows": "fresh"}}
 PATIENTS = {"data": {"cluster_by": "patient_id"}}
@@ -113,6 +113,8 @@ def test_bad_input_names_its_cause_and_changes_nothing(grown, spoil, message):
 def test_new_patients_may_come_from_the_same_hospitals(tmp_path):
     site = Hospital(tmp_path, 0, data={"cluster_by": "sex", "clusters_are": "sites"})
     assert site.add(100).rows == 100
+    site = Hospital(tmp_path / "overlap", 30, data={"forbid_overlap_on": ["sex"]})
+    assert [site.add(10).rows for _ in range(2)] == [10, 10]
 
 
 def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_result_in_a_new_process(tmp_path):
@@ -135,29 +137,67 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_result_in_a_new_proces
 
 def test_a_later_revision_can_read_another_column_and_a_lost_table_can_be_put_back(tmp_path):
     site = Hospital(tmp_path)
-    site.add()
-    site.revise(2, performance={"subgroups": {"by": ["sex"], "max_drop": 0.1}})
+    table = site.patients()
+    site.add(table.drop(columns="patient_id"))
+    site.revise(2, performance={"subgroups": {"by": ["sex"], "max_drop": 0.1}}, **PATIENTS)
     life.adopt_plan(site.plan)
+    with pytest.raises(InputError, match="patient_id"):
+        site.check(GOOD)
+    life.add_data(table, site.plan)
     shutil.rmtree(tmp_path / "ledger.jsonl.added")
     with pytest.raises(InputError, match="give the same file to `medagentrx data add` again"):
         site.check(GOOD)
-    with pytest.raises(InputError, match="was missing, and is back"):
-        site.add(site.newest)
+    life.add_data(table, site.plan)
     assert {each.subgroup for each in site.check(GOOD).criteria} == {None, "sex=F", "sex=M"}
     assert site.replays()
 
 
-def test_scores_that_a_retired_model_gave_can_be_put_right_until_they_are_read(tmp_path):
+def test_after_a_change_of_model_nobody_guesses_whose_scores_a_table_holds(tmp_path):
     site = Hospital(tmp_path, **FRESH)
     assert site.check(GOOD)
-    assert "are taken as those of 2@" in site.add(serving=FIRST).messages[0]
-    assert not site.check(model(0.6), "3", previous=GOOD(site.newest))
-
-    assert "needs the scores of 2@" in site.add(serving=FIRST, scored_by=0).messages[0]
+    assert "add it again with `--scored-by 1`" in site.add(serving=FIRST, scored_by=None).messages[0]
     for given in ({}, {"previous": FIRST(site.everyone)}):
         with pytest.raises(InputError, match=r"no scores of 2@.* pass the table as `previous`"):
             site.check(model(0.6), "3", **given)
-    assert not site.check(model(0.6), "3", previous=GOOD(site.everyone))
+    assert "600 patients are left out" in site.run("monitor").out
+
+    # A wrong word can be put right until the rows have answered, but only by an entry.
+    table, right = site.newest, site.newest.assign(y_score=GOOD(site.newest)["y_score"])
+    life.add_data(table, site.plan, scored_by=1)
+    assert site.check(model(0.6), "3", previous=right).failed_checks == ("DATA-006",)
+    assert life.add_data(table, site.plan, scored_by=0).scored_by == ("the first model",)
+    assert site.check(model(0.6), "3", previous=table.round(9)).failed_checks == ("DATA-006",)
+    life.add_data(right, site.plan, scored_by=1)
+    assert (site.status.added_rows, site.status.unmonitored_rows) == (600, 600)
+    assert site.check(model(0.6), "3").failed_checks == ("PERF-001",)
+    with pytest.raises(InputError, match="can no longer change"):
+        life.add_data(table, site.plan, scored_by=1)
+    assert site.add(serving=GOOD, scored_by=None).messages == ()
+    assert site.replays()
+
+
+def test_one_table_cannot_stand_for_two_models(tmp_path):
+    site = Hospital(tmp_path, **FRESH)
+    assert site.check(GOOD)
+    with pytest.raises(InputError, match="also given for another model"):
+        site.add(serving=FIRST, before=FIRST)
+    site.add(serving=BAD)
+    life.roll_back(site.plan, by="Lead", reason="Broken.")
+    assert "has the scores of 2@" in site.check(model(1.5), "3", previous=site.newest).messages[0]
+    assert site.replays()
+
+
+def test_a_plan_that_is_used_up_says_how_to_check_on_the_new_patients(tmp_path):
+    site = Hospital(tmp_path, max_updates=1)
+    site.check(BAD)
+    assert fingerprint(table := site.patients()) in site.add(table).messages[0]
+    site.revise(2, release=table, **FRESH)
+    life.adopt_plan(site.plan)
+    site.add(100)
+    assert (site.check(BAD).level, site.rows_read()) == (0.025, [600, 100])
+    site.revise(3, release=site.newest, **FRESH)
+    with pytest.raises(PlanError, match="whom a check has read"):
+        life.adopt_plan(site.plan)
     assert site.replays()
 
 

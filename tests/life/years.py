@@ -40,7 +40,8 @@ class Hospital(Site):
     def add(self, rows=600, serving=FIRST, **options):
         table = self.patients(rows, serving) if isinstance(rows, int) else rows
         models = {role: each(table) for role, each in options.items() if callable(each)}
-        added = life.add_data(table, self.plan, **options | models)
+        whose = {"scored_by": self.status.in_service} if self.entries("check") else {}
+        added = life.add_data(table, self.plan, **whose | options | models)
         self.everyone, self.newest = pd.concat([self.everyone, table]), table
         return added
 

@@ -21,7 +21,8 @@ def add(
     ] = "release",
     by: options.By = None,
     scored_by: Annotated[
-        int | None, Option(min=0, help="The release that gave their scores. [default: the one in service]")
+        int | None,
+        Option(min=0, help="The release that gave their scores. Needed once, after the model changes."),
     ] = None,
     anchor: Annotated[Path | None, Option(help="The first model's scores on them.")] = None,
     best: options.Best = None,

@@ -55,7 +55,8 @@ def of_rows(now: "Status") -> Iterator[str]:
         step = "Run `medagentrx check --continue`" if now.can_continue else "Add patients, then continue it"
         so_far = f"{now.undecided_events:,} of {now.max_events:,} {unit}"
         yield f"The check of {now.undecided_check} is undecided, at {so_far}. {step}."
-    if now.check_rows and (now.can_continue or not now.undecided_check):
+    may_begin = not now.undecided_check and (now.checks_remaining or now.checks_a_year)
+    if now.check_rows and (now.can_continue or may_begin):
         events = "" if now.check_events is None else f" with {now.check_events:,} events"
         parts = "; ".join(now.check_parts) if len(now.check_parts) <= 4 else f"{len(now.check_parts)} tables"
         what = "stage" if now.undecided_check else "check"
