@@ -11,7 +11,7 @@ from medagentrx.accounting.ahead import Ahead, chances_after
 from medagentrx.accounting.jobs import FORMAL_CHECK
 from medagentrx.accounting.people import checked_name, statement
 from medagentrx.accounting.records import Refusal, Request, Result, Stage
-from medagentrx.accounting.state import Update
+from medagentrx.accounting.tallies import Update
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names

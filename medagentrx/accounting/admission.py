@@ -10,7 +10,8 @@ from medagentrx.accounting import budget, rows
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.records import Request, Reservation
 from medagentrx.accounting.screening import UNSTEADY
-from medagentrx.accounting.state import LedgerState, Pins
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.tallies import Pins
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.label_free.verdict import Reason
 from medagentrx.plan.model import Plan

@@ -5,7 +5,8 @@ from math import log2
 
 from medagentrx.accounting import budget, monitoring, rows
 from medagentrx.accounting.admission import next_check_refusals
-from medagentrx.accounting.state import LedgerState, Pins
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.tallies import Pins
 from medagentrx.inputs.loader import Fetch, Loader
 from medagentrx.inputs.references import SetRef
 from medagentrx.label_free.model_meta import digest_name

@@ -26,8 +26,9 @@ from medagentrx.accounting.records import (
     Result,
     Rollback,
 )
-from medagentrx.accounting.state import LedgerState, Update
+from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
+from medagentrx.accounting.tallies import Update
 from medagentrx.audit.holds import Hold, Holds
 from medagentrx.custody.clock import today
 from medagentrx.label_free.verdict import Verdict

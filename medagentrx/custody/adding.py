@@ -12,7 +12,8 @@ from medagentrx.accounting.admission import set_refusals
 from medagentrx.accounting.jobs import FORMAL_CHECK
 from medagentrx.accounting.pinning import pin_of
 from medagentrx.accounting.records import Addition
-from medagentrx.accounting.state import LedgerState, Pins
+from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.tallies import Pins
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ledger_store.entry import sha256
 from medagentrx import certificate
-from medagentrx.accounting.state import Update
+from medagentrx.accounting.tallies import Update
 from medagentrx.custody.ledger import Ledger
 from medagentrx.errors import InputError
 

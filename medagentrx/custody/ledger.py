@@ -14,8 +14,9 @@ from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from medagentrx.accounting.plans import adopt
 from medagentrx.accounting.records import Approval, Record, Result, evidence_of
-from medagentrx.accounting.state import LedgerState, Update
+from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
+from medagentrx.accounting.tallies import Update
 from medagentrx.answers.noise import NoiseKey
 from medagentrx.custody import names
 from medagentrx.custody.checkpoints import StateCodec

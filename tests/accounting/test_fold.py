@@ -12,8 +12,9 @@ from medagentrx import PlanError
 from medagentrx.accounting import decisions
 from medagentrx.accounting.plans import adopt
 from medagentrx.accounting.records import Adoption, Approval, Pin, Recovery
-from medagentrx.accounting.state import Held, LedgerState, Update
+from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
+from medagentrx.accounting.tallies import Held, Update
 from medagentrx.answers.thresholdout import Noise
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.inputs.references import ScoresRef

@@ -190,7 +190,8 @@ def test_one_table_cannot_stand_for_two_models(tmp_path):
 def test_a_plan_that_is_used_up_says_how_to_check_on_the_new_patients(tmp_path):
     site = Hospital(tmp_path, max_updates=1)
     site.check(BAD)
-    assert fingerprint(table := site.patients()) in site.add(table).messages[0]
+    table = site.patients()
+    assert fingerprint(table) in site.add(table).messages[0]
     site.revise(2, release=table, **FRESH)
     life.adopt_plan(site.plan)
     site.add(100)
