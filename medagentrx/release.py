@@ -11,7 +11,6 @@ from medagentrx.accounting.ahead import Ahead, chances_after
 from medagentrx.accounting.jobs import FORMAL_CHECK
 from medagentrx.accounting.people import checked_name, statement
 from medagentrx.accounting.records import Refusal, Request, Result, Stage
-from medagentrx.accounting.tallies import Update
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
@@ -19,7 +18,7 @@ from medagentrx.custody.account import login
 from medagentrx.custody.certification import certificate_of
 from medagentrx.custody.clock import today
 from medagentrx.custody.continuing import continued
-from medagentrx.custody.ledger import PathLike
+from medagentrx.custody.ledger import PathLike, Recorded
 from medagentrx.custody.sets import Sources
 from medagentrx.custody.study import ANYONE, Caller, Study
 from medagentrx.custody.submission import Submission
@@ -94,7 +93,7 @@ def run_check(
     approvals.require_approvable(study.plan, by, caller.name, askers)
     submission = replace(submission, by=by or (None if caller.name else login()))
     recorded = study.handle(FORMAL_CHECK, "exact", None, submission, caller)
-    record, place = recorded.record, (recorded.seq, recorded.receipt)
+    record = recorded.record
     if isinstance(record, Refusal):
         failed, messages = ids_of(record.failures), tuple(map(str, record.failures))
         return CheckResult(
@@ -106,17 +105,19 @@ def run_check(
             (),
             (),
             messages,
-            *place,
+            recorded.seq,
+            recorded.receipt,
             model_sha256=record.request.model_sha256,
             explanation=explain(record, study.plan),
         )
     assert isinstance(record, Result)
-    return _result_of(study, record, *place, recorded.release)
+    return _result_of(study, record, recorded.seq, recorded)
 
 
-def _result_of(study: Study, record: Result, entry: int, receipt: str, update: Update | None) -> CheckResult:
+def _result_of(study: Study, record: Result, entry: int, latest: Recorded) -> CheckResult:
     """A check as it stands now, which for one that was held may be after its approval."""
     assert record.inputs.candidate
+    update = latest.release
     certificate = certificate_of(study.ledger, update) if update else None
     return CheckResult(
         Verdict.ACCEPTED if update else record.verdict,
@@ -126,9 +127,12 @@ def _result_of(study: Study, record: Result, entry: int, receipt: str, update: U
         record.surprise_bits,
         record.observed.measurements,
         record.findings,
-        (*approvals.messages_of(record, update.approvers if update else ()), *_notices(study, record)),
+        (
+            *approvals.messages_of(record, update.approvers if update else ()),
+            *_notices(study, record, latest),
+        ),
         entry,
-        receipt,
+        latest.receipt,
         digest_name(record.request.model.version, record.inputs.candidate.scores),
         record.inputs.candidate.model,
         certificate,
@@ -144,10 +148,8 @@ def _result_of(study: Study, record: Result, entry: int, receipt: str, update: U
     )
 
 
-def _notices(study: Study, result: Result) -> Iterator[str]:
-    with study.ledger.peek() as state:
-        adoptions = state.adoptions
-    yield from map(str, loosened_by(adoptions))
+def _notices(study: Study, result: Result, latest: Recorded) -> Iterator[str]:
+    yield from map(str, loosened_by(latest.adoptions))
     yield from study.plan.notices
     if supplied := result.inputs.test_set.from_candidate:
         yield f"These columns came from a candidate's table, not the custodian's: {', '.join(supplied)}."
@@ -236,4 +238,4 @@ def run_approval(
             state, study.in_force(state), result.look, by, reason, today(), signature
         )
         recorded = study.ledger.record(approval)
-    return _result_of(study, result, checked, recorded.receipt, recorded.release)
+    return _result_of(study, result, checked, recorded)

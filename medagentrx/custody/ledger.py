@@ -13,7 +13,7 @@ from ledger_store.files import replace_durably
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from medagentrx.accounting.plans import adopt
-from medagentrx.accounting.records import Approval, Record, Result, evidence_of
+from medagentrx.accounting.records import Adoption, Approval, Record, Result, evidence_of
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
 from medagentrx.accounting.tallies import Update
@@ -36,6 +36,8 @@ class Recorded:
     receipt: str
     release: Update | None = None
     """What its check has released by now. It comes with the entry, so no later read can lose a verdict."""
+    adoptions: tuple[Adoption, ...] = ()
+    """The plans so far, for the same reason."""
 
 
 def read_noise_key(reader: Reader, commitment: str | None) -> NoiseKey:
@@ -181,8 +183,9 @@ class Ledger:
 
     def _recorded(self, record: Record, seq: int, last_hash: str) -> Recorded:
         look = record.look if isinstance(record, Result | Approval) else None
-        release = next((each for each in self._writer.state.updates if each.look == look), None)
-        return Recorded(record, seq, self._writer.receipt(seq + 1, last_hash), release)
+        state = self._writer.state
+        release = next((each for each in state.updates if each.look == look), None)
+        return Recorded(record, seq, self._writer.receipt(seq + 1, last_hash), release, state.adoptions)
 
     def mend(self) -> None:
         """Record what a crash left, so that the state shows it. Only inside `hold`."""

@@ -207,7 +207,7 @@ def test_method_1_refused_a_retired_model_only_under_the_latest_name(released):
 
 
 def test_a_table_cannot_claim_a_release_where_the_set_has_the_current_scores(released):
-    assert released.refused("check", inputs(previous=ScoresRef("v1", release=2))) == ["LIFE-004"]
+    assert released.refused("check", inputs(previous=ScoresRef("v1", release=2))) == ["DATA-006", "LIFE-004"]
 
 
 def test_another_set_takes_the_released_models_scores_once(released):

@@ -174,8 +174,9 @@ def test_the_best_is_pinned_like_any_comparator():
         read = inputs("q1", previous, best=ScoresRef(best, release=release))
         return checks(admission.comparator_refusals(books.state, books.plan, read))
 
-    assert (refused("first"), refused("v1", None), refused("first", previous="mended")) == ([], [], [])
-    assert refused("v1") == refused("first", 1) == ["DATA-006"]
-    books.pin(inputs("q1", "mended"))
-    books.check(read=books.on("q1", previous="mended"))
+    assert refused("first") == refused("v1", None) == []
+    assert (
+        {*refused("v1")} == {*refused("first", 1)} == {*refused("first", previous="mended")} == {"DATA-006"}
+    )
+    books.add("q1", previous="mended")
     assert (refused("first"), refused("first", previous="mended")) == (["DATA-006"], [])
