@@ -87,7 +87,12 @@ class Hypothesis:
         if among_sites:
             return self._across_sites(self.measure(trial, rows.unclustered, level), estimate, level)
         beyond = estimate.value - self._boundary
-        floor = self._floor(rows, estimate, level)
+        if trial.stands_for and self.metric.method > 2:
+            # Validation data foretell the locked set's test, whose floor shrinks faster with rows than an SE.
+            growth = trial.stands_for / len(trial.cohort)
+            floor = self._floor(rows, estimate.grown(growth), level) * math.sqrt(growth)
+        else:
+            floor = self._floor(rows, estimate, level)
         if minus is None:
             above, se = self.metric.above(rows, trial.candidate, estimate, self.spec.value)
             distance = above if self.spec.test == "at_least" else -above

@@ -1,7 +1,7 @@
 """An estimate with its sampling error, and the quantiles that turn it into a test."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -27,6 +27,17 @@ class Estimate:
     """What a test adds to `se` squared, for a row of much influence that the sample may have missed."""
     reach: tuple[float, float] = (0.0, 0.0)
     """The furthest that one row or cluster pulls the estimate down, and up. Neither is negative."""
+
+    def grown(self, growth: float) -> "Estimate":
+        """The same value, as sure as `growth` times as many such rows would make it."""
+        return replace(
+            self,
+            se=self.se / math.sqrt(growth),
+            units=self.units * growth,
+            third_cumulant=self.third_cumulant / growth**2,
+            missing_variance=self.missing_variance / growth**2,
+            reach=(self.reach[0] / growth, self.reach[1] / growth),
+        )
 
     def cautious_se(self, shift: float) -> float:
         """The SE for a test whose boundary is `value + shift`: sqrt(se^2 + missing variance + any tilt).

@@ -1,5 +1,6 @@
 """Promise 6, in small. `benchmarks/release` has the table; a real ledger must agree with its short cut."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.release import agents, world
 from benchmarks.release.__main__ import one_trial
-from benchmarks.release.bench import LEVEL, MARGIN, Bench
+from benchmarks.release.bench import LEVEL, MARGIN, RULES, Bench
+from medagentrx.criteria.suite import Rules
 from tests.support import META, Site
 
 TRIALS = 40
@@ -48,3 +50,18 @@ def test_the_simulation_answers_and_prices_as_a_real_ledger_does(tmp_path):
         assert told.allowed == bench.look(logits, mode="exact")
     result = site.check(table.assign(y_score=expit(logits)))
     assert (bool(result), result.surprise_bits) == (bench.check("adjusted", locked, logits), bench.bits)
+
+
+def test_small_validation_data_foretell_the_floor_of_the_locked_set():
+    """Their own floor is several SEs, so it would foretell a no, and each yes would be dear."""
+    rng = np.random.default_rng(0)
+
+    def typical_se(rules, events, stands_for=None):
+        sets = (world.patients(rng, events, 5 * events) for _ in range(20))
+        trials = (each.trial(world.retrained(each, rng, 0.0), stands_for) for each in sets)
+        return np.mean([rules.look.measure(trial, LEVEL).measurements[0].scale for trial in trials])
+
+    rules = RULES["adjusted"]
+    locked = typical_se(rules, 400)
+    assert typical_se(rules, 25, 2000) / 4 == pytest.approx(locked, rel=0.15)
+    assert typical_se(Rules.of(replace(rules.plan, method=2)), 25, 2000) / 4 > 2 * locked
