@@ -52,12 +52,13 @@ def main():
         )
     rows["honest, SUPPORT2 search"] = real.search, real.patients
     rows |= {name: (agent, world.censored_patients) for name, agent in agents.UNDER_CENSORING.items()}
+    rows |= {name: (agent, world.patients_of_sites) for name, agent in agents.AMONG_SITES.items()}
     searches = ["adjusted"] if options.remedies else list(SEARCHES)
     titles = [f"{rule.capitalize()}, %" for each in searches for rule in SEARCHES[each]]
     print(f"| Agent | {' | '.join(titles)} | Bits: median (90th centile) |\n|---|---|{'---|' * len(titles)}")
     for seed, (name, (agent, draw)) in enumerate(rows.items()):
         if any(part in name for part in options.only):
-            trials = options.trials or (1000 if name in agents.ADVERSARIES else 400)
+            trials = options.trials or (1000 if name in agents.ADVERSARIES | agents.AMONG_SITES else 400)
             rng, steps = np.random.default_rng(seed), track(range(trials), name, console=Console(stderr=True))
             released, bits = zip(*(one_trial(agent, draw, rng, searches) for _ in steps), strict=True)
             rates = " | ".join(rate(each[rule] for each in released) for rule in released[0])

@@ -165,3 +165,9 @@ UNDER_CENSORING = {
     "survival, probing": probing_under_censoring,
     "survival, hidden harm, no looks": without_looks(world.hidden_harm),
 }
+AMONG_SITES = {
+    "20 sites, probing": probing,
+    "20 sites, hidden harm, forged data, exact looks": until_yes(
+        world.hidden_harm, forged=True, mode="exact"
+    ),
+}

@@ -26,14 +26,18 @@ MARGIN, LEVEL, LOOKS, HORIZON = 0.02, 0.025, 20, 5
 _LOCKED, _SEALED = "a" * 64, "b" * 64
 
 
-def _rules(task, **data):
+def _rules(task, design, **data):
     plan = {
         "pccp_version": "1.0",
         "plan": {"id": "BENCH", "revision": 1},
         "max_updates": 1,
         **task,
         "modifications": [{"id": "M1", "type": "retrain_same_architecture", "automatic": True}],
-        "data_management": {"locked_test_set": {"sha256": _LOCKED, "max_evaluations": LOOKS + 1}, **data},
+        "data_management": {
+            "locked_test_set": {"sha256": _LOCKED, "max_evaluations": LOOKS + 1},
+            **design,
+            **data,
+        },
         "performance": {
             "alpha_total": LEVEL,
             "se_floor": "adaptive" if data else False,  # either remedy gets the floor that `init` writes
@@ -45,25 +49,30 @@ def _rules(task, **data):
     return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan"))
 
 
-def _each_rule(**task):
+def _each_rule(task, **design):
     return {
-        "unadjusted": _rules(task),
-        "adjusted": _rules(task, reuse="adjusted"),
-        "sealed": _rules(task, release_test_set={"sha256": _SEALED, "max_evaluations": 1}),
+        "unadjusted": _rules(task, design),
+        "adjusted": _rules(task, design, reuse="adjusted"),
+        "sealed": _rules(task, design, release_test_set={"sha256": _SEALED, "max_evaluations": 1}),
     }
 
 
-RULES, SURVIVAL_RULES = _each_rule(), _each_rule(task="survival", outcome={"horizons": [HORIZON]})
+RULES = _each_rule({})
+SURVIVAL_RULES = _each_rule({"task": "survival", "outcome": {"horizons": [HORIZON]}})
+SITE_RULES = _each_rule({}, cluster_by="site", clusters_are="sites")
 
 
 class Patients:
     """Labels, and the previous model's logits. With `follow_up`, the guard has only times and events."""
 
-    def __init__(self, y, previous, follow_up=None):
+    def __init__(self, y, previous, follow_up=None, sites=None):
         self.y, self.previous = y, previous
         self.rules, outcomes = (RULES, y.astype(float)) if follow_up is None else (SURVIVAL_RULES, follow_up)
-        rows = Rows(pa.nulls(len(y), pa.large_string()))
-        self.cohort = Cohort(rows, outcomes, self.rules["unadjusted"].plan.outcome)
+        keys = {}
+        if sites is not None:
+            self.rules, keys = SITE_RULES, {"site": pa.array(sites).cast(pa.large_string())}
+        rows, plan = Rows(pa.nulls(len(y), pa.large_string()), keys), self.rules["unadjusted"].plan
+        self.cohort = Cohort(rows, outcomes, plan.outcome, plan.cluster_by)
         self._previous = Scores(expit(previous))
 
     def __len__(self):

@@ -34,6 +34,13 @@ def censored_patients(rng, events=1000, rows=5000):
     return Patients(whole.y, whole.previous, stacked([np.minimum(time, lost), (time <= lost) * 1.0]))
 
 
+def patients_of_sites(rng, events=400, rows=2000, sites=20, shared=0.05):
+    """A site's patients share some of their logit's variance. Over all sites, the true AUROC is as before."""
+    y, site = np.arange(rows) < events, rng.integers(sites, size=rows)
+    noise = shared**0.5 * rng.normal(size=sites)[site] + (1 - shared) ** 0.5 * rng.normal(size=rows)
+    return Patients(y, noise + separation(AUROC) * y, sites=site)
+
+
 def noise_for(loss):
     """The SD of added noise that costs `loss` of AUROC."""
     return math.sqrt((separation(AUROC) / separation(AUROC - loss)) ** 2 - 1)
