@@ -88,6 +88,7 @@ def test_the_forecast_is_for_the_release_set_that_the_plan_pins(started, tmp_pat
 
 def test_init_gives_the_forecasts_size_and_a_margin_that_does(started):
     told = started(cohort(600), "--max-updates", 3)
+    assert "That is for the first check" in told and "allows one formal check" not in told
     needed, margin = re.search(r"it needs about ([\d,]+), or `--margin ([\d.]+)`", told).groups()
     enough = forecast(bits=[0], draws=400).outlooks[0].together.equal.enough
     assert int(needed.replace(",", "")) == pytest.approx(enough, rel=0.2)
@@ -105,6 +106,7 @@ def test_init_steers_a_small_cohort_to_an_accrual_that_does(started):
 
 def test_the_cohort_that_init_split_serves_as_previous(started):
     table = cohort(4000)
-    assert "Sealed" in started(table)
+    told = started(table)
+    assert "Sealed" in told and "allows one formal check" in told and "first check" not in told
     better(table).to_csv("scores.csv")
     assert run("submit", "--candidate", "scores.csv", "--previous", "cohort.csv", "--mode", "exact").code == 0

@@ -42,6 +42,10 @@ _MODEL = f"""\
 version: {UNNAMED}
 modification_id: M1
 """
+_ONE_CHECK = (
+    "The plan allows one formal check, passed or not. For more, start again with `--max-updates` or "
+    "`--checks-a-year`."
+)
 
 
 def for_agents(plan: Plan) -> bytes:
@@ -149,6 +153,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         prepared.split.why,
         f"Locked {parts['locked'].num_rows:,} rows, for {choices.look_budget:,} looks. "
         f"Review {out / names.PLAN}.",
+        *[_ONE_CHECK] * (choices.shares == 1 and not choices.checks_a_year),
         *[f"A gain of more than {prepared.max_gain} waits for a person (`max_gain`)."]
         * bool(prepared.max_gain),
         f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds {held}. "
