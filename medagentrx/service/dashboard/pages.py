@@ -10,6 +10,7 @@ from fastapi.responses import Response
 from medagentrx.accounting.records import Report
 from medagentrx.audit.history import Event
 from medagentrx.explanation import terms
+from medagentrx.explanation.kinds import Kind
 from medagentrx.report.card import card_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.findings import shown
@@ -81,6 +82,7 @@ class Pages:
         """The candidates that answer a query, each with what flagged it."""
         found = query.answer(sight)
         part = Part.of(found, page)
+        explained = {each.line.entry: each for each in sight.moments if each.kind_of_result}
         values = {
             "query": query,
             "validators": sorted(
@@ -88,7 +90,10 @@ class Pages:
             ),
             "count": len(found),
             "part": part,
-            "flagged": [(each.candidate, agreement.opinions(each.findings)) for each in part.items],
+            "flagged": [
+                (each.candidate, agreement.opinions(each.findings), explained.get(each.entries[-1]))
+                for each in part.items
+            ],
         }
         return Page("findings.html", values, 400 if query.complaint else 200)
 
@@ -121,7 +126,8 @@ class Pages:
             return Page("told.html", told)
         opinions = agreement.about(sight, event.seq, run.record.request.model.version)
         files = self._downloads.offered(sight, run)
-        return Page("run.html", {"run": run, "card": card_of(run), "opinions": opinions, "files": files})
+        values = {"run": run, "card": card_of(run), "opinions": opinions, "files": files}
+        return Page("run.html", values | {"too_few": Kind.TOO_FEW})
 
     def card(self, sight: Sight, entry: str) -> Page:
         """A check's model card."""

@@ -2,7 +2,9 @@
 
 import pytest
 
+from medagentrx import life
 from medagentrx.client import RemoteGuard
+from medagentrx.monitor import monitor
 from tests.accessibility import DESKTOP, PHONE, on_paper, scrolling_sideways, smallest_text, violations
 from tests.report.browser import chromium, tab
 from tests.report.sites import harming_women, rich_site, searched
@@ -32,6 +34,8 @@ def test_every_page_is_accessible_fits_a_phone_and_prints_legibly(browser, tmp_p
     site = rich_site(tmp_path, rows=1000)
     searched(site, [worse])
     entry = site.check(harming_women(site.table)).entry
+    life.add_data(cohort(200, 1, "n"), site.plan)
+    monitor(site.plan)
 
     def judge(*widths):
         for width in (DESKTOP, PHONE):
@@ -54,6 +58,8 @@ def test_every_page_is_accessible_fits_a_phone_and_prints_legibly(browser, tmp_p
             "/runs/3": (),
             f"/runs/{entry}": (PHONE,),
             "/cards": (),
+            "/releases": (),
+            "/patients": (),
             f"/cards/{entry}": (),
             "/verification": (),
             "/open": (DESKTOP,),
@@ -61,7 +67,9 @@ def test_every_page_is_accessible_fits_a_phone_and_prints_legibly(browser, tmp_p
             page.goto(home + path)
             judge(*widths)
         page.click("text='Open the true results'")
-        for path, widths in {"": (), "/runs/3": (), "/findings": (DESKTOP,)}.items():
+        page.goto(f"{home}/patients")
+        page.click("text='Open the charts'")
+        for path, widths in {"": (), "/runs/3": (), "/findings": (DESKTOP,), "/patients": (PHONE,)}.items():
             page.goto(home + path)
             judge(*widths)
         site.ledger.write_bytes(site.ledger.read_bytes().replace(b'"1.0a"', b'"9.9z"'))

@@ -9,6 +9,7 @@ from medagentrx.audit.findings import Findings
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.report import write_check_report
 from medagentrx.service.dashboard import pages, watch
+from tests.life.years import EQUAL
 from tests.report.browser import chromium, overflows, tab
 from tests.report.sites import SCRIPT, searched
 from tests.service.dashboard.hosting import hosted, text_of
@@ -118,6 +119,15 @@ def test_two_releases_of_one_version_are_shown_apart(tmp_path):
             card = f"/dashboard/cards/{result.entry}"
             assert f"Version 2 scores {digest} " in text_of(client.get(card))
             assert client.get(f"{card}.md").text.startswith(f"# Model card: version 2, scores {digest}\n\n")
+
+
+def test_too_few_patients_is_not_told_as_a_finding_against_the_model(tmp_path):
+    site = Site(tmp_path, cohort(150))
+    entry = site.check(EQUAL(site.table)).entry
+    with hosted(site.ledger) as client:
+        for path in ("", "/releases", "/findings", "/cards", f"/runs/{entry}"):
+            said = text_of(client.get(f"/dashboard{path}")).lower()
+            assert "too few patients to tell" in said and "blocks this candidate." not in said, path
 
 
 def test_preflights_and_refusals_have_pages(site):
