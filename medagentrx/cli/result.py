@@ -65,7 +65,13 @@ def _say_tests(
 ) -> None:
     say("")
     rows = (
-        (states[row.state], row.measurement.check, row.name, *row.figures, row.rule)
+        (
+            "screened" if row.screened else states[row.state],
+            row.measurement.check,
+            row.name,
+            *row.figures,
+            row.rule,
+        )
         for row in map(
             Comparison, criteria, (endpoints.get(each.endpoint or "", each.endpoint) for each in criteria)
         )

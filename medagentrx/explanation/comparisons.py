@@ -38,6 +38,11 @@ class Comparison:
         return "untested" if not self.measurement.binding else "pass" if self.measurement.passed else "fail"
 
     @property
+    def screened(self) -> bool:
+        """Whether it is a group too small to test, in which a screen found no gross harm."""
+        return self.measurement.test == "screen" and self.state == "pass"
+
+    @property
     def name(self) -> str:
         """The metric in words, with its cut-off, endpoint and subgroup."""
         each = self.measurement

@@ -10,7 +10,7 @@ from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.figures import counted, listed, percent, spaced, written
 from medagentrx.explanation.kinds import OF_RANKS, Kind, grade, kind_of_check
 from medagentrx.explanation.points import Point, sentence
-from medagentrx.explanation.sizes import TARGET, Size, need_of, with_enough_patients
+from medagentrx.explanation.sizes import TARGET, Size, identity, need_of, with_enough_patients
 from medagentrx.explanation.stages import chances_said, progress, stage_said
 from medagentrx.explanation.untested import untested
 from medagentrx.label_free.verdict import TITLES, Verdict, ids_of
@@ -77,8 +77,11 @@ class Explanation:
     """What to call each endpoint, such as "by time 5" for the horizon `5`."""
 
     def replaces(self, check: str) -> bool:
-        """Whether a warning of that id would only add a second, rougher figure for the chance of passing."""
-        return check == "PERF-006" and self.kind == Kind.TOO_FEW
+        """Whether a warning of that id would only bury graver ones.
+
+        Small groups are under `untested`. Low power is in the summary, or beside the point after harm.
+        """
+        return check == "PERF-005" or (check == "PERF-006" and self.kind in (Kind.TOO_FEW, Kind.HARM))
 
 
 def explain(
@@ -122,10 +125,12 @@ def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, 
         binding = [each for each in record.observed.measurements if each.binding]
         ended_early = bool(record.stage and not record.stage.is_last and record.failed_checks)
         placed = _spares_a_group(_rows(record, plan))
+        told: set[object] = set()
         said = {each.validator: each for each in record.observed.findings}
         for each, enough in zip(binding, with_enough_patients(binding, record.level, plan), strict=True):
-            if each.passed:
+            if each.passed or (each.vs and identity(each) in told):
                 continue
+            told.add(identity(each))
             if finding := said.get(each.check):  # a validator says it best in its own words
                 kind = kind_of_check(each.check) if each.estimable else Kind.UNPROVEN
                 text = f"{finding.summary} {finding.advice}".strip()
@@ -133,7 +138,8 @@ def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, 
                 continue
             row = Comparison.of(each, plan.outcome)
             graded = grade(each, len(binding), enough or (ended_early and (each.distance or 0) < 0))
-            first = placed and graded.kind == Kind.HARM and each.subgroup is not None
+            past = each.distance is not None and each.distance <= 0
+            first = (placed and each.subgroup is not None) if graded.kind == Kind.HARM else past
             point = Point(graded.kind, row.name, sentence(row, graded.kind), each.check)
             found.append(((first, graded.weight), point))
             mendable &= not (graded.kind == Kind.HARM and each.metric in OF_RANKS)
@@ -234,6 +240,8 @@ def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -
         yield f"It did not pass {failed:,} of {counted(tested, 'test')}, and all must pass."
     else:
         yield f"It passed all {tested:,} tests of the change plan."
+    if screened := sum(row.screened for row in rows):
+        yield f"{screened:,} of the tests only screened a small group for gross harm."
     if len(rows) > tested:
         yield f"{len(rows) - tested:,} more could not be run."
     candidate = record.inputs and record.inputs.candidate

@@ -117,7 +117,7 @@ def with_enough_patients(binding: Sequence[Measurement], level: float, plan: Pla
 
 def need_of(measurements: Sequence[Measurement], level: float, plan: Plan) -> Need | None:
     """What all the tests together need. They are taken as independent, which errs on the large side."""
-    binding = {_same(each): each for each in measurements if each.binding}.values()
+    binding = {identity(each): each for each in measurements if each.binding}.values()
     known = [each for each in binding if chance_if_equal(each, 1, level, plan) is not None]
     unknown = [each for each in binding if not each.passed and each not in known]
     drop = plan.subgroups.max_drop if plan.subgroups else 0.0
@@ -138,8 +138,8 @@ def need_of(measurements: Sequence[Measurement], level: float, plan: Plan) -> Ne
     return Need(chance(1) * (least == 1), growth, bool(unknown)) if 1 < growth < math.inf else None
 
 
-def _same(each: Measurement) -> object:
-    """Until a release the first model is also the previous one, and two tests against it are one."""
+def identity(each: Measurement) -> object:
+    """The same for two tests that are one, as when the previous model is also the first or the best."""
     return each.metric, each.subgroup, each.endpoint, each.threshold, each.boundary, each.estimate, each.se
 
 

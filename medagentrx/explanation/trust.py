@@ -21,7 +21,7 @@ def level_said(level: float, stage: Stage | None = None) -> str:
 def assurance(result: Result, plan: Plan) -> Iterator[str]:
     """How far a formal check that measured can be trusted."""
     assert result.level is not None
-    where = "a sealed release set, which looks never read" if plan.release_test_set else "the locked test set"
+    where = "a sealed release set, which no look had read" if plan.release_test_set else "the locked test set"
     yield f"The check read {where}. {level_said(result.level, result.stage)}"
     if any(each.check == "LIFE-003" for each in result.warnings):
         yield (

@@ -34,7 +34,7 @@ def untested(rows: Sequence[Comparison], plan: Plan, endpoints: Sequence[str]) -
         yield f"Groups of patients other than by {listed([f'`{name}`' for name in plan.subgroups.by])}."
     if small := [row.name for row in rows if row.state == "untested"]:
         yield f"For want of patients: {listed(small)}."
-    if screened := [row.name for row in rows if row.measurement.test == "screen" and row.state == "pass"]:
+    if screened := [row.name for row in rows if row.screened]:
         yield f"Anything short of gross harm, for want of patients: {listed(screened)}."
 
     covered = {each.endpoint for each in tested}

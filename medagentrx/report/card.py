@@ -95,6 +95,7 @@ def _plan(run: Evaluation) -> list[tuple[str, str]]:
 
 def _record(run: Evaluation) -> list[tuple[str, str]]:
     request, inputs, result = run.record.request, run.record.inputs, run.result
+    alpha = result and ("none: the first stage paid for all" if request.continues else f"{result.alpha:.4g}")
     added = (f"{e.name or 'a table'} ({e.rows:,} rows, {e.date})" for e in run.event.past.batches)
     verdict = f"{run.record.told.verdict} when checked; {run.hold}" if run.hold else run.verdict
     return _given(
@@ -106,12 +107,12 @@ def _record(run: Evaluation) -> list[tuple[str, str]]:
             ("Rows read", run.sample),
             ("Added patients among them", "; ".join(added)),
             ("Size at each stage", result and result.stage and ", ".join(map(str, result.stage.events))),
-            ("Alpha spent", f"{result.alpha:.4g}" if result and run.is_check else None),
+            ("Alpha spent", alpha if run.is_check else None),
             ("Gate", run.event.plan.gate and run.record.outcome and _GATES.get(run.record.outcome)),
             ("Refits", result and result.refits),
             ("Entry's hash", run.event.entry.hash),
             ("Plan's digest", run.event.plan.digest),
-            ("Test set's fingerprint", inputs and inputs.test_set.labels),
+            ("Test set's fingerprint", inputs and ", ".join(inputs.fingerprints)),
             ("Candidate's scores", run.scores),
             ("Previous model's scores", inputs and inputs.previous and inputs.previous.scores),
             ("Stated architecture", request.model.architecture_sha256),

@@ -83,6 +83,23 @@ def test_a_group_below_the_plans_least_size_sets_the_size_that_is_asked(tmp_path
     )
 
 
+@pytest.mark.parametrize("model", [equal, worse])
+def test_a_warning_of_low_power_gives_way_to_the_kind(tmp_path, model):
+    site = Site(tmp_path, cohort(150), performance={"power": {"min_power": 0.8}})
+    result = site.check(model(site.table))
+    assert "PERF-006" in result.warnings and not any("PERF-006" in text for text in shown(site, result))
+
+
+def test_screened_groups_read_as_no_full_pass_and_bury_no_warning(tmp_path):
+    table = cohort().assign(site=[f"S{n % 8}" for n in range(1500)])
+    subgroups = {"by": ["site"], "max_drop": 0.05, "min_events": 200, "on_insufficient": "screen"}
+    site = Site(tmp_path, table, performance={"subgroups": subgroups})
+    site.guard().submit(better(table), META)
+    page = shown(site, site.check(better(table)))[0]
+    assert "8 of the tests only screened" in page and page.count("○ Screened") == 8
+    assert "Accepted, with 1 warning" in page and "LIFE-003" in page.partition("Each test against")[0]
+
+
 def test_a_pass_says_what_was_not_tested(tmp_path):
     bare = Site(tmp_path / "bare")
     for text in shown(bare, bare.check(better(bare.table))):

@@ -105,6 +105,11 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
     assert site.run("releases").out.startswith("Current: the model that the study began with")
 
 
+def test_a_model_that_is_both_the_previous_and_the_best_is_told_of_once(tmp_path):
+    result = Hospital(tmp_path, criteria=[AUROC | {"vs": ["previous", "best"]}]).check(BAD)
+    assert (len(result.criteria), len(result.explanation.points)) == (2, 1)
+
+
 def test_a_rollback_ends_the_wait_of_a_held_check(tmp_path):
     site = Hospital(tmp_path, 3000, performance={"max_gain": 0.02})
     assert site.check(model(0.66))

@@ -73,8 +73,11 @@ class Contents:
 
     @property
     def sets(self) -> list[tuple[str, str]]:
-        """The fingerprint of each of the plan's sets."""
-        return [(f"Fingerprint of the {name}", each) for name, each in self.run.event.plan.sets.items()]
+        """The fingerprint of each of the plan's sets, and of each added table that the check read."""
+        event = self.run.event
+        added = ((each.name or "an added table", each.inputs.test_set.labels) for each in event.past.batches)
+        named = (*((f"the {name}", each) for name, each in event.plan.sets.items()), *added)
+        return [(f"Fingerprint of {name}", fingerprint) for name, fingerprint in named]
 
 
 def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:

@@ -5,12 +5,16 @@ from dataclasses import replace
 from medagentrx.accounting.records import Result
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.explanation.sizes import counts_in
+from medagentrx.label_free.verdict import Reason
 from medagentrx.plan.model import Plan
 
 FEWEST = 11
 """A group's figures are shown only from this many patients with the event, and as many without."""
 WITHHELD = f"Its figures are withheld, since it may have fewer than {FEWEST} patients of some outcome."
 _OF_SUBGROUPS = "PERF-005"
+_IMBALANCE = Reason(
+    "DATA-005", "Features differ between training and test rows. The check's report has them."
+)
 
 
 def without_small_groups(result: Result, plan: Plan) -> Result:
@@ -33,12 +37,15 @@ def without_small_groups(result: Result, plan: Plan) -> Result:
     # A validator's slices have no recorded size here, so none is shown.
     kept = (e for e in result.observed.measurements if e.check == _OF_SUBGROUPS or e.subgroup is None)
     measurements = tuple(blanked(each) if is_small(each) else each for each in kept)
+    # The warnings of subgroups give their counts, and those of the features' balance their levels.
+    warnings = (
+        _IMBALANCE if e.check == _IMBALANCE.check else e for e in result.warnings if e.check != _OF_SUBGROUPS
+    )
     return replace(
         result,
         observed=replace(
             result.observed, measurements=measurements, findings=graded(result.observed.findings)
         ),
         screened=replace(result.screened, findings=graded(result.screened.findings)),
-        # Those of subgroups give their counts, and that of the features' balance their levels.
-        warnings=tuple(each for each in result.warnings if each.check not in (_OF_SUBGROUPS, "DATA-005")),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
