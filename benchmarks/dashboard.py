@@ -43,7 +43,8 @@ def dashboard(folder):
         rows = {"Overview, first load": [load()], "Overview": [load() for _ in range(9)]}
         stamp = re.search(r'data-stamp="&#34;(\w+)', client.get("/dashboard").text)[1]
         rows["An open page that asks for changes, with none"] = [
-            seconds(lambda: client.get("/dashboard", headers={"If-None-Match": f'"{stamp}"'})) for _ in range(9)
+            seconds(lambda: client.get("/dashboard", headers={"If-None-Match": f'"{stamp}"'}))
+            for _ in range(9)
         ]
         client.post("/dashboard/open")
         load("/runs/3")

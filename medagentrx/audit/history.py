@@ -55,6 +55,8 @@ class Event:
     release: Update | None = None
     """The release that this entry made, if it made one."""
     past: Past = Past()
+    mends: bool = False
+    """Whether it is an addition of patients who were there already, to mend their scores or their table."""
 
     @property
     def seq(self) -> int:
@@ -69,14 +71,16 @@ class Event:
 
 def event_of(entry: Entry, state: LedgerState) -> Event:
     """Add the next entry to `state`, and say how things then stand."""
-    before = len(state.updates)
+    before, batches = len(state.updates), len(state.batches)
     record = state.apply(entry)
     assert state.adoption is not None
     plan = plan_of(state.adoption)
     release = state.updates[-1] if len(state.updates) > before else None
     read = record.inputs.fingerprints if isinstance(record, Result) else ()
     past = Past(state.adoptions, tuple(state.batches[part] for part in read if part in state.batches))
-    return Event(entry, record, plan, status_of(state, plan, entry.fields["recorded_at"][:10]), release, past)
+    mends = isinstance(record, Addition) and len(state.batches) == batches
+    standing = status_of(state, plan, entry.fields["recorded_at"][:10])
+    return Event(entry, record, plan, standing, release, past, mends)
 
 
 def events(reader: Reader) -> Iterator[Event]:
@@ -139,6 +143,9 @@ def line_of(event: Event) -> Line:
     """An entry as one row of a listing: who asked, what they were told, and what was left."""
     record = event.record
     line = Line(event.seq, event.recorded_at[:19], event.entry.kind, looks_left=event.status.looks_remaining)
+    if isinstance(record, Addition) and event.mends:
+        detail = f"{record.name or 'a table'}: no new patients; mends the scores or the table of earlier ones"
+        return line._replace(caller=asker_of(record), detail=detail)
     if isinstance(record, Adoption | Proposal | Addition | Rollback | Reading):
         by = asker_of(record.revision if isinstance(record, Proposal) else record)
         bits = record.bits if isinstance(record, Reading) else None

@@ -39,4 +39,4 @@ def chances_said(result: Result, plan: Plan) -> Iterator[str]:
     if (ahead := chances_after(result, plan)) and ahead.sizes:
         said = ", ".join(f"{percent(each.chance)} by {each.events:,} {_unit(plan)}" for each in ahead.sizes)
         model = f"a model that is better by {ahead.gain:.2g}" if ahead.gain else "an equally good model"
-        yield f"The chance that {model} passes from here is about {said}."
+        yield f"The chance that {model} passes from here is {said}. These are rough."

@@ -11,6 +11,7 @@ from typing import Any
 
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
+from medagentrx.accounting.ahead import chances_after
 from medagentrx.accounting.approvals import messages_of
 from medagentrx.accounting.codec import to_json
 from medagentrx.accounting.status import Status
@@ -146,6 +147,7 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "gain": result and result.observed.gain,
         "explanation": to_json(run.explanation),
         "stage": to_json(result and result.stage),
+        "ahead": to_json(result and chances_after(result, plan)),
         "loosened": to_json(run.loosened),
         "max_gain": plan.max_gain,
         "carriers": dict(result.observed.carriers) if result else {},

@@ -36,6 +36,8 @@ class Moment:
     """Why it failed, in a few words, with each check that it failed. For an undecided check, its stage."""
     first_entry: int | None = None
     """That of the reservation whose place this result has taken."""
+    mends: bool = False
+    """Whether it is an addition that brought no new patients."""
 
     @property
     def misled(self) -> bool:
@@ -103,7 +105,7 @@ class Timeline:
         if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
             first = self.moments.pop().line.entry
         self.moments.append(
-            Moment(line, event.status, scores_of(record), model_of(record), None, why_not, first)
+            Moment(line, event.status, scores_of(record), model_of(record), None, why_not, first, event.mends)
         )
         for entry in self.holds.add(event.seq, event.recorded_at, record, event.plan):
             place = bisect_left(self.moments, entry, key=lambda each: each.line.entry)

@@ -15,6 +15,7 @@ from tests.certifying.clinic import Clinic
 from tests.explanation.test_results import words
 from tests.life.years import BAD, GOOD, Hospital, model
 from tests.report.sites import SCRIPT
+from tests.service.dashboard.hosting import hosted, text_of
 from tests.service.servers import in_thread
 from tests.support import AUROC, META, Site, better, run
 
@@ -43,8 +44,8 @@ def test_an_undecided_check_is_no_failure_and_its_later_stage_counts_the_added_p
     assert ran.out.startswith("UNDECIDED: too few patients so far") and "FAIL" not in ran.out
     for text in (words(ran.out), *pages(site, first)):
         assert f"stage 1, at {events} of 900 events" in text and "check --continue" in text
-        assert re.search(r"equally good model passes from here is about .*% by 900 events", text)
-        assert not re.search("✕|FAIL|Failed|Accepted|passed all|nothing more", text)
+        assert re.search(r"equally good model passes from here is .*% by 900 events", text)
+        assert not re.search("✕|FAIL|Failed|Accepted|passed all|nothing more|about (under|over)", text)
     assert "is undecided. It waits for new patients" in audit(site)
 
     site.add(1200, by="Custodian")
@@ -56,6 +57,20 @@ def test_an_undecided_check_is_no_failure_and_its_later_stage_counts_the_added_p
     assert f"Custodian a table: 1,200 rows with {added} events, sealed" in said and "○ undecided" in said
     (earlier,) = json.loads(dossier_files(site.ledger)["dossier.json"])["earlier_checks"]
     assert (earlier["verdict"], earlier["why"]) == ("UNDECIDED", f"stage 1, at {events} of 900 events")
+
+
+def test_patients_whose_scores_are_mended_are_counted_once(tmp_path):
+    site = Hospital(tmp_path, 3000)
+    assert site.check(model(0.4))
+    site.add(700, scored_by=0)
+    life.add_data(site.newest.assign(y_score=model(0.4)(site.newest)["y_score"]), site.plan, scored_by=1)
+    result = site.check(GOOD, "3")
+    assert all(text.count("(700 rows") == 1 and "3,700 rows" in text for text in pages(site, result.entry))
+    with hosted(site.ledger) as client:
+        overview, patients = (text_of(client.get(f"/dashboard{path}")) for path in ("", "/patients"))
+    for text in (audit(site), overview, run("ledger", "show", site.ledger).out):
+        assert text.count("700 rows with") == text.count("no new patients") == 1 and "1,400" not in text
+    assert overview.count("patients added") == patients.count("the formal check alone") == 1
 
 
 def test_a_check_that_ends_early_is_not_put_down_to_too_few_patients(tmp_path):

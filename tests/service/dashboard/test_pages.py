@@ -9,7 +9,7 @@ from medagentrx.audit.findings import Findings
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.report import write_check_report
 from medagentrx.service.dashboard import pages, watch
-from tests.life.years import EQUAL
+from tests.explanation.cases import equal
 from tests.report.browser import chromium, overflows, tab
 from tests.report.sites import SCRIPT, searched
 from tests.service.dashboard.hosting import hosted, text_of
@@ -123,7 +123,7 @@ def test_two_releases_of_one_version_are_shown_apart(tmp_path):
 
 def test_too_few_patients_is_not_told_as_a_finding_against_the_model(tmp_path):
     site = Site(tmp_path, cohort(150))
-    entry = site.check(EQUAL(site.table)).entry
+    entry = site.check(equal(site.table)).entry
     with hosted(site.ledger) as client:
         for path in ("", "/releases", "/findings", "/cards", f"/runs/{entry}"):
             said = text_of(client.get(f"/dashboard{path}")).lower()
