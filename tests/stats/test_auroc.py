@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 from medagentrx.stats.auroc import Layout, Ranking, auroc, from_placements, placements
 from medagentrx.stats.estimate import NotEstimable
 from tests.stats import by_hand
+from tests.stats.estimates import flat
 
 
 def test_a_reversed_model_scores_zero_and_is_never_flipped():
@@ -60,7 +61,7 @@ def test_one_row_a_cluster_gives_delongs_error():
     y, scores = rng.random(80) < 0.3, rng.random(80)
     layout = Layout.of(y)
     found = from_placements(placements(Ranking.of(scores), layout), layout, 0, np.arange(80))
-    assert vars(found) == pytest.approx(vars(auroc(y, scores)))
+    assert flat(found) == pytest.approx(flat(auroc(y, scores)))
 
 
 def test_events_from_one_patient_are_not_estimable():

@@ -10,6 +10,7 @@ from medagentrx.criteria.metrics import METRICS
 from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.tasks.survival import Survival
 from medagentrx.stats.estimate import NotEstimable
+from tests.stats.estimates import flat
 
 SURVIVAL = Survival.of({"horizons": [3]})
 SETTINGS = {"threshold": 0.4, "rate": 0.2, "specificity": 0.8}
@@ -138,10 +139,10 @@ def test_a_subgroup_is_measured_as_if_it_were_the_cohort_and_copies_in_a_cluster
     group, metric = np.arange(300) % 2, METRICS["auroc"]()
     (endpoint,) = Cohort(rows(300, site=group), y, SURVIVAL, weights=weights).endpoints
     alone = influence("auroc", y[group == 1], scores[group == 1], weights[group == 1]).estimate()
-    assert vars(metric.estimate(endpoint.strata("site")[1], Scores(scores))) == pytest.approx(vars(alone))
+    assert flat(metric.estimate(endpoint.strata("site")[1], Scores(scores))) == pytest.approx(flat(alone))
     thrice = np.flatnonzero(group).repeat(3)
     (endpoint,) = Cohort(rows(450, patient=thrice), y[thrice], SURVIVAL, "patient", weights[thrice]).endpoints
-    assert vars(metric.estimate(endpoint.whole, Scores(scores[thrice]))) == pytest.approx(vars(alone))
+    assert flat(metric.estimate(endpoint.whole, Scores(scores[thrice]))) == pytest.approx(flat(alone))
 
 
 def test_blind_spot_censoring_that_depends_on_the_risk_biases_the_estimate():

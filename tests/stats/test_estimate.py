@@ -7,6 +7,7 @@ from scipy import stats
 from medagentrx.stats.estimate import NotEstimable, critical_value, mean, mean_of_counts, upper_tail
 from medagentrx.stats.proportions import design_effect, tango_se
 from tests.stats import by_hand
+from tests.stats.estimates import flat
 
 
 @pytest.mark.parametrize("level", [0.4, 0.025, 1e-9])
@@ -22,8 +23,9 @@ def test_a_mean_from_counts_is_the_mean_of_the_rows():
     expected = {"value": rows.mean(), "se": stats.sem(rows), "df": 49, "units": 50}
     expected["third_cumulant"] = stats.moment(rows, 3) / 50**2
     expected["missing_variance"] = 0
-    assert vars(mean(rows)) == pytest.approx(expected)
-    assert vars(mean_of_counts({1: 7, -0.25: 3, 0: 40})) == pytest.approx(expected)
+    expected |= {"reach": (rows.mean() + 0.25) / 50, "reach up": (1 - rows.mean()) / 50}
+    assert flat(mean(rows)) == pytest.approx(expected)
+    assert flat(mean_of_counts({1: 7, -0.25: 3, 0: 40})) == pytest.approx(expected)
 
 
 def test_equal_clusters_give_the_error_of_their_means():
