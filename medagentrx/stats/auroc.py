@@ -1,16 +1,19 @@
 """AUROC and its paired SE from placements (DeLong et al. 1988; Obuchowski 1997 for clusters).
 
 A row's placement is the number of rows of the other class that score below it, ties counting half.
-Scores are sorted once. Every subgroup reads its own order off that sort.
+Scores are sorted once. Every subgroup counts its placements from the ranks that this gives.
 """
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, permutations
 
 import numpy as np
 
-from medagentrx.stats.arrays import Bools, Floats, Ints, cubes, dot
+from medagentrx.stats.arrays import Bools, Floats, Ints, blocks, cubes, dot
 from medagentrx.stats.estimate import Estimate, NotEstimable, cluster_counts, reach_of
+from medagentrx.stats.sorting import sort_scores
 
 
 @dataclass(frozen=True)
@@ -23,14 +26,24 @@ class Ranking:
     @classmethod
     def of(cls, scores: Floats) -> "Ranking":
         """Sort the scores, and find their ties."""
-        order = np.argsort(scores)
-        rising = scores[order]
-        steps = rising[1:] != rising[:-1]
-        if steps.all():
+        order, tied = sort_scores(scores)
+        if not len(tied):
             return cls(order, None)
-        runs = np.zeros(len(scores), dtype=np.int32)
-        np.cumsum(steps, out=runs[1:])
-        return cls(order, runs)
+        steps = np.ones(len(scores), dtype=np.int32)
+        steps[0] = steps[tied + 1] = 0
+        return cls(order, np.cumsum(steps, out=steps))
+
+    @cached_property
+    def ranks(self) -> tuple[Ints, ...]:
+        """Each row's place in `order` and, if there are ties, the places where its run begins and ends."""
+        places = np.empty(len(self.order), dtype=np.uint32)
+        places[self.order] = np.arange(len(places), dtype=np.uint32)
+        if self.runs is None:
+            return (places,)
+        starts = np.flatnonzero(self.runs[1:] != self.runs[:-1]) + 1
+        edges = np.concatenate(([0], starts, [len(places)])).astype(np.uint32)
+        runs = self.runs.take(places).astype(np.intp)
+        return places, edges.take(runs), edges[1:].take(runs)
 
     def split(self, codes: Ints, places: Ints, levels: int) -> list["Ranking"]:
         """Each level's own ranking, with no further sort of scores. `places` numbers the rows in a level."""
@@ -50,24 +63,22 @@ class Layout:
     there up to `edges[2k + 2]`. Placements are stored by slot, so two models' line up.
     """
 
-    slots: Ints
+    rows: Ints
+    """The row in each slot."""
     edges: tuple[int, ...]
 
     @classmethod
     def of(cls, events: Bools, codes: Ints | None = None, levels: int = 1) -> "Layout":
         """`codes` gives each row's level, from 0 up to `levels`. Without it there is one level."""
-        cells = (~events).astype(np.int16)
+        cells = (~events).astype(np.min_scalar_type(2 * levels))
         if codes is not None:
-            cells += 2 * codes.astype(np.int16)
-        slots = np.empty(len(events), dtype=np.int32)
-        slots[np.argsort(cells, kind="stable")] = np.arange(len(events), dtype=np.int32)
-        return cls(slots, (0, *np.cumsum(np.bincount(cells, minlength=2 * levels)).tolist()))
+            cells += 2 * codes.astype(cells.dtype)
+        members = [np.flatnonzero(cells == cell) for cell in range(2 * levels)]
+        return cls(np.concatenate(members), (0, *accumulate(map(len, members))))
 
     def arrange(self, values: Ints) -> Ints:
         """Values that are given by row, by slot."""
-        arranged = np.empty_like(values)
-        arranged[self.slots] = values
-        return arranged
+        return values.take(self.rows)
 
     def classes(self, level: int) -> tuple[slice, slice]:
         """The slots of a level's events, and those of its non-events."""
@@ -77,33 +88,46 @@ class Layout:
 
 def placements(ranking: Ranking, layout: Layout) -> Ints:
     """Twice each row's placement within its level, by slot. Whole numbers keep differences exact."""
-    slots = layout.slots.take(ranking.order)
-    doubled = np.empty(len(slots), dtype=np.int32)
-    for start, middle, end in zip(layout.edges[::2], layout.edges[1::2], layout.edges[2::2], strict=False):
-        own, runs = slots, ranking.runs
-        if end - start < len(slots):
-            inside = np.flatnonzero((slots >= start) & (slots < end))
-            own, runs = slots.take(inside), None if runs is None else runs.take(inside)
-        if len(own):
-            doubled[own] = _doubled_placements(own < middle, runs)
+    ranks, *ties = (layout.arrange(each) for each in ranking.ranks)
+    doubled = np.empty(len(ranks), dtype=np.int32)
+    for level in range(len(layout.edges) // 2):
+        for own, other in permutations(layout.classes(level)):
+            others = _RankSet(ranks[other], len(ranks))
+            for block in blocks(own.stop - own.start):
+                # The rows below, plus those not above.
+                counts = [others.below(each[own][block]) for each in ties or [ranks]]
+                np.add(counts[0], counts[-1], out=doubled[own][block])
     return doubled
 
 
-def _doubled_placements(events: Bools, runs: Ints | None) -> Ints:
-    """For rows in rising order: rows of the other class below, plus those not above."""
-    so_far = np.cumsum(events, dtype=np.int32)
-    if runs is None:
-        # The other class so far: `so_far` for a non-event, `place - so_far` for an event.
-        so_far += events * (np.arange(1, len(events) + 1, dtype=np.int32) - 2 * so_far)
-        return 2 * so_far
-    ends = np.append(np.flatnonzero(runs[1:] != runs[:-1]), len(runs) - 1)
-    edges = np.concatenate(([0], ends + 1)).astype(np.int32)
-    at_edges = np.concatenate((np.zeros(1, dtype=np.int32), so_far[ends]))
-    sizes = np.diff(edges)
-    for_non_event = at_edges[:-1] + at_edges[1:]
-    for_event = edges[:-1] + edges[1:] - for_non_event
-    doubled: Ints = np.repeat(for_non_event, sizes) + events * np.repeat(for_event - for_non_event, sizes)
-    return doubled
+class _RankSet:
+    """Ranks as one bit each, with a running count every 32. That is small enough to stay in the cache."""
+
+    def __init__(self, ranks: Ints, size: int) -> None:
+        flags = np.zeros((size // 32 + 1) * 32, dtype=np.bool_)
+        flags[ranks.astype(np.intp)] = True
+        self._words = np.packbits(flags, bitorder="little").view("<u4")
+        self._up_to = np.bitwise_count(self._words).cumsum(dtype=np.int32)
+
+    def below(self, ranks: Ints) -> Ints:
+        """How many members lie below each of `ranks`."""
+        word = (ranks >> 5).astype(np.intp)
+        not_below = self._words.take(word)
+        counts: Ints = self._up_to.take(word)
+        not_below >>= ranks & 31
+        counts -= np.bitwise_count(not_below)
+        return counts
+
+
+def _spread(values: Ints, mean: float) -> tuple[float, float, float, float]:
+    """The sums of squares and of cubes about the mean, and how far values lie below and above it."""
+    second = third = 0.0
+    for block in blocks(len(values)):
+        deviations = values[block].astype(np.float64)
+        deviations -= mean
+        squares = deviations * deviations
+        second, third = second + float(squares.sum()), third + dot(squares, deviations)
+    return second, third, mean - int(values.min()), int(values.max()) - mean
 
 
 def from_placements(doubled: Ints, layout: Layout, level: int = 0, clusters: Ints | None = None) -> Estimate:
@@ -118,12 +142,15 @@ def from_placements(doubled: Ints, layout: Layout, level: int = 0, clusters: Int
     pairs = 2.0 * m * n
     wins, losses = int(doubled[events].sum(dtype=np.int64)), int(doubled[others].sum(dtype=np.int64))
     # A non-event's placement counts events below it, which lower the AUROC: hence the other sign.
-    a, b = doubled[events] - wins / m, losses / n - doubled[others]
     if clusters is None:
-        variance = dot(a, a) * m / (m - 1) + dot(b, b) * n / (n - 1)
-        se, third = math.sqrt(variance) / pairs, (cubes(a) + cubes(b)) / pairs**3
-        down, up = map(max, reach_of(a, pairs), reach_of(b, pairs))
-        return Estimate(wins / pairs, se, min(m, n) - 1, min(m, n), third, reach=(down, up))
+        (a2, a3, a_down, a_up), (b2, b3, b_up, b_down) = (
+            _spread(doubled[events], wins / m),
+            _spread(doubled[others], losses / n),
+        )
+        se, third = math.sqrt(a2 * m / (m - 1) + b2 * n / (n - 1)) / pairs, (a3 - b3) / pairs**3
+        reach = max(a_down, b_down) / pairs, max(a_up, b_up) / pairs
+        return Estimate(wins / pairs, se, min(m, n) - 1, min(m, n), third, reach=reach)
+    a, b = doubled[events] - wins / m, losses / n - doubled[others]
     (i10, worth10), (i01, worth01) = cluster_counts(clusters[events]), cluster_counts(clusters[others])
     if min(i10, i01) < 2:
         raise NotEstimable("events or non-events come from a single cluster")

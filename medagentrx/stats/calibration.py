@@ -11,7 +11,7 @@ from medagentrx.stats.estimate import Estimate, NotEstimable, mean
 from medagentrx.stats.likelihood import Fit, Likelihood, chances
 
 CLIP = 1e-10
-_BINS = 2048
+_BINS = 1024
 
 
 def clipped(scores: Floats) -> Floats:
@@ -31,7 +31,7 @@ class Recalibration:
     The curve exists only if the classes' scores overlap. Without it the intercept is refused too:
     a constant score at the event rate would otherwise count as calibrated.
 
-    A large set is fitted in bins first. From there its rows need a pass or two, however far off the scores
+    A large set is fitted in bins first. From there its rows mostly need one pass, however far off the scores
     are, which keeps a served look's padding short.
     """
 
@@ -40,13 +40,13 @@ class Recalibration:
     ) -> None:
         self._y, self._clusters, self._weights = y, clusters, weights
         counted, x = slice(None) if weights is None else weights > 0, np.empty(len(y))
-        if not 0 < y[counted].sum() < len(y[counted]):
+        if not 0 < (labels := y[counted]).sum() < len(labels):
             raise NotEstimable("all rows are of one class")
         for block in blocks(len(y)):
             inside = clipped(scores[block])
             np.log(inside / (1 - inside), out=x[block])
         # The first rows nearly always settle it, which saves passes over the rest.
-        labels, logits = y[counted], x[counted]
+        logits = x[counted]
         if not (_overlap(labels[:256], logits[:256]) or _overlap(labels, logits)):
             raise NotEstimable(
                 "the scores are constant or separate the classes, so no calibration curve fits"

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,16 +52,29 @@ class Likelihood:
     """How many rows each `x` stands for, if not one."""
 
     def binned(self, bins: int) -> "Likelihood":
-        """Nearly the same function, with each of `bins` equal ranges of `x` moved to its mean."""
-        low, counts, sums = self.x.min(), np.zeros(bins), np.zeros(bins)
-        scale = (bins - 1) / (self.x.max() - low)
+        """Nearly the same function, with two points for each of `bins` equal ranges of `x`.
+
+        They have the mean and the variance of its rows, so the error is of the third order in its width.
+        """
+        (low, high), totals = self._span, np.zeros((3, bins))
+        scale = (bins - 1) / (high - low)
         for block in blocks(len(self.x)):
-            index = ((self.x[block] - low) * scale).astype(np.intp)
+            x = self.x[block]
+            index = ((x - low) * scale).astype(np.intp)
             own = None if self.counts is None else self.counts[block]
-            counts += np.bincount(index, own, bins)
-            sums += np.bincount(index, self.x[block] if own is None else own * self.x[block], bins)
-        filled = counts > 0
-        return replace(self, x=sums[filled] / counts[filled], counts=counts[filled])
+            weighted = x if own is None else own * x
+            for total, values in zip(totals, (own, weighted, weighted * x), strict=True):
+                total += np.bincount(index, values, bins)
+        counts, sums, squares = totals[:, totals[0] > 0]
+        means = sums / counts
+        spreads = np.sqrt(np.maximum(squares / counts - means * means, 0.0))
+        return replace(
+            self, x=np.concatenate((means - spreads, means + spreads)), counts=np.tile(counts / 2, 2)
+        )
+
+    @cached_property
+    def _span(self) -> tuple[float, float]:
+        return float(self.x.min()), float(self.x.max())
 
     def _at(self, a: float, b: float) -> tuple[Fit, float, float]:
         """The information at a point, and the gradient."""
@@ -91,7 +105,7 @@ class Likelihood:
 
     def with_free_slope(self, a: float, b: float) -> Fit:
         """`a` and `b` together, from that start. A step that could overshoot is shortened."""
-        reach = max(self.x.max(), -self.x.min())
+        reach = max(self._span[1], -self._span[0])
         for _ in range(_MAX_STEPS):
             fit, ga, gb = self._at(a, b)
             if not fit.determinant > 1e-13 * fit.w * fit.wxx:
