@@ -5,7 +5,9 @@ came from. That name is what the ledger pins, and what makes a comparator cost i
 """
 
 import hashlib
+import operator
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +15,7 @@ import pyarrow.compute as pc
 
 from ledger_store import VerificationError
 from medagentrx.data.task import Task
-from medagentrx.stats.arrays import Floats
+from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.columns import Column, Text
 
 _NUMBERS, _TEXT = b"float64\n", b"text\n"
@@ -25,8 +27,17 @@ def _terminated(text: Text, end: str) -> bytes:
     return bytes(joined.buffers()[2][: pc.sum(pc.binary_length(joined)).as_py()])
 
 
-def _split(data: bytes, end: str) -> Text:
-    return pc.split_pattern(pa.array([data], pa.large_binary()).cast(pa.large_string()), end).flatten()[:-1]
+def _split(data: bytes, marks: bytes) -> tuple[Text, Ints]:
+    """The pieces that each end in one of `marks`, and which mark that is."""
+    stored = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(reduce(operator.ior, (stored == mark for mark in marks)))
+    offsets = np.arange(1, -len(ends), -1, dtype=np.int64)
+    offsets[0] = 0
+    offsets[1:] += ends
+    buffers = None, pa.py_buffer(offsets), pa.py_buffer(data.translate(None, marks))
+    # The cast checks that it is UTF-8.
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(ends), buffers, 0).cast(pa.large_string())
+    return pieces, stored.take(ends)
 
 
 def pack(column: Column) -> bytes:
@@ -42,8 +53,8 @@ def unpack(data: bytes) -> Column:
         return np.frombuffer(data, dtype="<f8", offset=len(_NUMBERS))
     if not data.startswith(_TEXT):
         raise VerificationError("a piece of evidence is not a column")
-    text = _split(data[len(_TEXT) :], "\0")
-    blank = pc.equal(text, "")
+    text = _split(data[len(_TEXT) :], b"\0")[0]
+    blank = pc.equal(pc.binary_length(text), 0)
     return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
 
 
@@ -55,8 +66,12 @@ def pack_labels(ids: Text, y: Floats, task: Task) -> bytes:
 
 def unpack_labels(data: bytes, task: Task) -> tuple[Text, Floats]:
     """A set's ids and outcomes, from the text of its fingerprint."""
-    lines = pc.split_pattern(_split(data, "\n"), "\t")
-    ids, *fields = (pc.list_element(lines, place) for place in range(len(lines[0])))
+    pieces, marks = _split(data, b"\t\n")
+    lasts = np.flatnonzero(marks == ord("\n"))
+    firsts = np.concatenate(([0], lasts[:-1] + 1))
+    if not len(lasts) or (lasts - firsts < lasts[0]).any():
+        raise VerificationError("a piece of evidence is not a set's ids and outcomes")
+    ids, *fields = (pieces.take(firsts + place) for place in range(lasts[0] + 1))
     return ids, task.from_fields(fields)
 
 
@@ -76,6 +91,10 @@ class Evidence:
     def add_column(self, column: Column) -> str:
         """Keep the column, and give its digest."""
         return self.add(pack(column))
+
+    def keep(self, digest: str) -> None:
+        """Fetch those bytes now, and keep them."""
+        self._added[digest] = self(digest)
 
     def in_memory(self, digest: str) -> bytes | None:
         """The bytes, if they can be had without reading a file."""

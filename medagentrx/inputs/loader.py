@@ -1,6 +1,7 @@
 """From digests to arrays. A look, a formal check and a replay all get their trial this way."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,8 +15,8 @@ from medagentrx.inputs.evidence import unpack, unpack_labels
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats
-from medagentrx.tables.columns import Column, Columns
-from medagentrx.tables.spelling import one_spelling
+from medagentrx.tables.columns import Column, Columns, levels_of
+from medagentrx.tables.spelling import has_one_spelling, one_spelling
 
 Fetch: TypeAlias = Callable[[str], bytes]
 
@@ -92,13 +93,20 @@ class Loader:
         self._plan = plan
         self._cohorts: dict[str, Cohort] = {}
 
-    def _spelt(self, keys: dict[str, Column], like: Columns) -> dict[str, Column]:
+    def _spelt(self, rows: Rows, like: Columns) -> Rows:
         """Evidence is as it was written. Here `F` and `f` become one level."""
-        plan = self._plan
-        for name, column in keys.items():
+        plan, keys, levels = self._plan, dict(rows.keys), {}
+        for name, column in rows.keys.items():
             if plan.method > 1 and name not in plan.identifiers and plan.schema.declared(name) != "code":
-                keys[name] = one_spelling(column, like.get(name))
-        return keys
+                codes, names = levels_of(column)
+                if name not in like and has_one_spelling(pa.array(names, pa.large_string())):
+                    levels[name] = codes, names  # as is usual, so the column is gone through only once
+                else:
+                    keys[name] = one_spelling(column, like.get(name))
+        spelt = Rows(rows.ids, keys, rows.features)
+        for name, found in levels.items():
+            spelt.remember(("levels", name), partial(tuple, found))
+        return spelt
 
     def cohort(
         self, fetch: Fetch, ref: SetRef, like: Cohort | None = None, added: Sequence[SetRef] = ()
@@ -115,7 +123,7 @@ class Loader:
             if not (ref.features.keys() <= features.keys() and ref.keys.keys() <= keys.keys()):
                 raise VerificationError("the parts of a set do not have the same columns")
             weights = _joined([numbers(fetch, r.weights or "", n) for r, n in parts]) if ref.weights else None
-            rows = Rows(_joined(ids), self._spelt(keys, like.rows.keys if like else {}), features)
+            rows = self._spelt(Rows(_joined(ids), keys, features), like.rows.keys if like else {})
             cohort = Cohort(rows, _joined(ys), task, self._plan.cluster_by, weights)
             cohort.remember("sizes", lambda: sizes)
         self._cohorts[key] = cohort

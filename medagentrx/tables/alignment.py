@@ -1,5 +1,6 @@
 """Putting a table's rows in the order of a set's. That order is by id, so no result depends on a file's."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Ints
+from medagentrx.stats.sorting import sort_by_keys
 from medagentrx.tables.columns import Text
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import ids_of, refuse_rows
@@ -47,7 +49,10 @@ class _Shuffle:
         return np.frombuffer(padded, np.uint64, self._rows * self._width).reshape(self._rows, self._width)
 
     def _by_hash(self, words: Ints) -> Ints:
-        return np.argsort(words @ self._MULTIPLIERS[: self._width])
+        hashes = words[:, 0] * self._MULTIPLIERS[0]
+        for place in range(1, self._width):
+            hashes += words[:, place] * self._MULTIPLIERS[place]
+        return sort_by_keys(hashes.view(np.int64).copy(), hashes.view(np.int64))[0]
 
     def undo(self, ids: Text) -> Ints | None:
         """None unless every id is found, byte for byte, so a collision of hashes can only cost time."""
@@ -65,12 +70,26 @@ def _longest(ids: Text) -> int:
 class Aligner:
     """Finds one set's rows in tables. A loop sends its ids in one order, so the last is remembered."""
 
-    def __init__(self, ids: Text, set_name: str) -> None:
-        self.ids, self._set_name = ids, set_name
+    def __init__(self, ids: Text | Callable[[], Text], set_name: str) -> None:
+        self._ids, self._set_name = ids, set_name
         self._last: tuple[pa.Array, Ints] | None = None
+        self.last_file: tuple[bytes, Ints] | None = None
+        """The last ids as their file encoded them, and the set's places there. The same need no decoding."""
+
+    @cached_property
+    def ids(self) -> Text:
+        """The set's, in order."""
+        return self._ids() if callable(self._ids) else self._ids
 
     def rows_in(self, table: Table) -> Ints:
         """For each row of the set, its place in `table`, which may hold other rows too."""
+        if (encoded := table.encoded("row_id")) is None:
+            return self._decoded_rows_in(table)
+        if self.last_file is None or self.last_file[0] != encoded:
+            self.last_file = encoded, self._decoded_rows_in(table, keep=False)
+        return self.last_file[1]
+
+    def _decoded_rows_in(self, table: Table, keep: bool = True) -> Ints:
         raw = table.column("row_id")
         if self._last is not None and self._last[0].equals(raw):
             return self._last[1]
@@ -78,8 +97,8 @@ class Aligner:
         places = self._shuffle.undo(ids)
         if places is None:
             places = self._look_up(table)
-        # A copy, because a frame's memory is its owner's to change.
-        self._last = pa.concat_arrays([raw]), places
+        if keep:  # a copy, because a frame's memory is its owner's to change
+            self._last = pa.concat_arrays([raw]), places
         return places
 
     def count_in(self, table: Table) -> int:

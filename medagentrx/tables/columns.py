@@ -18,9 +18,11 @@ MISSING_LEVEL = "(missing)"
 
 def levels_of(column: Column) -> tuple[Ints, list[str]]:
     """Each row's level, and the levels' names in code point order. Missing values form one level."""
-    text = pc.cast(pa.array(column, from_pandas=True), pa.large_string()).fill_null(MISSING_LEVEL)
-    names = pc.unique(text).sort()
-    return pc.index_in(text, value_set=names).to_numpy(), names.to_pylist()
+    text = pc.cast(pa.array(column, from_pandas=True), pa.large_string())
+    encoded = pc.dictionary_encode(text.fill_null(MISSING_LEVEL) if text.null_count else text)
+    names = encoded.dictionary.sort()
+    codes = pc.index_in(encoded.dictionary, value_set=names).take(encoded.indices)
+    return codes.to_numpy(), names.to_pylist()
 
 
 def numbers_of(column: Column) -> Floats | None:

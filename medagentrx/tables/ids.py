@@ -78,6 +78,8 @@ def loosely(ids: Text) -> Text:
 
 
 def _among(keys: Text, others: Text) -> Bools:
+    if len(others) > 2 * len(keys):  # a value costs far more to put in a set than to look up
+        others = others.filter(pc.is_in(others, value_set=keys))
     return np.asarray(pc.is_in(keys, value_set=others))
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from medagentrx.errors import InputError
-from medagentrx.tables.parquet_pages import Unpacked, unpacked
+from medagentrx.tables.parquet_pages import Unpacked, start_of, unpacked
 from medagentrx.tables.table import Room, Table, refuse_oversize
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -52,6 +52,26 @@ class _Part:
         if sum(counts) != self.rows or min(counts) < 0 or column.max_repetition_level:
             raise ValueError("its length is not the one that the file states")
         return unpacked(self._data, column, chunks, room)
+
+    def encoded(self, name: str) -> bytes | None:
+        """All that `column` would decode: the column's pages, after what the footer says of them."""
+        # In some files of parquet-mr, Arrow reads on past the stated end.
+        if self.names.count(name) > 1 or "parquet-mr" in (self._file.metadata.created_by or "").lower():
+            return None
+        if not self._is_stored(name):
+            return None
+        place, data = self._places[name], memoryview(self._data)
+        column, chunks = self._file.schema.column(place), [group.column(place) for group in self._groups]
+        spans = [(start_of(chunk), chunk.total_compressed_size) for chunk in chunks]
+        inside = all(0 <= start <= start + size <= len(data) for start, size in spans)
+        if not inside or sum(size for _, size in spans) > len(data):
+            return None
+        stated = (
+            (self.rows, str(self._schema.field(name).type), str(column), column.length),
+            [group.num_rows for group in self._groups],
+            [(chunk.compression, chunk.num_values, chunk.total_compressed_size) for chunk in chunks],
+        )
+        return b"".join((repr(stated).encode(), *(data[start : start + size] for start, size in spans)))
 
     def _reader(self, name: str, packed: bool) -> pq.ParquetReader:
         if not packed:
@@ -124,7 +144,13 @@ def read_parquet_parts(
             chunks = [c if pa.types.is_dictionary(c.type) else c.dictionary_encode() for c in chunks]
         return pa.chunked_array(chunks)
 
-    return Table(name, names, rows, load, data, room=room)
+    def encoded(place: int) -> bytes | None:
+        try:
+            return parts[0].encoded(names[place]) if len(parts) == 1 else None
+        except (pa.ArrowException, OSError, ValueError, LookupError):
+            return None  # `load` will name the damage
+
+    return Table(name, names, rows, load, data, room=room, encoded=encoded)
 
 
 def read_parquet(data: bytes, name: str) -> Table:

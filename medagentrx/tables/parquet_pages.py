@@ -83,13 +83,18 @@ def _decompressed(stored: memoryview, size: int, codec: str) -> memoryview:
     return _decompressed(stored, size, "LZ4") if rest else memoryview(blocks)
 
 
+def start_of(chunk: pq.ColumnChunkMetaData) -> int:
+    """Where Arrow will start to read a column's chunk."""
+    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < chunk.data_page_offset:
+        return int(chunk.dictionary_page_offset)
+    return int(chunk.data_page_offset)
+
+
 def _pages(data: bytes, chunks: Sequence[pq.ColumnChunkMetaData]) -> Iterator[_Page]:
     """The pages that Arrow will read, from where it will start."""
     walked = 0
     for chunk in chunks:
-        start, left = chunk.data_page_offset, chunk.num_values
-        if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
-            start = chunk.dictionary_page_offset
+        start, left = start_of(chunk), chunk.num_values
         cursor = Cursor(memoryview(data), start)
         while left > 0:
             header = cursor.struct()

@@ -51,7 +51,9 @@ def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",
 
 def _opened(source: Source, name: str, expected: Collection[str], encoding: str | None = None) -> Table:
     if isinstance(source, Encoded):
-        return _opened(source.source, name, expected, source.encoding)
+        table = _opened(source.source, name, expected, source.encoding)
+        table.encoding = source.encoding
+        return table
     if isinstance(source, Upload):
         return _from_bytes(source.data, name, expected, encoding)
     if isinstance(source, str | os.PathLike):

@@ -37,6 +37,11 @@ def spellings(text: Text) -> list[list[str]]:
     return list(groups.values())
 
 
+def has_one_spelling(distinct: Text) -> bool:
+    """Whether no two of these values are one level, so that `one_spelling` would change none."""
+    return len(pc.unique(folded(distinct))) == len(distinct)
+
+
 def one_spelling(text: Text, like: Text | None = None) -> Text:
     """Each level in its commonest spelling or, if `like` has that level, as it is written there."""
     usual = [group[0] for part in (like, text) if part is not None for group in spellings(part)]

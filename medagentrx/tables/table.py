@@ -78,7 +78,7 @@ class Table:
     """`name` is what messages call it. `data` is the file's bytes, if it was one file.
 
     A table with a `delimiter` was text, so its columns have no types. A `load` that measures a column
-    before it decodes it shares its `room`.
+    before it decodes it shares its `room`. `encoded` serves the method of that name.
     """
 
     def __init__(
@@ -90,9 +90,12 @@ class Table:
         data: bytes | None = None,
         delimiter: str | None = None,
         room: Room | None = None,
+        encoded: Callable[[int], bytes | None] = lambda place: None,
     ) -> None:
         self.name, self.rows, self.delimiter = name, rows, delimiter
-        self._load, self._data = load, data
+        self._load, self._data, self._encoded = load, data, encoded
+        self.encoding: str | None = None
+        """That of its text, if its owner named one."""
         self._loaded: dict[int, pa.Array] = {}
         self._room = room or Room(name)
         self.headers = [header.strip() for header in headers]
@@ -173,6 +176,11 @@ class Table:
         if self.is_ambiguous(column):
             raise self.complain(f"has {len(places)} columns named `{column}`. Keep one, or rename the other.")
         return self.at(places[0])
+
+    def encoded(self, column: str) -> bytes | None:
+        """A column as the file holds it, if the format keeps columns apart. Equal bytes are equal values."""
+        places = self._find(column)
+        return self._encoded(places[0]) if len(places) == 1 and plain(column) not in self._replaced else None
 
     def is_ambiguous(self, column: str) -> bool:
         """Whether columns with different values bear that name. Two of scores are a slip, even if equal."""
