@@ -16,6 +16,11 @@ NOISE_KEY = "noise-key"
 MODEL_META = f"{AGENT}/model.yaml"
 
 
+def cache(ledger: Path) -> Path:
+    """The folder of notes that spare a new process some reading. It is safe to delete."""
+    return ledger.with_name(f"{ledger.name}.cache")
+
+
 def added(ledger: Path, fingerprint: str) -> Path:
     """Where the table of a batch of added patients is kept."""
     return ledger.with_name(f"{ledger.name}.added") / fingerprint

@@ -16,16 +16,18 @@ from medagentrx.custody import names
 from medagentrx.custody.ledger import Ledger
 from medagentrx.custody.lineage import is_the_anchor, release_in
 from medagentrx.custody.mistaken import if_a_model
+from medagentrx.custody.readings import Readings
 from medagentrx.custody.running import Patients, runner_for, trusted_scores
 from medagentrx.data.cohort import Memo
 from medagentrx.data.task import Task
 from medagentrx.errors import InputError, LedgerError, custodians_fault
-from medagentrx.inputs.evidence import Evidence, unpack
+from medagentrx.inputs.evidence import Evidence, unpack, unpack_labels
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.inputs.roles import fingerprint, read_scores, read_set
 from medagentrx.models import Model
 from medagentrx.plan.model import HeldModel, ModelSpec, SetName
 from medagentrx.tables.alignment import Aligner
+from medagentrx.tables.columns import Text
 from medagentrx.tables.reader import Source
 from medagentrx.tables.table import Table
 
@@ -89,6 +91,7 @@ class LockedSets(Memo):
         self.hidden = (*paths, *(ledger.private if ledger else ()))
         """What no model may see."""
         self.evidence, self.open = Evidence(stored), plan.schema.open
+        self.readings = Readings(plan, ledger, self.evidence)
 
     def forget_tables(self) -> None:
         """After bad input, so that a file which has been mended since is read again."""
@@ -230,12 +233,23 @@ class LockedSets(Memo):
         plan = self.plan
 
         def read() -> LoadedSet:
-            table, task = self._table(name), self.task()
-            ref, ids = read_set(
-                table, plan, task, needs, self.evidence, state.pinned, other_features=other_features
+            table, task, evidence = self._table(name), self.task(), self.evidence
+            ids: Text | None = None
+
+            def afresh() -> SetRef:
+                nonlocal ids
+                ref, ids = read_set(
+                    table, plan, task, needs, evidence, state.pinned, other_features=other_features
+                )
+                table.release()
+                return ref
+
+            ref = self.readings.of_set(state, table, f"{name} {needs} {other_features}", task.names, afresh)
+            aligner = Aligner(
+                (lambda: unpack_labels(evidence(ref.labels), task)[0]) if ids is None else ids, name
             )
-            table.release()
-            return LoadedSet(ref, Aligner(ids, name), task)
+            self.readings.follow(state, aligner, ref.labels)
+            return LoadedSet(ref, aligner, task)
 
         return self.remember((name, needs, other_features), read)
 
@@ -257,12 +271,17 @@ class LockedSets(Memo):
         )
         return loaded
 
-    def _scores(self, name: str, table: Callable[[], Table], loaded: LoadedSet) -> ScoresRef:
-        def read() -> ScoresRef:
-            found = table()
+    def _scores(
+        self, state: LedgerState, name: str, table: Callable[[], Table], loaded: LoadedSet
+    ) -> ScoresRef:
+        def afresh(found: Table) -> ScoresRef:
             ref = read_scores(found, loaded.aligner.rows_in(found), loaded.task, self.evidence)
             found.release()
             return ref
+
+        def read() -> ScoresRef:
+            found = table()
+            return self.readings.of_scores(state, found, name, loaded.ref, lambda: afresh(found))
 
         return self.remember((name, loaded.ref.labels), read)
 
@@ -330,7 +349,7 @@ class LockedSets(Memo):
             return ScoresRef(stored)  # the table is for added rows
         if self._no_previous and state.first_model and (pins := state.pins.get(labels)) and pins.lineage:
             return ScoresRef(max(pins.lineage, key=pins.lineage.__getitem__))  # the latest, though retired
-        given = self._scores("previous", self._previous, loaded)
+        given = self._scores(state, "previous", self._previous, loaded)
         if stored:
             return ScoresRef(stored) if state.superseded(Inputs(loaded.ref, given)) else given
         if not releases:
@@ -355,7 +374,7 @@ class LockedSets(Memo):
         ):
             given = None  # the table is for added rows
         if given is not None:
-            anchor = self._scores("anchor", lambda: self.open(given, "anchor", labels=False), loaded)
+            anchor = self._scores(state, "anchor", lambda: self.open(given, "anchor", labels=False), loaded)
             if previous.release is None and is_the_anchor(state, loaded.ref.labels, previous, anchor):
                 previous = replace(previous, release=0)
             return Inputs(loaded.ref, previous, anchor)

@@ -155,6 +155,7 @@ class Study:
                     read = inputs if state.batches else None  # it may have closed just some of them
                     if pin.inherits_from and (why := refusals(state, plan, request, read)):
                         return ledger.record(decisions.refuse(state, plan, request, read, why))
+            self._sets.readings.save(state)
             if not job.measures:
                 return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
 
@@ -285,6 +286,7 @@ class Study:
         needs, required = self.rules.look.needs, bool(self.plan.model and self.plan.model.required)
         with self.ledger.peek() as state:
             loaded = self._sets.loaded(state, "locked set", self._sets.with_inputs(state, needs, required))
+            loaded.aligner.ids  # noqa: B018  (they may still be packed with the labels, which no look may time)
             if needs.secondary_holdout:
                 self._sets.secondary(state, loaded, False)
             inputs = self._sets.compared(state, [loaded], False)
