@@ -84,8 +84,10 @@ def main():
     for rows in options.rows:
         with tempfile.TemporaryDirectory() as folder:
             plan, results = lay_out(Path(folder), rows), []
-            for python, looks in ((sys.executable, OUR_LOOKS), (options.python.absolute(), PEERS_LOOKS)):
-                command = [python, "-c", LOOKS, plan, f"ledger-{looks}.jsonl", str(looks)]
+            # Isolated, or a PYTHONPATH could give the peer's interpreter this package in place of its own.
+            peer = [options.python.absolute(), "-I"]
+            for python, looks in (([sys.executable], OUR_LOOKS), (peer, PEERS_LOOKS)):
+                command = [*python, "-c", LOOKS, plan, f"ledger-{looks}.jsonl", str(looks)]
                 seconds, *failed = subprocess.check_output(command, cwd=folder, text=True).split()
                 results.append((1000 * float(seconds), failed))
         (ours, our_failures), (theirs, their_failures) = results
