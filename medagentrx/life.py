@@ -37,6 +37,8 @@ class Added:
     messages: tuple[str, ...]
     entry: int
     receipt: str = field(compare=False, repr=False)
+    mended: bool = False
+    """Whether these patients were there already, so that only their scores or their table changed."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,11 @@ def _still_needed(study: Study, state: LedgerState, labels: str) -> Iterator[str
                 "not, score the rows and pass that as `previous`."
             )
         elif release != state.in_service:
-            yield f"The next check needs the scores of {state.name_of(release)} on them, as `{role}`."
+            hint = f" If the table holds those, add it again with `--scored-by {release}`."
+            unclaimed = not state.pins[labels].releases
+            yield f"The next check needs the scores of {state.name_of(release)} on them, as `{role}`." + (
+                hint * unclaimed
+            )
     if not (now.checks_remaining or now.checks_a_year or now.undecided_check):
         yield (
             "This plan allows no further check. To check on these patients, revise it: give "
@@ -106,10 +112,9 @@ def run_addition(study: Study, given: NewPatients, caller: Caller = ANYONE) -> A
     assert isinstance(addition, Addition)
     with study.ledger.peek() as state:
         labels = addition.inputs.test_set.labels
-        said, scored_by = (
-            tuple(_still_needed(study, state, labels)),
-            tuple(map(state.name_of, state.pins[labels].releases)),
-        )
+        said = tuple(_still_needed(study, state, labels))
+        scored_by = tuple(map(state.name_of, state.pins[labels].releases))
+        mended = labels in state.mended
     return Added(
         addition.rows,
         addition.events,
@@ -118,6 +123,7 @@ def run_addition(study: Study, given: NewPatients, caller: Caller = ANYONE) -> A
         said,
         recorded.seq,
         recorded.receipt,
+        mended,
     )
 
 

@@ -57,8 +57,10 @@ class LedgerState:
     rollbacks: list[Rollback] = field(default_factory=list)
     batches: dict[str, Addition] = field(default_factory=dict)
     """By fingerprint, in order of arrival."""
+    mended: set[str] = field(default_factory=set)
+    """Those of them that were added again."""
     last_addition: int = 0
-    """Its entry."""
+    """The entry of the latest."""
     undecided: Undecided | None = None
     """A new check, a release, a rollback or a revision ends it."""
     check_days: dict[int, tuple[str, float]] = field(default_factory=dict)
@@ -306,7 +308,9 @@ class LedgerState:
         if first is None:
             self.batches[ref.labels] = addition
             watch.arrived.append(ref.labels)
-        elif ref.labels in watch.arrived:
+        else:
+            self.mended.add(ref.labels)
+        if first and ref.labels in watch.arrived:
             others = {
                 release: ScoresRef(scores, release=release) for release, scores in pins.releases.items()
             }

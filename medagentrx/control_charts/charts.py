@@ -91,7 +91,7 @@ def _stretch(
     chart: Chart, cohort: Cohort, scores: Floats, before: Floats, *, order: Ints, plan: Plan, rate: float
 ) -> Stretch:
     settings, y = Monitoring.of(plan.values), cohort.y[order]
-    if cohort.binary:
+    if cohort.whole.class_count == 2:  # an endpoint of any task but regression
         found = bets.on_risks(chart.kind, y, scores, before, settings)
     else:
         so_far = chart.patients, chart.errors, chart.differences

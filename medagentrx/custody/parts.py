@@ -26,8 +26,8 @@ class Parts(LockedSets):
 
     def label(self, state: LedgerState, fingerprint: str) -> str:
         """What messages call a part."""
-        if fingerprint in state.batches:
-            return f"patients added on {state.batches[fingerprint].date}"
+        if batch := state.batches.get(fingerprint):
+            return f"patients added on {batch.date}" + f" ({batch.name})" * bool(batch.name and batch.sealed)
         return next(name for name, planned in self.plan.sets.items() if planned == fingerprint)
 
     def aligner(self, state: LedgerState, fingerprint: str) -> Aligner:

@@ -163,7 +163,7 @@ def test_after_a_change_of_model_nobody_guesses_whose_scores_a_table_holds(tmp_p
 
     # A wrong word can be put right until the rows have answered, but only by an entry.
     table, right = site.newest, site.newest.assign(y_score=GOOD(site.newest)["y_score"])
-    life.add_data(table, site.plan, scored_by=1)
+    assert life.add_data(table, site.plan, scored_by=1).mended
     assert site.check(model(0.6), "3", previous=right).failed_checks == ("DATA-006",)
     assert life.add_data(table, site.plan, scored_by=0).scored_by == ("the first model",)
     assert site.check(model(0.6), "3", previous=table.round(9)).failed_checks == ("DATA-006",)
@@ -172,7 +172,8 @@ def test_after_a_change_of_model_nobody_guesses_whose_scores_a_table_holds(tmp_p
     assert site.check(model(0.6), "3").failed_checks == ("PERF-001",)
     with pytest.raises(InputError, match="can no longer change"):
         life.add_data(table, site.plan, scored_by=1)
-    assert site.add(serving=GOOD, scored_by=None).messages == ()
+    added = site.add(serving=GOOD, scored_by=None)
+    assert (added.messages, added.mended) == ((), False)
     assert site.replays()
 
 

@@ -65,9 +65,8 @@ def add(
         say_json(to_json(added))
         return
     events = "" if added.events is None else f" with {added.events:,} events"
-    say(
-        f"Added {added.rows:,} rows{events}, {'sealed' if added.sealed else 'for looks'}, in entry "
-        f"{added.entry}."
-    )
+    done = "No new patients. Mended the" if added.mended else "Added"
+    use = "sealed" if added.sealed else "for looks"
+    say(f"{done} {added.rows:,} rows{events}, {use}, in entry {added.entry}.")
     now = history.status(ledger or plan.parent / names.LEDGER)
     say("\n".join((*added.messages, *of_rows(now), f"Receipt: {added.receipt}")))
