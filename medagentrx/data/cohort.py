@@ -216,15 +216,17 @@ class Stratum:
     @cached_property
     def class_count(self) -> int:
         """2 for a yes/no outcome. Any other is one class."""
-        return 1 if self.partition.cohort.task.events(self.y[:0]) is None else 2
+        return 1 if self.partition.cohort.task.events(self.partition.cohort.y[:0]) is None else 2
 
     @cached_property
     def class_sizes(self) -> tuple[int, ...]:
         """The rows that are known events and known non-events or, for any other outcome, just the rows."""
+        cohort, codes = self.partition.cohort, self.partition.codes
+        own = np.ones(len(cohort), dtype=np.bool_) if codes is None else codes == self.level
         if self.class_count == 1:
-            return (len(self.y),)
-        known, events = self.partition.cohort.known, int(np.count_nonzero(self.events))
-        return events, (len(self.y) if known is None else int(np.count_nonzero(self.take(known)))) - events
+            return (int(np.count_nonzero(own)),)
+        events = int(np.count_nonzero(own & cohort.whole.events))
+        return events, int(np.count_nonzero(own if cohort.known is None else own & cohort.known)) - events
 
     @property
     def weighted(self) -> bool:

@@ -7,7 +7,7 @@ Scores are sorted once. Every subgroup counts its placements from the ranks that
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, permutations
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Ranking:
 
     @cached_property
     def ranks(self) -> tuple[Ints, ...]:
-        """Each row's place in `order` and, if there are ties, the places where its run begins and ends."""
+        """Each row's place in `order` or, if there are ties, the places where its run begins and ends."""
         places = np.empty(len(self.order), dtype=np.uint32)
         places[self.order] = np.arange(len(places), dtype=np.uint32)
         if self.runs is None:
@@ -43,7 +43,7 @@ class Ranking:
         starts = np.flatnonzero(self.runs[1:] != self.runs[:-1]) + 1
         edges = np.concatenate(([0], starts, [len(places)])).astype(np.uint32)
         runs = self.runs.take(places).astype(np.intp)
-        return places, edges.take(runs), edges[1:].take(runs)
+        return edges.take(runs), edges[1:].take(runs)
 
     def split(self, codes: Ints, places: Ints, levels: int) -> list["Ranking"]:
         """Each level's own ranking, with no further sort of scores. `places` numbers the rows in a level."""
@@ -66,6 +66,8 @@ class Layout:
     rows: Ints
     """The row in each slot."""
     edges: tuple[int, ...]
+    cells: Ints
+    """For each row: twice its level, plus one for a non-event."""
 
     @classmethod
     def of(cls, events: Bools, codes: Ints | None = None, levels: int = 1) -> "Layout":
@@ -74,7 +76,7 @@ class Layout:
         if codes is not None:
             cells += 2 * codes.astype(cells.dtype)
         members = [np.flatnonzero(cells == cell) for cell in range(2 * levels)]
-        return cls(np.concatenate(members), (0, *accumulate(map(len, members))))
+        return cls(np.concatenate(members), (0, *accumulate(map(len, members))), cells)
 
     def arrange(self, values: Ints) -> Ints:
         """Values that are given by row, by slot."""
@@ -88,25 +90,24 @@ class Layout:
 
 def placements(ranking: Ranking, layout: Layout) -> Ints:
     """Twice each row's placement within its level, by slot. Whole numbers keep differences exact."""
-    ranks, *ties = (layout.arrange(each) for each in ranking.ranks)
-    doubled = np.empty(len(ranks), dtype=np.int32)
-    for level in range(len(layout.edges) // 2):
-        for own, other in permutations(layout.classes(level)):
-            others = _RankSet(ranks[other], len(ranks))
-            for block in blocks(own.stop - own.start):
-                # The rows below, plus those not above.
-                counts = [others.below(each[own][block]) for each in ties or [ranks]]
-                np.add(counts[0], counts[-1], out=doubled[own][block])
+    bounds = [layout.arrange(each) for each in ranking.ranks]
+    doubled, rising = np.empty(len(layout.rows), dtype=np.int32), layout.cells.take(ranking.order)
+    for cell, (start, end) in enumerate(pairwise(layout.edges)):
+        others = _RankSet(rising == cell ^ 1)  # the same level's other class
+        for block in blocks(end - start):
+            # The rows below, plus those not above.
+            counts = [others.below(each[start:end][block]) for each in bounds]
+            np.add(counts[0], counts[-1], out=doubled[start:end][block])
     return doubled
 
 
 class _RankSet:
     """Ranks as one bit each, with a running count every 32. That is small enough to stay in the cache."""
 
-    def __init__(self, ranks: Ints, size: int) -> None:
-        flags = np.zeros((size // 32 + 1) * 32, dtype=np.bool_)
-        flags[ranks.astype(np.intp)] = True
-        self._words = np.packbits(flags, bitorder="little").view("<u4")
+    def __init__(self, is_member: Bools) -> None:
+        self._words = np.zeros(len(is_member) // 32 + 1, dtype="<u4")
+        bits = np.packbits(is_member, bitorder="little")
+        self._words.view(np.uint8)[: len(bits)] = bits
         self._up_to = np.bitwise_count(self._words).cumsum(dtype=np.int32)
 
     def below(self, ranks: Ints) -> Ints:

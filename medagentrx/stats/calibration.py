@@ -125,9 +125,14 @@ class Bins:
         cls, y: Floats, scores: Floats, bins: int, weights: Floats | None = None, nudge: float = NUDGE
     ) -> "Bins":
         """With `weights`, each gap is scaled as if they averaged 1."""
-        index = np.minimum((scores * bins + nudge).astype(np.intp), bins - 1)
-        residuals = y - scores if weights is None else (y - scores) * weights / weights.mean()
-        return cls(index, np.asarray(np.bincount(index, residuals, bins), dtype=np.float64))
+        index, gaps = np.empty(len(y), dtype=np.intp), np.zeros(bins)
+        for block in blocks(len(y)):
+            index[block] = np.minimum(scores[block] * bins + nudge, bins - 1)
+            residuals = y[block] - scores[block]
+            gaps += np.bincount(
+                index[block], residuals if weights is None else residuals * weights[block], bins
+            )
+        return cls(index, gaps if weights is None else gaps / weights.mean())
 
     def signed(self, residuals: Floats) -> Floats:
         """Each row's residual, with the sign of its bin's gap. Their mean is the ECE."""

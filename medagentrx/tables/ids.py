@@ -17,6 +17,7 @@ from medagentrx.tables.table import may_hold
 from medagentrx.tables.values import without_exponents
 
 _DIGITS = "0123456789"
+_AS_ZEROS = str.maketrans(_DIGITS, "0" * len(_DIGITS))
 _MOST_SHAPES = 200
 _MOST_TOKENS = 8
 _SAMPLE = 1000
@@ -219,7 +220,7 @@ class Ids:
         if dates.look_like_dates(self.text):
             return {"dates"}
         found = set()
-        for each in self._sample:
+        for each in {each.translate(_AS_ZEROS) for each in self._sample}:  # few differ in more than digits
             if each.isdecimal():
                 found.add("numbers")
             elif re.fullmatch(r"[0-9a-f]{16,}", bare := each.replace("-", "")) and not bare.isdecimal():
