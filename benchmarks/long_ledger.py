@@ -1,4 +1,8 @@
-"""What a ledger's length costs: a look in a running guard, one in a new process, and verification."""
+"""What a ledger's length costs: a look in a running guard, one in a new process, and verification.
+
+The ledger is filled with real looks at 200 rows, which takes minutes. `--keep` saves that on the next run.
+A new process's time is all its CPU time, imports included.
+"""
 
 import argparse
 import os
@@ -6,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from statistics import median
 from unittest import mock
 
@@ -13,6 +18,7 @@ from rich.console import Console
 from rich.progress import track
 
 from benchmarks.looks import AUROC_ALONE, META, Workload, timed
+from medagentrx.custody.ledger import Ledger
 from medagentrx.guard import Guard
 
 VERIFY = """
@@ -37,22 +43,24 @@ def new_process(plan, work, candidate):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, default=100_000)
-    entries = parser.parse_args().entries
+    parser.add_argument("--keep", metavar="FOLDER", help="an existing one, in which to keep the long ledger")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = Workload(folder, 200)
         candidate = work.candidate()
 
         def grown(name, length):
             guard = Guard(plan := work.plan(name, AUROC_ALONE), previous=work.previous)
+            with Ledger(plan.parent / "ledger.jsonl").peek() as state:
+                missing = range(state.last_look, length // 2 - 1)
             with mock.patch.object(os, "fsync"):  # only while the ledger is filled
-                for number in track(
-                    range(length // 2 - 1), name, console=Console(stderr=True), transient=True
-                ):
+                for number in track(missing, name, console=Console(stderr=True), transient=True):
                     guard.submit(candidate, META, request_id=str(number))  # as a served look has
             os.sync()
             return plan, guard
 
-        long, shorts = grown("long", entries), [grown(f"short-{n}", 10) for n in range(41)]
+        long = grown(str(Path(options.keep or folder, "long").resolve()), options.entries)
+        shorts = [grown(f"short-{n}", 10) for n in range(41)]
         # Turn about, so that both see the same disk and the same load.
         pairs = [
             [timed(guard.submit, candidate, META, clock=time.perf_counter) for _, guard in (short, long)]
@@ -64,16 +72,19 @@ def main():
             "Look, ms |"
         )
         print("|---|---|---|---|---|---|")
-        for (plan, _), look in zip((shorts[0], long), looks, strict=True):
+        plans = shorts[0][0], long[0]
+        rounds = [[new_process(plan, work, candidate) for plan in plans] for _ in range(7)]
+        colds = [median(times) for times in zip(*rounds, strict=True)]
+        for plan, look, cold in zip(plans, looks, colds, strict=True):
             command = [sys.executable, "-c", VERIFY, plan.parent / "ledger.jsonl"]
             verified = subprocess.check_output(command, text=True).strip()
-            cold = median(new_process(plan, work, candidate) for _ in range(5))
             (plan.parent / "ledger.jsonl.checkpoint").unlink(missing_ok=True)
             print(
                 f"| {verified} | {cold:.2f} | {new_process(plan, work, candidate):.2f} | {1000 * look:.1f} |"
             )
         stored = len(list((long[0].parent / "ledger.jsonl.evidence").iterdir()))
         print(f"\nA look at the long ledger costs {looks[1] / looks[0]:.2f} times one at the short.")
+        print(f"A new process costs {colds[1] / colds[0]:.2f} times as much.")
         print(f"Pieces of evidence in the long ledger: {stored}.")
 
 

@@ -77,7 +77,7 @@ class Workload:
             "performance": {"alpha_total": 0.025, **performance},
         }
         path = self.folder / name / "change-plan.yaml"
-        path.parent.mkdir()
+        path.parent.mkdir(exist_ok=True)
         path.write_text(json.dumps(plan))
         return path
 
