@@ -34,4 +34,4 @@ performance:
 approvals:
   release: 1
   approvers:
-    Clinical lead: 03e9db96e15f8ef90bf5f1db7c0ea4f96df6e0ed888ade3a0c799a2831cdfe87
+    Clinical lead: 7d8c1d475eef5d767f20a06c02275b7fdf0790358894101068475351cc044ba9
