@@ -1,4 +1,4 @@
-# The smallest whole plan: twenty evaluations and one criterion. docs/plans.md explains every key.
+# The smallest whole plan: twenty evaluations and one criterion. docs/plan-keys.md has every key.
 #
 # A formal check here runs on the rows that the agent has looked at and does not pay for that, so it
 # can be fooled. To release a model, start from sealed-release.yaml or adjusted-reuse.yaml.

@@ -52,10 +52,13 @@ class Decision:
     """All that the caller learns. `verdict` is None wherever it would give away more than the one bit."""
 
     allowed: bool
+    """The answer. The decision is true just when this is."""
     reason: str
+    """A sentence. For a refusal or a label-free failure, the cause and the remedy."""
     looks_remaining: int
     looks_used: int
     failed_checks: tuple[str, ...]
+    """Check ids. Empty where `verdict` is None."""
     verdict: Verdict | None
     receipt: str = field(default="", compare=False, repr=False)
     """Keep it: with it, anyone can later tell whether the ledger still holds this answer."""

@@ -68,6 +68,15 @@ class RemoteGuard:
     seconds, at no cost in looks, and then raises `LedgerError`. With `free_repeats`, a submission that
     has no `request_id` takes one from its content, so that sending the same again gets the recorded answer.
     Safe to share between threads.
+
+    Files are sent as their own bytes, so `predictions_sha256` holds. Frames, Arrow tables and folders of
+    tables go as Parquet, with all their columns. A model's folder goes as a tar archive, and a fitted
+    estimator as a pickle. Proxy variables are ignored, and redirects are not followed.
+
+    Each `submit` and `check` carries a `request_id`, made up if you give none. Give your own if your process
+    may restart, or to ask again about a check that is PENDING. A preflight or a report is sent again only if
+    the guard cannot have acted on it. Bad input, a bad token and too low a role raise `InputError`. A
+    `LedgerError` holds the `request_id`.
     """
 
     def __init__(

@@ -17,23 +17,30 @@ MetaSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Upload
 _NAME = "The model's metadata"
 _SHORT = {"type": ["string", "null"], "maxLength": 200}
 _DIGEST = {"type": ["string", "null"], "title": "a SHA-256 of 64 hex digits", "pattern": "^[0-9a-fA-F]{64}$"}
-_DIGESTS = ("architecture_sha256", "intended_use_sha256", "predictions_sha256", "training_manifest_sha256")
+_DIGESTS = {
+    "architecture_sha256": "It must equal that of the last release under this plan that gave one (PLAN-002).",
+    "intended_use_sha256": "It must equal the plan's (PLAN-003).",
+    "predictions_sha256": "It must be that of the submitted file of scores (DATA-006).",
+    "training_manifest_sha256": "It must be that of the submitted manifest (DATA-006).",
+}
+_FOR_THE_CARD = {"description": "It goes in the model card. The plan may demand it (DOC-001)."}
 _REQUIRED = {"type": "string", "maxLength": 200, "title": "text that is not blank", "pattern": r"\S"}
-_SCHEMA = {
+META_SCHEMA = {
     "type": "object",
     "additionalProperties": False,
     "required": ["version", "modification_id"],
     "properties": {
         "version": {**_REQUIRED, "description": "It names this candidate."},
         "modification_id": {**_REQUIRED, "description": "It is the id of one of the plan's modifications."},
-        "previous_version": _SHORT,
+        "previous_version": {**_SHORT, **_FOR_THE_CARD},
         "trained_at": {
             **_SHORT,
+            **_FOR_THE_CARD,
             "title": "a date such as 2026-01-31",
             "pattern": "^[0-9]{4}-[0-9]{2}-[0-9]{2}",
         },
-        **dict.fromkeys(_DIGESTS, _DIGEST),
-        "card": {"type": ["object", "null"]},
+        **{key: {**_DIGEST, "description": meaning} for key, meaning in _DIGESTS.items()},
+        "card": {"type": ["object", "null"], **_FOR_THE_CARD},
     },
 }
 
@@ -89,5 +96,5 @@ def _document(source: MetaSource) -> Document:
 
 def read_model_meta(source: MetaSource) -> ModelMeta:
     """A model's metadata, checked. Raises `InputError` with the key at fault."""
-    given = {key: value for key, value in _document(source).checked(_SCHEMA).items() if value is not None}
+    given = {key: value for key, value in _document(source).checked(META_SCHEMA).items() if value is not None}
     return ModelMeta(**given | {key: given[key].strip().lower() for key in _DIGESTS if key in given})

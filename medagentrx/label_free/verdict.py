@@ -1,8 +1,10 @@
-"""Check ids, and the verdict that their failures add up to."""
+"""The verdict that failed checks add up to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+
+from medagentrx.label_free.check_ids import CHECK_IDS
 
 
 class Verdict(StrEnum):
@@ -28,58 +30,11 @@ class Reason:
         return f"{self.check}: {self.message}"
 
 
-TITLES = {
-    "PLAN-001": "the plan in force",
-    "PLAN-002": "the modification",
-    "PLAN-003": "the intended use",
-    "PLAN-004": "the number of updates",
-    "PLAN-005": "the model's inputs",
-    "PLAN-006": "a person's approval",
-    "PLAN-007": "a plan that was loosened",
-    "MODEL-001": "running the model",
-    "MODEL-002": "one score for one patient",
-    "DATA-001": "the locked set",
-    "DATA-002": "overlap with training data",
-    "DATA-003": "the inclusion rule",
-    "DATA-004": "the budget of looks",
-    "DATA-005": "the balance of features",
-    "DATA-006": "the files' digests",
-    "PERF-001": "AUROC",
-    "PERF-002": "sensitivity or specificity",
-    "PERF-003": "calibration",
-    "PERF-004": "net benefit",
-    "PERF-005": "a subgroup",
-    "PERF-006": "the power of the AUROC test",
-    "PERF-007": "another metric, or the gate",
-    "PERF-008": "a gain that is too large to take on trust",
-    "LIFE-001": "drift from the anchor",
-    "LIFE-002": "the alpha left",
-    "LIFE-003": "reuse of the test set",
-    "LIFE-004": "a comparator that was replaced",
-    "LIFE-005": "the rows that a check may read",
-    "LIFE-006": "an undecided check that was given up",
-    "LIFE-007": "the looks' true results were opened",
-    "DOC-001": "the model card",
-    "DOC-002": "a version that names two models",
-}
+TITLES = {check: each.title for check, each in CHECK_IDS.items()}
 
+# A training row outside the inclusion rule spends the look, but that model is not one that the plan covers.
 _OUTSIDE_PLAN = frozenset(
-    {
-        "PLAN-001",
-        "PLAN-002",
-        "PLAN-003",
-        "PLAN-004",
-        "PLAN-005",
-        "PLAN-007",
-        "MODEL-002",
-        "DATA-001",
-        "DATA-003",
-        "DATA-004",
-        "DATA-006",
-        "LIFE-002",
-        "LIFE-004",
-        "LIFE-005",
-    }
+    {"DATA-003", *(check for check, each in CHECK_IDS.items() if each.kind == "refusal")}
 )
 
 

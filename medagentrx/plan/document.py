@@ -118,7 +118,8 @@ def _explain(error: ValidationError) -> tuple[Place, str]:
         case "required":
             key = next(key for key in rule if key not in found)
             meaning = schema.get("properties", {}).get(key, {}).get("description", "")
-            return (*place, key), f"is missing. Add it. {meaning}".strip()
+            first_paragraph = meaning.partition("\n\n")[0]
+            return (*place, key), f"is missing. Add it. {first_paragraph}".strip()
         case "enum":
             return place, f"cannot be {shown}. {nearest(found, rule)}"
         case "type":

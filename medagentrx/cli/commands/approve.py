@@ -30,7 +30,15 @@ def approve(
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
 ) -> None:
-    """Approve a check or a looser plan that is PENDING. The last approval needed puts it in effect."""
+    """Approve a check or a looser plan that is PENDING. The last approval needed puts it in effect.
+
+    Whoever asked for the check, or finished it after a crash, cannot approve it. So a check that could be
+    held needs `--by` or a token, where the plan names approvers.
+
+    The release counts towards `max_updates` and `update_frequency`, and earns its return under
+    alpha-investing, on the day of the last approval. A signature covers the ledger, the plan, the check, the
+    candidate, the name and the reason, and `ledger replay` verifies it.
+    """
     from medagentrx import life, release
     from medagentrx.accounting.codec import to_json
     from medagentrx.custody.sets import Sources

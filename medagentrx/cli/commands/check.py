@@ -40,7 +40,18 @@ def check(
     secondary_holdout: options.SecondaryHoldout = None,
     signing_key: options.SigningKey = None,
 ) -> None:
-    """Run the formal check that releases a model. Spends alpha, pass or fail."""
+    """Run the formal check that releases a model. Spends alpha, pass or fail.
+
+    If a crash or a full disk cuts it off, run the same command again. The same candidate finishes its check
+    at the same level and spends nothing more, and no other can. `status` lists such checks.
+
+    With `--request-id` a retry is free, until a later release retires the model or a held check lapses. After
+    an approval, the retry gives ACCEPTED and the certificate. While a check is PENDING, the same person's
+    repeat of it without an id is free too.
+
+    A check that fails before it measures, on overlap, the model card or MODEL-001, spends one of the set's
+    evaluations and no alpha.
+    """
     from medagentrx import release
     from medagentrx.accounting.codec import to_json
     from medagentrx.cli.result import say_result

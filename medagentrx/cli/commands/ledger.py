@@ -89,7 +89,19 @@ def replay(
         bool, Option("--rerun-models", help="Also run each model, and compare its scores with those stored.")
     ] = False,
 ) -> None:
-    """Verify, then work every answer out again from the evidence."""
+    """Verify, then work every answer out again from the evidence.
+
+    Exits 1 at the first fault, and names its entry and field. A bundle is read in place: nothing is unpacked,
+    and nothing in it is run without `--rerun-models`.
+
+    Machines differ in the last bits of sums and quantiles. So a figure is accepted within one part in a
+    million, and a slack within 0.000001. The answer is then derived from the recorded figures, so that no
+    last bit can turn a yes into a no. An entry with a slack that near zero keeps its recorded side, and is
+    named. Wording, as in `reason`, is not compared.
+
+    For a supervised refit it checks the scores that were recorded, and does not run the pipeline. A model
+    that gave no scores is not run again. An entry from a newer version's method is not judged: upgrade.
+    """
     from medagentrx.audit.replay import replay
 
     key = None if public_key is None else text_or_file(public_key)

@@ -19,7 +19,13 @@ def mcp(
         Path, Option(exists=True, file_okay=False, help="The tools read files only inside this.")
     ] = Path(),
 ) -> None:
-    """Give an agent a served guard as MCP tools, over standard input and output."""
+    """Give an agent a served guard as MCP tools, over standard input and output.
+
+    The tools always use thresholdout mode. An argument that a tool does not have is refused, and nothing is
+    spent. A repeated `submit` is free, even after a timeout or a restart: the same bytes and metadata get the
+    recorded answer. To have them judged afresh, as after a release or a new plan, change `version` or give a
+    new `request_id`. That costs a look.
+    """
     try:
         import httpx  # noqa: F401  (so that the message names this extra, and not the client's)
 

@@ -47,6 +47,19 @@ def serve(
     """Serve the guard over HTTP, so that agents cannot reach the labels.
 
     Prints its address on standard output once it is ready, and logs to standard error.
+
+    It first reads and pins the locked set, so a fault in a table stops the start. The sealed set is read at
+    the first formal check or, with `--release-set`, at the start. After `plan adopt`, the next request takes
+    up the new plan and reads the tables again. If they do not fit it, requests fail until they do. A restart
+    keeps tokens, budgets and request ids.
+
+    A client is dropped when it stalls for `--client-timeout`, or falls that far behind 1 KiB a second. Time
+    spent waiting for the server does not count, and a dropped upload spends nothing. A silent connection ends
+    75 s after a reply, and an unfinished TLS handshake after 60 s. An uploaded file over 8 MiB waits in
+    TMPDIR, and one request's large files are in memory at a time.
+
+    On SIGTERM or Ctrl-C it takes no new connection, and gives uploads 5 s to end. It answers every request
+    that has wholly arrived, and then exits.
     """
     try:
         from medagentrx.service import app as service

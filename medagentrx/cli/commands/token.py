@@ -23,7 +23,12 @@ def create(
     quota: Annotated[int | None, Option(help="The most looks and checks that this name may spend.")] = None,
     ledger: Ledger = options.LEDGER,
 ) -> None:
-    """Print a new token, and nothing else, on standard output. It cannot be shown again."""
+    """Print a new token, and nothing else, on standard output. It cannot be shown again.
+
+    It works at once on a running server. Only its SHA-256 is kept, in ledger.jsonl.tokens. Each request's
+    entry has the token's name as its `caller`. To rotate a token or change its quota, revoke it and create
+    one with the same name: what the name has spent stays spent.
+    """
     from medagentrx.service.tokens import Tokens
 
     token, grant = Tokens(ledger).create(role, name, quota)
@@ -50,7 +55,11 @@ def list_tokens(ledger: Ledger = options.LEDGER, as_json: options.AsJson = False
 def revoke(
     name: Annotated[str, Argument(help="As `token list` shows it.")], ledger: Ledger = options.LEDGER
 ) -> None:
-    """End a token. A running server refuses it from the next request on."""
+    """End a token. A running server refuses it from the next request on.
+
+    Its requests that are still arriving, or waiting their turn, get 401 and spend nothing. A look that is
+    already reserved is finished.
+    """
     from medagentrx.service.tokens import Tokens
 
     Tokens(ledger).revoke(name)
