@@ -1,60 +1,111 @@
-"""The guides run as written, one after another, and the references leave nothing out."""
+"""The tutorial and the guides run as written, and the references are those of today's code."""
 
+import importlib
+import os
 import re
 import shlex
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
-import typer
 from scipy.special import expit
 
 from medagentrx.accounting.stored_format import KINDS
-from medagentrx.cli.app import app
-from medagentrx.label_free.verdict import TITLES
+from medagentrx.models import Model
+from tests.service.servers import in_thread
 from tests.support import better, cohort, run
+from tools import reference
+from tools.reference.commands import commands
+from tools.walkthrough import NotAsWritten, blocks, follow
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def in_this_process(line):
+    """As much of a shell as the pages use, since a process for each command is slow."""
+    line = re.sub(r"\$\(cat (\S+)\)", lambda found: Path(found[1]).read_text().strip(), line)
+    command, _, file = os.path.expandvars(line).partition(" > ")
+    program, *arguments = shlex.split(command)
+    assert program == "medagentrx"
+    ran = run(*arguments)
+    if file:
+        Path(file).write_text(ran.out)
+    return ran.code, ran.out + ran.err
 
 
-def commands(group=None, path=()):
-    run("--help")  # loads them
-    group = group or typer.main.get_command(app)
-    for name, command in group.commands.items():
-        yield from (
-            commands(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
-        )
-
-
-def test_the_guides_lead_from_a_table_to_an_audited_release(tmp_path, monkeypatch):
+def test_the_tutorial_leads_to_a_signed_certificate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    names = {}
+    follow(DOCS / "tutorial.md", in_this_process, names)
+    follow(DOCS / "models.md", in_this_process, names)
+    assert names["certificate"].name == "v2"
+    assert "Clinical lead" in str(names["certificate"].predicate)
+
+
+def test_the_survival_guide_leads_from_cox_models_to_a_signed_certificate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng, names, beta = np.random.default_rng(0), {}, [0.04, 0.8]
+    table = pd.DataFrame({"age": rng.normal(65, 15, 5000), "creatinine": rng.gamma(2, 0.6, 5000)})
+    dies, leaves = rng.exponential(50_000 / np.exp(table @ beta)), rng.exponential(2000, 5000)
+    table.loc[::20, "creatinine"] = np.nan
+    table = table.assign(time=np.minimum(dies, leaves), event=(dies <= leaves).astype(int))
+    table.to_csv("cohort.csv", index_label="row_id")
+    Path("v2.yaml").write_text("version: v2\nmodification_id: M1\n")
+    exec(dict(blocks(DOCS / "survival.md"))["python"], names)
+    for version, coefficients in {"v1": [0.045, 0.5], "v2": beta}.items():
+        names["save_cox"](f"{version}.onnx", coefficients, [np.exp(-730 / 50_000)], [65, 1.2])
+    follow(DOCS / "survival.md", in_this_process)
+    assert Model.of("release/model.onnx").content == Path("v2.onnx").read_bytes()
+
+
+def test_the_guides_lead_from_a_table_of_scores_to_an_audited_release(tmp_path, monkeypatch):
+    (study := tmp_path / "custodian").mkdir()
+    monkeypatch.chdir(study)
     table = cohort(8000)
     table.to_csv("cohort.csv", index=False)
     better(table).to_csv("scores.csv", index=False)
     names = {"own": cohort(4000, seed=1, prefix="v"), "predict": lambda rows: expit(rows["risk"])}
-    for guide in ("custodian", "agent", "supervisor", "auditor"):
-        for language, code in blocks(ROOT / "docs" / f"{guide}.md"):
-            if language == "python":
-                exec(code, names)
-            for line in code.splitlines() if language == "sh" else ():
-                ran = run(*shlex.split(line)[1:])
-                # A look is noisy, so even a good model may hear no.
-                assert ran.code == 0 or (ran.code == 1 and "submit" in line), (line, ran)
-        if "decision" in names:
-            Path("receipts.txt").write_text(names["decision"].receipt)
+    follow(DOCS / "custodian.md", in_this_process)
+
+    # The agent has its own folder, an address and a token, and nothing else.
+    monkeypatch.chdir(shutil.copytree(study / "agent", tmp_path / "agent"))
+    better(pd.read_parquet("features.parquet")).to_csv("scores.csv", index=False)
+    with in_thread(SimpleNamespace(plan=study / "change-plan.yaml", ledger=study / "ledger.jsonl")) as served:
+        monkeypatch.setenv("URL", served.url)
+        monkeypatch.setenv("MEDAGENTRX_TOKEN", served.tokens["agent"])
+        names["url"] = served.url
+        follow(DOCS / "agent.md", in_this_process, names)
+
+    monkeypatch.chdir(study)
+    Path("receipts.txt").write_text(names["decision"].receipt)
+    follow(DOCS / "supervisor.md", in_this_process, names)
+    follow(DOCS / "auditor.md", in_this_process, names)
     assert (names["result"].verdict, names["replayed"].looks, names["replayed"].checks) == ("ACCEPTED", 2, 2)
     assert Path("release-2.1/report.html").exists()
 
 
+@pytest.mark.parametrize("text", ["```sh\nfalse\n```", "```sh\necho yes\n```\n```text\nno\n```"])
+def test_a_page_that_says_otherwise_is_noticed(tmp_path, text):
+    (page := tmp_path / "page.md").write_text(text)
+    with pytest.raises(NotAsWritten):
+        follow(page)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_in_the_docs_exists_with_its_flags(page):
-    known = {path: {flag for each in command.params for flag in each.opts} for path, command in commands()}
+    known = {
+        tuple(name.split()): {flag for each in command.params for flag in each.opts}
+        for name, command in commands().items()
+    }
     text = page.read_text().replace("\\\n", " ")
-    for words in re.findall(r"(?:`|^ *|uv run |\$\()medagentrx ((?!--)[a-z][^`\n#|&)]*)", text, re.MULTILINE):
+    for words in re.findall(
+        r"(?:`|^ *|^\$ |uv run |\$\()medagentrx ((?!--)[a-z][^`\n#|&)]*)", text, re.MULTILINE
+    ):
         parts = words.split()
         path = next((path for path in known if tuple(parts[: len(path)]) == path), None)
         assert path or parts in (["plan"], ["ledger"], ["token"]), words
@@ -71,11 +122,23 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+def test_the_generated_pages_are_those_of_todays_code():
+    stale = [name for name, text in reference.pages().items() if (DOCS / name).read_text() != text]
+    assert not stale, "Run `python -m tools.reference`."
+
+
 def test_the_references_are_complete():
     def missing(page, words):
         return [word for word in words if word not in (ROOT / page).read_text()]
 
-    assert missing("README.md", [f"(docs/{page.name})" for page in PAGES[1:]]) == []
-    assert missing("docs/commands.md", [f"`{' '.join(path)}" for path, _ in commands()]) == []
-    assert missing("docs/checks.md", [f"| {check} |" for check in TITLES]) == []
+    assert missing("README.md", [f"(docs/{page.name}" for page in PAGES[1:]]) == []
+    assert missing("mkdocs.yml", [f" {page.name}\n" for page in PAGES[1:]]) == []
     assert missing("docs/entries.md", [f"`{kind}`" for kind in KINDS]) == []
+
+
+def test_each_public_name_has_a_docstring():
+    modules = map(importlib.import_module, re.findall(r"^::: (\S+)", (DOCS / "python.md").read_text(), re.M))
+    found = [getattr(module, name) for module in modules for name in getattr(module, "__all__", ())]
+    # A dataclass without one gets its signature instead.
+    bare = [each for each in filter(callable, found) if not each.__doc__ or each.__doc__.endswith(")")]
+    assert found and not bare

@@ -15,6 +15,7 @@ from examples.certify_model import LATE, OWN_ROWS, features, logistic, train
 from medagentrx.certificate import verify
 from tests.certifying.clinic import Clinic
 from tests.support import META, run
+from tools.walkthrough import blocks, require_printed
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -22,6 +23,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 def test_the_example_certifies_two_models_by_commands_alone_and_without_bubblewrap(tmp_path):
     command = [sys.executable, EXAMPLES / "certify_model.py", "--out", tmp_path]
     said = subprocess.check_output(command, text=True, env=os.environ | {"PATH": str(tmp_path)})
+    require_printed(dict(blocks(EXAMPLES.parent / "README.md"))["text"], said)
     commands = [line.split()[2] for line in said.splitlines() if line.startswith("$ medagentrx ")]
     assert " ".join(commands) == "init submit submit check model model check model ledger"
     for number in (2, 3):

@@ -46,7 +46,7 @@ def test_the_shipped_plans_and_the_reference_hold_every_key():
     assert keys <= {
         key for path in (ROOT / "plans").glob("*.yaml") for key in keys_in(load_plan(path).values)
     }
-    reference = (ROOT / "docs" / "plans.md").read_text()
+    reference = (ROOT / "docs" / "plan-keys.md").read_text()
     assert not [key for key in {*keys, *METRICS} if f"{key}`" not in reference]
 
 

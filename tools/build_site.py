@@ -1,0 +1,55 @@
+"""Build the manual as a site, in site/: `python -m tools.build_site`. A broken link or anchor fails it.
+
+The pages' links are written for a git host. So the site is built from a copy, in which the README is the
+first page and each file that a page links to outside docs/ lies beside the pages.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+STAGED = ROOT / "build" / "docs"
+_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)\)")
+
+
+def stage() -> list[str]:
+    """Make the copy. Returns the linked files that do not exist."""
+    shutil.rmtree(STAGED, ignore_errors=True)
+    shutil.copytree(ROOT / "docs", STAGED)
+    missing = []
+    for page in sorted(STAGED.glob("*.md")):
+        text = page.read_text(encoding="utf-8")
+        for path in _OUT_OF_DOCS.findall(text):
+            if (ROOT / path).exists():
+                _write(STAGED / _copy_of(path), _text_of(ROOT / path))
+            else:
+                missing.append(f"docs/{page.name} links to ../{path}, which does not exist.")
+        _write(page, _OUT_OF_DOCS.sub(lambda link: f"]({_copy_of(link[1])})", text))
+    _write(STAGED / "index.md", _text_of(ROOT / "README.md").replace("](docs/", "]("))
+    return missing
+
+
+def _copy_of(path: str) -> str:
+    return f"source/{path.rstrip('/')}.txt"  # a browser shows .txt, and would download the rest
+
+
+def _text_of(source: Path) -> str:
+    if source.is_file():
+        return source.read_text(encoding="utf-8")
+    files = sorted(each for each in source.rglob("*") if each.suffix in (".py", ".toml", ".yaml"))
+    return "\n".join(f"# ---- {each.relative_to(ROOT)} ----\n\n{_text_of(each)}" for each in files)
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    if missing := stage():
+        sys.exit("\n".join(missing))
+    command = [sys.executable, "-m", "zensical", "build", "--strict", "--clean"]
+    sys.exit(subprocess.run(command, cwd=ROOT).returncode)
