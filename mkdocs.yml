@@ -11,6 +11,8 @@ theme:
   font: false  # they would come from another host
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 
+extra_css: [site.css]
+
 plugins:
   - search
   - mkdocstrings:
@@ -25,7 +27,10 @@ plugins:
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false
-            filters: ["!^_"]
+            filters: public  # what `__all__` names
+            separate_signature: true
+            show_attribute_values: false
+            show_labels: false
 
 markdown_extensions:
   - pymdownx.highlight

@@ -19,6 +19,7 @@ def stage() -> list[str]:
     """Make the copy. Returns the linked files that do not exist."""
     shutil.rmtree(STAGED, ignore_errors=True)
     shutil.copytree(ROOT / "docs", STAGED)
+    shutil.copy(ROOT / "tools" / "site.css", STAGED)
     missing = []
     for page in sorted(STAGED.glob("*.md")):
         text = page.read_text(encoding="utf-8")

@@ -40,6 +40,7 @@ def blocks() -> Iterator[str]:
         yield f"```text\n{' '.join(['medagentrx', name, *_usage(shown)])}\n```"
         yield command.help
         yield table(["Option", "Meaning", "Default"], list(map(_option, shown))) if shown else ""
+        yield command.epilog or ""
 
 
 def _usage(parameters: list[Any]) -> Iterator[str]:

@@ -44,7 +44,30 @@ def _approvers(given: list[str]) -> dict[str, str]:
     return pairs
 
 
-@app.command()
+_RULES = """\
+It withholds a column from models and agents, and says why, if the column alone foretells the label with
+an AUROC or R² above 0.95; if it is named as a follow-up time is; or if, added to the current model, it
+gains more than 0.8 of `max_gain` and more than three SEs in cross-validation. One that is withheld for
+its gain stays in the locked tables, so that a report can say whether a candidate's gain goes with it.
+
+It seals the least share of the patients, from 50% to 80%, at which an equally good model passes 97% of
+the time. Failing that, it seals the least share from 80% to 90% that gives 83%, or else all that the
+looks can spare, as it does with `--accrue-to`. If even that gives under 20%, it seals nothing unless an
+option asks for it. Looks keep about 25 rows of each class (100 rows for regression) and 4 clusters, or
+else half. Patients are drawn at random and never parted. The agent can count the locked rows, so the
+share depends only on the sizes of the classes and clusters, and takes the current AUROC to be 0.8.
+
+For risks, the plan also tests the Brier score, with a margin of a tenth of `p (1 - p)` for an event rate
+`p`, or three times `--margin` of it if that is more. Subgroups get three times the margin, and a level
+with under 100 rows of either class is only screened. For regression, errors are capped just above the
+current model's largest, but at three to five times its root mean squared error. One honest predictor
+often adds over 0.05 of R², so there a suspect column alone gives a warning and no `max_gain`.
+
+`--checks-a-year` also writes `release_rows: fresh`, `vs: [previous, best]` and budgets for ten years.
+`--approver` asks for one signature for a release, and one for a looser plan."""
+
+
+@app.command(epilog=_RULES)
 def init(
     table: Annotated[
         Path,
@@ -168,27 +191,6 @@ def init(
 
     It asks for a column that it cannot tell, writes nothing until the table is usable, and overwrites
     nothing.
-
-    It withholds a column from models and agents, and says why, if the column alone foretells the label with
-    an AUROC or R² above 0.95; if it is named as a follow-up time is; or if, added to the current model, it
-    gains more than 0.8 of `max_gain` and more than three SEs in cross-validation. One that is withheld for
-    its gain stays in the locked tables, so that a report can say whether a candidate's gain goes with it.
-
-    It seals the least share of the patients, from 50% to 80%, at which an equally good model passes 97% of
-    the time. Failing that, it seals the least share from 80% to 90% that gives 83%, or else all that the
-    looks can spare, as it does with `--accrue-to`. If even that gives under 20%, it seals nothing unless an
-    option asks for it. Looks keep about 25 rows of each class (100 rows for regression) and 4 clusters, or
-    else half. Patients are drawn at random and never parted. The agent can count the locked rows, so the
-    share depends only on the sizes of the classes and clusters, and takes the current AUROC to be 0.8.
-
-    For risks, the plan also tests the Brier score, with a margin of a tenth of `p (1 - p)` for an event rate
-    `p`, or three times `--margin` of it if that is more. Subgroups get three times the margin, and a level
-    with under 100 rows of either class is only screened. For regression, errors are capped just above the
-    current model's largest, but at three to five times its root mean squared error. One honest predictor
-    often adds over 0.05 of R², so there a suspect column alone gives a warning and no `max_gain`.
-
-    `--checks-a-year` also writes `release_rows: fresh`, `vs: [previous, best]` and budgets for ten years.
-    `--approver` asks for one signature for a release, and one for a looser plan.
     """
     from medagentrx.custody.setup.choices import Choices, Columns
     from medagentrx.custody.setup.folder import initialise
