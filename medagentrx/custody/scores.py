@@ -55,6 +55,11 @@ class ScoreTable:
         rows = loaded.aligner.rows_in(self.table)
         return roles.read_controls(self.table, rows, loaded.task, needs, self._evidence)
 
+    def release(self) -> None:
+        """Free what was decoded, once it has all become evidence."""
+        if self._source is not None:
+            self.table.release()
+
 
 class ModelScores:
     """Scores that the guard works out itself. Until `run`, a model has met only made-up rows."""

@@ -220,6 +220,7 @@ class SubmissionReader:
             inputs = replace(inputs, candidate=self._model.rehearsed(state, self._part(self._parts[0])))
         elif self._job.releases and (self._rules.plan.checks_a_year or state.batches):
             inputs = replace(inputs, elsewhere=dict(self._elsewhere(state)))
+        self._table.release()
         return replace(inputs, refit=self._refitted[0]) if self._refitted else inputs
 
     def _elsewhere(self, state: LedgerState) -> Iterator[tuple[str, str]]:

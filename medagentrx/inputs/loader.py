@@ -100,7 +100,8 @@ class Loader:
             if plan.method > 1 and name not in plan.identifiers and plan.schema.declared(name) != "code":
                 codes, names = levels_of(column)
                 if name not in like and has_one_spelling(pa.array(names, pa.large_string())):
-                    levels[name] = codes, names  # as is usual, so the column is gone through only once
+                    # As is usual, so the column is gone through only once.
+                    levels[name] = codes.astype(np.min_scalar_type(len(names))), names
                 else:
                     keys[name] = one_spelling(column, like.get(name))
         spelt = Rows(rows.ids, keys, rows.features)

@@ -75,7 +75,7 @@ class Layout:
         cells = (~events).astype(np.min_scalar_type(2 * levels))
         if codes is not None:
             cells += 2 * codes.astype(cells.dtype)
-        members = [np.flatnonzero(cells == cell) for cell in range(2 * levels)]
+        members = [np.flatnonzero(cells == cell).astype(np.int32) for cell in range(2 * levels)]
         return cls(np.concatenate(members), (0, *accumulate(map(len, members))), cells)
 
     def arrange(self, values: Ints) -> Ints:
@@ -90,13 +90,12 @@ class Layout:
 
 def placements(ranking: Ranking, layout: Layout) -> Ints:
     """Twice each row's placement within its level, by slot. Whole numbers keep differences exact."""
-    bounds = [layout.arrange(each) for each in ranking.ranks]
     doubled, rising = np.empty(len(layout.rows), dtype=np.int32), layout.cells.take(ranking.order)
     for cell, (start, end) in enumerate(pairwise(layout.edges)):
         others = _RankSet(rising == cell ^ 1)  # the same level's other class
         for block in blocks(end - start):
             # The rows below, plus those not above.
-            counts = [others.below(each[start:end][block]) for each in bounds]
+            counts = [others.below(each.take(layout.rows[start:end][block])) for each in ranking.ranks]
             np.add(counts[0], counts[-1], out=doubled[start:end][block])
     return doubled
 
@@ -131,8 +130,10 @@ def _spread(values: Ints, mean: float) -> tuple[float, float, float, float]:
     return second, third, mean - int(values.min()), int(values.max()) - mean
 
 
-def from_placements(doubled: Ints, layout: Layout, level: int = 0, clusters: Ints | None = None) -> Estimate:
-    """The AUROC of one level or, given two models' placements subtracted, their paired difference.
+def from_placements(
+    doubled: Ints, layout: Layout, level: int = 0, clusters: Ints | None = None, minus: Ints | None = None
+) -> Estimate:
+    """The AUROC of one level or, given another model's placements as `minus`, the paired difference.
 
     `clusters` is arranged by slot. With one row a cluster, Obuchowski's variance is DeLong's.
     """
@@ -141,17 +142,15 @@ def from_placements(doubled: Ints, layout: Layout, level: int = 0, clusters: Int
     if min(m, n) < 2:
         raise NotEstimable(f"{m} events and {n} non-events: AUROC's error needs two of each")
     pairs = 2.0 * m * n
-    wins, losses = int(doubled[events].sum(dtype=np.int64)), int(doubled[others].sum(dtype=np.int64))
+    won, lost = (doubled[each] if minus is None else doubled[each] - minus[each] for each in (events, others))
+    wins, losses = int(won.sum(dtype=np.int64)), int(lost.sum(dtype=np.int64))
     # A non-event's placement counts events below it, which lower the AUROC: hence the other sign.
     if clusters is None:
-        (a2, a3, a_down, a_up), (b2, b3, b_up, b_down) = (
-            _spread(doubled[events], wins / m),
-            _spread(doubled[others], losses / n),
-        )
+        (a2, a3, a_down, a_up), (b2, b3, b_up, b_down) = _spread(won, wins / m), _spread(lost, losses / n)
         se, third = math.sqrt(a2 * m / (m - 1) + b2 * n / (n - 1)) / pairs, (a3 - b3) / pairs**3
         reach = max(a_down, b_down) / pairs, max(a_up, b_up) / pairs
         return Estimate(wins / pairs, se, min(m, n) - 1, min(m, n), third, reach=reach)
-    a, b = doubled[events] - wins / m, losses / n - doubled[others]
+    a, b = won - wins / m, losses / n - lost
     (i10, worth10), (i01, worth01) = cluster_counts(clusters[events]), cluster_counts(clusters[others])
     if min(i10, i01) < 2:
         raise NotEstimable("events or non-events come from a single cluster")

@@ -125,7 +125,7 @@ class Bins:
         cls, y: Floats, scores: Floats, bins: int, weights: Floats | None = None, nudge: float = NUDGE
     ) -> "Bins":
         """With `weights`, each gap is scaled as if they averaged 1."""
-        index, gaps = np.empty(len(y), dtype=np.intp), np.zeros(bins)
+        index, gaps = np.empty(len(y), dtype=np.min_scalar_type(bins)), np.zeros(bins)
         for block in blocks(len(y)):
             index[block] = np.minimum(scores[block] * bins + nudge, bins - 1)
             residuals = y[block] - scores[block]

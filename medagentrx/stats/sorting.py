@@ -28,9 +28,9 @@ def sort_by_keys(keys: Ints, values: Floats | Ints) -> tuple[Ints, Ints]:
     """
     low = (1 << len(keys).bit_length()) - 1
     keys &= ~low
-    keys |= np.arange(len(keys))
+    keys |= (order := np.arange(len(keys)))
     keys.sort()
-    order = keys & low
+    np.bitwise_and(keys, low, out=order)
     keys |= low
     doubted = np.zeros(len(keys) + 1, dtype=np.bool_)
     np.equal(keys[1:], keys[:-1], out=doubted[1:-1])

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
-from medagentrx.stats.arrays import Ints
+from medagentrx.stats.arrays import Ints, blocks
 from medagentrx.stats.sorting import sort_by_keys
 from medagentrx.tables.columns import Text
 from medagentrx.tables.table import Table
@@ -60,7 +60,8 @@ class _Shuffle:
             return None
         places = np.empty(self._rows, dtype=np.intp)
         places[self._order] = self._by_hash(theirs)
-        return places if np.array_equal(theirs.take(places, axis=0), self._ours) else None
+        same = (np.array_equal(theirs.take(places[b], axis=0), self._ours[b]) for b in blocks(self._rows))
+        return places if all(same) else None
 
 
 def _longest(ids: Text) -> int:

@@ -17,6 +17,8 @@ ROW_NAMES = "(row names)"
 
 _INDEX = re.compile(r"|unnamed: [0-9]+|__index_level_[0-9]+__|\.\.\.1")
 _ROLE = re.compile(r"(row[ .-]?id|y[ .-]?true|y[ .-]?score)(?:[ ._-]+(.+))?", re.IGNORECASE)
+_WORTH_RETURNING = 1 << 26
+"""Arrow keeps freed memory for itself, which is faster. So many bytes are better left to NumPy."""
 
 
 def plain(name: str) -> str:
@@ -203,7 +205,9 @@ class Table:
 
     def release(self) -> None:
         """Free the decoded columns. One that is asked for again is decoded from the same bytes."""
-        self._loaded, self._room.taken = {}, 0
+        freed, self._loaded, self._room.taken = self._room.taken, {}, 0
+        if freed > _WORTH_RETURNING:
+            pa.default_memory_pool().release_unused()
 
     def _decoded(self, column: pa.ChunkedArray) -> pa.Array:
         """One plain array. A dictionary is measured first, as a few long values can unpack to any size."""

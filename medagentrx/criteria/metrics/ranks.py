@@ -46,10 +46,8 @@ class Auroc(_Concordance, Classical):
         def placements(of: Scores) -> Ints:
             return of.remember(("placed", partition), lambda: auroc.placements(of.ranking, partition.layout))
 
-        doubled = placements(scores)
-        if minus is not None:
-            doubled = scores.remember(("paired", partition, minus), lambda: doubled - placements(minus))
-        return auroc.from_placements(doubled, partition.layout, rows.level, partition.clusters_by_slot)
+        ours, theirs = placements(scores), None if minus is None else placements(minus)
+        return auroc.from_placements(ours, partition.layout, rows.level, partition.clusters_by_slot, theirs)
 
 
 class CIndex(_Concordance):
