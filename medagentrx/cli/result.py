@@ -9,8 +9,9 @@ from medagentrx.cli.output import say, say_table
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.result import Explanation
+from medagentrx.explanation.terms import titled
 from medagentrx.explanation.trust import level_said
-from medagentrx.label_free.verdict import Verdict, titled
+from medagentrx.label_free.verdict import Verdict
 from medagentrx.release import CheckResult
 
 _STATES = {"pass": "pass", "fail": "FAIL", "untested": "not tested"}

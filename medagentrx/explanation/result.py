@@ -258,11 +258,12 @@ def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -
 
 def _enough(result: Result, level: float, plan: Plan, size: Size | None) -> Iterator[str]:
     unit = "rows" if plan.cluster_by else "patients"
+    rarest = " of the rarest outcome" * (len(result.inputs.test_set.endpoints) > 1)
 
     def amount(growth: float, figures: int) -> str:
         if size is None:
             return f"{written(growth, 2)} times as many {unit}"
-        events = f" with {written(size.events * growth, figures)} events" if size.events else ""
+        events = f" with {written(size.events * growth, figures)} events{rarest}" if size.events else ""
         return f"{written(size.rows * growth, figures)} {unit}{events}"
 
     here = f"On these {amount(1, 12)}" if size else "On this set"

@@ -14,7 +14,10 @@ def _unit(plan: Plan) -> str:
 
 def progress(stage: Stage, plan: Plan) -> str:
     """As in "stage 2, at 240 of 600 events"."""
-    return f"stage {len(stage.events)}, at {stage.events[-1]:,} of {stage.max_events:,} {_unit(plan)}"
+    number, reached, most = len(stage.events), stage.events[-1], stage.max_events
+    if reached > most:
+        return f"stage {number}, at {reached:,} {_unit(plan)}, past the {most:,} that were planned"
+    return f"stage {number}, at {reached:,} of {most:,} {_unit(plan)}"
 
 
 def stage_said(stage: Stage, plan: Plan, undecided: bool, failed: bool) -> Iterator[str]:
@@ -39,4 +42,4 @@ def chances_said(result: Result, plan: Plan) -> Iterator[str]:
     if (ahead := chances_after(result, plan)) and ahead.sizes:
         said = ", ".join(f"{percent(each.chance)} by {each.events:,} {_unit(plan)}" for each in ahead.sizes)
         model = f"a model that is better by {ahead.gain:.2g}" if ahead.gain else "an equally good model"
-        yield f"The chance that {model} passes from here is {said}. These are rough."
+        yield f"The chance that {model} passes from here is {said}. These chances are rough."

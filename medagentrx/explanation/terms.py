@@ -1,5 +1,7 @@
 """The words that a reader who is no statistician will meet, each explained once."""
 
+from medagentrx.label_free import verdict
+
 LOOK = "A look is one yes-or-no answer that the test patients give to whoever is building a model."
 CHECK = "A formal check tests one model against the whole plan. Nothing else releases a model."
 ALPHA = "Alpha is the chance of a wrong pass that the plan tolerates. Each formal check spends some."
@@ -23,3 +25,13 @@ OF_METRICS = {
     "1 is right.",
     "ece": "Calibration error (ECE) is the average gap between predicted and observed risk. 0 is perfect.",
 }
+_PLAIN_TITLES = {
+    "PERF-007": "overall error, or another measure",
+    "LIFE-001": "against the first authorised model",
+}
+"""In place of those that speak of a gate or an anchor. The ledger records those, so they must stay."""
+
+
+def titled(check: str) -> str:
+    """A check id with what it is about, in a reader's words."""
+    return f"{check} ({_PLAIN_TITLES[check]})" if check in _PLAIN_TITLES else verdict.titled(check)

@@ -58,7 +58,7 @@ def _model(run: Evaluation) -> list[tuple[str, str]]:
             ("Task", plan.task),
             *((spaced(key), _listed(value)) for key, value in plan.outcome.settings.items()),
             ("Modification", model.modification_id),
-            ("Type of modification", change.type if change else "not listed in the plan"),
+            ("Type of modification", spaced(change.type) if change else "not listed in the plan"),
             ("Scope", change and change.scope),
             ("Description", change and change.description),
         ]

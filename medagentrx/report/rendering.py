@@ -12,7 +12,6 @@ from markupsafe import Markup
 
 from medagentrx.explanation import answers, budget, figures, standing, terms
 from medagentrx.label_free.model_meta import short_digest
-from medagentrx.label_free.verdict import titled
 from medagentrx.report import forest, wording
 
 # Colons and at signs are among them, or a Markdown viewer would make links of addresses.
@@ -71,7 +70,7 @@ def _environment(markdown: bool, package: str) -> Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    environment.filters |= {"titled": titled, "number": figures.number, "counted": figures.counted}
+    environment.filters |= {"titled": terms.titled, "number": figures.number, "counted": figures.counted}
     environment.filters |= {"short_digest": short_digest, "minute": _minute}
     environment.filters["prose"] = (lambda text: text.replace("`", "")) if markdown else _prose
     environment.globals |= {"style": Markup(_style()), "policy": content_policy()}

@@ -11,8 +11,9 @@ from medagentrx.audit.history import Event, Line, as_it_stands, line_of
 from medagentrx.audit.holds import Hold, Holds
 from medagentrx.audit.releases import Releases
 from medagentrx.explanation.result import in_short
+from medagentrx.explanation.terms import titled
 from medagentrx.inputs.references import ScoresRef
-from medagentrx.label_free.verdict import Verdict, titled
+from medagentrx.label_free.verdict import Verdict
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
 from medagentrx.report.wording import is_number
@@ -33,11 +34,19 @@ class Moment:
     hold: Hold | None = None
     """For a check that was held, and for its approvals."""
     kind_of_result: str | None = None
-    """Why it failed, in a few words, with each check that it failed. For an undecided check, its stage."""
+    """Why it failed, in a few words. For an undecided check, its stage."""
     first_entry: int | None = None
     """That of the reservation whose place this result has taken."""
     mends: bool = False
     """Whether it is an addition that brought no new patients."""
+    failed_checks: tuple[str, ...] = ()
+
+    @property
+    def detail(self) -> str | None:
+        """For a list: the kind of result with each check that it failed, or else the line's own detail."""
+        if self.kind_of_result and self.failed_checks:
+            return f"{self.kind_of_result}: {', '.join(map(titled, self.failed_checks))}"
+        return self.kind_of_result or self.line.detail
 
     @property
     def misled(self) -> bool:
@@ -67,17 +76,17 @@ def model_of(record: Record) -> str | None:
     return None
 
 
-def _why_not(event: Event) -> str | None:
+def _why_not(event: Event) -> tuple[str | None, tuple[str, ...]]:
     record = event.record
     if not isinstance(record, Result | Refusal | Preflight):
-        return None
+        return None, ()
     failed = record.failed_checks if isinstance(record, Result) else record.told.failed_checks
     if record.told.verdict == Verdict.UNDECIDED:
-        return in_short(record, event.plan)
+        return in_short(record, event.plan), ()
     if not failed or record.request.ask == "better":
-        return None
+        return None, ()
     try:
-        return f"{in_short(record, event.plan)}: {', '.join(map(titled, failed))}"
+        return in_short(record, event.plan), failed
     except (ArithmeticError, ValueError) as error:
         raise _no_guard_would(event) from error
 
@@ -101,11 +110,21 @@ class Timeline:
         figures = (line.slack, line.bits, *vars(event.status).values())
         if any(type(each) in (int, float) and not is_number(each) for each in figures):
             raise _no_guard_would(event)
-        why_not, first = _why_not(event), None
+        (why_not, failed), first = _why_not(event), None
         if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
             first = self.moments.pop().line.entry
         self.moments.append(
-            Moment(line, event.status, scores_of(record), model_of(record), None, why_not, first, event.mends)
+            Moment(
+                line,
+                event.status,
+                scores_of(record),
+                model_of(record),
+                None,
+                why_not,
+                first,
+                event.mends,
+                failed,
+            )
         )
         for entry in self.holds.add(event.seq, event.recorded_at, record, event.plan):
             place = bisect_left(self.moments, entry, key=lambda each: each.line.entry)
@@ -179,7 +198,7 @@ def spending(moments: Sequence[Moment]) -> list[Chart]:
 
     sealed = any(each.status.sealed for each in moments)
     bits = [Series("Locked set" * sealed, charts.MAIN, [steps(lambda status: status.locked_set_bits)])]
-    bits += [Series("Checked set", charts.SECOND, [steps(lambda status: status.surprise_bits)])] * sealed
+    bits += [Series("Sealed set", charts.SECOND, [steps(lambda status: status.surprise_bits)])] * sealed
     looks, alpha = steps(lambda status: status.looks_remaining), steps(lambda status: status.alpha_remaining)
     return [
         chart("Looks left", "Looks", Series("", charts.MAIN, [looks]), whole=True),

@@ -161,7 +161,7 @@ def cells(markdown):
 def test_the_card_holds_the_modification_the_makers_fields_and_the_plans_prose_as_text(failed):
     parsed = cells((failed[2] / "model-card.md").read_text())
     for text in (
-        "retrain_same_architecture",
+        "Retrain same architecture",
         *(" ".join(TRICKS.split()), "0.000123456789", "MCGrad", "sex; age", "7"),
         *("Six-month mortality risk", "2026-01-31", "1.0-first", "The model follows the case mix."),
         *("A subgroup loses.", "Each level is tested.", "Release notes go out two weeks ahead."),

@@ -73,6 +73,14 @@ def test_patients_whose_scores_are_mended_are_counted_once(tmp_path):
     assert overview.count("patients added") == patients.count("the formal check alone") == 1
 
 
+def test_a_stage_past_the_planned_size_and_a_failed_error_read_plainly(tmp_path):
+    brier = AUROC | {"metric": "brier"}
+    site = Hospital(tmp_path, criteria=[brier], performance={"accrual": {"max_events": 100}})
+    result = site.check(BAD)
+    assert "events, past the 100 that were planned" in result.explanation.summary
+    assert "PERF-007 (overall error" in (said := audit(site)) and "the gate" not in said
+
+
 def test_a_check_that_ends_early_is_not_put_down_to_too_few_patients(tmp_path):
     site = Hospital(tmp_path, 300, performance={"accrual": {"max_events": 200}})
     said = site.check(model(1.3)).explanation
@@ -110,7 +118,10 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
         ("current", False),
         ("rolled back", True),
     ]
-    dossier = words(dossier_files(site.ledger)["dossier.html"].decode())
+    assert "release 1, which is current" in site.run("dossier", "--out", tmp_path / "a").out
+    assert "which is rolled back" in site.run("dossier", "--out", tmp_path / "b", "--release", 2).out
+    dossier = words(dossier_files(site.ledger, 2)["dossier.html"].decode())
+    assert "No longer in service" in dossier
     for text in (site.run("releases").out, audit(site), dossier):
         assert "rolled back by Clinical lead" in text and "A lab changed its units." in text
     assert site.check(GOOD, "4")

@@ -1,5 +1,6 @@
 """The papers of one release."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,10 @@ def dossier(
     study: Study = options.PLAN,
     *,
     out: Annotated[Path, Option(help="A folder for the dossier.", readable=False)],
-    release: Annotated[int | None, Option(min=1, help="Which release, from 1. [default: the last]")] = None,
+    release: Annotated[
+        int | None,
+        Option(min=1, help="Which release, from 1. [default: the one in service, or else the last]"),
+    ] = None,
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
 ) -> None:
@@ -26,4 +30,6 @@ def dossier(
 
     with failing():
         page = write_dossier(ledger_of(study, ledger), out, release, signing_key)
+    about = json.loads(page.with_suffix(".json").read_bytes())["release"]
     say(f"Wrote {page}, with its files beside it.")
+    say(f"It is of release {about['number']}, which is {about['state']}.")

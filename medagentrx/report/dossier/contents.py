@@ -81,7 +81,7 @@ class Contents:
 
 
 def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
-    """Read the ledger to its signed end. `number` counts from 1, and None is the last release."""
+    """Read the ledger to its signed end. A `number` of None is the release in service, or else the last."""
     timeline, kept, checks = Timeline(), dict[int, Event](), set[int]()
     with reading(ledger) as reader:
         for event in events(reader):
@@ -123,7 +123,9 @@ def _chosen(releases: tuple[Release, ...], number: int | None) -> Release:
         raise InputError(
             f"There is no release {number}: the last is {len(releases)}. See `medagentrx releases`."
         )
-    return releases[-1 if number is None else number - 1]
+    if number is None:
+        return next((each for each in releases if each.state == "current"), releases[-1])
+    return releases[number - 1]
 
 
 def _check(event: Event, reader: Reader) -> Evaluation:
@@ -153,9 +155,7 @@ def _looks(moments: list[Moment]) -> tuple[Looks, ...]:
 
 def _attempt(moment: Moment) -> Attempt:
     line = moment.line
-    return Attempt(
-        line.entry, line.time, line.version, line.caller, line.true, moment.kind_of_result or line.detail
-    )
+    return Attempt(line.entry, line.time, line.version, line.caller, line.true, moment.detail)
 
 
 def _signature(event: Event) -> Signature:

@@ -25,7 +25,7 @@ _NAMES = PAGE, JSON, PLAN, CERTIFICATE, SUMS
 def dossier_files(
     ledger: PathLike | Ledger, release: int | None = None, signing_key: PathLike | None = None
 ) -> dict[str, bytes]:
-    """The dossier of a release, by file name. `release` counts from 1, and None is the last."""
+    """The dossier of a release, by file name. None is the one in service, or else the last."""
     found = contents_of(ledger.path if isinstance(ledger, Ledger) else ledger, release)
     certificate, lacking = _certificate(ledger, found, signing_key)
     page = render("dossier.html", it=found, card=card_of(found.run), lacking=lacking, FEWEST=FEWEST)

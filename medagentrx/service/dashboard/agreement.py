@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from medagentrx.audit.findings import FindingRow
 from medagentrx.audit.findings_database import name_apart, rank, storable
 from medagentrx.criteria.measurement import Severity
+from medagentrx.label_free.verdict import titled
 from medagentrx.service.dashboard.sight import Sight
 
 
@@ -43,7 +44,8 @@ def opinions(
         worst = max((row.severity for row in rows), key=rank)
         entries = sorted({row.entry for row in rows if row.severity == worst})
         summary = next(row.summary for row in reversed(rows) if row.severity == worst)
-        found.append(Opinion(validator, worst, by_agent, named, tuple(entries), summary))
+        untitled = summary.removeprefix(f"{titled(validator)} ")  # the page names the check beside it
+        found.append(Opinion(validator, worst, by_agent, named, tuple(entries), untitled))
     return sorted(found, key=lambda each: -rank(each.severity))
 
 

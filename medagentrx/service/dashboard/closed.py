@@ -11,7 +11,7 @@ from medagentrx.accounting import rows
 from medagentrx.accounting.records import Record, Result
 from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import Line
-from medagentrx.label_free.verdict import titled
+from medagentrx.explanation.terms import titled
 from medagentrx.plan.model import Plan
 from medagentrx.report.timeline import Moment
 

@@ -36,6 +36,7 @@ PREFERENCES = {
     "security.remote_settings.crlite_filters.enabled": False,
     "security.remote_settings.intermediates.enabled": False,
     "services.settings.server": "data:,#remote-settings-dummy/v1",
+    "toolkit.legacyUserProfileCustomizations.stylesheets": True,
     "toolkit.telemetry.enabled": False,
 }
 
@@ -87,6 +88,8 @@ def firefox(profile):
     profile.mkdir()
     lines = (f'user_pref("{name}", {json.dumps(value)});\n' for name, value in PREFERENCES.items())
     (profile / "user.js").write_text("".join(lines))
+    (profile / "chrome").mkdir()  # or its window is never narrower than 500 px
+    (profile / "chrome" / "userChrome.css").write_text(":root { min-width: 0 !important }")
     environment = {
         "HOME": str(profile),
         "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1",

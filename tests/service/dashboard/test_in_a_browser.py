@@ -5,6 +5,7 @@ import pytest
 from medagentrx import life
 from medagentrx.client import RemoteGuard
 from medagentrx.monitor import monitor
+from medagentrx.report import write_audit_report, write_check_report, write_dossier
 from tests.accessibility import DESKTOP, PHONE, on_paper, scrolling_sideways, smallest_text, violations
 from tests.report.browser import chromium, tab
 from tests.report.sites import harming_women, rich_site, searched
@@ -172,9 +173,29 @@ def test_firefox_signs_in_follows_the_ledger_and_opens_the_looks(tmp_path):
         page.click("#closed a")
         page.click(".choice button")
         page.wait_for_text("The true results of looks are open")
+        entry = served.guard("supervisor").check(better(TABLE), META).entry
+        write_audit_report(site.ledger, tmp_path / "audit.html")
+        files = (
+            write_check_report(site.ledger, entry, tmp_path / "a"),
+            write_dossier(site.ledger, tmp_path / "b"),
+        )
+        paths = (
+            "",
+            "/runs/3",
+            f"/cards/{entry}",
+            "/cards",
+            "/findings",
+            "/releases",
+            "/patients",
+            "/verification",
+        )
         page.command("WebDriver:SetWindowRect", width=PHONE, height=800)
-        for path in ("", "/runs/3", "/findings"):
-            page.goto(f"{served.url}/dashboard{path}")
-            assert scrolling_sideways(page) == []
+        assert page.evaluate("() => window.innerWidth") == PHONE
+        for address in (
+            *(each.as_uri() for each in (*files, tmp_path / "audit.html")),
+            *(f"{served.url}/dashboard{path}" for path in paths),
+        ):
+            page.goto(address)
+            assert scrolling_sideways(page) == [] and smallest_text(page)[0] >= 9, address
         page.goto(f"{served.url}/v1/status")
         page.wait_for_text("This address is for programs")

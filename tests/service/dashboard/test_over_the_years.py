@@ -36,6 +36,7 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
             return text_of(client.get(f"/dashboard{path}"))
 
         assert "In service: version 2 , release 1" in said() and "Nothing is charted yet" in said("/patients")
+        assert "lets this model go into service" in said(f"/runs/{released.entry}")
         site.add(600, BAD, before=FIRST)
         assert monitor(site.plan).alarms
         assert all("Roll back" in said(path) for path in ("", "/releases", "/patients"))
@@ -58,6 +59,8 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         assert "In service: the model that the study began with" in said()
         for path in ("/releases", f"/runs/{released.entry}", f"/cards/{released.entry}"):
             assert "A &lt;b&gt;broken" in said(path) and "olled back" in said(path)
+            assert "go into service" not in said(path)
+        assert all("✓ accepted ✕ rolled back since" in said(path) for path in ("", "/cards"))
 
         site.revise(2, criteria=[AUROC | {"margin": 0.05}])
         life.adopt_plan(site.plan, by="Quality lead", reason="Too strict.")

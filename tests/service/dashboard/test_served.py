@@ -41,6 +41,8 @@ def test_a_released_models_files_are_those_that_the_commands_write(tmp_path):
         certificate.verify(
             clinic.model("second"), tmp_path / "certificate.json", served.study.ledger.public_key
         )
+        listed = served.request("auditor", "GET", "/v1/releases").json()
+        assert run("releases", clinic.plan, "--json").json == {"current": 1, "releases": listed}
         assert run("dossier", clinic.plan, "--out", tmp_path / "dossier").code == 0
         with ZipFile(io.BytesIO(get(result.entry, "dossier.zip").content)) as archive:
             written = {each.name: each.read_bytes() for each in (tmp_path / "dossier").iterdir()}
