@@ -128,7 +128,12 @@ def direction(each: Measurement) -> int:
 
 
 def bound_of(each: Measurement) -> float | None:
-    """The worst value that the test cannot rule out, in the metric's units. None for a point estimate."""
+    """The worst value that the test cannot rule out, in the metric's units. None for a point estimate.
+
+    It is the estimate moved towards failure by the critical value times the SE that the test used. For
+    sensitivity and specificity that SE is the score test's, taken at the limit, so the bound agrees with the
+    test but is not Tango's or Wilson's confidence limit.
+    """
     if each.estimate is None or each.boundary is None or each.distance is None or each.scale is None:
         return None
     if not each.critical:

@@ -240,6 +240,9 @@ def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -
         yield f"It did not pass {failed:,} of {counted(tested, 'test')}, and all must pass."
     else:
         yield f"It passed all {tested:,} tests of the change plan."
+    compared = [identity(row.measurement) for row in rows if row.state == "fail" and row.measurement.vs]
+    if repeats := len(compared) - len(set(compared)):
+        yield f"That counts {counted(repeats, 'repeat')}, where the plan names one earlier model twice."
     if screened := sum(row.screened for row in rows):
         yield f"{screened:,} of the tests only screened a small group for gross harm."
     if len(rows) > tested:

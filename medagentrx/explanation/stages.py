@@ -40,6 +40,8 @@ def stage_said(stage: Stage, plan: Plan, undecided: bool, failed: bool) -> Itera
 def chances_said(result: Result, plan: Plan) -> Iterator[str]:
     """The forecast for an undecided check: each later size, with the chance of having passed by then."""
     if (ahead := chances_after(result, plan)) and ahead.sizes:
-        said = ", ".join(f"{percent(each.chance)} by {each.events:,} {_unit(plan)}" for each in ahead.sizes)
+        sizes = [(percent(each.chance), each.events) for each in ahead.sizes]
+        sure = next((n for n, (chance, _) in enumerate(sizes, 1) if chance == percent(1)), None)
+        said = ", ".join(f"{chance} by {events:,} {_unit(plan)}" for chance, events in sizes[:sure])
         model = f"a model that is better by {ahead.gain:.2g}" if ahead.gain else "an equally good model"
         yield f"The chance that {model} passes from here is {said}. These chances are rough."

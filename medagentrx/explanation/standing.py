@@ -14,7 +14,7 @@ def standing(status: Status) -> Iterator[str]:
     if status.best is not None and status.releases:
         yield f"The best model so far, which each new one must match, is {named[status.best]}."
     for candidate in status.pending_checks:
-        yield f"{candidate} has passed, and waits for approval."
+        yield f"Version {candidate} has passed, and waits for approval."
     if status.undecided_check:
         step = "New patients are ready for it." if status.can_continue else "It waits for new patients."
         yield f"The check of {status.undecided_check} is undecided. {step}"

@@ -1,6 +1,7 @@
 """What a candidate's scores look like beside its comparators'.
 
 A curve has about a hundred points at most, each a summary of many rows, whatever the size of the set.
+Rows are weighted as in the tests. Bars on rates are 95% Wilson intervals that treat rows as independent.
 """
 
 import math

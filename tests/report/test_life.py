@@ -134,6 +134,14 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
 def test_a_model_that_is_both_the_previous_and_the_best_is_told_of_once(tmp_path):
     result = Hospital(tmp_path, criteria=[AUROC | {"vs": ["previous", "best"]}]).check(BAD)
     assert (len(result.criteria), len(result.explanation.points)) == (2, 1)
+    assert "2 of 2 tests, and all must pass. That counts 1 repeat" in result.explanation.summary
+
+
+def test_a_forecast_stops_once_it_is_all_but_sure(tmp_path):
+    site = Hospital(tmp_path, 60, performance={"accrual": {"max_events": 3000}})
+    result = site.check(model(0.69))
+    assert sum(each.chance > 0.99 for each in result.ahead.sizes) > 1
+    assert result.explanation.summary.count("over 99%") == 1
 
 
 def test_a_rollback_ends_the_wait_of_a_held_check(tmp_path):

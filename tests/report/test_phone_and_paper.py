@@ -78,6 +78,19 @@ def test_on_a_phone_each_test_shows_its_name_result_and_number_together(pages, b
             assert max(box["bottom"] for box in boxes) - min(box["top"] for box in boxes) < 200
 
 
+def test_on_a_phone_the_longest_result_is_clear_of_the_tests_name(pages, browser):
+    with tab(browser, PHONE) as page:
+        page.goto(pages[0]["failed"].as_uri())
+        gap = page.locator(".forest tr:has(td.plot)").first.evaluate(
+            """row => {
+                const result = row.querySelector(".result b"), name = row.querySelector(".name small");
+                result.textContent = "○ Screened";
+                return result.getBoundingClientRect().left - name.getBoundingClientRect().right;
+            }"""
+        )
+    assert gap >= 0
+
+
 def test_three_hospitals_get_three_whole_titles(pages, browser):
     with tab(browser, PHONE) as page:
         page.goto(pages[0]["passed"].as_uri())

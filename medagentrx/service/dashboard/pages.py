@@ -10,7 +10,6 @@ from fastapi.responses import Response
 from medagentrx.accounting.records import Report
 from medagentrx.audit.history import Event
 from medagentrx.explanation import terms
-from medagentrx.explanation.kinds import Kind
 from medagentrx.report.card import card_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.findings import shown
@@ -126,8 +125,7 @@ class Pages:
             return Page("told.html", told)
         opinions = agreement.about(sight, event.seq, run.record.request.model.version)
         files = self._downloads.offered(sight, run)
-        values = {"run": run, "card": card_of(run), "opinions": opinions, "files": files}
-        return Page("run.html", values | {"too_few": Kind.TOO_FEW})
+        return Page("run.html", {"run": run, "card": card_of(run), "opinions": opinions, "files": files})
 
     def card(self, sight: Sight, entry: str) -> Page:
         """A check's model card."""
