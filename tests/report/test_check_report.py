@@ -213,7 +213,7 @@ def test_a_check_of_a_sealed_set_is_drawn_from_that_set(tmp_path):
     )
     page = write_check_report(site.ledger, result.entry, tmp_path).read_text()
     assert f"2,000 rows, {sealed['y_true'].sum()} events" in page
-    assert "a sealed release set" in page and "Checked set" in page and "Warning" not in page
+    assert "a sealed release set" in page and "Sealed set" in page and "Warning" not in page
 
 
 def test_regression_gets_its_own_curves(tmp_path):

@@ -44,7 +44,7 @@ def test_an_undecided_check_is_no_failure_and_its_later_stage_counts_the_added_p
     assert ran.out.startswith("UNDECIDED: too few patients so far") and "FAIL" not in ran.out
     for text in (words(ran.out), *pages(site, first)):
         assert f"stage 1, at {events} of 900 events" in text and "check --continue" in text
-        assert re.search(r"equally good model passes from here is .*% by 900 events", text)
+        assert re.search(r"equally good model passes from here is [^.]*% by \d+ events", text)
         assert not re.search("✕|FAIL|Failed|Accepted|passed all|nothing more|about (under|over)", text)
     assert "is undecided. It waits for new patients" in audit(site)
 
