@@ -7,6 +7,9 @@ scikit-survival is under the GPL, so it gets an environment of its own. `Rscript
 
 Each is timed in CPU time, from arrays in memory to the two differences, with nothing kept between runs.
 Ours and R's include the paired SEs. scikit-survival gives none.
+
+At 5,000 rows R's SE for AUROC is within 0.1% of ours, but at 100,000 it is a seventh of ours. Over 100 fresh
+cohorts of that size the difference had an SD of 0.00139, against our mean SE of 0.00155 and R's 0.00022.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""A running guard's whole `submit` under each task, in CPU time for each endpoint, beside a binary one."""
+"""A running guard's whole `submit` under each task, in CPU time for each endpoint, beside a binary one.
+
+No two follow-up times are tied. Under censoring each metric and each subgroup allows for the estimated
+weights, and `c_index` passes over the rows once for each bit of their ranks.
+"""
 
 import argparse
 import json

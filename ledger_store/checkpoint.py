@@ -7,6 +7,7 @@ gave it, all of which are hashed again. Readers, and so verification and replay,
 import hashlib
 import hmac
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
 State = TypeVar("State")
 
 _TAG_BYTES, _CHUNK = 32, 1 << 20
+
+
+def _tag(secret: bytes, header: bytes, state: bytes) -> bytes:
+    tag = hmac.new(secret, header, "sha256")
+    tag.update(state)
+    return tag.digest()
 
 
 class Codec(Protocol[State]):
@@ -44,24 +51,27 @@ class Checkpoint:
     def save(self, path: Path, secret: bytes) -> None:
         """No sync and no error: a torn or missing one only costs time."""
         at, draft = self.at, path.with_name(f"{path.name}.draft")
-        body = json.dumps([at.length, at.last_hash, at.offset, at.stored.hex(), self.digest]).encode()
-        body += b"\n" + self.state
+        fields = [at.length, at.last_hash, at.offset, at.stored.hex(), self.digest]
+        header = f"{json.dumps(fields)}\n".encode()
         with suppress(OSError):
             draft.unlink(missing_ok=True)
             with open(draft, "xb", opener=owner_only) as file:
-                file.writelines((hmac.digest(secret, body, "sha256"), body))
+                file.writelines((_tag(secret, header, self.state), header, self.state))
             draft.replace(path)
 
     @classmethod
     def load(cls, path: Path, secret: bytes) -> "Checkpoint | None":
         """None unless the holder of `secret` wrote it."""
         try:
-            data = path.read_bytes() if path.is_file() else b""
+            if not path.is_file():
+                return None
+            with path.open("rb") as file:  # in pieces, since a copy of a long ledger's state is slow
+                tag, header = file.read(_TAG_BYTES), file.readline()
+                state = file.read(max(os.fstat(file.fileno()).st_size - file.tell(), 0))
         except OSError:
             return None
-        if not hmac.compare_digest(data[:_TAG_BYTES], hmac.digest(secret, data[_TAG_BYTES:], "sha256")):
+        if not hmac.compare_digest(tag, _tag(secret, header, state)):
             return None
-        header, _, state = data[_TAG_BYTES:].partition(b"\n")
         length, last_hash, offset, stored, digest = json.loads(header)
         return cls(Position(length, last_hash, offset, bytes.fromhex(stored)), digest, state)
 
