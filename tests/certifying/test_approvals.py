@@ -173,7 +173,7 @@ def test_an_auditor_finds_an_approval_that_the_custodian_made_up(tmp_path, monke
     site = signed_site(tmp_path, 1)
     site.check(better(site.table), by="Quality")
     with monkeypatch.context() as patch:
-        patch.setattr(approvals, "_require_signed", lambda *_: None)
+        patch.setattr(approvals, "require_signed", lambda *_: None)
         assert approve(site.plan, by="Lead", reason="Forged.")
     with pytest.raises(VerificationError, match="not signed with the key"):
         replay(site.ledger)

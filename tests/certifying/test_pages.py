@@ -202,11 +202,11 @@ def test_a_running_dashboard_follows_approvals_and_revisions(tmp_path):
         assert all("▲ pending" in page(path) and "✕" not in page(path) for path in ("", "/cards"))
         assert "Quality (token supervisor)" in page("")
 
-        clinic.revise(lambda plan: plan["performance"].update(max_gain=0.011))
+        clinic.revise(lambda plan: plan["performance"].update(max_gain=0.009))
         assert all("Lapsed without approval" in text for text in pages(first)) and "revision 2" in page("")
         second = supervisor.check(model=model, model_meta=META).entry
         approve(clinic.plan, **BY)
-        assert all(BY["reason"] in text and "(0.011)" in text for text in pages(second))
+        assert all(BY["reason"] in text and "(0.009)" in text for text in pages(second))
         assert "✓ accepted" in page("/cards") and "○ lapsed" in page("/cards")
 
         served.guard().submit(model=clinic.model("fragile", then=NAN_ON_THE_SENTINEL), model_meta=META)
