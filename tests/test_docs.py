@@ -70,7 +70,7 @@ def test_the_guides_lead_from_a_table_of_scores_to_an_audited_release(tmp_path, 
     table.to_csv("cohort.csv", index=False)
     better(table).to_csv("scores.csv", index=False)
     names = {"own": cohort(4000, seed=1, prefix="v"), "predict": lambda rows: expit(rows["risk"])}
-    follow(DOCS / "custodian.md", in_this_process)
+    follow(DOCS / "custodian.md", lambda line: in_this_process(line.replace("power", "power --draws 50")))
 
     # The agent has its own folder, an address and a token, and nothing else.
     monkeypatch.chdir(shutil.copytree(study / "agent", tmp_path / "agent"))

@@ -51,5 +51,6 @@ def require_signed(plan: Plan, said: bytes, by: str, signature: str | None) -> N
         )
     except (InvalidSignature, ValueError):
         raise InputError(
-            f"The approval is not signed with the key that the plan gives {by}. Pass that key."
+            f"The approval is not signed with the key of {by}. Pass as --key the private file that "
+            "`medagentrx key new` wrote, whose public half is in the plan."
         ) from None

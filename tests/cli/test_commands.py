@@ -91,6 +91,7 @@ def test_verify_takes_receipts_and_keys_as_text_or_files_and_fails_with_1(site, 
         run("ledger", "verify", "--receipt", "receipts", "--receipt", receipt, "--json").json["receipts"] == 3
     )
     assert run("ledger", "verify", "--receipt", "none").code == 3
+    assert "There is no file 'recipts'" in run("ledger", "verify", "--receipt", "recipts").err
     assert [run("ledger", "verify", "--public-key", each).code for each in (key, "ab" * 32)] == [0, 1]
     with site.ledger.open("ab") as log:
         log.write(b'{"half')

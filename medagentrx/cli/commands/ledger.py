@@ -1,6 +1,7 @@
 """The auditor's commands."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -29,6 +30,13 @@ def text_or_file(value: str) -> str:
 
 def receipts_in(values: list[str] | None) -> list[str]:
     """An empty file counts as a bad receipt, not as none."""
+    for value in values or ():
+        # A mistyped file would otherwise be reported as a bad signature, which reads as tampering.
+        if not os.path.isfile(value) and not re.match(r"\s*\d+\.[0-9a-f]{32}\.", value):  # noqa: PTH113
+            raise InputError(
+                f"There is no file {value!r:.200}. Give --receipt the receipt that came with an answer, "
+                "or a file of them, one to a line."
+            )
     return [receipt for value in values or () for receipt in text_or_file(value).split() or [""]]
 
 

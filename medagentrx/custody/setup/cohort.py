@@ -147,9 +147,9 @@ def _run(choices: Choices, task: Task, others: Others, hidden: Hidden) -> Floats
         )
     except InputError as error:
         raise InputError(
-            f"{error}\nIt was given: {', '.join(inputs):.600}. Name the columns that it takes, in "
-            "order, with "
-            "`--inputs`, or with `--current-inputs` if later models may have others."
+            f"{error}\nIt was given: {', '.join(inputs):.600}. If those are not its columns, in order, name "
+            "them with `--inputs`, or with `--current-inputs` if later models may have others. If they "
+            "are, the fault is in the model: try it on a few rows, including one with a gap."
         ) from None
 
 
