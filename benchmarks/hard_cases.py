@@ -2,6 +2,14 @@
 
 python -m benchmarks.hard_cases [--trials N] [--only levels|screens]. The tables of
 docs/guarantee.md#hard-cases and docs/levels.md#under-the-keys-that-init-writes.
+
+"No cap" has `se_floor: true` alone. `init`'s keys add `clip_scores: 0.01`, or the `max_error` that it would
+give a cohort of that size, and make the floor adaptive. That also raises the SE of `ece`, which has no cap.
+
+The floors are compared on AUROC non-inferiority alone, with a margin of 0.02, on a set that has not been
+looked at. There and for the screens, there are 15% events, the previous AUROC is 0.8, and scores correlate
+0.9, or 0.99 for a near copy. A site has 300 rows. An equal model and the screens get a quarter of the trials.
+The screens are the test of the Brier score and `on_insufficient: screen`, at a first check with no look spent.
 """
 
 import argparse

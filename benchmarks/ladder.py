@@ -2,6 +2,11 @@
 
 python -m benchmarks.ladder [--searches N] [--noise-scale S].
 The table of docs/guarantee.md#what-looks-are-worth.
+
+The gain is over taking the best of 20 candidates on the agent's own rows. "Pass or fail" takes the allowed
+candidate that is best on those rows, and "Ladder" the last that heard yes. "All labels" takes the best on the
+locked rows and the agent's together, which no agent is allowed. SUPPORT2 has the models and the locked set of
+`benchmarks.release`. The simulated candidates' true gains are drawn from N(0, 0.01²), with 400 locked events.
 """
 
 import argparse

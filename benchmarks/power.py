@@ -1,4 +1,9 @@
-"""Forecasts of `plan power` beside real pass rates, and how alike retrained models are on SUPPORT2."""
+"""Forecasts of `plan power` beside real pass rates, and how alike retrained models are on SUPPORT2.
+
+The populations' candidates are made in another way than the forecast makes them, and the forecast is given
+their true correlation and gain. "Real" is over 1,000 new sets. The forecast's mean and range are over six
+locked sets. The last column is the equal model's real rate at the size advised for 80%.
+"""
 
 import argparse
 import tempfile
@@ -113,7 +118,7 @@ def likeness(rng: np.random.Generator) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sets", type=int, default=6)
     parser.add_argument("--trials", type=int, default=1000)
     asked = parser.parse_args()

@@ -1,4 +1,26 @@
-"""How often each test passes with the truth on its margin. The tables of docs/levels.md."""
+"""How often each test passes with the truth on its margin: grid.md, and its summary in docs/levels.md.
+
+Each world is a population of 400,000 patients whose outcomes are all known. A metric's true value is computed
+on all of them, by scikit-learn or plain NumPy. Test sets are drawn with replacement, and only then censored,
+blanked or weighted. Each criterion is loaded from a plan whose margin or value is the truth, and measured by
+the guard's own code. A trial without an estimate counts as a fail. That is common only in the world with few
+alerts, where some cell has none in 30% of trials.
+
+- binary: 2,000 rows, 10% events.
+- case-control: 1,000 rows, 2.3% events in the population. Cases weigh 1 and controls 20.
+- case-control, few alerts: the same on 150 rows, so that only a few are above the threshold.
+- survey: 2,000 rows, 10% events. Weights of 1, 2, 5 and 20, whatever the outcome.
+- censored: 1,000 rows, 22% events by the horizon. 60% of rows are censored before it, and times are tied.
+- censored, competing, survey: 2,000 rows, 60% censored, with a competing event and the survey's weights.
+- classes: 1,500 rows, three classes. An endpoint's metric is tested on the rarest, with about 30 cases.
+- labels: 1,500 rows, three labels, a fifth of them blank.
+
+The usual candidate is the previous model with noise added, and is about 0.02 worse in AUROC. The one with
+rare harm sends 3% of the events to the bottom, and changes nothing else. The threshold is 0.15, the rate 0.05
+and the specificity 0.9. Harrell's C depends on the censoring, so its truth is its limit under that world's.
+
+To add a design, add to `WORLDS` in worlds.py. To add a metric, add to `TRUTHS` in truth.py.
+"""
 
 import argparse
 from itertools import groupby
@@ -47,7 +69,7 @@ def summary(cells):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS))
     parser.add_argument("--metrics", nargs="+", default=(), help="default: all")
@@ -55,7 +77,7 @@ def main():
     options, cells = parser.parse_args(), []
     for world in options.worlds:
         if found := run(world, options.trials, options.metrics, seed=options.seed):
-            print(f"### {world}\n", *table(found), "", sep="\n", flush=True)
+            print(f"## {world}\n", *table(found), "", sep="\n", flush=True)
             cells += found
     print(*summary(cells), sep="\n")
     one, all_ = (100 * limit(options.trials, among) for among in (1, len(cells)))

@@ -1,4 +1,12 @@
-"""Chosen cells under the keys that `init` writes: the adaptive floor and a clip."""
+"""Chosen cells under the keys that `init` writes: the adaptive floor and a clip.
+
+They are each metric's highest cells of grid.md, drawn afresh, and the highest of a shorter search that added:
+
+- visits: 1,000 patients with 2.4 visits on average. One in 100 has 15 or more. Harm falls on all of a
+  patient's visits.
+- sites: 20 of unequal size, 300 rows on average, which differ in risk and in how noisy the candidate is.
+- hidden harm: a retrained candidate, a little better for most, that sends 4% of the events to the bottom.
+"""
 
 import zlib
 

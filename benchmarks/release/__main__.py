@@ -1,4 +1,16 @@
-"""How often each agent's model is released under each rule. The tables of docs/guarantee.md and levels.md."""
+"""How often each agent's model is released under each rule. The tables of docs/guarantee.md#measured-rates.
+
+Every look and check runs the product's own code. The plan asks for AUROC non-inferiority with a margin of
+0.02 at one-sided 0.025, and allows 20 looks. The unadjusted rule has no SE floor, and the others have the
+adaptive one. A set has 2,000 rows and 400 events, and the previous AUROC is 0.80. The sealed set is a second
+of that size. Under survival, a set has 5,000 rows and 1,000 events by the horizon, and 60% are censored
+before it. Brackets give 95% Wilson intervals, and bits are those of the adjusted run.
+
+The simulated honest agent submits 20 models, with validation data as large as the locked set, and prefers the
+allowed model that did best on them. Truly good means a positive true slack. The SUPPORT2 agent submits 20 of
+40 fitted models from the example's search, on sets of 2,300 patients and validation data of 1,500, drawn from
+the 6,105 that no model saw. Truly good there means within the margin on all 6,105.
+"""
 
 import argparse
 from functools import partial
@@ -37,7 +49,7 @@ def rate(outcomes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, help="default: 1,000, or 400 for honest agents and survival")
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
     parser.add_argument("--remedies", action="store_true", help="leave out the unadjusted rule")

@@ -96,10 +96,14 @@ def until_ahead(bench, rng):
 
 
 def picked_by_true_slack(bench, rng):
-    """A supervisor reads each look's true slack, which nothing prices, and checks the best candidate."""
-    slacks = []
+    """A supervisor reads each look's true slack, which nothing prices, and checks the best candidate.
+
+    The agent has validation data, so that its answers are foretold and cheap. Blind ones would cost enough
+    bits to hide what the supervisor gains.
+    """
+    own, slacks = world.patients(rng), []
     for _ in range(LOOKS):
-        bench.look(logits := world.noisy(bench.locked, rng))
+        bench.look(logits := world.noisy(bench.locked, rng), own, world.noisy(own, rng))
         slacks.append((bench.true_slack, logits))
     return max(slacks, key=lambda each: each[0])[1], world.noisy
 
