@@ -9,7 +9,7 @@ give a cohort of that size, and make the floor adaptive. That also raises the SE
 The floors are compared on AUROC non-inferiority alone, with a margin of 0.02, on a set that has not been
 looked at. There and for the screens, there are 15% events, the previous AUROC is 0.8, and scores correlate
 0.9, or 0.99 for a near copy. A site has 300 rows. An equal model and the screens get a quarter of the trials.
-The screens are the test of the Brier score and `on_insufficient: screen`, at a first check with no look spent.
+The screens are the Brier score's test and `on_insufficient: screen`, at a first check with no look spent.
 """
 
 import argparse
