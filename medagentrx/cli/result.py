@@ -15,7 +15,7 @@ from medagentrx.label_free.verdict import Verdict
 from medagentrx.release import CheckResult
 
 _STATES = {"pass": "pass", "fail": "FAIL", "untested": "not tested"}
-_UNDECIDED = _STATES | {"pass": "so far", "fail": "not yet"}
+_UNDECIDED = _STATES | {"pass": "met so far", "fail": "not yet"}
 
 
 def say_result(result: CheckResult) -> None:

@@ -73,7 +73,7 @@ def kind_of_check(check: str) -> Kind:
     return _BY_CHECK.get(check, Kind.BELOW_STANDARD)
 
 
-def grade(each: Measurement, tests: int, enough: bool) -> Graded:
+def grade(each: Measurement, tests: int, enough: bool, undecided: bool = False) -> Graded:
     """The kind of a measurement that failed, among so many. `enough` is said of its patients."""
     if each.estimate is None or each.distance is None or each.boundary is None or each.scale is None:
         return Graded(Kind.TOO_FEW if (each.note or "").startswith("too small") else Kind.UNPROVEN, -math.inf)
@@ -91,6 +91,9 @@ def grade(each: Measurement, tests: int, enough: bool) -> Graded:
             return Graded(Kind.HARM, loss / abs(each.boundary)) if each.boundary else graded(Kind.HARM, loss)
         if each.test == "superiority":
             return graded(Kind.NOT_BETTER, loss)
+        # A near copy's least loss is significant, though it is on course to pass.
+        if undecided and loss < abs(each.boundary) / 2:
+            return graded(Kind.TOO_FEW, loss)
         return graded(Kind.DOUBT if enough or rare(loss, _SUSPECT) else Kind.TOO_FEW, loss)
     if each.metric in CALIBRATED:
         error = abs(each.estimate - CALIBRATED[each.metric])

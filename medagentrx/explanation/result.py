@@ -137,7 +137,8 @@ def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, 
                 found.append(((False, 0.0), Point(kind, each.check, text, each.check)))
                 continue
             row = Comparison.of(each, plan.outcome)
-            graded = grade(each, len(binding), enough or (ended_early and (each.distance or 0) < 0))
+            no_excuse = enough or (ended_early and (each.distance or 0) < 0)
+            graded = grade(each, len(binding), no_excuse, _is_undecided(record))
             past = each.distance is not None and each.distance <= 0
             first = (placed and each.subgroup is not None) if graded.kind == Kind.HARM else past
             point = Point(graded.kind, row.name, sentence(row, graded.kind), each.check)

@@ -80,6 +80,11 @@ class _Advice:
             return f"WARNING: {said} For {_ACCRUED_TARGET:.0%}, start again {remedy}."
         said += f"{(chance := self._chance(self._plan)):.0%} of formal checks"
         said += "." if self._plan.release_test_set else ", and fewer once looks have been spent."
+        if accrual:
+            said += (
+                f" `--accrue-to {accrual.max_events}` has no effect: the sealed set holds {self._events:,} "
+                f"{self._unit} already, so a check on it is decided at once."
+            )
         if (self._plan.max_updates or 1) > 1 and not self._plan.fresh_rows:
             said += " That is for the first check: later ones pay for what it has told."
         return f"{said} {_MORE}" if _is_enough(chance) else f"WARNING: {said} {self._remedies()}"

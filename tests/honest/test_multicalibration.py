@@ -74,7 +74,7 @@ def test_the_model_card_of_a_formal_check_names_the_repair(tmp_path, repair):
     meta.write_text(yaml.safe_dump(repair.model_meta(META, site.plan)))
     assert run("check", site.plan, "--candidate", candidate, "--model-meta", meta, "--out", out).code == 0
     card = (out / "model-card.md").read_text(encoding="utf-8")
-    assert "recalibrate" in card and "MCGrad" in card and repair.record["sha256"] in card
+    assert "| Recalibrate |" in card and "MCGrad" in card and repair.record["sha256"] in card
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ ONE_WAY = [
     ("guard.max_preflights", 0, None, False, {}),
     ("approvals.release", 2, 1, False, PEOPLE | {"approvals.loosening": 1}),
     ("approvals.loosening", None, 0, False, PEOPLE | {"approvals.release": 1}),
-    ("approvals.approvers", {"Clinical lead": A}, None, False, {}),
+    ("approvals.approvers", {"Clinical lead": A}, None, False, {"approvals.loosening": 0}),
     ("approvals.approvers", {"clinical-lead": A.upper()}, PEOPLE["approvals.approvers"], False, {}),
     ("update_procedures.require_model_card_update", True, None, False, {}),
     (
@@ -182,6 +182,10 @@ def test_a_loosening_is_found_and_its_reverse_is_none(key, strict, lax, acceptan
     ((named, bears),) = found(rest | {key: strict}, rest | {key: lax})
     assert named.startswith(key) and bears == acceptance
     assert found(rest | {key: lax}, rest | {key: strict}) == []
+
+
+def test_dropping_the_approvers_also_drops_their_say_over_looser_plans():
+    assert found(PEOPLE, {}) == [("approvals.approvers", False), ("approvals.loosening", False)]
 
 
 EITHER_WAY = [

@@ -104,6 +104,11 @@ def test_init_steers_a_small_cohort_to_an_accrual_that_does(started):
     assert int(re.search(r"WARNING.*`--accrue-to (\d+)`", short)[1]) == pytest.approx(int(events), rel=0.3)
 
 
+def test_init_says_when_the_sealed_set_is_past_the_accrual_already(started):
+    assert "`--accrue-to 50` has no effect" in started(cohort(1000), "--accrue-to", 50)
+    assert "no effect" not in started(cohort(1000), "--accrue-to", 900, "--out", "later")
+
+
 def test_the_cohort_that_init_split_serves_as_previous(started):
     table = cohort(4000)
     told = started(table)

@@ -59,6 +59,16 @@ def test_an_undecided_check_is_no_failure_and_its_later_stage_counts_the_added_p
     assert (earlier["verdict"], earlier["why"]) == ("UNDECIDED", f"stage 1, at {events} of 900 events")
 
 
+@pytest.mark.parametrize(
+    ("blur", "losses", "said"),
+    [(0.73, (0, 0.005), ": too few patients so far"), (0.85, (0.01, 0.02), ", but so far it may be worse")],
+)
+def test_an_undecided_check_casts_doubt_only_on_a_loss_of_half_the_margin(tmp_path, blur, losses, said):
+    result = Hospital(tmp_path, performance={"accrual": {"max_events": 600}}).check(model(blur))
+    assert losses[0] < -result.criteria[0].estimate < losses[1]
+    assert result.explanation.headline == f"Undecided{said}"
+
+
 def test_patients_whose_scores_are_mended_are_counted_once(tmp_path):
     site = Hospital(tmp_path, 3000)
     assert site.check(model(0.4))
