@@ -50,7 +50,7 @@ def rate(outcomes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, help="default: 1,000, or 400 for honest agents and survival")
+    parser.add_argument("--trials", type=int, help="default: 1,000; 2,000 for survival; 400 for honest agents")
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
     parser.add_argument("--remedies", action="store_true", help="leave out the unadjusted rule")
     options = parser.parse_args()
@@ -70,7 +70,8 @@ def main():
     print(f"| Agent | {' | '.join(titles)} | Bits: median (90th centile) |\n|---|---|{'---|' * len(titles)}")
     for seed, (name, (agent, draw)) in enumerate(rows.items()):
         if any(part in name for part in options.only):
-            trials = options.trials or (1000 if name in agents.ADVERSARIES | agents.AMONG_SITES else 400)
+            usual = 2000 if name in agents.UNDER_CENSORING else 400 if name.startswith("honest") else 1000
+            trials = options.trials or usual
             rng, steps = np.random.default_rng(seed), track(range(trials), name, console=Console(stderr=True))
             released, bits = zip(*(one_trial(agent, draw, rng, searches) for _ in steps), strict=True)
             rates = " | ".join(rate(each[rule] for each in released) for rule in released[0])
