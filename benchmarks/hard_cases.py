@@ -104,9 +104,8 @@ CASES = [
 
 
 def trial_of(plan, y, candidate, previous, **keys):
-    rows = Rows(
-        pa.nulls(len(y), pa.large_string()), {k: pa.array(v, pa.large_string()) for k, v in keys.items()}
-    )
+    texts = {key: pa.array(values).cast(pa.large_string()) for key, values in keys.items()}
+    rows = Rows(pa.nulls(len(y), pa.large_string()), texts)
     return Trial(Cohort(rows, y, plan.outcome), Scores(candidate), Scores(previous))
 
 

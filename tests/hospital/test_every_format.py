@@ -6,7 +6,7 @@ import uuid
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from medagentrx import InputError
@@ -17,7 +17,7 @@ from tests.hospital.files import IN_MEMORY, WRITERS, saved
 from tests.support import AUROC, META, Site, better, cohort, fingerprint
 
 QUICK = {
-    "phases": ["generate"],
+    "phases": [Phase.generate],
     "derandomize": True,
     "deadline": None,
     "suppress_health_check": list(HealthCheck),

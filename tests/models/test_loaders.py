@@ -74,7 +74,7 @@ SAVERS = {
 
 
 def logistic(y):
-    return LogisticRegression(solver="newton-cholesky").fit(ARRAY.astype(float), y)
+    return LogisticRegression(solver="newton-cg").fit(ARRAY.astype(float), y)
 
 
 @pytest.mark.parametrize("save", SAVERS.values(), ids=SAVERS)
