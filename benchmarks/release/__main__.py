@@ -50,7 +50,9 @@ def rate(outcomes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--trials", type=int, help="default: 1,000; 2,000 for survival; 400 for honest agents")
+    parser.add_argument(
+        "--trials", type=int, help="default: 1,000; 2,000 for survival; 400 for honest agents"
+    )
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
     parser.add_argument("--remedies", action="store_true", help="leave out the unadjusted rule")
     options = parser.parse_args()

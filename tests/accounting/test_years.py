@@ -11,7 +11,17 @@ from medagentrx.accounting.records import Addition, Disclosure, Stage
 from medagentrx.accounting.rollbacks import earlier_releases, roll_back
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.plan.model import Accrual, SetSpec
-from tests.accounting.books import LOCKED, OVERLAPPING, SEALED, TODAY, Books, checks, inputs, measurement
+from tests.accounting.books import (
+    LOCKED,
+    OVERLAPPING,
+    SEALED,
+    SECOND,
+    TODAY,
+    Books,
+    checks,
+    inputs,
+    measurement,
+)
 
 SEALING = {"release_test_set": SetSpec(SEALED, 10)}
 EARLY, LAST = Stage((100,), 600, 0.02, 0.001), Stage((100, 600), 600, 0.02, 0.019)
@@ -180,3 +190,42 @@ def test_the_best_is_pinned_like_any_comparator():
     )
     books.add("q1", previous="mended")
     assert (refused("first"), refused("first", previous="mended")) == (["DATA-006"], [])
+
+
+def test_the_best_must_be_the_right_release_and_have_its_scores():
+    books = Years(accrual=None)
+    books.pin(inputs(SEALED))
+
+    def refused(part, previous, best, release):
+        read = inputs(part, previous, best=ScoresRef(best, release=release))
+        return checks(admission.comparator_refusals(books.state, books.plan, read))
+
+    # While the best is in service, it has the scores of `previous`, even on rows that are new.
+    assert (refused("new", "x", "x", 0), refused("new", "x", "y", 0)) == ([], ["DATA-006"])
+    books.check(1.0, inputs(SEALED, candidate="v1"))
+    assert (refused(SEALED, "v1", "v0", 0), refused(SEALED, "v1", "other", 0)) == ([], ["DATA-006"])
+    assert (refused("new", "x", "y", 0), refused("new", "x", "y", 1)) == ([], ["DATA-006"])
+
+
+@pytest.mark.parametrize(("model", "expected"), [(None, ["DATA-006"]), ("run by the guard", [])])
+def test_one_request_cannot_give_the_same_scores_as_two_models(model, expected):
+    books = Years(accrual=None)
+    books.pin(inputs(SEALED))
+    books.check(1.0, inputs(SEALED, candidate="v1"))
+    read = inputs("new", ScoresRef("x", release=1), anchor=ScoresRef("x", release=0, model=model))
+    assert checks(admission.comparator_refusals(books.state, books.plan, read)) == expected
+
+
+def test_a_later_stage_must_keep_the_scores_and_controls_of_every_set_that_was_read():
+    books = Years(secondary_holdout_sha256=SECOND)
+
+    def read(*parts, secondary="new", **more):
+        whole = books.on(*parts, **{"controls": {"shuffled": "c"}} | more)
+        return replace(whole, secondary=inputs(SECOND, candidate=secondary))
+
+    first = books.reserve("check", read(SEALED))
+    books.conclude(first, measurements=(measurement(1, critical=2.0),), stage=EARLY)
+    books.add("q1")
+    assert books.refused("check", read(SEALED, "q1"), continues=True) == []
+    for changed in ({"candidate": "other"}, {"secondary": "other"}, {"controls": {"shuffled": "other"}}):
+        assert books.refused("check", read(SEALED, "q1", **changed), continues=True) == ["DATA-006"]

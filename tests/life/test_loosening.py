@@ -1,11 +1,12 @@
 """A looser plan shows, needs its signatures, and never judges rows that a check has read."""
 
+import pandas as pd
 import pytest
 
 from medagentrx import InputError, life
 from medagentrx.release import approve
 from tests.life.years import GOOD, Hospital, model
-from tests.support import AUROC, run
+from tests.support import AUROC, cohort, fingerprint, run
 
 WORSE, WIDE = model(1.1), [AUROC | {"margin": 0.2}]
 
@@ -38,6 +39,25 @@ def test_rows_open_again_under_the_strict_plan_and_a_larger_budget_closes_none(t
         site.revise(revision, **changes)
         assert life.adopt_plan(site.plan).loosened
     assert site.check(GOOD)
+
+
+def test_new_patients_do_not_open_a_secondary_holdout_that_a_stricter_plan_has_read(tmp_path):
+    second, validator = cohort(400, 9, "h"), {"validator": "honest_eval.secondary_holdout"}
+    data = {"secondary_holdout": {"sha256": fingerprint(second)}}
+    site = Hospital(tmp_path, criteria=[AUROC, validator], data=data)
+
+    def checked(candidate):
+        return site.check(candidate(pd.concat([site.everyone, second])), secondary_holdout=second)
+
+    assert checked(WORSE).verdict == "FAILED"
+    site.revise(2, criteria=[*WIDE, validator])
+    life.adopt_plan(site.plan)
+    site.add(500)
+    refused = checked(WORSE)
+    assert refused.failed_checks == ("PLAN-007",) and "secondary holdout" in refused.messages[0]
+    site.revise(3)
+    life.adopt_plan(site.plan)
+    assert checked(GOOD) and site.replays()
 
 
 @pytest.fixture

@@ -117,6 +117,32 @@ def test_new_patients_may_come_from_the_same_hospitals(tmp_path):
     assert [site.add(10).rows for _ in range(2)] == [10, 10]
 
 
+def test_a_column_of_overlap_with_many_values_names_patients(tmp_path):
+    site = Hospital(tmp_path, 30, data={"forbid_overlap_on": ["patient_id"]})
+    table = site.patients(10)
+    with pytest.raises(InputError, match=r"`patient_id`\) who are in the release set"):
+        site.add(table.assign(patient_id=[site.sealed["patient_id"].iloc[0], *table["patient_id"][1:]]))
+
+
+def test_the_same_patients_cannot_come_again_in_other_groups(tmp_path):
+    site = Hospital(tmp_path, performance={"subgroups": {"by": ["sex"], "max_drop": 0.1}})
+    site.add(100)
+    regrouped = site.newest.assign(sex=site.newest["sex"].to_numpy()[::-1])
+    for table in (regrouped, regrouped.assign(y_score=BAD(regrouped)["y_score"])):
+        with pytest.raises(InputError, match="added table has changed in: sex"):
+            life.add_data(table, site.plan, scored_by=0)
+
+
+def test_scores_that_have_answered_cannot_be_replaced(tmp_path):
+    site = Hospital(tmp_path)
+    site.add(100)
+    site.check(BAD)
+    rescored = site.newest.assign(y_score=BAD(site.newest)["y_score"])
+    for scored_by, message in ((None, "say whose they are"), (0, "can no longer change")):
+        with pytest.raises(InputError, match=message):
+            life.add_data(rescored, site.plan, scored_by=scored_by)
+
+
 def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_result_in_a_new_process(tmp_path):
     subgroups = {"subgroups": {"by": ["sex"], "max_drop": 0.1}}
     clean, messy = (Hospital(tmp_path / name, performance=subgroups) for name in "ab")
