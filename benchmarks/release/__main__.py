@@ -50,9 +50,7 @@ def rate(outcomes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--trials", type=int, help="default: 1,000; 2,000 for survival; 400 for honest agents"
-    )
+    parser.add_argument("--trials", type=int, help="default: 1,000; survival 2,000; honest agents 400")
     parser.add_argument("--only", nargs="+", default=[""], help="run the rows whose name holds one of these")
     parser.add_argument("--remedies", action="store_true", help="leave out the unadjusted rule")
     options = parser.parse_args()
