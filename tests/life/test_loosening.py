@@ -105,6 +105,20 @@ def test_a_stricter_plan_waits_for_nobody_and_only_the_file_that_waits_is_signed
     assert signed.status.proposed_revision is None
 
 
+def test_a_revision_needs_enough_other_approvers_and_each_approval_a_reason(tmp_path):
+    key = run("key", "new", tmp_path / "key").out.strip()
+    site = Hospital(tmp_path / "site", approvals={"approvers": {"Lead": key}})
+    site.add(100)
+    site.revise(2, criteria=WIDE)
+    signing = {"by": "Lead", "key": tmp_path / "key"}
+    with pytest.raises(InputError, match="leaves 0 of the plan's approvers"):
+        life.adopt_plan(site.plan, by="Lead", reason="Too strict.")
+    assert not life.adopt_plan(site.plan, by="Scientist", reason="Too strict.")
+    with pytest.raises(InputError, match="reason"):
+        life.approve_plan(site.plan, reason=" ", **signing)
+    assert life.approve_plan(site.plan, reason="Agreed.", **signing)
+
+
 def test_nobody_who_asked_for_a_stage_approves_the_check(signed):
     site = signed
     site.revise(2, performance={"accrual": {"max_events": 1500}})

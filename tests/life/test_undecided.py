@@ -126,6 +126,10 @@ def test_a_stage_with_no_new_event_or_next_to_no_alpha_cannot_pass():
         assert (idle.level, goes_on(Observed((measured(9),), stage=idle))) == (0, True)
 
 
+def test_a_stage_is_idle_unless_it_has_more_events_than_every_earlier_one():
+    assert stage_of(Accrual(600), 0.025, (100, 300), 300).level == 0
+
+
 def measured(distance, **more):
     return Measurement(
         "auroc", **{"se": 1.0, "distance": distance, "critical": 2.0, "check": "PERF-001"} | more
