@@ -229,3 +229,34 @@ def test_a_later_stage_must_keep_the_scores_and_controls_of_every_set_that_was_r
     assert books.refused("check", read(SEALED, "q1"), continues=True) == []
     for changed in ({"candidate": "other"}, {"secondary": "other"}, {"controls": {"shuffled": "other"}}):
         assert books.refused("check", read(SEALED, "q1", **changed), continues=True) == ["DATA-006"]
+
+
+def test_a_larger_alpha_brings_no_more_checks_in_a_year_than_the_plan_counts():
+    books = Years(accrual=None, checks_a_year=2, max_updates=None)
+    books.check()
+    assert budget.checks_left_in_year(books.state, replace(books.plan, alpha_total=0.4), TODAY) == 1
+    books.check()
+    assert budget.checks_left_in_year(books.state, replace(books.plan, alpha_total=0.4), TODAY) == 0
+
+
+def test_sealed_rows_never_answer_looks_while_later_checks_will_read_them():
+    books = Years(accrual=None)
+    books.add("q1")
+    books.check(read=books.on(SEALED, "q1"))
+    assert books.parts() == [(SEALED, "q1"), (SEALED, "q1"), (LOCKED,)]
+
+
+def test_a_verdict_after_an_undecided_stage_is_priced_as_the_surprise_that_it_is():
+    books = Years()
+    books.stage(-1, SEALED)
+    books.add("q1")
+    last = books.stage(-1, SEALED, "q1", stage=LAST, continues=True)
+    # One no in one answer gives a yes the chance 1/4. The criterion's first answer costs one bit more.
+    assert last.bits == pytest.approx(3)
+
+
+def test_the_best_so_far_starts_again_against_another_model():
+    books = Years(accrual=None)
+    books.state.leaders[None] = inputs(candidate="ahead")
+    leaders = [books.state.with_leader(None, inputs(previous=name)).leader.scores for name in ("v0", "v1")]
+    assert leaders == ["ahead", "v1"]

@@ -35,6 +35,14 @@ def test_exact_answers_climb_as_scikit_learn_ranks_the_candidates(tmp_path):
     assert replay(site.ledger).looks == 7
 
 
+def test_a_candidate_that_heard_no_is_not_the_one_to_beat(tmp_path):
+    site = Site(tmp_path)
+    guard = site.guard(mode="exact")
+    answers = [guard.submit(blurred(site.table, by), META, ask="better") for by in (0.0, 1.5, 0.6)]
+    assert [each.allowed for each in answers] == [True, False, False]
+    assert answers[0].reason != answers[1].reason
+
+
 def test_a_loss_is_better_when_it_is_lower(tmp_path):
     site = Site(tmp_path, criteria=[AUROC | {"metric": "brier"}])
     guard = site.guard(seed=1)
@@ -79,7 +87,7 @@ def test_drift_is_free_only_while_it_is_the_very_test_of_auroc(tmp_path, drop, b
     site.check(worse(site.table))
     first, _, after_release = site.entries("check")
     assert (first["bits"], set(after_release["chances"])) == (bits, {"LIFE-001", "PERF-001"})
-    assert replay(site.ledger).checks == 3
+    assert "PERF-001" in first["chances"] and replay(site.ledger).checks == 3
 
 
 def test_each_token_has_its_own_best_and_a_repeat_is_free_only_for_the_same_question(tmp_path):

@@ -88,7 +88,7 @@ def test_a_looser_plan_waits_for_the_old_plans_approvers(signed):
     assert not life.approve_plan(site.plan, by="Lead", reason="Agreed.", key=keys["Lead"])
     with pytest.raises(InputError, match="has approved this revision already"):
         life.approve_plan(site.plan, by="Lead", reason="Again.", key=keys["Lead"])
-    assert (site.status.revision, site.status.proposed_revision) == (1, 2)
+    assert (site.status.revision, site.status.proposed_revision, len(site.entries("proposal"))) == (1, 2, 2)
     ran = site.run("approve", "--by", "Quality", "--reason", "Agreed.", "--key", keys["Quality"])
     assert (ran.code, site.status.revision, site.status.proposed_revision) == (0, 2, None)
     assert [each["by"] for each in site.entries("plan")[-1]["approvals"]] == ["Lead", "Quality"]

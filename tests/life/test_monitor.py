@@ -73,6 +73,17 @@ def test_an_alarm_stands_until_a_rollback_and_a_repeat_records_nothing(site):
     assert site.replays() and write_audit_report(site.ledger, site.folder / "audit.html").state == "replayed"
 
 
+def test_the_charts_go_on_from_one_reading_to_the_next(tmp_path):
+    each_time, at_the_end = (Hospital(tmp_path / name) for name in "ab")
+    for _ in range(3):
+        each_time.add(40, halved), at_the_end.add(40, halved)
+        monitor(each_time.plan)
+    monitor(at_the_end.plan)
+    charts = each_time.entries("monitor")[-1]["charts"]
+    assert charts == at_the_end.entries("monitor")[-1]["charts"]
+    assert max(each["patients"] for each in charts) == 120
+
+
 def test_silence_is_cheap_and_an_alarm_is_paid_for_by_the_next_check(tmp_path):
     site = Hospital(tmp_path)
     site.add()
