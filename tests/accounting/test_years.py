@@ -250,9 +250,11 @@ def test_a_verdict_after_an_undecided_stage_is_priced_as_the_surprise_that_it_is
     books = Years()
     books.stage(-1, SEALED)
     books.add("q1")
-    last = books.stage(-1, SEALED, "q1", stage=LAST, continues=True)
-    # One no in one answer gives a yes the chance 1/4. The criterion's first answer costs one bit more.
-    assert last.bits == pytest.approx(3)
+    second = books.stage(-1, SEALED, "q1", stage=Stage((100, 200), 600, 0.02, 0.002), continues=True)
+    books.add("q2")
+    last = books.stage(-1, SEALED, "q1", "q2", stage=LAST, continues=True)
+    # A second no has the chance 3/4, and then a yes 1/6. The criterion's first answer costs one bit more.
+    assert (second.bits, last.bits) == pytest.approx((-log2(3 / 4), log2(6) + 1))
 
 
 def test_the_best_so_far_starts_again_against_another_model():
