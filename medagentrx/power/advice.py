@@ -82,8 +82,8 @@ class _Advice:
         said += "." if self._plan.release_test_set else ", and fewer once looks have been spent."
         if accrual:
             said += (
-                f" `--accrue-to {accrual.max_events}` has no effect: the sealed set holds {self._events:,} "
-                f"{self._unit} already, so a check on it is decided at once."
+                f" `--accrue-to {accrual.max_events}` has no effect on when the first check ends: the sealed "
+                f"set holds {self._events:,} {self._unit} already, so that check is decided at once."
             )
         if (self._plan.max_updates or 1) > 1 and not self._plan.fresh_rows:
             said += " That is for the first check: later ones pay for what it has told."

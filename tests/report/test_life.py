@@ -69,6 +69,15 @@ def test_an_undecided_check_casts_doubt_only_on_a_loss_of_half_the_margin(tmp_pa
     assert result.explanation.headline == f"Undecided{said}"
 
 
+def test_an_undecided_check_prints_no_test_as_passed_for_good(tmp_path):
+    criteria = [AUROC, AUROC | {"metric": "brier", "margin": 0.2}]
+    site = Hospital(tmp_path, criteria=criteria, performance={"accrual": {"max_events": 600}})
+    model(0.73)(site.everyone).to_parquet(tmp_path / "c.parquet")
+    (tmp_path / "m.yaml").write_text(json.dumps(META))
+    ran = site.run("check", "--candidate", tmp_path / "c.parquet", "--model-meta", tmp_path / "m.yaml")
+    assert re.findall(r"^(\w[\w ]*?) +PERF-", ran.out, re.M) == ["not yet", "met so far"]
+
+
 def test_patients_whose_scores_are_mended_are_counted_once(tmp_path):
     site = Hospital(tmp_path, 3000)
     assert site.check(model(0.4))
