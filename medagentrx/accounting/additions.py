@@ -46,9 +46,15 @@ def checked(state: LedgerState, plan: Plan, addition: Addition, cohort_of: Cohor
                     f"ids.{hint * (column == plan.cluster_by)}"
                 )
     first = state.batches.get(ref.labels, addition)
-    if first is not addition and (why := tuple(set_refusals(state, ref, ref.labels, "added table"))):
-        raise InputError(" ".join(map(str, why)))
+    if first is not addition:
+        require_unchanged(state, ref)
     return replace(addition, rows=len(ours), events=ours.event_count, sealed=first.sealed)
+
+
+def require_unchanged(state: LedgerState, ref: SetRef) -> None:
+    """Raises `InputError` unless patients who come again have the columns that they first had."""
+    if why := tuple(set_refusals(state, ref, ref.labels, "added table")):
+        raise InputError(" ".join(map(str, why)))
 
 
 def _require_scores(state: LedgerState, addition: Addition) -> None:

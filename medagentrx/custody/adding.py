@@ -144,10 +144,9 @@ class BatchReader:
         labels = addition.inputs.test_set.labels
         path = names.added(ledger.path, labels)
         if labels in state.batches and not self._mends(state, addition):
-            changed = set_refusals(state, addition.inputs.test_set, labels, "added table")
+            additions.require_unchanged(state, addition.inputs.test_set)
             raise InputError(
-                " ".join(map(str, changed))
-                or f"These patients were added already, on {state.batches[labels].date}. Nothing has changed "
+                f"These patients were added already, on {state.batches[labels].date}. Nothing has changed "
                 "in the ledger. To mend their scores, say whose they are with `--scored-by`."
             )
         addition = additions.checked(state, plan, addition, cohort_of)
