@@ -1,9 +1,14 @@
 """The caller's own objects as bytes that load in the sandbox, which cannot see the caller's modules."""
 
+import io
 import os
+import pkgutil
 import sys
 import threading
 from types import ModuleType
+from typing import Any
+
+import numpy as np
 
 from medagentrx.errors import InputError
 from medagentrx.models.failures import require
@@ -18,13 +23,20 @@ def pickled(value: object, what: str) -> bytes:
     require(["cloudpickle"], "Saving an estimator", "models")
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, obj: object) -> Any:
+            if isinstance(obj, np.ufunc) and (name := _installed_name(obj)):
+                return pkgutil.resolve_name, (name,)
+            return super().reducer_override(obj)
+
     with _REGISTRY:
         already = cloudpickle.list_registry_pickle_by_value()
         modules = [module for module in _uninstalled() if module.__name__ not in already]
         try:
             for module in modules:
                 cloudpickle.register_pickle_by_value(module)
-            return bytes(cloudpickle.dumps(value, protocol=5))
+            Pickler(file := io.BytesIO(), protocol=5).dump(value)
+            return file.getvalue()
         except Exception as error:
             raise InputError(
                 f"{what} cannot be pickled for the sandbox ({error!s:.200}). "
@@ -33,6 +45,16 @@ def pickled(value: object, what: str) -> bytes:
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+def _installed_name(function: np.ufunc) -> str | None:
+    """SciPy's ufuncs name no module, so pickle takes the first that holds one, which may be the caller's."""
+    callers = _uninstalled()
+    for name, module in list(sys.modules.items()):
+        holds = type(module) is ModuleType and vars(module).get(function.__name__) is function
+        if holds and module not in callers and name not in ("__main__", "__mp_main__"):
+            return f"{name}:{function.__name__}"
+    return None
 
 
 def _uninstalled() -> list[ModuleType]:

@@ -6,6 +6,7 @@ import sys
 
 import joblib
 import pytest
+from scipy.special import expit
 
 from medagentrx.data.tasks.binary import BINARY
 from medagentrx.models import Input, Model, Runner, UnapprovedInputs, made_up_rows
@@ -120,6 +121,23 @@ def test_an_estimator_with_code_of_the_callers_runs_and_is_caught_asking_for_ano
         assert_same(runner.scores(rows), 1 / rows["dnr"].to_numpy())
         with pytest.raises(UnapprovedInputs, match="`dnr`"):
             runner.scores(made_up_rows(approved[:1], 5))
+
+
+@needs_sandbox
+def test_a_scipy_function_is_not_sought_in_the_callers_module_that_imported_it(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from scipy.special import expit\n"
+        "from medagentrx.models import Model\n"
+        "class Mine:\n"
+        "    def predict(self, rows):\n"
+        "        return expit(rows['age'])\n"
+        # While a module is being imported, it stands before SciPy in `sys.modules`.
+        "open('model.pkl', 'wb').write(Model.of(Mine()).content)\n"
+    )
+    subprocess.run([sys.executable, "-c", "import mine"], cwd=tmp_path, check=True)
+    rows = made_up_rows([Input("age")], 5)
+    with Runner(Model.of(tmp_path / "model.pkl"), BINARY) as runner:
+        assert_same(runner.scores(rows), expit(rows["age"].to_numpy()))
 
 
 class Leaky:
