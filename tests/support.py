@@ -124,7 +124,9 @@ class Ran:
 
 
 def run(*arguments):
-    """The command line, in this process."""
+    """The command line, in this process. `init` gets a seed: its split decides which columns it withholds."""
+    if arguments[:1] == ("init",) and "--seed" not in arguments:
+        arguments = ("init", "--seed", 0, *arguments[1:])
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         code = cli.run([str(argument) for argument in arguments])
     return Ran(code, out.getvalue(), err.getvalue())

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from medagentrx import cli
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Accrual
 from tests.support import better, cohort, fingerprint, run
@@ -168,8 +169,16 @@ def test_ids_in_the_order_of_the_labels_are_warned_of():
     assert "WARNING: the ids" in init(table.assign(row_id=range(len(table)))).out
 
 
+def test_without_a_seed_each_split_is_another():
+    cohort()[["row_id", "y_true", "y_score"]].to_csv("cohort.csv", index=False)
+    for folder in "ab":
+        assert cli.run(["init", "cohort.csv", "--reuse", "sealed", "--out", folder]) == 0
+    first, second = (set(pd.read_parquet(f"{folder}/locked.parquet")["row_id"]) for folder in "ab")
+    assert len(first) == len(second) and 0.4 < len(first & second) / len(first) < 0.6
+
+
 def test_a_typed_table_keeps_its_types_for_the_agent():
-    table = cohort().assign(grade=lambda t: (t["blur"] > 0).map({True: "1", False: "0"}), visits=3)
+    table = cohort().assign(grade=lambda t: t["sex"].map({"F": "1", "M": "0"}), visits=3)
     table.to_parquet("cohort.parquet")
     assert run("init", "cohort.parquet").code == 0
     shared = pd.read_parquet("agent/features.parquet")

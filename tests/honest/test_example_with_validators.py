@@ -2,6 +2,7 @@ import runpy
 import sys
 from pathlib import Path
 
+from medagentrx.answers.noise import NoiseKey
 from tests.models.sandboxes import needs_sandbox
 from tests.support import run
 
@@ -20,6 +21,8 @@ def test_the_example_loop_runs_under_the_validators_with_supervised_refits(tmp_p
     # The search's fastest model stands for them all.
     example["propose"] = lambda rng: ("logistic", example["pipeline"](example["LogisticRegression"]()))
     example["medagentrx"] = in_this_process
+    key = NoiseKey.new(0)  # a random one can turn the only answer into a no
+    monkeypatch.setattr(NoiseKey, "new", lambda seed: key)
     monkeypatch.setattr(
         sys, "argv", ["agent_loop.py", "--out", str(tmp_path), "--validators", "--looks", "1"]
     )
