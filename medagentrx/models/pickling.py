@@ -23,15 +23,17 @@ def pickled(value: object, what: str) -> bytes:
     require(["cloudpickle"], "Saving an estimator", "models")
     import cloudpickle
 
+    callers = _uninstalled()
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, obj: object) -> Any:
-            if isinstance(obj, np.ufunc) and (name := _installed_name(obj)):
+            if isinstance(obj, np.ufunc) and (name := _installed_name(obj, callers)):
                 return pkgutil.resolve_name, (name,)
             return super().reducer_override(obj)
 
     with _REGISTRY:
         already = cloudpickle.list_registry_pickle_by_value()
-        modules = [module for module in _uninstalled() if module.__name__ not in already]
+        modules = [module for module in callers if module.__name__ not in already]
         try:
             for module in modules:
                 cloudpickle.register_pickle_by_value(module)
@@ -47,9 +49,8 @@ def pickled(value: object, what: str) -> bytes:
                 cloudpickle.unregister_pickle_by_value(module)
 
 
-def _installed_name(function: np.ufunc) -> str | None:
+def _installed_name(function: np.ufunc, callers: list[ModuleType]) -> str | None:
     """SciPy's ufuncs name no module, so pickle takes the first that holds one, which may be the caller's."""
-    callers = _uninstalled()
     for name, module in list(sys.modules.items()):
         holds = type(module) is ModuleType and vars(module).get(function.__name__) is function
         if holds and module not in callers and name not in ("__main__", "__mp_main__"):
