@@ -7,6 +7,7 @@ from medagentrx.accounting import monitoring
 from medagentrx.accounting.monitoring import Alarm
 from medagentrx.accounting.people import checked_name
 from medagentrx.accounting.state import LedgerState
+from medagentrx.control_charts.charts import MOST_SUBGROUP_CHARTS
 from medagentrx.custody import names
 from medagentrx.custody.account import login
 from medagentrx.custody.clock import today
@@ -55,7 +56,7 @@ def run_monitor(
         return MonitorResult(
             in_service=state.name_of(state.in_service),
             alarms=monitoring.standing(state, plan),
-            charts=tuple(dict.fromkeys(monitoring.title(plan, each.kind, each.endpoint) for each in kept)),
+            charts=tuple(dict.fromkeys(monitoring.title(plan, *each.key) for each in kept)),
             patients=sum(each.rows for each in watch.readings.values()),
             new_patients=reading.rows if reading else 0,
             false_alarm_rate=settings.false_alarm_rate,
@@ -81,11 +82,15 @@ def gaps(state: LedgerState, plan: Plan) -> Iterator[str]:
             f"{state.unscored_rows:,} patients are left out: they lack the scores of the model in service. "
             "If their table holds those, add it again with `--scored-by`."
         )
-    if any(not trace.patients for reading in watch.readings.values() for trace in reading.traces):
+    traces = (trace for reading in watch.readings.values() for trace in reading.traces)
+    if any(not trace.patients for trace in traces if trace.subgroup is None):
         yield (
-            "A batch is left out of some chart: nobody in it was followed to the horizon, or had that label. "
+            "A batch is left out of some chart: nobody in it, or in one of its sites or subgroups, was "
+            "followed to the horizon, or had that label. "
             "Add patients only once their outcomes are known."
         )
+    if sum(each.subgroup is not None for each in watch.charts.values()) > MOST_SUBGROUP_CHARTS * 0.6:
+        yield f"Subgroups have {MOST_SUBGROUP_CHARTS:,} charts at most. Later levels are only in the whole."
     if PAIRED not in Monitoring.of(plan.values).watch or not watch.readings:
         return
     alone = sum(state.batches[name].rows for name in watch.charted if not monitoring.before_on(state, name))

@@ -69,10 +69,17 @@ def _of_model(state: LedgerState, plan: Plan, request: Request) -> Iterator[Reas
             "PLAN-002",
             f"Modification {model.modification_id!r} {why}. Allowed here: {', '.join(usable) or 'none'}.",
         )
+    elif modification and model.recalibration and modification.type != "recalibrate":
+        fitting = [each.id for each in plan.modifications if each.type == "recalibrate" and each.id in usable]
+        yield Reason(
+            "PLAN-002",
+            f"This is a `recalibration`, and modification {modification.id!r} is not of that type. "
+            f"Allowed here: {', '.join(fitting) or 'none'}.",
+        )
     released = [u.architecture for u in state.updates if u.architecture and u.plan == request.plan]
     if released and model.architecture_sha256 not in (None, released[-1]):
         yield Reason("PLAN-002", "The architecture differs from the released one. That needs a revised plan.")
-    if plan.model and plan.model.required and not request.model_sha256:
+    if plan.model and plan.model.required and not (request.model_sha256 or model.recalibration):
         yield Reason("PLAN-005", "The plan takes no file of scores. Submit the model itself, as `model`.")
     if plan.intended_use_sha256 and model.intended_use_sha256 not in (None, plan.intended_use_sha256):
         yield Reason("PLAN-003", "The intended use differs from the plan's. That needs a revised plan.")

@@ -17,7 +17,7 @@ def require_approvable(
 ) -> None:
     """Raise `InputError`, before a check is spent, if its asker is unknown or leaves too few approvers."""
     spec = plan.approvals
-    if not (spec.release or (spec.approvers and plan.max_gain)):
+    if not (spec.release or (spec.approvers and (plan.max_gain or plan.max_shift))):
         return
     if not (by or caller):
         raise InputError(

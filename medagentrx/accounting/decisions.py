@@ -23,6 +23,7 @@ from medagentrx.answers.noise import NoiseKey
 from medagentrx.answers.thresholdout import Answer, reply
 from medagentrx.criteria.gate import Grade
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
+from medagentrx.criteria.shift import Shift
 from medagentrx.criteria.suite import DRIFT, Measured, Rules
 from medagentrx.inputs.references import Inputs
 from medagentrx.label_free.model_meta import ModelMeta, digest_name
@@ -37,8 +38,9 @@ _AHEAD = "Yes, this is now your best by {}. That does not say that it meets the 
 _BEHIND = "No, this is not better by {} than your best so far, which starts as the previous model."
 _NOT_YET = "Too few events to tell. Add patients, and continue this check."
 _BEST = "best"
-_GAIN, _CHANCE_OF_A_USUAL_GAIN = "PERF-008", 0.9
-HOLDS = (_GAIN, "PLAN-006")
+_GAIN, _SHIFT, _CHANCE_OF_NO_HOLD = "PERF-008", "PERF-009", 0.9
+_SHIFTS_TOLD = 4
+HOLDS = (_GAIN, _SHIFT, "PLAN-006")
 """The ids of the warnings that hold a passed check for a person."""
 _SUPERSEDED = Reason(
     "LIFE-004",
@@ -152,8 +154,10 @@ def conclude(
     }
     if observed.beats_best is not None:
         replies[_BEST], chances[_BEST] = observed.beats_best, 0.5
-    if plan.max_gain and passed:  # being held tells of the labels too
-        replies[_GAIN], chances[_GAIN] = _GAIN not in ids_of(holds), _CHANCE_OF_A_USUAL_GAIN
+    # Being held tells of the labels too. A shift reads none, but for the sampling weights.
+    for hold, tells in ((_GAIN, plan.max_gain), (_SHIFT, plan.max_shift and plan.weight_by)):
+        if tells and passed:
+            replies[hold], chances[hold] = hold not in ids_of(holds), _CHANCE_OF_NO_HOLD
     surprise = budget.bits_before(state, reservation)
     blocked = _blocked((*screened.findings, *observed.findings), failed)
     return Result(
@@ -206,10 +210,31 @@ def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:
             "the model reads nothing that is recorded after the moment of prediction. Then run `medagentrx "
             "approve --by NAME --reason TEXT`.",
         )
+    if observed.shifts:
+        more = len(observed.shifts[_SHIFTS_TOLD:])
+        said = " ".join(_shift_said(plan, each) for each in observed.shifts[:_SHIFTS_TOLD])
+        yield Reason(
+            _SHIFT,
+            f"{said}{f' There are {more:,} more such changes.' * bool(more)} That is past `max_shift` "
+            f"({plan.max_shift:g}). It can look like an improvement and do harm: patients who are treated "
+            "after an alert do better than predicted, and a model that learns this stops alerting for them. "
+            "Confirm that the change is wanted. Then run `medagentrx approve --by NAME --reason TEXT`.",
+        )
     if count := plan.approvals.release:
         yield Reason(
             "PLAN-006", f"A release needs `medagentrx approve` from {count} of the plan's approvers."
         )
+
+
+def _shift_said(plan: Plan, shift: Shift) -> str:
+    where = f" in {shift.subgroup}" * bool(shift.subgroup)
+    where += f" ({plan.outcome.title(shift.endpoint)})" if shift.endpoint else ""
+    since = {"anchor": " under the first model", "best": " under the best model so far"}.get(shift.vs, "")
+    change = f"goes from {100 * shift.before:.3g}%{since} to {100 * shift.after:.3g}%"
+    if shift.threshold is None:
+        return f"The mean risk{where} {change}."
+    both = "" if shift.both is None else f", and {100 * shift.both:.3g}% are so under both models"
+    return f"The share of patients at or above a risk of {shift.threshold:.3g}{where} {change}{both}."
 
 
 def _of_lineage(state: LedgerState, request: Request, inputs: Inputs) -> Iterator[Reason]:

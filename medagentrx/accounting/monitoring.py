@@ -1,5 +1,6 @@
 """What the monitor's next entry must be, and which alarms stand."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from medagentrx.accounting import rows
 from medagentrx.accounting.records import Disclosure, Reading, Trace
 from medagentrx.accounting.state import LedgerState
 from medagentrx.control_charts import price
-from medagentrx.control_charts.charts import Batch, Chart, Stretch, advance
+from medagentrx.control_charts.charts import Batch, Chart, Key, Stretch, advance
 from medagentrx.data.cohort import Scores
 from medagentrx.inputs.loader import Fetch, Loader, numbers, scores_in
 from medagentrx.inputs.references import ScoresRef
@@ -17,7 +18,8 @@ from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
 
 _POINTS, _PATIENTS_A_POINT = 72, 25
-"""The most points that a batch adds to all its charts together, and the fewest patients behind each."""
+"""The most points that a batch adds to the charts of all patients, and to those of subgroups; and the fewest
+patients behind each."""
 
 TITLES = {
     ABOVE: "observed above expected",
@@ -48,14 +50,16 @@ class Alarm:
     message: str
     entry: int
     date: str
+    subgroup: str | None = None
 
     def __str__(self) -> str:
         return self.message
 
 
-def title(plan: Plan, kind: str, endpoint: str | None) -> str:
+def title(plan: Plan, kind: str, endpoint: str | None, subgroup: str | None = None) -> str:
     """A chart's name, in words."""
-    return TITLES[kind] + ("" if endpoint is None else f" ({plan.outcome.title(endpoint)})")
+    named = TITLES[kind] + ("" if subgroup is None else f" in {subgroup}")
+    return named + ("" if endpoint is None else f" ({plan.outcome.title(endpoint)})")
 
 
 def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
@@ -65,10 +69,11 @@ def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
             chart.kind,
             chart.endpoint,
             "roll back" if chart.kind == PAIRED else "recalibrate",
-            f"Alarm of {reading.date}: {title(plan, chart.kind, chart.endpoint)}. {_ADVICE[chart.kind]}"
+            f"Alarm of {reading.date}: {title(plan, *chart.key)}. {_ADVICE[chart.kind]}"
             + f" {_TREATED}" * (chart.kind != PAIRED),
             entry,
             reading.date,
+            chart.subgroup,
         )
         for entry, reading in readings.items()
         for chart in reading.alarms
@@ -106,9 +111,14 @@ def _batch(state: LedgerState, plan: Plan, fetch: Fetch, name: str) -> Batch:
 
 
 def _traces(name: str, stretches: tuple[Stretch, ...]) -> Iterator[Trace]:
+    alike = Counter(each.chart.subgroup is None for each in stretches)
     for each in stretches:
         chart, patients = each.chart, len(each.values)
-        points = max(min(_POINTS // len(stretches), patients // _PATIENTS_A_POINT), 1) if patients else 0
+        points = (
+            max(min(_POINTS // alike[chart.subgroup is None], patients // _PATIENTS_A_POINT), 1)
+            if patients
+            else 0
+        )
         edges = np.arange(points + 1) * patients // max(points, 1)
         yield Trace(
             name,
@@ -119,6 +129,7 @@ def _traces(name: str, stretches: tuple[Stretch, ...]) -> Iterator[Trace]:
             tuple(each.limits[edges[1:] - 1].tolist()),
             each.observed,
             each.expected,
+            chart.subgroup,
         )
 
 
@@ -133,16 +144,16 @@ def read(
     watch = state.watch
     if not watch.waiting:
         return None
-    moved: dict[tuple[str, str | None], Chart] = {}
+    moved: dict[Key, Chart] = {}
     traces: list[Trace] = []
     for done, name in enumerate(watch.waiting, 1):
         stretches = advance([*(watch.charts | moved).values()], _batch(state, plan, fetch, name), plan)
-        moved |= {(each.chart.kind, each.chart.endpoint): each.chart for each in stretches}
+        moved |= {each.chart.key: each.chart for each in stretches}
         traces += _traces(name, stretches)
         progress(done, len(watch.waiting))
     quiet = [key not in watch.charts or not watch.charts[key].alarm_at for key in moved]
     raised = tuple(place for place, chart in enumerate(moved.values()) if quiet[place] and chart.alarm_at)
-    gap = any(not each.patients for each in traces)
+    gap = any(not each.patients for each in traces if each.subgroup is None)
     bits = price.bits(sum(quiet), len(raised), standing=not all(quiet), gap=gap)
     patients = sum(state.batches[name].rows for name in watch.waiting)
     found = tuple(watch.waiting), patients, tuple(moved.values()), tuple(traces), raised, bits

@@ -1,5 +1,7 @@
 """The one step that reads test labels."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from medagentrx.accounting import budget, stages
@@ -9,9 +11,11 @@ from medagentrx.accounting.state import BETTER, ONE_BIT, LedgerState
 from medagentrx.answers import chance
 from medagentrx.answers.thresholdout import validation_slack
 from medagentrx.criteria.best import beats_best
+from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.gain import carriers, gain_of
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.lead import lead_of
+from medagentrx.criteria.shift import mean_risks, shifts
 from medagentrx.criteria.suite import Measured, Rules, Suite
 from medagentrx.data.trial import Trial
 from medagentrx.label_free.balance import imbalances
@@ -33,32 +37,68 @@ def observe(
     suite, level = job_of(request).suite(rules), level_of(state, plan, reservation)
     if level is None:
         return Observed()
+    trial = replace(trial, ranks_as=_ranks_as(state, reservation))
+    if job_of(request).releases:
+        return _of_check(
+            state, suite, reservation, allowing_for_censoring(plan, trial, by_candidate=True), level
+        )
     if request.ask == BETTER:
-        measured = suite.measure(trial, level)
+        measured, trial = suite.measure(trial, level), allowing_for_censoring(plan, trial)
         return Observed(
             measured.measurements, measured.findings, gate=gate_reached(trial), lead=lead_of(plan, trial)
         )
     # The chance of a yes comes first, and from the agent's data alone: the bound on reuse rests on that.
-    rehearsed = None if validation is None else suite.measure(validation, level)
+    rehearsed = validation and suite.measure(replace(validation, ranks_as=trial.ranks_as), level)
     growth = len(trial.cohort) / len(validation.cohort) if validation else 1.0
     chances = _chances(request, rehearsed, growth) if rehearsed else {}
-    checking = job_of(request).releases
-    stage = _stage(state, plan, reservation, trial, level) if checking else None
-    level = stages.measured_at(stage) if stage else level
     measured = suite.measure(trial, level)
-    ranked = checking and plan.against_best and not measured.failed_checks
     return Observed(
         measured.measurements,
         measured.findings,
         validation_slack(measured, rehearsed) if rehearsed and request.noise else None,
         chances,
-        tuple(imbalances(trial.training, trial.cohort.rows)) if checking and trial.training else (),
-        _if_adjusted(state, suite, reservation, trial, level) if checking else None,
-        gate_reached(trial),
-        *(_gain(trial, plan.max_gain) if checking and plan.max_gain else (None, {})),
-        stage=stage,
-        beats_best=beats_best(plan, trial, level) if ranked else None,
+        gate=gate_reached(allowing_for_censoring(plan, trial)),
     )
+
+
+def _of_check(
+    state: LedgerState, suite: Suite, reservation: Reservation, trial: Trial, level: float
+) -> Observed:
+    plan, stage = suite.plan, _stage(state, suite.plan, reservation, trial, level)
+    level = stages.measured_at(stage) if stage else level
+    measured = suite.measure(trial, level)
+    gain, carried_by = _gain(trial, plan.max_gain) if plan.max_gain else (None, {})
+    return Observed(
+        measured.measurements,
+        measured.findings,
+        imbalances=tuple(imbalances(trial.training, trial.cohort.rows)) if trial.training else (),
+        failed_if_adjusted=_if_adjusted(state, suite, reservation, trial, level),
+        gate=gate_reached(trial),
+        gain=gain,
+        carriers=carried_by,
+        stage=stage,
+        beats_best=beats_best(plan, trial, level)
+        if plan.against_best and not measured.failed_checks
+        else None,
+        mean_risks=tuple(mean_risks(trial)) if plan.method > 3 else (),
+        shifts=tuple(shifts(plan, trial)),
+        censoring_by=tuple(trial.cohort.censoring_by),
+    )
+
+
+def _ranks_as(state: LedgerState, reservation: Reservation) -> tuple[str, ...]:
+    """The comparators whose ranking a submitted recalibration keeps."""
+    inputs = reservation.inputs
+    if reservation.request.model.recalibration is None:
+        return ()
+    others = {} if state.superseded(inputs) else {"best": state.best}
+    # An anchor that was passed as a table may be older than the first model of the ledger.
+    if others and all(
+        p.anchor and p.anchor.scores == state.scores_of(p.test_set.labels, 0) for p in inputs.parts
+    ):
+        others["anchor"] = 0
+    ranking = state.ranking_of(state.in_service)
+    return ("previous", *(name for name, release in others.items() if state.ranking_of(release) == ranking))
 
 
 def _stage(
@@ -91,7 +131,10 @@ def _chances(request: Request, rehearsed: Measured, growth: float) -> dict[str, 
 def _if_adjusted(
     state: LedgerState, suite: Suite, reservation: Reservation, trial: Trial, level: float
 ) -> tuple[str, ...] | None:
-    """What an unadjusted check on a used set would have failed, had it paid for the earlier answers."""
+    """What an unadjusted check on a used set would have failed, had it paid for the earlier answers.
+
+    Only methods 1 to 3 have such checks.
+    """
     read = [each.labels for each in reservation.inputs.sets]
     if suite.plan.adjusted or reservation.request.continues or not state.has_answered(*read):
         return None

@@ -6,13 +6,17 @@ from medagentrx.accounting.records import Adoption
 from medagentrx.accounting.state import LedgerState
 from medagentrx.errors import PlanError
 from medagentrx.plan.loader import parse_plan
-from medagentrx.plan.model import Plan
+from medagentrx.plan.model import METHOD, Plan
 
 
-@lru_cache(maxsize=8)
-def plan_of(adoption: Adoption) -> Plan:
-    """The plan that an entry put in force."""
-    return parse_plan(adoption.plan_text.encode(), f"The ledger's plan (revision {adoption.revision})")
+def plan_of(adoption: Adoption, method: int = METHOD) -> Plan:
+    """The plan that an entry put in force, as that method reads it."""
+    return _parsed(adoption.plan_text, adoption.revision, method)
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str, revision: int, method: int) -> Plan:
+    return parse_plan(text.encode(), f"The ledger's plan (revision {revision})", method)
 
 
 def adopt(

@@ -8,10 +8,12 @@ from medagentrx.answers.thresholdout import Answer, Draws, Mode, Noise
 from medagentrx.control_charts.charts import Chart
 from medagentrx.criteria.gate import Grade
 from medagentrx.criteria.measurement import Finding, Measurement
+from medagentrx.criteria.shift import MeanRisk, Shift
 from medagentrx.inputs.references import Inputs, ScoresRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.label_free.verdict import Reason, Verdict
+from medagentrx.plan.model import METHOD
 
 JobName: TypeAlias = Literal["look", "check", "preflight"]
 Question: TypeAlias = Literal["passes", "better"]
@@ -113,6 +115,12 @@ class Observed:
     stage: Stage | None = None
     beats_best: bool | None = None
     """Where the plan names `best` and all criteria pass: whether the candidate is shown superior to it."""
+    mean_risks: tuple[MeanRisk, ...] = ()
+    """In a formal check, for each endpoint."""
+    shifts: tuple[Shift, ...] = ()
+    """In a formal check: the changes in mean risk and in alerts that are past `max_shift`."""
+    censoring_by: tuple[str, ...] = ()
+    """In a formal check: what censoring was found to depend on, and was estimated within."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +150,8 @@ class Adoption:
     by: str | None = None
     reason: str | None = None
     approvals: tuple[Endorsement, ...] = ()
+    method: int = field(default=METHOD, compare=False)
+    """That of its entry. What a revision loosened depends on the defaults of its day."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +230,7 @@ class Trace:
     limits: tuple[float, ...]
     observed: float
     expected: float
+    subgroup: str | None = None
 
 
 @dataclass(frozen=True)
@@ -315,7 +326,7 @@ class Result:
     """The lowest of any measurement. This and the next four are the truth, without noise."""
     failed_checks: tuple[str, ...]
     warnings: tuple[Reason, ...]
-    """For a `PENDING` check, these say why it is held: PERF-008 or PLAN-006."""
+    """For a `PENDING` check, these say why it is held: PERF-008, PERF-009 or PLAN-006."""
     verdict: Verdict
     outcome: Grade
     """How far the candidate got, whether or not the plan has a gate.
@@ -330,7 +341,8 @@ class Result:
     chances: Mapping[str, float]
     """The chance of a yes that each bit told was priced at.
 
-    Under `max_gain`, a passed check has PERF-008 among them, at 0.9 for a gain within it.
+    Under `max_gain`, a passed check has PERF-008 among them, at 0.9 for a gain within it. So it has
+    PERF-009 under `max_shift`, where the shift depends on sampling weights.
     """
     bits: float
     """The whole price of what was told."""

@@ -13,7 +13,7 @@ from medagentrx.plan.model import Plan, person
 
 def loosened(state: LedgerState, plan: Plan) -> tuple[Loosening, ...]:
     """How `plan` is looser than the one in force."""
-    return loosenings(plan_of(state.adoption), plan) if state.adoption else ()
+    return loosenings(plan_of(state.adoption, plan.method), plan) if state.adoption else ()
 
 
 def signatures_needed(state: LedgerState, plan: Plan) -> int:
@@ -66,6 +66,8 @@ def endorse(state: LedgerState, endorsement: Endorsement) -> Adoption | Proposal
         raise InputError(f"{by} has approved this revision already. Someone else must too.")
     said = statement(subject_of(state, state.proposal), by, endorsement.reason)
     require_signed(plan_of(state.adoption), said, by, endorsement.signature)
-    adopt(state, plan := plan_of(revision))  # the ledger may have moved on since it was proposed
+    adopt(
+        state, plan := plan_of(revision, state.method)
+    )  # the ledger may have moved on since it was proposed
     revision = replace(revision, approvals=(*revision.approvals, endorsement))
     return revision if len(revision.approvals) >= signatures_needed(state, plan) else Proposal(revision)

@@ -15,8 +15,9 @@ def _meant_for_checks(state: LedgerState, plan: Plan) -> list[str]:
 
 
 @lru_cache(maxsize=64)
-def _easier(before: Adoption, now: Adoption) -> tuple[Loosening, ...]:
-    return tuple(each for each in loosenings(plan_of(before), plan_of(now)) if each.acceptance)
+def _easier(before: Adoption, now: Adoption, method: int) -> tuple[Loosening, ...]:
+    found = loosenings(plan_of(before, method), plan_of(now, method))
+    return tuple(each for each in found if each.acceptance)
 
 
 def loosened_since_read(state: LedgerState, plan: Plan, part: str) -> tuple[Loosening, ...]:
@@ -28,7 +29,7 @@ def loosened_since_read(state: LedgerState, plan: Plan, part: str) -> tuple[Loos
         if earlier.plan_digest == plan.digest:
             continue
         if state.adoption and state.adoption.plan_digest == plan.digest:
-            found += _easier(earlier, state.adoption)
+            found += _easier(earlier, state.adoption, state.method)
         else:  # a draft, in a forecast
             found += (each for each in loosenings(plan_of(earlier), plan) if each.acceptance)
     return tuple(dict.fromkeys(found))

@@ -124,6 +124,12 @@ class LedgerState:
         """None for the first model."""
         return self.updates[number - 1] if number else None
 
+    def ranking_of(self, release: int) -> int:
+        """The release by whose ranking this one orders patients: itself, unless it is a recalibration."""
+        while (update := self.release(release)) and update.recalibrates:
+            release = update.replaced
+        return release
+
     @property
     def serving(self) -> Update | None:
         """The release in service, unless that is the first model."""
@@ -395,6 +401,7 @@ class LedgerState:
                 entry_hash=self._at[1],
                 approvers=approvers,
                 replaced=self.in_service,
+                recalibrates=request.model.recalibration is not None,
             )
         )
         self.in_service, self.held, self.undecided = len(self.updates), {}, None

@@ -4,7 +4,7 @@ Nothing here is derived from a class. To rename an attribute, write `key=attribu
 default, and a stored one never changes its meaning. `records.py` describes each.
 """
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from ledger_store import VerificationError
@@ -14,7 +14,8 @@ from medagentrx.accounting.codec import Layouts, from_json, to_json
 from medagentrx.accounting.records import Record
 from medagentrx.answers.thresholdout import Answer, Draws, Noise
 from medagentrx.control_charts.charts import Chart
-from medagentrx.criteria.measurement import Finding, Measurement
+from medagentrx.criteria.measurement import Capped, Finding, Measurement
+from medagentrx.criteria.shift import MeanRisk, Shift
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
@@ -48,8 +49,8 @@ KEYS: dict[type, str] = {
     records.Rollback: "to withdrawn by reason date caller",
     records.Disclosure: "sets date caller of",
     records.Reading: "release batches rows charts traces raised bits date by caller",
-    records.Trace: "batch kind endpoint patients peaks limits observed expected",
-    Chart: "kind endpoint information value alarm_at patients weight errors differences",
+    records.Trace: "batch kind endpoint patients peaks limits observed expected subgroup",
+    Chart: "kind endpoint information value alarm_at patients weight errors differences subgroup",
     records.Stage: "events max_events overall level",
     records.Pin: "inputs kin=inherits_from",
     records.Refusal: "request inputs failures told outcome resumes",
@@ -62,7 +63,9 @@ KEYS: dict[type, str] = {
     records.Recovery: "unsigned fragment",
     records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
-    "failed_if_adjusted gate gain carriers lead stage beats_best",
+    "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by",
+    MeanRisk: "endpoint candidate previous event_rate",
+    Shift: "vs endpoint subgroup threshold before after both",
     Answer: "mode allowed source",
     Draws: "gamma comparison answer",
     Noise: "scale threshold",
@@ -73,18 +76,19 @@ KEYS: dict[type, str] = {
     ManifestRef: "rows file keys features labels scores",
     RefitRef: "scores seed gap",
     ModelMeta: "version modification_id previous_version trained_at architecture_sha256 intended_use_sha256 "
-    "predictions_sha256 training_manifest_sha256 card",
+    "predictions_sha256 training_manifest_sha256 card recalibration",
     LabelFreeResult: "failures findings",
     Reason: "check message",
     Finding: "severity summary advice figures validator",
     Measurement: "metric estimate se boundary distance critical test_se df check test vs comparator subgroup "
-    "threshold bounds binding note endpoint average rate specificity",
+    "threshold bounds binding note endpoint average rate specificity capped",
+    Capped: "key cap rows estimate se comparator",
     records.Decision: "allowed reason looks_remaining looks_used failed_checks verdict",
 }
 _FOR_READERS: dict[type, tuple[str, ...]] = {Measurement: ("slack", "passed")}
 """Worked out from the rest, stored, and passed over when an entry is read."""
-_NOT_STORED = {(records.Decision, "receipt")}
-"""A receipt signs the entry, so it cannot be in it."""
+_NOT_STORED = {(records.Decision, "receipt"), (records.Adoption, "method")}
+"""A receipt signs the entry, so it cannot be in it. Every entry has a `method` of its own."""
 
 
 def _layout(kind: type) -> dict[str, str]:
@@ -117,6 +121,12 @@ def body_of(record: Record) -> dict[str, Any]:
     return {"method": METHOD, **stored(record)}
 
 
+def method_of(entry: Entry) -> int:
+    """The rules that decided an entry, or today's if it names none that this release knows."""
+    method = entry.fields.get("method")
+    return method if type(method) is int and 1 <= method <= METHOD else METHOD
+
+
 def record_of(entry: Entry) -> Record:
     """What an entry holds. Raises `VerificationError` if it does not fit the format."""
     if entry.kind not in KINDS:
@@ -124,6 +134,7 @@ def record_of(entry: Entry) -> Record:
             f"entry {entry.seq} is of a kind, {entry.kind!r:.40}, that this release does not know", entry.seq
         )
     try:
-        return from_json(KINDS[entry.kind], entry.fields, _FORMAT)
+        record = from_json(KINDS[entry.kind], entry.fields, _FORMAT)
     except (ValueError, RecursionError) as error:
         raise VerificationError(f"entry {entry.seq}: its field {error}", entry.seq) from None
+    return replace(record, method=method_of(entry)) if isinstance(record, records.Adoption) else record

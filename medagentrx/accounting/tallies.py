@@ -80,6 +80,8 @@ class Update:
     approvers: tuple[str, ...] = ()
     replaced: int = 0
     """The release that was in service until then."""
+    recalibrates: bool = False
+    """Whether it is only a map of that one's risks."""
 
     def __str__(self) -> str:
         return digest_name(self.version, self.scores)

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 
 from medagentrx.accounting.records import Reading
-from medagentrx.control_charts.charts import Chart
+from medagentrx.control_charts.charts import Chart, Key
 
 
 @dataclass
 class Watch:
     """A period is one model's time in service. Each release and each rollback begins another."""
 
-    charts: dict[tuple[str, str | None], Chart] = field(default_factory=dict)
-    """By kind and endpoint."""
+    charts: dict[Key, Chart] = field(default_factory=dict)
+    """In the order in which they began."""
     waiting: list[str] = field(default_factory=list)
     """The batches of this period that came with the model's scores, and are not charted yet."""
     missed: int = 0
@@ -34,7 +34,7 @@ class Watch:
         """Take in a reading."""
         self.arrived = [name for name in self.arrived if name not in self.waiting]
         self.readings[entry], self.waiting = reading, []
-        self.charts |= {(each.kind, each.endpoint): each for each in reading.charts}
+        self.charts |= {each.key: each for each in reading.charts}
 
     def restart(self, missed: int) -> None:
         """Another model is in service."""

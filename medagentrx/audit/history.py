@@ -28,6 +28,7 @@ from medagentrx.accounting.records import (
 )
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
+from medagentrx.accounting.stored_format import method_of
 from medagentrx.accounting.tallies import Update
 from medagentrx.audit.holds import Hold, Holds
 from medagentrx.custody.clock import today
@@ -74,7 +75,7 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     before, batches = len(state.updates), len(state.batches)
     record = state.apply(entry)
     assert state.adoption is not None
-    plan = plan_of(state.adoption)
+    plan = plan_of(state.adoption, method_of(entry))
     release = state.updates[-1] if len(state.updates) > before else None
     read = record.inputs.fingerprints if isinstance(record, Result) else ()
     past = Past(state.adoptions, tuple(state.batches[part] for part in read if part in state.batches))
@@ -213,9 +214,9 @@ def lines(history: Iterable[Event]) -> list[Line]:
     return [as_it_stands(line, holds.by_entry.get(line.entry)) for line in found]
 
 
-def status(ledger: str | os.PathLike[str]) -> Status:
-    """What is used and left today, under the plan in force."""
-    state = state_of(ledger)
+def status(ledger: str | os.PathLike[str], state: LedgerState | None = None) -> Status:
+    """What is used and left today, under the plan in force. `state` saves reading the ledger again."""
+    state = state or state_of(ledger)
     if state.adoption is None:
         raise LedgerError(f"{ledger} has no entries yet. Its first submission opens it.")
     with reading(ledger) as reader:

@@ -36,12 +36,18 @@ from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import stored
 from medagentrx.answers.noise import NoiseKey
 from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
+from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody.supervision import submitted_scores
+from medagentrx.data.recalibration import RiskMap
+from medagentrx.data.task import Task
 from medagentrx.errors import InputError
-from medagentrx.inputs.loader import Fetch, Loader, numbers
+from medagentrx.inputs.loader import Fetch, Loader, numbers, scores_in
 from medagentrx.inputs.references import Inputs
 from medagentrx.label_free.verdict import Verdict, ids_of
+from medagentrx.models import Model
+from medagentrx.models.recalibrated import recalibrated
+from medagentrx.plan.model import HeldModel
 
 Difference = tuple[str, Any, Any]
 """A field's path, what it should be, and what it is."""
@@ -65,7 +71,7 @@ class Recomputer:
         public_key: str,
         method: int,
     ) -> None:
-        self._plan = replace(plan_of(adoption), method=method)
+        self._plan = plan_of(adoption, method)
         self._rules, self._loader = Rules.of(self._plan), Loader(self._plan)
         self._books, self._fetch, self._key, self._public_key = state, fetch, key, public_key
 
@@ -116,7 +122,8 @@ class Recomputer:
     def _revised(self, revision: Adoption) -> Adoption | Proposal:
         if revision.approvals:
             return revisions.endorse(self._books, revision.approvals[-1])
-        return revisions.revise(self._books, plan_of(revision), revision.by, revision.reason, revision.caller)
+        plan = plan_of(revision, self._plan.method)
+        return revisions.revise(self._books, plan, revision.by, revision.reason, revision.caller)
 
     def _of_addition(self, addition: Addition) -> Iterator[Difference]:
         state, ref, previous = self._books, addition.inputs.test_set, addition.inputs.previous
@@ -142,6 +149,8 @@ class Recomputer:
         if job_of(record.request).releases and record.verdict in (Verdict.ACCEPTED, Verdict.PENDING):
             for each in rows.loosened_since_read(self._books, self._plan, record.inputs.test_set.labels):
                 yield f"PLAN-007: An earlier check had read its rows under a stricter plan ({each})."
+            if failed := record.observed.failed_if_adjusted:
+                yield f"It did not pay for what its set had told. Had it done so, it would fail {failed[0]}."
         try:
             self._pin_of(record.inputs)
             if (failed := self._failed_today(record)) not in (None, record.failed_checks):
@@ -159,6 +168,7 @@ class Recomputer:
             return ids_of(failures)
         if result.level is None or on_the_line(result):
             return () if result.level is None else None
+        trial = allowing_for_censoring(self._plan, trial, by_candidate=job_of(result.request).releases)
         return suite.measure(trial, result.level).failed_checks
 
     def _of_pin(self, pin: Pin) -> Iterator[Difference]:
@@ -194,7 +204,13 @@ class Recomputer:
             yield from differences(gap, inputs.refit.gap, path="inputs.refit.gap")
         screened, candidate = screening.screened(self._rules, request, inputs, trial), inputs.candidate
         assert candidate is not None
-        given = [request.model_sha256, list(plan.model.inputs) if plan.model and request.model_sha256 else []]
+        given: list[Any] = [
+            request.model_sha256,
+            list(plan.model.inputs) if plan.model and request.model_sha256 else [],
+        ]
+        if request.model.recalibration:
+            given = self._recalibrated(request, trial.cohort.task)
+            yield from self._of_mapped(request, inputs, trial.cohort.task)
         yield from differences(
             given, [candidate.model, list(candidate.inputs)], path="inputs.candidate.model"
         )
@@ -204,6 +220,26 @@ class Recomputer:
             yield "inputs.refit", "the supervised refits that the plan demands", None
         decide = decisions.preflight if isinstance(record, Preflight) else decisions.reserve
         yield from _compared(decide(state, plan, request, inputs, screened), record)
+
+    def _recalibrated(self, request: Request, task: Task) -> list[Any]:
+        """The digest and the inputs of what a check of this recalibration would release."""
+        serving, first = self._books.serving, self._books.first_model
+        held = (serving.model and HeldModel(serving.model, serving.inputs)) if serving else first
+        if not (held and job_of(request).releases):
+            return [None, []]
+        risk_map = RiskMap.of(request.model.recalibration or {}, task)
+        return [recalibrated(Model.from_bytes(self._fetch(held.sha256)), risk_map).digest, list(held.inputs)]
+
+    def _of_mapped(self, request: Request, inputs: Inputs, task: Task) -> Iterator[Difference]:
+        """Its ranking went untested, so its scores must be just what the map gives."""
+        risk_map = RiskMap.of(request.model.recalibration or {}, task)
+        for part in inputs.parts:
+            assert part.candidate and part.previous
+            ours, theirs = (
+                scores_in(self._fetch, e.scores, None, task) for e in (part.candidate, part.previous)
+            )
+            if not np.allclose(ours, risk_map(theirs), rtol=1e-9, atol=0):
+                yield "inputs.candidate.scores", "the previous scores, recalibrated", part.candidate.scores
 
     def _of_settings(self, request: Request) -> Iterator[Difference]:
         if job_of(request).releases:

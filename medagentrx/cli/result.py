@@ -14,7 +14,7 @@ from medagentrx.explanation.trust import level_said
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.release import CheckResult
 
-_STATES = {"pass": "pass", "fail": "FAIL", "untested": "not tested"}
+_STATES = {"pass": "pass", "fail": "FAIL", "untested": "not run"}
 _UNDECIDED = _STATES | {"pass": "met so far", "fail": "not yet"}
 
 
@@ -65,6 +65,7 @@ def _say_tests(
     criteria: Sequence[Measurement], endpoints: Mapping[str, str], states: Mapping[str, str]
 ) -> None:
     say("")
+    compared = [Comparison(each, endpoints.get(each.endpoint or "", each.endpoint)) for each in criteria]
     rows = (
         (
             "screened" if row.screened else states[row.state],
@@ -73,11 +74,12 @@ def _say_tests(
             *row.figures,
             row.rule,
         )
-        for row in map(
-            Comparison, criteria, (endpoints.get(each.endpoint or "", each.endpoint) for each in criteria)
-        )
+        for row in compared
     )
     say_table(("", "check", "test", "estimate", "worst case", "limit", "must be"), rows)
+    for row in compared:
+        if row.cap:
+            _paragraph(f"{row.name}: {row.own_values or row.figures[0]}. {row.cap}")
 
 
 def _paragraph(text: str, bullet: str = "") -> None:

@@ -249,7 +249,8 @@ class RemoteGuard:
     def _send(self, kind: type[T], path: str, texts: _Texts, given: Submission) -> T:
         if given.model_meta is None:
             raise InputError(NO_METADATA)
-        meta, model = _meta(given.model_meta), model_of(given)
+        read = read_model_meta(given.model_meta)
+        meta, model = _meta(to_json(read)), model_of(given, read)
         first = parts.file_part("model", model.content) if model else {}
         try:
             tables = first | parts.tables(given.candidate, given.manifest, given.validation)

@@ -13,6 +13,9 @@ The limit h solves exp(h) - h - 1 = (10 + I) (3 + log(1 + I / 10))^2 / (3 r). I 
 b - log(1 + b) over the ledger's life, from the scores alone, and r is the chart's share of the false-alarm
 rate. Ville's inequality then bounds the chance of any alarm, at any volume and through any releases.
 
+Under a plan with subgroups or sites, each level has charts of its own. All patients together then have half
+of the rate, and the levels share the rest. In a regression's scale, no error counts as over ten usual ones.
+
 With weights, censoring or blank labels, bets are weighted as metrics are. They shrink by the batch's design
 effect, so alarms come later. A patient's visits make one bet. Rows of one site count singly, so the charts
 speak of those very sites. A batch with censoring or sites, or one sorted by outcome, is mixed in a fixed

@@ -22,6 +22,8 @@ _ON_ERRORS = 0.125
 """The best stake for a mean error of this share of the root mean squared error."""
 _ON_SQUARED_ERRORS = 0.1
 _LARGEST_ERROR = 1e60
+_WILD, _SHARE_WILD = 100, 0.02
+"""A square counts towards a chart's scale as at most so many times the mean. That is ten SDs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,34 +63,51 @@ def on_values(
     *,
     cap: float | None,
     so_far: tuple[int, float, float],
+    tame: bool = True,
 ) -> Bets:
-    """For regression. `so_far` is the chart's patients, `errors` and `differences` before these."""
+    """For regression. `so_far` is the chart's patients, `errors` and `differences` before these.
+
+    Without `tame`, as before method 4, one wild value shrinks every later bet to nothing.
+    """
     patients, errors_so_far, differences_so_far = so_far
     cap = min(cap or math.inf, _LARGEST_ERROR)
     with np.errstate(over="ignore"):
         error, error_before = (np.clip(y - each, -cap, cap) for each in (predictions, before))
     earlier = patients + np.arange(len(y))
 
-    def per(total: float, squares: Floats) -> Floats:
-        """One over the mean of the squares of all earlier patients, or 0 while that says nothing."""
-        sums = np.cumsum(np.concatenate(([total], squares[:-1])))
+    def per(total: float, values: Floats) -> tuple[Floats, float]:
+        """One over the earlier patients' mean square, or 0 while that says nothing; and the sum's rise."""
+        squares, start = _tamed(values**2, total, patients) if tame else (values**2, total)
+        sums = np.cumsum(np.concatenate(([start], squares[:-1])))
         known = (earlier >= WARM_UP) & (sums > 1e-100)
-        return np.asarray(np.divide(earlier, sums, out=np.zeros(len(y)), where=known))
+        return np.divide(earlier, sums, out=np.zeros(len(y)), where=known), start - total + float(
+            squares.sum()
+        )
 
     if kind in (ABOVE, BELOW):
-        standard = (1 if kind == ABOVE else -1) * error * np.sqrt(per(errors_so_far, error**2))
-        bets, stake = _ON_ERRORS * (standard - settings.tolerance), _ON_ERRORS
-        sums = dot(error, error), 0.0
+        inverse, errors = per(errors_so_far, error)
+        standard = (1 if kind == ABOVE else -1) * error * np.sqrt(inverse)
+        bets, stake, differences = _ON_ERRORS * (standard - settings.tolerance), _ON_ERRORS, 0.0
     else:
         difference = error**2 - error_before**2
-        # The first stake is the best against a model that gains noise. The second bounds the information.
-        stakes = np.minimum(
-            MOST / 4 * per(errors_so_far, error_before**2),
-            _ON_SQUARED_ERRORS * np.sqrt(per(differences_so_far, difference**2)),
+        (inverse, errors), (of_differences, differences) = (
+            per(errors_so_far, error_before),
+            per(differences_so_far, difference),
         )
+        # The first stake is the best against a model that gains noise. The second bounds the information.
+        stakes = np.minimum(MOST / 4 * inverse, _ON_SQUARED_ERRORS * np.sqrt(of_differences))
         bets, stake = stakes * (difference - settings.margin), _ON_SQUARED_ERRORS
-        sums = dot(error_before, error_before), dot(difference, difference)
-    return Bets(np.clip(bets, -MOST, MOST), np.full(len(y), stake**2 / 2), *sums)
+    return Bets(np.clip(bets, -MOST, MOST), np.full(len(y), stake**2 / 2), errors, differences)
+
+
+def _tamed(squares: Floats, total: float, patients: int) -> tuple[Floats, float]:
+    """The squares and their sum so far, neither of which may be wild beside this batch's usual square."""
+    usual = np.sort(squares)[: max(len(squares) - math.ceil(_SHARE_WILD * len(squares)), 1)].mean()
+    if patients < WARM_UP or len(squares) >= WARM_UP:
+        # Where most are 0, as for two models that seldom differ, the rest are all that there is to go by.
+        most = _WILD * float(usual) or math.inf
+        return np.minimum(squares, most), min(total, most * patients) if patients else total
+    return np.minimum(squares, _WILD * total / patients or math.inf), total
 
 
 def under_design(bets: Floats, weights: Floats, clusters: Ints | None) -> Floats:

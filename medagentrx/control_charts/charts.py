@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from medagentrx.control_charts import bets
+from medagentrx.criteria.censoring import within_strata
 from medagentrx.data.cohort import Cohort, Scores
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
@@ -15,6 +17,11 @@ from medagentrx.stats.estimate import NotEstimable
 
 SHARES = {ABOVE: 0.25, BELOW: 0.25, PAIRED: 0.5}
 """Of the false-alarm rate. Endpoints divide each share equally, and a chart that is off leaves its own."""
+_OF_SUBGROUPS, _USUAL_LEVELS = 0.5, 10
+"""Under a plan with subgroups or sites, their charts have this part of each share."""
+MOST_SUBGROUP_CHARTS = 3000
+"""An entry holds every chart that it moves. Levels that come later than these are only in the whole."""
+Key: TypeAlias = tuple[str, str | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -32,10 +39,16 @@ class Chart:
     weight: float = 0.0
     errors: float = 0.0
     differences: float = 0.0
+    subgroup: str | None = None
+
+    @property
+    def key(self) -> Key:
+        """What tells it from the other charts."""
+        return self.kind, self.endpoint, self.subgroup
 
     def restarted(self) -> "Chart":
         """For another model in service."""
-        return Chart(self.kind, self.endpoint, self.information)
+        return Chart(self.kind, self.endpoint, self.information, subgroup=self.subgroup)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,26 +78,51 @@ class Stretch:
 
 
 def advance(charts: Sequence[Chart], batch: Batch, plan: Plan) -> tuple[Stretch, ...]:
-    """A stretch for each chart that the plan keeps. Any that is not among `charts` starts at 0."""
-    return tuple(_stretches({(each.kind, each.endpoint): each for each in charts}, batch, plan))
+    """A stretch for each chart that the plan keeps. Any that is not among `charts` starts at 0.
+
+    `charts` must be in the order in which they began, since that sets each subgroup's share of the rate.
+    """
+    return tuple(_stretches({each.key: each for each in charts}, batch, plan))
 
 
-def _stretches(charts: dict[tuple[str, str | None], Chart], batch: Batch, plan: Plan) -> Iterator[Stretch]:
-    settings, endpoints = Monitoring.of(plan.values), batch.cohort.endpoints
-    order = _order(batch, plan)
-    for place, cohort in enumerate(endpoints):
-        scores, before = (
-            each.endpoints[place].values for each in (batch.scores, batch.before or batch.scores)
-        )
-        for kind in settings.watch:
-            if kind == PAIRED and batch.before is None:
-                continue
-            chart = charts.get((kind, cohort.name)) or Chart(kind, cohort.name)
-            rate = settings.false_alarm_rate * SHARES[kind] / len(endpoints)
-            try:
-                yield _stretch(chart, cohort, scores[order], before[order], order=order, plan=plan, rate=rate)
-            except NotEstimable:
-                yield Stretch(chart, np.empty(0), np.empty(0))
+def _stretches(charts: dict[Key, Chart], batch: Batch, plan: Plan) -> Iterator[Stretch]:
+    settings, whole = Monitoring.of(plan.values), batch.cohort
+    endpoints = (within_strata(whole, plan.strata, batch.scores) if plan.method > 3 else whole).endpoints
+    for subgroup, share, order in _groups(charts, batch, plan):
+        for place, cohort in enumerate(endpoints):
+            scores, before = (
+                each.endpoints[place].values[order] for each in (batch.scores, batch.before or batch.scores)
+            )
+            for kind in settings.watch:
+                if kind == PAIRED and batch.before is None:
+                    continue
+                chart = charts.get((kind, cohort.name, subgroup)) or Chart(
+                    kind, cohort.name, subgroup=subgroup
+                )
+                rate = settings.false_alarm_rate * SHARES[kind] / len(endpoints) * share
+                try:
+                    yield _stretch(chart, cohort, scores, before, order=order, plan=plan, rate=rate)
+                except NotEstimable:
+                    yield Stretch(chart, np.empty(0), np.empty(0))
+
+
+def _groups(charts: dict[Key, Chart], batch: Batch, plan: Plan) -> Iterator[tuple[str | None, float, Ints]]:
+    """All patients and then each level: its name, its share of the false-alarm rate, and its rows in order.
+
+    A new site can come at any time. So the kth level has c / ((k + c) (k + c + 1)), and those sum to 1.
+    """
+    cohort, order = batch.cohort, _order(batch, plan)
+    columns = plan.strata if plan.method > 3 else ()
+    yield None, 1 - _OF_SUBGROUPS * bool(columns), order
+    known = dict.fromkeys(name for *_, name in charts if name is not None)
+    places = {name.casefold(): (place, name) for place, name in enumerate(known)}
+    for column in cohort.dividers(columns):
+        for rows in sorted(cohort.strata(column), key=lambda each: -len(each.y)):
+            assert rows.name is not None and rows.partition.codes is not None
+            place, name = places.setdefault(rows.name.casefold(), (len(places), rows.name))
+            if (place + 1) * len(SHARES) * len(cohort.endpoints) <= MOST_SUBGROUP_CHARTS:
+                share = _USUAL_LEVELS / ((place + _USUAL_LEVELS) * (place + _USUAL_LEVELS + 1))
+                yield name, _OF_SUBGROUPS * share, order[rows.partition.codes[order] == rows.level]
 
 
 def _stretch(
@@ -95,19 +133,19 @@ def _stretch(
         found = bets.on_risks(chart.kind, y, scores, before, settings)
     else:
         so_far = chart.patients, chart.errors, chart.differences
-        found = bets.on_values(chart.kind, y, scores, before, settings, cap=plan.max_error, so_far=so_far)
-
-    design = cohort.whole.design
+        found = bets.on_values(
+            chart.kind, y, scores, before, settings, cap=plan.max_error, so_far=so_far, tame=plan.method > 3
+        )
+    design = cohort.whole.design  # a subgroup may be too small for a censoring curve of its own
     weights, placed = design.weights[order], found.values
     if not weights.any():
         raise NotEstimable("no outcome is known")
     patients = chart.patients + len(y)
-    weight = chart.weight + (len(y) if cohort.weights is None else float(cohort.weights.sum()))
+    weight = chart.weight + (len(y) if cohort.weights is None else float(cohort.weights[order].sum()))
     # The sites are the ones that the model serves, and no sample of them, so their patients count singly.
     clusters = None if design.clusters is None or plan.clusters_are == "sites" else design.clusters[order]
     if cohort.whole.weighted or clusters is not None:
         placed = bets.under_design(placed, weights * (patients / weight), clusters)
-
     information = chart.information + np.cumsum(found.information)
     values, limits = cusum.path(placed, chart.value), cusum.limits(information, rate)
     reached = np.flatnonzero(values >= limits)
@@ -137,7 +175,12 @@ def _order(batch: Batch, plan: Plan) -> Ints:
     censored = any(
         each.follow_up and each.known is not None and not each.known.all() for each in cohort.endpoints
     )
-    if censored or plan.clusters_are == "sites" or any(_grouped(each.y[order]) for each in cohort.endpoints):
+    if (
+        censored
+        or plan.sites
+        or plan.clusters_are == "sites"
+        or any(_grouped(each.y[order]) for each in cohort.endpoints)
+    ):
         # Knuth's multiplicative hash: a fixed order that spreads every run of rows over the whole batch.
         return order[np.argsort(np.arange(len(order), dtype=np.uint32) * np.uint32(2654435761))]
     return order

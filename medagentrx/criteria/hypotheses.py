@@ -4,14 +4,18 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from medagentrx.criteria import caps
 from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.metrics.base import Metric
+from medagentrx.criteria.metrics.calibration import Miscalibration
+from medagentrx.criteria.metrics.thresholds import OfPatients
 from medagentrx.criteria.protocol import Criterion
 from medagentrx.data.cohort import Stratum
 from medagentrx.data.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
+from medagentrx.stats.nearness import difference_in_size
 
 _NO_SPREAD = 1e-12
 
@@ -71,21 +75,47 @@ class Hypothesis:
 
     def measure(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
         """The estimate on those rows, and how far it is from passing at that one-sided level."""
+        if self.metric.method < 4 or self.metric.capped_by is None:
+            return self._tested(trial, rows, level)
+        try:
+            metric = self.metric if self.spec.test == "within" else caps.with_usual_cap(self.metric, trial)
+        except NotEstimable:  # nor is the metric, which says why
+            metric = self.metric
+        plain = replace(self, metric=caps.uncapped(metric))
+        if caps.cap_of(metric) is None:
+            return plain._tested(trial, rows, level)
+        tested = replace(self, metric=metric)._tested(trial, rows, level)
+        if not (tested.estimable and (count := caps.rows_capped(metric, trial, rows, self.vs))):
+            return tested
+        return caps.with_plain_figures(tested, plain._tested(trial, rows, level), metric, count)
+
+    def repeats(self, trial: Trial) -> bool:
+        """Whether its comparator is the very model that the criterion has named already."""
+        if self.vs is None or self.metric.method < 4:
+            return False
+        earlier = self.spec.vs[: self.spec.vs.index(self.vs)]
+        return any(getattr(trial, name) is getattr(trial, self.vs) for name in earlier)
+
+    def _tested(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
         if self.spec.test == "equivalence":
             return self._equivalence(trial, rows, level)
         among_sites = self.sites and rows.clusters is not None
         if among_sites and rows.name and rows.in_one_cluster:  # a subgroup that is about that site alone
-            return self.measure(trial, rows.unclustered, level)
+            return self._tested(trial, rows.unclustered, level)
         minus = trial.comparator(self.vs) if self.vs else None
         try:
+            if isinstance(self.metric, Miscalibration):
+                return self._no_further_off(self.metric, trial, rows, level)
             estimate = self.metric.kept_estimate(rows, trial.candidate, minus)
         except NotEstimable as reason:
             return replace(self.unmeasured(rows), note=f"not estimable: {reason}")
         found = replace(self.unmeasured(rows), estimate=estimate.value, se=estimate.se)
         if self.spec.test == "within":
             return self._within(found, estimate.value)
+        if minus and self.metric.of_ranks and self.vs in trial.ranks_as and self.spec.test != "superiority":
+            return self._proven(found, self.metric.kept_value(rows, minus))
         if among_sites:
-            return self._across_sites(self.measure(trial, rows.unclustered, level), estimate, level)
+            return self._across_sites(self._tested(trial, rows.unclustered, level), estimate, level)
         beyond = estimate.value - self._boundary
         if trial.stands_for and self.metric.method > 2:
             # Validation data foretell the locked set's test, whose floor shrinks faster with rows than an SE.
@@ -108,6 +138,46 @@ class Hypothesis:
             test_se=None if se == estimate.se else se,
             df=estimate.df if math.isfinite(estimate.df) else None,
             comparator=None if minus is None else self.metric.kept_value(rows, minus),
+        )
+
+    def _proven(self, found: Measurement, comparator: float) -> Measurement:
+        """The candidate is an increasing map of its comparator, so the true difference is 0.
+
+        The estimate is still held to the margin, for a map so steep that it rounds risks to 0 or 1.
+        """
+        assert found.estimate is not None
+        distance = on_or_inside(found.estimate - self._boundary)
+        return replace(found, test="same_ranking", distance=distance, test_se=0.0, comparator=comparator)
+
+    def _no_further_off(
+        self, metric: Miscalibration, trial: Trial, rows: Stratum, level: float
+    ) -> Measurement:
+        """The bounds are not symmetric, so `test_se` gives the upper one and `se` the lower."""
+        models = trial.candidate, trial.comparator(self.vs or "")
+        if why := metric.has_no_standard(rows, models[1]):
+            return replace(self.unmeasured(rows), binding=False, note=why)
+        designs = (rows, rows.unclustered) if self.sites and rows.clusters is not None else (rows,)
+        intervals = (
+            difference_in_size(
+                metric.signed(own, models[0]),
+                metric.signed(own, models[1]),
+                own.clusters,
+                self._boundary,
+                level,
+            )
+            for own in designs
+        )
+        found = max(intervals, key=lambda each: each.high)
+        critical = critical_value(level, found.df)
+        return replace(
+            self.unmeasured(rows),
+            estimate=found.value,
+            se=(found.value - found.low) / critical,
+            distance=self._boundary - found.value,
+            critical=critical,
+            test_se=(found.high - found.value) / critical,
+            df=found.df,
+            comparator=metric.kept_value(rows, models[1]),
         )
 
     def _across_sites(self, by_rows: Measurement, by_sites: Estimate, level: float) -> Measurement:
@@ -135,7 +205,7 @@ class Hypothesis:
         sides = [("at_least", low)] * (low > least) + [("at_most", high)] * (high < most)
         specs = (replace(self.spec, test=test, value=value, bounds=()) for test, value in sides)
         weaker = min(
-            (replace(self, spec=each).measure(trial, rows, level) for each in specs), key=lambda m: m.slack
+            (replace(self, spec=each)._tested(trial, rows, level) for each in specs), key=lambda m: m.slack
         )
         return replace(weaker, test=self.spec.test, bounds=self.spec.bounds)
 
@@ -205,6 +275,10 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
             raise refuse(key, f"has no meaning: under this task `{spec.metric}` has no endpoints. Remove it.")
     if spec.endpoints and spec.average:
         raise refuse("average", "is taken over all endpoints. Remove it, or remove `endpoints`.")
+    if spec.average and issubclass(kind, Miscalibration):
+        raise refuse("average", f"cannot be taken for `{spec.metric}`. Remove it, to test each endpoint.")
+    if issubclass(kind, OfPatients) and not (plan.cluster_by and plan.clusters_are == "patients"):
+        raise refuse("metric", "counts patients. Name their column as `data_management.cluster_by`.")
     if spec.test not in kind.tests:
         raise refuse("test", f"cannot be `{spec.test}` for `{spec.metric}`. Use: {', '.join(kind.tests)}.")
     if spec.margin >= most - least:
@@ -240,6 +314,7 @@ class MetricCriterion(Criterion):
     def measure(self, trial: Trial, level: float) -> Assessment:
         """Each hypothesis on the whole of each endpoint."""
         parts = self._hypotheses[0].trials_in(trial)
+        distinct = [each for each in self._hypotheses if not each.repeats(trial)]
         return Assessment(
-            tuple(each.measure(part, part.cohort.whole, level) for part in parts for each in self._hypotheses)
+            tuple(each.measure(part, part.cohort.whole, level) for part in parts for each in distinct)
         )

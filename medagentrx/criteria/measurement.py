@@ -10,12 +10,26 @@ MAX_SLACK = 50.0
 
 
 @dataclass(frozen=True)
+class Capped:
+    """What a test read in place of the plain figures, where its cap changed any row."""
+
+    key: str
+    """`clip_scores` or `max_error`."""
+    cap: float
+    rows: int
+    """Those that it changed, for either model."""
+    estimate: float
+    se: float
+    comparator: float | None = None
+
+
+@dataclass(frozen=True)
 class Measurement:
     """One comparison of an estimate with a boundary. It passes when its slack is positive."""
 
     metric: str
     estimate: float | None = None
-    """Candidate minus comparator where there is one. None if it could not be estimated."""
+    """Candidate minus comparator where there is one, with no cap. None if it could not be estimated."""
     se: float | None = None
     """The sample's SE of the estimate."""
     boundary: float | None = None
@@ -35,13 +49,19 @@ class Measurement:
     threshold: float | None = None
     bounds: tuple[float, ...] | None = None
     binding: bool = True
-    """False for a subgroup that is too small, under a plan that only warns of it."""
+    """False for a test that was not run, such as that of a subgroup too small to screen."""
     note: str | None = None
     endpoint: str | None = None
     """The class, the label or the horizon. None for a task's only endpoint, whole rows or an average."""
     average: str | None = None
     rate: float | None = None
     specificity: float | None = None
+    capped: Capped | None = None
+
+    @property
+    def is_screen(self) -> bool:
+        """Whether it bounds the estimate alone, and so has no error guarantee."""
+        return self.test in ("screen", "within", "strict_gate", "relaxed_gate")
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -78,8 +98,9 @@ class Measurement:
         return self.slack > 0
 
     def to_json(self) -> dict[str, Any]:
-        """The fields, with `slack` and `passed` worked out, as `--json` prints them."""
-        return {**vars(self), "slack": self.slack, "passed": self.passed}
+        """The fields, with `slack`, `passed` and `screen` worked out, as `--json` prints them."""
+        worked_out = {"slack": self.slack, "passed": self.passed, "screen": self.is_screen}
+        return {**vars(self), "capped": self.capped and vars(self.capped), **worked_out}
 
 
 def on_or_inside(distance: float) -> float:

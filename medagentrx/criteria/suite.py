@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.gate import Gate, has_gate
 from medagentrx.criteria.hypotheses import MetricCriterion
 from medagentrx.criteria.measurement import MAX_SLACK, Assessment, Finding, Measurement, Severity
@@ -68,7 +69,7 @@ class Suite:
         """Every column and table that the plan's checks and criteria read."""
         plan = self.plan
         own = Needs(
-            keys=(*plan.forbid_overlap_on, *([plan.cluster_by] if plan.cluster_by else [])),
+            keys=(*plan.forbid_overlap_on, *filter(None, (plan.cluster_by, plan.sites))),
             training_keys=(*plan.forbid_overlap_on, *fields_of(plan.training_inclusion)),
         )
         return Needs.of_all([own, *(c.needs for c in self.criteria), *(v.needs for v in self.label_free)])
@@ -98,6 +99,7 @@ class Suite:
     def measure(self, trial: Trial, level: float) -> Measured:
         """Every criterion, with no early exit. Nothing that depends on labels escapes but the result."""
         with _silence():
+            trial = allowing_for_censoring(self.plan, trial)
             return Measured(
                 tuple(
                     _assess(each, trial, level) if _applies(each, trial) else None for each in self.criteria

@@ -11,8 +11,6 @@ from medagentrx.errors import InputError
 
 CERTIFICATE = "certificate.json"
 
-_SUFFIXES = {"onnx": ".onnx", "skops": ".skops", "pickle": ".pkl", "lightgbm": ".txt"}
-
 
 def certificate_of(ledger: Ledger, update: Update) -> str | None:
     """The text of its file, or None for a release of scores. The ledger must have been read."""
@@ -45,7 +43,7 @@ def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | 
 
     It is the release of that `number`, from 1, or that whose certificate is `text`, or else that in service.
     """
-    from medagentrx.models import Model, archive
+    from medagentrx.models import Model
 
     with ledger.peek() as state:
         if text is not None:
@@ -64,8 +62,7 @@ def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | 
             f"{update} was a release of scores. Only a check with `--model` gives a certificate."
         )
     model = Model.from_bytes(ledger.stored(update.model))
-    suffix = ".tar" if archive.is_archive(model.content) else _SUFFIXES.get(model.format, f".{model.format}")
-    files = {folder / CERTIFICATE: text.encode(), (target := folder / f"model{suffix}"): model.content}
+    files = {folder / CERTIFICATE: text.encode(), (target := folder / model.file_name): model.content}
     try:
         if target.exists() and sha256(target.read_bytes()) not in released:
             raise InputError(

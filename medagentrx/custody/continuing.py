@@ -30,7 +30,7 @@ def continued(ledger: Ledger, given: Submission, caller: str | None) -> Submissi
     if given.model_meta is not None and read_model_meta(given.model_meta) != meta:
         raise InputError(f"{other} Or leave `model_meta` out.")
     if digest is None:
-        if given.candidate is None:
+        if given.candidate is None and not meta.recalibration:
             raise InputError(
                 f"The guard does not hold {meta.version}. Pass its scores, on the old rows and the new, as "
                 "`candidate`."

@@ -87,8 +87,8 @@ def _outdated(state: LedgerState, result: Result, request: Request) -> str | Non
     return None
 
 
-def _content(inputs: Inputs) -> Any:
-    """What the caller submitted, whatever files it came in."""
+def _content(inputs: Inputs, request: Request) -> Any:
+    """What the caller submitted, whatever files it came in. A recalibration is all in the metadata."""
 
     def without_files(value: Any) -> Any:
         if not isinstance(value, dict):
@@ -99,6 +99,8 @@ def _content(inputs: Inputs) -> Any:
 
     def own(part: Inputs) -> Inputs:
         assert part.candidate is not None
+        # A model is not run again, so its digest stands for its scores.
+        candidate = ScoresRef(part.candidate.model) if part.candidate.model else part.candidate
         return replace(
             part,
             test_set=replace(
@@ -109,8 +111,7 @@ def _content(inputs: Inputs) -> Any:
             refit=None,
             elsewhere={},
             controls={} if inputs.refit else part.controls,  # a supervisor's own were not submitted
-            # A model is not run again, so its digest stands for its scores.
-            candidate=ScoresRef(part.candidate.model) if part.candidate.model else part.candidate,
+            candidate=None if request.model.recalibration else candidate,
             secondary=None if part.candidate.model else part.secondary,
         )
 
@@ -124,7 +125,8 @@ def _same(earlier: Reservation | Result, request: Request, submitted: Submission
     if asked(earlier.request) != asked(request):
         return False
     try:
-        return bool(_content(earlier.inputs) == _content(submitted.own_part(earlier.inputs.fingerprints)))
+        ours = submitted.own_part(earlier.inputs.fingerprints)
+        return bool(_content(earlier.inputs, request) == _content(ours, request))
     except InputError:
         if submitted.reads(earlier.inputs):
             raise

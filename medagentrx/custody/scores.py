@@ -3,18 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.custody.mistaken import if_a_model
 from medagentrx.custody.running import Unsteady, runner_for
 from medagentrx.custody.sets import LoadedSet, LockedSets
+from medagentrx.data.recalibration import RiskMap
 from medagentrx.errors import InputError
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
-from medagentrx.inputs.references import ScoresRef
+from medagentrx.inputs.loader import scores_in
+from medagentrx.inputs.references import Inputs, ScoresRef
 from medagentrx.models import Model, ModelFailure, Runner, UnapprovedInputs
+from medagentrx.models.recalibrated import recalibrated
 from medagentrx.plan.model import Plan
 from medagentrx.tables.reader import Source
 from medagentrx.tables.schema import Schema
@@ -59,6 +62,51 @@ class ScoreTable:
         """Free what was decoded, once it has all become evidence."""
         if self._source is not None:
             self.table.release()
+
+
+class MappedScores:
+    """The previous model's scores, put through the `recalibration` that the caller handed in."""
+
+    def __init__(self, written: Mapping[str, Any], sets: LockedSets, evidence: Evidence) -> None:
+        self._written, self._sets, self._evidence = written, sets, evidence
+
+    def scores_on(self, loaded: LoadedSet) -> ScoresRef:
+        """No scores yet: they follow from the comparator's, which the caller does not hand in."""
+        return ScoresRef("")
+
+    def controls_on(self, loaded: LoadedSet, needs: Needs) -> Mapping[str, str]:
+        """None, since nothing was fitted again."""
+        if needs.controls or needs.secondary_holdout:
+            raise InputError(
+                "The plan's validators read refits or a second cohort, of which a `recalibration` has no "
+                "scores. Submit the recalibrated scores as a table."
+            )
+        return {}
+
+    def mapped(self, scores: str) -> str:
+        """The digest of what the map makes of the scores with that digest."""
+        task = self._sets.task()
+        values = scores_in(self._evidence, scores, None, task)
+        return self._evidence.add_column(RiskMap.of(self._written, task)(values))
+
+    def completed(self, state: LedgerState, inputs: Inputs, releases: bool) -> Inputs:
+        """With the candidate's scores. What a formal check would release is the held model with its map."""
+        held, model = self._sets.model_of(state, state.in_service) if releases else None, None
+        if held:
+            whole = recalibrated(self._sets.bytes_of(held), RiskMap.of(self._written, self._sets.task()))
+            model = self._evidence.add(whole.content)
+
+        def with_scores(part: Inputs) -> Inputs:
+            assert part.previous is not None
+            scores = self.mapped(part.previous.scores)
+            return replace(part, candidate=ScoresRef(scores, model=model, inputs=held.inputs if held else ()))
+
+        # Where the guard holds no model, later looks need the new scores on the rows that they read.
+        others = (
+            (part for part in state.pins if part not in inputs.fingerprints) if releases and not held else ()
+        )
+        elsewhere = {part: self.mapped(scores) for part in others if (scores := state.current(part))}
+        return replace(inputs.each_part(with_scores), elsewhere=elsewhere)
 
 
 class ModelScores:

@@ -137,7 +137,8 @@ class LockedSets(Memo):
 
         return self.remember(("patients", ref.labels, inputs), arrange)
 
-    def _bytes_of(self, model: HeldModel) -> Model:
+    def bytes_of(self, model: HeldModel) -> Model:
+        """From the ledger's evidence or, before its first use, from beside the plan."""
         with suppress(LedgerError, OSError):
             return Model.from_bytes(self.evidence(model.sha256))
         path = self._sources.folder / names.CURRENT_MODEL
@@ -154,7 +155,7 @@ class LockedSets(Memo):
                 self.plan.model or ModelSpec(()),
                 self.patients(state, loaded.ref, model.inputs),
             )
-            runner = runner_for(self._bytes_of(model), loaded.task, spec, self.hidden)
+            runner = runner_for(self.bytes_of(model), loaded.task, spec, self.hidden)
             name = f"The model of release {release}" if release else "The current model"
             try:
                 digest = self.evidence.add_column(trusted_scores(runner, patients, name))

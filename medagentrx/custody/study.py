@@ -110,7 +110,7 @@ class Study:
         if submission.model_meta is None:
             raise InputError(NO_METADATA)
         model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
-        held, by = model_of(submission), None if submission.by is None else checked_name(submission.by)
+        held, by = model_of(submission, model), None if submission.by is None else checked_name(submission.by)
         asked = today(), caller.name, request_id, caller.quota, noise, held.digest if held else None, by
         request = Request(
             job.name,
@@ -122,7 +122,7 @@ class Study:
             submission.continued is not None,
         )
         with self._alone(), ExitStack() as locked:
-            submitted = SubmissionReader(self.rules, self._sets, job, submission, held)
+            submitted = SubmissionReader(self.rules, self._sets, job, submission, held, model)
             evidence = locked.enter_context(closing(submitted)).evidence
 
             # 1. Try the input first where it matters: bad input must not start a ledger, and a

@@ -13,7 +13,7 @@ from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody.parts import Parts
-from medagentrx.custody.scores import ModelScores, ScoreSource, ScoreTable
+from medagentrx.custody.scores import MappedScores, ModelScores, ScoreSource, ScoreTable
 from medagentrx.custody.sets import LoadedSet
 from medagentrx.custody.supervision import Supervision
 from medagentrx.data.trial import Trial
@@ -22,6 +22,7 @@ from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence, unpack
 from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
+from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.models import Model
 from medagentrx.tables.reader import Source, Upload
 
@@ -42,7 +43,7 @@ class Validation:
 
 @dataclass(frozen=True)
 class Submission:
-    """All that a caller hands in. It has either a `candidate`, which is a table of scores, or a `model`."""
+    """All that a caller hands in. The candidate is a table of scores, a `model`, or a recalibration."""
 
     candidate: Source | None
     model_meta: MetaSource | None
@@ -66,8 +67,15 @@ def question_of(ask: object) -> Question:
     return "better" if ask == "better" else "passes"
 
 
-def model_of(submission: Submission) -> Model | None:
+def model_of(submission: Submission, meta: ModelMeta) -> Model | None:
     """The model that was handed in, as bytes. Raises `InputError` unless there is just one candidate."""
+    if meta.recalibration is not None:
+        if submission.candidate is not None or submission.model is not None or submission.supervision:
+            raise InputError(
+                "The metadata's `recalibration` is the whole candidate, and the guard applies it. Pass no "
+                "`candidate`, `model` or `pipeline` with it, or take it out of the metadata."
+            )
+        return None
     if (submission.candidate is None) == (submission.model is None):
         raise InputError("Give one of the two: `candidate`, a table of scores, or `model`, the model itself.")
     if submission.model is None:
@@ -82,13 +90,21 @@ class SubmissionReader:
     """One submission being read. Each table is read once, however often the ledger is consulted."""
 
     def __init__(
-        self, rules: Rules, sets: Parts, job: Job, submission: Submission, model: Model | None
+        self,
+        rules: Rules,
+        sets: Parts,
+        job: Job,
+        submission: Submission,
+        model: Model | None,
+        meta: ModelMeta,
     ) -> None:
         self.evidence = Evidence(sets.evidence)
         self._rules, self._sets, self._job, self._submission = rules, sets, job, submission
         self._table = ScoreTable(submission.candidate, rules.plan.schema, self.evidence)
         self._model = ModelScores(model, rules.plan, sets, self.evidence) if model else None
-        self._candidate: ScoreSource = self._model or self._table
+        self._map = MappedScores(meta.recalibration, sets, self.evidence) if meta.recalibration else None
+        self._candidate: ScoreSource = self._model or self._map or self._table
+        self._is_table = self._candidate is self._table
         self._needs = job.suite(rules).needs
         self._refitted: tuple[RefitRef, dict[str, dict[str, str]]] | None = None
         self._state = LedgerState()
@@ -106,7 +122,7 @@ class SubmissionReader:
         plan, given = self._rules.plan, self._submission
         name, needs = self._job.set_name(plan), self._job.suite(self._rules).needs
         compared = (given.continued.manifest if given.continued else given.manifest) is not None
-        own = fingerprint not in self._state.batches and given.in_process and not self._model
+        own = fingerprint not in self._state.batches and given.in_process and self._is_table
         lacking = self._sets.lacking(name, needs) if own else ()
         read = self._sets.with_inputs(self._state, needs.without(lacking), self._model is not None)
         others = self._job.releases and (compared or plan.max_gain is not None)
@@ -127,7 +143,7 @@ class SubmissionReader:
         """A look reads the added rows that have scores. So a loop goes on, unchanged, as patients arrive."""
         loaded = [self._part(parts[0])]
         for part in parts[1:]:
-            if self._model or self._sets.aligner(self._state, part).count_in(self._table.table):
+            if not self._is_table or self._sets.aligner(self._state, part).count_in(self._table.table):
                 with suppress(InputError):
                     loaded.append(self._part(part))
         return (parts[0], *self._sets.compared(self._state, loaded, False).fingerprints[1:])
@@ -218,6 +234,8 @@ class SubmissionReader:
             )
         if self._model:
             inputs = replace(inputs, candidate=self._model.rehearsed(state, self._part(self._parts[0])))
+        elif self._map:
+            inputs = self._map.completed(state, inputs, self._job.releases)
         elif self._job.releases and (self._rules.plan.checks_a_year or state.batches):
             inputs = replace(inputs, elsewhere=dict(self._elsewhere(state)))
         self._table.release()
@@ -263,7 +281,7 @@ class SubmissionReader:
 
     def _scores_on(self, loaded: LoadedSet) -> ScoresRef:
         scores, earlier = self._candidate.scores_on(loaded), self._earlier_scores(loaded)
-        if earlier is None or self._model:
+        if earlier is None or not self._is_table:
             return scores
         ours, theirs = (np.asarray(unpack(self.evidence(each.scores))) for each in (scores, earlier))
         if changed := int(np.count_nonzero(~np.isclose(ours, theirs, rtol=1e-6, atol=1e-9))):

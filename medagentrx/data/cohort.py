@@ -4,7 +4,7 @@ Whatever depends only on a cohort, or on it and one model's scores, is worked ou
 that object. A running guard keeps its cohort and comparators, so a look pays only for the candidate.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,13 +17,15 @@ from medagentrx.data.task import Endpoint, FollowUp, Task, columns_of
 from medagentrx.data.tasks.binary import BINARY
 from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.stats.auroc import Layout, Ranking
-from medagentrx.stats.censoring import Censoring
+from medagentrx.stats.censoring import Censoring, CensoringWithin, cells_of
 from medagentrx.stats.design import Design
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.stats.ranked import Classes
 from medagentrx.tables.columns import Columns, Text, levels_of
 
 MAX_LEVELS = 200
+_SHARE_UNFOLLOWED, _ROWS_UNFOLLOWED = 0.05, 50
+"""A smaller level in which nobody reached the horizon is left to the levels that are most like it."""
 
 T = TypeVar("T")
 Array = TypeVar("Array", bound=NDArray[Any])
@@ -68,6 +70,10 @@ class Cohort(Memo):
     """Sampling weights."""
     endpoint: Endpoint | None = None
     """The question that this cohort answers, if it is one endpoint of another."""
+    censoring_by: Mapping[str, Ints] = field(default_factory=dict)
+    """What censoring was found to depend on, each with every row's level. It is estimated within those."""
+    followed_in: tuple[str, ...] = ()
+    """Key columns in each large level of which someone must have reached the horizon."""
 
     def __len__(self) -> int:
         return len(self.y)
@@ -116,21 +122,43 @@ class Cohort(Memo):
         encoded = pc.dictionary_encode(self.rows.keys[self.cluster_by], null_encoding="encode")
         return np.asarray(encoded.indices, dtype=np.intp)
 
+    def require_follow_up(self) -> None:
+        """Raise `NotEstimable` if nobody can stand in for the censored patients of some large level."""
+        if (followed := self.follow_up) is None:
+            return
+        for rows in (rows for column in self.followed_in for rows in self.strata(column)):
+            time = rows.take(followed.time)
+            large = len(time) >= max(_SHARE_UNFOLLOWED * len(self), _ROWS_UNFOLLOWED)
+            if large and time.max() < followed.horizon and rows.take(followed.censored).any():
+                raise NotEstimable(
+                    f"nobody with {rows.name} was followed to the horizon {self.name}: their longest "
+                    f"follow-up is {time.max():g}"
+                )
+
     @cached_property
     def unclustered(self) -> "Cohort":
         """The same rows, taken as independent."""
-        return Cohort(self.rows, self.y, self.task, None, self.weights, self.endpoint)
+        alike = self.endpoint, self.censoring_by, self.followed_in
+        return Cohort(self.rows, self.y, self.task, None, self.weights, *alike)
 
     @cached_property
     def whole(self) -> "Stratum":
         """All the rows, as one stratum."""
         return Stratum(Partition(self, None, None, 1), 0, None)
 
+    def dividers(self, columns: Iterable[str]) -> list[str]:
+        """Those of the columns that it has, and that have few enough levels for `strata`."""
+        held = (column for column in columns if column in self.rows.keys)
+        return [column for column in held if len(self._levels(column)[1]) <= MAX_LEVELS]
+
+    def _levels(self, column: str) -> tuple[Ints, list[str]]:
+        return self.rows.remember(("levels", column), lambda: levels_of(self.rows.keys[column]))
+
     def strata(self, column: str) -> tuple["Stratum", ...]:
         """One stratum for each level of a key column."""
 
         def divide() -> tuple[Stratum, ...]:
-            codes, names = self.rows.remember(("levels", column), lambda: levels_of(self.rows.keys[column]))
+            codes, names = self._levels(column)
             if len(names) > MAX_LEVELS:
                 raise NotEstimable(
                     f"`{column}` has {len(names):,} levels. Band it into {MAX_LEVELS:,} at most"
@@ -242,8 +270,15 @@ class Stratum:
             return Design(
                 sampling if cohort.known is None else sampling * self.take(cohort.known), None, self.clusters
             )
+        if self.name is None:
+            cohort.require_follow_up()
         time, censored = self.take(followed.time), self.take(followed.censored)
-        return Design(sampling, Censoring(time, censored, followed.horizon, sampling), self.clusters)
+        if not cohort.censoring_by:
+            return Design(sampling, Censoring(time, censored, followed.horizon, sampling), self.clusters)
+        cells = cells_of([*map(self.take, cohort.censoring_by.values())], time, censored, followed.horizon)
+        return Design(
+            sampling, CensoringWithin(cells, time, censored, followed.horizon, sampling), self.clusters
+        )
 
     @cached_property
     def classes(self) -> Classes:

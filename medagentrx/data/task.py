@@ -27,6 +27,8 @@ ENDPOINT_METRICS = (
     *("sensitivity_at_threshold", "specificity_at_threshold", "ppv_at_threshold", "npv_at_threshold"),
     *("ppv_at_rate", "sensitivity_at_rate", "sensitivity_at_specificity"),
     *("calibration_slope", "calibration_intercept", "observed_over_expected", "ece"),
+    *("mean_risk_error", "slope_error"),
+    *("patient_sensitivity_at_threshold", "patient_specificity_at_threshold"),
 )
 """Those that any yes/no endpoint has."""
 
@@ -74,6 +76,8 @@ class Task(ABC):
     assumptions: ClassVar[tuple[str, ...]] = ()
     """What a report must say that the results rest on."""
     score_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    separate_risks: ClassVar[bool] = True
+    """Whether each score is a risk that can be recalibrated without the others."""
 
     names: tuple[str, ...] = ()
     """Of the endpoints, in the order of the score columns. Empty for one endpoint without a name."""

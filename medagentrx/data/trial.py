@@ -38,6 +38,8 @@ class Trial:
     """The best model released so far."""
     leader: Scores | None = None
     """The caller's best candidate so far, where a look asks whether this one is better."""
+    ranks_as: tuple[str, ...] = ()
+    """The comparators of which the candidate is known to be an increasing map, on any patients at all."""
 
     @property
     def endpoints(self) -> list["Trial"]:
@@ -54,6 +56,7 @@ class Trial:
                 stands_for=self.stands_for,
                 best=best and best.endpoints[place],
                 leader=leader and leader.endpoints[place],
+                ranks_as=self.ranks_as,
             )
             for place, cohort in enumerate(self.cohort.endpoints)
         ]

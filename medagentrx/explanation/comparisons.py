@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.data.task import Task
-from medagentrx.explanation.figures import apart, decimals, metric_name, number, written
+from medagentrx.explanation.figures import apart, counted, decimals, metric_name, number, written
 from medagentrx.label_free.verdict import TITLES
 
 MODELS = {
@@ -39,8 +39,8 @@ class Comparison:
 
     @property
     def screened(self) -> bool:
-        """Whether it is a group too small to test, in which a screen found no gross harm."""
-        return self.measurement.test == "screen" and self.state == "pass"
+        """Whether it passed a screen, which judges the estimate alone."""
+        return self.measurement.is_screen and self.state == "pass"
 
     @property
     def name(self) -> str:
@@ -64,13 +64,16 @@ class Comparison:
         if each.bounds and len(each.bounds) == 2:
             gate = each.test not in (None, "within", "equivalence")
             low, high = map(written, each.bounds)
-            return f"between {low} and {high}" + f", for the {str(each.test).replace('_', ' ')}" * gate
+            said = f"between {low} and {high}" + f", for the {str(each.test).replace('_', ' ')}" * gate
+            return said + " (a screen of the estimate alone)" * each.is_screen
         if each.boundary is None:
             return ""
         if each.vs:
             margin = abs(each.boundary)
             if each.test == "superiority":
                 return f"better than {self.other}" + (f" by {written(margin)}" if margin else "")
+            if each.test == "same_ranking":
+                return f"in the order of {self.other}, which a recalibration keeps"
             if each.test == "screen":
                 return f"too few to test: its estimate at most {written(margin, 2)} worse than {self.other}"
             return f"at most {written(margin)} worse than {self.other}"
@@ -84,6 +87,23 @@ class Comparison:
         if each.comparator is None or each.estimate is None:
             return None
         return _pair(each.comparator + each.estimate, each.comparator)
+
+    @property
+    def cap(self) -> str:
+        """What the test read in place of the plain figures, where its cap changed any row."""
+        if (capped := self.measurement.capped) is None:
+            return ""
+        how = "errors capped at {}" if capped.key == "max_error" else "risks kept {} from 0 and 1"
+        own = capped.estimate + (capped.comparator or 0.0)
+        figures = (
+            number(own, decimals([own], 3))
+            if capped.comparator is None
+            else " vs ".join(_pair(own, capped.comparator))
+        )
+        return (
+            f"With {how.format(written(capped.cap))} (`{capped.key}`), which changes "
+            f"{counted(capped.rows, 'row')}, it is {figures}."
+        )
 
     @property
     def typical_errors(self) -> tuple[str, str] | None:
@@ -139,6 +159,8 @@ def bound_of(each: Measurement) -> float | None:
     if not each.critical:
         return None
     spare, beyond = each.distance - each.critical * each.scale, each.estimate - each.boundary
+    if each.capped and each.distance > 0:  # the test is of the capped values
+        return each.boundary + direction(each) * spare
     on_logits = each.metric == "auroc" and each.test in ("at_least", "at_most") and each.check in TITLES
     if on_logits and 0 < each.estimate < 1 and 0 < each.boundary < 1:
         return float(expit(logit(each.boundary) + direction(each) * spare))

@@ -16,6 +16,10 @@ _METRICS = {
     "mse": "Mean squared error",
     "mae": "Mean absolute error",
     "ece": "Calibration error (ECE)",
+    "mean_risk_error": "Error in mean risk",
+    "slope_error": "Error in calibration slope",
+    "patient_sensitivity_at_threshold": "Patients alerted in time",
+    "patient_specificity_at_threshold": "Patients spared a false alert",
     "two_sample_auc": "Two-sample AUC",
 }
 _MOST_DECIMALS, _LARGEST_IN_FULL = 12, 1e15

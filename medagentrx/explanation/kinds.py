@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from medagentrx.criteria.measurement import Measurement
+from medagentrx.criteria.metrics import METRICS
+from medagentrx.criteria.metrics.calibration import Miscalibration
 from medagentrx.explanation.comparisons import direction
 from medagentrx.explanation.sizes import CALIBRATED
 from medagentrx.label_free.verdict import Verdict, verdict_of
@@ -32,17 +34,10 @@ class Kind(StrEnum):
     PASSED = "passed"
 
 
-OF_RANKS = frozenset(
-    {
-        "auroc",
-        "c_index",
-        "average_precision",
-        "sensitivity_at_rate",
-        "ppv_at_rate",
-        "sensitivity_at_specificity",
-    }
-)
+OF_RANKS = frozenset(name for name, metric in METRICS.items() if metric.of_ranks)
 """The metrics that recalibrating a model cannot change."""
+OF_MISCALIBRATION = frozenset(name for name, metric in METRICS.items() if issubclass(metric, Miscalibration))
+"""Those that compare two models' calibration."""
 
 _CLEAR, _SUSPECT = 0.025, 0.1
 """The chances that an equally good model is called harmful, and possibly worse, over all the tests."""
@@ -77,7 +72,8 @@ def grade(each: Measurement, tests: int, enough: bool, undecided: bool = False) 
     """The kind of a measurement that failed, among so many. `enough` is said of its patients."""
     if each.estimate is None or each.distance is None or each.boundary is None or each.scale is None:
         return Graded(Kind.TOO_FEW if (each.note or "").startswith("too small") else Kind.UNPROVEN, -math.inf)
-    se, beyond = each.se or each.scale, each.distance <= 0
+    # A wild prediction raises the plain SE as much as the loss, and is no chance.
+    se, beyond = (each.capped.se if each.capped else each.se) or each.scale, each.distance <= 0
 
     def rare(gap: float, chance: float) -> bool:
         return gap > 0 and (not se or upper_tail(gap / se, each.df or math.inf) < chance / tests)
@@ -87,6 +83,8 @@ def grade(each: Measurement, tests: int, enough: bool, undecided: bool = False) 
 
     if each.vs:
         loss = -direction(each) * each.estimate
+        if each.metric in OF_MISCALIBRATION and beyond and rare(loss, _CLEAR):
+            return graded(Kind.MISCALIBRATION, loss)
         if each.test == "screen" or (beyond and rare(loss, _CLEAR)):  # a screen allows for chance itself
             return Graded(Kind.HARM, loss / abs(each.boundary)) if each.boundary else graded(Kind.HARM, loss)
         if each.test == "superiority":

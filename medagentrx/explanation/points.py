@@ -38,7 +38,8 @@ def sentence(row: Comparison, kind: Kind) -> str:
         if note.startswith("too small: "):
             return f"Too few patients to test: {note.removeprefix('too small: ')}."
         return f"It could not be worked out ({note}), and what cannot be tested fails."
-    return _against_a_model(row, kind) if each.vs else _against_a_limit(row, kind)
+    said = _against_a_model(row, kind) if each.vs else _against_a_limit(row, kind)
+    return f"{said} {row.cap}" if row.cap and kind == Kind.HARM else said
 
 
 def _against_a_model(row: Comparison, kind: Kind) -> str:
@@ -57,6 +58,8 @@ def _against_a_model(row: Comparison, kind: Kind) -> str:
     if kind == Kind.HARM:
         allowed = "even for so small a group the limit is" if each.test == "screen" else "the plan allows"
         return f"{said}, where {allowed} {limit}. That is more than chance."
+    if kind == Kind.MISCALIBRATION:
+        return f"{said}, where the plan allows {limit}."
     if each.distance > 0:
         return f"{said}. It could be worse by as much as {bound}, and the plan allows {limit}."
     doubt = "so few patients could easily give that by chance" if kind == Kind.TOO_FEW else "it may be chance"

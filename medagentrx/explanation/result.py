@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from medagentrx.accounting.records import Preflight, Refusal, Result
 from medagentrx.criteria.measurement import Severity
+from medagentrx.criteria.shift import MeanRisk
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.figures import counted, listed, percent, spaced, written
 from medagentrx.explanation.kinds import OF_RANKS, Kind, grade, kind_of_check
@@ -46,7 +47,7 @@ _NEXT = {
     Kind.UNUSABLE: "Have the model's makers mend what is listed, and submit it again.",
     Kind.HARM: f"{_KEEP} Have this one's makers find out why it does worse, and train again. "
     "Testing the same model on more patients is unlikely to help.",
-    Kind.MISCALIBRATION: f"{_KEEP} Have this one recalibrated, on other patients, and check that.",
+    Kind.MISCALIBRATION: f"{_KEEP} Have its makers recalibrate this one, on other patients, and check that.",
     Kind.BELOW_STANDARD: f"{_KEEP} Send this one back to its makers with what is listed.",
     Kind.DOUBT: f"{_KEEP} Harm is not proven, but the signs point that way. Have this one's makers look "
     "into what is listed before another check is spent on it.",
@@ -58,6 +59,8 @@ _NEXT = {
 }
 _NO_SIGN = (Kind.TOO_FEW, Kind.NOT_BETTER, Kind.UNPROVEN, Kind.PASSED)
 """The kinds that hold nothing against a model."""
+_FAR_OFF = 0.2
+"""In log odds."""
 _NAMED = 3
 """How many tests that lacked patients are told one by one."""
 
@@ -95,7 +98,7 @@ def explain(
     rows, points = _rows(record, plan), points_of(record, plan)
     kind = Kind.UNDECIDED if _is_undecided(record) else points[0].kind if points else Kind.PASSED
     headline = _headline(record, kind, _in_short(points, rows), fate)
-    summary = " ".join(_summary(record, rows))
+    summary = " ".join(_summary(record, rows, plan))
     next_step = _next_step(record, points, rows, fate)
     if result is None or result.level is None:
         return Explanation(kind, headline, summary, points, next_step)
@@ -125,6 +128,7 @@ def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, 
         binding = [each for each in record.observed.measurements if each.binding]
         ended_early = bool(record.stage and not record.stage.is_last and record.failed_checks)
         placed = _spares_a_group(_rows(record, plan))
+        ranks_well = all(each.passed for each in binding if each.metric in OF_RANKS)
         told: set[object] = set()
         said = {each.validator: each for each in record.observed.findings}
         for each, enough in zip(binding, with_enough_patients(binding, record.level, plan), strict=True):
@@ -141,6 +145,15 @@ def points_of(record: Result | Refusal | Preflight, plan: Plan) -> tuple[Point, 
             graded = grade(each, len(binding), no_excuse, _is_undecided(record))
             past = each.distance is not None and each.distance <= 0
             first = (placed and each.subgroup is not None) if graded.kind == Kind.HARM else past
+            if (
+                graded.kind == Kind.HARM
+                and each.metric not in OF_RANKS
+                and ranks_well
+                and _off_in_the_mean(record)
+            ):
+                graded = replace(
+                    graded, kind=Kind.MISCALIBRATION
+                )  # the cause, in a plan that has no test of it
             point = Point(graded.kind, row.name, sentence(row, graded.kind), each.check)
             found.append(((first, graded.weight), point))
             mendable &= not (graded.kind == Kind.HARM and each.metric in OF_RANKS)
@@ -218,6 +231,8 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
         return "Accepted"
     if fate == "waiting" and "PERF-008" in ids_of(record.warnings):
         return "Waiting for approval: so large a gain may be a leak"
+    if fate == "waiting" and "PERF-009" in ids_of(record.warnings):
+        return "Waiting for approval: it changes who is alerted"
     return {
         "waiting": "Waiting for approval",
         "released": "Accepted after approval",
@@ -225,7 +240,7 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
     }[fate]
 
 
-def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -> Iterator[str]:
+def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison], plan: Plan) -> Iterator[str]:
     tested, failed = (sum(row.state in states for row in rows) for states in (("pass", "fail"), ("fail",)))
     if not rows:
         yield "The model's performance was not measured."
@@ -244,8 +259,11 @@ def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -
     compared = [identity(row.measurement) for row in rows if row.state == "fail" and row.measurement.vs]
     if repeats := len(compared) - len(set(compared)):
         yield f"That counts {counted(repeats, 'repeat')}, where the plan names one earlier model twice."
-    if screened := sum(row.screened for row in rows):
-        yield f"{screened:,} of the tests only screened a small group for gross harm."
+    screens = [row.measurement.test for row in rows if row.screened]
+    if small := screens.count("screen"):
+        yield f"{small:,} of the tests only screened a small group for gross harm."
+    if len(screens) > small:
+        yield f"{len(screens) - small:,} of the tests only screened an estimate, with no error guarantee."
     if len(rows) > tested:
         yield f"{len(rows) - tested:,} more could not be run."
     candidate = record.inputs and record.inputs.candidate
@@ -254,10 +272,32 @@ def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison]) -
             "failed": "The model gave no usable scores for the test set.",
             "unsteady": "The model's scores changed when rows were scored again, so none were kept.",
         }.get(candidate.unscored, "The model was not run on the test set, so it has no scores.")
+    if isinstance(record, Result):
+        yield from _of_mean_risks(record.observed.mean_risks, plan)
     if isinstance(record, Result) and not record.failed_checks:
         concerns = [each.validator for each in record.findings if each.severity.reaches(Severity.MEDIUM)]
         if concerns:
             yield f"Short of failing it, these raised a concern: {', '.join(concerns)}."
+
+
+def _of_mean_risks(found: Sequence[MeanRisk], plan: Plan) -> Iterator[str]:
+    """On the endpoint where the candidate's lies furthest from the event rate."""
+    if found:
+        worst = max(found, key=lambda each: abs(each.error))
+        where = f" ({plan.outcome.title(worst.endpoint)})" if worst.endpoint else ""
+        ours, theirs, rate = (
+            written(100 * each, 3) for each in (worst.candidate, worst.previous, worst.event_rate)
+        )
+        yield (
+            f"Its mean risk{where} is {ours}%, where {rate}% had the event. "
+            f"The previous model's is {theirs}%."
+        )
+
+
+def _off_in_the_mean(record: Result) -> bool:
+    """Whether the candidate's mean risk is much further from the event rate than the previous model's."""
+    pairs = ((each, replace(each, candidate=each.previous)) for each in record.observed.mean_risks)
+    return any(abs(ours.error) - abs(theirs.error) > _FAR_OFF for ours, theirs in pairs)
 
 
 def _enough(result: Result, level: float, plan: Plan, size: Size | None) -> Iterator[str]:

@@ -47,7 +47,7 @@ def loosened_by(adoptions: tuple[Adoption, ...]) -> tuple[Loosened, ...]:
 
 @lru_cache(maxsize=256)
 def _between(old: Adoption, new: Adoption) -> Loosened | None:
-    if not (found := loosenings(plan_of(old), plan_of(new))):
+    if not (found := loosenings(plan_of(old, new.method), plan_of(new, new.method))):
         return None
     easier, approvers = any(each.acceptance for each in found), tuple(each.by for each in new.approvals)
     return Loosened(new.revision, tuple(map(str, found)), easier, new.by or new.caller, new.reason, approvers)

@@ -54,7 +54,8 @@ def outcomes_and_scores(inputs: Inputs, plan: Plan, fetch: Fetch) -> Trial:
     """An entry's trial without its features and refits, which can be large."""
 
     def bare(part: Inputs) -> Inputs:
-        rows = replace(part.test_set, keys={}, features={}, other_features={})
+        strata = {name: digest for name, digest in part.test_set.keys.items() if name in plan.strata}
+        rows = replace(part.test_set, keys=strata, features={}, other_features={})
         return replace(part, test_set=rows, controls={}, manifest=None, secondary=None, validation=None)
 
     return Loader(plan).trial(fetch, inputs.each_part(bare))

@@ -23,6 +23,14 @@ OF_METRICS = {
     "0 is right, and below 0 the risks are too high on average.",
     "observed_over_expected": "Observed over expected is the events that happened over those predicted. "
     "1 is right.",
+    "mean_risk_error": "The error in mean risk is how far the mean risk lies from the event rate, in log "
+    "odds. 0 is right, and at 0.2 the odds are off by about a fifth.",
+    "slope_error": "The error in calibration slope is 0 when risks are spread rightly, and 0.3 when they are "
+    "about a third too extreme or too timid.",
+    "patient_sensitivity_at_threshold": "Patients alerted in time are those with the event who get an alert "
+    "on a row that is labelled as one.",
+    "patient_specificity_at_threshold": "Patients spared a false alert are those without the event who get "
+    "no alert on any row.",
     "ece": "Calibration error (ECE) is the average gap between predicted and observed risk. 0 is perfect.",
 }
 _PLAIN_TITLES = {

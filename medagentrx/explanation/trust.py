@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from medagentrx.accounting.records import Result, Stage
 from medagentrx.explanation import terms
-from medagentrx.explanation.figures import written
+from medagentrx.explanation.figures import listed, written
 from medagentrx.plan.model import Plan
 
 
@@ -40,11 +40,21 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
         )
     if plan.alpha_spending != "bonferroni":
         yield "Alpha-investing limits the share of releases that are false, not the chance of any."
-    if any(each.estimable and not each.critical for each in result.observed.measurements):
-        yield "A test that has no worst case judges the estimate alone, and carries no error guarantee."
+    unbounded = {each.test for each in result.observed.measurements if each.estimable and not each.critical}
+    if unbounded - {"same_ranking"}:
+        yield "A test with no worst case is a screen of the estimate alone, and carries no error guarantee."
+    if "same_ranking" in unbounded:
+        yield "A recalibration keeps the order of all patients, so its ranking needed no test."
     if plan.weight_by:
         yield f"Each row counted for as many patients as `{plan.weight_by}` says."
     yield from plan.outcome.assumptions
+    if depends := result.observed.censoring_by:
+        yield f"Censoring depends on {listed(depends)}, so it was estimated within each group."
+    elif plan.outcome.times and result.observed.mean_risks:
+        tried = listed([*(f"`{name}`" for name in plan.strata), "the scores"])
+        yield f"Censoring was tested against {tried}, and no dependence was found."
+    if plan.sites and plan.sites != plan.cluster_by:
+        yield f"The result is about the sites in `{plan.sites}` that the set holds, and about no other."
     if plan.cluster_by:
         yield f"Rows that share `{plan.cluster_by}` were not counted as independent."
     if plan.forbid_overlap_on:
@@ -52,7 +62,9 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
         yield f"No training row that was declared shares {columns} with the test set."
     if plan.training_inclusion:
         yield "Every training row that was declared meets the plan's inclusion rule."
-    if result.request.model_sha256:
+    if result.request.model.recalibration:
+        yield "The guard applied the submitted map to the scores of the model in service."
+    elif result.request.model_sha256:
         yield (
             "The guard ran the model itself, on the plan's inputs alone. No test can tell whether one of "
             "those was recorded after the moment of prediction."

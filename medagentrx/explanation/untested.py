@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.figures import listed
-from medagentrx.explanation.kinds import OF_RANKS
+from medagentrx.explanation.kinds import OF_MISCALIBRATION, OF_RANKS
 from medagentrx.explanation.sizes import CALIBRATED
 from medagentrx.plan.model import Plan, ValidatorSpec
 
@@ -18,11 +18,16 @@ def untested(rows: Sequence[Comparison], plan: Plan, endpoints: Sequence[str]) -
     if "auroc" not in task.metrics:
         yield "Bias: whether the predictions run too high or too low."
     else:
-        if not metrics & {*CALIBRATED, "ece"} and "multi_calibration" not in validators:
+        if not metrics & {*CALIBRATED, *OF_MISCALIBRATION, "ece"} and "multi_calibration" not in validators:
             partly = " The overall error that was tested shows only large faults."
             yield "Calibration: whether a predicted risk of 20% comes true 20% of the time." + partly * bool(
                 metrics & {"brier", "log_loss"}
             )
+        elif (
+            metrics & {*CALIBRATED, *OF_MISCALIBRATION, "ece"} <= OF_MISCALIBRATION
+            and metrics & OF_MISCALIBRATION
+        ):
+            yield "Whether the risks come true, beyond being about as well calibrated as the earlier model's."
         if not metrics & OF_RANKS:
             yield "Ranking: whether patients who have the event get the higher scores."
         if not any(each.threshold is not None or each.rate or each.specificity for each in tested):
@@ -32,9 +37,11 @@ def untested(rows: Sequence[Comparison], plan: Plan, endpoints: Sequence[str]) -
         yield "Any group of patients on its own, such as one site or one sex."
     else:
         yield f"Groups of patients other than by {listed([f'`{name}`' for name in plan.subgroups.by])}."
-    if small := [row.name for row in rows if row.state == "untested"]:
+    not_run = [row for row in rows if row.state == "untested"]
+    if small := [row.name for row in not_run if row.measurement.metric not in OF_MISCALIBRATION]:
         yield f"For want of patients: {listed(small)}."
-    if screened := [row.name for row in rows if row.screened]:
+    yield from (f"{row.name}: {row.measurement.note}." for row in not_run if row.name not in small)
+    if screened := [row.name for row in rows if row.screened and row.measurement.test == "screen"]:
         yield f"Anything short of gross harm, for want of patients: {listed(screened)}."
 
     covered = {each.endpoint for each in tested}

@@ -59,11 +59,11 @@ def numbers(fetch: Fetch, digest: str, rows: int) -> Floats:
     return column
 
 
-def scores_in(fetch: Fetch, digest: str, rows: int, task: Task) -> Floats:
-    """A model's scores. Several endpoints' are stored one after another, as one column."""
+def scores_in(fetch: Fetch, digest: str, rows: int | None, task: Task) -> Floats:
+    """A model's scores, for so many rows if that is known. Each endpoint's are stored after the last's."""
     width = len(task.score_columns)
-    values = numbers(fetch, digest, rows * width)
-    return values if width == 1 else values.reshape(width, rows).T
+    values = np.asarray(unpack(fetch(digest))) if rows is None else numbers(fetch, digest, rows * width)
+    return values if width == 1 else values.reshape(width, -1).T
 
 
 def _as_decimals(scores: Floats) -> Floats:

@@ -25,6 +25,26 @@ _DIGESTS = {
 }
 _FOR_THE_CARD = {"description": "It goes in the model card. The plan may demand it (DOC-001)."}
 _REQUIRED = {"type": "string", "maxLength": 200, "title": "text that is not blank", "pattern": r"\S"}
+
+
+def _coefficient(least: float, most: float, description: str) -> dict[str, Any]:
+    """One number, or one for each endpoint by its name. Past these bounds, risks would round to 0 or 1."""
+    bounds = {"minimum": least, "maximum": most}
+    each = {"type": "number", **bounds}
+    return {"type": ["number", "object"], **bounds, "additionalProperties": each, "description": description}
+
+
+_RECALIBRATION = {
+    "type": ["object", "null"],
+    "description": "It makes the candidate a map of the model in service: new log odds = `intercept` + "
+    "`slope` times the old. Pass no model and no scores with it.",
+    "additionalProperties": False,
+    "minProperties": 1,
+    "properties": {
+        "intercept": _coefficient(-10, 10, "It is 0 if left out."),
+        "slope": _coefficient(0.1, 10, "It is 1 if left out."),
+    },
+}
 META_SCHEMA = {
     "type": "object",
     "additionalProperties": False,
@@ -41,6 +61,7 @@ META_SCHEMA = {
         },
         **{key: {**_DIGEST, "description": meaning} for key, meaning in _DIGESTS.items()},
         "card": {"type": ["object", "null"], **_FOR_THE_CARD},
+        "recalibration": _RECALIBRATION,
     },
 }
 
@@ -97,4 +118,6 @@ def _document(source: MetaSource) -> Document:
 def read_model_meta(source: MetaSource) -> ModelMeta:
     """A model's metadata, checked. Raises `InputError` with the key at fault."""
     given = {key: value for key, value in _document(source).checked(META_SCHEMA).items() if value is not None}
+    if "recalibration" in given:
+        given["recalibration"] = plain_json(given["recalibration"], "`recalibration`")
     return ModelMeta(**given | {key: given[key].strip().lower() for key in _DIGESTS if key in given})

@@ -34,7 +34,7 @@ from medagentrx.tables.values import (
 def grouping(table: Table, column: str, plan: Plan) -> Text:
     """A key column of a set: patients, or the levels of a subgroup."""
     values = ids_of(table, column) if column in plan.identifiers else plan.schema.levels(table, column)
-    subgroup = plan.subgroups is not None and column in plan.subgroups.by
+    subgroup = column in (plan.sites, *(plan.subgroups.by if plan.subgroups else ()))
     if (subgroup or column not in plan.identifiers) and pc.count_distinct(values).as_py() > MAX_LEVELS:
         raise table.complain(f"has over {MAX_LEVELS} levels of `{column}`. Group it into bands first.")
     return values

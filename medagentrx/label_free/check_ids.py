@@ -24,7 +24,8 @@ CHECK_IDS = {
     "PLAN-002": CheckId(
         "refusal",
         "the modification",
-        "The modification is not listed or, for a look, not automatic. Or the architecture changed.",
+        "The modification is not listed or, for a look, not automatic. Or the architecture changed. Or a "
+        "`recalibration` names another type of change.",
         "Name an allowed one.",
     ),
     "PLAN-003": CheckId("refusal", "the intended use", "The intended use differs.", "Revise the plan."),
@@ -102,16 +103,19 @@ CHECK_IDS = {
     "PERF-002": CheckId(
         "criterion",
         "sensitivity or specificity",
-        "A test of either fails, at a threshold, a rate of alerts or a specificity.",
+        "A test of either fails, for rows or patients, at a threshold, a rate of alerts or a specificity.",
     ),
     "PERF-003": CheckId(
-        "criterion", "calibration", "A test of the slope, the intercept or `observed_over_expected` fails."
+        "criterion",
+        "calibration",
+        "A test of `mean_risk_error`, `slope_error`, the slope, the intercept or `observed_over_expected` "
+        "fails.",
     ),
     "PERF-004": CheckId("criterion", "net benefit", "A test of `net_benefit` fails."),
     "PERF-005": CheckId(
         "criterion",
         "a subgroup",
-        "A subgroup fails. Under `on_insufficient: warn`, it is also the warning that one was too small.",
+        "A subgroup fails. It is also the warning that a small one was only screened, or not tested.",
     ),
     "PERF-006": CheckId(
         "warning",
@@ -129,6 +133,11 @@ CHECK_IDS = {
         "a gain that is too large to take on trust",
         "The gain over `previous` is beyond `max_gain`, or cannot be estimated.",
     ),
+    "PERF-009": CheckId(
+        "hold",
+        "a change in who is alerted",
+        "The mean risk or the patients alerted change by more than `max_shift` allows, for better or worse.",
+    ),
     "LIFE-001": CheckId("criterion", "drift from the anchor", "The test of `cumulative_drift` fails."),
     "LIFE-002": CheckId(
         "refusal",
@@ -139,8 +148,8 @@ CHECK_IDS = {
     "LIFE-003": CheckId(
         "warning",
         "reuse of the test set",
-        "An unadjusted check ran on a set that has answered before. It gives the bits, and the adjusted "
-        "verdict.",
+        "Only in entries before method 4: a check did not pay for what its set had told. It gives the bits, "
+        "and the verdict had it paid.",
     ),
     "LIFE-004": CheckId(
         "refusal",

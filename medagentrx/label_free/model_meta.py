@@ -34,6 +34,8 @@ class ModelMeta:
     predictions_sha256: str | None = None
     training_manifest_sha256: str | None = None
     card: Mapping[str, Any] = field(default_factory=dict)
+    recalibration: Mapping[str, Any] | None = None
+    """The `intercept` and `slope` of a candidate that is only a map of the model in service."""
 
 
 def card_gaps(plan: Plan, meta: ModelMeta) -> list[Reason]:

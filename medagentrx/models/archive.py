@@ -4,7 +4,7 @@ import io
 import os
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -28,21 +28,33 @@ def pack(folder: Path) -> bytes:
     root = folder.resolve()
     paths = list(islice(_walk(root, (root,)), limits.MODEL_FILES + 1))
     refuse_oversize(sum(path.stat().st_size for path in paths if path.is_file()), len(paths))
+    named = ((path.relative_to(root).as_posix(), path) for path in paths)
+    return of_members(
+        (name, None if path.is_dir() else path.read_bytes(), bool(path.stat().st_mode & stat.S_IXUSR))
+        for name, path in sorted(named)
+    )
+
+
+def of_members(members: Iterable[tuple[str, bytes | None, bool]]) -> bytes:
+    """Each is a name, its content or None for a folder, and whether it is executable. Give them by name."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
-        for name, path in sorted((path.relative_to(root).as_posix(), path) for path in paths):
+        for name, content, executable in members:
             member = tarfile.TarInfo(name)  # with no owner and no time
-            if path.is_dir():
+            if content is None:
                 member.type, member.mode = tarfile.DIRTYPE, 0o755
                 archive.addfile(member)
             else:
-                content = path.read_bytes()
-                member.size, member.mode = (
-                    len(content),
-                    0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644,
-                )
+                member.size, member.mode = len(content), 0o755 if executable else 0o644
                 archive.addfile(member, io.BytesIO(content))
     return packed.getvalue()
+
+
+def contents_of(content: bytes) -> dict[str, bytes]:
+    """Each file of an archive that `files_in` has passed."""
+    with tarfile.open(fileobj=io.BytesIO(content), mode="r:", encoding="utf-8") as archive:
+        opened = ((member.name, archive.extractfile(member)) for member in archive)
+        return {str(PurePosixPath(name)): file.read() for name, file in opened if file}
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:

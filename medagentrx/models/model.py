@@ -13,6 +13,10 @@ from medagentrx.models.pickling import pickled
 from medagentrx.models.worker.contract import Unusable
 from medagentrx.models.worker.formats import formats
 
+RECALIBRATED, MAP_FILE = "recalibrated", "recalibration.json"
+"""The format of a folder that holds a model and a map of its risks, and the map's file."""
+_SUFFIXES = {"onnx": ".onnx", "skops": ".skops", "pickle": ".pkl", "lightgbm": ".txt"}
+
 
 @dataclass(frozen=True)
 class Model:
@@ -26,6 +30,13 @@ class Model:
     def digest(self) -> str:
         """The SHA-256 of `content`, in hex."""
         return hashlib.sha256(self.content).hexdigest()
+
+    @property
+    def file_name(self) -> str:
+        """What it is called where the guard writes it."""
+        return "model" + (
+            ".tar" if archive.is_archive(self.content) else _SUFFIXES.get(self.format, f".{self.format}")
+        )
 
     @classmethod
     def of(cls, source: Any) -> "Model":
@@ -41,6 +52,8 @@ class Model:
         """From an upload or from evidence. The content alone tells the format."""
         archive.refuse_oversize(len(content))
         data, files = (b"", archive.files_in(content)) if archive.is_archive(content) else (content, {})
+        if MAP_FILE in files and len(files) == 2 and any(name.startswith("model.") for name in files):
+            return cls(RECALIBRATED, content)
         try:
             for name, each in formats().items():
                 if each.recognises(data, files):

@@ -18,6 +18,7 @@ from medagentrx.models.failures import ModelFailure, UnapprovedInputs, require
 from medagentrx.models.limits import Limits
 from medagentrx.models.made_up import is_made_up
 from medagentrx.models.model import Model
+from medagentrx.models.recalibrated import parts_of
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.worker.formats import formats
 from medagentrx.stats.arrays import Floats
@@ -42,14 +43,17 @@ class Runner:
     """
 
     def __init__(self, model: Model, task: Task, limits: Limits = _USUAL, *, hidden: Hidden = ()) -> None:
-        self._model, self._task, self._limits, self._hidden = model, task, limits, hidden
-        self._format = formats()[model.format]
+        self._given, self._task, self._limits, self._hidden = model, task, limits, hidden
+        self._model, self._map = parts_of(model, task)
+        self._format = formats()[self._model.format]
         self._child: Child | None = None
         self._inputs: list[tuple[str, bool]] = []
         self._saw_real_rows = self._singles = False
         if not task.settled:
             raise InputError(f"The {task.name} task has no named endpoints. List them in the plan's outcome.")
-        require(("psutil", *self._format.needs), f"A model in the format {model.format}", self._format.extra)
+        require(
+            ("psutil", *self._format.needs), f"A model in the format {self._format.name}", self._format.extra
+        )
         if self._format.sandboxed:
             sandbox.require_sandbox()
 
@@ -73,7 +77,7 @@ class Runner:
         """
         if not self._format.sandboxed:
             return self.scores(first), self.scores(second)
-        twin = Runner(self._model, self._task, self._limits, hidden=self._hidden)
+        twin = Runner(self._given, self._task, self._limits, hidden=self._hidden)
         with closing(self._start()) as child, ThreadPoolExecutor(1) as pool:
             try:
                 later = pool.submit(twin._scores, second, child)
@@ -103,7 +107,8 @@ class Runner:
             raise
         if self._format.sandboxed:
             self._release()
-        return scores_in(answer, batch.num_rows, self._task)
+        scores = scores_in(answer, batch.num_rows, self._task)
+        return self._map(scores) if self._map else scores
 
     def _start(self) -> Child:
         if self._format.sandboxed:

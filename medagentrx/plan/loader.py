@@ -5,7 +5,6 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -20,6 +19,7 @@ from medagentrx.data.tasks import task_kinds
 from medagentrx.errors import PlanError
 from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
 from medagentrx.plan.model import (
+    METHOD,
     Accrual,
     ApprovalSpec,
     Condition,
@@ -38,6 +38,7 @@ from medagentrx.plan.model import (
     person,
 )
 from medagentrx.plan.monitoring import notices_of_monitoring
+from medagentrx.plan.retired import as_before_method_4, notices_of_retired_switches
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose, plain
 
@@ -56,11 +57,14 @@ _METRIC_SETTINGS: dict[str, tuple[set[str], set[str]]] = {
     "sensitivity_at_specificity": ({"specificity"}, set()),
     **dict.fromkeys(("ppv_at_rate", "sensitivity_at_rate"), ({"rate"}, set())),
     **dict.fromkeys(("net_benefit", "ppv_at_threshold", "npv_at_threshold"), (set(), {"at_thresholds"})),
-    **dict.fromkeys(("sensitivity_at_threshold", "specificity_at_threshold"), (set(), {"at_thresholds"})),
+    **{
+        f"{unit}{share}_at_threshold": (set(), {"at_thresholds"})
+        for unit in ("", "patient_")
+        for share in ("sensitivity", "specificity")
+    },
 }
 _BYTES = {"MB": 10**6, "GB": 10**9, "MiB": 1 << 20, "GiB": 1 << 30}
 _DATA = "data_management"
-_FOR_LIFE = ("checks_a_year", "release_rows", "accrual")
 
 
 @cache
@@ -80,16 +84,17 @@ def load_plan(path: str | os.PathLike[str]) -> Plan:
     return parse_plan(read_document(Path(path), PlanError), str(path))
 
 
-def parse_plan(source: bytes, name: str) -> Plan:
-    """Check a plan's text. `name` is what a `PlanError` calls it."""
+def parse_plan(source: bytes, name: str, method: int = METHOD) -> Plan:
+    """Check a plan's text. `name` is what a `PlanError` calls it, and `method` decides its defaults."""
     document = parse_document(source, name, PlanError)
     top = document.checked(plan_schema())
     data, performance = top[_DATA], top["performance"]
     procedures = top.get("update_procedures", {})
     locked = _set(data["locked_test_set"])
     release = _set(data["release_test_set"]) if "release_test_set" in data else None
-    for_life = release is not None or any(key in performance for key in _FOR_LIFE)
-    adjusted = data.get("reuse", "adjusted" if for_life else "unadjusted") == "adjusted"
+    subgroups = SubgroupSpec(**_frozen(performance["subgroups"])) if performance.get("subgroups") else None
+    if subgroups and subgroups.on_insufficient == "warn":
+        subgroups = replace(subgroups, on_insufficient="screen")
     approvals = top.get("approvals", {})
     # Wherever approvers are named, or one person could put a key of their own in an approver's place.
     signers = approvals.get("release") or int(bool(approvals.get("approvers")))
@@ -109,7 +114,8 @@ def parse_plan(source: bytes, name: str) -> Plan:
         locked_test_set=locked,
         release_test_set=release,
         secondary_holdout_sha256=_digest(data.get("secondary_holdout", {}).get("sha256")),
-        adjusted=adjusted,
+        adjusted=True,
+        sites=data.get("sites"),
         cluster_by=data.get("cluster_by"),
         clusters_are=data.get("clusters_are", "patients"),
         weight_by=data.get("weight_by"),
@@ -121,13 +127,14 @@ def parse_plan(source: bytes, name: str) -> Plan:
         model=_model(top["model"]) if "model" in top else None,
         approvals=ApprovalSpec(**{"loosening": signers, **approvals}),
         max_gain=performance.get("max_gain"),
+        max_shift=performance.get("max_shift"),
         alpha_total=performance["alpha_total"],
         alpha_spending=performance.get("alpha_spending", "bonferroni"),
         checks_a_year=performance.get("checks_a_year"),
         fresh_rows=performance.get("release_rows") == "fresh",
         accrual=Accrual(**performance["accrual"]) if "accrual" in performance else None,
-        se_floor=bool(performance.get("se_floor", adjusted or for_life)),
-        adaptive_floor=performance.get("se_floor") == "adaptive",
+        se_floor=True,
+        adaptive_floor=performance.get("se_floor") is not True,
         clip_scores=performance.get("clip_scores"),
         max_error=performance.get("max_error"),
         operating_threshold=performance.get("operating_threshold"),
@@ -136,17 +143,18 @@ def parse_plan(source: bytes, name: str) -> Plan:
             for index, item in enumerate(performance["criteria"])
         ),
         drift=drift and _drift(drift),
-        subgroups=SubgroupSpec(**_frozen(performance["subgroups"])) if performance.get("subgroups") else None,
+        subgroups=subgroups,
         min_power=(performance.get("power") or {}).get("min_power"),
         gate=performance.get("gate"),
         supervised_refits=performance.get("supervised_refits", False),
         card_required=procedures.get("require_model_card_update", False),
         card_fields=tuple(procedures.get("model_card_fields", ())),
-        notices=tuple(notices_of_monitoring(top)),
+        notices=(*notices_of_monitoring(top), *notices_of_retired_switches(top)),
         digest=_identity(top, document),
         values=top,
         source=source,
         document=document,
+        method=method,
     )
     _check_date(plan)
     _check_alpha(plan)
@@ -154,35 +162,23 @@ def parse_plan(source: bytes, name: str) -> Plan:
     _check_sets(plan)
     _check_columns(plan)
     _check_people(plan)
+    _check_scales(plan)
     if plan.card_fields and not plan.card_required:
         raise document.complain(
             ("update_procedures", "model_card_fields"),
             "has no effect. Set `require_model_card_update: true` beside it.",
         )
-    return replace(plan, notices=(*plan.notices, *_notices_of_caps(plan)))
+    return plan if method > 3 else as_before_method_4(plan)
 
 
-def _notices_of_caps(plan: Plan) -> Iterator[str]:
-    """A test of an unbounded loss does not hold its level. Raises for a cap that the task cannot use."""
+def _check_scales(plan: Plan) -> None:
+    """Some keys are about risks, and one is about other numbers."""
     risks = math.isfinite(plan.outcome.score_range[1])
-    if getattr(plan, idle := "max_error" if risks else "clip_scores"):
-        raise plan.document.complain(
-            ("performance", idle), f"has no meaning when the task is {plan.task}. Remove it."
-        )
-    specs = (each for each in (*plan.criteria, plan.drift) if isinstance(each, MetricSpec))
-    tested = {each.metric for each in specs if each.test != "within"} | {
-        plan.subgroups.metric if plan.subgroups else ""
-    }
-    key, open_ended = (
-        ("clip_scores", {"log_loss", "calibration_slope", "calibration_intercept"})
-        if risks
-        else ("max_error", {"mse", "mae"})
-    )
-    if (found := sorted(tested & open_ended)) and not getattr(plan, key):
-        yield (
-            f"A few wild predictions can make the test of `{found[0]}` pass more often than its level. "
-            f"Set `performance.{key}`."
-        )
+    for idle in ("max_error",) if risks else ("clip_scores", "max_shift"):
+        if getattr(plan, idle):
+            raise plan.document.complain(
+                ("performance", idle), f"has no meaning when the task is {plan.task}. Remove it."
+            )
 
 
 def _task(document: Document, top: dict[str, Any]) -> Task:
@@ -354,9 +350,20 @@ def _check_columns(plan: Plan) -> None:
     """Failures of overlap are told exactly, so a plan that named the label there would give it away."""
     if "clusters_are" in plan.values[_DATA] and not plan.cluster_by:
         raise plan.document.complain((_DATA, "clusters_are"), "needs `cluster_by`. Add that, or remove this.")
+    if plan.cluster_by and plan.clusters_are == "patients" and plan.values[_DATA].get("independent_rows"):
+        raise plan.document.complain((_DATA, "independent_rows"), "contradicts `cluster_by`. Remove it.")
+    if plan.subgroups and plan.subgroups.screen_low_power and plan.subgroups.on_insufficient != "screen":
+        raise plan.document.complain(
+            ("performance", "subgroups", "screen_low_power"), "needs `on_insufficient: screen`. Add that."
+        )
+    if plan.subgroups and "best" in plan.subgroups.vs and not plan.against_best:
+        raise plan.document.complain(
+            ("performance", "subgroups", "vs"), "names `best`, which no criterion does. Add it to the first."
+        )
     named: dict[Place, tuple[str, ...]] = {
         (_DATA, "forbid_overlap_on"): plan.forbid_overlap_on,
         (_DATA, "cluster_by"): (plan.cluster_by or "",),
+        (_DATA, "sites"): (plan.sites or "",),
         ("performance", "subgroups", "by"): plan.subgroups.by if plan.subgroups else (),
         ("model", "inputs"): plan.model.inputs if plan.model else (),
         ("model", "current"): plan.model.current.inputs if plan.model and plan.model.current else (),

@@ -45,10 +45,10 @@ _LOCKED, _RELEASE, _HOLDOUT = (
     f"{_DATA}.{name}" for name in ("locked_test_set", "release_test_set", "secondary_holdout")
 )
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
-_CLIPPED = {"log_loss", "calibration_slope", "calibration_intercept"}
+_CLIPPED = {"log_loss", "calibration_slope", "calibration_intercept", "slope_error"}
 
 NEUTRAL = (
-    *("pccp_version", "anchor_version", "modifications.description"),
+    *("pccp_version", "anchor_version", "modifications.description", f"{_DATA}.independent_rows"),
     *(f"plan.{key}" for key in ("id", "revision", "authorised", "device")),
     *(f"update_procedures.{key}" for key in ("user_communication", "real_world_monitoring")),
     *(f"impact_assessment.{key}" for key in ("benefits", "risks.risk", "risks.mitigation")),
@@ -160,7 +160,7 @@ def _drift(old: Plan, new: Plan) -> Iterator[Loosening]:
 
 
 @_judges(f"{_PERFORMANCE}.subgroups", "by", "metric", "max_drop", "min_events")
-@_judges(f"{_PERFORMANCE}.subgroups", "on_insufficient", "multiplicity")
+@_judges(f"{_PERFORMANCE}.subgroups", "on_insufficient", "multiplicity", "vs", "screen_low_power")
 def _subgroups(old: Plan, new: Plan) -> Iterator[Loosening]:
     key, was, now = f"{_PERFORMANCE}.subgroups", old.subgroups, new.subgroups
     if was is None:
@@ -174,6 +174,8 @@ def _subgroups(old: Plan, new: Plan) -> Iterator[Loosening]:
         bar = _no_lower if was.on_insufficient == "fail" else lambda *_: True
     kept: dict[str, _Kept] = {
         "by": _none_dropped,
+        "vs": _none_dropped,
+        "screen_low_power": _no_higher,
         "metric": operator.eq,
         "max_drop": _no_higher,
         "min_events": bar,
@@ -200,6 +202,7 @@ _value(f"{_PERFORMANCE}.max_error", operator.eq, acceptance=True)
 _value(f"{_PERFORMANCE}.operating_threshold", _same_once_set, acceptance=True)
 _value(f"{_PERFORMANCE}.gate", _rising(None, "relaxed", "strict"), acceptance=True)
 _value(f"{_PERFORMANCE}.max_gain", _no_higher, acceptance=True)
+_value(f"{_PERFORMANCE}.max_shift", _no_higher, acceptance=True)
 _value(f"{_PERFORMANCE}.supervised_refits", _no_lower, lambda plan: plan.supervised_refits, acceptance=True)
 _value(f"{_PERFORMANCE}.power.min_power", _no_lower, acceptance=False)
 _value("anchor_predictions_sha256", _same_once_set, lambda p: p.anchor_predictions_sha256, acceptance=True)
@@ -293,7 +296,7 @@ def _types(old: Plan, new: Plan) -> Iterator[Loosening]:
     read = {
         *old.identifiers,
         *fields_of(old.training_inclusion),
-        *(old.subgroups.by if old.subgroups else ()),
+        *old.strata,
     }
     if old.model:
         read |= {*old.model.inputs, *(old.model.current.inputs if old.model.current else ())}
@@ -321,6 +324,7 @@ def _sites(old: Plan, new: Plan) -> Iterator[Loosening]:
 
 _value(f"{_LOCKED}.max_evaluations", _no_higher, acceptance=False)
 _value(f"{_DATA}.cluster_by", _same_once_set, acceptance=True)
+_value(f"{_DATA}.sites", _same_once_set, acceptance=True)
 _value(f"{_DATA}.weight_by", operator.eq, acceptance=True)
 _value(f"{_DATA}.event_label", operator.eq, acceptance=True)
 _value(f"{_DATA}.forbid_overlap_on", _none_dropped, lambda plan: plan.forbid_overlap_on, acceptance=True)

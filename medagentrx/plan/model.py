@@ -10,7 +10,7 @@ from medagentrx.plan.document import Document, Place
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose
 
-METHOD = 3
+METHOD = 4
 """The version of the rules that apply a plan. It rises whenever older entries would replay otherwise.
 
 `docs/entries.md` says how the methods differ. Each entry is replayed by the one that wrote it.
@@ -114,6 +114,8 @@ class SubgroupSpec:
     min_events: int = 30
     on_insufficient: str = "fail"
     multiplicity: str = "none"
+    vs: tuple[str, ...] = ("previous",)
+    screen_low_power: bool = False
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,8 @@ class Plan:
     release_test_set: SetSpec | None
     secondary_holdout_sha256: str | None
     adjusted: bool
+    """Whether a check pays for what its set has told. Only a plan under an older method may not."""
+    sites: str | None
     cluster_by: str | None
     clusters_are: str
     weight_by: str | None
@@ -220,6 +224,7 @@ class Plan:
     subgroups: SubgroupSpec | None
     min_power: float | None
     max_gain: float | None
+    max_shift: float | None
     gate: str | None
     supervised_refits: bool
 
@@ -234,7 +239,7 @@ class Plan:
     source: bytes = field(repr=False)
     document: Document = field(repr=False)
     method: int = METHOD
-    """Only a replay of older entries lowers it."""
+    """That by whose defaults it was read. Only the replay and the pages of older entries lower it."""
 
     @property
     def task(self) -> str:
@@ -242,10 +247,26 @@ class Plan:
         return self.outcome.name
 
     @property
+    def _tests(self) -> list[MetricSpec | SubgroupSpec]:
+        specs = (*self.criteria, self.drift, self.subgroups)
+        return [spec for spec in specs if isinstance(spec, MetricSpec | SubgroupSpec)]
+
+    @property
     def metrics(self) -> set[str]:
         """The names of all the metrics that are tested."""
-        specs = (*self.criteria, self.drift, self.subgroups)
-        return {spec.metric for spec in specs if isinstance(spec, MetricSpec | SubgroupSpec)}
+        return {spec.metric for spec in self._tests}
+
+    @property
+    def thresholds(self) -> tuple[float, ...]:
+        """Every risk at which the plan says that an alert is given, in ascending order."""
+        listed = (t for spec in self.criteria if isinstance(spec, MetricSpec) for t in spec.at_thresholds)
+        return tuple(sorted({*listed, *filter(None, [self.operating_threshold])}))
+
+    @property
+    def strata(self) -> tuple[str, ...]:
+        """The columns that divide the patients: that of sites first, and then the subgroups."""
+        sites = self.sites or (self.cluster_by if self.clusters_are == "sites" else None)
+        return tuple(dict.fromkeys((*filter(None, [sites]), *(self.subgroups.by if self.subgroups else ()))))
 
     def holds_labels(self, column: str) -> bool:
         """Whether a column holds labels, scores or sampling weights, and so is never a feature or a key."""
@@ -286,8 +307,7 @@ class Plan:
     @property
     def uses_anchor(self) -> bool:
         """Whether anything in the plan needs the first model's scores."""
-        compared = any(isinstance(spec, MetricSpec) and "anchor" in spec.vs for spec in self.criteria)
-        return compared or self.drift is not None or self.anchor_predictions_sha256 is not None
+        return any("anchor" in spec.vs for spec in self._tests) or self.anchor_predictions_sha256 is not None
 
     @property
     def against_best(self) -> tuple[MetricSpec, ...]:

@@ -12,7 +12,7 @@ from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.sets import Sources
-from medagentrx.custody.setup.safeguards import brier_share
+from medagentrx.custody.setup.safeguards import widening
 from medagentrx.errors import PlanError
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import MetricSpec, Plan, ValidatorSpec
@@ -145,15 +145,15 @@ def _widened(plan: Plan, factor: float) -> tuple[Plan, float]:
     """The plan that `init` writes for a margin about `factor` times as wide, and that margin."""
     first, *others = plan.criteria
     assert isinstance(first, MetricSpec)
-    margin = float(f"{first.margin * factor:.2g}")
-    subgroups, wider = plan.subgroups, brier_share(margin) / brier_share(first.margin)
+    was, margin = first.margin, float(f"{first.margin * factor:.2g}")
+    subgroups = plan.subgroups
 
     def widened(spec: MetricSpec | ValidatorSpec) -> MetricSpec | ValidatorSpec:
-        return replace(spec, margin=spec.margin * wider) if isinstance(spec, MetricSpec) else spec
+        assert isinstance(spec, MetricSpec)
+        return replace(spec, margin=spec.margin * widening(spec.metric, margin) / widening(spec.metric, was))
 
     return replace(
         plan,
         criteria=(replace(first, margin=margin), *map(widened, others)),
-        drift=plan.drift and replace(plan.drift, margin=margin),
         subgroups=subgroups and replace(subgroups, max_drop=subgroups.max_drop * margin / first.margin),
     ), margin

@@ -59,6 +59,7 @@ def _model(run: Evaluation) -> list[tuple[str, str]]:
             *((spaced(key), _listed(value)) for key, value in plan.outcome.settings.items()),
             ("Modification", model.modification_id),
             ("Type of modification", spaced(change.type) if change else "not listed in the plan"),
+            *((f"Recalibration's {key}", value) for key, value in (model.recalibration or {}).items()),
             ("Scope", change and change.scope),
             ("Description", change and change.description),
         ]

@@ -9,6 +9,7 @@ from medagentrx.accounting.decisions import HOLDS
 from medagentrx.accounting.records import Preflight, Refusal, Result
 from medagentrx.audit.history import Event
 from medagentrx.audit.holds import Hold
+from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.measurement import Severity
 from medagentrx.explanation import terms
 from medagentrx.explanation.answers import how_answered
@@ -25,7 +26,7 @@ from medagentrx.report.curves import curves_of
 from medagentrx.report.findings import Shown, shown
 from medagentrx.report.forest import Row, rows_of
 from medagentrx.report.gain import Gain, gain_shown
-from medagentrx.report.timeline import candidate_of, scores_of
+from medagentrx.report.timeline import candidate_of, model_of, scores_of
 
 _SECTIONS = ("All patients", "Subgroups", "Validators")
 
@@ -71,6 +72,7 @@ class Evaluation:
             and reader.has_evidence
         ):
             trial = outcomes_and_scores(record.inputs, event.plan, reader.evidence)
+            trial = allowing_for_censoring(event.plan, trial, by_candidate=record.request.job == "check")
             cohort = trial.cohort
             events = cohort.event_count if len(cohort.endpoints) == 1 else None
             curves, outcomes = curves_of(trial, event.plan), cohort.task.describe(cohort.y)
@@ -89,8 +91,8 @@ class Evaluation:
 
     @property
     def model(self) -> str | None:
-        """The SHA-256 of the model, if one was handed in."""
-        return self.record.request.model_sha256
+        """The SHA-256 of the model, if one was handed in or, for a recalibration, put together."""
+        return model_of(self.record)
 
     @property
     def model_inputs(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from medagentrx.accounting import monitoring
 from medagentrx.accounting.monitoring import Alarm
 from medagentrx.accounting.records import Addition, Reading, Trace
 from medagentrx.accounting.state import LedgerState
+from medagentrx.control_charts.charts import Key
 from medagentrx.custody import names
 from medagentrx.custody.ledger import PathLike
 from medagentrx.custody.sets import Sources
@@ -46,6 +47,8 @@ class Period:
     alarms: tuple[Alarm, ...]
     plots: list[Chart]
     rows: list[BatchFigures]
+    subgroups: list[str]
+    """Those that have charts of their own. Only one that has alarmed is drawn."""
 
 
 def periods(state: LedgerState, plan: Plan) -> list[Period]:
@@ -54,12 +57,15 @@ def periods(state: LedgerState, plan: Plan) -> list[Period]:
 
 
 def _period(state: LedgerState, plan: Plan, readings: Mapping[int, Reading]) -> Period:
-    by_chart: defaultdict[tuple[str, str | None], list[Trace]] = defaultdict(list)
+    by_chart: defaultdict[Key, list[Trace]] = defaultdict(list)
     by_batch: defaultdict[tuple[str, str | None], dict[bool, Trace]] = defaultdict(dict)
-    alarm_at = {(c.kind, c.endpoint): c.alarm_at for reading in readings.values() for c in reading.charts}
+    alarm_at = {c.key: c.alarm_at for reading in readings.values() for c in reading.charts}
     for trace in (each for reading in readings.values() for each in reading.traces if each.patients):
-        by_chart[trace.kind, trace.endpoint].append(trace)
-        by_batch[trace.batch, trace.endpoint][trace.kind == PAIRED] = trace
+        key = trace.kind, trace.endpoint, trace.subgroup
+        if trace.subgroup is None or alarm_at[key]:  # dozens of quiet plots would bury the one that matters
+            by_chart[key].append(trace)
+        if trace.subgroup is None:
+            by_batch[trace.batch, trace.endpoint][trace.kind == PAIRED] = trace
 
     def figures(trace: Trace | None) -> tuple[float | None, float | None]:
         return (trace.observed, trace.expected) if trace else (None, None)
@@ -74,6 +80,7 @@ def _period(state: LedgerState, plan: Plan, readings: Mapping[int, Reading]) -> 
             BatchFigures(state.batches[name], endpoint, *figures(found.get(False)), *figures(found.get(True)))
             for (name, endpoint), found in by_batch.items()
         ],
+        list(dict.fromkeys(name for *_, name in alarm_at if name is not None)),
     )
 
 

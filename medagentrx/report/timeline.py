@@ -70,9 +70,10 @@ def scores_of(record: Record) -> str | None:
 
 
 def model_of(record: Record) -> str | None:
-    """The digest of the model, if one was handed in."""
+    """The digest of the model, if one was handed in or, for a recalibration, put together."""
     if isinstance(record, Refusal | Preflight | Reservation | Result):
-        return record.request.model_sha256
+        candidate = candidate_of(record)
+        return record.request.model_sha256 or (candidate.model if candidate else None)
     return None
 
 

@@ -100,10 +100,6 @@ class Form:
                 f"The part `{missing[0]}` is missing. Send it{' as a file' * parts[missing[0]].file}, in "
                 "multipart/form-data."
             )
-        if "candidate" in parts and parts is not STAGE and "candidate" not in data and "model" not in data:
-            raise InputError(
-                "The part `candidate` is missing. Send it, or `model`, as a file in multipart/form-data."
-            )
         self._files = {name: value for name, value in data.items() if isinstance(value, UploadFile)}
         self.texts = {name: value for name, value in data.items() if isinstance(value, str)}
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from medagentrx.stats.arrays import Bools, Floats, Ints, cubes, dot
-from medagentrx.stats.censoring import Censoring
+from medagentrx.stats.censoring import Censoring, CensoringWithin
 from medagentrx.stats.estimate import Estimate, NotEstimable, cluster_sums, reach_of
 
 
@@ -62,7 +62,7 @@ class Design:
     """`sampling` is how many patients each row stands for, and 0 for a row that is left out."""
 
     sampling: Floats
-    censoring: Censoring | None = None
+    censoring: Censoring | CensoringWithin | None = None
     clusters: Ints | None = None
 
     @cached_property
@@ -91,8 +91,11 @@ class Design:
         by_row += as_if_known
         return Influence(value, by_row, units)
 
-    def mean(self, values: Floats, among: Bools | None = None, what: str = "rows") -> Influence:
-        """sum w v / sum w, over all rows or over those `among` (Hajek 1971). An error calls them `what`."""
+    def mean(self, values: Floats, among: Bools | Floats | None = None, what: str = "rows") -> Influence:
+        """sum w v / sum w, over all rows or over those `among` (Hajek 1971). An error calls them `what`.
+
+        A row may be among them in part, as each of a patient's several rows is.
+        """
         weights = self.weights if among is None else self.weights * among
         if not (total := float(weights.sum())):
             raise NotEstimable(f"there are no {what}")

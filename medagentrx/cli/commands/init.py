@@ -2,6 +2,8 @@
 
 import re
 import sys
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, cast
 
@@ -22,6 +24,23 @@ def _ask(question: str) -> str:
         return sys.stdin.readline().strip()
     except OSError:  # there is no input to read
         return ""
+
+
+def _thresholds() -> list[float]:
+    """Asked only of a person: a script's standard input may be the table, or answers to other questions."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return []
+    while True:
+        answer = _ask("At what risk does the model alert? Give one or more, such as 0.1 or 10%, or none.")
+        words = (
+            []
+            if answer.casefold() in ("none", "no")
+            else re.sub(r"\s*%", "%", answer).replace(", ", " ").split()
+        )
+        with suppress(ValueError):
+            found = [float(word.removesuffix("%")) / (100 if word.endswith("%") else 1) for word in words]
+            if all(0 < each < 1 for each in found):
+                return found
 
 
 def _types(given: list[str]) -> "dict[str, ColumnType]":
@@ -57,13 +76,25 @@ option asks for it. Looks keep about 25 rows of each class (100 rows for regress
 else half. Patients are drawn at random and never parted. The agent can count the locked rows, so the
 share depends only on the sizes of the classes and clusters, and takes the current AUROC to be 0.8.
 
-For risks, the plan also tests the Brier score, with a margin of a tenth of `p (1 - p)` for an event rate
-`p`, or three times `--margin` of it if that is more. Subgroups get three times the margin, and a level
-with under 100 rows of either class is only screened. For regression, errors are capped just above the
-current model's largest, but at three to five times its root mean squared error. One honest predictor
-often adds over 0.05 of R², so there a suspect column alone gives a warning and no `max_gain`.
+For risks, the plan also tests `mean_risk_error` with a margin of 0.2, `slope_error` with 0.3, and the Brier
+score. The last margin is twice what a calibrated model like the current one loses with `--margin` of AUROC,
+and at least `--margin` times the event rate. `--alert-at` adds net benefit, with a margin of 0.07 times the
+event rate. With several rows a patient, it also adds the patients alerted in time (0.1) and those spared a
+false alert (0.05). A wider `--margin` widens all of these but the first. Each is tested against the model in
+service and against the first one. The agent reads the plan, so no margin for risks depends on which patients
+had the event.
 
-`--checks-a-year` also writes `release_rows: fresh`, `vs: [previous, best]` and budgets for ten years.
+Columns that are named for sex, race, ethnicity or site are subgroups. They get three times the margin, and
+a level with under 100 rows of either class is only screened. Fewer than 15 `--sites` are strata.
+
+A column that is named for patients or stays, and that repeats, becomes `cluster_by`. Of any other it asks,
+if 30 or more of its values recur, in 5% of the rows, and it is named as an id or rows that share a value are
+alike in score or outcome. It does not ask where such rows differ freely in age or sex.
+
+One honest predictor often adds over 0.05 of R², so for regression a suspect column alone gives a warning and
+no `max_gain`.
+
+`--checks-a-year` also writes `release_rows: fresh`, `best` in place of `anchor`, and budgets for ten years.
 `--approver` asks for one signature for a release, and one for a looser plan."""
 
 
@@ -108,15 +139,32 @@ def init(
             )
         ),
     ] = None,
+    alert_at: Annotated[
+        list[float] | None,
+        Option(
+            metavar="RISK",
+            help="A risk at which the model alerts, such as 0.1. Repeatable. [default: asked for]",
+        ),
+    ] = None,
+    max_shift: Annotated[
+        float | None,
+        Option(
+            help="A larger change in mean risk waits for a person, as one in alerts does. [default: 0.15]"
+        ),
+    ] = None,
     subgroup: Annotated[
-        list[str] | None, Option(help="A column whose levels are each tested. Repeatable.")
+        list[str] | None, Option(help="A further column whose levels are each tested. Repeatable.")
     ] = None,
+    no_subgroups: Annotated[
+        bool, Option("--no-subgroups", help="Do not test the columns for sex, race, ethnicity and site.")
+    ] = False,
     cluster_by: Annotated[
-        str | None, Option(help="The column of patients, if they have several rows.")
+        str | None, Option(help="The column of patients, if they have several rows. [default: looked for]")
     ] = None,
-    sites: Annotated[
-        str | None, Option(help="The column of hospitals or wards, if each row is another patient.")
-    ] = None,
+    independent_rows: Annotated[
+        bool, Option("--independent-rows", help="Each row is another patient, whatever values repeat.")
+    ] = False,
+    sites: Annotated[str | None, Option(help="The column of hospitals or wards.")] = None,
     forbid_overlap_on: Annotated[
         list[str] | None, Option(help="A column that training rows may not share. Repeatable.")
     ] = None,
@@ -207,8 +255,12 @@ def init(
 
     if current_model and y_score:
         raise InputError("Give one of `--current-model` and `--y-score`.")
-    if cluster_by and sites:
-        raise InputError("Give one of `--cluster-by` and `--sites`. If patients recur, use `--cluster-by`.")
+    if cluster_by and independent_rows:
+        raise InputError("Give one of `--cluster-by` and `--independent-rows`.")
+    if cluster_by and cluster_by == sites:
+        raise InputError(
+            "`--cluster-by` names patients, and `--sites` hospitals. Give the column as one of them."
+        )
     if current_inputs and not current_model:
         raise InputError("`--current-inputs` are those of a `--current-model`. Give that too.")
     if max_gain is not None and not 0 < max_gain <= 1:
@@ -224,39 +276,44 @@ def init(
     }
     outcome = {"horizons": horizon or None, "event_of_interest": event_of_interest, "competing": competing}
     columns = Columns(
-        named,
-        once(subgroup),
-        cluster_by or sites,
-        once(forbid_overlap_on),
-        once(drop),
-        once(keep),
-        weight_by,
-        _types(types or []),
-        event_label,
-        number_rows,
-        listed(inputs),
-        listed(current_inputs),
-        bool(sites),
+        named=named,
+        subgroups=once(subgroup),
+        cluster_by=cluster_by,
+        forbid_overlap_on=once(forbid_overlap_on),
+        drop=once(drop),
+        keep=once(keep),
+        weight_by=weight_by,
+        types=_types(types or []),
+        event_label=event_label,
+        number_rows=number_rows,
+        inputs=listed(inputs),
+        current_inputs=listed(current_inputs),
+        sites=sites,
+        independent_rows=independent_rows,
+        usual_subgroups=not no_subgroups,
     )
     choices = Choices(
-        columns,
-        task_from_options(task or options.USUAL_TASK, outcome),
-        task is not None,
-        reuse,
-        looks,
-        max_updates,
-        margin,
-        plan_id,
-        seed,
-        signing_key,
-        Model.of(current_model) if current_model else None,
-        max_gain,
-        superiority,
-        seal,
-        accrue_to,
-        checks_a_year,
-        _approvers(approver or []),
+        columns=columns,
+        task=task_from_options(task or options.USUAL_TASK, outcome),
+        task_given=task is not None,
+        reuse=reuse,
+        looks=looks,
+        max_updates=max_updates,
+        margin=margin,
+        plan_id=plan_id,
+        seed=seed,
+        signing_key=signing_key,
+        current_model=Model.of(current_model) if current_model else None,
+        max_gain=max_gain,
+        superiority=superiority,
+        seal=seal,
+        accrue_to=accrue_to,
+        checks_a_year=checks_a_year,
+        approvers=_approvers(approver or []),
+        max_shift=max_shift,
     )
+    thresholds = alert_at or (_thresholds() if choices.of_risks else [])
+    choices = replace(choices, alert_at=tuple(sorted(set(thresholds))))
     say("\n".join(initialise(options.Tables(encoding)(table), out, choices, _ask)))
     say(advice_on_power(out))
 

@@ -22,12 +22,18 @@ def status(
     ledger: options.Ledger = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show looks, alpha and bits, used and left. For the custodian and the supervisor."""
-    from medagentrx.audit import history
+    """Show looks, alpha and bits, used and left. For the custodian and the supervisor.
 
-    now = history.status(ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan))
+    If the plan in force lacks a protection that `init` writes, it says which, and prints a revision that adds it.
+    """
+    from medagentrx.audit import history
+    from medagentrx.custody.setup.protections import protections_in
+
+    ledger = ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan)
+    state = history.state_of(ledger)
+    now, protections = history.status(ledger, state), protections_in(ledger, state, plan.parent)
     if as_json:
-        say_json(asdict(now))
+        say_json(asdict(now) | {"lacking": protections.lacking, "protective_revision": protections.revision})
         return
     read = "the sealed release set" if now.sealed else "the locked set"
     say(f"Plan {now.plan_id}, revision {now.revision}. Formal checks read {read}.\n")
@@ -46,6 +52,14 @@ def status(
     ]
     say_table(("", "used", "left"), rows)
     say("\n" + "\n".join(_advice(now)))
+    if protections.lacking:
+        say("\nThis plan lacks protections that `init` writes:")
+        say("\n".join(f"  - {each}" for each in protections.lacking))
+    if protections.revision:
+        ends = now.pending_checks or now.undecided_check
+        when = "once the open check has ended, since a revision ends it" if ends else "now"
+        say(f"\nTo add them, make this the plan's text, and run `medagentrx plan adopt` {when}:\n")
+        say("\n".join(f"    {line}" for line in protections.revision.splitlines()))
 
 
 def of_rows(now: "Status") -> Iterator[str]:

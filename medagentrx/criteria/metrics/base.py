@@ -3,12 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
+
+import numpy as np
 
 from medagentrx.data.cohort import Scores, Stratum
 from medagentrx.data.task import Task
 from medagentrx.plan.model import METHOD
 from medagentrx.stats import proportions
+from medagentrx.stats.arrays import Bools
 from medagentrx.stats.design import Influence
 from medagentrx.stats.estimate import Estimate
 
@@ -30,6 +33,10 @@ class Metric(ABC):
     """Whether its tests take the SE floor even under a plan without `se_floor`."""
     adapts_unbounded: ClassVar[bool] = False
     """Whether the adaptive floor raises its SE, though it has no `worst_loss`."""
+    of_ranks: ClassVar[bool] = False
+    """Whether it reads only the order of the scores, so that no recalibration can change it."""
+    capped_by: ClassVar[Literal["clip_scores", "max_error"] | None] = None
+    """The plan's key that bounds what one row can do to it."""
 
     threshold: float = math.nan
     bins: int = 10
@@ -81,6 +88,15 @@ class Metric(ABC):
     def worst_loss(self, task: Task) -> float | None:
         """The most that one row can lose, for the SE floor. None if unbounded, or if no floor is needed."""
         return None
+
+    def capped_rows(self, rows: Stratum, scores: Scores) -> Bools:
+        """Those that its cap changes. Only a metric with `capped_by` is asked."""
+        values = rows.take(scores.values)
+        if self.max_error is not None:
+            return np.asarray(np.abs(rows.y - values) > self.max_error)
+        if values.ndim > 1:
+            values = values[np.arange(len(values)), rows.y.astype(np.intp)]
+        return np.asarray(np.minimum(values, 1 - values) < (self.clip or 0.0))
 
     def paired_se(self, rows: Stratum, scores: Scores, minus: Scores, boundary: float) -> float | None:
         """The SE of a score test of the difference against `boundary`, where there is one."""

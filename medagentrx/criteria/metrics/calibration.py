@@ -1,17 +1,23 @@
 """Metrics of whether risks come true."""
 
 import math
+from abc import abstractmethod
+from contextlib import suppress
 
 from medagentrx.criteria.metrics.base import FIXED_TESTS, Classical, Metric
 from medagentrx.data.cohort import Scores, Stratum
 from medagentrx.stats import calibration
 from medagentrx.stats.arrays import dot
-from medagentrx.stats.design import Influence
+from medagentrx.stats.design import Design, Influence
 from medagentrx.stats.estimate import Estimate, NotEstimable
+
+_VAGUE = 0.4
+"""An SE of the logarithm at which a slope is within 2.5 SEs of 0."""
 
 
 class _Recalibration(Classical):
     check, span, tests = "PERF-003", (-math.inf, math.inf), FIXED_TESTS
+    capped_by = "clip_scores"
 
     def _fit(self, rows: Stratum, scores: Scores) -> calibration.Recalibration:
         def fit() -> calibration.Recalibration:
@@ -75,6 +81,67 @@ class ObservedOverExpected(Metric):
         ratio = observed.value / expected
         pulls = (observed.by_row - ratio * design.sampling * (values - expected) / total) / expected
         return Influence(ratio, pulls, min(rows.classes.sizes))
+
+
+class Miscalibration(Metric):
+    """How far a measure of calibration lies from its ideal, either way. It is compared between two models."""
+
+    check, higher_is_better, span = "PERF-003", False, (0.0, math.inf)
+    tests = ("non_inferiority", "superiority")
+
+    @abstractmethod
+    def _signed(self, rows: Stratum, scores: Scores) -> Influence: ...
+
+    def signed(self, rows: Stratum, scores: Scores) -> Influence:
+        """The error with its sign. Unlike its size, that is about normal."""
+        return scores.remember(("signed", self, rows), lambda: self._signed(rows, scores))
+
+    def has_no_standard(self, rows: Stratum, comparator: Scores) -> str | None:
+        """Why nothing can be worse than that comparator, if that is so."""
+        return None
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """The size of `signed`."""
+        found = self.signed(rows, scores)
+        return found if found.value >= 0 else Influence(-found.value, -found.by_row, found.units)
+
+
+class MeanRiskError(Miscalibration):
+    """|logit(mean risk) - logit(event rate)|: calibration in the large (Van Calster et al. 2019)."""
+
+    name = "mean_risk_error"
+
+    def _signed(self, rows: Stratum, scores: Scores) -> Influence:
+        units = min(rows.classes.sizes)
+        # The mean risk is that of all rows, censored or not.
+        means = Design(rows.design.sampling).mean(rows.take(scores.values)), rows.design.mean(rows.y)
+        expected, observed = (_as_log_odds(each, units) for each in means)
+        return expected.minus(observed)
+
+
+def _as_log_odds(share: Influence, units: float) -> Influence:
+    p = min(max(share.value, calibration.CLIP), 1 - calibration.CLIP)
+    return Influence(math.log(p / (1 - p)), share.by_row / (p * (1 - p)), units)
+
+
+class SlopeError(Miscalibration):
+    """|log b|, for the calibration slope b. Risks twice too extreme and twice too timid are equally wrong."""
+
+    name, capped_by = "slope_error", "clip_scores"
+
+    def _signed(self, rows: Stratum, scores: Scores) -> Influence:
+        slope = CalibrationSlope(clip=self.clip).influence(rows, scores)
+        if slope.value <= 0:
+            raise NotEstimable("the risk of the event does not rise with the scores")
+        return Influence(math.log(slope.value), slope.by_row / slope.value, slope.units)
+
+    def has_no_standard(self, rows: Stratum, comparator: Scores) -> str | None:
+        """A model that hardly tells patients apart has no slope to keep, and must still be replaceable."""
+        rows.classes.sizes  # noqa: B018  (too few events fail the test, as they do any other)
+        with suppress(NotEstimable):
+            if self.signed(rows, comparator).estimate().se < _VAGUE:
+                return None
+        return "the earlier model has no clear calibration slope to compare with"
 
 
 class Ece(Classical):

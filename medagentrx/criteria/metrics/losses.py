@@ -68,7 +68,7 @@ class _Loss(_Mean):
 class Mse(_Loss):
     """The mean of (y - score)^2."""
 
-    name = "mse"
+    name, capped_by = "mse", "max_error"
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
         """(y - score)^2, with the error capped at any `max_error`."""
@@ -78,7 +78,7 @@ class Mse(_Loss):
 class Mae(_Loss):
     """The mean of |y - score|."""
 
-    name = "mae"
+    name, capped_by = "mae", "max_error"
 
     def per_row(self, y: Floats, scores: Floats) -> Floats:
         """|y - score|, capped at any `max_error`."""
@@ -94,7 +94,7 @@ class Brier(Mse):
 class LogLoss(_Loss):
     """The mean of -log of the chance that was given to what happened (Good 1952)."""
 
-    name = "log_loss"
+    name, capped_by = "log_loss", "clip_scores"
 
     def is_sandwich(self, rows: Stratum) -> bool:
         """Also over whole rows of several classes, where a rare class makes the losses skewed."""

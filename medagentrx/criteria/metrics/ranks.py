@@ -20,6 +20,8 @@ def _ranked(rows: Stratum, scores: Scores) -> Ranked:
 class _Concordance(Metric):
     """A share of pairs. Against a fixed value it is tested on the logit scale."""
 
+    of_ranks = True
+
     def worst_loss(self, task: Task) -> float:
         return 1.0
 
@@ -66,7 +68,7 @@ class CIndex(_Concordance):
 class AveragePrecision(Share):
     """The mean, over events, of the PPV at that event's score (Su et al. 2015)."""
 
-    name = "average_precision"
+    name, of_ranks = "average_precision", True
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """sum (recall_k - recall_k-1) precision_k, over the distinct scores from the highest down."""
@@ -74,6 +76,8 @@ class AveragePrecision(Share):
 
 
 class _AtRate(Share):
+    of_ranks = True
+
     def _both(self, rows: Stratum, scores: Scores) -> tuple[Influence, Influence]:
         rate = self.rate
         assert rate is not None
@@ -103,7 +107,7 @@ class PpvAtRate(_AtRate):
 class SensitivityAtSpecificity(Share):
     """P(alert | event), at the cut-off that clears the share `specificity` of non-events."""
 
-    name, check = "sensitivity_at_specificity", "PERF-002"
+    name, check, of_ranks = "sensitivity_at_specificity", "PERF-002", True
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
         """ROC(1 - specificity), allowing for the estimated cut-off (Greenhouse and Mantel 1950)."""

@@ -103,6 +103,46 @@ class Specificity(_Proportion):
     name, of_events = "specificity_at_threshold", False
 
 
+class OfPatients(_AtThreshold, Share):
+    """A share of the patients in `cluster_by`, each of whom counts once however many rows they have.
+
+    A score that flickers about the threshold is as good row by row, and alerts for nearly everyone.
+    """
+
+    check = "PERF-002"
+
+    def _share(self, rows: Stratum, scores: Scores, among: Bools, what: str, *, alerted: bool) -> Influence:
+        """Of the patients with rows `among`, those with an alert on any such row, or those with none."""
+        if (patients := rows.clusters) is None:
+            raise NotEstimable("no column says which rows are one patient's")
+        counts = np.bincount(patients, among)[patients]
+        any_alert = np.bincount(patients, among & self._called(rows, scores))[patients] > 0
+        parts = np.divide(among, counts, out=np.zeros(len(among)), where=among)
+        return rows.design.mean((any_alert == alerted).astype(np.float64), parts, what)
+
+
+class PatientSensitivity(OfPatients):
+    """P(an alert on a row that is labelled as the event, and so comes in time | the patient has one)."""
+
+    name = "patient_sensitivity_at_threshold"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """The mean over patients, shared equally among each one's rows."""
+        return self._share(rows, scores, rows.events, "patients with the event", alerted=True)
+
+
+class PatientSpecificity(OfPatients):
+    """P(no alert on any row | the patient never has the event)."""
+
+    name = "patient_specificity_at_threshold"
+
+    def influence(self, rows: Stratum, scores: Scores) -> Influence:
+        """The mean over patients, shared equally among each one's rows of known outcome."""
+        patients = np.arange(len(rows.y)) if rows.clusters is None else rows.clusters
+        quiet = (np.bincount(patients, rows.events)[patients] == 0) & (rows.design.weights > 0)
+        return self._share(rows, scores, quiet, "patients without the event", alerted=False)
+
+
 class Ppv(_AtThreshold, Share):
     """P(event | called positive). Paired, its SE is that of Wang, Davis and Soong (2006)."""
 

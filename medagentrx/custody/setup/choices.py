@@ -34,8 +34,11 @@ class Columns:
     number_rows: bool = False
     inputs: tuple[str, ...] = ()
     current_inputs: tuple[str, ...] = ()
-    sites: bool = False
-    """Whether `cluster_by` names sites, with one row a patient."""
+    sites: str | None = None
+    independent_rows: bool = False
+    """The custodian's word that each row is another patient."""
+    usual_subgroups: bool = True
+    """Whether to add the columns for sex, race or ethnicity, and site to `subgroups`."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +62,23 @@ class Choices:
     accrue_to: int | None = None
     checks_a_year: int | None = None
     approvers: Mapping[str, str] = field(default_factory=dict)
+    alert_at: tuple[float, ...] = ()
+    max_shift: float | None = None
 
     def __post_init__(self) -> None:
+        if not self.of_risks and (self.alert_at or self.max_shift):
+            raise InputError(
+                f"`--alert-at` and `--max-shift` are about risks, which the task {self.task.name} has not. "
+                "Leave them out."
+            )
+        for threshold in (each for each in self.alert_at if not 0 < each < 1):
+            raise InputError(
+                f"`--alert-at` is {threshold:g}. Give a risk between 0 and 1, such as 0.1 for 10%."
+            )
+        if self.max_shift is not None and not 0 < self.max_shift <= 1:
+            raise InputError(
+                f"`--max-shift` is {self.max_shift}. Give a share such as 0.15, or 1 so that none waits."
+            )
         if self.seal is not None and not 0.05 <= self.seal <= 0.95:
             raise InputError(f"`--seal` is {self.seal}. Give a share from 0.05 to 0.95, such as 0.8.")
         if self.reuse == "adjusted" and self.must_seal:
@@ -68,6 +86,16 @@ class Choices:
                 "`--seal`, `--accrue-to` and `--checks-a-year` seal a release set, and `--reuse adjusted` "
                 "seals none. Leave `--reuse` out."
             )
+
+    @property
+    def of_risks(self) -> bool:
+        """Whether the scores are risks."""
+        return "auroc" in self.task.metrics
+
+    @property
+    def comparators(self) -> tuple[str, str]:
+        """Beside the model in service, the one that stops a slide of many small losses."""
+        return "previous", "best" if self.checks_a_year else "anchor"
 
     @property
     def must_seal(self) -> bool:

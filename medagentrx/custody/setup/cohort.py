@@ -1,5 +1,6 @@
 """The custodian's table, read and split, with the current model's scores."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,10 @@ import pyarrow as pa
 
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.custody.running import Patients, runner_for, trusted_scores
-from medagentrx.custody.setup import notes
-from medagentrx.custody.setup.choices import USUAL_MAX_GAIN, Ask, Choices
+from medagentrx.custody.setup import notes, safeguards
+from medagentrx.custody.setup.choices import USUAL_MAX_GAIN, Ask, Choices, Columns
+from medagentrx.custody.setup.grouping import Grouping, grouping_of, unnamed_patients
 from medagentrx.custody.setup.naming import NUMBERED, name_columns
-from medagentrx.custody.setup.safeguards import Safeguards, safeguards_for
 from medagentrx.custody.setup.sharing import Others
 from medagentrx.custody.setup.split import Split, choose_split
 from medagentrx.data.cohort import Cohort, Rows
@@ -20,6 +21,7 @@ from medagentrx.inputs.roles import outcomes_of
 from medagentrx.models.sandbox import Hidden
 from medagentrx.plan.model import ModelSpec
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.estimate import NotEstimable
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import ROW_NAMES, Table, plain
 from medagentrx.tables.values import ids_of, weights_of
@@ -39,7 +41,11 @@ class Prepared:
     split: Split
     margin: float
     max_gain: float | None
-    safeguards: Safeguards
+    max_shift: float | None
+    grouping: Grouping
+    criteria: Mapping[str, list[safeguards.Written]]
+    """Those beside the first, under what they are for."""
+    caps: Mapping[str, float]
     notes: tuple[str, ...]
 
 
@@ -47,19 +53,25 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     """Read the outcomes and the scores, split the rows, and decide which other columns the agent may have."""
     columns, model = choices.columns, choices.current_model
 
-    # 1. The outcomes, and the columns that say how rows are sampled.
+    # 1. The outcomes, and the columns that say how rows are sampled and grouped.
     task = choices.task if choices.task.settled or model else choices.task.named_by_scores(table)
     names = name_columns(table, task, columns, ask, scored=model is None)
     task = task if task.settled else task.named_by_outcomes(table)
     ids, order, y, _ = outcomes_of(table, task)
     task.require_usable(table, y, ())
-    keys = _keys(table, task, choices, order)
-    weights = np.asarray(keys[columns.weight_by]) if columns.weight_by else None
-    cohort = Cohort(Rows(ids), rows_of(y, order), task, None, weights)
-    roles = ("row_id", *task.outcome_columns, *task.score_columns, *keys)
-    others = Others(table, task, choices, set(map(table.header, roles)), order)
 
-    # 2. The current model's scores.
+    def grouped(grouping: Grouping) -> tuple[dict[str, pa.Array], Cohort, Others]:
+        keys = _keys(table, task, columns, grouping, order)
+        weights = np.asarray(keys[columns.weight_by]) if columns.weight_by else None
+        by = grouping.cluster_by
+        patients = {by: ids_of(table, by).take(order)} if by else {}
+        roles = ("row_id", *task.outcome_columns, *task.score_columns, *keys, *filter(None, [columns.sites]))
+        others = Others(table, task, choices, grouping, set(map(table.header, roles)), order)
+        return keys, Cohort(Rows(ids, patients), rows_of(y, order), task, by, weights), others
+
+    keys, cohort, others = grouped(grouping := grouping_of(table, task, columns))
+
+    # 2. The current model's scores. They also show rows that are alike, where no name gave that away.
     scores = _run(choices, task, others, hidden) if model else rows_of(task.read_scores(table), order)
     labels, scored = (
         ", ".join(f"`{table.header(name)}`" for name in part)
@@ -67,20 +79,17 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     )
     event = f", where {columns.event_label!r} is the event," if columns.event_label else ""
     scored = "are the current model's own" if model else scored
-    told = [f"Ids are `{names['row_id']}`, labels {labels}{event} and scores {scored}."]
-    told += notes.on_outcomes(table, cohort, scores)
+    read = f"Ids are `{names['row_id']}`, labels {labels}{event} and scores {scored}."
+    told = [" ".join((read, *notes.on_outcomes(table, cohort.unclustered, scores))), *notes.on_ids(cohort)]
+    if patients := unnamed_patients(table, columns, grouping, cohort, scores, order, ask):
+        keys, cohort, others = grouped(grouping := replace(grouping, patients=patients))
+    if by := grouping.cluster_by:
+        notes.refuse_twin_patients(table, by, cohort.rows.keys[by])
+    _require_follow_up(table, cohort, grouping, order)
 
     # 3. The split. It comes before any choice that reads labels, so that no sealed label shapes one.
-    if by := columns.cluster_by:
-        patients = ids_of(table, by).take(order)
-        notes.refuse_twin_patients(table, by, patients)
-        cohort = replace(cohort, rows=Rows(ids, {by: patients}), cluster_by=by)
-        told += notes.on_clusters(cohort, by, sites=columns.sites)
-    if not by or columns.sites:
-        told += notes.on_repeats(table, columns.forbid_overlap_on)
-    margin = _margin(choices.margin, cohort, scores)
-    safeguards = safeguards_for(cohort, scores, margin)
-    split = choose_split(cohort, scores, choices, margin, safeguards.max_error)
+    margin, caps = _margin(choices.margin, cohort, scores), safeguards.caps_for(cohort, scores)
+    split = choose_split(cohort, scores, choices, margin, caps.get("max_error"))
 
     # 4. The other columns.
     told += others.sort(
@@ -98,31 +107,73 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     }
     out |= {name: values for name, values in others.stored.items() if plain(name) not in map(plain, out)}
     guarded = model or columns.inputs or others.suspect
+    max_gain = choices.max_gain or (USUAL_MAX_GAIN if guarded else None)
+    max_shift = choices.max_shift or (safeguards.USUAL_MAX_SHIFT if choices.of_risks else None)
+    told += [
+        notes.on_rows(cohort, grouping, columns),
+        notes.on_criteria(choices, grouping, margin),
+        notes.on_subgroups(grouping, columns, safeguards.of_subgroups(margin)["max_drop"]),
+        *notes.on_holds(max_gain, max_shift),
+    ]
     return Prepared(
-        pa.table(out),
-        task,
-        Schema(others.types, also_named, columns.event_label),
-        tuple(others.shared),
-        others.inputs(),
-        split,
-        margin,
-        choices.max_gain or (USUAL_MAX_GAIN if guarded else None),
-        safeguards,
-        tuple(told),
+        table=pa.table(out),
+        task=task,
+        schema=Schema(others.types, also_named, columns.event_label),
+        features=tuple(others.shared),
+        inputs=others.inputs(),
+        split=split,
+        margin=margin,
+        max_gain=max_gain,
+        max_shift=max_shift,
+        grouping=grouping,
+        criteria=_criteria(choices, grouping, cohort, scores, margin),
+        caps=caps,
+        notes=tuple(told),
     )
 
 
-def _keys(table: Table, task: Task, choices: Choices, order: Ints) -> dict[str, pa.Array]:
+def _criteria(
+    choices: Choices, grouping: Grouping, cohort: Cohort, scores: Floats, margin: float
+) -> dict[str, list[safeguards.Written]]:
+    if not choices.of_risks:
+        return {}
+    vs, at = choices.comparators, choices.alert_at
+    return {
+        "calibration": safeguards.of_calibration(vs, margin),
+        "brier": safeguards.of_brier(cohort, scores, vs, margin),
+        "alerts": safeguards.of_alerts(cohort, vs, margin, at) if at else [],
+        "patients": safeguards.of_patients(vs, margin, at) if at and grouping.patients else [],
+    }
+
+
+def _require_follow_up(table: Table, cohort: Cohort, grouping: Grouping, order: Ints) -> None:
+    """No check could pass, so it is better to hear of it now."""
+    if not cohort.task.times:
+        return
+    names = grouping.strata
+    levels = {name: Schema().levels(table, name).take(order) for name in names}
+    try:
+        replace(cohort, rows=Rows(cohort.rows.ids, levels), followed_in=names).endpoints[
+            -1
+        ].require_follow_up()
+    except NotEstimable as reason:
+        raise table.complain(
+            f"cannot show how a model does for all its patients: {reason}. Choose an earlier `--horizon`, or "
+            "lock the cohort once that group has been followed long enough."
+        ) from None
+
+
+def _keys(table: Table, task: Task, columns: Columns, grouping: Grouping, order: Ints) -> dict[str, pa.Array]:
     """The weights and the ids of patients, in id order. Raises if a label is named for any other use."""
-    columns, found = choices.columns, {}
+    found = {}
     secret = {table.header(name) for name in (*task.outcome_columns, *task.score_columns)}
     if by := columns.weight_by:
         if task.owns(by) or table.header(by) in (*secret, table.header("row_id")):
             raise table.complain(f"cannot be weighted by `{by}`. Name the column of weights.")
         found[by] = pa.array(weights_of(table, by)[order])
         secret.add(table.header(by))
-    identifiers = dict.fromkeys(filter(None, (columns.cluster_by, *columns.forbid_overlap_on)))
-    for name in (*identifiers, *columns.subgroups):
+    identifiers = dict.fromkeys(filter(None, (grouping.cluster_by, *columns.forbid_overlap_on)))
+    for name in (*identifiers, *grouping.subgroups):
         if task.owns(name) or table.header(name) in secret:
             raise table.complain(
                 f"cannot be grouped by `{name}`, a label, a score or a weight. Name another column."

@@ -6,6 +6,7 @@ import shutil
 from functools import partial
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import pyarrow as pa
@@ -23,6 +24,7 @@ from medagentrx.custody.sets import Sources
 from medagentrx.custody.setup.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.custody.setup.cohort import Prepared, prepare
 from medagentrx.custody.setup.naming import usual_names
+from medagentrx.custody.setup.safeguards import of_subgroups
 from medagentrx.custody.study import Study
 from medagentrx.errors import InputError
 from medagentrx.inputs.roles import fingerprint
@@ -37,15 +39,17 @@ _INPUTS = """\
 # The only columns that a model is given, in this order. A number comes as a float, and all else as text: a
 # date as 2024-12-31. Rare levels are not listed, so a model must cope with one that it has not met.
 """
+_ONE_LINE: dict[str, Any] = {
+    "default_flow_style": True,
+    "sort_keys": False,
+    "allow_unicode": True,
+    "width": 10**6,
+}
 _MODEL = f"""\
 # Say which model the scores come from. `modification_id` is one of those in change-plan.yaml.
 version: {UNNAMED}
 modification_id: M1
 """
-_ONE_CHECK = (
-    "The plan allows one formal check, passed or not. For more, start again with `--max-updates` or "
-    "`--checks-a-year`."
-)
 
 
 def for_agents(plan: Plan) -> bytes:
@@ -66,8 +70,10 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, pri
     source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text()
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    environment.filters["flow"] = lambda value: yaml.safe_dump(value, **_ONE_LINE).strip()
     values = vars(choices) | vars(prepared) | prints | {"alpha": ALPHA, "usual_max_gain": USUAL_MAX_GAIN}
     values |= {"looks": choices.look_budget, "checks": choices.check_budget, "shares": choices.shares}
+    values |= {"vs": list(choices.comparators), "of_subgroups": of_subgroups(prepared.margin)}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 
@@ -148,17 +154,19 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         held = f"the ids and {', '.join(prepared.features) or 'no other column'}"
     _write(out, private, public, choices.signing_key or ledger.signing_key)
 
+    checks = (
+        f"{choices.shares} formal check{'s' * (choices.shares > 1)}{' a year' * bool(choices.checks_a_year)}"
+    )
     return [
         *prepared.notes,
-        prepared.split.why,
+        f"{prepared.split.why} [`--seal`]",
         f"Locked {parts['locked'].num_rows:,} rows, for {choices.look_budget:,} looks. "
-        f"Review {out / names.PLAN}.",
-        *[_ONE_CHECK] * (choices.shares == 1 and not choices.checks_a_year),
-        *[f"A gain of more than {prepared.max_gain} waits for a person (`max_gain`)."]
-        * bool(prepared.max_gain),
+        f"Review {out / names.PLAN}. It allows {checks}, passed or not. "
+        "[`--looks`, `--max-updates`, `--checks-a-year`]",
         f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds {held}. "
-        "If any of these was recorded after the outcome, start again with `--drop`.",
+        "[`--drop COLUMN`, if one was recorded after the outcome]",
         f"Give your auditor the ledger's public key now: {public_hex(key)}",
+        "To undo a decision, run `init` again in an empty folder, with the option in its brackets.",
     ]
 
 

@@ -1,12 +1,13 @@
 """What `init` points out about a cohort, for the custodian to confirm."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pyarrow.compute as pc
 
 from medagentrx.criteria.metrics.ranks import Auroc
+from medagentrx.custody.setup.choices import Choices, Columns
+from medagentrx.custody.setup.grouping import Grouping
 from medagentrx.custody.setup.leaks import GIVES_AWAY, strength
 from medagentrx.data.cohort import MAX_LEVELS, Cohort, Scores
 from medagentrx.stats.arrays import Floats
@@ -14,17 +15,12 @@ from medagentrx.stats.estimate import NotEstimable
 from medagentrx.tables.columns import MISSING_LEVEL, Text, numbers_of
 from medagentrx.tables.ids import loosely
 from medagentrx.tables.spelling import one_spelling, spellings
-from medagentrx.tables.table import Table, loose
+from medagentrx.tables.table import Table
 from medagentrx.tables.types import TYPES, ColumnType
-from medagentrx.tables.values import MISSING, is_readable, written
+from medagentrx.tables.values import MISSING
 
-_PATIENT = re.compile(
-    r"u?(patient|pat|pt|subject|subj|person|participant|member|record|study)(id|no|nr|nbr|num|number|key)|"
-    r"patient|subject|person|participant|mrn|pid|eid|nhsnumber"
-)
-_ANY_ID = re.compile(r"(^|[\s._-])(id|ID|Id)$|[a-z](Id|ID)$")
 _MOST_VISITS = 20
-"""On average. A column of ids with more rows to each names sites or wards."""
+"""On average. A column of ids with more rows to each may name sites or wards."""
 
 
 def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
@@ -49,6 +45,10 @@ def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
         )
     if cohort.weights is not None:
         yield f"The rows stand for {cohort.weights.sum():,.0f} patients. The agent gets no weight."
+
+
+def on_ids(cohort: Cohort) -> Iterator[str]:
+    """A warning if their order gives the labels away."""
     numbered = numbers_of(cohort.rows.ids)
     if (
         strength(np.arange(len(cohort), dtype=np.float64) if numbered is None else numbered, cohort)
@@ -57,34 +57,63 @@ def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
         yield "WARNING: the ids are in the order of the labels, and the agent gets them. Use random ids."
 
 
-def on_repeats(table: Table, overlap: tuple[str, ...]) -> Iterator[str]:
-    """A warning for each column that seems to name patients, some of whom have several rows."""
-    for name in table.columns:
-        named = _PATIENT.fullmatch(loose(name)) or loose(name) in map(loose, overlap)
-        if name != "row_id" and (named or _ANY_ID.search(name)) and is_readable(table, name):
-            values = written(table, name).drop_null()
-            distinct = pc.count_distinct(values).as_py()
-            if (repeats := len(values) - distinct) and (named or _MOST_VISITS * distinct > len(values)):
-                yield (
-                    f"WARNING: {repeats:,} rows repeat a value of `{name}`. If it names patients, start "
-                    f"again with `--cluster-by {name}`. Else SEs are too small, and a patient can be split."
-                )
-
-
-def on_clusters(cohort: Cohort, name: str, *, sites: bool) -> Iterator[str]:
+def on_rows(cohort: Cohort, grouping: Grouping, columns: Columns) -> str:
     """Sites are never guessed: to take a patient's visits for a site's patients would be unsound."""
-    assert cohort.clusters is not None
-    count = int(cohort.clusters.max()) + 1
-    if sites:
-        yield (
-            f"`{name}` names {count:,} sites, and each row is taken to be another patient. A release speaks "
-            "for sites like these: harm at one that the set lacks would not be seen."
+    count = len(cohort) if cohort.clusters is None else int(cohort.clusters.max()) + 1
+    if grouping.across_sites:
+        return (
+            f"`{grouping.sites}` names {count:,} sites, and each row is taken to be another patient. A "
+            "release speaks for sites like these: harm at one that the set lacks would not be seen."
         )
-    elif len(cohort) > _MOST_VISITS * count:
-        yield (
-            f"`{name}` is taken to name {count:,} patients, with {len(cohort) / count:,.0f} rows each. If it "
-            f"names sites, and each row is another patient, start again with `--sites {name}`."
-        )
+    if (name := grouping.patients) is None:
+        why = "as you said" if columns.independent_rows else "since no column shows otherwise"
+        return f"Each row counts as another patient, {why}. [`--cluster-by COLUMN`]"
+    undo = f"`--sites {name}`, if they are hospitals" if len(cohort) > _MOST_VISITS * count else ""
+    undo = "; ".join(filter(None, ("" if columns.cluster_by else "`--independent-rows`", undo)))
+    return (
+        f"`{name}` is taken to name {count:,} patients, with {len(cohort) / count:,.3g} rows each. Their "
+        f"rows stay together, and do not count as independent.{f' [{undo}]' * bool(undo)}"
+    )
+
+
+def on_subgroups(grouping: Grouping, columns: Columns, max_drop: float) -> str:
+    """Which are tested, and what the sites stand for."""
+    strata = f" A release speaks only for the sites in `{grouping.sites}`."
+    strata *= bool(grouping.sites and not grouping.across_sites)
+    if not grouping.subgroups:
+        why = "no column is named for sex, race or site" if columns.usual_subgroups else "you declined them"
+        return f"No subgroup is tested, as {why}.{strata} [`--subgroup COLUMN`]"
+    named = ", ".join(f"`{name}`" for name in grouping.subgroups)
+    return (
+        f"No level of {named} may lose more than {max_drop:g}, and added patients need those columns too."
+        f"{strata} [`--no-subgroups`, `--subgroup COLUMN`]"
+    )
+
+
+def on_criteria(choices: Choices, grouping: Grouping, margin: float) -> str:
+    """What a model must show."""
+    metric = "AUROC" if choices.of_risks else "mean squared error"
+    first = f"have a better {metric}" if choices.superiority else f"lose under {margin:g} of {metric}"
+    if not choices.of_risks:
+        return f"A new model must {first}. [`--margin`]"
+    said = f"A new model must {first}, and be about as well calibrated as the current one."
+    if not choices.alert_at:
+        return f"{said} No alert is tested, as you gave no threshold. [`--margin`, `--alert-at RISK`]"
+    at = " and ".join(f"{each:g}" for each in choices.alert_at)
+    unit = ", row by row and patient by patient" * bool(grouping.patients)
+    return f"{said} Its alerts at {at} must be about as good{unit}. [`--margin`, `--alert-at`]"
+
+
+def on_holds(max_gain: float | None, max_shift: float | None) -> Iterator[str]:
+    """When a check that has passed waits for a person."""
+    held = {
+        "`--max-gain 1`": max_gain and max_gain < 1 and f"gains more than {max_gain:g}",
+        "`--max-shift 1`": max_shift
+        and max_shift < 1
+        and f"moves the mean risk by over {100 * max_shift:g}% or changes many alerts",
+    }
+    if said := {undo: what for undo, what in held.items() if what}:
+        yield f"A model that {', or '.join(said.values())} waits for a person. [{', '.join(said)}]"
 
 
 def refuse_twin_patients(table: Table, name: str, patients: Text) -> None:
@@ -131,8 +160,7 @@ def on_levels(table: Table, name: str, levels: Text, kind: ColumnType | None) ->
 
 def on_types(types: Mapping[str, ColumnType]) -> Iterator[str]:
     """The columns of each type."""
-    for kind in TYPES:
-        if names := [name for name, each in types.items() if each == kind]:
-            yield f"Read as {kind}: {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
+    by_kind = {kind: [name for name, each in types.items() if each == kind] for kind in TYPES}
+    said = (f"Read as {k}: {', '.join(n[:30])}{', ...' * (len(n) > 30)}." for k, n in by_kind.items() if n)
     if types:
-        yield "To correct a type, start again with `--type COLUMN=TYPE`, or revise the plan's `columns`."
+        yield f"{' '.join(said)} [`--type COLUMN=TYPE`]"

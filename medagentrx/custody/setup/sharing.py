@@ -10,6 +10,7 @@ from medagentrx.criteria.gain import Additions
 from medagentrx.custody.setup import notes
 from medagentrx.custody.setup.choices import USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.custody.setup.column_types import Typed, typed
+from medagentrx.custody.setup.grouping import Grouping
 from medagentrx.custody.setup.leaks import GIVES_AWAY, strength
 from medagentrx.custody.setup.naming import confirm_no_censoring, is_follow_up, is_status
 from medagentrx.data.cohort import Cohort, Rows, Scores
@@ -30,10 +31,14 @@ _AN_ID = re.compile(r"(?i:(.*[ ._-])?id|mrn|pid|u?subjid|patientid)")
 class Others:
     """`taken` are the headers of the ids, labels, scores and weights, and `order` puts rows in id order."""
 
-    def __init__(self, table: Table, task: Task, choices: Choices, taken: set[str], order: Ints) -> None:
+    def __init__(
+        self, table: Table, task: Task, choices: Choices, grouping: Grouping, taken: set[str], order: Ints
+    ) -> None:
         self._table, self._choices, self._order, self._taken = table, choices, order, taken
         columns = choices.columns
-        self._subgroups, self._dropped = self._headers(columns.subgroups), self._headers(columns.drop)
+        self._subgroups, self._dropped = self._headers(grouping.strata), self._headers(columns.drop)
+        # One that `init` chose keeps the type that a model would be given without that.
+        self._named_subgroups = self._headers(columns.subgroups)
         self._inputs, self._current = self._headers(columns.inputs), self._headers(columns.current_inputs)
         self._kept = self._headers(columns.keep) | self._inputs
         self._given = {
@@ -63,7 +68,7 @@ class Others:
 
     def _column(self, name: str) -> Typed:
         if (header := self._table.header(name)) not in self._typed:
-            subgroup = header in self._subgroups
+            subgroup = header in self._named_subgroups
             self._typed[header] = typed(self._table, name, self._given.get(header), subgroup=subgroup)
         return self._typed[header]
 

@@ -78,7 +78,7 @@ def choose_split(cohort: Cohort, scores: Floats, choices: Choices, margin: float
     """
     pays = "A formal check pays for what the looks have told."
     if choices.reuse == "adjusted":
-        return Split(None, f"Chose `reuse: adjusted`, as you asked. {pays}")
+        return Split(None, f"Sealed no release set, as you asked. {pays}")
     patients = np.arange(len(cohort)) if cohort.clusters is None else cohort.clusters
     count, power = int(patients.max()) + 1, _forecast(cohort, scores, choices, margin, cap)
     most = _most_sealed(cohort, count)
@@ -104,4 +104,4 @@ def choose_split(cohort: Cohort, scores: Floats, choices: Choices, margin: float
         sizes = sizes.replace("would ", "")
         why = f"Sealed {share} the cohort as a release set, which looks never read: {sizes}."
         return Split(sealed, why + _SELDOM_YES * (power.chance(1 - percent / 100, rows_apart=True) < 0.5))
-    return Split(None, f"Chose `reuse: adjusted`, as the cohort is too small to split ({sizes}). {pays}")
+    return Split(None, f"Sealed no release set, as the cohort is too small to split ({sizes}). {pays}")

@@ -30,6 +30,7 @@ class Multiclass(NamedTask):
     name, key, each, fewest = "multiclass", "classes", "class", 2
     outcome_schema: ClassVar[Mapping[str, Any]] = {"classes": NAMES_SCHEMA}
     metrics, row_metrics = (*ENDPOINT_METRICS, "accuracy"), ("accuracy", "log_loss")
+    separate_risks = False  # they must sum to 1
 
     def named_by_outcomes(self, table: Table) -> Self:
         """Named by the values of `y_true`."""

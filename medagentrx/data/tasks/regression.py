@@ -23,7 +23,7 @@ class Regression(SimpleTask):
 
     name = "regression"
     metrics, usual_metric, plots = ("mse", "mae"), "mse", ("means", "errors")
-    score_range = (-math.inf, math.inf)
+    score_range, separate_risks = (-math.inf, math.inf), False
     skill, predicts_with, label_type, label_words = CORRELATION, "predict", float, "a finite number"
 
     def read_outcomes(self, table: Table) -> Floats:

@@ -40,9 +40,7 @@ class Survival(Task):
     name: ClassVar[str] = "survival"
     metrics = (*ENDPOINT_METRICS, "c_index")
     plots = ("roc", "calibration", "decision", "incidence")
-    assumptions = (
-        "Patients who left follow-up early were taken to be like those who stayed, in outcome and in scores.",
-    )
+    assumptions = ("Patients who left follow-up early were taken to fare as those like them who stayed.",)
     outcome_schema: ClassVar[Mapping[str, Any]] = {
         "horizons": {
             "type": "array",

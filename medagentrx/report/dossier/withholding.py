@@ -28,7 +28,7 @@ def without_small_groups(result: Result, plan: Plan) -> Result:
 
     def blanked(each: Measurement) -> Measurement:
         """It keeps only on which side of its limit it fell."""
-        named = replace(each, estimate=None, se=None, df=None, comparator=None, boundary=None)
+        named = replace(each, estimate=None, se=None, df=None, comparator=None, boundary=None, capped=None)
         return replace(named, note=WITHHELD, distance=1.0 if each.passed else None, test_se=0.0, critical=0.0)
 
     def graded(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:

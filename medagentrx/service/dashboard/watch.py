@@ -18,6 +18,7 @@ from ledger_store.entry import Entry
 from ledger_store.files import Files
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
+from medagentrx.accounting.plans import plan_of
 from medagentrx.accounting.records import Adoption, Record
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
@@ -189,7 +190,8 @@ class Watch:
             )
         if unreadable:
             raise unreadable
-        self._fold, plan = fold, fold.plans[-1].plan
+        assert fold.state.adoption is not None
+        self._fold, plan = fold, plan_of(fold.state.adoption)
         return View(
             snapshot[0],
             tuple(fold.places),
