@@ -10,6 +10,7 @@ a calibrated current model of AUROC 0.80, and a candidate whose log odds correla
 import argparse
 import hashlib
 import math
+import os
 import shutil
 import tempfile
 from collections import Counter
@@ -280,7 +281,7 @@ def main():
     options = parser.parse_args()
     print("| Situation | Worse: released, % | waits, % | Equal: released, % | waits, % | Goal, % |")
     print("|---|--:|--:|--:|--:|--:|")
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for name in (name for name in SITUATIONS if options.only in name):
             runs = pool.map(study, repeat(name), range(options.studies))
             sides = zip(*track(runs, name[:40], options.studies, transient=True), strict=True)

@@ -24,7 +24,7 @@ def status(
 ) -> None:
     """Show looks, alpha and bits, used and left. For the custodian and the supervisor.
 
-    If the plan in force lacks a protection that `init` writes, it says which, and prints a revision that adds it.
+    If the plan lacks a protection that `init` writes, it says which, and prints a revision that adds it.
     """
     from medagentrx.audit import history
     from medagentrx.custody.setup.protections import protections_in

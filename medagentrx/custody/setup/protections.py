@@ -31,14 +31,14 @@ _TOO_WIDE = 1.5
 
 @dataclass(frozen=True)
 class Protections:
-    """Each that is lacking, as a sentence, and the text of a revised plan with all that a revision can add."""
+    """Each that is lacking, as a sentence, and a revised plan with all that a revision can add."""
 
     lacking: tuple[str, ...]
     revision: str | None
 
 
 def protections_in(ledger: Path, state: LedgerState, folder: Path) -> Protections:
-    """Those of a ledger's plan. What needs the evidence, or the locked table in `folder`, is judged if it is there."""
+    """Those of a ledger's plan. Some need the evidence or the locked table in `folder`, if it is there."""
     assert state.adoption is not None
     plan = plan_of(state.adoption)
     with reading(ledger) as reader:
@@ -172,8 +172,8 @@ def _repeated_patients(plan: Plan, table: Table) -> Iterator[str]:
         return
     if name := repeats.named_patients(table, table.columns, plan.forbid_overlap_on):
         yield (
-            f"Rows repeat a value of `{name}`, and count as independent. If it names patients, every SE is too "
-            "small: start a new study with `medagentrx init`. If not, add `independent_rows: true` to "
+            f"Rows repeat a value of `{name}`, and count as independent. If it names patients, every SE is "
+            "too small: start a new study with `medagentrx init`. If not, add `independent_rows: true` to "
             "`data_management`."
         )
 
@@ -181,7 +181,7 @@ def _repeated_patients(plan: Plan, table: Table) -> Iterator[str]:
 def _rewritten(plan: Plan, values: dict[str, Any]) -> str:
     """The plan's own YAML, in which only what differs is written anew. So `007` in a rule stays `007`."""
 
-    def merged(node: yaml.Node, old: Any, new: Any) -> yaml.Node:
+    def merged(node: Any, old: Any, new: Any) -> Any:
         if old == new:
             return node
         if isinstance(node, yaml.MappingNode):
@@ -194,8 +194,8 @@ def _rewritten(plan: Plan, values: dict[str, Any]) -> str:
         return _node(new)
 
     root = merged(yaml.compose(plan.source, yaml.SafeLoader), plan.values, values)
-    return str(yaml.serialize(root, yaml.SafeDumper, allow_unicode=True, width=10**6))
+    return str(yaml.serialize(root, Dumper=yaml.SafeDumper, allow_unicode=True, width=10**6))
 
 
 def _node(value: Any) -> Any:
-    return yaml.SafeDumper(None, default_flow_style=True, sort_keys=False).represent_data(value)  # type: ignore[arg-type]
+    return yaml.compose(yaml.safe_dump(value, default_flow_style=True, sort_keys=False), yaml.SafeLoader)
