@@ -42,6 +42,8 @@ class NewPatients:
     scores: Mapping[str, Source] = field(default_factory=dict)
     name: str | None = None
     by: str | None = None
+    event_label: str | None = None
+    """What means the event in this table, if it is not coded as the study is."""
 
 
 class BatchReader:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import cached_property
 from itertools import combinations
 
@@ -30,6 +31,7 @@ _KINDS = bytes(
     for each in (bytes([code]) for code in range(256))
 )
 """The kind of each byte."""
+_NOTATIONS = r"^\+?[0-9]{1,40}([.,][0-9]{0,40})?[eE][-+]?0?[01]?[0-9]$|^[1-9][0-9]{0,2}(\.[0-9]{3})+$"
 _PREFIX = re.compile(r"([A-Za-z][A-Za-z _-]*)?")
 
 
@@ -76,6 +78,24 @@ def loosely(ids: Text) -> Text:
     return _replaced(
         ids, (r"[^\pL0-9]+", "_"), (r"_?(\pL)_?|^_|_$", r"\1"), (r"(^|[^0-9])0+([0-9])", r"\1\2")
     )
+
+
+def written_out(ids: Text) -> Text:
+    """Each id that may be a whole number in another notation, such as `3e3` or `3.000`, as its digits.
+
+    It may as well be a code, so compare the ids both ways.
+    """
+    if not may_hold(ids, b"eE."):
+        return ids
+
+    def digits(id: str) -> str:
+        if "e" not in id.lower():
+            return id.replace(".", "")
+        number = Decimal(id.replace(",", "."))
+        return str(int(number)) if number == int(number) else id
+
+    found = pc.match_substring_regex(ids, _NOTATIONS).fill_null(False)
+    return pc.replace_with_mask(ids, found, pa.array(map(digits, ids.filter(found).to_pylist()), ids.type))
 
 
 def _among(keys: Text, others: Text) -> Bools:

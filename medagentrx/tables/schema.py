@@ -1,6 +1,6 @@
 """What a study has settled about its columns, so that every table of it is read the same way."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +24,8 @@ class Schema:
     """The hospital's own name for `row_id`, `y_true` and the like."""
     event_label: str | None = None
     event_column: str = "y_true"
+    missing_codes: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """For a column, the numbers that stand for a gap, such as -99."""
 
     def declared(self, column: str) -> ColumnType | None:
         """The type that the plan gives a column."""
