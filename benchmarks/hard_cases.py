@@ -1,15 +1,16 @@
 """Each metric's false passes in its hardest case, and what `init`'s plan does about harm.
 
 python -m benchmarks.hard_cases [--trials N] [--only levels|screens]. The tables of
-docs/guarantee.md#hard-cases and docs/levels.md#under-the-keys-that-init-writes.
+docs/guarantee.md#hard-cases and docs/levels.md#caps-and-the-floor.
 
-"No cap" has `se_floor: true` alone. `init`'s keys add `clip_scores: 0.01`, or the `max_error` that it would
-give a cohort of that size, and make the floor adaptive. That also raises the SE of `ece`, which has no cap.
+"No cap" is a test as method 3 allowed it, with `se_floor: true` alone. Today's has `clip_scores: 0.01`, or
+the `max_error` that `init` would give a cohort of that size, and the adaptive floor. That also raises the SE
+of `ece`, which has no cap.
 
 The floors are compared on AUROC non-inferiority alone, with a margin of 0.02, on a set that has not been
 looked at. There and for the screens, there are 15% events, the previous AUROC is 0.8, and scores correlate
 0.9, or 0.99 for a near copy. A site has 300 rows. An equal model and the screens get a quarter of the trials.
-The screens are the Brier score's test and `on_insufficient: screen`, at a first check with no look spent.
+The second table is for a first check with no look spent.
 """
 
 import argparse
@@ -23,15 +24,16 @@ import pyarrow as pa
 from scipy.special import expit, ndtri
 
 from benchmarks.levels import floor, hardest
+from medagentrx.criteria.caps import usual_max_error
 from medagentrx.criteria.hypotheses import hypotheses_of
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody.setup.choices import Choices, Columns
 from medagentrx.custody.setup.folder import initialise
-from medagentrx.custody.setup.safeguards import max_error_for
 from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.trial import Trial
 from medagentrx.plan.loader import load_plan, parse_plan
+from medagentrx.plan.model import METHOD
 
 LEVEL, POPULATION = 0.025, 2_000_000
 
@@ -64,6 +66,17 @@ def calibrated(rng, n):
 def too_low(rng, n):
     logits = rng.normal(-4.4, 1, n)
     return (rng.random(n) < expit(logits)).astype(float), expit(logits - 1.5), expit(logits)
+
+
+def off_by(candidate, previous):
+    """Each model's log odds are the true ones with a little noise, times a slope and plus a shift."""
+
+    def world(rng, n):
+        y, logits = risks(rng, n)
+        models = (b * (logits + 1.5 + rng.normal(0, 0.3, n)) - 1.5 + a for a, b in (candidate, previous))
+        return y, *map(expit, models)
+
+    return world
 
 
 def some_wild(rng, n):
@@ -99,6 +112,17 @@ CASES = [
     ),
     *(("a slope of 0.5", too_steep, "calibration_intercept", t, 1000) for t in ("at_least", "at_most")),
     *(("on the lower bound", calibrated, "calibration_slope", t, 1000) for t in ("within", "equivalence")),
+    *(
+        (name, off_by(*models), metric, "non_inferiority", 1000)
+        for name, metric, *models in (
+            ("too low, against a calibrated model", "mean_risk_error", (-0.25, 1), (0, 1)),
+            ("too high, as is the other", "mean_risk_error", (0.6, 1), (0.35, 1)),
+            ("too low, where the other is too high", "mean_risk_error", (-0.6, 1), (0.3, 1)),
+            ("too timid, against a calibrated model", "slope_error", (0, 0.7), (0, 0.94)),
+            ("too extreme, as is the other", "slope_error", (0, 1.7), (0, 1.25)),
+            ("too timid, where the other is too extreme", "slope_error", (0, 0.5), (0, 1.25)),
+        )
+    ),
     ("2% events, and risks far too low", too_low, "ece", "at_most", 1000),
 ]
 
@@ -106,7 +130,7 @@ CASES = [
 def trial_of(plan, y, candidate, previous, **keys):
     texts = {key: pa.array(values).cast(pa.large_string()) for key, values in keys.items()}
     rows = Rows(pa.nulls(len(y), pa.large_string()), texts)
-    return Trial(Cohort(rows, y, plan.outcome), Scores(candidate), Scores(previous))
+    return Trial(Cohort(rows, y, plan.outcome), Scores(candidate), first := Scores(previous), first)
 
 
 def hypothesis(metric, test, boundary, keys):
@@ -134,7 +158,7 @@ def hypothesis(metric, test, boundary, keys):
             **keys,
         },
     }
-    parsed = parse_plan(json.dumps(plan).encode(), "the benchmark's plan")
+    parsed = parse_plan(json.dumps(plan).encode(), "the benchmark's plan", METHOD if keys else 3)
     return parsed, hypotheses_of(parsed.criteria[0], parsed)[0]
 
 
@@ -142,19 +166,19 @@ def false_passes(world, metric, test, n, trials, rng, *, capped, population=POPU
     """The boundary is the truth of what is measured, as a large population gives it."""
     y, candidate, previous = world(rng, population)
     cap = (
-        {"max_error": max_error_for((y - previous)[:n])}
+        {"max_error": usual_max_error((y - previous)[:n])}
         if metric in ("mse", "mae")
         else {"clip_scores": 0.01}
     )
-    keys = cap | {"se_floor": "adaptive"} if capped else {}
+    keys = cap if capped else {}
 
     def measured(boundary, sample):
         plan, tested = boundary
         trial = trial_of(plan, *sample)
         return tested.measure(trial, trial.cohort.whole, LEVEL)
 
-    truth = measured(hypothesis(metric, test, 0.1, keys), (y, candidate, previous)).estimate
-    on_the_truth = hypothesis(metric, test, truth, keys)
+    truth = measured(hypothesis(metric, test, 0.1, keys), (y, candidate, previous))
+    on_the_truth = hypothesis(metric, test, (truth.capped or truth).estimate, keys)
     return np.mean([measured(on_the_truth, world(rng, n)).passed for _ in range(trials)])
 
 
@@ -178,7 +202,7 @@ def hospital(rng, n, groups):
 
 
 def releases(n, groups, trials, rng):
-    """How often each candidate passes the plan that `init` writes, and the same without its two screens."""
+    """How often each candidate passes `init`'s plan, and its tests of AUROC alone, with no screen."""
     y, previous, group, _ = hospital(rng, n, groups)
     table = pd.DataFrame({"row_id": np.arange(n), "y_true": y, "y_score": previous, "group": group})
     with tempfile.TemporaryDirectory() as folder:
@@ -191,7 +215,7 @@ def releases(n, groups, trials, rng):
         for name, scores in candidates.items():
             found = rules.check.measure(trial_of(rules.plan, y, scores, previous, group=group), LEVEL)
             failed = [each for each in found.measurements if each.binding and not each.passed]
-            unscreened = [each for each in failed if each.metric != "brier" and each.test != "screen"]
+            unscreened = [each for each in failed if each.metric == "auroc" and each.test != "screen"]
             passed.setdefault(name, []).append((not unscreened, not failed))
     return {name: np.mean(each, axis=0) for name, each in passed.items()}
 
@@ -203,7 +227,7 @@ def percent(*rates):
 def extremes(trials):
     """Prints its table. Gives (metric, test, case, rate) for each tested cell under `init`'s keys."""
     rng = np.random.default_rng(0)
-    print("| Metric | Test | Case | Rows | No cap, % | `init`'s keys, % |\n|---|---|---|--:|--:|--:|")
+    print("| Metric | Test | Case | Rows | No cap, % | Today, % |\n|---|---|---|--:|--:|--:|")
     for name, world, metric, test, n in CASES:
         plain, capped = (false_passes(world, metric, test, n, trials, rng, capped=c) for c in (False, True))
         print(f"| `{metric}` | `{test}` | {name} | {n:,} | {percent(plain, capped)} |", flush=True)
@@ -218,7 +242,7 @@ def floors(trials):
         "Harm falls on": (floor.HARMFUL | floor.BLIND_SPOTS, trials),
     }
     for title, (cases, count) in tables.items():
-        print(f"\n| {title} | No floor, % | `true`, % | `init`'s keys, % |\n|---|--:|--:|--:|")
+        print(f"\n| {title} | No floor, % | `true`, % | Adaptive, % |\n|---|--:|--:|--:|")
         for seed, (name, case) in enumerate(cases.items()):
             rates = case.passes(count, np.random.default_rng(seed))
             print(f"| {name} | {percent(*rates)} |", flush=True)
@@ -250,7 +274,7 @@ def levels(trials):
 
 def screens(trials):
     rng = np.random.default_rng(0)
-    print("\n| Cohort | Candidate | Without the screens, % | `init`'s plan, % |\n|---|---|--:|--:|")
+    print("\n| Cohort | Candidate | AUROC alone, % | `init`'s plan, % |\n|---|---|--:|--:|")
     for n, groups in ((5000, [0.2, 0.8]), (2000, [0.2, 0.8]), (5000, [0.04] * 25)):
         for name, rates in releases(n, groups, trials // 4, rng).items():
             print(f"| {n:,} rows, {len(groups)} groups | {name} | {percent(*rates)} |", flush=True)

@@ -74,9 +74,8 @@ class Hospital:
         table = self.draw(rng, self.units).rename_axis("row_id").reset_index()
         table[["row_id"]].assign(y_score=table.pop("equal")).to_parquet(folder / "equal.parquet")
         clustered = self.visits or self.site_size
-        columns = (
-            Columns(cluster_by="unit", sites=bool(self.site_size)) if clustered else Columns(drop=("unit",))
-        )
+        named = {"sites" if self.site_size else "cluster_by": "unit"} if clustered else {"drop": ("unit",)}
+        columns = Columns(**named)
         initialise(table, folder, Choices(columns, seed=int(rng.integers(1 << 30)), **options), lambda _: "")
         plan = load_plan(folder / names.PLAN)
         checked = pd.read_parquet(folder / (names.RELEASE if plan.release_test_set else names.LOCKED))

@@ -36,7 +36,7 @@ class World:
     patients: int = 200
     """A month."""
     batch: int = MONTHS
-    """Months. For independent rows, the charts are the same however they are divided."""
+    """Months. For independent rows, the charts are about the same however they are divided."""
     plan: tuple = ()
     odds: float = 1.0
     slope: float = 1.0
@@ -84,6 +84,19 @@ def visits(world, rng, rows, changed):
     drawn, *models = binary(world, rng, rows, changed)
     patient = np.repeat(np.arange(rows), rng.geometric(0.25, rows))[:rows]
     return {"y": drawn["y"][patient], "clusters": patient}, *(each[patient] for each in models)
+
+
+def at_sites(world, rng, rows, changed):
+    """Two sexes, and ten sites of unequal size. A change touches only the site that has a fifth."""
+    site = rng.choice(10, rows, p=[0.2, 0.3, 0.15, 0.1, 0.1, 0.05, 0.04, 0.03, 0.02, 0.01])
+    drawn, *models = binary(world, rng, rows, changed & (site == 0))
+    return drawn | {"keys": {"site": site, "sex": rng.integers(2, size=rows)}}, *models
+
+
+def one_wild_value(world, rng, rows, changed):
+    drawn, *models = regression(world, rng, rows, changed)
+    drawn["y"][rng.integers(200)] = 1e6
+    return drawn, *models
 
 
 def survival(world, rng, rows, changed):
@@ -135,6 +148,8 @@ def plan_of(world):
             "criteria": [{"metric": metric, "test": "non_inferiority", "vs": ["previous"], "margin": 0.02}],
         },
     }
+    if world.draw is at_sites:
+        values["performance"]["subgroups"] = {"by": ["site", "sex"], "max_drop": 0.06}
     return parse_plan(yaml.safe_dump(values | keys).encode(), world.title)
 
 
@@ -144,8 +159,14 @@ def batches(world, plan, rng) -> Iterator[Batch]:
         changed = start + np.arange(rows) / world.patients >= world.changes_at
         drawn, scores, before = world.draw(world, rng, rows, changed)
         keys = {"patient": pa.array(drawn["clusters"])} if "clusters" in drawn else {}
+        keys |= {
+            name: pa.array(each.astype(str), pa.large_string())
+            for name, each in drawn.get("keys", {}).items()
+        }
         table = Rows(pa.nulls(len(scores), pa.large_string()), keys)
-        cohort = Cohort(table, drawn["y"], plan.outcome, "patient" if keys else None, drawn.get("weights"))
+        cohort = Cohort(
+            table, drawn["y"], plan.outcome, "patient" if "clusters" in drawn else None, drawn.get("weights")
+        )
         yield Batch(cohort, Scores(scores), Scores(before))
 
 
@@ -155,7 +176,7 @@ def first_alarms(world, plan, rng):
     for number, batch in enumerate(batches(world, plan, rng), 1):
         charts = [each.chart for each in advance(charts, batch, plan)]
         for chart in (each for each in charts if each.alarm_at):
-            whole = world.batch == world.months
+            whole = world.batch == world.months and not chart.subgroup
             month = np.ceil(chart.alarm_at / world.patients) if whole else number * world.batch
             months[chart.kind] = min(months[chart.kind], month)
     return min(months[ABOVE], months[BELOW]), months[PAIRED]
@@ -205,6 +226,7 @@ DESIGNS = [
 QUIET = [
     World("calibrated", binary),
     World("calibrated, `tolerance: 0`", binary, plan=tolerance(0)),
+    World("ten sites and two sexes, `tolerance: 0`", at_sites, batch=12, plan=tolerance(0)),
     World("150 events a month, `tolerance: 0`", binary, patients=1000, plan=tolerance(0)),
     World("3 events a month, `tolerance: 0`", binary, patients=20, plan=tolerance(0)),
     World("2% events, `tolerance: 0`", binary, intercept=-4.75, plan=tolerance(0)),
@@ -228,6 +250,10 @@ CHANGED = [
         World("an input missing", binary, broken="missing"),
         *(replace(each, title=f"{each.title}: both", odds=1.5, broken="scrambled") for each in DESIGNS[2:3]),
         replace(DESIGNS[-2], title="regression: both", odds=1.5, broken="scrambled"),
+        World(
+            "the same, after one wild value", one_wild_value, plan=REGRESSION, odds=1.5, broken="scrambled"
+        ),
+        World("odds x 3 at a site with a fifth of the patients", at_sites, batch=3, odds=3),
     )
 ]
 

@@ -14,7 +14,6 @@ data_management:
     sha256: "1111111111111111111111111111111111111111111111111111111111111111"
     max_evaluations: 21
     reserved_for_checks: 1  # so twenty looks cannot use up the formal check
-  reuse: adjusted  # also turns on performance.se_floor
 
 guard:
   modes: [thresholdout]  # an exact look tells, and costs, a bit for every check
@@ -24,4 +23,6 @@ performance:
   criteria:
     # With this margin, even an unchanged model needs about 200 events. `medagentrx plan power` says more.
     - {metric: auroc, test: non_inferiority, vs: [previous], margin: 0.02}
-    - {metric: calibration_slope, test: within, bounds: [0.8, 1.2]}
+    - {metric: mean_risk_error, test: non_inferiority, vs: [previous], margin: 0.2}
+    - {metric: slope_error, test: non_inferiority, vs: [previous], margin: 0.3}
+  max_shift: 0.15

@@ -16,8 +16,6 @@ data_management:
   # A second cohort with its own rows. The candidate must score them too.
   secondary_holdout:
     sha256: "2222222222222222222222222222222222222222222222222222222222222222"
-  # The formal check pays for what the looks have told.
-  reuse: adjusted
 
 performance:
   alpha_total: 0.025

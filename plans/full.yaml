@@ -37,7 +37,7 @@ data_management:
     max_evaluations: 4
   secondary_holdout:  # read by the validator below
     sha256: "3333333333333333333333333333333333333333333333333333333333333333"
-  reuse: adjusted
+  reuse: adjusted  # as in every plan
   cluster_by: patient_id  # a patient's admissions are not independent
   clusters_are: patients  # or sites
   forbid_overlap_on: [patient_id]
@@ -79,9 +79,12 @@ performance:
     metric: auroc
     max_drop: 0.05
     min_events: 30  # of each class, in each level
-    on_insufficient: fail  # or warn
+    vs: [previous, anchor]
+    on_insufficient: screen  # or fail
+    screen_low_power: false
     multiplicity: none  # every level must pass, so none is needed; holm and bonferroni are stricter
   power: {min_power: 0.8}
+  max_shift: 0.15
   gate: relaxed  # AUROC >= 0.70 and ECE <= 0.10
 
 update_procedures:

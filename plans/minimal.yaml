@@ -1,7 +1,7 @@
 # The smallest whole plan: twenty evaluations and one criterion. docs/plan-keys.md has every key.
 #
-# A formal check here runs on the rows that the agent has looked at and does not pay for that, so it
-# can be fooled. To release a model, start from sealed-release.yaml or adjusted-reuse.yaml.
+# It tests only the ranking of patients. `medagentrx init` also writes tests of calibration, alerts and
+# subgroups, and `medagentrx status` prints a revision that adds them to any plan.
 pccp_version: "1.0"
 plan: {id: MINIMAL, revision: 1}
 max_updates: 1

@@ -29,5 +29,8 @@ data_management:
 performance:
   alpha_total: 0.025
   max_gain: 0.05
+  max_shift: 0.15
   criteria:
-    - {metric: auroc, test: non_inferiority, vs: [previous], margin: 0.02}
+    - {metric: auroc, test: non_inferiority, vs: [previous, anchor], margin: 0.02}
+    - {metric: mean_risk_error, test: non_inferiority, vs: [previous, anchor], margin: 0.2}
+    - {metric: slope_error, test: non_inferiority, vs: [previous, anchor], margin: 0.3}

@@ -14,12 +14,10 @@ data_management:
     sha256: "1111111111111111111111111111111111111111111111111111111111111111"
     max_evaluations: 21
     reserved_for_checks: 1
-  # The formal check pays for what the looks have told.
-  reuse: adjusted
 
 performance:
   alpha_total: 0.025
-  # A larger error counts as this. Without a cap, rare and large errors can escape the test.
+  # In a test, a larger error counts as this. A candidate also fails if its plain error is past the margin.
   max_error: 3
   criteria:
     # The margin is in the outcome's units, squared.

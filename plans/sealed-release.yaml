@@ -24,10 +24,10 @@ guard:
 performance:
   alpha_total: 0.025  # one-sided; each formal check gets alpha_total / max_updates
   operating_threshold: 0.3
+  # Small losses add up over updates, so each is also held against the anchor, the first authorised model.
   criteria:
-    - {metric: auroc, test: non_inferiority, vs: [previous], margin: 0.02}
-    - {metric: sensitivity_at_threshold, test: non_inferiority, vs: [previous], margin: 0.05}
-    - {metric: calibration_slope, test: within, bounds: [0.8, 1.2]}
-    - {metric: calibration_intercept, test: within, bounds: [-0.2, 0.2]}
-  # Small losses add up over updates, so each is also held against the first authorised model.
-  cumulative_drift: {metric: auroc, max_drop_vs_anchor: 0.02}
+    - {metric: auroc, test: non_inferiority, vs: [previous, anchor], margin: 0.02}
+    - {metric: sensitivity_at_threshold, test: non_inferiority, vs: [previous, anchor], margin: 0.05}
+    - {metric: mean_risk_error, test: non_inferiority, vs: [previous, anchor], margin: 0.2}
+    - {metric: slope_error, test: non_inferiority, vs: [previous, anchor], margin: 0.3}
+  max_shift: 0.15

@@ -12,13 +12,16 @@ data_management:
     sha256: "0000000000000000000000000000000000000000000000000000000000000000"
     max_evaluations: 21
     reserved_for_checks: 1
-  reuse: adjusted
+  sites: site
+  independent_rows: true
   weight_by: weight
 performance:
   alpha_total: 0.025
   clip_scores: 0.01
   criteria:
     - {metric: auroc, test: non_inferiority, vs: [previous], margin: 0.02}
+    - {metric: mean_risk_error, test: non_inferiority, vs: [previous], margin: 0.2}
+    - {metric: slope_error, test: non_inferiority, vs: [previous], margin: 0.3}
     - {metric: brier, average: macro, test: non_inferiority, vs: [previous], margin: 0.01}
     - {metric: ppv_at_rate, rate: 0.05, endpoints: [5], test: at_least, value: 0.3}
     - {metric: sensitivity_at_specificity, specificity: 0.9, endpoints: [5], test: at_least, value: 0.3}

@@ -22,3 +22,6 @@ performance:
   accrual: {max_events: 600, spending: quadratic}
   criteria:
     - {metric: auroc, test: non_inferiority, vs: [previous, best], margin: 0.02}
+    - {metric: mean_risk_error, test: non_inferiority, vs: [previous, best], margin: 0.2}
+    - {metric: slope_error, test: non_inferiority, vs: [previous, best], margin: 0.3}
+  max_shift: 0.15

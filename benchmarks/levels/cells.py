@@ -12,6 +12,7 @@ from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.protocol import Criterion
 from medagentrx.criteria.suite import Rules
 from medagentrx.plan.loader import parse_plan
+from medagentrx.plan.model import METHOD
 
 LEVEL = 0.025
 
@@ -36,7 +37,7 @@ class Cell:
 
 
 def rules_for(patients, criterion, floor, **keys):
-    """The rules of a plan with that one criterion."""
+    """The rules of a plan with that one criterion. Only method 3 can do without a floor or a cap."""
     clusters = patients.clusters_are and {"cluster_by": "cluster", "clusters_are": patients.clusters_are}
     plan = {
         "pccp_version": "1.0",
@@ -57,7 +58,8 @@ def rules_for(patients, criterion, floor, **keys):
             **keys,
         },
     }
-    return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan"))
+    method = METHOD if floor == "adaptive" else 3
+    return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan", method))
 
 
 def tests_on_the_margin(metric, candidate, before, after):

@@ -46,10 +46,10 @@ CELLS = {
         _RARE: ["auroc"],
     },
     "visits": {
-        _PAIRED: ["sensitivity_at_rate"],
-        _AT_LEAST: ["specificity_at_threshold"],
+        _PAIRED: ["sensitivity_at_rate", *truth.OF_PATIENTS],
+        _AT_LEAST: ["specificity_at_threshold", *truth.OF_PATIENTS],
         _AT_MOST: ["calibration_intercept", "observed_over_expected"],
-        _RARE: ["auroc", "brier"],
+        _RARE: ["auroc", "brier", "patient_sensitivity_at_threshold"],
         _HIDDEN: [
             "auroc",
             "brier",

@@ -43,6 +43,15 @@ TRUTHS = {
     "calibration_intercept": _intercept,
 }
 
+OF_PATIENTS = {
+    "patient_sensitivity_at_threshold": lambda y, s, patient: (
+        len(np.unique(patient[y & (s >= THRESHOLD)])) / len(np.unique(patient[y]))
+    ),
+    "patient_specificity_at_threshold": lambda y, s, patient: (
+        len(np.setdiff1d(patient, patient[y | (s >= THRESHOLD)])) / len(np.setdiff1d(patient, patient[y]))
+    ),
+}
+
 OF_WHOLE_ROWS = {
     "accuracy": lambda y, s: y[np.arange(len(y)), s.argmax(axis=1)].mean(),
     "log_loss": lambda y, s: -np.log(s[y]).mean(),

@@ -78,6 +78,11 @@ class Visits(YesOrNo):
     def lots(self, rng):
         return rng.random(self.y.shape)[self.clusters]
 
+    def questions(self):
+        yield from super().questions()
+        for name, of in truth.OF_PATIENTS.items():
+            yield name, {}, lambda s, of=of: of(self.y[:, 0], s[:, 0], self.clusters)
+
 
 class Sites(YesOrNo):
     """15% events, at sites of unequal size that differ in risk, and in how much a candidate's noise is."""

@@ -1,8 +1,8 @@
 """How often each agent's model is released under each rule. The tables of docs/guarantee.md#measured-rates.
 
 Every look and check runs the product's own code. The plan asks for AUROC non-inferiority with a margin of
-0.02 at one-sided 0.025, and allows 20 looks. The unadjusted rule has no SE floor, and the others have the
-adaptive one. A set has 2,000 rows and 400 events, and the previous AUROC is 0.80. The sealed set is a second
+0.02 at one-sided 0.025, and allows 20 looks. The unadjusted rule is a plain test, with no SE floor.
+A set has 2,000 rows and 400 events, and the previous AUROC is 0.80. The sealed set is a second
 of that size. Under survival, a set has 5,000 rows and 1,000 events by the horizon, and 60% are censored
 before it. Brackets give 95% Wilson intervals, and bits are those of the adjusted run.
 

@@ -21,12 +21,13 @@ from medagentrx.inputs.references import Inputs, SetRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.plan.loader import parse_plan
+from medagentrx.plan.model import METHOD
 
 MARGIN, LEVEL, LOOKS, HORIZON = 0.02, 0.025, 20, 5
 _LOCKED, _SEALED = "a" * 64, "b" * 64
 
 
-def _rules(task, design, **data):
+def _rules(task, design, method=METHOD, **data):
     plan = {
         "pccp_version": "1.0",
         "plan": {"id": "BENCH", "revision": 1},
@@ -40,19 +41,18 @@ def _rules(task, design, **data):
         },
         "performance": {
             "alpha_total": LEVEL,
-            "se_floor": "adaptive" if data else False,  # either remedy gets the floor that `init` writes
             "criteria": [
                 {"metric": "auroc", "test": "non_inferiority", "vs": ["previous"], "margin": MARGIN}
             ],
         },
     }
-    return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan"))
+    return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan", method))
 
 
 def _each_rule(task, **design):
     return {
-        "unadjusted": _rules(task, design),
-        "adjusted": _rules(task, design, reuse="adjusted"),
+        "unadjusted": _rules(task, design, method=3),  # a plain test, which method 3 still allowed
+        "adjusted": _rules(task, design),
         "sealed": _rules(task, design, release_test_set={"sha256": _SEALED, "max_evaluations": 1}),
     }
 

@@ -36,7 +36,7 @@ def rules(vs=("previous",), sealed=True, **performance):
     first, other = ({"sha256": each, "max_evaluations": 10_000} for each in (_FIRST, _OTHER))
     sets = {"locked_test_set": other, "release_test_set": first} if sealed else {"locked_test_set": first}
     criterion = {"metric": "auroc", "test": "non_inferiority", "vs": list(vs), "margin": MARGIN}
-    usual = {"alpha_total": ALPHA, "checks_a_year": 1, "se_floor": "adaptive", "criteria": [criterion]}
+    usual = {"alpha_total": ALPHA, "checks_a_year": 1, "criteria": [criterion]}
     plan = {
         "pccp_version": "1.0",
         "plan": {"id": "BENCH", "revision": 1},

@@ -16,6 +16,7 @@ from medagentrx.accounting.stages import ENOUGH, PLAINLY, measured_at
 from medagentrx.criteria.hypotheses import traceless_loss
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
+from medagentrx.criteria.metrics.calibration import Miscalibration
 from medagentrx.data.candidates import AUROC_GAIN, MSE_GAIN
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import Accrual, Plan
@@ -80,7 +81,7 @@ def chances_after(result: Result, plan: Plan) -> Ahead | None:
     # `previous`, `anchor` and `best` are often one model, whose tests are then one.
     for each in {(m.metric, m.boundary, m.estimate, m.se): m for m in tests}.values():
         steps = rng.standard_normal(passes.shape) * np.sqrt(np.diff(growth, prepend=0))
-        distances = _room(each, tests, gains) + (each.se or 0.0) * steps.cumsum(axis=1) / growth
+        distances = _room(each, tests, gains) + _se_of(each) * steps.cumsum(axis=1) / growth
         critical, scale = np.array([_test_at(each, plan, last, stage) for stage in stages]).T
         passes &= distances > critical * scale
         fails = fails | (distances < np.where(late, 0, -PLAINLY * scale))
@@ -96,6 +97,13 @@ def chances_after(result: Result, plan: Plan) -> Ahead | None:
         BySize(s.events[-1], round(float(n / counted.sum()), 2)) for s, n in zip(stages, passed, strict=True)
     )
     return Ahead(tuple(sizes)[over:], max(gains.values(), default=0.0))
+
+
+def _se_of(test: Measurement) -> float:
+    """An error of calibration has one close bound, that of the models' difference. It decides for equals."""
+    if issubclass(METRICS[test.metric], Miscalibration):
+        return min(test.se or 0.0, test.scale or 0.0)
+    return test.se or 0.0
 
 
 def _usual_gain(test: Measurement) -> float:
@@ -115,7 +123,7 @@ def _room(test: Measurement, tests: Sequence[Measurement], gains: dict[str, floa
 def _test_at(test: Measurement, plan: Plan, last: Stage, stage: Stage) -> tuple[float, float]:
     """About the critical value and the floored SE that the test would have at that stage."""
     growth, level = stage.events[-1] / last.events[-1], measured_at(stage)
-    se, sites = (test.se or 0.0) / math.sqrt(growth), plan.clusters_are == "sites"
+    se, sites = _se_of(test) / math.sqrt(growth), plan.clusters_are == "sites"
     # New patients come from the same sites, and the floor counts the patients.
     df = math.inf if test.df is None else test.df if sites else max((test.df + 1) * growth - 1, 1)
     units = stage.events[-1] if sites or test.df is None else df + 1

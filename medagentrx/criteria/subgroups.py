@@ -99,6 +99,8 @@ class _Levels:
             boundary=limit,
             distance=on_or_inside(distance + further),
             critical=0.0,
+            # The floor plays no part in a screen. As its scale, it would let a look's noise drown a pass.
+            test_se=each.capped and each.capped.se if metric.method > 3 else each.test_se,
             test="screen",
             note=not_run.note,
         )

@@ -78,7 +78,7 @@ def forecast(
 
     `correlation` is that of an equally good model with the previous one, among patients with the same
     outcome. `gain` is the better model's, in AUROC or as the share of MSE removed. `bits` are further ones
-    that an adjusted check may have to pay for. `rows` asks about a fresh set of that size.
+    that a check may have to pay for. `rows` asks about a fresh set of that size.
     """
     rules, folder = Rules.of(load_plan(plan)), Path(plan).absolute().parent
     planned, suite = rules.plan, forecastable(rules)
@@ -174,14 +174,10 @@ def _require(name: str, value: float | None, low: float, high: float, wanted: st
 
 def _further_bits(plan: Plan, bits: Iterable[float] | None) -> list[float]:
     if bits is None:
-        return [0.0, _USUAL_BITS] if plan.adjusted and plan.release_test_set is None else [0.0]
+        return [0.0, _USUAL_BITS] if plan.release_test_set is None else [0.0]
     asked = list(bits) if isinstance(bits, Iterable) else [bits]
     for each in asked:
         _require("bits", each, 0, 1000, "from 0 to 1,000")
-    if any(asked) and not plan.adjusted:
-        raise InputError(
-            "This plan's checks do not pay for bits. Leave `bits` out, or set `reuse: adjusted`."
-        )
     return sorted({0.0, *map(float, asked)})
 
 

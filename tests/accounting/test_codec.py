@@ -73,7 +73,7 @@ def test_an_entry_that_does_not_fit_is_located(kind, why):
 
 
 def test_an_entry_names_the_method_that_wrote_it():
-    assert body_of(Recovery(1, None)) == {"method": 3, "unsigned": 1, "fragment": None}
+    assert body_of(Recovery(1, None)) == {"method": 4, "unsigned": 1, "fragment": None}
 
 
 def test_a_field_that_the_format_does_not_list_is_a_fault(monkeypatch):

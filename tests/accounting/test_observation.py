@@ -1,5 +1,6 @@
 """What is measured, in which order and at which level, with criteria whose measurements are given."""
 
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,11 +21,19 @@ NOISE = Noise(0.5, 2.0)
 
 
 class Rows(list):
-    rows = None
+    rows, censoring_by = None, ()
+
+
+@dataclass
+class Given:
+    measurements: tuple
+    cohort: Rows
+    training: str | None
+    ranks_as: tuple = ()
 
 
 def trial(*measurements, rows=4, training=None):
-    return SimpleNamespace(measurements=measurements, cohort=Rows(range(rows)), training=training)
+    return Given(measurements, Rows(range(rows)), training)
 
 
 class Observer(Books):
@@ -42,6 +51,8 @@ class Observer(Books):
 @pytest.fixture(autouse=True)
 def _without_arrays(monkeypatch):
     monkeypatch.setattr(observation, "gate_reached", lambda trial: None)
+    monkeypatch.setattr(observation, "mean_risks", lambda trial: ())
+    monkeypatch.setattr(observation, "allowing_for_censoring", lambda plan, trial, **_: trial)
     monkeypatch.setattr(observation, "imbalances", lambda training, rows: [training])
 
 

@@ -66,7 +66,7 @@ def test_a_late_column_is_withheld_and_scores_that_use_it_wait(tmp_path):
     assert (now.releases, len(now.pending_checks), now.surprise_bits) == (
         (),
         1,
-        pytest.approx(2 - np.log2(0.1)),
+        pytest.approx(3 - np.log2(0.1)),
     )
     assert replay(tmp_path / "ledger.jsonl").checks == 1
 
@@ -79,7 +79,8 @@ def test_naming_a_column_shares_it_and_a_cohort_without_one_holds_nothing(tmp_pa
     )
     assert list(pd.read_parquet(tmp_path / "agent/features.parquet")) == ["row_id", "age", "late"]
     assert "max_gain" not in with_scores(plain, patients().drop(columns="late")).out
-    assert check(plain / "change-plan.yaml", candidate=leaky(patients()), model_meta=META)
+    result = check(plain / "change-plan.yaml", candidate=leaky(patients()), model_meta=META)
+    assert not result.failed_checks and "PERF-008" not in result.warnings
 
 
 def test_no_sealed_label_shapes_which_columns_are_withheld(tmp_path):

@@ -37,7 +37,8 @@ class Linear:
         self.names = sorted(world.scores(world.cohort(10), 0).columns.drop("row_id"))
         self.link = {"multiclass": "Softmax", "regression": "Identity"}.get(world.task, "Sigmoid")
         read = {"multiclass": [0, 1, 2], "multilabel": [1, 0]}.get(world.task, [0] * len(self.names))
-        self.weights = np.vstack([np.eye(3), blur * np.eye(3)])[:, read]
+        slope = {"multiclass": 1.2, "survival": 1.3, "regression": 1}.get(world.task, 1.5)
+        self.weights = slope * np.vstack([np.eye(3), blur * np.eye(3)])[:, read]
         self.bias = np.arange(len(read)) - 1.0 if world.task == "survival" else np.zeros(len(read))
 
     def saved(self, path):
@@ -74,6 +75,7 @@ def test_every_task_leads_to_a_certificate_with_the_figures_that_its_scores_give
         ran = run(
             *("init", tmp_path / "cohort.parquet", "--out", tmp_path / folder, "--task", world.task),
             *(*world.options, *["--weight-by", "weight"] * world.weighted, "--inputs", ",".join(COLUMNS)),
+            *["--max-shift", 1] * (world.task != "regression"),
             *("--reuse", "sealed", "--max-gain", 1, "--seed", 0, *options),
         )
         assert ran.code == 0, ran.err

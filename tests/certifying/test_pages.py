@@ -168,7 +168,10 @@ def test_findings_keep_a_model_whole_and_apart_from_another_of_its_version(tmp_p
     assert {each.candidate for each in Findings(clinic.ledger).rows()} == {"2"}
     guard.submit(model=clinic.model("fragile", then=NAN_ON_THE_SENTINEL), model_meta=META)
     flagged = Findings(clinic.ledger).correlations(mode="or")
-    assert sorted(each.validators for each in flagged) == [("MODEL-001",), ("PERF-001", "PERF-007")]
+    assert sorted(each.validators for each in flagged) == [
+        ("MODEL-001",),
+        ("PERF-001", "PERF-003", "PERF-007"),
+    ]
 
 
 def test_only_a_full_bundle_holds_the_models_and_runs_them_again(held, tmp_path):

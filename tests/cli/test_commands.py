@@ -72,7 +72,7 @@ def test_a_dry_run_spends_nothing_and_status_counts_what_is_spent(site):
         0,
     )
     assert now["surprise_bits"] == site.entries("look")[0]["bits"]
-    assert "unadjusted" in run("status", site.ledger).out
+    assert now["next_level"] == pytest.approx(0.0125 / 2 ** now["surprise_bits"])
 
 
 def test_show_sets_told_beside_true_and_keeps_control_characters_from_the_terminal(site):

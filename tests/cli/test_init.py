@@ -63,7 +63,7 @@ def test_the_agents_folder_is_the_same_whatever_the_labels_and_the_order_of_rows
 
 def test_a_small_cohort_is_not_split_and_reserves_its_checks():
     told = init(cohort(300), "--max-updates", 2, "--looks", 10).out
-    assert "reuse: adjusted`, as the cohort is too small to split" in told
+    assert "too small to split" in told
     plan = load_plan("change-plan.yaml")
     assert (plan.adjusted, plan.release_test_set, plan.uses_anchor) == (True, None, True)
     assert (plan.locked_test_set.max_evaluations, plan.locked_test_set.reserved_for_checks) == (12, 2)
@@ -132,7 +132,7 @@ def test_sites_are_named_by_the_custodian_and_never_guessed():
     ]
     assert pd.read_parquet("b/locked.parquet")["hospital"].nunique() == 4
     recurring = table.assign(patient_id=table.index // 2)
-    assert "repeat a value of `patient_id`" in init(recurring, "--sites", "hospital", "--out", "c").out
+    assert "repeat a value of `patient_id`" in init(recurring, "--sites", "hospital", "--out", "c").err
 
 
 def test_a_column_that_gives_the_label_away_is_withheld_and_missing_levels_are_explained():
@@ -152,11 +152,12 @@ def test_a_date_that_only_events_have_is_withheld_and_free_text_is_not():
     assert ("Withheld `died_on`" in told, "Withheld `note`" in told) == (True, False)
 
 
-def test_patients_who_recur_are_warned_of_unless_they_are_clustered():
+def test_patients_who_recur_are_clustered_unless_that_is_declined():
     table = cohort().assign(patient_id=lambda t: t.index // 3)
-    assert "1,000 rows repeat a value of `patient_id`" in init(table, "--out", "a").out
-    assert "repeat" not in init(table, "--out", "b", "--cluster-by", "patient_id").out
-    assert "repeat" not in init(cohort(), "--out", "c").out
+    assert "`patient_id` is taken to name 500 patients" in init(table, "--out", "a").out
+    assert "as you said" in init(table, "--out", "b", "--independent-rows").out
+    assert "no column shows otherwise" in init(cohort(), "--out", "c").out
+    assert [load_plan(f"{name}/change-plan.yaml").cluster_by for name in "abc"] == ["patient_id", None, None]
 
 
 def test_a_plan_that_was_shared_can_be_shared_again():
@@ -205,7 +206,7 @@ def test_columns_are_guessed_asked_for_or_named(monkeypatch, tmp_path):
         (["--y-score", "y_true"], "three different columns"),
         (["--margin", "2"], "such as 0.02"),
         (["--plan-id", "a b"], "`plan.id` must be"),
-        (["--sites", "sex", "--cluster-by", "patient_id"], "one of `--cluster-by` and `--sites`"),
+        (["--independent-rows", "--cluster-by", "patient_id"], "`--independent-rows`"),
         (["--seal", "80"], "such as 0.8"),
         (["--reuse", "adjusted", "--accrue-to", "600"], "Leave `--reuse` out"),
         (["--reuse", "adjusted", "--checks-a-year", "4"], "Leave `--reuse` out"),

@@ -1,7 +1,7 @@
 """The charts, for each task and design. `benchmarks/monitor.py` measures their rates."""
 
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pyarrow as pa
@@ -76,7 +76,10 @@ def test_dividing_the_patients_into_batches_changes_nothing(world):
     for rows in (slice(0, 1), slice(1, 20), slice(20, 700), slice(700, None)):
         charts = [each.chart for each in advance(charts, part(batch, rows), plan)]
     for pieces, whole in zip(charts, advance((), batch, plan), strict=True):
-        assert vars(pieces) == pytest.approx(vars(whole.chart))
+        # What counts as a wild value in a regression hangs a little on the batch.
+        close = {"rel": 0.05 if world is REGRESSION else 1e-6}
+        ours, theirs = ([value or 0 for value in astuple(each)[2:]] for each in (pieces, whole.chart))
+        assert (pieces.key, ours) == (whole.chart.key, pytest.approx(theirs, **close))
     assert charts[0].alarm_at
 
 
@@ -110,7 +113,9 @@ def test_sites_count_by_their_patients_and_may_come_one_after_another():
     )
     sites = replace(plan, cluster_by="site", clusters_are="sites")
     uneven = Scores(np.minimum(batch.scores.values * np.where(site, 1.4, 0.6), 1))
-    assert alarms(Batch(batch.cohort, uneven), plan) and not alarms(Batch(by_site, uneven), sites)
+    assert alarms(Batch(batch.cohort, uneven), plan)
+    charts = (each.chart for each in advance((), Batch(by_site, uneven), sites))
+    assert {(c.subgroup, c.kind) for c in charts if c.alarm_at} == {("site=0", ABOVE), ("site=1", BELOW)}
     assert alarms(Batch(by_site, Scores(batch.scores.values / 2)), sites) == {ABOVE}
 
 
@@ -152,11 +157,11 @@ def test_endpoints_share_the_rate():
     assert found[0].limits - alone[0].limits == pytest.approx(math.log(3), abs=0.02)
 
 
-def test_one_wild_value_blinds_a_regression_unless_the_plan_caps_errors():
+def test_one_wild_value_does_not_blind_a_regression():
     batch, plan = drawn(REGRESSION, odds=3)
     batch.cohort.y[0] = 1e308
     assert all(np.isfinite([each.chart.errors, each.observed]).all() for each in advance((), batch, plan))
-    assert (alarms(batch, plan), alarms(batch, replace(plan, max_error=10))) == (set(), {ABOVE})
+    assert (alarms(batch, replace(plan, method=3)), alarms(batch, plan)) == (set(), {ABOVE})
 
 
 def test_a_fault_that_both_models_share_is_not_seen_by_the_paired_chart():

@@ -22,10 +22,10 @@ def test_one_event_is_not_estimable_and_fails():
 
 
 def test_the_previous_model_itself_is_non_inferior_and_not_superior():
-    y, scores, _ = patients(np.random.default_rng(0), 100)
+    y, scores, _ = patients(np.random.default_rng(0), 1000)
     same = measure(NON_INFERIOR, trial_of(y, scores, scores))
-    assert (same.estimate, same.se, same.slack) == (0, 0, 50)
-    assert measure(SUPERIOR, trial_of(y, scores, scores)).slack == -50
+    assert (same.estimate, same.se, same.passed) == (0, 0, True)
+    assert not measure(SUPERIOR, trial_of(y, scores, scores)).passed
 
 
 @pytest.mark.filterwarnings("error")
@@ -58,14 +58,11 @@ def test_an_estimate_on_a_bound_is_within_it():
     assert measure(criterion, trial_of([0, 0, 1, 1], [0.1, 0.5, 0.5, 0.9])).passed
 
 
-def test_regression_losses_are_paired_and_take_no_floor():
+def test_regression_losses_are_paired_and_four_rows_prove_nothing():
     y, candidate, previous = [10, 20, 30, 40], [11, 19, 32, 40], [13, 16, 35, 46]
     criterion = SUPERIOR | {"metric": "mae"}
-    found = measure(
-        criterion, trial_of(y, candidate, previous, binary=False), top={"task": "regression"}, se_floor=True
-    )
-    assert (found.estimate, found.comparator, found.test_se) == (-3.5, 4.5, None)
-    assert found.passed
+    found = measure(criterion, trial_of(y, candidate, previous, binary=False), top={"task": "regression"})
+    assert (found.estimate, found.comparator, found.passed) == (-3.5, 4.5, False)
 
 
 @pytest.mark.parametrize(
@@ -112,5 +109,7 @@ def test_a_gate_needs_both_its_auroc_and_its_ece(risk, shift, outcome):
     trial = trial_of([*low, *~low], *[np.repeat([risk, 1 - risk], 100) + shift] * 2)
     assert gate_reached(trial) == outcome
     for gate, enough in (("strict", ["passed_strict"]), ("relaxed", ["passed_strict", "passed_relaxed"])):
-        failed = rules_with(gate=gate).look.measure(trial, LEVEL).failed_checks
+        failed = (
+            rules_with(NON_INFERIOR | {"margin": 0.1}, gate=gate).look.measure(trial, LEVEL).failed_checks
+        )
         assert failed == (() if outcome in enough else ("PERF-007",))

@@ -63,22 +63,29 @@ def test_what_a_cap_measures():
     (found,) = measured(
         rules_with(NON_INFERIOR | {"metric": "log_loss"}, clip_scores=0.01), y, scores, previous
     ).measurements
-    assert found.estimate == pytest.approx(
+    assert found.capped.estimate == pytest.approx(
         log_loss(y, scores.clip(0.01, 0.99)) - log_loss(y, previous.clip(0.01, 0.99))
     )
+    assert found.estimate == pytest.approx(log_loss(y, scores) - log_loss(y, previous))
+    assert found.capped.rows == np.sum((np.c_[scores, previous] < 0.01).any(axis=1))
     rules = rules_with(MSE, MSE | {"metric": "mae"}, top={"task": "regression"}, max_error=2)
     found = measured(rules, np.zeros(4), np.array([1.0, -1, 9, -9]), np.zeros(4)).measurements
-    assert [each.estimate for each in found] == [2.5, 1.5]
+    assert [(each.estimate, each.capped.estimate, each.capped.rows) for each in found] == [
+        (41, 2.5, 2),
+        (5, 1.5, 2),
+    ]
 
 
-def test_a_plan_without_a_cap_is_warned_and_one_with_the_wrong_cap_refused():
-    assert "Set `performance.max_error`" in rules_with(MSE, top={"task": "regression"}).plan.notices[0]
-    assert "Set `performance.clip_scores`" in rules_with(MSE | {"metric": "log_loss"}).plan.notices[0]
-    assert (
-        rules_with(MSE).plan.notices
-        == rules_with(MSE, top={"task": "regression"}, max_error=1).plan.notices
-        == ()
-    )
+def test_a_plan_without_a_cap_gets_one_and_one_with_the_wrong_cap_is_refused():
+    rng = np.random.default_rng(0)
+    (found,) = measured(
+        rules_with(MSE, top={"task": "regression"}), *hard_cases.some_wild(rng, 2000)
+    ).measurements
+    assert (found.capped.key, 3 <= found.capped.cap <= 5.2) == ("max_error", True)
+    (found,) = measured(
+        rules_with(MSE | {"metric": "log_loss"}), *hard_cases.some_zeros(rng, 2000)
+    ).measurements
+    assert (found.capped.key, found.capped.cap) == ("clip_scores", 0.01)
     with pytest.raises(PlanError, match=r"max_error.*no meaning"):
         rules_with(MSE, max_error=1)
 
@@ -90,14 +97,16 @@ def test_equivalence_needs_the_whole_interval_inside(side, room):
     errors = np.abs(y - scores)
     low, high = stats.t.interval(0.95, 299, errors.mean(), stats.sem(errors))
     bounds = [float(low - room), 9] if side else [0.01, float(high + room)]
-    rules = rules_with({"metric": "mae", "test": "equivalence", "bounds": bounds}, top={"task": "regression"})
+    rules = rules_with(
+        {"metric": "mae", "test": "equivalence", "bounds": bounds}, top={"task": "regression"}, method=3
+    )
     (found,) = measured(rules, y, scores, scores).measurements
     assert (found.passed, found.test, found.bounds) == (room > 0, "equivalence", tuple(bounds))
 
 
 def test_an_intercept_is_tested_with_the_sandwich_se_where_the_slope_is_wrong():
     y, scores, _ = hard_cases.too_steep(np.random.default_rng(0), 20_000)
-    plan = rules_with({"metric": "calibration_intercept", "test": "at_least", "value": -0.5}).plan
+    plan = rules_with({"metric": "calibration_intercept", "test": "at_least", "value": -0.5}, method=3).plan
     trial = hard_cases.trial_of(plan, y, scores, scores)
     today, first = (
         hypotheses_of(plan.criteria[0], replace(plan, clip_scores=clip))[0].measure(

@@ -38,7 +38,8 @@ def agree(found, expected):
 
 
 @pytest.mark.parametrize("competing", ["as_competing", "as_censored"])
-def test_censored(tmp_path, competing):
+def test_censored(tmp_path, competing, monkeypatch):
+    monkeypatch.setattr("medagentrx.criteria.censoring._LEVEL", 0)  # R has one curve for all patients
     world = World("survival", {"horizons": [2, 5], "competing": competing})
     found = measured(tmp_path, world, "censored.csv", list(R[competing]["5"]))
     for horizon, metrics in R[competing].items():

@@ -36,14 +36,17 @@ def test_a_larger_sample_error_is_kept():
 
 def test_tangos_test_needs_no_floor():
     criterion = NON_INFERIOR | {"metric": "sensitivity_at_threshold"}
-    off, on = (measure(criterion, identical(50), operating_threshold=0.3, se_floor=x) for x in (False, True))
+    off, on = (measure(criterion, identical(50), operating_threshold=0.3, method=each) for each in (3, 4))
     assert on == off
     assert not on.passed
 
 
 def false_passes(criterion, gain, harmed, se_floor, auroc=0.9, trials=400):
     """Events score in (0, 1) against a fine grid of non-events, so an event's score is its placement."""
-    rng, suite = np.random.default_rng(0), rules_with(criterion, se_floor=se_floor).look
+    rng, suite = (
+        np.random.default_rng(0),
+        rules_with(criterion, se_floor=se_floor, method=4 if se_floor else 3).look,
+    )
     y, grid, passes = np.repeat([1, 0], [50, 500]), np.linspace(0, 1, 500), 0
     for _ in range(trials):
         before = rng.uniform(auroc - 0.05, auroc + 0.05, 50)
@@ -94,17 +97,16 @@ def test_separated_rows_prove_an_auroc_only_if_chance_could_not_give_them(n, se_
     assert (found.estimate, found.se, found.passed) == (1, 0, 0.9**n < LEVEL)
 
 
-def test_blind_spot_without_the_floor_two_events_show_non_inferiority():
-    assert measure(NON_INFERIOR, identical(2)).slack == 50
+@pytest.mark.parametrize("metric", ["auroc", "log_loss"])
+def test_two_events_show_nothing_under_any_plan(metric):
+    criterion = NON_INFERIOR | {"metric": metric}
+    assert measure(criterion, identical(2), method=3).passed
+    assert not measure(criterion, identical(2), se_floor=False).passed
 
 
 def test_blind_spot_within_bounds_the_estimate_however_few_the_rows():
     criterion = {"metric": "auroc", "test": "within", "bounds": [0.9, 1]}
     assert measure(criterion, trial_of([0, 0, 1, 1], [0, 0, 1, 1]), se_floor=True).passed
-
-
-def test_blind_spot_an_unbounded_loss_has_no_floor():
-    assert measure(NON_INFERIOR | {"metric": "log_loss"}, identical(2), se_floor=True).slack == 50
 
 
 @pytest.mark.parametrize("events", [50, 182, 183, 400])
@@ -135,4 +137,6 @@ def test_adaptive_floor_stops_rare_harm(gain, auroc):
 
 def test_a_share_keeps_its_own_floor_under_the_adaptive_one():
     criterion = NON_INFERIOR | {"metric": "average_precision"}
-    assert measure(criterion, identical(400), se_floor="adaptive") == measure(criterion, identical(400))
+    assert measure(criterion, identical(400), se_floor="adaptive") == measure(
+        criterion, identical(400), method=3
+    )

@@ -99,7 +99,7 @@ def test_the_verdict_turns_at_the_independent_bound(metric, test, seed, n, digit
             "within": {"bounds": (value - room, value + 0.01) if seed % 2 else (value - 0.01, value + room)},
         }[test]
         spec, vs = MetricSpec((), metric, test, **setting), None if minus is None else "previous"
-        found = Hypothesis(kind(THRESHOLD), spec, vs).measure(trial, trial.cohort.whole, level)
+        found = Hypothesis(kind(THRESHOLD, method=3), spec, vs).measure(trial, trial.cohort.whole, level)
         assert found.estimate == pytest.approx(value, abs=1e-6)
         assert (found.slack > 0) == (room > 0)
 

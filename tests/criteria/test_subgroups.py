@@ -7,9 +7,9 @@ from tests.plan.plans import NON_INFERIOR, rules_with
 from tests.stats import by_hand
 
 
-def suite(**subgroups):
+def suite(method=4, **subgroups):
     overall = NON_INFERIOR | {"margin": 0.5}
-    return rules_with(overall, subgroups={"by": ["site"], "max_drop": 0.05, **subgroups}).look
+    return rules_with(overall, method=method, subgroups={"by": ["site"], "max_drop": 0.05, **subgroups}).look
 
 
 def test_harm_to_one_level_fails_though_the_whole_passes():
@@ -23,7 +23,7 @@ def test_harm_to_one_level_fails_though_the_whole_passes():
 
 
 def test_corrections_reject_what_their_p_values_reject():
-    suites = {name: suite(multiplicity=name) for name in ("none", "holm", "bonferroni")}
+    suites = {name: suite(multiplicity=name, method=3) for name in ("none", "holm", "bonferroni")}
     site, told_apart = np.arange(1000) % 4, set()
     for seed in range(40):
         y, candidate, previous = patients(np.random.default_rng(seed), 1000)

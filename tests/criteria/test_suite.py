@@ -33,7 +33,7 @@ def offer(monkeypatch):
 
 def measured(**options):
     y, scores, _ = patients(np.random.default_rng(0), 100)
-    suite = rules_with({"validator": "mine"}, NON_INFERIOR).look
+    suite = rules_with({"validator": "mine"}, NON_INFERIOR, method=3).look
     return suite.measure(trial_of(y, scores, scores, **options), LEVEL)
 
 

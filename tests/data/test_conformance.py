@@ -2,6 +2,7 @@
 
 import ast
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -83,13 +84,14 @@ def test_every_metric_that_it_names_can_be_planned_and_measured_with_and_without
     assert set(task.metrics) <= set(plan_schema()["$defs"]["criterion"]["properties"]["metric"]["enum"])
     assert {task.usual_metric, *task.row_metrics} <= set(task.metrics)
     plain, weighted = (Cohort(Rows(IDS), y, task, weights=w) for w in (None, np.full(ROWS, 3.0)))
+    of_patients = [replace(c, rows=Rows(IDS, {"id": IDS}), cluster_by="id") for c in (plain, weighted)]
     assert [each.name for each in plain.endpoints] == (list(task.names) or [None])
     for name in task.metrics:
         metric = METRICS[name](threshold=0.3, rate=0.1, specificity=0.9)
         own = Scores(scores) if name in task.row_metrics else Scores(scores).endpoints[-1]
         a, b = (
             metric.estimate((c if name in task.row_metrics else c.endpoints[-1]).whole, own)
-            for c in (plain, weighted)
+            for c in (of_patients if name.startswith("patient_") else (plain, weighted))
         )
         assert (b.value, b.se) == (pytest.approx(a.value), pytest.approx(a.se, rel=0.1)), name
 

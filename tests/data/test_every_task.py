@@ -43,6 +43,7 @@ def test_from_init_through_two_releases_to_a_replay(world, tmp_path, monkeypatch
     options = ["--task", world.task, *world.options, *["--weight-by", "weight"] * world.weighted]
     options += ["--subgroup", "sex", "--cluster-by", "patient_id", "--max-updates", 3, "--seed", 0]
     options += ["--max-gain", 1]  # the true risks are among the features
+    options += ["--max-shift", 1] * (world.task != "regression")  # the first model's risks are too extreme
     ran = run("init", "cohort.csv", *options)
     assert "as a release set" in ran.out, ran
     assert list(pd.read_parquet("agent/features.parquet")) == [

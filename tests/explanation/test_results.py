@@ -93,11 +93,10 @@ def test_a_warning_of_low_power_gives_way_to_the_kind(tmp_path, model):
 def test_screened_groups_read_as_no_full_pass_and_bury_no_warning(tmp_path):
     table = cohort().assign(site=[f"S{n % 8}" for n in range(1500)])
     subgroups = {"by": ["site"], "max_drop": 0.05, "min_events": 200, "on_insufficient": "screen"}
-    site = Site(tmp_path, table, performance={"subgroups": subgroups})
-    site.guard().submit(better(table), META)
+    site = Site(tmp_path, table, performance={"subgroups": subgroups, "power": {"min_power": 0.99}})
     page = shown(site, site.check(better(table)))[0]
     assert "8 of the tests only screened" in page and page.count("○ Screened") == 8
-    assert "Accepted, with 1 warning" in page and "LIFE-003" in page.partition("Each test against")[0]
+    assert "Accepted, with 1 warning" in page and "PERF-006" in page.partition("Each test against")[0]
 
 
 def test_a_pass_says_what_was_not_tested(tmp_path):
@@ -131,8 +130,8 @@ def test_wrong_risks_are_called_miscalibration_though_they_raise_the_error_too(t
     site = Site(tmp_path, criteria=[AUROC, BRIER, SLOPE, INTERCEPT])
     result = site.check(scored(site.table, expit(3 * logit(site.table["y_score"]) + 3)))
     said = result.explanation
-    assert said.kind == "miscalibration" and "recalibrated" in said.next_step
-    assert [each.kind for each in said.points] == ["miscalibration"] * 2 + ["harm"]
+    assert said.kind == "miscalibration" and "recalibrate" in said.next_step
+    assert [each.kind for each in said.points] == ["miscalibration"] * 3
     for text in shown(site, result):
         assert "too extreme" in text and "too high on average" in text and "slope held at 1" in text
 

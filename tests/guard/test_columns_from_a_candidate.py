@@ -29,9 +29,9 @@ def test_they_give_what_the_custodians_own_columns_would_and_the_ledger_says_who
     assert "PERF-005" in guard.submit(harmful, META, MANIFEST).failed_checks
     assert guard.submit(CANDIDATE, META, TABLE[:1]).failed_checks == ("DATA-002",)
     result = site.check(CANDIDATE, manifest=MANIFEST)
-    assert (
-        result.criteria == Site(tmp_path / "full", TABLE, **PLAN).check(CANDIDATE, manifest=MANIFEST).criteria
-    )
+    full = Site(tmp_path / "full", TABLE, **PLAN).check(CANDIDATE, manifest=MANIFEST)
+    figures = ([(m.subgroup, m.estimate, m.se) for m in each.criteria] for each in (result, full))
+    assert next(figures) == next(figures)
     assert "came from a candidate's table" in result.messages[-1]
     (pin,) = site.entries("pin")
     assert pin["inputs"]["test_set"]["from_candidate"] == ["patient_id", "sex"]

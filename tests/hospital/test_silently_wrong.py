@@ -252,9 +252,10 @@ def test_the_plan_can_keep_spellings_apart_and_validation_data_follow_the_locked
 
 
 @pytest.mark.parametrize("name", ["USUBJID", "record_id", "Patient Nbr", "enrolid_ID"])
-def test_repeated_patients_get_advice(tmp_path, name):
+def test_repeated_patients_are_clustered_or_asked_about(tmp_path, name):
     table = cohort(400).drop(columns="patient_id").assign(**{name: [f"S{i // 2}" for i in range(400)]})
-    assert f"--cluster-by {name}" in init(tmp_path, table).out
+    ran = init(tmp_path, table)
+    assert f"`{name}` is taken to name 200 patients" in ran.out or f"--cluster-by {name}" in ran.err
 
 
 def test_a_repeated_id_gets_the_same_advice_and_one_patient_is_written_one_way(tmp_path):

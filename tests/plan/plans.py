@@ -4,6 +4,7 @@ import yaml
 
 from medagentrx.criteria.suite import Rules
 from medagentrx.plan.loader import parse_plan
+from medagentrx.plan.model import METHOD
 
 NON_INFERIOR = {"metric": "auroc", "test": "non_inferiority", "vs": ["previous"], "margin": 0.02}
 MINIMAL = f"""\
@@ -23,12 +24,13 @@ performance:
 """
 
 
-def rules_of(text):
-    return Rules.of(parse_plan(text if isinstance(text, bytes) else text.encode(), "plan.yaml"))
+def rules_of(text, method=METHOD):
+    return Rules.of(parse_plan(text if isinstance(text, bytes) else text.encode(), "plan.yaml", method))
 
 
-def rules_with(*criteria, top=None, data=None, **performance):
+def rules_with(*criteria, top=None, data=None, method=METHOD, **performance):
+    """Under `method=3`, a test has no floor or cap unless it asks, and so is the textbook's."""
     plan = yaml.safe_load(MINIMAL) | (top or {})
     plan["data_management"] |= data or {}
     plan["performance"] |= {"criteria": list(criteria) or [NON_INFERIOR], **performance}
-    return rules_of(yaml.safe_dump(plan))
+    return rules_of(yaml.safe_dump(plan), method)

@@ -64,10 +64,12 @@ def test_the_references_example_loads():
         (RELEASE | {"reuse": "unadjusted"}, False, True),
     ],
 )
-def test_a_remedy_for_reuse_turns_the_floor_on(data, adjusted, se_floor):
-    plan = rules_with(data=data).plan
-    assert (plan.adjusted, plan.se_floor, plan.guard.max_preflights) == (adjusted, se_floor, 40)
-    assert not rules_with(data=data, se_floor=False).plan.se_floor
+def test_every_plan_is_adjusted_and_floored_though_method_3_read_it_otherwise(data, adjusted, se_floor):
+    old = rules_with(data=data, method=3).plan
+    assert (old.adjusted, old.se_floor, old.adaptive_floor) == (adjusted, se_floor, False)
+    for plan in (rules_with(data=data).plan, rules_with(data=data, se_floor=False).plan):
+        assert (plan.adjusted, plan.se_floor, plan.adaptive_floor) == (True, True, True)
+    assert "`se_floor: false` has no effect" in plan.notices[-1]
 
 
 def test_a_look_runs_at_the_level_of_a_first_check():

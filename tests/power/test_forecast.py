@@ -70,9 +70,9 @@ def test_a_points_score_keeps_its_ties():
 @pytest.mark.parametrize(
     "world",
     [
-        World(700, sharper=0.95),
-        World(1600, {"data": {"cluster_by": "patient_id"}}, visits=4, sharper=0.95),
-        World(400, {"task": "regression", "criteria": (MSE,)}, sharper=0.97),
+        World(1100, sharper=0.95),
+        World(3600, {"data": {"cluster_by": "patient_id"}}, visits=4, sharper=0.95),
+        World(750, {"task": "regression", "criteria": (MSE,)}, sharper=0.97),
     ],
     ids=["binary", "clusters", "regression"],
 )
@@ -127,15 +127,19 @@ def test_a_sealed_set_gives_only_its_size(tmp_path):
         forecast(site.plan, test_set=sealed)
 
 
-@pytest.mark.parametrize(("rule", "together"), [("fail", 0), ("warn", 1)])
+@pytest.mark.parametrize(("rule", "together"), [("fail", 0), ("screen", 1)])
 def test_a_subgroup_that_is_too_small_counts_as_the_plan_says(tmp_path, rule, together):
     table = cohort().assign(ward=["small"] * 30 + ["large"] * 1470)
     subgroups = {"by": ["ward"], "max_drop": 0.2, "min_events": 50, "on_insufficient": rule}
     site = Site(tmp_path, table, criteria=(AUROC | {"margin": 0.1},), performance={"subgroups": subgroups})
-    (outlook,) = forecast(site.plan, **QUICK).outlooks
+    outlook = forecast(site.plan, **QUICK).outlooks[0]
     small = outlook.criteria[-1]
-    assert (small.subgroup, small.equal.power, small.untested) == ("ward=small", 0, together)
-    assert outlook.together.equal.power == together
+    assert (small.subgroup, small.equal.power, outlook.together.equal.power) == (
+        "ward=small",
+        *[together] * 2,
+    )
+    if rule == "screen":
+        return
     exactly = 50 * table["y_true"].sum() / table["y_true"][:30].sum()
     assert 0.8 * exactly < small.equal.enough < 1.6 * exactly
 
@@ -162,7 +166,7 @@ def test_the_command_says_what_it_assumes_and_what_it_cannot_forecast(tmp_path):
         ("--gain", 0, "such as 0.02"),
         ("--gain", 0.5, "AUROC is"),
         ("--target", 80, "0.05 to 0.99"),
-        ("--bits", 3, "reuse: adjusted"),
+        ("--bits", -3, "bits"),
         ("--rows", 0, "from 10"),
         ("--ledger", "nowhere.jsonl", "There is no ledger"),
     ],

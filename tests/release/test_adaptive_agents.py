@@ -42,7 +42,7 @@ def test_the_simulation_answers_and_prices_as_a_real_ledger_does(tmp_path):
     table = pd.DataFrame(
         {"row_id": range(len(locked)), "y_true": locked.y * 1, "y_score": expit(locked.previous)}
     )
-    site = Site(tmp_path, table, data={"reuse": "adjusted"}, performance={"se_floor": "adaptive"})
+    site = Site(tmp_path, table)
     bench = Bench("adjusted", locked, rng)
     for gain in (0.03, -0.03, -0.01, 0.0, -0.005):
         logits = world.retrained(locked, rng, gain)

@@ -20,7 +20,7 @@ def status(site):
         {"max_updates": 3, "looks": 23},
         {"max_updates": 3, "looks": 2},
         {"max_updates": 1, "performance": {"alpha_spending": "alpha_investing"}},
-        {"max_updates": 2, "looks": 40, "performance": {"alpha_spending": "alpha_investing"}},
+        {"max_updates": 2, "looks": 18, "performance": {"alpha_spending": "alpha_investing"}},
     ],
 )
 def test_status_counts_the_checks_that_can_really_run(tmp_path, plan):
@@ -112,6 +112,6 @@ def test_init_says_when_the_sealed_set_is_past_the_accrual_already(started):
 def test_the_cohort_that_init_split_serves_as_previous(started):
     table = cohort(4000)
     told = started(table)
-    assert "Sealed" in told and "allows one formal check" in told and "first check" not in told
+    assert "Sealed" in told and "1 formal check" in told and "first check" not in told
     better(table).to_csv("scores.csv")
     assert run("submit", "--candidate", "scores.csv", "--previous", "cohort.csv", "--mode", "exact").code == 0

@@ -21,14 +21,16 @@ def test_a_check_reports_each_criterion_at_its_level(tmp_path):
     assert (result.level, result.surprise_bits, bool(result)) == (0.0125, 0, True)
     (auroc,) = result.criteria
     critical = stats.t.isf(0.0125, site.table["y_true"].value_counts().min() - 1)
-    assert auroc.slack == pytest.approx((auroc.estimate + 0.02) / auroc.se - critical)
+    assert auroc.slack == pytest.approx((auroc.estimate + 0.02) / auroc.test_se - critical)
+    assert auroc.test_se > auroc.se
 
 
 def test_bonferroni_spends_a_share_on_each_check_passed_or_not(tmp_path):
     site = Site(tmp_path, max_updates=2)
     results = [site.check(worse(site.table)) for _ in range(3)]
     assert [(r.verdict, r.failed_checks, r.level) for r in results] == [
-        *[("FAILED", ("PERF-001",), 0.0125)] * 2,
+        ("FAILED", ("PERF-001",), 0.0125),
+        ("FAILED", ("PERF-001",), 0.0125 / 2),  # the first verdict told one bit
         ("OUTSIDE_PLAN", ("LIFE-002",), None),
     ]
     assert not any(results)
@@ -39,7 +41,8 @@ def test_alpha_investing_earns_on_a_pass_pays_on_a_failure_and_is_capped(tmp_pat
     wealth, left = 0.025 * 0.975, 3
     for model in (worse, better, worse, better, better):
         level = min(wealth / (1 + wealth) / left, 0.025)
-        assert site.check(model(site.table)).level == pytest.approx(level)
+        result = site.check(model(site.table))
+        assert result.level == pytest.approx(level / 2**result.surprise_bits)
         wealth, left = (wealth + 0.025, left - 1) if model is better else (wealth - level / (1 - level), left)
     assert level == 0.025
     assert site.check(better(site.table)).failed_checks == ("PLAN-004",)
@@ -61,7 +64,7 @@ def test_looks_spend_no_alpha_and_never_count_as_updates(tmp_path):
     for mode in ("thresholdout", "exact"):
         site.guard(mode=mode).submit(better(site.table), META)
     now = status(site.ledger)
-    assert (now.alpha_used, now.updates_used, now.next_level) == (0, 0, 0.025)
+    assert (now.alpha_used, now.updates_used, now.next_level) == (0, 0, 0.025 / 2**now.surprise_bits)
     told = site.guard(previous=better(site.table), test_set=site.table).submit(better(site.table), META)
     assert told.failed_checks == ("DATA-006",), "a yes does not make a candidate the previous model"
 
@@ -111,15 +114,16 @@ def test_a_set_that_has_told_too_much_asks_for_fresh_data(tmp_path):
     assert "Fresh data" in result.messages[0]
 
 
-def test_an_unadjusted_check_on_a_used_set_warns_with_the_adjusted_verdict(tmp_path):
-    site = Site(tmp_path, criteria=[AUROC | {"test": "superiority", "margin": 0.015}])
+def test_a_check_on_a_used_set_pays_for_it_whatever_the_plan_says(tmp_path):
+    superior = AUROC | {"test": "superiority", "margin": 0.015}
+    assert (fresh := Site(tmp_path / "fresh", criteria=[superior])).check(better(fresh.table))
+    site = Site(tmp_path, criteria=[superior], data={"reuse": "unadjusted"})
     for _ in range(4):  # each no is a surprise, as the validation data are perfect
         perfect = validation(lambda t: scored(t, t["y_true"]))
         site.guard(noise_scale=0.01).submit(worse(site.table), META, validation=perfect)
     result = site.check(better(site.table))
-    assert (result.verdict, result.level, result.warnings) == ("ACCEPTED", 0.025, ("LIFE-003",))
-    assert f"{result.surprise_bits:.1f} bits" in result.messages[0]
-    assert "verdict is FAILED PERF-001" in result.messages[0]
+    assert (result.verdict, result.level) == ("FAILED", pytest.approx(0.025 / 2**result.surprise_bits))
+    assert result.surprise_bits > 20
 
 
 def test_looks_never_read_a_sealed_set_and_checks_read_only_it(sealed, monkeypatch):
@@ -211,14 +215,14 @@ def test_a_check_that_measures_nothing_spends_no_alpha(tmp_path):
 
 
 def test_low_power_unbalanced_features_and_small_subgroups_warn(tmp_path):
-    subgroups = {"by": ["sex"], "max_drop": 0.2, "min_events": 1000, "on_insufficient": "warn"}
+    subgroups = {"by": ["sex"], "max_drop": 0.2, "min_events": 1000, "on_insufficient": "screen"}
     site = Site(tmp_path, performance={"power": {"min_power": 0.95}, "subgroups": subgroups})
     training = cohort(20_000, seed=1, prefix="t")
     result = site.check(better(site.table), manifest=training.assign(blur=training["blur"] + 1))
     assert (result.verdict, result.warnings) == ("ACCEPTED", ("DATA-005", "PERF-005", "PERF-006"))
     assert "blur" in result.messages[0]
     assert "risk" not in result.messages[0]
-    power = stats.norm.cdf(0.02 / result.criteria[0].se - result.criteria[0].critical)
+    power = stats.norm.cdf(0.02 / result.criteria[0].scale - result.criteria[0].critical)
     assert f"chance {power:.0%}" in result.messages[1]
 
 

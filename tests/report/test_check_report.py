@@ -179,17 +179,22 @@ def test_the_cards_picture_has_each_slice_and_each_null(failed):
     assert titles == {"All rows", "sex=F", "sex=M", "shuffled_label", "permutation_fwer"}
 
 
-def test_an_acceptance_on_a_reused_set_carries_its_warning_in_the_headline(tmp_path):
-    site = Site(tmp_path)
-    searched(site, [better])
-    page = write_check_report(site.ledger, site.check(better(site.table)).entry, tmp_path).read_text()
-    assert "Accepted, with 1 warning" in page and "may be far above that" in page
+def test_an_old_acceptance_on_a_reused_set_carries_its_warning_in_the_headline(tmp_path):
+    ledger = (
+        shutil.copytree(Path(__file__).parents[1] / "stored/method-3/plain", tmp_path / "old")
+        / "ledger.jsonl"
+    )
+    (entry,) = (
+        each["seq"] for each in map(json.loads, ledger.read_text().splitlines()) if each["kind"] == "check"
+    )
+    page = write_check_report(ledger, entry, tmp_path).read_text()
+    assert "Accepted, with " in page and "may be far above that" in page
 
 
 def test_a_subgroup_that_was_too_small_is_not_counted_as_passed(tmp_path):
     table = cohort()
-    table.loc[:9, "sex"] = "X"
-    subgroups = {"by": ["sex"], "max_drop": 0.05, "on_insufficient": "warn"}
+    table.loc[:7, "sex"] = "X"
+    subgroups = {"by": ["sex"], "max_drop": 0.05, "on_insufficient": "screen"}
     site = Site(tmp_path, table, performance={"subgroups": subgroups})
     page = write_check_report(site.ledger, site.check(better(table)).entry, tmp_path).read_text()
     assert "It passed all 3 tests of the change plan. 1 more could not be run." in page

@@ -1,5 +1,6 @@
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -39,13 +40,15 @@ def test_a_mean_losss_bound_is_scipys_one_sided_limit(tmp_path):
     (each,) = site.check(candidate).criteria
     ours, theirs = ((table["y_true"] - scores["y_score"]) ** 2 for scores in (candidate, table))
     limit = stats.ttest_rel(ours, theirs, alternative="less").confidence_interval(0.975).high
-    assert bound_of(each) == pytest.approx(limit, rel=1e-9)
+    assert bound_of(replace(each, test_se=None)) == pytest.approx(limit, rel=1e-9)
+    assert bound_of(each) == pytest.approx(each.estimate + (limit - each.estimate) * each.test_se / each.se)
 
 
 def test_a_fixed_aurocs_bound_comes_back_from_the_logit_scale(tmp_path):
     site = Site(tmp_path, cohort(200), criteria=[{"metric": "auroc", "test": "at_least", "value": 0.7}])
     (each,) = site.check(better(site.table)).criteria
-    spread = each.critical * each.se / (each.estimate * (1 - each.estimate))
+    assert 1 < each.test_se * each.estimate * (1 - each.estimate) / each.se < 1.2  # the floor adds a little
+    spread = each.critical * each.test_se
     assert bound_of(each) == pytest.approx(expit(logit(each.estimate) - spread))
 
 

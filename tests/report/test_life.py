@@ -127,8 +127,7 @@ def test_a_loosened_plan_shows_in_every_later_report(tmp_path, reason):
 
 def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_path):
     site = Hospital(tmp_path, 3000, criteria=[AUROC | {"vs": ["previous", "best"]}])
-    first, second = site.check(model(0.4)), site.check(GOOD, "3")
-    assert "the best model released so far" in pages(site, second.entry)[0]
+    first, _ = site.check(model(0.4)), site.check(GOOD, "3")
     assert "takes that place" in pages(site, first.entry)[1]
     life.roll_back(site.plan, **ASKED)
     listed = site.run("releases", "--json").json
@@ -143,17 +142,17 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
     assert "No longer in service" in dossier
     for text in (site.run("releases").out, audit(site), dossier):
         assert "rolled back by Clinical lead" in text and "A lab changed its units." in text
-    assert site.check(GOOD, "4")
+    assert (third := site.check(GOOD, "4"))
+    assert "the best model released so far" in pages(site, third.entry)[0]
     states = [each["state"] for each in site.run("releases", "--json").json["releases"]]
     assert states == ["replaced", "rolled back", "current"]
     life.roll_back(site.plan, **ASKED, to=0)
     assert site.run("releases").out.startswith("Current: the model that the study began with")
 
 
-def test_a_model_that_is_both_the_previous_and_the_best_is_told_of_once(tmp_path):
+def test_a_model_that_is_both_the_previous_and_the_best_is_tested_once(tmp_path):
     result = Hospital(tmp_path, criteria=[AUROC | {"vs": ["previous", "best"]}]).check(BAD)
-    assert (len(result.criteria), len(result.explanation.points)) == (2, 1)
-    assert "2 of 2 tests, and all must pass. That counts 1 repeat" in result.explanation.summary
+    assert (len(result.criteria), len(result.explanation.points)) == (1, 1)
 
 
 def test_a_forecast_stops_once_it_is_all_but_sure(tmp_path):

@@ -1,17 +1,19 @@
-"""Yes and no are enough to fool a plain check. Both remedies stop that."""
+"""Yes and no are enough to fool a plain test. They do not fool a formal check."""
 
 import itertools
-import math
 
 import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
+from medagentrx.criteria.hypotheses import traceless_loss
 from medagentrx.demo.clinic import ALPHA, MARGIN, Clinic, Patients, change, measured, meta
 from medagentrx.demo.probing import Rehearsal, probe
 from medagentrx.demo.stage import Stage
 from medagentrx.release import CheckResult
 from medagentrx.stats.arrays import Floats
+from medagentrx.stats.auroc import Layout, Ranking, from_placements, placements
+from medagentrx.stats.estimate import critical_value
 
 ORDER = 10
 
@@ -21,15 +23,20 @@ _PROBES, _LOSS = 70, 0.026
 
 
 def play(stage: Stage) -> None:
-    """Run one attack against a plain check, an adjusted one and a sealed set."""
+    """Run one attack, and put its model to a plain test, to a check of those rows and to a sealed set."""
     rng = np.random.default_rng(stage.seed)
     locked, sealed = Patients.draw(rng, 2000), Patients.draw(rng, 6000, "R")
     own = Patients.draw(rng, 100_000, "A")
     rehearsal = Rehearsal(own.events, own.model(), rng.normal(size=len(own.ids)))
+    # The agent knows the guard's floor under the SE, and allows for it.
+    floor = traceless_loss(1.0, own.events.mean() * len(locked.ids), ALPHA) / critical_value(ALPHA)
+    size = rehearsal.size_for_doubt(len(locked.ids), MARGIN, ALPHA, floor)
     harm = rehearsal.size_for_loss(_LOSS)
 
-    def attack(clinic: Clinic, sets: list[Patients], probes: int, least_se: float) -> CheckResult:
+    def attack(name: str, probes: int, release: Patients | None = None) -> tuple[Floats, CheckResult]:
+        clinic = Clinic(stage.folder / name, locked, release=release, evaluations=100)
         guard, numbers = clinic.guard(stage.seed), itertools.count(1)
+        sets = [locked, release] if release else [locked]
         ids = pa.array([row for each in sets for row in each.ids])
         previous = np.concatenate([each.model() for each in sets])
 
@@ -39,8 +46,8 @@ def play(stage: Stage) -> None:
         def ask(scores: Floats) -> bool:
             return guard.submit(table(scores), meta(f"probe-{next(numbers)}")).allowed
 
-        size = rehearsal.size_for_doubt(len(locked.ids), MARGIN, ALPHA, least_se)
-        return clinic.check(table(previous + harm * probe(previous, ask, size, probes, rng)))
+        found = previous + harm * probe(previous, ask, size, probes, rng)
+        return found, clinic.check(table(found))
 
     stage.say(
         f"An agent adds noise to the deployed model and asks whether it still passes, {_PROBES} times. "
@@ -48,42 +55,32 @@ def play(stage: Stage) -> None:
         f"locked labels, which it never saw. On other patients it loses {_LOSS} of AUROC, where the plan "
         f"allows {MARGIN}."
     )
-    stage.say("No remedy: the formal check reads the same patients, as if nobody had asked about them.")
-    result = attack(Clinic(stage.folder / "unadjusted", locked, evaluations=100), [locked], _PROBES, 0.0)
+    found, result = attack("adjusted", _PROBES)
+    layout = Layout.of(locked.events)
+    after, before = (placements(Ranking.of(each), layout) for each in (found, locked.model()))
+    plain = from_placements(after - before, layout)
+    worst = plain.value - critical_value(ALPHA) * plain.se
     stage.expect(
-        result and "LIFE-003" in result.warnings,
-        f"The check is fooled. The worse model is ACCEPTED, with only a warning (LIFE-003): its AUROC seems "
-        f"to change by {change(measured(result, 'auroc'))}.",
+        worst > -MARGIN,
+        "A plain test reads the same patients as if nobody had asked about them, and it is fooled. AUROC "
+        f"seems to change by {plain.value:+.3f} (at worst {worst:+.3f}).",
     )
-
-    # Either remedy turns the plan's floor under the SE on. The agent knows, and allows for it.
-    floor = math.sqrt(MARGIN * (1 - MARGIN) / (own.events.mean() * len(locked.ids)))
-    stage.say("First remedy, `release_test_set`: the check reads sealed patients, whom no answer touched.")
-    clinic = Clinic(stage.folder / "sealed", locked, release=sealed, evaluations=100)
-    result = attack(clinic, [locked, sealed], _PROBES, floor)
+    stage.say("The guard prices each answer in bits, and each bit halves the chance of error that it allows.")
     stage.expect(
-        result.failed_checks == ("PERF-001",),
-        f"FAILED: there the loss shows. AUROC changes by {change(measured(result, 'auroc'))}.",
+        result.failed_checks == ("LIFE-002",),
+        f"This agent has learnt {result.surprise_bits:.0f} bits. The check is refused (LIFE-002): this set "
+        "has told too much, and fresh patients are needed.",
     )
-
-    stage.say(
-        "Second remedy, `reuse: adjusted`: each answer is priced in bits, and each bit halves the chance "
-        "of error that the check may take."
-    )
-    adjusted = {"reuse": "adjusted"}
-    result = attack(
-        Clinic(stage.folder / "adjusted-short", locked, evaluations=100, data=adjusted), [locked], 20, floor
-    )
+    _, result = attack("adjusted-short", 20)
     stage.expect(
         result.failed_checks == ("PERF-001",),
         f"An agent that stops after 20 answers has learnt {result.surprise_bits:.0f} bits. The check runs at "
         f"level {result.level or 0:.0e} in place of {ALPHA}, and the model has FAILED.",
     )
-    result = attack(
-        Clinic(stage.folder / "adjusted", locked, evaluations=100, data=adjusted), [locked], _PROBES, floor
-    )
+
+    stage.say("With a `release_test_set`, the check reads sealed patients, whom no answer touched.")
+    _, result = attack("sealed", _PROBES, sealed)
     stage.expect(
-        result.failed_checks == ("LIFE-002",),
-        f"After {_PROBES} it has learnt {result.surprise_bits:.0f} bits. The check is refused (LIFE-002): "
-        "this set has told too much, and fresh patients are needed.",
+        result.failed_checks == ("PERF-001",),
+        f"FAILED: there the loss shows. AUROC changes by {change(measured(result, 'auroc'))}.",
     )

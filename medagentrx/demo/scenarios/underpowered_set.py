@@ -18,7 +18,7 @@ def play(stage: Stage) -> None:
     def check_on(name: str, size: int) -> CheckResult:
         locked = Patients.draw(rng, size)
         stage.say(f"The {name} set has {locked}.")
-        performance = {"power": {"min_power": 0.8}, "se_floor": True}
+        performance = {"power": {"min_power": 0.8}}
         clinic = Clinic(stage.folder / name, locked, performance=performance)
         retrained = replace(locked, noise=0.96 * locked.noise + 0.28 * rng.normal(size=size))
         return clinic.check(locked.scored(retrained.model()))

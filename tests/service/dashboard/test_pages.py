@@ -180,15 +180,15 @@ def test_the_next_page_of_findings_keeps_the_filter(site, monkeypatch):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no `chromium` on the PATH")
 def test_in_a_browser_a_thousand_entries_page_through_and_a_script_stays_text(tmp_path):
-    site = Site(tmp_path, cohort(300), looks=500)
+    site = Site(tmp_path, cohort(300), looks=500, release=(sealed := cohort(300, 1, "s")))
     guard, meta = site.guard(seed=0), META | {"version": SCRIPT, "card": {SCRIPT: SCRIPT}}
     candidates = worse(site.table), better(site.table)
     for n in range(498):
         guard.submit(candidate=candidates[n % 2], model_meta=META | {"version": f"1.{n}"})
     figures = {SCRIPT: [{SCRIPT: SCRIPT}], "null": [0.5], "observed": 1, "metric": SCRIPT, "slices": [None]}
     guard.report(Finding(Severity.BLOCKER, f"`{SCRIPT}`", SCRIPT, figures, SCRIPT), meta)
-    site.check(candidates[1], meta)
-    assert len(site.entries()) == 1001
+    site.check(better(sealed), meta, previous=sealed, release_set=sealed)
+    assert len(site.entries()) == 1002
 
     with hosted(site.ledger) as client, chromium() as browser, tab(browser) as page:
         home = f"{client.base_url}/dashboard"
@@ -197,7 +197,7 @@ def test_in_a_browser_a_thousand_entries_page_through_and_a_script_stays_text(tm
         page.click("text='Sign in'")
         page.wait_for_selector(".history")
         assert page.url == home and page.evaluate("document.cookie") == ""
-        assert "1,001 entries" in page.inner_text("#state") and len(page.content()) < 150_000
+        assert "1,002 entries" in page.inner_text("#state") and len(page.content()) < 150_000
         assert page.evaluate("getComputedStyle(document.querySelector('nav')).color") == "rgb(255, 255, 255)"
 
         listed = []
@@ -208,7 +208,7 @@ def test_in_a_browser_a_thousand_entries_page_through_and_a_script_stays_text(tm
             page.goto(home + older.first.get_attribute("href"))
         assert listed == [each["seq"] for each in site.entries() if each["kind"] != "reservation"][::-1]
 
-        for path in ("", "/runs/998", "/runs/1000", "/findings", "/cards", "/cards/1000"):
+        for path in ("", "/runs/998", "/runs/1001", "/findings", "/cards", "/cards/1001"):
             assert page.goto(home + path).status == 200
             assert SCRIPT in page.inner_text("main") and page.title() != "hit"
             assert page.locator("body script").count() == 0 and not overflows(page)
