@@ -26,6 +26,7 @@ data_management:
   also_named: {row_id: encounter_id, y_true: status}
   event_label: Dead
   columns: {age: number, sex: level, creatinine: number}
+  missing_codes: {creatinine: [-99]}
 performance:
   alpha_total: 0.025
   max_gain: 0.05

@@ -209,7 +209,11 @@ def _schema(document: Document, data: dict[str, Any], task: Task) -> Schema:
             (_DATA, "event_label"), f"has no meaning when the task is {task.name}. Remove it."
         )
     return Schema(
-        data.get("columns", {}), data.get("also_named", {}), data.get("event_label"), column or "y_true"
+        data.get("columns", {}),
+        data.get("also_named", {}),
+        data.get("event_label"),
+        column or "y_true",
+        data.get("missing_codes", {}),
     )
 
 
@@ -246,7 +250,8 @@ def _model(item: dict[str, Any]) -> ModelSpec:
         number, unit = re.split(r"\s*(?=[MG])", limits["memory"])
         limits["memory"] = int(float(number) * _BYTES[unit])
     held = current and HeldModel(current["sha256"].lower(), tuple(current.get("inputs", inputs)))
-    return ModelSpec(inputs, item.get("required", False), current=held, **limits)
+    outputs = tuple(map(str, item.get("outputs", ())))
+    return ModelSpec(inputs, item.get("required", False), current=held, outputs=outputs, **limits)
 
 
 def _drift(item: dict[str, Any]) -> MetricSpec:

@@ -153,6 +153,8 @@ class ModelSpec:
     seconds: float = 600
     memory: int = 4 << 30
     current: HeldModel | None = None
+    outputs: tuple[str, ...] = ()
+    """The order of the classes or labels, for a model that does not name them."""
 
 
 @dataclass(frozen=True)

@@ -148,6 +148,7 @@ ONE_WAY = [
     ("modifications", modified(scope="local"), modified(), False, {}),
     ("model", None, MODEL["model"], False, {}),
     ("model.inputs", ["age"], ["age", "sex"], False, MODEL | {"model.current": {"sha256": A}}),
+    ("model.outputs", ["a", "b"], None, True, MODEL),
     ("model.required", True, None, False, MODEL),
     ("model.limits", {"seconds": 60}, None, False, MODEL),
     ("model.limits", {"memory": "900MB"}, {"memory": "1GB"}, False, MODEL),

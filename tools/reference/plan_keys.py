@@ -33,6 +33,8 @@ def blocks() -> Iterator[str]:
     for name, kind in sorted(built_in().items()):
         yield from (f"### {name}", inspect.getdoc(kind) or "", f"Tasks: {', '.join(kind.tasks)}.")
     yield from ("## model.yaml", "The metadata that go with each candidate.", _keys("", META_SCHEMA))
+    for key, child in META_SCHEMA["properties"].items():
+        yield from _sections(key, child, "###")
 
 
 def _children(node: Schema) -> Schema:
