@@ -66,7 +66,11 @@ def main():
     rows |= {name: (agent, world.censored_patients) for name, agent in agents.UNDER_CENSORING.items()}
     rows |= {name: (agent, world.patients_of_sites) for name, agent in agents.AMONG_SITES.items()}
     searches = ["adjusted"] if options.remedies else list(SEARCHES)
-    titles = [f"{rule.capitalize()}, %" for each in searches for rule in SEARCHES[each]]
+    titles = [
+        f"{rule.replace('unadjusted', 'plain').capitalize()}, %"
+        for each in searches
+        for rule in SEARCHES[each]
+    ]
     print(f"| Agent | {' | '.join(titles)} | Bits: median (90th centile) |\n|---|---|{'---|' * len(titles)}")
     for seed, (name, (agent, draw)) in enumerate(rows.items()):
         if any(part in name for part in options.only):
