@@ -1,10 +1,12 @@
 """Reading a table of new patients, and recording it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ledger_store.files import replace_durably, sync_folder
 from medagentrx.accounting import additions
@@ -16,19 +18,26 @@ from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.tallies import Pins
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
-from medagentrx.custody import names
+from medagentrx.custody import copies, names
+from medagentrx.custody.batches import require_alike, respelt
 from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import Ledger, Recorded
 from medagentrx.custody.parts import Parts
 from medagentrx.custody.sets import CannotScore, LoadedSet
 from medagentrx.data.cohort import Cohort
+from medagentrx.data.task import rows_of
 from medagentrx.errors import InputError, LedgerError, custodians_fault
-from medagentrx.inputs.loader import Loader
+from medagentrx.inputs.evidence import unpack, unpack_labels
+from medagentrx.inputs.loader import Loader, scores_in
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.inputs.roles import read_scores
+from medagentrx.plan.loader import event_column
+from medagentrx.stats.arrays import Floats
 from medagentrx.tables.alignment import Aligner, sorted_ids
-from medagentrx.tables.packing import packed
+from medagentrx.tables.events import recode_events
+from medagentrx.tables.packing import as_parquet, packed
 from medagentrx.tables.reader import Encoded, Source, Upload
+from medagentrx.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,52 @@ class BatchReader:
             self._encoding = None
         # It is read from the very bytes that are kept, so a later reading cannot differ.
         self._bytes = packed(source, "added table")
+        if given.event_label is not None:
+            self._recode(str(given.event_label))
+        self._table = self._opened()
+
+    def _opened(self, *, labels: bool = True) -> Table:
         kept = Encoded(Upload(self._bytes), self._encoding) if self._encoding else Upload(self._bytes)
-        self._table = sets.open(kept, f"added table ({given.name})" if given.name else "added table")
+        name = self._given.name
+        return self._sets.open(kept, f"added table ({name})" if name else "added table", labels=labels)
+
+    def _recode(self, event_label: str) -> None:
+        """True and false, under the usual name, are taken as they are by every later reading."""
+        plan, table = self._rules.plan, self._opened(labels=False)
+        if (column := event_column(plan.outcome)) is None:
+            raise InputError(f"An event's label has no meaning when the task is {plan.task}. Leave it out.")
+        recode_events(table, column, event_label)
+        self._rewrite(table, {column: table.column(column).cast(pa.bool_())})
+
+    def _rewrite(self, table: Table, columns: Mapping[str, pa.Array]) -> None:
+        """Keep the table with these columns in place of its own."""
+        schema, numbers = self._rules.plan.schema, {}
+        for name in (name for name in table.columns if schema.declared(name) == "number"):
+            with suppress(InputError):  # Parquet has no value labels, and no delimiter to explain a comma
+                numbers[name] = pa.array(schema.feature(table, name), from_pandas=True)
+        instead = {table.header(name): (name, values) for name, values in {**numbers, **columns}.items()}
+        self._bytes, self._encoding = as_parquet(table, instead), None
+
+    def _read(self, state: LedgerState, needs: Needs) -> SetRef:
+        """A batch that was once accepted must go on being read, so only a new one is questioned."""
+        sets, plan, task = self._sets, self._rules.plan, self._sets.task()
+        ref = sets.read_batch(state, self._table, FORMAL_CHECK.set_name(plan), needs)
+        known = ref.labels in state.batches
+        if known and not any(set_refusals(state, ref, ref.labels, "added table")):
+            return ref
+        study = sets.table_of(state, plan.checked_set.sha256)
+        if columns := respelt(plan, self._table, ref, study):
+            self._rewrite(self._table, columns)
+            self._table = self._opened()
+            ref = sets.read_batch(state, self._table, FORMAL_CHECK.set_name(plan), needs)
+        if not known:
+            task.require_like(self._table, task.read_outcomes(self._table), task.read_outcomes(study))
+            require_alike(plan, self._table, ref, study)
+        return ref
 
     def addition(self, state: LedgerState, caller: str | None) -> Addition:
         """Its entry, before it is compared with the other sets."""
-        sets, plan, given = self._sets, self._rules.plan, self._given
+        sets, given = self._sets, self._given
         serving = state.serving
         before = serving.replaced if serving else None
         earlier = None if before is None else sets.model_of(state, before)
@@ -74,7 +123,7 @@ class BatchReader:
             Needs(features=earlier.inputs if earlier else ()),
         ]
         read = sets.with_inputs(state, Needs.of_all(needs), True)
-        ref = sets.read_batch(state, self._table, FORMAL_CHECK.set_name(plan), read)
+        ref = self._read(state, read)
         ids, order = sorted_ids(self._table)
         loaded = LoadedSet(ref, Aligner(ids, "added table"), sets.task())
 
@@ -111,6 +160,36 @@ class BatchReader:
             caller,
             self._encoding,
         )
+
+    def _outcomes(self, labels: str) -> Floats:
+        return unpack_labels(self._sets.evidence(labels), self._sets.task())[1]
+
+    def _require_no_copies(self, state: LedgerState, addition: Addition) -> None:
+        """The ids are new. Are the values?"""
+        sets, plan, task, ref = self._sets, self._rules.plan, self._sets.task(), addition.inputs.test_set
+
+        def scores(digests: Iterable[str]) -> list[Floats]:
+            return [scores_in(sets.evidence, digest, None, task) for digest in set(digests)]
+
+        own = scores(each.scores for each in addition.scored)
+        with suppress(InputError):  # the table's own scores, even if nobody has said whose they are
+            own.append(rows_of(task.read_scores(self._table), sorted_ids(self._table)[1]))
+        ours = copies.Values(self._outcomes(ref.labels), own, copies.features_of(self._table, plan))
+        patients = ref.keys.get(plan.cluster_by or "") if plan.clusters_are == "patients" else None
+        fix = "If they are rows of one patient, the plan needs a `cluster_by` that says so."
+        copies.refuse_doubled(self._table, ours, unpack(sets.evidence(patients)) if patients else None, fix)
+        for labels, pins in state.pins.items():
+            features, known = {}, labels in state.batches or labels in plan.fingerprints
+            with suppress(InputError):  # without its table, a part still has its outcomes and scores
+                features = copies.features_of(sets.table_of(state, labels), plan) if known else {}
+            y = self._outcomes(labels)
+            features = {name: column for name, column in features.items() if len(column) == len(y)}
+            if count := copies.copied(ours, copies.Values(y, scores(pins.releases.values()), features)):
+                where = sets.label(state, labels) if known else "set of an earlier plan"
+                raise self._table.complain(
+                    f"repeats rows of the {where} under other ids: {count:,} of its {len(ours.y):,} have the "
+                    "same values, which chance cannot explain. Add only patients who are new."
+                )
 
     def _scored_by(self, state: LedgerState, labels: str, held: bool) -> int | None:
         """Whose scores the table holds. After a change of model they may well be the old one's, or a mix."""
@@ -152,6 +231,8 @@ class BatchReader:
                 "in the ledger. To mend their scores, say whose they are with `--scored-by`."
             )
         addition = additions.checked(state, plan, addition, cohort_of)
+        if labels not in state.batches:
+            self._require_no_copies(state, addition)
         self._keep(path)
         return ledger.record(addition, evidence)
 

@@ -50,18 +50,23 @@ class Parts(LockedSets):
 
         @custodians_fault()
         def read() -> LoadedSet:
-            batch, path = state.batches[fingerprint], names.added(self.ledger_path, fingerprint)
-            if not path.is_file():
-                raise InputError(
-                    f"{path}, the table of the {self.label(state, fingerprint)}, is missing. Restore it from "
-                    "a backup, or give the same file to `medagentrx data add` again."
-                )
-            table = self.open(Encoded(path, batch.encoding) if batch.encoding else path, "added table")
+            table = self.table_of(state, fingerprint)
             ref = self.read_batch(state, table, usual, needs, other_features)
             table.release()
             return LoadedSet(ref, self.aligner(state, fingerprint), self.task())
 
         return self.remember((fingerprint, needs, other_features), read)
+
+    def table_of(self, state: LedgerState, fingerprint: str) -> Table:
+        """The table of a batch, or of one of the plan's sets. Raises `InputError` if it is not there."""
+        if (batch := state.batches.get(fingerprint)) is None:
+            return self._table(next(name for name, each in self.plan.sets.items() if each == fingerprint))
+        if not (path := names.added(self.ledger_path, fingerprint)).is_file():
+            raise InputError(
+                f"{path}, the table of the {self.label(state, fingerprint)}, is missing. Restore it from "
+                "a backup, or give the same file to `medagentrx data add` again."
+            )
+        return self.open(Encoded(path, batch.encoding) if batch.encoding else path, "added table")
 
     def read_batch(
         self, state: LedgerState, table: Table, usual: SetName, needs: Needs, other_features: bool = False
@@ -70,7 +75,7 @@ class Parts(LockedSets):
         like = self.loaded(state, usual, needs.without(self.lacking(usual, needs)), other_features).ref
         plan = self._typed_like(like)
         named = Needs(keys=needs.keys, features=tuple(dict.fromkeys((*needs.features, *like.features))))
-        rest = {"other_features": other_features and not like.every_feature}
+        rest = {"other_features": other_features and not like.every_feature, "whole": False}
         ref, _ = read_set(table, plan, self.task(), named, self.evidence, state.pinned, **rest)
         return replace(ref, every_feature=like.every_feature)
 

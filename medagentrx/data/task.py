@@ -13,6 +13,7 @@ from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.stats.influence import Skill
 from medagentrx.tables.columns import Text
+from medagentrx.tables.events import is_ones_alone
 from medagentrx.tables.table import Table, plain
 from medagentrx.tables.values import probabilities_of
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from medagentrx.data.cohort import Cohort
 
 MAX_ENDPOINTS = 100
+PAST_BELIEF = 1e-4
+"""A batch whose outcomes are less likely than this, if it is coded as the study is, raises a question."""
 
 ENDPOINT_METRICS = (
     *("auroc", "average_precision", "brier", "log_loss", "mse", "mae", "net_benefit"),
@@ -139,8 +142,14 @@ class Task(ABC):
     def read_outcomes(self, table: Table) -> Floats:
         """The labels, checked. Raises `InputError` with the row and the fix."""
 
-    def require_usable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:  # noqa: B027
-        """Raise `InputError` if these outcomes, as a whole test set, can never give those metrics."""
+    def require_measurable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:  # noqa: B027
+        """Raise `InputError` if these outcomes would spoil those metrics, whatever rows they join."""
+
+    def require_usable(self, table: Table, y: Floats) -> None:  # noqa: B027
+        """Raise `InputError` if these outcomes cannot be a whole test set. A batch need not be one."""
+
+    def require_like(self, table: Table, y: Floats, study: Floats) -> None:  # noqa: B027
+        """Raise `InputError` if a batch's outcomes seem to be coded otherwise than those of the `study`."""
 
     def read_scores(self, table: Table) -> Floats:
         """One score a row or, for several endpoints, a column for each."""
@@ -262,6 +271,15 @@ def simple(task: Task) -> SimpleTask:
     if not isinstance(task, SimpleTask):
         raise InputError(f"Refits and made-up trials need one label and one score a row, not {task.name}.")
     return task
+
+
+def refuse_ones_alone(table: Table, column: str, share: float) -> None:
+    """Raise if every row has a 1, which is past belief where that `share` of the study's rows have one."""
+    if share**table.rows < PAST_BELIEF and is_ones_alone(table, column):
+        raise table.complain(
+            f"has a `{table.header(column)}` of 1 in every row, where the study has {share:.0%}. If it is a "
+            "status of 1 and 2, say `--event-label 2`. If every one had the event, say `--event-label 1`."
+        )
 
 
 def stacked(columns: Sequence[Floats]) -> Floats:

@@ -16,14 +16,16 @@ from medagentrx.inputs.evidence import Evidence, pack_labels, unpack
 from medagentrx.inputs.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.tables import doubts
 from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.columns import Column, Text
 from medagentrx.tables.table import Table, plain
-from medagentrx.tables.types import cells_of, misfits, type_of, type_of_text
+from medagentrx.tables.types import as_numbers, cells_of, measurements_of, misfits, type_of, type_of_text
 from medagentrx.tables.values import (
     feature_of,
     ids_of,
     is_readable,
+    refuse_durations,
     refuse_rows,
     text_of,
     weights_of,
@@ -108,10 +110,16 @@ def read_set(
     pins: Callable[[str], Mapping[str, str]],
     *,
     other_features: bool = False,
+    whole: bool = True,
 ) -> tuple[SetRef, Text]:
-    """A custodian's set, and its ids in order. `task` is settled, and `pins` gives a set's pinned columns."""
+    """A custodian's set, and its ids in order. `task` is settled, and `pins` gives a set's pinned columns.
+
+    A batch of added patients is not `whole`: it is only ever measured together with other rows.
+    """
     ids, order, y, packed = outcomes_of(table, task, plan.fingerprints)
-    task.require_usable(table, y, plan.metrics)
+    if whole:
+        task.require_usable(table, y)
+    task.require_measurable(table, y, plan.metrics)
     weights = evidence.add_column(weights_of(table, plan.weight_by)[order]) if plan.weight_by else None
     ref = SetRef(evidence.add(packed), weights=weights, endpoints=task.names)
 
@@ -158,16 +166,19 @@ def read_controls(table: Table, rows: Ints, task: Task, needs: Needs, evidence: 
 
 def _training_feature(table: Table, name: str, plan: Plan, locked: bytes | None, needed: bool) -> Column:
     """Read as the test set's column of that name is. `locked` is the evidence of that."""
+    if needed and locked is not None:
+        refuse_durations(table, name)
     if locked is None or plan.schema.declared(name):
         return plan.schema.feature(table, name)
     if not isinstance(theirs := unpack(locked), np.ndarray):
         return plan.schema.feature(table, name, type_of_text(theirs))
     if type_of(table, name) == "number":
         return plan.schema.feature(table, name, "number")
-    words = misfits(cells_of(table, name))
-    if 2 * words.sum() <= table.rows:
-        return plan.schema.feature(table, name, "number")
+    words = misfits(text := measurements_of(table, name))
     fix = "The test set has numbers there, so the two cannot be compared. Write it as the test set does."
+    if 2 * words.sum() <= table.rows:  # a word is a gap, but `(12.5)` or `5 mg` is a value
+        refuse_rows(table, name, words & ~np.isnan(as_numbers(text)) & needed, "is not a plain number", fix)
+        return plan.schema.feature(table, name, "number")
     refuse_rows(table, name, words & needed, "is not a number", fix)
     return plan.schema.feature(table, name)
 
@@ -193,6 +204,12 @@ def read_manifest(
     def key(name: str) -> Text:
         if name in plan.identifiers:
             return ids_of(table, name)
+        refuse_durations(table, name)
+        doubts.refuse_any(table, [*doubts.of_zones(table, name)])
+        if plan.schema.declared(name) == "number":
+            return (
+                plan.schema.levels(table, name) if table.is_labelled(name) else measurements_of(table, name)
+            )
         return written(table, name) if plan.schema.declared(name) == "code" else cells_of(table, name)
 
     return ManifestRef(

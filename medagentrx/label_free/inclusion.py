@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.label_free.verdict import Reason
-from medagentrx.plan.model import Condition, Rule, Value
+from medagentrx.plan.model import METHOD, Condition, Rule, Value
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Columns, Text, numbers_of
 from medagentrx.tables.schema import Schema
-from medagentrx.tables.spelling import folded, normalised
+from medagentrx.tables.spelling import folded, normalised, unpunctuated
 from medagentrx.tables.table import may_hold
 from medagentrx.tables.types import DATE_ORDERS, ColumnType, ambiguous_dates, misfits, type_of_text
 from medagentrx.tables.values import all_match
@@ -35,6 +35,7 @@ _MONTH = r"^[12][0-9]{3}-(0[1-9]|1[0-2])$"
 _SHORT_YEAR = r"(?i)^[0-9]{1,2}(/[0-9]{1,2}/|-[0-9]{1,2}-|[-/ ]?[a-z]{3}[-/ ]?)[0-9]{2}([ :].*)?$"
 _DIAGNOSIS = re.compile(r"[a-z][0-9]{2,3}\.?[0-9a-z]+|[0-9]{3}\.[0-9]{1,2}")
 _ANSWERS = (["true", "yes", "y"], ["false", "no", "n"])
+_SYNONYMS = (["m", "male", "man", "men"], ["f", "female", "woman", "women"], ["y", "yes"], ["n", "no"])
 _DAY = 86_400
 _SAMPLE = 1000
 
@@ -91,9 +92,9 @@ def _compact(column: Text) -> tuple[Text, pa.Array | None]:
     return encoded.dictionary, encoded.indices
 
 
-def by_type(schema: Schema) -> Compare:
+def by_type(schema: Schema, method: int = METHOD) -> Compare:
     """Compares dates as dates, numbers as numbers and codes as they are written."""
-    return partial(_compared, schema)
+    return partial(_compared, schema, method)
 
 
 def _cannot(
@@ -104,7 +105,7 @@ def _cannot(
     )
 
 
-def _compared(schema: Schema, rule: Condition, column: Text) -> list[pa.BooleanArray]:
+def _compared(schema: Schema, method: int, rule: Condition, column: Text) -> list[pa.BooleanArray]:
     declared, spelled = schema.declared(rule.field), pa.array(rule.spellings, pa.large_string())
     if not len(column):
         return [column.is_null()]
@@ -115,7 +116,18 @@ def _compared(schema: Schema, rule: Condition, column: Text) -> list[pa.BooleanA
     if declared != "code":
         _require_alike(rule, column, declared)
     pairs = zip(rule.values, rule.spellings, strict=True)
-    return [_equal(column, value, spelling, declared) for value, spelling in pairs]
+    found = [_equal(column, value, spelling, declared) for value, spelling in pairs]
+    if method < 4 or declared == "code":
+        return found
+    return [_unless_a_synonym(each, column, word) for each, word in zip(found, rule.spellings, strict=True)]
+
+
+def _unless_a_synonym(equal: pa.BooleanArray, column: Text, spelling: str) -> pa.BooleanArray:
+    """`Male` may well be the rule's `M`, as may `M.`, so it is not known to differ."""
+    wanted = spelling.casefold()
+    words = next((each for each in _SYNONYMS if wanted in each), [wanted] * wanted.isalpha())
+    alike = pc.is_in(unpunctuated(column), value_set=pa.array(words, column.type))
+    return pc.if_else(pc.and_not(alike, equal), None, equal)
 
 
 def _is_of_dates(rule: Condition, column: Text, spelled: Text, declared: ColumnType | None) -> bool:

@@ -4,17 +4,31 @@ from medagentrx.data.cohort import Rows
 from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.label_free.verdict import Reason
+from medagentrx.plan.model import METHOD
 from medagentrx.tables.dates import Ambiguous
-from medagentrx.tables.ids import Ids
+from medagentrx.tables.ids import Ids, written_out
 
 
-def overlaps(columns: tuple[str, ...], training: Training, rows: Rows) -> list[Reason]:
+def overlaps(columns: tuple[str, ...], training: Training, rows: Rows, method: int = METHOD) -> list[Reason]:
     """DATA-002 for each column with a shared value. Raises `InputError` for one that cannot be compared."""
-    return [reason for column in columns if (reason := _overlap(column, training, rows))]
+
+    def in_any_notation(column: str) -> Reason | None:
+        held, theirs = rows.remember(("ids", column), lambda: Ids(rows.keys[column])), training.keys[column]
+        if found := _overlap(column, held, Ids(theirs), training):
+            return found
+        if method < 4:
+            return None
+        ours, others = (
+            rows.remember(("written out", column), lambda: written_out(held.text)),
+            written_out(theirs),
+        )
+        same = ours.equals(held.text) and others.equals(theirs)
+        return None if same else _overlap(column, Ids(ours), Ids(others), training)
+
+    return [reason for column in columns if (reason := in_any_notation(column))]
 
 
-def _overlap(column: str, training: Training, rows: Rows) -> Reason | None:
-    held, theirs = rows.remember(("ids", column), lambda: Ids(rows.keys[column])), Ids(training.keys[column])
+def _overlap(column: str, held: Ids, theirs: Ids, training: Training) -> Reason | None:
     cannot = f"Overlap on `{column}` cannot be checked:"
     try:
         count = int(theirs.among(held).sum())

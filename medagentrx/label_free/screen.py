@@ -31,11 +31,10 @@ def screen(suite: Suite, screening: Screening, meta: ModelMeta) -> LabelFreeResu
     failures = card_gaps(plan, meta)
     if training is not None:
         first = plan.method == 1
-        failures += (first_method.overlaps if first else overlaps)(
-            plan.forbid_overlap_on, training, screening.rows
-        )
+        compared = plan.forbid_overlap_on, training, screening.rows
+        failures += first_method.overlaps(*compared) if first else overlaps(*compared, plan.method)
         if plan.training_inclusion:
-            compare = first_method.compared if first else by_type(plan.schema)
+            compare = first_method.compared if first else by_type(plan.schema, plan.method)
             failures += exclusions(plan.training_inclusion, training, compare)
     findings = []
     for validator in suite.label_free:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx.stats.arrays import Bools, Ints
+from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.tables.columns import Text
 from medagentrx.tables.table import may_hold
 
@@ -20,6 +20,7 @@ _TIME = (
     r"(?:[ t:] ?(?P<h>[0-9]{1,2}):(?P<n>[0-5][0-9])(?::(?P<s>[0-5][0-9])(?:[.,][0-9]+)?)? ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|[-+][0-9]{2}:?(?:[0-9]{2})?)?)?"
 )
+_ZONE = r":[0-5][0-9](?:[.,][0-9]+)? ?(?:[ap]m)? ?(?:z|utc|(?P<sign>[-+])(?P<h>[0-9]{2}):?(?P<m>[0-9]{2})?)$"
 _PLAIN = (
     rf"(?P<y>[0-9]{{4}})[-/.]{_MONTH}[-/.]{_DAY}",
     rf"{_YEAR}(?P<m>[0-9]{{2}})(?P<d>[0-9]{{2}})",
@@ -90,6 +91,26 @@ def as_seconds(text: Text, order: Order | None = None) -> tuple[Bools, Ints]:
         for valid, found in (*(_moments(values, layout) for layout in _PLAIN[1:]), _in_order(values, order)):
             known, seconds = known | valid, np.where(valid, found, seconds)
     return known, seconds
+
+
+def offsets_in(text: Text) -> Floats:
+    """The seconds by which each time says that it is ahead of UTC. NaN where it names no zone."""
+    parts = pc.extract_regex(pc.utf8_lower(text), _ZONE)
+    hours, minutes = (
+        pc.utf8_lpad(pc.struct_field(parts, name), 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        for name in "hm"
+    )
+    behind = np.asarray(pc.equal(pc.struct_field(parts, "sign"), "-").fill_null(False))
+    return np.asarray(np.where(behind, -60, 60) * (60 * hours + minutes))
+
+
+def in_utc(text: Text) -> Text:
+    """Each time that names its zone as that moment in UTC. Other values stay as they are."""
+    if np.isnan(offsets := offsets_in(text)).all():
+        return text
+    known, seconds = as_seconds(text, likelier_order(text))
+    moments = pa.array(seconds - np.nan_to_num(offsets).astype(np.int64), pa.timestamp("s"))
+    return pc.if_else(known & ~np.isnan(offsets), moments.cast(text.type), text)
 
 
 def as_spans(text: Text, order: Order | None = None) -> tuple[Bools, Ints, Ints]:

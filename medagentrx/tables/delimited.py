@@ -14,7 +14,7 @@ from pyarrow import csv as arrow_csv
 
 from medagentrx import limits
 from medagentrx.errors import InputError
-from medagentrx.tables.table import Table, loose, may_hold, refuse_oversize
+from medagentrx.tables.table import COMMENT, Table, loose, may_hold, refuse_oversize
 
 _DELIMITERS = ",;\t|"
 _RULE_OR_COUNT = re.compile(r"[-+| ]*|\([0-9]+ rows?( affected)?\)")
@@ -69,6 +69,15 @@ def _cells(line: str, delimiter: str) -> list[str]:
         return []
 
 
+def _uncommented(cells: list[str], width: int, wanted: set[str]) -> list[str]:
+    """A header without the `#` that NumPy puts before it. A column's own name may begin with one too."""
+    first = cells[0].strip().removeprefix(COMMENT).strip()
+    if cells[0].strip() == COMMENT and len(cells) == width + 1:
+        return cells[1:]
+    known = loose(first) in wanted or loose(first).startswith(("rowid", "ytrue", "yscore"))
+    return [first, *cells[1:]] if known and len(cells) == width else cells
+
+
 def _find_header(data: bytes, name: str, expected: Collection[str], delimiters: str) -> _Header:
     """The first line that names an expected column or, failing that, that is as wide as the rows below.
 
@@ -88,7 +97,8 @@ def _find_header(data: bytes, name: str, expected: Collection[str], delimiters: 
         rows = [_cells(line, delimiter) * (not _RULE_OR_COUNT.fullmatch(line.strip())) for line in lines]
         filled = [place for place, cells in enumerate(rows) if any(cell.strip() for cell in cells)]
         for place in filled:
-            names, last = rows[place], len(rows[filled[-1]])
+            last = len(rows[filled[-1]])
+            names = _uncommented(rows[place], last, wanted)
             named = bool(wanted.intersection(map(loose, names)))
             count = sum(bool(cell.strip()) for cell in names)
             if delimiter == " " and (count < 2 or abs(last - count) > 1 + len(names) - count):

@@ -83,8 +83,11 @@ def loosely(ids: Text) -> Text:
 def written_out(ids: Text) -> Text:
     """Each id that may be a whole number in another notation, such as `3e3` or `3.000`, as its digits.
 
-    It may as well be a code, so compare the ids both ways.
+    A time that names its zone becomes that moment in UTC. Either guess may be wrong, so compare the ids as
+    they were written too.
     """
+    if dates.look_like_dates(ids):
+        return dates.in_utc(ids)
     if not may_hold(ids, b"eE."):
         return ids
 

@@ -1,6 +1,7 @@
 """A table as bytes that can be sent or kept, and read again as the same table."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 
 from medagentrx.errors import InputError
 from medagentrx.tables.reader import Source, Upload, read_table
+from medagentrx.tables.statistical import with_catalog
 from medagentrx.tables.table import Table, plain, refuse_oversize
 
 
@@ -15,11 +17,19 @@ def packed(source: Source, role: str) -> bytes:
     """A file goes as its own bytes, so that `predictions_sha256` holds. All else goes as Parquet."""
     if isinstance(source, str | os.PathLike) and os.path.isfile(source) and os.access(source, os.R_OK):  # noqa: PTH113
         refuse_oversize(f"The {role} ({source})", size=Path(source).stat().st_size)
-        return Path(source).read_bytes()
+        return with_catalog(Path(source).read_bytes(), Path(source))
     if isinstance(source, Upload):
         return source.data
-    table, sink = read_table(source, role), pa.BufferOutputStream()
-    columns = pa.table([_column(table, place) for place in range(len(table.headers))], table.headers)
+    return as_parquet(read_table(source, role), {})
+
+
+def as_parquet(table: Table, instead: Mapping[str, tuple[str, pa.Array]]) -> bytes:
+    """The file's own columns. Where a header is a key of `instead`, that gives another name and values."""
+    pairs = [instead.get(each) or (each, _column(table, place)) for place, each in enumerate(table.headers)]
+    sink, columns = (
+        pa.BufferOutputStream(),
+        pa.table([pair[1] for pair in pairs], [pair[0] for pair in pairs]),
+    )
     try:
         pq.write_table(columns, sink, compression="none", use_dictionary=False, write_statistics=False)
     except pa.ArrowException as error:

@@ -78,7 +78,7 @@ def _from_path(path: Path, name: str, expected: Collection[str], encoding: str |
                 f"{name} is a device or a pipe. Pass a file or, to a command, `-` for standard input."
             )
         refuse_oversize(name, size=path.stat().st_size)
-        data = path.read_bytes()
+        data = statistical.with_catalog(path.read_bytes(), path)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{name} cannot be read ({cause}). Check the path.") from error

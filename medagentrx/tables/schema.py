@@ -4,15 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.tables.columns import Column, Text
+from medagentrx.tables.events import is_recoded, recode_events
 from medagentrx.tables.reader import Source, read_table
-from medagentrx.tables.spelling import folded, spellings
 from medagentrx.tables.table import Table, loose
 from medagentrx.tables.types import ColumnType, read_as, read_as_text, type_of
-from medagentrx.tables.values import numbers_or_words, refuse_rows, written
+from medagentrx.tables.values import is_readable
 
 
 @dataclass(frozen=True)
@@ -39,9 +38,22 @@ class Schema:
         table = read_table(source, role, (*expected, *self.also_named.values()))
         table.alias({r: name for r, name in self.also_named.items() if r not in table and name in table})
         column, event = self.event_column, self.event_label
-        if labels and event is not None and column in table and not _is_recoded(table, column, event):
+        renamed = column in self.also_named
+        if labels and event and column in table and not is_recoded(table, column, event, renamed=renamed):
             recode_events(table, column, event)
+        self.blank_codes(table)
         return table
+
+    def blank_codes(self, table: Table) -> None:
+        """From now on, read the table's `missing_codes` as missing."""
+        for column, codes in self.missing_codes.items():
+            if column in table and is_readable(table, column):
+                raw = table.codes(column) if self.declared(column) == "number" else None
+                coded = np.isin(read_as(table, column, "number", strict=False), codes)
+                if coded.any():
+                    table.replace(
+                        column, pc.if_else(coded, None, table.column(column) if raw is None else raw)
+                    )
 
     def feature(self, table: Table, column: str, like: ColumnType | None = None) -> Column:
         """A feature. `like` is its type in the locked table, for where the plan gives none."""
@@ -52,36 +64,3 @@ class Schema:
         """A column whose values name groups."""
         declared = self.declared(column)
         return read_as_text(table, column, declared or type_of(table, column), strict=bool(declared))
-
-
-def _is_recoded(table: Table, column: str, event: str) -> bool:
-    """Under its usual name, a column of 0 and 1 is. One of `yes` and `no` is not, if `no` is the event."""
-    if (
-        loose(table.header(column)) != loose(column)
-        or not np.isin(numbers_or_words(table, column), (0, 1)).all()
-    ):
-        return False
-    return not (event.isalpha() and event.lower() in folded(pc.unique(written(table, column))).to_pylist())
-
-
-def recode_events(table: Table, column: str, event: str) -> None:
-    """Read the column as 1 where it holds `event`, and 0 where it holds the one other value."""
-    text = read_as_text(table, column, "level", strict=False)
-    refuse_rows(table, column, text.is_null(), "is missing", "Fill it in, or remove those rows.")
-    found = [group[0] for group in spellings(text)]
-    encoded = pc.dictionary_encode(text)
-    events = pc.equal(folded(encoded.dictionary), folded(pa.array([event], text.type))[0]).take(
-        encoded.indices
-    )
-    listed = ", ".join(f"{each!r:.40}" for each in found[:6]) + ", ..." * (len(found) > 6)
-    if len(found) > 1 and not pc.any(events).as_py():
-        raise table.complain(
-            f"has no `{table.header(column)}` of {event!r:.40}, the event's label. It holds {listed}."
-        )
-    if len(found) > 2:
-        stray = pc.and_not(pc.is_in(text, value_set=pa.array(found[2:], text.type)), events)
-        fix = f"It holds {listed}. Keep the event and one other value, or remove those rows."
-        refuse_rows(
-            table, column, stray if pc.any(stray).as_py() else pc.invert(events), "is a third label", fix
-        )
-    table.replace(column, events.cast(pa.int8()))

@@ -15,6 +15,9 @@ from medagentrx.errors import InputError
 ROW_NAMES = "(row names)"
 """The name of a first column that has none, as pandas' index and R's row names are saved."""
 
+COMMENT = "#"
+"""What NumPy's `savetxt` puts before the header."""
+
 _INDEX = re.compile(r"|unnamed: [0-9]+|__index_level_[0-9]+__|\.\.\.1")
 _ROLE = re.compile(r"(row[ .-]?id|y[ .-]?true|y[ .-]?score)(?:[ ._-]+(.+))?", re.IGNORECASE)
 _WORTH_RETURNING = 1 << 26
@@ -80,7 +83,7 @@ class Table:
     """`name` is what messages call it. `data` is the file's bytes, if it was one file.
 
     A table with a `delimiter` was text, so its columns have no types. A `load` that measures a column
-    before it decodes it shares its `room`. `encoded` serves the method of that name.
+    before it decodes it shares its `room`. `encoded` and `codes` serve the methods of those names.
     """
 
     def __init__(
@@ -93,9 +96,10 @@ class Table:
         delimiter: str | None = None,
         room: Room | None = None,
         encoded: Callable[[int], bytes | None] = lambda place: None,
+        codes: Callable[[int], pa.Array | None] = lambda place: None,
     ) -> None:
         self.name, self.rows, self.delimiter = name, rows, delimiter
-        self._load, self._data, self._encoded = load, data, encoded
+        self._load, self._data, self._encoded, self._codes = load, data, encoded, codes
         self.encoding: str | None = None
         """That of its text, if its owner named one."""
         self._loaded: dict[int, pa.Array] = {}
@@ -137,10 +141,12 @@ class Table:
         for place, header in enumerate(self.headers):
             if not _INDEX.fullmatch(plain(header)):
                 found.setdefault(loose(header), []).append(place)
+        if self.headers and self.headers[0].startswith(COMMENT):
+            found.setdefault(loose(self.headers[0].removeprefix(COMMENT)), [0])
         return found
 
     def __contains__(self, column: str) -> bool:
-        return bool(self._find(column)) or plain(column) in self._replaced
+        return bool(self._find(column)) or self.is_replaced(column)
 
     def header(self, column: str) -> str:
         """What the table's owner calls a column."""
@@ -158,7 +164,20 @@ class Table:
 
     def replace(self, column: str, values: pa.Array) -> None:
         """From now on, read these values as that column, which need not exist."""
-        self._replaced[plain(column)] = values
+        self._replaced[plain(self.header(column))] = values
+
+    def is_replaced(self, column: str) -> bool:
+        """Whether the column's values are no longer the file's own."""
+        return plain(self.header(column)) in self._replaced
+
+    def codes(self, column: str) -> pa.Array | None:
+        """The numbers that are stored, where the column is read by its value labels."""
+        places = self._find(column)
+        return self._codes(places[0]) if places and not self.is_replaced(column) else None
+
+    def is_labelled(self, column: str) -> bool:
+        """Whether the column is read by its value labels."""
+        return self.codes(column) is not None
 
     def complain(self, message: str) -> InputError:
         """An error whose sentence has this table as its subject."""
@@ -166,8 +185,8 @@ class Table:
 
     def column(self, column: str) -> pa.Array:
         """A column's values. One that stands twice is refused only here, and only if the two differ."""
-        if plain(column) in self._replaced:
-            return self._replaced[plain(column)]
+        if self.is_replaced(column):
+            return self._replaced[plain(self.header(column))]
         if not (places := self._find(column)):
             found = ", ".join(self.columns[:12]) + (", ..." if len(self.columns) > 12 else "")
             one = " It holds one score a row: the chance of the event." if column == "y_score" else ""
@@ -182,7 +201,7 @@ class Table:
     def encoded(self, column: str) -> bytes | None:
         """A column as the file holds it, if the format keeps columns apart. Equal bytes are equal values."""
         places = self._find(column)
-        return self._encoded(places[0]) if len(places) == 1 and plain(column) not in self._replaced else None
+        return self._encoded(places[0]) if len(places) == 1 and not self.is_replaced(column) else None
 
     def is_ambiguous(self, column: str) -> bool:
         """Whether columns with different values bear that name. Two of scores are a slip, even if equal."""

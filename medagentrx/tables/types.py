@@ -12,7 +12,7 @@ from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Text
 from medagentrx.tables.spelling import normalised
 from medagentrx.tables.table import Table, may_hold
-from medagentrx.tables.values import all_match, feature_of, refuse_rows, with_decimal_points, written
+from medagentrx.tables.values import all_match, feature_of, plainly, refuse_rows, with_decimal_points, written
 
 ColumnType: TypeAlias = Literal["number", "code", "level", "date", "date_dmy", "date_mdy"]
 TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
@@ -93,6 +93,14 @@ def cells_of(table: Table, column: str) -> Text:
     return with_decimal_points(table, column, text, _COMMAS)
 
 
+def measurements_of(table: Table, column: str) -> Text:
+    """The same for a column that may hold numbers, which then lose their thousands marks too."""
+    text = written(table, column)
+    if (plain := plainly(text)).equals(text):
+        return cells_of(table, column)
+    return with_decimal_points(table, column, plain, _COMMAS)
+
+
 def type_of(table: Table, column: str) -> ColumnType:
     """The type that a table's own values suggest, whatever its format."""
     raw = table.column(column)
@@ -100,17 +108,24 @@ def type_of(table: Table, column: str) -> ColumnType:
         return "code"
     if _is_numeric(raw.type):
         return "number"
-    text = cells_of(table, column)
+    text = measurements_of(table, column)
     return "number" if pc.unique(text.drop_null()).to_pylist() in _TRUTHS else type_of_text(text)
 
 
 _TRUTHS = (["true"], ["false"], ["true", "false"], ["false", "true"])
 
 
+def _codes(table: Table, column: str) -> pa.Array | None:
+    """What a column with value labels holds as a `number`, unless the labels are numbers themselves."""
+    return table.codes(column) if table.is_labelled(column) and type_of(table, column) != "number" else None
+
+
 def _numbers(table: Table, column: str, strict: bool) -> Floats:
+    if (codes := _codes(table, column)) is not None:
+        return np.asarray(codes.cast(pa.float64()).to_numpy(zero_copy_only=False))
     if isinstance(values := feature_of(table, column), np.ndarray):
         return values
-    text = cells_of(table, column)
+    text = measurements_of(table, column)
     text = pc.replace_substring_regex(pc.replace_substring_regex(text, "^true$", "1"), "^false$", "0")
     if strict:
         fix = (
@@ -138,7 +153,10 @@ def _dates(table: Table, column: str, kind: ColumnType, strict: bool) -> Text:
             raise ambiguous_dates(table.name, column, error.args[0]) from None
         return text
     if strict:
-        fix = "Write it as year-month-day, with a year of four digits, or leave it blank."
+        fix = (
+            "Write it as year-month-day, with a year of four digits, or leave it blank. In a spreadsheet, "
+            "give the cells a date format."
+        )
         refuse_rows(table, column, pc.and_(text.is_valid(), found.is_null()), "is not a date", fix)
     return pc.coalesce(found, text)
 
@@ -156,7 +174,10 @@ def read_as_text(table: Table, column: str, kind: ColumnType, *, strict: bool) -
         return written(table, column)
     if kind.startswith("date"):
         return _dates(table, column, kind, strict)
-    encoded = pc.dictionary_encode(cells_of(table, column))
+    codes = _codes(table, column) if kind == "number" else None
+    encoded = pc.dictionary_encode(
+        cells_of(table, column) if codes is None else codes.cast(pa.large_string())
+    )
     return pc.replace_substring_regex(encoded.dictionary, r"^(-?[0-9]+)\.0+$", r"\1").take(encoded.indices)
 
 

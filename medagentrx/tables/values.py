@@ -15,11 +15,20 @@ MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 MORE_MISSING = (".", "\\N", "NaT", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?")
 """Those of SAS, databases and Excel. `text_of` and `feature_of` keep them, as sets were pinned so."""
 
+NO_PATIENT = " A line of totals or of units does not belong in the table."
+"""The one kind of row that a message may speak against. To leave out a patient would bias the test."""
+
 _WORDS = {"true": 1.0, "t": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "f": 0.0, "no": 0.0, "n": 0.0}
 _NUMBER = r"^[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?$"
 _WHOLE = r"^-?([0-9]+(\.0+|,00?)?|[0-9](\.[0-9]+)?e\+[0-9]{1,2})$"
 _POWER = r"^-?[0-9](\.[0-9]+)?e\+[0-9]{1,2}$"
 _THOUSANDS = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+_GROUPED = (
+    (",", r"\."),
+    (r"\.", ","),
+    ("[ '\u2019]", "[.,]"),
+)
+"""A mark between thousands, and the decimal mark that goes with it."""
 _NEARLY = 0.01
 _ROUNDED = r"^[0-9]([.,][0-9]+)?E\+[0-9]+$"
 
@@ -97,6 +106,38 @@ def with_decimal_points(table: Table, column: str, text: Text, numbers: str = _N
     return pc.replace_substring(text, ",", ".")
 
 
+def plainly(text: Text) -> Text:
+    """Numbers without typographic signs, and without thousands marks if some value shows what those are.
+
+    `1,068.3` shows it, and `1,068` does not. Other text stays as it is.
+    """
+    plain_text = text
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        plain_text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
+        plain_text = pc.if_else(pc.match_substring_regex(text, r"\p{No}"), text, plain_text)  # 10⁹ is not 109
+    for mark, point in _GROUPED if may_hold(plain_text, b", '\x99") else ():
+        start, group, end = "^[<>≤≥=+-]*[1-9][0-9]{0,2}", f"({mark}[0-9]{{3}})", f"({point}[0-9]+)"
+        grouped = pc.match_substring_regex(plain_text, f"{start}{group}+{end}?$")
+        proof = f"{start}{group}({group}+{end}?|{end}{'?' * (point == '[.,]')})$"
+        others = plain_text.filter(pc.invert(grouped))
+        if pc.any(pc.match_substring_regex(plain_text, proof)).as_py() and not (
+            pc.any(pc.match_substring_regex(others, f"[0-9]{mark}[0-9]")).as_py()
+        ):
+            bare = pc.if_else(grouped, pc.replace_substring_regex(plain_text, mark, ""), plain_text)
+            return pc.replace_substring_regex(bare, "([0-9]),([0-9])", r"\1.\2")
+    return plain_text
+
+
+def refuse_durations(table: Table, column: str) -> None:
+    """A duration is stored in whatever unit its writer chose, from seconds to nanoseconds."""
+    if pa.types.is_duration(table.column(column).type):
+        name = table.header(column)
+        raise table.complain(
+            f"holds `{name}` as a duration, which does not say what unit the model or the horizon uses. Save "
+            f"it as a number in that unit, as `table[{name!r}] / pandas.Timedelta(days=1)` does for days."
+        )
+
+
 def text_of(table: Table, column: str) -> Text:
     """Trimmed, with null for what is missing. `1.0` is `1` and `TRUE` is `true`, as Parquet would have it."""
     text = with_decimal_points(table, column, _trimmed(table, column))
@@ -113,10 +154,10 @@ def ids_of(table: Table, column: str = "row_id") -> Text:
         refuse_rows(table, column, np.abs(_floats(raw)) >= exact, "is too long for a float", as_text)
     text = _trimmed(table, column) if pa.types.is_floating(raw.type) else written(table, column)
     if text.null_count:
-        refuse_rows(table, column, text.is_null(), "is missing", "Fill it in, or remove those rows.")
+        refuse_rows(table, column, text.is_null(), "is missing", f"Fill it in from the source.{NO_PATIENT}")
     if may_hold(text, b"\t\n\r"):
         breaks = pc.match_substring_regex(text, r"[\t\n\r]")
-        refuse_rows(table, column, breaks, "holds a tab or a line break", "Remove it.")
+        refuse_rows(table, column, breaks, "holds a tab or a line break", "Write the id without it.")
     if may_hold(text, b"+"):
         rounded = pc.match_substring_regex(text, _ROUNDED)
         refuse_rows(table, column, rounded, "was rounded by a spreadsheet", as_text)
@@ -165,6 +206,13 @@ def _finite(table: Table, column: str, values: Column, fix: str) -> Floats:
 
 def finite_numbers(table: Table, column: str, fix: str = "Give every row a plain number.") -> Floats:
     """A column in which every row has a number."""
+    refuse_durations(table, column)
+    if pa.types.is_large_string(_raw(table, column).type):
+        text = with_decimal_points(table, column, plainly(_trimmed(table, column)))
+        if (numbers := numbers_of(text)) is not None:
+            return _finite(table, column, numbers, fix)
+        if not all_match(text, "^(?i:true|false)$"):
+            return _finite(table, column, text, fix)
     return _finite(table, column, feature_of(table, column), fix)
 
 
@@ -183,7 +231,7 @@ def probabilities_of(table: Table, column: str = "y_score") -> Floats:
 
 def weights_of(table: Table, column: str) -> Floats:
     """Sampling weights: how many patients each row stands for."""
-    fix = "Give each row one over its chance of being sampled, or remove it."
+    fix = "Give each row one over its chance of being sampled."
     weights = finite_numbers(table, column, fix)
     refuse_rows(table, column, weights <= 0, "is zero or negative", fix)
     refuse_rows(table, column, (weights < 1e-12) | (weights > 1e12), "is beyond any sampling weight", fix)
@@ -212,8 +260,8 @@ def yes_or_no(table: Table, column: str, *, blanks: bool = False) -> Floats:
         wrong, fix = wrong & ~np.isnan(values), f"{fix}. Leave a label blank where it is not known."
     else:
         fix += (
-            ", or name the event with `init --event-label` (`event_label` in a plan). For other outcomes, "
-            "the tasks are `regression`, `multiclass` and `survival`."
+            ", or name the event with `--event-label` (`event_label` in a plan). For other outcomes, "
+            f"the tasks are `regression`, `multiclass` and `survival`.{NO_PATIENT}"
         )
     refuse_rows(table, column, wrong, "is not a label", fix)
     return values + 0.0

@@ -5,7 +5,8 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from xml.etree import ElementTree
 
 from medagentrx.errors import InputError, missing_extra
 from medagentrx.tables.table import loose, refuse_oversize
@@ -18,6 +19,10 @@ _BYTES_A_CELL = 32
 _ROWS_SEARCHED = 50
 _EXACT = 1e15
 """Excel keeps 15 digits."""
+_FORMULA = re.compile(
+    rb"<(?:\w+:)?c(?P<about>\s[^<>]*)?>\s*<(?:\w+:)?f\b[^<>]*(?:/>|(?<!/)>[^<]*</[^<>]*>)"
+    rb"\s*(?:<(?:\w+:)?v\b[^<>]*>(?P<value>[^<]*))?"
+)
 
 
 def _refuse_oversize(data: bytes, name: str) -> None:
@@ -38,6 +43,46 @@ def _refuse_oversize(data: bytes, name: str) -> None:
             uses = re.finditer(rb"""\st=["']s["'][^<>]*>\s*<(?:\w+:)?v>([0-9]{1,10})""", sheet)
             size += _BYTES_A_CELL * rows * width + sum(lengths[int(use[1])] for use in uses)
             refuse_oversize(name, rows - _ROWS_SEARCHED, size)
+
+
+def _require_values(data: bytes, sheet: str, name: str) -> None:
+    """A program that writes a formula does not work it out. It stores nothing, or 0, until Excel has."""
+    with zipfile.ZipFile(io.BytesIO(data)) as book:
+        about, links = book.read("xl/workbook.xml"), book.read("xl/_rels/workbook.xml.rels")
+        listed = next(
+            each
+            for each in ElementTree.fromstring(about).iterfind(".//{*}sheet")
+            if each.get("name") == sheet
+        )
+        link = next(value for key, value in listed.items() if key.endswith("}id"))
+        target = next(
+            each.attrib["Target"] for each in ElementTree.fromstring(links) if each.get("Id") == link
+        )
+        cells = book.read(target[1:] if target.startswith("/") else f"xl/{target}")
+    formulas = [
+        (found["about"] or b"", (found["value"] or b"").strip()) for found in _FORMULA.finditer(cells)
+    ]
+    # Text may be empty, as `IF(A2>0, A2, "")` gives.
+    unset = [cell for cell, value in formulas if not value and not re.search(rb"""t=["']str""", cell)]
+    if re.search(rb"""fullCalcOnLoad=["'](1|true)""", about) and all(value == b"0" for _, value in formulas):
+        unset = [cell for cell, _ in formulas]
+    if unset:
+        first = b"".join(re.findall(rb"""\sr=["'](\w{1,12})""", unset[0])).decode()
+        raise InputError(
+            f"{name} has formulas with no stored value, in {len(unset):,} cells, first {first}. "
+            "Open it in a spreadsheet program and save it again, which works them out."
+        )
+
+
+def _runs_on(last: Sequence[object], first: Sequence[object]) -> bool:
+    """Whether another sheet's first row could follow a table's last: a number under a number, and so on."""
+
+    def kind(cell: object) -> tuple[bool, bool]:
+        return isinstance(cell, str), bool(re.search("[0-9]", str(cell)))
+
+    pairs = [(a, b) for a, b in zip(last, first, strict=False) if a != "" and b != ""]
+    alike = sum(kind(a) == kind(b) for a, b in pairs)
+    return len(first) <= len(last) and 2 * alike > len(last) and 4 * alike > 3 * len(pairs)
 
 
 def _written(cell: object) -> object:
@@ -81,6 +126,17 @@ def sheet_as_text(data: bytes, name: str, expected: Collection[str]) -> bytes:
         raise InputError(f"{name} has tables on several sheets ({listed:.200}). Keep all rows on one.")
     if not found:
         raise InputError(f"{name} is a workbook whose sheets are all empty. Check that it was saved whole.")
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows(map(_written, row) for row in found[0].to_python())
+    if data.startswith(_ZIP):
+        try:
+            _require_values(data, found[0].name, name)
+        except (KeyError, StopIteration, ElementTree.ParseError) as error:
+            raise InputError(f"{name} is not a whole workbook ({error!s:.200}). Save it again.") from error
+    text, rows = io.StringIO(), found[0].to_python()
+    for other in (sheet for sheet in filled if sheet is not found[0]):
+        if _runs_on(rows[-1], other.to_python(nrows=1)[0]):
+            raise InputError(
+                f"{name} has rows that seem to run on to the sheet {other.name!r:.40}. Keep all rows on one "
+                "sheet or, if that one holds something else, give it a title."
+            )
+    csv.writer(text, delimiter="\t").writerows(map(_written, row) for row in rows)
     return text.getvalue().encode()

@@ -54,7 +54,6 @@ def test_the_agents_folder_is_the_same_whatever_the_labels_and_the_order_of_rows
     assert folders[0] == folders[1]
     assert list(pd.read_parquet("a/agent/features.parquet")) == [
         "row_id",
-        "patient_id",
         "sex",
         "risk",
         "blur",
@@ -142,14 +141,15 @@ def test_a_column_that_gives_the_label_away_is_withheld_and_missing_levels_are_e
         table.assign(sex=table["sex"].mask(table.index < 7)), "--subgroup", "Sex", "--drop", "blur"
     ).out
     assert all(text in told for text in ("Withheld `died`", "Withheld `days`", "in 7 rows", "(missing)"))
-    assert list(pd.read_parquet("agent/features.parquet")) == ["row_id", "patient_id", "Sex", "risk"]
+    assert list(pd.read_parquet("agent/features.parquet")) == ["row_id", "Sex", "risk"]
 
 
-def test_a_date_that_only_events_have_is_withheld_and_free_text_is_not():
+def test_a_date_that_only_events_have_is_withheld_and_so_is_free_text():
     table = cohort().assign(note=lambda t: "seen " + t["row_id"])
     dates = pd.Series(pd.date_range("2020-01-01", periods=len(table)).strftime("%d/%m/%Y"))
     told = init(table.assign(died_on=dates.where(table["y_true"] == 1))).out
-    assert ("Withheld `died_on`" in told, "Withheld `note`" in told) == (True, False)
+    assert "Withheld `died_on`: alone it foretells" in told
+    assert "Withheld `note`: it may name a person" in told
 
 
 def test_patients_who_recur_are_clustered_unless_that_is_declined():
@@ -163,11 +163,6 @@ def test_patients_who_recur_are_clustered_unless_that_is_declined():
 def test_a_plan_that_was_shared_can_be_shared_again():
     init(cohort())
     assert "f" * 63 in run("plan", "share", "agent/change-plan.yaml").out
-
-
-def test_ids_in_the_order_of_the_labels_are_warned_of():
-    table = cohort().sort_values("y_true")
-    assert "WARNING: the ids" in init(table.assign(row_id=range(len(table)))).out
 
 
 def test_without_a_seed_each_split_is_another():

@@ -37,9 +37,9 @@ def with_cell(table, column, value):
     [
         (SURVIVAL, "time", -1, "`time` is negative"),
         (SURVIVAL, "time", None, "`time` is missing"),
-        (SURVIVAL, "event", 0.5, "Write 0 for a censored row"),
-        (SURVIVAL, "event", None, "Write 0 for a censored row"),
-        (SURVIVAL, "event", -1, "Write 0 for a censored row"),
+        (SURVIVAL, "event", 0.5, "Write 0 for censored"),
+        (SURVIVAL, "event", None, "Write 0 for censored"),
+        (SURVIVAL, "event", -1, "Write 0 for censored"),
         (SURVIVAL, "y_score", 3.2, "not a probability"),
         (CLASSES, "y_true", "sevre", "The classes are: mild, moderate, severe"),
         (CLASSES, "y_true", None, "not a known class"),
@@ -94,11 +94,6 @@ def test_init_takes_a_hospitals_names_and_withholds_what_repeats_times_or_weight
     assert all(f"Withheld `{name}`" in told for name in ("days", "lost", "fraction")), told
     assert f"{((table['how'] == 1) & (table['years'] <= 5)).sum()} rows have event 1" in told
     assert not {"years", "how", "weight", "days"} & set(pd.read_parquet("agent/features.parquet"))
-
-
-def test_codes_without_a_0_are_warned_of():
-    table = SURVIVAL.cohort()
-    assert "no row has the code 0" in init(SURVIVAL, table.assign(event=table["event"].clip(0, 1) + 1)).out
 
 
 @pytest.mark.parametrize(

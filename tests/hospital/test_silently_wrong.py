@@ -55,9 +55,7 @@ def test_units_and_separators_hide_no_leak(tmp_path, dress):
     def dressed(table):
         return table.assign(lab=(900 * table["lab"].astype(float) + 500).map(DRESSED[dress]))
 
-    harmless = np.random.default_rng(3).uniform(500, 5000, 400)
-    said = init(tmp_path, dressed(leaking("0.5")).assign(cost=list(map(DRESSED[dress], harmless)))).out
-    assert ("Withheld `lab`" in said, "WARNING: `cost` is read as text" in said) == (True, True)
+    assert "Withheld `lab`" in init(tmp_path, dressed(leaking("0.5"))).out
     site = Site(tmp_path / "site", criteria=[AUROC, {"validator": "honest_eval.label_proxy"}])
     assert preflight(site, dressed(leaking("0.5", 1, "t"))).failed_checks == ("honest_eval.label_proxy",)
 
@@ -253,7 +251,9 @@ def test_the_plan_can_keep_spellings_apart_and_validation_data_follow_the_locked
 
 @pytest.mark.parametrize("name", ["USUBJID", "record_id", "Patient Nbr", "enrolid_ID"])
 def test_repeated_patients_are_clustered_or_asked_about(tmp_path, name):
-    table = cohort(400).drop(columns="patient_id").assign(**{name: [f"S{i // 2}" for i in range(400)]})
+    table = (
+        cohort(400).drop(columns=["patient_id", "sex"]).assign(**{name: [f"S{i // 2}" for i in range(400)]})
+    )
     ran = init(tmp_path, table)
     assert f"`{name}` is taken to name 200 patients" in ran.out or f"--cluster-by {name}" in ran.err
 

@@ -1,5 +1,6 @@
 """Setting up: `init` and `fingerprint`."""
 
+import math
 import re
 import sys
 from contextlib import suppress
@@ -52,6 +53,16 @@ def _types(given: list[str]) -> "dict[str, ColumnType]":
     return cast("dict[str, ColumnType]", pairs)
 
 
+def _missing_codes(given: list[str]) -> tuple[tuple[str, float], ...]:
+    try:
+        pairs = [(name.strip(), float(code)) for name, _, code in (each.rpartition("=") for each in given)]
+    except ValueError:
+        pairs = [("", math.nan)]
+    if not all(math.isfinite(code) for _, code in pairs):
+        raise InputError("Write `--missing NUMBER` or `--missing COLUMN=NUMBER`, such as `--missing -99`.")
+    return tuple(pairs)
+
+
 def _approvers(given: list[str]) -> dict[str, str]:
     pairs = {name.strip(): key.strip() for name, _, key in (each.rpartition("=") for each in given)}
     if not all(name and re.fullmatch("[0-9a-fA-F]{64}", key) for name, key in pairs.items()):
@@ -64,10 +75,15 @@ def _approvers(given: list[str]) -> dict[str, str]:
 
 
 _RULES = """\
-It withholds a column from models and agents, and says why, if the column alone foretells the label with
-an AUROC or R² above 0.95; if it is named as a follow-up time is; or if, added to the current model, it
-gains more than 0.8 of `max_gain` and more than three SEs in cross-validation. One that is withheld for
-its gain stays in the locked tables, so that a report can say whether a candidate's gain goes with it.
+It withholds a column from models and agents, and says why, if the column names a person, by its name or by
+having another value for nearly each patient; if it is filled only for patients with the event, or only for
+those without; if alone it foretells the label with an AUROC or R² above 0.95; or if it is named as a
+follow-up time is, or is a date that gives one away.
+
+It asks about a column that, added to the current model, gains more than 0.8 of `max_gain` and more than
+three SEs in cross-validation: that may be a good predictor, or one that was recorded too late. Without a
+yes it is withheld, but stays in the locked tables, so that a report can say whether a candidate's gain goes
+with it.
 
 It seals the least share of the patients, from 50% to 80%, at which an equally good model passes 97% of
 the time. Failing that, it seals the least share from 80% to 90% that gives 83%, or else all that the
@@ -91,8 +107,8 @@ A column that is named for patients or stays, and that repeats, becomes `cluster
 if 30 or more of its values recur, in 5% of the rows, and it is named as an id or rows that share a value are
 alike in score or outcome. It does not ask where such rows differ freely in age or sex.
 
-One honest predictor often adds over 0.05 of R², so for regression a suspect column alone gives a warning and
-no `max_gain`.
+One honest predictor often adds over 0.05 of R², so for regression such a column is shared unless the
+answer is no, and gives no `max_gain`.
 
 `--checks-a-year` also writes `release_rows: fresh`, `best` in place of `anchor`, and budgets for ten years.
 `--approver` asks for one signature for a release, and one for a looser plan."""
@@ -169,9 +185,16 @@ def init(
         list[str] | None, Option(help="A column that training rows may not share. Repeatable.")
     ] = None,
     drop: Annotated[list[str] | None, Option(help="A column to keep from the agent. Repeatable.")] = None,
-    keep: Annotated[list[str] | None, Option(help="A column to share though it foretells the label.")] = None,
+    keep: Annotated[list[str] | None, Option(help="A column to share though it would be withheld.")] = None,
     types: Annotated[
         list[str] | None, Option("--type", help="COLUMN=TYPE, to correct a column's type. Repeatable.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[COLUMN=]NUMBER",
+            help="A number that means missing, such as -99, wherever it stands apart. Repeatable.",
+        ),
     ] = None,
     encoding: options.Encoding = None,
     task: options.Task = None,
@@ -284,6 +307,7 @@ def init(
         keep=once(keep),
         weight_by=weight_by,
         types=_types(types or []),
+        missing=_missing_codes(missing or []),
         event_label=event_label,
         number_rows=number_rows,
         inputs=listed(inputs),

@@ -30,6 +30,8 @@ class Columns:
     keep: tuple[str, ...] = ()
     weight_by: str | None = None
     types: Mapping[str, ColumnType] = field(default_factory=dict)
+    missing: tuple[tuple[str, float], ...] = ()
+    """Numbers that mean missing, each after its column. With no column, wherever it stands apart."""
     event_label: str | None = None
     number_rows: bool = False
     inputs: tuple[str, ...] = ()

@@ -7,11 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from medagentrx.criteria.metrics import METRICS
+from medagentrx.custody import copies
 from medagentrx.custody.running import Patients, runner_for, trusted_scores
 from medagentrx.custody.setup import notes, safeguards
 from medagentrx.custody.setup.choices import USUAL_MAX_GAIN, Ask, Choices, Columns
+from medagentrx.custody.setup.column_types import blank_missing_codes, require_plain_outcomes
 from medagentrx.custody.setup.grouping import Grouping, grouping_of, unnamed_patients
-from medagentrx.custody.setup.naming import NUMBERED, name_columns
+from medagentrx.custody.setup.identifiers import require_harmless_ids
+from medagentrx.custody.setup.naming import NUMBERED, name_columns, name_event
 from medagentrx.custody.setup.sharing import Others
 from medagentrx.custody.setup.split import Split, choose_split
 from medagentrx.data.cohort import Cohort, Rows
@@ -38,6 +41,8 @@ class Prepared:
     """What the agent may have."""
     inputs: tuple[str, ...]
     """What a model is given."""
+    personal: frozenset[str]
+    """Those of the inputs that name a person."""
     split: Split
     margin: float
     max_gain: float | None
@@ -56,9 +61,13 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     # 1. The outcomes, and the columns that say how rows are sampled and grouped.
     task = choices.task if choices.task.settled or model else choices.task.named_by_scores(table)
     names = name_columns(table, task, columns, ask, scored=model is None)
+    event_label = name_event(table, task, columns.event_label)
     task = task if task.settled else task.named_by_outcomes(table)
     ids, order, y, _ = outcomes_of(table, task)
-    task.require_usable(table, y, ())
+    task.require_usable(table, y)
+    task.require_measurable(table, y, ())
+    require_plain_outcomes(table, task, columns)
+    missing_codes = blank_missing_codes(table, task, columns)
 
     def grouped(grouping: Grouping) -> tuple[dict[str, pa.Array], Cohort, Others]:
         keys = _keys(table, task, columns, grouping, order)
@@ -77,14 +86,20 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         ", ".join(f"`{table.header(name)}`" for name in part)
         for part in (task.outcome_columns, task.score_columns)
     )
-    event = f", where {columns.event_label!r} is the event," if columns.event_label else ""
+    event = f", where {event_label!r} is the event," if event_label else ""
     scored = "are the current model's own" if model else scored
     read = f"Ids are `{names['row_id']}`, labels {labels}{event} and scores {scored}."
-    told = [" ".join((read, *notes.on_outcomes(table, cohort.unclustered, scores))), *notes.on_ids(cohort)]
+    told = [" ".join((read, *notes.on_outcomes(table, cohort.unclustered, scores)))]
     if patients := unnamed_patients(table, columns, grouping, cohort, scores, order, ask):
         keys, cohort, others = grouped(grouping := replace(grouping, patients=patients))
     if by := grouping.cluster_by:
         notes.refuse_twin_patients(table, by, cohort.rows.keys[by])
+    if not columns.independent_rows:
+        fix = "If they are rows of one patient, say `--cluster-by`, and if not, `--independent-rows`."
+        patients_of = cohort.rows.keys.get(grouping.patients or "")
+        copies.refuse_doubled(table, copies.Values(cohort.y, [scores], {}), patients_of, fix)
+    if model is None:  # the agent gets the ids
+        require_harmless_ids(table, cohort, columns)
     _require_follow_up(table, cohort, grouping, order)
 
     # 3. The split. It comes before any choice that reads labels, so that no sealed label shapes one.
@@ -118,9 +133,10 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     return Prepared(
         table=pa.table(out),
         task=task,
-        schema=Schema(others.types, also_named, columns.event_label),
+        schema=Schema(others.types, also_named, event_label, missing_codes=missing_codes),
         features=tuple(others.shared),
         inputs=others.inputs(),
+        personal=frozenset(filter(others.names_a_person, others.inputs())),
         split=split,
         margin=margin,
         max_gain=max_gain,

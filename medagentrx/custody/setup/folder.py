@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from contextlib import suppress
 from functools import partial
 from importlib import resources
 from pathlib import Path
@@ -77,7 +78,7 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, pri
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 
-def _inputs_text(locked: pa.Table, plan: Plan) -> bytes:
+def _inputs_text(locked: pa.Table, plan: Plan, personal: frozenset[str]) -> bytes:
     """What an agent needs to build a model for the plan's inputs, with no patient's row."""
     assert plan.model is not None
     table, listed = read_table(locked, "locked set"), []
@@ -88,7 +89,9 @@ def _inputs_text(locked: pa.Table, plan: Plan) -> bytes:
             ids_of(table, plan.cluster_by) if plan.cluster_by else None,
         )
         kind = (plan.schema.declared(name) or found.kind).partition("_")[0]
-        levels = {"levels": list(found.levels)} if found.levels and kind != "date" else {}
+        levels = (
+            {"levels": list(found.levels)} if found.levels and kind != "date" and name not in personal else {}
+        )
         listed.append({"name": name, "type": kind, **levels, "may_be_missing": found.missing})
     return _INPUTS.encode() + yaml.safe_dump({"inputs": listed}, sort_keys=False, allow_unicode=True).encode()
 
@@ -139,7 +142,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
     if model:
         private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
-        public["inputs.yaml"] = _inputs_text(parts["locked"], plan)
+        public["inputs.yaml"] = _inputs_text(parts["locked"], plan, prepared.personal)
         held = f"no patient's row, only the names and types of {', '.join(prepared.inputs)}"
     else:
         shared = [
@@ -172,14 +175,19 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
 
 def _write(out: Path, private: dict[str, bytes], public: dict[str, bytes], signing_key: Path) -> None:
     try:
-        (out / names.AGENT).mkdir(parents=True)
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A folder that holds other things may be shared on purpose. What is written in it is private anyway.
+        if not any(out.iterdir()):
+            with suppress(PermissionError):
+                out.chmod(out.stat().st_mode & ~0o077)
+        (out / names.AGENT).mkdir(mode=0o700)
     except OSError as error:
         raise InputError(f"Cannot write in {out} ({error.strerror}). Choose another `--out`.") from error
     try:
         for name, data in private.items():
             replace_durably(out / name, data)
         for name, data in public.items():
-            (out / names.AGENT / name).write_bytes(data)
+            replace_durably(out / names.AGENT / name, data)
         study = Study.at(out / names.PLAN, None, Sources(), signing_key)
         study.pin("locked set")
         if names.RELEASE in private:

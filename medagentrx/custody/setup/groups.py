@@ -37,6 +37,12 @@ def is_site(column: str) -> bool:
     return bool(_SITE.fullmatch(loose(column)))
 
 
+def is_hospital_number(table: Table, column: str) -> bool:
+    """Whether a column may hold what Britain calls so, a patient's own number, and not a site's."""
+    named = re.fullmatch("(hospital|hosp)(no|nr|num|number)", loose(column))
+    return bool(named) and is_readable(table, column) and count_levels(table, column) > _MOST_KINDS
+
+
 def count_levels(table: Table, column: str) -> int:
     """Its distinct values, of which a gap is one."""
     return int(pc.count_distinct(written(table, column), mode="all").as_py())
@@ -46,6 +52,8 @@ def usual_subgroups(table: Table, among: Iterable[str]) -> tuple[str, ...]:
     """Those of the columns `among` that divide the patients by sex, race or ethnicity, or site."""
 
     def most_levels(column: str) -> int:
+        if is_hospital_number(table, column):
+            return 0
         personal = is_sex(column) or _RACE.fullmatch(loose(column))
         return _MOST_KINDS if personal else MAX_LEVELS if is_site(column) else 0
 

@@ -10,7 +10,7 @@ from medagentrx.custody.setup.choices import Ask, Columns
 from medagentrx.data.task import Task
 from medagentrx.errors import InputError
 from medagentrx.plan.loader import event_column
-from medagentrx.tables.schema import recode_events
+from medagentrx.tables.events import CDISC_CENSORING, recode_events
 from medagentrx.tables.table import ROW_NAMES, Table, loose, plain
 from medagentrx.tables.values import ids_of, refuse_rows
 
@@ -94,16 +94,25 @@ def name_columns(table: Table, task: Task, columns: Columns, ask: Ask, *, scored
             )
         table.replace("row_id", pa.array(np.arange(1, table.rows + 1)))
     _refuse_repeats(table)
-    if columns.event_label is not None:
-        if (column := event_column(task)) is None:
-            raise InputError(f"`--event-label` has no meaning when the task is {task.name}. Leave it out.")
-        if columns.event_label == "0" and loose(table.header(column)) == loose(column):
-            raise table.complain(
-                f"has 0 for the event in `{column}`, where every later table would be read with 1 for it. "
-                "Give the column another name, or recode it."
-            )
-        recode_events(table, column, columns.event_label)
     return names
+
+
+def name_event(table: Table, task: Task, label: str | None) -> str | None:
+    """Have the table hold 1 for the event. Gives the event's label, if it is not the usual one."""
+    column = event_column(task)
+    if label is None and column == "event" and loose(table.header(column)) == CDISC_CENSORING:
+        label = "0"
+    if label is None:
+        return None
+    if column is None:
+        raise InputError(f"`--event-label` has no meaning when the task is {task.name}. Leave it out.")
+    if label == "0" and loose(table.header(column)) == loose(column):
+        raise table.complain(
+            f"has 0 for the event in `{column}`, where every later table would be read with 1 for it. "
+            "Give the column another name, or recode it."
+        )
+    recode_events(table, column, label)
+    return label
 
 
 def _refuse_repeats(table: Table) -> None:

@@ -8,12 +8,11 @@ import pyarrow.compute as pc
 from medagentrx.criteria.metrics.ranks import Auroc
 from medagentrx.custody.setup.choices import Choices, Columns
 from medagentrx.custody.setup.grouping import Grouping
-from medagentrx.custody.setup.leaks import GIVES_AWAY, strength
 from medagentrx.data.cohort import MAX_LEVELS, Cohort, Scores
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import NotEstimable
-from medagentrx.tables.columns import MISSING_LEVEL, Text, numbers_of
-from medagentrx.tables.ids import loosely
+from medagentrx.tables.columns import MISSING_LEVEL, Text
+from medagentrx.tables.ids import loosely, written_out
 from medagentrx.tables.spelling import one_spelling, spellings
 from medagentrx.tables.table import Table
 from medagentrx.tables.types import TYPES, ColumnType
@@ -45,16 +44,6 @@ def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
         )
     if cohort.weights is not None:
         yield f"The rows stand for {cohort.weights.sum():,.0f} patients. The agent gets no weight."
-
-
-def on_ids(cohort: Cohort) -> Iterator[str]:
-    """A warning if their order gives the labels away."""
-    numbered = numbers_of(cohort.rows.ids)
-    if (
-        strength(np.arange(len(cohort), dtype=np.float64) if numbered is None else numbered, cohort)
-        > GIVES_AWAY
-    ):
-        yield "WARNING: the ids are in the order of the labels, and the agent gets them. Use random ids."
 
 
 def on_rows(cohort: Cohort, grouping: Grouping, columns: Columns) -> str:
@@ -119,7 +108,7 @@ def on_holds(max_gain: float | None, max_shift: float | None) -> Iterator[str]:
 def refuse_twin_patients(table: Table, name: str, patients: Text) -> None:
     """Raise if one patient may be written in two ways, as they would then be split between the sets."""
     distinct = pc.unique(patients)
-    keys = loosely(distinct)
+    keys = loosely(written_out(distinct))
     first = np.asarray(pc.index_in(keys, value_set=keys))
     if (twins := np.flatnonzero(first != np.arange(len(first)))).size:
         a, b = (distinct[int(place)].as_py() for place in (first[twins[0]], twins[0]))

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.stats import rankdata
 
-from medagentrx.custody.setup.groups import is_sex, is_site
+from medagentrx.custody.setup.groups import is_hospital_number, is_sex, is_site
+from medagentrx.custody.setup.identifiers import names_one_person
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.columns import Column, levels_of
 from medagentrx.tables.table import Table, loose
@@ -67,7 +68,7 @@ def may_name_patients(
         if (likeness := max((_likeness(codes, each) for each in ranks), default=0.0)) > _LEAST_LIKENESS:
             why = f"{said}, and rows that share one have much the same scores or outcomes"
             found.append((bool(_ANY_ID.search(name)), _is_whole(column), round(likeness, 1), name, why))
-        elif _ANY_ID.search(name):
+        elif _ANY_ID.search(name) or is_hospital_number(table, name) or names_one_person(name):
             found.append((True, True, 0.0, name, f"it is named as an id is, and {said}"))
     return max(found)[-2:] if found else None
 
@@ -79,9 +80,8 @@ def _personal(table: Table) -> Iterator[str]:
 
 def _columns(table: Table, among: Sequence[str]) -> Iterator[tuple[str, Column]]:
     """Those columns, and what comes before the last mark in a row id such as `P17-03`."""
-    yield from (
-        (name, feature_of(table, name)) for name in among if is_readable(table, name) and not is_site(name)
-    )
+    others = (name for name in among if not is_site(name) or is_hospital_number(table, name))
+    yield from ((name, feature_of(table, name)) for name in others if is_readable(table, name))
     ids = written(table, "row_id")
     if (
         stems := pc.struct_field(pc.extract_regex(ids, r"^(?P<stem>.+)[^0-9A-Za-z][0-9A-Za-z]+$"), "stem")

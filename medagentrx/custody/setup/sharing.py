@@ -1,7 +1,7 @@
 """The columns that are no id, label, score or weight: which a model may read, and which are withheld."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +11,24 @@ from medagentrx.custody.setup import notes
 from medagentrx.custody.setup.choices import USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.custody.setup.column_types import Typed, typed
 from medagentrx.custody.setup.grouping import Grouping
-from medagentrx.custody.setup.leaks import GIVES_AWAY, strength
+from medagentrx.custody.setup.groups import is_hospital_number
+from medagentrx.custody.setup.identifiers import is_named_as_an_id, singles_out
+from medagentrx.custody.setup.leaks import GIVES_AWAY, filled_for, gives_follow_up, is_about_a_death, strength
 from medagentrx.custody.setup.naming import confirm_no_censoring, is_follow_up, is_status
 from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.data.task import Task, rows_of
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats, Ints
-from medagentrx.tables.columns import Column
+from medagentrx.tables import doubts
+from medagentrx.tables.columns import Column, levels_of
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table
-from medagentrx.tables.types import ColumnType
-from medagentrx.tables.values import is_readable
+from medagentrx.tables.types import ColumnType, as_numbers, type_of
+from medagentrx.tables.values import ids_of, is_readable, written
 
 _SHARE_OF_MAX_GAIN, _SES = 0.8, 3
 """A column is withheld somewhat below `max_gain`, as half a cohort measures it, but not for chance alone."""
-_AN_ID = re.compile(r"(?i:(.*[ ._-])?id|mrn|pid|u?subjid|patientid)")
+_EITHER = "it may be a good predictor that the model lacks, or a value that was recorded too late"
 
 
 class Others:
@@ -49,6 +52,7 @@ class Others:
         # The usual limit is one of AUROC. In R squared, one honest predictor often adds far more.
         asked = choices.max_gain or choices.current_model or columns.inputs
         self._holds_gains = bool(asked) or "auroc" in task.metrics
+        self._patients = ids_of(table, grouping.patients).take(order) if grouping.patients else None
         self._typed: dict[str, Typed] = {}
         self.stored: dict[str, pa.Array] = {}
         self.types: dict[str, ColumnType] = {}
@@ -73,13 +77,30 @@ class Others:
         return self._typed[header]
 
     def values(self, name: str) -> Column:
-        """A column as a model would be given it, in id order."""
+        """A column as a model would be given it, in id order. Raises `InputError` if that is in doubt."""
+        if self._column(name).doubts:
+            inputs = self._current or self._inputs or self._headers(self.offered())
+            self._refuse_doubts([name, *inputs.values()])
+        return self._read(name)
+
+    def _read(self, name: str) -> Column:
         return self._column(name).values.take(self._order)
 
+    def _refuse_doubts(self, names: Iterable[str]) -> None:
+        doubts.refuse_any(self._table, [doubt for name in names for doubt in self._column(name).doubts])
+
+    def names_a_person(self, name: str) -> bool:
+        """By its name, or by its values. A group that is tested names none, whatever it is called."""
+        header = self._table.header(name)
+        named = is_named_as_an_id(header) or is_hospital_number(self._table, header)
+        if named and header not in self._subgroups:
+            return True
+        return singles_out(self._read(name), self._patients)
+
     def offered(self) -> tuple[str, ...]:
-        """The inputs of a model for which the custodian has named none, before any is withheld."""
+        """The inputs of a model for which the custodian has named none, before any leak is withheld."""
         usable = (h for h in self._free if h not in self._dropped and is_readable(self._table, h))
-        return tuple(self._name(header) for header in usable if not _AN_ID.fullmatch(header))
+        return tuple(self._name(h) for h in usable if h in self._kept or not self.names_a_person(h))
 
     def inputs(self) -> tuple[str, ...]:
         """The columns that a submitted model is given. Call `sort` first."""
@@ -99,26 +120,35 @@ class Others:
             if header in self._dropped and header not in needed:
                 self.suspect = self.suspect or (self._holds_gains and self._is_suspect(name, rows, additions))
                 continue
-            values = self.values(name).take(rows)
-            leak = self._gives_away(name, values, seen, ask) if free else None
-            why = leak or (self._gain(values, additions) if free else None)
-            if why and not leak and not self._holds_gains:
-                yield f"WARNING: `{name}` is shared, though {why}. `--max-gain` would withhold it."
-                why = None
-            self.suspect |= why is not None and self._holds_gains
-            if why and header in self._kept:
+            values, kept = self._read(name).take(rows), header in self._kept
+            wanted = header in self._inputs or (free and not self._inputs)
+            leak = self._gives_away(name, values, seen, rows, ask) if free else None
+            why = leak or ("it may name a person" if free and self.names_a_person(name) else None)
+            gain = self._gain(values, additions) if free and not why else None
+            if gain:
+                # Nobody is asked about a column whose fate an option has settled.
+                question = f"`{name}`: {gain}. Is it known at the moment of prediction? Answer yes or no."
+                answer = ask(question).casefold() if wanted and not kept else ""
+                if answer in ("y", "yes"):
+                    yield f"Shared `{name}`, as you said that it is known in time. [`--drop {name}`]"
+                elif self._holds_gains or answer in ("n", "no"):
+                    why = gain
+                else:
+                    yield f"WARNING: `{name}` is shared, though {gain}. `--max-gain` would withhold it."
+            self.suspect |= bool(leak or gain) and self._holds_gains
+            if why and kept:
                 yield f"WARNING: `{name}` is shared as you asked, though {why}."
             elif why:
                 yield (
                     f"Withheld `{name}`: {why}. "
                     f"`{'--inputs' if self._choices.current_model else '--keep'}` shares it."
                 )
-            wanted = header in self._inputs or (free and not self._inputs)
-            if wanted and header not in self._dropped and (not why or header in self._kept):
+            if wanted and header not in self._dropped and (not why or kept):
                 self.shared.append(name)
             # A column with a large gain stays locked, so that a report can say if a candidate's goes with it.
-            if not leak or header in needed or header in self._kept:
+            if not leak or header in needed or kept:
                 yield from self._lock(name, header)
+        self._refuse_doubts([*self.shared, *map(self._name, needed)])
         yield from notes.on_types(self.types)
 
     def _lock(self, name: str, header: str) -> Iterator[str]:
@@ -133,11 +163,11 @@ class Others:
     def _is_suspect(self, name: str, rows: Ints, additions: Additions) -> bool:
         """For a column that is dropped, and so need not be readable."""
         try:
-            return self._gain(self.values(name).take(rows), additions) is not None
+            return self._gain(self._read(name).take(rows), additions) is not None
         except InputError:
             return False
 
-    def _gives_away(self, name: str, values: Column, cohort: Cohort, ask: Ask) -> str | None:
+    def _gives_away(self, name: str, values: Column, cohort: Cohort, rows: Ints, ask: Ask) -> str | None:
         found, events = strength(values, cohort), cohort.task.events(cohort.y)
         if events is not None and is_follow_up(name) and isinstance(values, np.ndarray):
             # A time that all but gives the label away is more likely what the label was worked out from.
@@ -147,11 +177,34 @@ class Others:
             return (
                 "it is named as a follow-up time is, which calls for `--task survival` if any were censored"
             )
-        return f"alone it foretells the label ({found:.2f})" if found > GIVES_AWAY else None
+        if found > GIVES_AWAY:
+            return f"alone it foretells the label ({found:.2f})"
+        patients = None if self._patients is None else levels_of(self._patients.take(rows))[0]
+        if which := filled_for(values, cohort, patients):
+            return f"it is filled only for patients {which} the event, which gives their labels away"
+        if is_about_a_death(name):
+            return "by its name, it is filled only for patients who died"
+        if cohort.task.times and (start := self._start_of(name, cohort, rows)):
+            return f"the days from `{start}` to it give the follow-up time away"
+        return None
+
+    def _start_of(self, name: str, cohort: Cohort, rows: Ints) -> str | None:
+        """Another column of dates, if this one is as much later as each patient was followed."""
+
+        def days(header: str) -> Floats | None:
+            with suppress(InputError):
+                if is_readable(self._table, header) and type_of(self._table, header) == "date":
+                    return as_numbers(written(self._table, header).take(self._order[rows]))
+            return None
+
+        if (later := days(name)) is None:
+            return None
+        others = ((header, days(header)) for header in self._free if header not in self._dropped)
+        return next((h for h, d in others if d is not None and gives_follow_up(later, d, cohort)), None)
 
     def _gain(self, values: Column, additions: Additions) -> str | None:
         with np.errstate(all="ignore"):
             gain, most = additions.of(values), self._choices.max_gain or USUAL_MAX_GAIN
         if gain.size > max(_SHARE_OF_MAX_GAIN * most, _SES * gain.se):
-            return f"alone it adds {gain.size:.3f} to the current model, as a value recorded too late would"
+            return f"alone it adds {gain.size:.3f} to the current model, so {_EITHER}"
         return None

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from medagentrx.data.candidates import Candidates, Risks, Wishes
-from medagentrx.data.task import SimpleTask
+from medagentrx.data.task import SimpleTask, refuse_ones_alone
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.stats.influence import AUROC
 from medagentrx.tables.table import Table
@@ -26,6 +26,10 @@ class Binary(SimpleTask):
     def read_outcomes(self, table: Table) -> Floats:
         """`y_true` as 1 and 0."""
         return yes_or_no(table, "y_true")
+
+    def require_like(self, table: Table, y: Floats, study: Floats) -> None:
+        """A status of 1 and 2 is no label, unless it holds no 2."""
+        refuse_ones_alone(table, "y_true", float(study.mean()))
 
     def read_scores(self, table: Table, column: str = "y_score") -> Floats:
         """Probabilities."""

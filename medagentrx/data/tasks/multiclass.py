@@ -1,6 +1,6 @@
 """One of several classes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -49,7 +49,7 @@ class Multiclass(NamedTask):
         refuse_rows(table, "y_true", codes < 0, "is not a known class", fix)
         return codes
 
-    def require_usable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
+    def require_usable(self, table: Table, y: Floats) -> None:
         """Refuse a set with one class throughout."""
         if not np.ptp(y):
             raise table.complain("has one class throughout. Name the outcome's column.")

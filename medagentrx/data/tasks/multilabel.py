@@ -42,7 +42,7 @@ class Multilabel(NamedTask):
         """A column of 1, 0 and NaN for each label."""
         return stacked([yes_or_no(table, column, blanks=True) for column in self.outcome_columns])
 
-    def require_usable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
+    def require_measurable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
         """Refuse a set with a label that the plan would leave untested."""
         if unscored := [name for name in suffixes(table, "y_true_") if self.place_of(name) is None]:
             raise table.complain(

@@ -28,7 +28,7 @@ class Regression(SimpleTask):
 
     def read_outcomes(self, table: Table) -> Floats:
         """`y_true` as finite numbers."""
-        return finite_numbers(table, "y_true", "Give every row a plain number, or remove it.") + 0.0
+        return finite_numbers(table, "y_true") + 0.0
 
     def read_scores(self, table: Table, column: str = "y_score") -> Floats:
         """Finite numbers."""

@@ -1,7 +1,7 @@
 """An event within some time, for patients of whom many were not followed that long."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -11,17 +11,22 @@ from medagentrx.data.candidates import Candidates, EachEndpoint, Wishes
 from medagentrx.data.task import (
     ENDPOINT_METRICS,
     MAX_ENDPOINTS,
+    PAST_BELIEF,
     USUAL_SCORES,
     Endpoint,
     FollowUp,
     Task,
     as_written,
     columns_of,
+    refuse_ones_alone,
     stacked,
 )
+from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats
+from medagentrx.tables import doubts
+from medagentrx.tables.events import CDISC_CENSORING, causes_of
 from medagentrx.tables.table import Table
-from medagentrx.tables.values import finite_numbers, numbers_or_words, probabilities_of, refuse_rows
+from medagentrx.tables.values import NO_PATIENT, finite_numbers, probabilities_of, refuse_rows
 
 if TYPE_CHECKING:
     from medagentrx.data.cohort import Cohort
@@ -56,6 +61,8 @@ class Survival(Task):
     horizons: tuple[float, ...] = ()
     event_of_interest: int = 1
     competing: str = "as_competing"
+    causes_stated: bool = field(default=False, compare=False)
+    """Whether the plan gives both of those, so that a code such as 2 is known to be a cause."""
 
     @classmethod
     def of(cls, outcome: Mapping[str, Any]) -> Self:
@@ -63,7 +70,9 @@ class Survival(Task):
         horizons = tuple(sorted(map(float, outcome["horizons"])))
         if len(set(horizons)) < len(horizons):
             raise ValueError("names one horizon twice")
-        return cls(tuple(f"{each:.15g}" for each in horizons), **{**outcome, "horizons": horizons})
+        stated = {"event_of_interest", "competing"} <= outcome.keys()
+        names = tuple(f"{each:.15g}" for each in horizons)
+        return cls(names, **{**outcome, "horizons": horizons}, causes_stated=stated)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -96,41 +105,84 @@ class Survival(Task):
     def usual_names(self) -> Mapping[str, tuple[str, ...]]:
         """As survival packages and registries name them."""
         return {
-            "time": ("futime", "follow_up", "followup", "duration", "survival_time", "time_to_event", "tte"),
-            "event": ("status", "fustat", "cause", "outcome"),
+            "time": (
+                "futime",
+                "follow_up",
+                "followup",
+                "duration",
+                "survival_time",
+                "time_to_event",
+                "tte",
+                "aval",
+            ),
+            "event": ("status", "fustat", "cause", "outcome", CDISC_CENSORING),
             **({"y_score": (*USUAL_SCORES, *super().score_columns)} if len(self.horizons) == 1 else {}),
         }
 
     def read_outcomes(self, table: Table) -> Floats:
         """Two columns: the time, and the event's code."""
-        fix = "Give the time from the prediction to the event or the last contact, or remove the row."
+        fix = f"Give the time from the prediction to the event or the last contact.{NO_PATIENT}"
         time = finite_numbers(table, "time", fix) + 0.0
         refuse_rows(table, "time", time < 0, "is negative", fix)
-        event = numbers_or_words(table, "event")
+        doubts.refuse_any(table, [*doubts.of_points(table, "time")])
+        event = causes_of(table, "event")
         unknown = ~((event >= 0) & (event <= _LARGEST_CODE) & (event == np.floor(event)))
-        fix = "Write 0 for a censored row, and 1, 2, ... for the causes."
+        fix = "Write 0 for censored and 1, 2, ... for the causes, or name the event with `--event-label`."
         refuse_rows(table, "event", unknown, "is not an event's code", fix)
         return stacked([time, event + 0.0])
 
-    def require_usable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
-        """Refuse horizons that the follow-up cannot serve, and Harrell's C under competing events."""
-        time, event = columns_of(y)
-        if (longest := time.max()) < self.horizons[-1]:
-            raise table.complain(
-                f"follows nobody to the horizon {self.names[-1]}: the longest `{table.header('time')}` is "
-                f"{longest:g}, in data row {time.argmax() + 1:,}. Choose an earlier one, in that unit."
-            )
-        if not ((event == self.event_of_interest) & (time <= self.horizons[0])).any():
-            raise table.complain(
-                f"has no row with `{table.header('event')}` {self.event_of_interest} by the horizon "
-                f"{self.names[0]}. Check the event of interest, and that horizon and times have one unit."
-            )
+    def require_measurable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
+        """Refuse Harrell's C under competing events."""
         if "c_index" in metrics and self.competing != "as_censored":
             fix = (
                 "Harrell's C does not allow for those. Test `auroc`, or set `outcome.competing: as_censored`."
             )
-            others = (event != 0) & (event != self.event_of_interest)
+            others = (y[:, 1] != 0) & (y[:, 1] != self.event_of_interest)
             refuse_rows(table, "event", others, "is a competing event", fix)
+
+    def require_usable(self, table: Table, y: Floats) -> None:
+        """Refuse codes of which none means censored, and horizons that the follow-up cannot serve."""
+        time, event = columns_of(y)
+        if event.min() > 0 and np.ptp(event) and not self.causes_stated:
+            raise _uncensored(
+                table,
+                event,
+                "If nobody was censored and each code is a cause, give both `--event-of-interest` and "
+                "`--competing` (in a plan, both keys of `outcome`).",
+            )
+        self._require_reached(table, time, "Choose an earlier one, in that unit.")
+        # Events at time 0 come before any horizon, whatever its unit.
+        if not ((event == self.event_of_interest) & (time <= self.horizons[0]) & (time > 0)).any():
+            raise table.complain(
+                f"has no row with `{table.header('event')}` {self.event_of_interest} by the horizon "
+                f"{self.names[0]} and after time 0. Check the event of interest, and that horizon and times "
+                "have one unit. SAS and SPSS store a duration in seconds."
+            )
+
+    def _require_reached(self, table: Table, time: Floats, fix: str) -> None:
+        if (longest := time.max()) < self.horizons[-1]:
+            raise table.complain(
+                f"follows nobody to the horizon {self.names[-1]}: the longest `{table.header('time')}` is "
+                f"{longest:g}, in data row {time.argmax() + 1:,}. {fix}"
+            )
+
+    def require_like(self, table: Table, y: Floats, study: Floats) -> None:
+        """Refuse a batch that seems to have other codes, or its times in another unit."""
+        (time, event), (times, events) = columns_of(y), columns_of(study)
+        unseen, unlikely = ~np.isin(event, events), np.mean(events > 0) ** len(y) < PAST_BELIEF
+        if event.min() > 0 and events.min() == 0 and (unseen.any() or (unlikely and np.ptp(event))):
+            raise _uncensored(table, event, "The study has 0 for censored.")
+        refuse_ones_alone(table, "event", float(np.mean(events == 1)))
+        fix = (
+            "Give the times in the study's unit, or add these patients once some have been followed so long."
+        )
+        self._require_reached(table, time, fix)
+        ours, theirs = (t[(e > 0) & (t > 0)] > self.horizons[-1] for t, e in ((time, event), (times, events)))
+        if ours.all() and len(theirs) and theirs.mean() ** len(ours) < PAST_BELIEF:
+            raise table.complain(
+                f"has {len(ours):,} events, all after the horizon {self.names[-1]}, where the study has "
+                f"{theirs.mean():.0%} of its own. Give `{table.header('time')}` in the study's unit."
+            )
 
     def read_scores(self, table: Table) -> Floats:
         """The risk by each horizon. A single horizon's column may bear its name, or not."""
@@ -183,14 +235,11 @@ class Survival(Task):
         """How many rows had the event, had a competing one or were censored, by the last horizon."""
         time, event = columns_of(y)
         early, ours = time <= self.horizons[-1], event == self.event_of_interest
-        said = (
+        return (
             f"By the horizon {self.names[-1]}, {np.sum(early & ours):,} rows have event "
             f"{self.event_of_interest}, {np.sum(early & ~ours & (event != 0)):,} have a competing event and "
             f"{np.sum((time < self.horizons[-1]) & (event == 0)):,} are censored."
         )
-        if event.min() > 0:
-            said += " WARNING: no row has the code 0. If another code means censored, write it as 0."
-        return said
 
     def invent(self, scores: Floats, rng: np.random.Generator) -> Floats:
         """Event times that fit the risks, under independent censoring."""
@@ -204,3 +253,12 @@ class Survival(Task):
     def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
         """Twins for each horizon, which share their noise."""
         return EachEndpoint(cohort, previous, wishes, alike=True)
+
+
+def _uncensored(table: Table, event: Floats, otherwise: str) -> InputError:
+    codes = ", ".join(f"{each:g}" for each in np.unique(event)[:6])
+    return table.complain(
+        f"has the codes {codes} in `{table.header('event')}`, and no 0 for censored. If it is a status as R "
+        "writes it, with 1 for censored and 2 for the event, say `--event-label 2`. If another code means "
+        f"censored, write it as 0. {otherwise}"
+    )
