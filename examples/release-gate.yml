@@ -1,4 +1,4 @@
-# A GitHub Actions workflow that deploys a model only if it has a certificate that verifies.
+# A GitHub Actions workflow that deploys a model only if it was released, and is still in service.
 #
 # The ledger must outlive the job, or every run would start with a fresh budget. So `check` runs on the
 # custodian's machine, on files that the supervisor has put there, and checks out no code: whatever an
@@ -26,7 +26,7 @@ jobs:
       #
       # PENDING means that the model passed, but gained more than the plan's `max_gain` or needs approvals.
       # It has no certificate yet. Someone other than the person who started the run reads the report, runs
-      # `medagentrx approve --by NAME --reason TEXT` on the custodian's machine, and re-runs this job.
+      # `medagentrx approve --by NAME --reason TEXT --out FOLDER` on the report's folder, and re-runs this job.
       # A re-run has the same id, so it gets the recorded verdict, as it now stands, for free.
       #
       # The report and the figures stay out of the log and the artifact: they must never reach an agent.
@@ -38,7 +38,7 @@ jobs:
             --model "$CANDIDATE/model.onnx" --model-meta "$CANDIDATE/model.yaml" --by "$GITHUB_ACTOR" \
             --request-id "ci-$GITHUB_RUN_ID" --out "$out" --json > "$out.json" || code=$?
           if [ "$code" = 4 ]; then
-            echo "::notice::PENDING. Read $out/report.html, run medagentrx approve, and re-run this job."
+            echo "::notice::PENDING. Read $out/report.html, run medagentrx approve --out $out, and re-run this job."
           fi
           [ "$code" = 0 ] || exit "$code"
           mkdir -p "$RUNNER_TEMP/release"
@@ -54,13 +54,16 @@ jobs:
     env:
       # The key that `init` printed. Keep it in the repository's settings: one that came with the model proves nothing.
       PUBLIC_KEY: ${{ vars.MEDAGENTRX_PUBLIC_KEY }}
+      # Where `medagentrx serve` runs. This job may be re-run long after the check, so it asks the guard now.
+      GUARD_URL: ${{ vars.MEDAGENTRX_URL }}
     steps:
       - uses: actions/download-artifact@v4
         with:
           name: release
           path: release
-      # Exits 1, and so stops the job, unless these very bytes were released under that key.
+      # Stops the job unless these very bytes were released under that key, are still in service and have no
+      # alarm. It exits 1 if they are not, and 3 if the guard cannot be reached.
       - run: |
           medagentrx model verify release/model.onnx \
-            --certificate release/certificate.json --public-key "$PUBLIC_KEY"
+            --certificate release/certificate.json --public-key "$PUBLIC_KEY" --url "$GUARD_URL"
       - run: echo "Verified. Put the steps that deploy release/model.onnx here."

@@ -66,15 +66,15 @@ def status():
 
 
 def check(how):
-    medagentrx(f'check {how} --by "Data scientist"', (PASSED, FAILED, WAITING))
+    medagentrx(f'check {how} --by "Data scientist" --out report', (PASSED, FAILED, WAITING))
     if status()["pending_checks"]:
-        medagentrx('approve --by "Clinical lead" --key lead.key --reason "Read the report."')
+        medagentrx('approve --by "Clinical lead" --key lead.key --reason "Read the report." --out report')
 
 
 def play(seed):
     waiting = []
     for quarter in range(QUARTERS + 1):
-        day = f"{2027 + quarter // 4}-{1 + 3 * (quarter % 4):02}-15"
+        day = f"{2023 + quarter // 4}-{1 + 3 * (quarter % 4):02}-15"
         print(f"\n{'=' * 20} {day} {'=' * 20}")
         with travel(day):
             if quarter:

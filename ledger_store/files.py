@@ -1,6 +1,7 @@
 """Where a ledger's files sit, and writes that survive a crash."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +57,8 @@ def owner_only(path: str, flags: int) -> int:
 
 def sync_folder(folder: Path) -> None:
     """Make a new or renamed file's name durable."""
+    if sys.platform == "win32":  # it cannot open a folder
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -116,3 +116,9 @@ def read_public_key(text: str) -> str:
             "`ledger verify` printed, or a file that holds them or the key in PEM form."
         )
     return key.public_bytes_raw().hex()
+
+
+def public_pem(public_key: str) -> bytes:
+    """A public key in hex, in the PEM form that OpenSSL and signing libraries read."""
+    key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
+    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)

@@ -94,6 +94,13 @@ class Reader:
         if walk.fragment:
             raise VerificationError(f"half a line follows the last signed entry. {remedy}", head.length)
 
+    def written(self) -> Iterator[tuple[Entry, bool]]:
+        """Every whole entry, and whether it is signed. The next append signs those that a crash left."""
+        head, size = self.snapshot()
+        with self.open("", "the log") as log:
+            for entry in Walk(log, size, head, Position()):
+                yield entry, entry.seq < head.length
+
     def _evidence_file(self, digest: str) -> AbstractContextManager[IO[bytes]]:
         if not DIGEST.fullmatch(digest):
             raise VerificationError(f"{digest[:70]!r} is not the name of any evidence")

@@ -6,6 +6,7 @@ can so leave unused evidence, half a line, or whole lines past the head. The nex
 
 import hashlib
 import hmac
+import json
 import logging
 import os
 import secrets
@@ -13,6 +14,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Generic, Protocol, TypeVar
 
@@ -144,6 +146,18 @@ class Writer(Generic[State]):
             self._append("recovery", {"unsigned": unsigned, "fragment": aside.name if aside else None}, [])
         return True
 
+    def cut_back(self, length: int) -> Path:
+        """Move all but the first `length` entries to a file, which is returned. The writer is then spent."""
+        with self.files.log.open("rb") as log:
+            kept = [*islice(log, length)]
+            replace_durably(aside := self.files.beside(f"cut-{length}"), log.read())
+        self.files.checkpoint.unlink(missing_ok=True)
+        # The head first: a crash then leaves lines past it, and never a log that is too short.
+        self._write_head(self._sign(length, sha256(kept[-1].rstrip(b"\r\n"))))
+        os.truncate(self.files.log, sum(map(len, kept)))
+        self._in_doubt = True
+        return aside
+
     def _store(self, evidence: Mapping[str, bytes | None]) -> None:
         found = False
         for digest, data in evidence.items():
@@ -165,12 +179,13 @@ class Writer(Generic[State]):
 
     def _append(self, kind: str, body: Mapping[str, Any], evidence: list[str]) -> Entry:
         assert self._head is not None
-        at = self._at
+        # Time in a ledger never runs backwards. While the clock is behind it, it stands still.
+        at, now = self._at, datetime.now(UTC).isoformat(timespec="milliseconds")
         envelope = {
             "format": FORMAT,
             "seq": at.length,
             "kind": kind,
-            "recorded_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "recorded_at": max(now, json.loads(at.stored)["recorded_at"]) if at.length else now,
             "prev_hash": at.last_hash,
         }
         if at.length == 0:
@@ -178,18 +193,27 @@ class Writer(Generic[State]):
         line = write_line({**envelope, **body, "evidence": evidence}, self._salt_secret())
         entry = read_line(line, at.length)
         missing_end = b"\n" if at.length and not at.stored.endswith(b"\n") else b""
+        end = at.offset + len(missing_end) + len(line) + 1
         # Until the line is written and folded, `_at` may not be the log's end. Only `hold` can find it again.
         self._in_doubt = True
-        append_durably(self.files.log, missing_end + line + b"\n")
-        if at.length == 0:
-            sync_folder(self.files.log.parent)
-        with self._rereading_after_failure():
-            self.state.apply(entry)
-            self._bytes.update(missing_end + line + b"\n")
-            end = at.offset + len(missing_end) + len(line) + 1
-            self._trusted = self._at = Position(at.length + 1, entry.hash, end, line + b"\n")
-        self._in_doubt = False
-        self._write_head(self._sign(self._at.length, entry.hash))
+        try:
+            append_durably(self.files.log, missing_end + line + b"\n")
+            if at.length == 0:
+                sync_folder(self.files.log.parent)
+            with self._rereading_after_failure():
+                self.state.apply(entry)
+                self._bytes.update(missing_end + line + b"\n")
+                self._trusted = self._at = Position(at.length + 1, entry.hash, end, line + b"\n")
+            self._in_doubt = False
+            self._write_head(self._sign(self._at.length, entry.hash))
+        except OSError as error:
+            if self.files.log_size() < end - 1:  # a line counts even without its line end
+                raise
+            raise LedgerError(
+                f"{error.filename or self.files.log}: {error.strerror or error}. Entry {entry.seq} ({kind}) "
+                "is in the ledger and stands, but it is not signed yet, so there is no receipt. Free some "
+                "space or mend the permissions, then run `ledger repair`."
+            ) from error
         return entry
 
     def _sign(self, length: int, last_hash: str) -> Head:

@@ -1,36 +1,36 @@
-"""A signed statement that one model was released: an in-toto Statement v1 in a DSSE envelope.
+"""The gate: whether this very model was released, and whether the study still vouches for it.
 
-`verify` needs only the model, the certificate and the public key, so a service can call it as it starts.
+A service can call `verify` as it starts. `docs/gate.md` shows the set-up.
 """
 
-import base64
 import hashlib
-import json
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import ssl
+import urllib.request
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-
+from ledger_store import VerificationError
 from ledger_store.entry import DIGEST
-from ledger_store.head import read_public_key
+from ledger_store.head import Head, read_public_key
+from ledger_store.memory import Memory
+from medagentrx import attestation
+from medagentrx.attestation import CertificateError, Statement, to_bytes
+from medagentrx.custody import names
 from medagentrx.errors import InputError, LedgerError
 
 __all__ = ["Certificate", "CertificateError", "issue", "to_bytes", "verify"]
 
-PAYLOAD_TYPE = "application/vnd.in-toto+json"
-STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
-PREDICATE_TYPE = "urn:medagentrx:release:v1"
-
-_MOST_BYTES = 16 << 20
+_MOST_BYTES, _SECONDS = 16 << 20, 30
+_CLOCKS_DIFFER = timedelta(hours=1)
 _Path: TypeAlias = str | os.PathLike[str]
-
-
-class CertificateError(Exception):
-    """The certificate does not vouch for this model under this key."""
+_Releases: TypeAlias = Mapping[str, Mapping[str, str]]
+"""By the hash of the entry that made each release: its `standing`, and `why`."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Certificate:
     model_digest: str
     predicate: Mapping[str, Any]
     public_key: str
+    standing_from: str | None = None
+    """What showed that the model is in service, with no alarm. None if it was verified `offline`."""
 
 
 def issue(
@@ -51,98 +53,130 @@ def issue(
     public_key: str,
 ) -> dict[str, Any]:
     """The envelope. `sign` gives an Ed25519 signature. Only the file that `to_bytes` gives will verify."""
-    if not DIGEST.fullmatch(model_digest):
-        raise CertificateError(f"{model_digest!r:.80} is not a SHA-256 digest. Pass its 64 hex digits.")
-    statement = {
-        "_type": STATEMENT_TYPE,
-        "subject": [{"name": name, "digest": {"sha256": model_digest}}],
-        "predicateType": PREDICATE_TYPE,
-        "predicate": dict(predicate),
-    }
-    payload, key = _canonical(statement), _key_of(public_key)
-    signature = sign(_signed_bytes(payload))
-    _check_signature(payload, signature, key)
-    return _envelope(payload, signature, key)
+    statement = Statement(attestation.RELEASE, name, model_digest, predicate)
+    return attestation.signed(statement, sign, _key_of(public_key))
 
 
-def to_bytes(envelope: Mapping[str, Any]) -> bytes:
-    """The content of a certificate's file: one line of JSON."""
-    return _canonical(envelope) + b"\n"
-
-
-def verify(model_path: _Path, certificate_path: _Path, public_key: _Path) -> Certificate:
-    """Check that the key signed this certificate for this very model, or raise `CertificateError`.
+def verify(
+    model_path: _Path,
+    certificate_path: _Path,
+    public_key: _Path,
+    *,
+    url: str | None = None,
+    ledger: _Path | None = None,
+    status: _Path | None = None,
+    offline: bool = False,
+    ca_file: _Path | None = None,
+) -> Certificate:
+    """Raise `CertificateError` unless this very model was released, is in service and has no alarm.
 
     The model is a file or a folder. The key is 64 hex digits, PEM text, or a file that holds either.
+
+    The standing comes from the first that answers of `url`, `ledger` and `status`, a signed status file. With
+    none of them, it comes from the study beside the key or on this account, or else from the status.json
+    beside the certificate. If it cannot be known, that raises too. `offline` checks the signature alone.
     """
+    if offline and (url, ledger, status) != (None, None, None):
+        raise InputError("`offline` checks the signature alone. Leave it out, or the source of the standing.")
+
+    # 1. The caller's key signed this certificate.
     key, content = _key_of(public_key), _read(certificate_path, "certificate")
+    said = attestation.opened(content, attestation.RELEASE, key, certificate_path)
+    certificate = Certificate(said.name, said.digest, said.predicate, key)
 
-    # 1. Insist on the one form that `issue` writes. JSON and base64 each allow many spellings of the same
-    #    thing, and no changed byte may pass. Git on Windows changes the line's ending, so that alone may.
-    try:
-        envelope = json.loads(content)
-        (signed,) = envelope["signatures"]
-        payload, signature = base64.b64decode(envelope["payload"]), base64.b64decode(signed["sig"])
-        expected = to_bytes(_envelope(payload, signature, signer := signed["keyid"]))
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise CertificateError(f"{certificate_path} is damaged, or is not a certificate.") from None
-    if content not in (expected, expected[:-1] + b"\r\n"):
-        raise CertificateError(
-            f"{certificate_path} was changed or reformatted after it was issued. Use the original file."
-        )
-
-    # 2. Trust the caller's key, never the one that the certificate names.
-    if signer != key:
-        raise CertificateError(f"The certificate names the key {signer!s:.64}, not {key}. Check the key.")
-    _check_signature(payload, signature, key)
-
-    # 3. Only now read the statement: the same key may sign other things.
-    certificate = _stated(payload, key)
-
-    # 4. Tie it to the bytes that are about to be deployed.
+    # 2. It is for the bytes that are about to be deployed.
     if (digest := _digest_of(Path(model_path))) != certificate.model_digest:
         raise CertificateError(
             f"{model_path} is not the model that was certified: its SHA-256 is {digest}, "
             f"and the certificate is for {certificate.model_digest}."
         )
-    return certificate
+    if offline:
+        return certificate
+
+    # 3. The study still vouches for it. A source that cannot answer gives way to the next, but a no is final.
+    if (url, ledger, status) == (None, None, None):
+        ledger = next(_studies(certificate, public_key), None)
+        status = None if ledger else Path(certificate_path).with_name(attestation.STATUS_FILE)
+    sources: list[tuple[object, Callable[[], _Releases]]] = []
+    if url is not None:
+        sources.append((url, lambda: _signed(_fetch(url, ca_file), key, url)))
+    if ledger is not None:
+        sources.append((ledger, partial(_recorded, Path(ledger), certificate)))
+    if status is not None:
+        sources.append((status, lambda: _signed(_read(status, "status file"), key, status)))
+    silent = []
+    for source, releases in sources:
+        try:
+            found = releases().get(certificate.predicate["entry"]["hash"])
+        except CertificateError as error:
+            silent.append(str(error))
+            continue
+        if found is None:
+            raise CertificateError(
+                f"{source} does not hold this release: it is older than the release, has lost it, or is of "
+                "another study.",
+                "unknown",
+            )
+        if found["standing"] != "current":
+            raise CertificateError(found["why"], found["standing"])
+        return replace(certificate, standing_from=str(source))
+    raise CertificateError(
+        f"The certificate is genuine, but its model may have been withdrawn since. {' '.join(silent)} Give "
+        "the guard's `--url`, its `--ledger`, or a fresh `--status` file from `medagentrx model status`. "
+        "`--offline` checks the signature alone.",
+        "unknown",
+    )
 
 
-def _canonical(value: Mapping[str, Any]) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+def _studies(certificate: Certificate, public_key: _Path) -> Iterator[Path]:
+    """The certificate's own ledger: where this account last wrote to it, or beside the key."""
+    study, places = certificate.predicate.get("study", {}).get("id"), []
+    if study and (seen := Memory(study, certificate.public_key).newest()):
+        places.append(Path(seen.log))
+    if os.path.isfile(public_key):  # noqa: PTH113 (PEM is too long for Path)
+        places.append(Path(public_key).with_name(names.LEDGER))
+    for log in places:
+        try:
+            head = Head.from_bytes(log.with_name(f"{log.name}.head").read_bytes())
+        except OSError:  # not there, or closed to a service's account
+            continue
+        except VerificationError:
+            yield log  # so that the damage is told, and no older status file answers in its place
+        else:
+            if head.public_key == certificate.public_key and study in (None, head.ledger):
+                yield log
 
 
-def _signed_bytes(payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding. It never begins as a ledger's signed head does."""
-    return b"DSSEv1 %d %b %d %b" % (len(PAYLOAD_TYPE), PAYLOAD_TYPE.encode(), len(payload), payload)
+def _recorded(ledger: Path, certificate: Certificate) -> _Releases:
+    from medagentrx.audit.standing import standings_in  # which brings in NumPy and Arrow
 
-
-def _envelope(payload: bytes, signature: bytes, key: str) -> dict[str, Any]:
-    return {
-        "payloadType": PAYLOAD_TYPE,
-        "payload": base64.b64encode(payload).decode(),
-        "signatures": [{"keyid": key, "sig": base64.b64encode(signature).decode()}],
-    }
-
-
-def _check_signature(payload: bytes, signature: bytes, key: str) -> None:
     try:
-        Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)).verify(signature, _signed_bytes(payload))
-    except (InvalidSignature, ValueError):
-        raise CertificateError(
-            "The certificate's signature does not match: it was changed, or another key signed it."
-        ) from None
+        return standings_in(ledger, certificate.public_key)
+    except LedgerError as error:
+        raise CertificateError(f"{ledger} cannot say: {str(error).rstrip('.')}.") from error
 
 
-def _stated(payload: bytes, key: str) -> Certificate:
+def _signed(content: bytes, key: str, source: object) -> _Releases:
+    said, now = attestation.opened(content, attestation.STATUS, key, source).predicate, datetime.now(UTC)
+    if now >= datetime.fromisoformat(said["expires"]):
+        raise CertificateError(f"The status in {source} expired at {said['expires']}.")
+    if datetime.fromisoformat(said["issued"]) - now > _CLOCKS_DIFFER:
+        raise CertificateError(f"The status in {source} is dated {said['issued']}, so one clock is wrong.")
+    releases: _Releases = said["releases"]
+    return releases
+
+
+def _fetch(url: str, ca_file: _Path | None) -> bytes:
+    """With no library beyond Python's, since a deployment should need no extra."""
+    if not url.startswith(("http://", "https://")):
+        raise InputError("`url` is not a guard's address. Give the one that `medagentrx serve` printed.")
     try:
-        statement = json.loads(payload)
-        (subject,) = statement["subject"]
-        if (statement["_type"], statement["predicateType"]) == (STATEMENT_TYPE, PREDICATE_TYPE):
-            return Certificate(subject["name"], subject["digest"]["sha256"], statement["predicate"], key)
-    except (ValueError, TypeError, KeyError):
-        pass
-    raise CertificateError(f"The signed statement is not a release of one model ({PREDICATE_TYPE}).")
+        trust = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=ca_file))
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trust)
+        with opener.open(f"{url.rstrip('/')}/v1/releases/status", timeout=_SECONDS) as reply:
+            return bytes(reply.read(_MOST_BYTES))
+    except (OSError, HTTPException, ValueError) as error:
+        raise CertificateError(f"{url} gave no status ({error}).") from error
 
 
 def _key_of(given: _Path) -> str:

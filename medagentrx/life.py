@@ -1,28 +1,39 @@
 """What happens between formal checks: new patients, a revised plan, a rollback. See `docs/years.md`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ledger_store.head import read_signing_key
-from medagentrx.accounting import revisions
+from medagentrx.accounting import endings, revisions
 from medagentrx.accounting.people import checked_name, statement
 from medagentrx.accounting.plans import plan_of
 from medagentrx.accounting.records import Addition, Adoption, Endorsement, Proposal, Rollback
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import status_of
-from medagentrx.custody import names
+from medagentrx.custody import names, recovery
 from medagentrx.custody.account import login
 from medagentrx.custody.adding import NewPatients
 from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import PathLike, Recorded
+from medagentrx.custody.recovery import Recovered
 from medagentrx.custody.sets import Sources
-from medagentrx.custody.study import ANYONE, Caller, Study
+from medagentrx.custody.study import ANYONE, Caller, Study, Withdrawing
 from medagentrx.errors import InputError
 from medagentrx.tables.reader import Encoded, Source
 
-__all__ = ["Added", "Revision", "RolledBack", "add_data", "adopt_plan", "approve_plan", "roll_back"]
+__all__ = [
+    "Added",
+    "Recovered",
+    "Revision",
+    "RolledBack",
+    "add_data",
+    "adopt_plan",
+    "approve_plan",
+    "recover",
+    "roll_back",
+]
 
 
 @dataclass(frozen=True)
@@ -143,6 +154,7 @@ def add_data(
     release_set: Source | None = None,
     secondary_holdout: Source | None = None,
     signing_key: PathLike | None = None,
+    event_label: str | None = None,
 ) -> Added:
     """Add new patients, with the cohort's columns and in their order of arrival.
 
@@ -151,6 +163,7 @@ def add_data(
     `anchor`, `best` and `before` are tables of the scores of the first model, the best so far, and the one
     that the model in service replaced. The same patients may be given again, to mend any of these.
     `previous` and the sets are the custodian's usual tables, if they do not lie beside the plan.
+    `event_label` names the event in a table that is not coded as the study is.
     """
     scores = {
         role: each
@@ -158,14 +171,14 @@ def add_data(
         if each is not None
     }
     who = login() if by is None else checked_name(by)
-    given = NewPatients(table, is_sealed(to), scored_by, scores, file_name(table), who)
+    given = NewPatients(table, is_sealed(to), scored_by, scores, file_name(table), who, event_label)
     sources = Sources(previous, test_set, None, release_set, secondary_holdout)
     return run_addition(Study.at(plan, ledger, sources, signing_key), given)
 
 
-def run_rollback(study: Study, to: int | None, by: str, reason: str, caller: Caller = ANYONE) -> RolledBack:
+def run_rollback(study: Study, asked: Withdrawing, caller: Caller = ANYONE) -> RolledBack:
     """A rollback on an open study, for `roll_back` and for the server."""
-    recorded = study.roll_back(to, by, reason, caller)
+    recorded = study.roll_back(asked, caller)
     done = recorded.record
     assert isinstance(done, Rollback)
     with study.ledger.peek() as state:
@@ -180,14 +193,18 @@ def roll_back(
     *,
     by: str,
     reason: str,
+    release: int | None = None,
     to: int | None = None,
+    end_checks: Collection[int] = (),
     signing_key: PathLike | None = None,
 ) -> RolledBack:
     """Withdraw the model in service, for the one that it replaced or the earlier release `to`.
 
-    The first model is 0. A check that is undecided or waits for approval ends.
+    The first model is 0. `release` is the number of the one to withdraw, and a second rollback in a row
+    needs it. A rollback ends every open check, so it stops first, unless `end_checks` holds their entries.
     """
-    return run_rollback(Study.at(plan, ledger, Sources(), signing_key), to, by, reason)
+    asked = Withdrawing(by, reason, release, to, end_checks)
+    return run_rollback(Study.at(plan, ledger, Sources(), signing_key), asked)
 
 
 def _revision(before: Adoption | None, recorded: Recorded) -> Revision:
@@ -204,13 +221,17 @@ def adopt_plan(
     *,
     by: str | None = None,
     reason: str | None = None,
+    end_checks: Collection[int] = (),
     signing_key: PathLike | None = None,
 ) -> Revision:
-    """Put a revised plan in force. A looser one waits for `approve_plan`, if the old has `approvals`."""
+    """Put a revised plan in force. A looser one waits for `approve_plan`, if the old has `approvals`.
+
+    A revision ends every open check, so it stops first, unless `end_checks` holds their entries.
+    """
     study = Study.at(plan, ledger, Sources(), signing_key)
     with study.ledger.peek() as state:
         before = state.adoption
-    return _revision(before, study.adopt(by=by, reason=reason))
+    return _revision(before, study.adopt(by=by, reason=reason, end_checks=end_checks))
 
 
 def approve_plan(
@@ -220,9 +241,11 @@ def approve_plan(
     by: str,
     reason: str,
     key: PathLike,
+    revision: int | None = None,
+    end_checks: Collection[int] = (),
     signing_key: PathLike | None = None,
 ) -> Revision:
-    """Sign the looser revision that waits. `plan` is its file, so that what is signed is what was read."""
+    """Sign the looser plan that waits. Name it by its `revision`, which must be given, and by its file."""
     study, own, by = (
         Study.at(plan, ledger, Sources(), signing_key),
         read_signing_key(Path(key)),
@@ -231,6 +254,11 @@ def approve_plan(
     with study.held() as state:
         if state.proposal is None:
             raise InputError("No revision of the plan is waiting for approval.")
+        if revision != (waits := state.proposal.revision.revision):
+            raise InputError(
+                f"Revision {waits} is the one that waits, so nothing was signed. If it is the one that you "
+                f"read, name it: `--revision {waits}` (`revision` in Python)."
+            )
         if state.proposal.revision.plan_digest != study.plan.digest:
             raise InputError(
                 f"{plan} is not the revision that waits. Name that file, or propose this one with "
@@ -240,7 +268,24 @@ def approve_plan(
             state.adoption,
             own.sign(statement(revisions.subject_of(state, state.proposal), by, reason)),
         )
-        recorded = study.ledger.record(
-            revisions.endorse(state, Endorsement(by, reason, today(), signature.hex()))
-        )
+        signed = revisions.endorse(state, Endorsement(by, reason, today(state.time), signature.hex()))
+        if isinstance(signed, Adoption):
+            endings.require_named("This revision", endings.open_checks(state), end_checks)
+        recorded = study.ledger.record(signed)
     return _revision(before, recorded)
+
+
+def recover(
+    ledger: PathLike = names.LEDGER,
+    *,
+    by: str,
+    reason: str,
+    cut_at: int | None = None,
+    signing_key: PathLike | None = None,
+) -> Recovered:
+    """Go on from an old backup. Lost looks, checks and bits stay spent, and rollbacks and alarms stand.
+
+    Run it as the account that last wrote to the ledger, since that account remembers what was lost.
+    `cut_at` first sets aside the entries from that one on, where an older program wrote it.
+    """
+    return recovery.recover(ledger, by, reason, cut_at, signing_key)

@@ -47,7 +47,9 @@ def run_monitor(
     """On an open study, for `monitor` and for the server."""
     with study.held() as state:
         plan, watch = study.in_force(state), state.watch
-        reading = monitoring.read(state, plan, study.ledger.stored, (today(), by, caller.name), progress)
+        reading = monitoring.read(
+            state, plan, study.ledger.stored, (today(state.time), by, caller.name), progress
+        )
         recorded = study.ledger.record(reading) if reading else None
         settings = Monitoring.of(plan.values)
         kept = (
@@ -106,7 +108,7 @@ def gaps(state: LedgerState, plan: Plan) -> Iterator[str]:
 def open_charts(study: Study, caller: Caller = ANYONE) -> int | None:
     """Record that the charts will be drawn, if they hold rows that a check may yet read. Gives the entry."""
     with study.held() as state:
-        needed = monitoring.disclosure(state, study.in_force(state), today(), caller.name)
+        needed = monitoring.disclosure(state, study.in_force(state), today(state.time), caller.name)
         return study.ledger.record(needed).seq if needed else None
 
 

@@ -1,12 +1,12 @@
 """A formal check: the only thing that releases a model. `docs/guarantee.md` says what an acceptance means."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ledger_store.head import read_signing_key
-from medagentrx.accounting import approvals
+from medagentrx.accounting import approvals, endings
 from medagentrx.accounting.ahead import Ahead, chances_after
 from medagentrx.accounting.jobs import FORMAL_CHECK
 from medagentrx.accounting.people import checked_name, statement
@@ -78,7 +78,11 @@ class CheckResult:
 
 
 def run_check(
-    study: Study, submission: Submission, caller: Caller = ANYONE, continues: bool = False
+    study: Study,
+    submission: Submission,
+    caller: Caller = ANYONE,
+    continues: bool = False,
+    end_checks: Collection[int] = (),
 ) -> CheckResult:
     """A formal check on an open study, for `check` and for the server."""
     if study.plan.supervised_refits and submission.supervision is None:
@@ -92,7 +96,7 @@ def run_check(
             askers = state.undecided.askers if state.undecided else ()
     approvals.require_approvable(study.plan, by, caller.name, askers)
     submission = replace(submission, by=by or (None if caller.name else login()))
-    recorded = study.handle(FORMAL_CHECK, "exact", None, submission, caller)
+    recorded = study.handle(FORMAL_CHECK, "exact", None, submission, caller, end_checks)
     record = recorded.record
     if isinstance(record, Refusal):
         failed, messages = ids_of(record.failures), tuple(map(str, record.failures))
@@ -189,6 +193,7 @@ def check(
     by: str | None = None,
     best: Source | None = None,
     continues: bool = False,
+    end_checks: Collection[int] = (),
 ) -> CheckResult:
     """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
 
@@ -197,12 +202,13 @@ def check(
     With `pipeline`, the model and its controls are fitted again here from the manifest, with `seed`,
     and must give the candidate's scores. `continues` runs the next stage of the check that is UNDECIDED, on
     the patients added since. It needs only a `candidate`, and not even that if the guard holds the model.
+    If a new check would end an open one, it stops first, unless `end_checks` holds that one's entry.
     """
     supervision = None if pipeline is None else _supervision(pipeline, seed, n_jobs)
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout, best=best)
     study = Study.at(plan, ledger, sources, signing_key)
     submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, True, model, by)
-    return run_check(study, submission, continues=continues)
+    return run_check(study, submission, continues=continues, end_checks=end_checks)
 
 
 def approve(
@@ -214,28 +220,44 @@ def approve(
     key: PathLike | None = None,
     entry: int | None = None,
     signing_key: PathLike | None = None,
+    end_checks: Collection[int] = (),
 ) -> CheckResult:
-    """Approve a check that is PENDING, and give its result as it then stands.
+    """Approve the PENDING check of that `entry`, which must be given, and give its result as it then stands.
 
-    `key` is the approver's own, where the plan names approvers. `entry` picks one of several that wait.
+    `key` is the approver's own, where the plan names approvers. A release ends every other open check, so
+    `end_checks` must hold their entries. A repeat by the same person gives the certificate again.
     """
     study, by = Study.at(plan, ledger, Sources(), signing_key), checked_name(by)
     own = None if key is None else read_signing_key(Path(key))
     if not study.ledger.exists():
         raise InputError(f"There is no ledger at {study.ledger.path}. Name the one that holds the check.")
-    return run_approval(study, entry, by, reason, lambda said: own.sign(said).hex() if own else None)
+    return run_approval(
+        study, entry, by, reason, lambda said: own.sign(said).hex() if own else None, end_checks
+    )
 
 
 def run_approval(
-    study: Study, entry: int | None, by: str, reason: str, sign: Callable[[bytes], str | None]
+    study: Study,
+    entry: int | None,
+    by: str,
+    reason: str,
+    sign: Callable[[bytes], str | None],
+    end_checks: Collection[int] = (),
 ) -> CheckResult:
     """An approval on an open study, for `approve` and for the server. `sign` signs a text."""
     with study.held() as state:  # an approval that a crash cut off is signed now, and counts
-        result = approvals.waiting(state, entry)
-        checked = state.held[result.look].entry
-        signature = sign(statement(approvals.subject_of(state, result), by, reason))
-        approval = approvals.approve(
-            state, study.in_force(state), result.look, by, reason, today(), signature
-        )
-        recorded = study.ledger.record(approval)
-    return _result_of(study, result, checked, recorded)
+        if held := approvals.released_by(state, entry, by):
+            assert state.serving is not None
+            recorded = study.ledger.reread(state.serving.entry)
+        else:
+            held, date = approvals.waiting(state, entry), today(state.time)
+            study.require_calendar(state)
+            signature = sign(statement(approvals.subject_of(state, held.result), by, reason))
+            approval = approvals.approve(
+                state, study.in_force(state), held.result.look, by, reason, date, signature
+            )
+            if approval.releases:
+                others = {seq: what for seq, what in endings.open_checks(state).items() if seq != entry}
+                endings.require_named("This release", others, end_checks)
+            recorded = study.ledger.record(approval)
+    return _result_of(study, held.result, held.entry, recorded)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+NOTICE = "X-Notice"
+"""The header of a reply that leaves something out."""
+
 
 @dataclass(frozen=True)
 class Problem:

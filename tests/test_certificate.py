@@ -4,16 +4,18 @@ import hashlib
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.head import public_hex
-from medagentrx import certificate
-from medagentrx.certificate import Certificate, CertificateError, issue, to_bytes, verify
+from medagentrx import attestation, certificate
+from medagentrx.certificate import Certificate, CertificateError, issue, to_bytes
 from medagentrx.models import Model
 
+verify = partial(certificate.verify, offline=True)  # the standing is tested in `tests/history/test_gate.py`
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 PUBLIC = public_hex(KEY)
 CONTENT = b"a model's bytes"
@@ -59,13 +61,16 @@ def test_each_failure_gives_its_cause(files, monkeypatch):
     other = Ed25519PrivateKey.generate()
     forged = issue(DIGEST, "v2.onnx", PREDICATE, other.sign, public_hex(other))
     with monkeypatch.context() as patch:
-        patch.setattr(certificate, "PREDICATE_TYPE", "urn:something:else")
+        patch.setattr(attestation, "RELEASE", "urn:something:else")
         foreign = issue(DIGEST, "v2.onnx", PREDICATE, KEY.sign, PUBLIC)
     for content, words in (
         (json.dumps(ENVELOPE, indent=1).encode(), "reformatted"),
         (b"[]", "not a certificate"),
         (to_bytes(forged), "names the key"),
-        (to_bytes(forged).replace(public_hex(other).encode(), PUBLIC.encode()), "signature does not match"),
+        (
+            to_bytes(forged).replace(forged["signatures"][0]["keyid"].encode(), PUBLIC.encode()),
+            "signature does not match",
+        ),
         (to_bytes(foreign), "not a release"),
         (to_bytes(issue("0" * 64, "v1.onnx", {}, KEY.sign, PUBLIC)), "not the model that was certified"),
     ):
@@ -95,9 +100,9 @@ def test_securesystemslib_verifies_the_envelope():
     from securesystemslib.exceptions import VerificationError
     from securesystemslib.signer import SSlibKey
 
-    key = SSlibKey.from_crypto(KEY.public_key(), keyid=PUBLIC)
+    key = SSlibKey.from_crypto(KEY.public_key())
     envelope = Envelope.from_dict(copy.deepcopy(ENVELOPE))
-    assert envelope.verify([key], 1) == {PUBLIC: key}
+    assert envelope.verify([key], 1) == {key.keyid: key}
     assert json.loads(base64.b64decode(ENVELOPE["payload"])) == {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": [{"name": "v2.onnx", "digest": {"sha256": DIGEST}}],
@@ -111,7 +116,8 @@ def test_securesystemslib_verifies_the_envelope():
 
 def test_verifying_a_file_imports_nothing_heavy(files):
     script = (
-        "import sys; from medagentrx.certificate import verify; verify(*sys.argv[1:]); print(*sys.modules)"
+        "import sys; from medagentrx.certificate import verify; "
+        "verify(*sys.argv[1:], offline=True); print(*sys.modules)"
     )
     ran = subprocess.run([sys.executable, "-c", script, *files], capture_output=True, text=True, check=True)
     assert not {"numpy", "pandas", "pyarrow", "scipy"} & set(ran.stdout.split())

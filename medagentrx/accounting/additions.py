@@ -16,7 +16,7 @@ from medagentrx.inputs.references import ScoresRef, SetRef
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Bools
 from medagentrx.tables.dates import Ambiguous
-from medagentrx.tables.ids import Ids
+from medagentrx.tables.ids import Ids, written_out
 
 
 def checked(state: LedgerState, plan: Plan, addition: Addition, cohort_of: CohortOf) -> Addition:
@@ -38,12 +38,12 @@ def checked(state: LedgerState, plan: Plan, addition: Addition, cohort_of: Cohor
     patients = [name for name in plan.identifiers if not _names_sites(plan, name, (ours, *others.values()))]
     for labels, theirs in others.items():
         for column in ("row_id", *(name for name in patients if name in theirs.rows.keys)):
-            if (shared := _among(column, ours, theirs)).any():
+            if (shared := _among(column, ours, theirs, state.method)).any():
                 hint = " If those are hospitals, the plan must say `clusters_are: sites`."
                 raise InputError(
                     f"The table holds patients (`{column}`) who are {_where(state, plan, labels)} already: "
-                    f"{rows_named(ours, shared)}. Drop them or, if they are other patients, give them other "
-                    f"ids.{hint * (column == plan.cluster_by)}"
+                    f"{rows_named(ours, shared)}. Add only patients who are new or, if these are other "
+                    f"patients, give them other ids.{hint * (column == plan.cluster_by)}"
                 )
     first = state.batches.get(ref.labels, addition)
     if first is not addition:
@@ -76,10 +76,11 @@ def _require_scores(state: LedgerState, addition: Addition) -> None:
             )
 
 
-def _among(column: str, ours: Cohort, theirs: Cohort) -> Bools:
+def _among(column: str, ours: Cohort, theirs: Cohort, method: int) -> Bools:
     mine, held = (each.rows.ids if column == "row_id" else each.rows.keys[column] for each in (ours, theirs))
     try:
-        return Ids(mine).among(Ids(held))
+        found = Ids(mine).among(Ids(held))
+        return found | Ids(written_out(mine)).among(Ids(written_out(held))) if method > 3 else found
     except Ambiguous:
         raise InputError(
             f"Write the dates of `{column}` as year-month-day, so that they can be compared."

@@ -41,7 +41,8 @@ def refusals(
         found = tuple(_of_next_stage(state, plan, request, resumed))
     else:
         found = tuple(_of_release(state, plan, request.date, resumed)) if job_of(request).releases else ()
-        found += () if resumed else tuple(_of_budget(state, plan, request))
+        paid = resumed or request.run_key in state.running
+        found += () if paid else tuple(_of_budget(state, plan, request))
     if found or inputs is None:
         return found
     return tuple(_of_sets(state, plan, request, inputs, resumed)) or (

@@ -7,6 +7,7 @@ from medagentrx.accounting.decisions import HOLDS
 from medagentrx.accounting.people import checked_name, checked_reason, people, require_signed, statement
 from medagentrx.accounting.records import Approval, Request, Result
 from medagentrx.accounting.state import LedgerState
+from medagentrx.accounting.tallies import Held
 from medagentrx.errors import InputError
 from medagentrx.label_free.verdict import titled
 from medagentrx.plan.model import Plan, person
@@ -49,22 +50,38 @@ def messages_of(result: Result, released_by: Sequence[str]) -> list[str]:
     return [f"It was held for {held}, and approved by {', '.join(released_by)}.", *others]
 
 
-def waiting(state: LedgerState, entry: int | None) -> Result:
-    """The held check of that entry or, without one, the only one that is held."""
-    held = {each.entry: each.result for each in state.held.values()}
-    listed = ", ".join(f"{seq} ({result.request.model.version})" for seq, result in held.items())
-    if not held:
+def listed(state: LedgerState) -> str:
+    """The checks that wait, for a message."""
+    return ", ".join(f"{each.entry} ({each.result.request.model.version})" for each in state.held.values())
+
+
+def waiting(state: LedgerState, entry: int | None) -> Held:
+    """The held check of that entry. None is never taken for the only one: its signer may mean another."""
+    if found := next((each for each in state.held.values() if each.entry == entry), None):
+        return found
+    if not state.held:
         last = state.serving
         done = f"{last} was approved and released, in entry {last.entry}. " if last and last.approvers else ""
         raise InputError(
-            f"No check is waiting for approval. {done}A held check lapses once another model is released or "
-            "the plan is revised, and must then be run again."
+            f"No check is waiting for approval. {done}A held check lapses at another release, a rollback or "
+            "a revision of the plan, and must then be run again."
         )
-    if entry is None and len(held) > 1:
-        raise InputError(f"Several checks are waiting. Name the entry of one: {listed}.")
-    if entry is not None and entry not in held:
-        raise InputError(f"Entry {entry} is no check that is waiting for approval. These are: {listed}.")
-    return held[min(held) if entry is None else entry]
+    if entry is None:
+        raise InputError(
+            "Name the check whose report you read: its folder as `--out`, or its entry as `--check` (`entry` "
+            f"in Python and HTTP). These are waiting: {listed(state)}."
+        )
+    raise InputError(
+        f"Entry {entry!r:.20} is no check that is waiting for approval, so nothing was signed. These are: "
+        f"{listed(state)}."
+    )
+
+
+def released_by(state: LedgerState, entry: int | None, by: str) -> Held | None:
+    """That check, if this person's approval has put it in service already. A retry then gets its result."""
+    held, serving = state.approved, state.serving
+    same = held and serving and (held.entry, held.result.look) == (entry, serving.look)
+    return held if held and same and person(by) in people(held.approvers) else None
 
 
 def approve(

@@ -42,7 +42,7 @@ def preflights_left(state: LedgerState, plan: Plan) -> int:
 
 def updates_left(state: LedgerState, plan: Plan) -> int | None:
     """What `max_updates` leaves, if the plan has it. Releases count over the whole ledger."""
-    return None if plan.max_updates is None else max(plan.max_updates - len(state.updates), 0)
+    return None if plan.max_updates is None else max(plan.max_updates - len(state.release_dates), 0)
 
 
 def updates_in_period(state: LedgerState, period: str, date: str) -> int:
@@ -51,7 +51,7 @@ def updates_in_period(state: LedgerState, period: str, date: str) -> int:
     def number(day: str) -> int:
         return (12 * int(day[:4]) + int(day[5:7]) - 1) // _MONTHS[period]
 
-    return sum(number(update.date) == number(date) for update in state.updates)
+    return sum(number(day) == number(date) for day in state.release_dates)
 
 
 def checks_in_year(state: LedgerState, date: str) -> list[tuple[str, float]]:

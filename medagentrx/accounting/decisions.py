@@ -15,6 +15,7 @@ from medagentrx.accounting.records import (
     Request,
     Reservation,
     Result,
+    Run,
 )
 from medagentrx.accounting.state import BETTER, DECIDED, ONE_BIT, LedgerState
 from medagentrx.answers import chance
@@ -94,6 +95,17 @@ def report(model: ModelMeta, finding: Finding, caller: str | None) -> Report:
     """The entry for a finding from the agent's side."""
     blocked = finding.severity == Severity.BLOCKER
     return Report(model, finding, Grade.BLOCKED_BEFORE_RUNNING if blocked else None, caller)
+
+
+def run(state: LedgerState, request: Request, inputs: Inputs) -> Run | None:
+    """The entry before a model meets real rows. None if it may not meet them again.
+
+    A retry after a crash is free. An agent gets just one, or its model could signal by crashing the guard.
+    """
+    earlier = state.running.get(request.run_key)
+    if earlier and earlier.attempts > 1 and not job_of(request).releases:
+        return None
+    return Run(request, inputs.payer)
 
 
 def reserve(
@@ -208,7 +220,7 @@ def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:
             f"The gain over the previous model {size}, and `max_gain` is {plan.max_gain:g}. {where} "
             "Confirm that "
             "the model reads nothing that is recorded after the moment of prediction. Then run `medagentrx "
-            "approve --by NAME --reason TEXT`.",
+            "approve`.",
         )
     if observed.shifts:
         more = len(observed.shifts[_SHIFTS_TOLD:])
@@ -218,7 +230,7 @@ def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:
             f"{said}{f' There are {more:,} more such changes.' * bool(more)} That is past `max_shift` "
             f"({plan.max_shift:g}). It can look like an improvement and do harm: patients who are treated "
             "after an alert do better than predicted, and a model that learns this stops alerting for them. "
-            "Confirm that the change is wanted. Then run `medagentrx approve --by NAME --reason TEXT`.",
+            "Confirm that the change is wanted. Then run `medagentrx approve`.",
         )
     if count := plan.approvals.release:
         yield Reason(

@@ -83,7 +83,8 @@ def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
 
 def standing(state: LedgerState, plan: Plan) -> tuple[Alarm, ...]:
     """The alarms about the model in service, on the charts that the plan keeps."""
-    found = alarms_in(state.watch.readings, plan)
+    lost = (alarms_in({entry: each}, plan) for entry, kept in state.watch.lost.items() for each in kept)
+    found = sum(lost, alarms_in(state.watch.readings, plan))
     return tuple(each for each in found if each.chart in Monitoring.of(plan.values).watch)
 
 

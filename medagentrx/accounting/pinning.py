@@ -77,8 +77,8 @@ def _require_sealed(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Coho
         role = "locked" if ref.labels == plan.locked_test_set.sha256 else "release"
         raise InputError(
             f"The release set is not sealed: it shares patients (`{plan.cluster_by}`) with the locked set. "
-            f"In the {role} set those are {rows_named(ours, shared)}. Drop them or, if they are other "
-            "patients, give them other ids. Then lock that table in a revised plan."
+            f"In the {role} set those are {rows_named(ours, shared)}. Keep each patient in one set or, if "
+            "they are other patients, give them other ids. Then lock that table in a revised plan."
         )
 
 
@@ -97,7 +97,7 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
         if other in state.batches:
             raise InputError(
                 "This set holds patients that `medagentrx data add` has added already: "
-                f"{rows_named(ours, shared)}. They count as they are. Drop them, and lock that table in a "
+                f"{rows_named(ours, shared)}. They count as they are. Lock only patients who are new, in a "
                 "revised plan."
             )
         if other in plan.fingerprints:
@@ -111,8 +111,8 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
             # Refused before it is pinned: once it had inherited, so would the table without those rows.
             raise InputError(
                 "This new set would inherit all that an earlier one has spent, because that one also held "
-                f"{rows_named(ours, shared)}. Drop them or, if they are other patients, give them other ids. "
-                "Then lock that table in a revised plan."
+                f"{rows_named(ours, shared)}. Lock only patients who are new or, if they are other patients, "
+                "give them other ids. Then lock that table in a revised plan."
             )
         found.append(other)
     return tuple(found)

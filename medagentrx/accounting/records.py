@@ -44,6 +44,12 @@ class Request:
     """Whether it asks for the next stage of the undecided check."""
 
     @property
+    def run_key(self) -> tuple[object, ...]:
+        """What a retry has in common with a model's run that was cut off. A check is known by its model."""
+        who = () if self.job == "check" else self.key
+        return *who, self.model_sha256, self.continues
+
+    @property
     def key(self) -> tuple[str | None, ...]:
         """What a retry has in common with its first attempt."""
         return self.caller, self.job, self.mode, self.request_id
@@ -294,6 +300,15 @@ class Preflight:
 
 
 @dataclass(frozen=True)
+class Run:
+    """Spends an evaluation before a submitted model meets a real row. Its reservation takes that over."""
+
+    request: Request
+    payer: str
+    """The fingerprint of the set whose budget is spent."""
+
+
+@dataclass(frozen=True)
 class Reservation:
     """Spends an evaluation, and a formal check's alpha, before any label is read."""
 
@@ -395,6 +410,51 @@ class Recovery:
     """The file that keeps half a line."""
 
 
+@dataclass(frozen=True)
+class Cost:
+    """What one entry spent, told or withdrew. It is kept outside the ledger, so it holds no true figure."""
+
+    entry: int
+    hash: str
+    note: str
+    """What the entry was, in words."""
+    date: str = ""
+    spent: JobName | None = None
+    """What `payer` paid for."""
+    payer: str = ""
+    caller: str | None = None
+    look: int = 0
+    sets: tuple[str, ...] = ()
+    alpha: float | None = None
+    """That of a formal check which tested its candidate. A later stage has 0."""
+    plan: str | None = None
+    bits: float | None = None
+    """The price of an answer."""
+    releases: bool = False
+    rollback: Rollback | None = None
+    adoption: Adoption | None = None
+    disclosure: Disclosure | None = None
+    reading: Reading | None = None
+    """With nothing but the names of the charts that it raised."""
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """The ledger was found behind what it had once held. All that the `lost` entries spent counts."""
+
+    lost: tuple[Cost, ...]
+    by: str
+    reason: str
+    date: str
+
+    @property
+    def ends_waiting(self) -> bool:
+        """Whether a check that waits has lapsed. One that has only lost its approval can be signed again."""
+        checked = {each.look for each in self.lost if each.bits is not None}
+        alarmed = any(each.reading and each.reading.raised for each in self.lost)
+        return any(e.rollback or (e.releases and (alarmed or e.look in checked)) for e in self.lost)
+
+
 Record: TypeAlias = (
     Adoption
     | Proposal
@@ -405,11 +465,13 @@ Record: TypeAlias = (
     | Pin
     | Refusal
     | Preflight
+    | Run
     | Reservation
     | Result
     | Approval
     | Report
     | Recovery
+    | Restoration
 )
 
 

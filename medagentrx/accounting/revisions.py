@@ -44,6 +44,11 @@ def revise(
             f"Whoever asks for a revision cannot approve it, which leaves {len(others)} of the plan's "
             f"approvers where {needed} must sign. Have someone else ask."
         )
+    if state.method > 3 and state.proposed.get(plan.revision, plan.digest) != plan.digest:
+        raise InputError(
+            f"Another plan was proposed as revision {plan.revision}, and approvers sign by that number. "
+            f"Raise `plan.revision` to {max(state.proposed) + 1}."
+        )
     return Proposal(revision)
 
 

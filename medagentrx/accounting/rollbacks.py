@@ -15,14 +15,34 @@ def earlier_releases(state: LedgerState) -> list[int]:
     return found
 
 
-def roll_back(
-    state: LedgerState, to: int | None, by: str, reason: str, date: str, caller: str | None
-) -> Rollback:
-    """The entry. Without `to`, it is the model that the one in service replaced."""
-    by, reason = checked_name(by), checked_reason(reason, "why the model is withdrawn")
+def _require_named(state: LedgerState, release: int | None) -> None:
+    """Two people may answer one alarm, and the second must not withdraw the model that came back."""
     last = state.rollbacks[-1] if state.rollbacks else None
-    if to is None and last and (last.to, last.by, last.reason) == (state.in_service, by, reason):  # a retry
-        raise InputError(f"This rollback is recorded already, on {last.date}. To go further back, give `to`.")
+    if release is None and last and last.to == state.in_service:
+        further = f" To withdraw that too, add `--release {state.in_service}`." * bool(state.in_service)
+        raise InputError(
+            f"{last.by} has already rolled back {state.name_of(last.withdrawn)}, on {last.date}, so nothing "
+            f"was done. In service now: {state.name_of(state.in_service)}.{further}"
+        )
+    if release is not None and (type(release) is not int or release != state.in_service):
+        done = next((each for each in state.rollbacks if each.withdrawn == release), None)
+        why = f"was already rolled back by {done.by}, on {done.date}" if done else "is not in service"
+        now = f"release {state.in_service}, {state.serving}" if state.serving else "the first model"
+        raise InputError(f"Release {release!r:.20} {why}, so nothing was done. In service now: {now}.")
+
+
+def roll_back(
+    state: LedgerState,
+    to: int | None,
+    by: str,
+    reason: str,
+    date: str,
+    caller: str | None,
+    release: int | None = None,
+) -> Rollback:
+    """The entry that withdraws `release`. Without `to`, the model that it replaced comes back."""
+    by, reason = checked_name(by), checked_reason(reason, "why the model is withdrawn")
+    _require_named(state, release)
     if not (earlier := earlier_releases(state)):
         raise InputError("The first model is in service, so there is none to go back to.")
     if to is not None and (type(to) is not int or to not in earlier):

@@ -10,6 +10,7 @@ from medagentrx.accounting.records import (
     Addition,
     Adoption,
     Approval,
+    Cost,
     Disclosure,
     Pin,
     Preflight,
@@ -19,11 +20,13 @@ from medagentrx.accounting.records import (
     Recovery,
     Request,
     Reservation,
+    Restoration,
     Result,
     Rollback,
+    Run,
 )
-from medagentrx.accounting.stored_format import record_of
-from medagentrx.accounting.tallies import Account, Held, Pins, Unanswered, Undecided, Update
+from medagentrx.accounting.stored_format import method_of, record_of
+from medagentrx.accounting.tallies import Account, Held, Pins, Running, Unanswered, Undecided, Update
 from medagentrx.accounting.watch import Watch
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.label_free.verdict import Verdict
@@ -37,12 +40,31 @@ DECIDED = "decided"
 """The same for whether a stage ends its check."""
 
 
+class MethodFell(VerificationError):
+    """An older program has written to the ledger, under rules that it had left behind."""
+
+
 @dataclass
 class LedgerState:
     """What the entries so far add up to."""
 
     method: int = METHOD
     """The rules that decide the next entry. Only a replay of older entries lowers it."""
+    highest_method: int = 0
+    """Of any entry so far, even one that this release does not know."""
+    study: str = ""
+    """The ledger's name, from its first entry."""
+    public_key: str = ""
+    time: str = ""
+    """When the last entry was recorded."""
+    latest: tuple[str, int] = ("", 0)
+    """The latest time of any entry, and the first entry that has it."""
+    counted: set[str] = field(default_factory=set)
+    """The hashes of the lost entries that a restoration has counted."""
+    lost_releases: list[str] = field(default_factory=list)
+    """The dates of the releases among those."""
+    running: dict[tuple[object, ...], Running] = field(default_factory=dict)
+    """By the request's `run_key`."""
     adoption: Adoption | None = None
     adoptions: tuple[Adoption, ...] = ()
     """Every plan that has been in force, in order."""
@@ -66,7 +88,13 @@ class LedgerState:
     check_days: dict[int, tuple[str, float]] = field(default_factory=dict)
     """For each check that spent alpha: the day of its latest stage, and that alpha."""
     proposal: Proposal | None = None
+    proposed: dict[int, str] = field(default_factory=dict)
+    """The digest of each revision that has waited for signatures, by its number."""
+    approved: Held | None = None
+    """The check that an approval released last."""
     disclosed: set[str] = field(default_factory=set)
+    looks_at: dict[frozenset[str], list[int]] = field(default_factory=dict)
+    """The entries of the looks that read labels, by the sets that they read."""
     watch: Watch = field(default_factory=Watch)
     first_model: HeldModel | None = None
     """The one in service before any release, once the guard has run it. It outlives a revision."""
@@ -83,7 +111,9 @@ class LedgerState:
     """The place and the line of each result that has a request id."""
     undelivered: list[tuple[int, bytes]] = field(default_factory=list)
     """The same for each formal check whose result was written, but cut off before it was signed and told."""
-    _at: tuple[int, str] = (0, "")
+    at: tuple[int, str] = (0, "")
+    """The number and the hash of the last entry."""
+    _entry_method: int = METHOD
     last_check: tuple[int, bytes] | None = None
     _checked_under: defaultdict[str, dict[str, Adoption]] = field(default_factory=lambda: defaultdict(dict))
     _accounts: dict[str, Account] = field(default_factory=dict)
@@ -134,6 +164,11 @@ class LedgerState:
     def serving(self) -> Update | None:
         """The release in service, unless that is the first model."""
         return self.release(self.in_service)
+
+    @property
+    def release_dates(self) -> list[str]:
+        """Those of all that count against the plan's updates."""
+        return [*(each.date for each in self.updates), *self.lost_releases]
 
     @property
     def unmonitored_rows(self) -> int:
@@ -223,7 +258,13 @@ class LedgerState:
             raise VerificationError(
                 f"entry {entry.seq}: a ledger opens once, with its first entry", entry.seq
             )
-        self._at = entry.seq, entry.hash
+        self.highest_method = max(self.highest_method, self.require_method(entry))
+        self._entry_method = method_of(entry)
+        if entry.seq == 0:
+            self.study, self.public_key = entry.fields.get("ledger", ""), entry.fields.get("public_key", "")
+        self.at, self.time = (entry.seq, entry.hash), entry.fields.get("recorded_at", "")
+        if self.time > self.latest[0]:
+            self.latest = self.time, entry.seq
         self.enter(record)
         if isinstance(record, Result):
             for request in filter(None, (record.request, record.resumed_by)):
@@ -237,6 +278,20 @@ class LedgerState:
         if isinstance(record, Recovery) and last and last[0] >= entry.seq - record.unsigned:
             self.undelivered.append(last)
         return record
+
+    def require_method(self, entry: Entry) -> int:
+        """The entry's method, unless it falls. Methods 1 to 3 let an older program look, but not revise."""
+        method = entry.fields.get("method")
+        if type(method) is not int:  # the store's own entries have none
+            return 0
+        if method < self.highest_method and (self.highest_method > 3 or entry.kind == "plan"):
+            raise MethodFell(
+                f"entry {entry.seq} was written by an older program, under method {method}, when the ledger "
+                f"had reached method {self.highest_method}. Remove that program. `medagentrx ledger recover "
+                f"--cut-at {entry.seq}` sets that entry and all later ones aside, and counts them as spent",
+                entry.seq,
+            )
+        return method
 
     def enter(self, record: Record) -> None:
         """Take in a record. A simulation calls this without a ledger."""
@@ -258,20 +313,29 @@ class LedgerState:
             self.watch.restart(self.unmonitored_rows)
         elif isinstance(record, Proposal):
             self.proposal = record
+            self.proposed[record.revision.revision] = record.revision.plan_digest
         elif isinstance(record, Disclosure):
             (self.disclosed if record.of == "looks" else self.watch.shown).update(record.sets)
         elif isinstance(record, Reading):
-            self.watch.enter(self._at[0], record)
+            self.watch.enter(self.at[0], record)
             self._bits[frozenset(self.watch.charted)] += record.bits  # a chart rests on all of them
         elif isinstance(record, Preflight):
             self._open_account(record.inputs.test_set.labels).preflights += 1
+        elif isinstance(record, Run):
+            earlier = self._refund_run(record.request)
+            self.running[record.request.run_key] = Running(record, earlier + 1)
+            self._charge_run(record, 1)
+        elif isinstance(record, Restoration):
+            self._restore(record)
         elif isinstance(record, Reservation):
+            self._refund_run(record.request)
             self._reserve(record)
         elif isinstance(record, Result):
             self._settle(record)
         elif isinstance(record, Approval) and (held := self.held.get(record.look)):
             self.held[record.look] = held = replace(held, approvers=(*held.approvers, record.by))
             if record.releases:
+                self.approved = held
                 self._release(held.result, record.date, held.approvers)
 
     def _open_account(self, fingerprint: str, inherits_from: Iterable[str] = ()) -> Account:
@@ -301,7 +365,7 @@ class LedgerState:
     def _add(self, addition: Addition) -> None:
         """Patients who are there already only have their scores or their table mended."""
         ref, watch = addition.inputs.test_set, self.watch
-        first, self.last_addition = self.batches.get(ref.labels), self._at[0]
+        first, self.last_addition = self.batches.get(ref.labels), self.at[0]
         self._pin(Inputs(ref))
         pins = self.pins[ref.labels]
         given = {each.release or 0: each for each in addition.scored}
@@ -327,12 +391,12 @@ class LedgerState:
 
     def _reserve(self, reservation: Reservation) -> None:
         request, inputs = reservation.request, reservation.inputs
-        account, undecided = self._open_account(inputs.payer), self.undecided
+        undecided = self.undecided
         tests = request.job == "check" and not reservation.screened.failures
         self.last_look = reservation.look
         bits = self.bits(*(each.labels for each in inputs.sets))
         after = undecided if tests or request.continues else None
-        self.unanswered[reservation.look] = Unanswered(reservation, bits, after)
+        self.unanswered[reservation.look] = Unanswered(reservation, bits, after, self.at[0])
         if request.request_id is not None:
             self.pending[request.key] = reservation
         for part in (each.labels for each in inputs.sets):
@@ -345,11 +409,67 @@ class LedgerState:
             return
         if tests:
             self.check_days[reservation.look], self.undecided = (request.date, reservation.alpha), None
-        self.used_by[request.caller] += 1
-        account.looks += request.job == "look"
-        account.checks += request.job == "check"
-        account.alpha_spent += reservation.alpha
-        account.wealth_lost += _stake(reservation.alpha)
+        self._charge(inputs.payer, request.job, request.caller, reservation.alpha)
+
+    def _charge(self, payer: str, job: str, caller: str | None, alpha: float = 0.0, count: int = 1) -> None:
+        account = self._open_account(payer)
+        self.used_by[caller] += count * (job != "preflight")
+        account.looks += count * (job == "look")
+        account.checks += count * (job == "check")
+        account.preflights += count * (job == "preflight")
+        account.alpha_spent += alpha
+        account.wealth_lost += _stake(alpha)
+
+    def _charge_run(self, run: Run, count: int) -> None:
+        if not run.request.continues:  # the first stage paid for all
+            self._charge(run.payer, run.request.job, run.request.caller, count=count)
+
+    def _refund_run(self, request: Request) -> int:
+        """The entry that follows a run pays in its place. Gives how often the run had begun."""
+        if (earlier := self.running.pop(request.run_key, None)) is None:
+            return 0
+        self._charge_run(earlier.run, -1)
+        return earlier.attempts
+
+    def _restore(self, restoration: Restoration) -> None:
+        lost, check = restoration.lost, self.undecided.began if self.undecided else None
+        for cost in lost:
+            check = self._count(cost, check)
+        if any(each.spent for each in lost):  # a run may have been finished since
+            self.running = {}
+        if restoration.ends_waiting:
+            self.held, self.undecided = {}, None
+        self.lost_releases += [each.date for each in lost if each.releases and each.look not in self.held]
+        serving = self.serving.entry if self.serving else 0
+        readings = (each.reading for each in lost if each.reading and each.entry > serving)
+        self.watch.lost[self.at[0]] = tuple(each for each in readings if each.release == self.in_service)
+
+    def _count(self, cost: Cost, check: int | None) -> int | None:
+        """`check` is the key in `check_days` of the one that a further stage would belong to."""
+        self.counted.add(cost.hash)
+        if cost.spent:
+            self._charge(cost.payer, cost.spent, cost.caller, cost.alpha or 0.0)
+        if cost.look > self.last_look:  # so that no noise is used twice
+            self.last_look = self.gamma_look = cost.look
+        if cost.alpha is not None:
+            if cost.spent or check is None:
+                check = -len(self.check_days) - 1  # a lost check has no look of its own here
+            day, alpha = self.check_days.get(check, (cost.date, cost.alpha))
+            self.check_days[check], self.undecided = (max(day, cost.date), alpha), None
+            plans = self.adoptions
+            plan = next((each for each in plans if each.plan_digest == cost.plan), plans[-1])
+            for part in cost.sets:
+                self._checked_under[part][plan.plan_digest] = plan
+        if cost.bits is not None:
+            charted = self.watch.charted if cost.reading else ()
+            self._bits[frozenset((*cost.sets, *charted))] += cost.bits
+            if answered := self.unanswered.pop(cost.look, None):
+                self.pending.pop(answered.reservation.request.key, None)
+        for part in self.pins.keys() & set(cost.sets):
+            self.pins[part].read = True
+        if cost.disclosure:
+            self.enter(cost.disclosure)
+        return check
 
     def _settle(self, result: Result) -> None:
         request, fingerprint = result.request, result.inputs.payer
@@ -357,6 +477,8 @@ class LedgerState:
         self.pending.pop(request.key, None)
         if result.chances:
             self._bits[frozenset(each.labels for each in result.inputs.sets)] += result.bits
+        if request.job == "look" and result.level is not None:
+            self.looks_at.setdefault(frozenset(e.labels for e in result.inputs.sets), []).append(self.at[0])
         bit = result.answer.allowed
         replies = {ONE_BIT: bit, BETTER: bit, DECIDED: result.verdict != Verdict.UNDECIDED}
         for question in result.chances:
@@ -373,10 +495,10 @@ class LedgerState:
         if request.job == "check" and result.verdict == Verdict.ACCEPTED:
             self._release(result, request.date, ())
         elif result.verdict == Verdict.PENDING:
-            self.held[result.look] = Held(result, self._at[0], askers=askers)
+            self.held[result.look] = Held(result, self.at[0], askers=askers)
         elif result.verdict == Verdict.UNDECIDED:
             askers += (request, *filter(None, [result.resumed_by]))
-            self.undecided = Undecided(result, self._at[0], began, askers)
+            self.undecided = Undecided(result, self.at[0], began, askers)
 
     def _release(self, result: Result, date: str, approvers: tuple[str, ...]) -> None:
         if (candidate := result.inputs.candidate) is None:
@@ -397,11 +519,12 @@ class LedgerState:
                 inputs=candidate.inputs,
                 plan_id=plan.plan_id if plan else "",
                 revision=plan.revision if plan else 0,
-                entry=self._at[0],
-                entry_hash=self._at[1],
+                entry=self.at[0],
+                entry_hash=self.at[1],
                 approvers=approvers,
                 replaced=self.in_service,
                 recalibrates=request.model.recalibration is not None,
+                method=self._entry_method,
             )
         )
         self.in_service, self.held, self.undecided = len(self.updates), {}, None

@@ -86,6 +86,8 @@ class Status:
     alarms: tuple[str, ...] = ()
     """The monitor's, about the model in service."""
     unmonitored_rows: int = 0
+    faults: tuple[str, ...] = ()
+    """What is wrong with the ledger itself, such as an entry from the future."""
 
 
 def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = None) -> Status:
@@ -125,7 +127,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         preflights_remaining=budget.preflights_left(state, plan),
         checks_used=checked.checks,
         checks_remaining=0 if over else funded,
-        updates_used=len(state.updates),
+        updates_used=len(state.release_dates),
         updates_remaining=budget.updates_left(state, plan),
         alpha_spending=plan.alpha_spending,
         alpha_used=used,
@@ -140,6 +142,11 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
             digest_name(each.request.model.version, each.inputs.candidate.scores)
             for each in state.unfinished_checks(plan.digest)
             if each.inputs.candidate
+        )
+        + tuple(
+            digest_name(request.model.version, request.model_sha256 or "")
+            for each in state.running.values()
+            if (request := each.run.request).job == "check"
         ),
         releases=tuple(map(str, state.updates)),
         look_comparator_retired=of_scores and not state.current(plan.locked_test_set.sha256),

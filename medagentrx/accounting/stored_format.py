@@ -33,12 +33,14 @@ KINDS: dict[str, type[Record]] = {
     "pin": records.Pin,
     "refusal": records.Refusal,
     "preflight": records.Preflight,
+    "run": records.Run,
     "reservation": records.Reservation,
     "look": records.Result,
     "check": records.Result,
     "approval": records.Approval,
     "report": records.Report,
     "recovery": records.Recovery,
+    "restoration": records.Restoration,
 }
 
 KEYS: dict[type, str] = {
@@ -55,12 +57,16 @@ KEYS: dict[type, str] = {
     records.Pin: "inputs kin=inherits_from",
     records.Refusal: "request inputs failures told outcome resumes",
     records.Preflight: "request inputs screened told outcome",
+    records.Run: "request payer",
     records.Reservation: "request inputs screened look alpha",
     records.Result: "request inputs screened look alpha level surprise_bits refits observed slack "
     "failed_checks warnings verdict outcome answer draws chances bits told resumed_by",
     records.Approval: "look by reason date releases signature",
     records.Report: "model finding outcome caller reported_by",
     records.Recovery: "unsigned fragment",
+    records.Restoration: "lost by reason date",
+    records.Cost: "entry hash note date spent payer caller look sets alpha plan bits releases rollback "
+    "adoption disclosure reading",
     records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
     "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by",
@@ -105,6 +111,11 @@ _FORMAT = Layouts({kind: _layout(kind) for kind in KEYS}, _FOR_READERS)
 def stored(value: Any) -> Any:
     """A record, or a part of one, as the JSON that an entry holds."""
     return to_json(value, _FORMAT)
+
+
+def cost_in(value: Any) -> records.Cost:
+    """A cost, from what `stored` gave."""
+    return from_json(records.Cost, value, _FORMAT)
 
 
 def kind_of(record: Record) -> str:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from medagentrx.accounting.records import Request, Reservation, Result, Stage
+from medagentrx.accounting.records import Request, Reservation, Result, Run, Stage
 from medagentrx.inputs.references import ScoresRef, SetRef
 from medagentrx.label_free.model_meta import digest_name
+from medagentrx.plan.model import METHOD
 
 
 @dataclass
@@ -82,6 +83,8 @@ class Update:
     """The release that was in service until then."""
     recalibrates: bool = False
     """Whether it is only a map of that one's risks."""
+    method: int = field(default=METHOD, compare=False)
+    """That of its entry. A certificate keeps the form of its day."""
 
     def __str__(self) -> str:
         return digest_name(self.version, self.scores)
@@ -110,6 +113,14 @@ class Undecided:
 
 
 @dataclass(frozen=True)
+class Running:
+    """A model's run on real rows that has not reached its reservation, and how often it has begun."""
+
+    run: Run
+    attempts: int
+
+
+@dataclass(frozen=True)
 class Unanswered:
     """A reservation without a result, and the bits that its sets had told when it was made."""
 
@@ -117,6 +128,7 @@ class Unanswered:
     bits: float
     after: Undecided | None = None
     """The check that it continues or, if it is a new one, that it gave up."""
+    entry: int = 0
 
     @property
     def earlier_stage(self) -> Stage | None:

@@ -24,6 +24,8 @@ class Watch:
     """The same for each earlier period that has any."""
     shown: set[str] = field(default_factory=set)
     """The batches whose charts were drawn while a check could still read them."""
+    lost: dict[int, tuple[Reading, ...]] = field(default_factory=dict)
+    """This period's readings that an old backup lacked, by the entry of the restoration."""
 
     @property
     def charted(self) -> list[str]:
@@ -41,3 +43,4 @@ class Watch:
         self.earlier += [self.readings] if self.readings else []
         self.charts = {key: chart.restarted() for key, chart in self.charts.items()}
         self.readings, self.waiting, self.missed, self.arrived = {}, [], missed, []
+        self.lost = {}

@@ -6,6 +6,7 @@ from pathlib import Path
 from ledger_store import LedgerError
 from ledger_store.bundle import write_bundle
 from ledger_store.reader import BUNDLE_LOG, reading
+from medagentrx.audit.closed import open_looks
 from medagentrx.custody import names
 
 __all__ = ["export"]
@@ -26,11 +27,26 @@ EITHER = """\
 Only a receipt or a public key that you got at the time (`--receipt`, `--public-key`) shows that the
 custodian did not write the whole ledger anew.
 """
+OPENED = """\
+A formal check may read the patients that looks read, so the ledger records that their results were opened.
+"""
 
 
-def export(ledger: str | os.PathLike[str], out: str | os.PathLike[str], *, redacted: bool = False) -> str:
-    """Write a zip file that never holds the signing key, and return what it can prove."""
-    proves = (REDACTED if redacted else FULL) + EITHER
+def export(
+    ledger: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    redacted: bool = False,
+    signing_key: str | os.PathLike[str] | None = None,
+) -> str:
+    """Write a zip file that never holds the signing key, and return what it can prove.
+
+    It holds the true results of closed looks, so the ledger first records their opening.
+    """
+    if os.path.lexists(out) or not os.access(Path(out).parent, os.W_OK):  # before anything is recorded
+        raise LedgerError(f"Cannot create {out}: it exists, or its folder is closed. Choose another name.")
+    opened = open_looks(ledger, signing_key)
+    proves = (REDACTED if redacted else FULL) + EITHER + OPENED * bool(opened)
     extras = {"README.txt": proves.encode()}
     with reading(ledger) as reader:
         if not redacted:

@@ -6,15 +6,19 @@ import json
 import os
 import sqlite3
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import dataclass, fields
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from ledger_store.reader import reading
+from ledger_store.reader import Reader, reading
+from medagentrx.accounting.state import LedgerState
+from medagentrx.audit import closed
 from medagentrx.audit.findings_database import APPLICATION_ID, Database, rank, storable
 from medagentrx.criteria.measurement import Severity
 from medagentrx.criteria.registry import ENTRY_POINT_GROUP, built_in
@@ -80,6 +84,8 @@ class Findings:
 
     The database is built in memory from the verified chain, and again whenever the ledger has moved. No
     file is trusted as a cache, since deleting a row from one would hide a finding without breaking a link.
+
+    The findings of looks at patients whom a formal check may read are left out, with a warning, until `open`.
     """
 
     def __init__(
@@ -87,17 +93,35 @@ class Findings:
         ledger: str | os.PathLike[str],
         *,
         progress: Callable[[int, int], object] = lambda done, total: None,
+        tell: Callable[[str], object] = lambda notice: warnings.warn(notice, stacklevel=4),
     ) -> None:
         if not isinstance(ledger, str | os.PathLike):
             raise InputError(f"`ledger` must be a path, not {type(ledger).__name__}.")
-        self._ledger, self._progress = Path(ledger).resolve(), progress
-        self._built: Database | None = None
+        self._ledger, self._progress, self._tell = Path(ledger).resolve(), progress, tell
+        self._built: dict[frozenset[str], Database] = {}
+        self._opened = closed.NONE
+
+    def open(self, signing_key: str | os.PathLike[str] | None = None) -> Self:
+        """Include the closed looks from now on, and record that in the ledger."""
+        self._opened = closed.open_looks(self._ledger, signing_key)
+        return self
+
+    def seen_by(self, opened: frozenset[str], tell: Callable[[str], object]) -> Self:
+        """For a server: the same databases, for one caller whose opening of those sets it has recorded."""
+        theirs = copy(self)
+        theirs._opened, theirs._tell = opened, tell
+        return theirs
+
+    def _closed(self, reader: Reader, state: LedgerState) -> frozenset[int]:
+        return closed.closed_in(reader, state, self._opened)
 
     def _database(self) -> Database:
         with reading(self._ledger) as reader:
-            built, now = self._built, reader.snapshot()
+            built, now = self._built.get(self._opened), reader.snapshot()
             if built is None or built.snapshot != now:
-                built = self._built = Database(reader, now, self._progress)
+                built = self._built[self._opened] = Database(reader, now, self._progress, self._closed)
+        if built.closed:  # so that what is left out is never taken for a clean result
+            self._tell(closed.notice(len(built.closed)))
         return built
 
     def rows(self, validators: Iterable[str] | None = None, severity: str = "info") -> list[FindingRow]:

@@ -12,7 +12,7 @@ from typing import Any
 from ledger_store.head import Head
 from ledger_store.reader import Reader
 from medagentrx.accounting.records import Approval, Preflight, Refusal, Report, Result
-from medagentrx.accounting.stored_format import record_of
+from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.label_free.model_meta import UNNAMED, digest_name
 from medagentrx.label_free.verdict import Reason, ids_of, titled
@@ -37,6 +37,7 @@ CREATE TABLE findings (
 );
 CREATE TEMP TABLE runs (entry INTEGER PRIMARY KEY, look INTEGER, model TEXT);
 CREATE INDEX by_validator ON findings (validator, severity_rank);
+CREATE INDEX by_entry ON findings (entry);
 CREATE INDEX by_version ON submissions (version);
 CREATE VIEW flags AS
     SELECT coalesce(scored.candidate, findings.candidate) AS candidate, findings.version,
@@ -80,6 +81,11 @@ _RELEASE = """
 UPDATE submissions SET verdict = 'ACCEPTED'
 WHERE verdict = 'PENDING' AND entry IN (SELECT entry FROM runs WHERE look = ?)
 """
+
+_CLOSE = (
+    "DELETE FROM findings WHERE entry = ?",
+    "UPDATE submissions SET verdict = NULL, outcome = NULL WHERE entry = ?",
+)
 
 _Judged = Refusal | Preflight | Result | Report
 
@@ -174,20 +180,28 @@ class Database:
     """The database of one snapshot, in memory. There is none unless the chain runs to its signed head."""
 
     def __init__(
-        self, reader: Reader, snapshot: tuple[Head, int], progress: Callable[[int, int], object]
+        self,
+        reader: Reader,
+        snapshot: tuple[Head, int],
+        progress: Callable[[int, int], object],
+        closed_in: Callable[[Reader, LedgerState], frozenset[int]],
     ) -> None:
         self.snapshot, self._lock = snapshot, threading.Lock()
         database = self._database = sqlite3.connect(":memory:", check_same_thread=False)
         weakref.finalize(self, database.close)
-        head = snapshot[0]
+        head, state = snapshot[0], LedgerState()
         database.executescript(_SCHEMA)
         _insert(database, "source", head.ledger, head.length, head.last_hash, head.public_key)
         for entry in reader.entries(snapshot):
-            if isinstance(record := record_of(entry), _Judged):
+            if isinstance(record := state.apply(entry), _Judged):
                 _add(database, (entry.seq, entry.fields["recorded_at"], entry.kind), record)
             elif isinstance(record, Approval) and record.releases:
                 database.execute(_RELEASE, [str(record.look)])
             progress(entry.seq + 1, head.length)
+        self.closed = closed_in(reader, state)
+        database.execute("PRAGMA secure_delete = ON")  # or a copy's free pages would still hold them
+        for hiding in _CLOSE:
+            database.executemany(hiding, ([entry] for entry in self.closed))
         database.create_function("name_apart", 3, name_apart)
         database.executescript(_TELL_APART)
 

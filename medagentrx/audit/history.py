@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from ledger_store import LedgerError
 from ledger_store.entry import Entry
-from ledger_store.reader import Reader, reading
+from ledger_store.reader import BundleReader, Reader, reading
 from medagentrx.accounting import monitoring
 from medagentrx.accounting.plans import plan_of
 from medagentrx.accounting.records import (
@@ -23,15 +24,18 @@ from medagentrx.accounting.records import (
     Report,
     Request,
     Reservation,
+    Restoration,
     Result,
     Rollback,
+    Run,
 )
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
 from medagentrx.accounting.stored_format import method_of
 from medagentrx.accounting.tallies import Update
 from medagentrx.audit.holds import Hold, Holds
-from medagentrx.custody.clock import today
+from medagentrx.custody import memory
+from medagentrx.custody.clock import from_the_future, today
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
 
@@ -84,20 +88,26 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     return Event(entry, record, plan, standing, release, past, mends)
 
 
-def events(reader: Reader) -> Iterator[Event]:
+def events(reader: Reader, state: LedgerState | None = None) -> Iterator[Event]:
     """In order. The chain is checked on the way, so they are the signed ones once this has run to its end."""
-    state = LedgerState()
+    state = state or LedgerState()
     for entry in reader.entries():
         yield event_of(entry, state)
 
 
 def state_of(ledger: str | os.PathLike[str]) -> LedgerState:
-    """What all the entries of a ledger or a bundle add up to."""
+    """What all the entries of a ledger or a bundle add up to, with any that a full disk left unsigned."""
     state = LedgerState()
     with reading(ledger) as reader:
-        for entry in reader.entries():
+        for entry, _ in reader.written():
             state.apply(entry)
     return state
+
+
+def behind(ledger: str | os.PathLike[str], state: LedgerState) -> memory.Behind | None:
+    """Whether a ledger lacks entries that this account has seen. A bundle is of its day, and never does."""
+    with reading(ledger) as reader:
+        return None if isinstance(reader, BundleReader) else memory.behind(state, Path(ledger))
 
 
 class Line(NamedTuple):
@@ -158,13 +168,16 @@ def line_of(event: Event) -> Line:
         return line._replace(
             caller=record.by, true="ACCEPTED" if record.releases else "PENDING", detail=record.reason
         )
+    if isinstance(record, Restoration):
+        detail = f"{len(record.lost):,} lost entries are counted as spent: {record.reason}"
+        return line._replace(caller=record.by, detail=detail)
     if isinstance(record, Report):
         detail = f"{record.finding.validator}: {record.finding.severity}, as the agent reports"
         return line._replace(caller=record.caller, version=record.model.version, detail=detail)
-    if not isinstance(record, Refusal | Preflight | Reservation | Result):
+    if not isinstance(record, Refusal | Preflight | Run | Reservation | Result):
         return line
     line = line._replace(caller=asker_of(record.request), version=record.request.model.version)
-    if isinstance(record, Reservation):
+    if isinstance(record, Run | Reservation):
         return line._replace(detail="spent, with no answer next")
     held = record.told.verdict in (Verdict.PENDING, Verdict.UNDECIDED)
     line = line._replace(told="wait" if held else "yes" if record.told.allowed else "no")
@@ -196,18 +209,21 @@ def as_it_stands(line: Line, hold: Hold | None) -> Line:
     return line._replace(true=true_then, detail=f"of entry {hold.entry}: {reason}")
 
 
+def takes_place_of(last: Record | None, record: Record) -> bool:
+    """Whether it is the next step of the same request, so that one line serves for both."""
+    if isinstance(last, Run):
+        return isinstance(record, Reservation) and record.request == last.request
+    return isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look
+
+
 def lines(history: Iterable[Event]) -> list[Line]:
-    """A line for each entry, but for a reservation that its result follows at once."""
+    """A line for each entry, but for those that their request's next step follows at once."""
     found: list[Line] = []
     last: Record | None = None
     holds = Holds()
     for event in history:
         holds.add(event.seq, event.recorded_at, event.record, event.plan)
-        if (
-            isinstance(last, Reservation)
-            and isinstance(event.record, Result)
-            and event.record.look == last.look
-        ):
+        if takes_place_of(last, event.record):
             found.pop()
         found.append(line_of(event))
         last = event.record
@@ -220,6 +236,9 @@ def status(ledger: str | os.PathLike[str], state: LedgerState | None = None) -> 
     if state.adoption is None:
         raise LedgerError(f"{ledger} has no entries yet. Its first submission opens it.")
     with reading(ledger) as reader:
-        return status_of(
-            state, plan_of(state.adoption), today(), reader.evidence if reader.has_evidence else None
-        )
+        fetch = reader.evidence if reader.has_evidence else None
+        now = status_of(state, plan_of(state.adoption), today(state.time), fetch)
+    faults = [from_the_future(*state.latest)]
+    if (why := behind(ledger, state)) and not why.is_copy:
+        faults.append(str(why))
+    return replace(now, faults=tuple(filter(None, faults)))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from medagentrx.accounting.records import Adoption, Approval, Record, Result, Rollback
+from medagentrx.accounting.records import Adoption, Approval, Record, Restoration, Result, Rollback
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
 
@@ -56,6 +56,8 @@ class Holds:
             return self._lapse(seq, "the plan was revised")
         if isinstance(record, Rollback):
             return self._lapse(seq, "the model in service was rolled back")
+        if isinstance(record, Restoration) and record.ends_waiting:
+            return self._lapse(seq, "the ledger was restored from an older backup")
         if isinstance(record, Approval) and record.look in self._waiting:
             hold = self.by_entry[self._waiting[record.look]]
             approved = Approved(seq, recorded_at, record.by, record.reason, bool(record.signature))

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from ledger_store.entry import sha256
-from medagentrx.accounting import additions, decisions, monitoring, revisions, rollbacks, rows, screening
+from medagentrx.accounting import (
+    additions,
+    decisions,
+    losses,
+    monitoring,
+    revisions,
+    rollbacks,
+    rows,
+    screening,
+)
 from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.accounting.approvals import approve
 from medagentrx.accounting.jobs import job_of
@@ -28,8 +37,10 @@ from medagentrx.accounting.records import (
     Report,
     Request,
     Reservation,
+    Restoration,
     Result,
     Rollback,
+    Run,
 )
 from medagentrx.accounting.settings import noise_of
 from medagentrx.accounting.state import LedgerState
@@ -43,7 +54,7 @@ from medagentrx.data.recalibration import RiskMap
 from medagentrx.data.task import Task
 from medagentrx.errors import InputError
 from medagentrx.inputs.loader import Fetch, Loader, numbers, scores_in
-from medagentrx.inputs.references import Inputs
+from medagentrx.inputs.references import Inputs, SetRef
 from medagentrx.label_free.verdict import Verdict, ids_of
 from medagentrx.models import Model
 from medagentrx.models.recalibrated import recalibrated
@@ -88,7 +99,7 @@ class Recomputer:
         elif isinstance(record, Addition):
             yield from self._of_addition(record)
         elif isinstance(record, Rollback):
-            asked = record.to, record.by, record.reason, record.date, record.caller
+            asked = record.to, record.by, record.reason, record.date, record.caller, state.in_service
             yield from _compared(rollbacks.roll_back(state, *asked), record)
         elif isinstance(record, Reading):
             when_and_who = record.date, record.by, record.caller
@@ -109,6 +120,15 @@ class Recomputer:
             why = refusals(state, plan, request, inputs, resumed)
             resumes = record.resumes if cut_off else None
             yield from _compared(decisions.refuse(state, plan, request, inputs, why, resumes), record)
+        elif isinstance(record, Run):
+            if why := refusals(state, plan, record.request, None):
+                yield "kind", f"a refusal ({', '.join(ids_of(why))})", "run"
+            paying = Inputs(SetRef(plan.sets[job_of(record.request).set_name(plan)]))
+            yield from _compared(decisions.run(state, record.request, paying), record)
+        elif isinstance(record, Restoration):
+            yield from _compared(
+                losses.restoration(record.lost, record.by, record.reason, record.date), record
+            )
         elif isinstance(record, Preflight | Reservation):
             yield from self._of_admitted(record)
         elif isinstance(record, Result):
@@ -166,7 +186,7 @@ class Recomputer:
         )
         if failures := screening.screened(self._rules, result.request, result.inputs, trial).failures:
             return ids_of(failures)
-        if result.level is None or on_the_line(result):
+        if result.level is None or on_the_line(result) or result.verdict == Verdict.UNDECIDED:
             return () if result.level is None else None
         trial = allowing_for_censoring(self._plan, trial, by_candidate=job_of(result.request).releases)
         return suite.measure(trial, result.level).failed_checks
@@ -216,6 +236,9 @@ class Recomputer:
         )
         if candidate.unscored and isinstance(record, Reservation) and not screened.failures:
             yield "inputs.candidate.unscored", None, candidate.unscored
+        ran = isinstance(record, Reservation) and request.model_sha256 and candidate.unscored != "not run"
+        if ran and state.method > 3 and request.run_key not in state.running:
+            yield "kind", "a run, which pays before the model meets a real row", "reservation"
         if plan.supervised_refits and job_of(request).releases and not (inputs.refit or screened.failures):
             yield "inputs.refit", "the supervised refits that the plan demands", None
         decide = decisions.preflight if isinstance(record, Preflight) else decisions.reserve

@@ -14,18 +14,22 @@ from medagentrx.accounting.plans import plan_of
 from medagentrx.accounting.records import (
     Addition,
     Adoption,
+    Approval,
     Pin,
     Record,
     Recovery,
     Reservation,
+    Restoration,
     Result,
     evidence_of,
 )
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import kind_of, record_of, stored
 from medagentrx.audit.comparison import differences, shared
+from medagentrx.audit.history import behind
 from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
 from medagentrx.audit.rerun import Rerun
+from medagentrx.custody.clock import from_the_future
 from medagentrx.custody.ledger import read_noise_key
 from medagentrx.errors import PlanError
 from medagentrx.plan.model import METHOD
@@ -56,19 +60,22 @@ class Replayed:
     """Entries that an earlier method gave and that today's would not. That is no tampering."""
     models_rerun: int = 0
     """How many times a model was run on a set, and gave the stored scores."""
+    restorations: tuple[int, ...] = ()
+    """The entries at which the study went on from an old backup. What they count as lost is on trust."""
 
 
 class _Replay:
     def __init__(self, reader: Reader, rerun_models: bool) -> None:
         self._reader = reader
         self.rerun = Rerun(reader.evidence, [reader.path.absolute().parent]) if rerun_models else None
-        self._books = LedgerState()
-        self._public_key = ""
+        self.books = LedgerState()
+        self._public_key, self._mistimed = "", False
         self._recomputer: Callable[[int], Recomputer] | None = None
         self.fault: Exception | None = None
         self.kinds: dict[str, int] = dict.fromkeys(("reservation", "look", "check"), 0)
         self.borderline: list[int] = []
         self.corrections: list[str] = []
+        self.restorations: list[int] = []
 
     def step(self, entry: Entry) -> None:
         """A fault is held back until the chain has verified, since a broken chain explains it better."""
@@ -93,29 +100,44 @@ class _Replay:
                 f"{METHOD}. Replay it with a newer release."
             )
         if not isinstance(record, Recovery):
-            self._books.method = method
+            self.books.method = method
+        self.books.require_method(entry)
+        self._time(entry)
+        self.restorations += [entry.seq] * isinstance(record, Restoration)
         if isinstance(record, Adoption):
             self._adopt(entry, record)
         for field, expected, found in self._differences(entry, record):
             said = f"entry {entry.seq}: `{field}` is {found!r:.120}, where the replay gives {expected!r:.120}"
             raise ReplayError(said, entry.seq, field)
-        if self._recomputer and self._books.method < METHOD:
-            self._books.method = METHOD
+        if self._recomputer and self.books.method < METHOD:
+            self.books.method = METHOD
             for objection in self._recomputer(METHOD).objections(record):
                 self.corrections.append(f"entry {entry.seq} was decided by an earlier method. {objection}")
-        if self.rerun and self._books.adoption and isinstance(record, Addition | Pin | Reservation):
+        if self.rerun and self.books.adoption and isinstance(record, Addition | Pin | Reservation):
             others = record.others if isinstance(record, Addition) else ()
-            for fault in self.rerun.faults(plan_of(self._books.adoption), record.inputs, others):
+            for fault in self.rerun.faults(plan_of(self.books.adoption), record.inputs, others):
                 raise ReplayError(f"entry {entry.seq}: {fault}", entry.seq, "inputs")
-        self._books.apply(entry)
+        self.books.apply(entry)
         self.kinds[entry.kind] = self.kinds.get(entry.kind, 0) + 1
         if isinstance(record, Result) and on_the_line(record):
             self.borderline.append(entry.seq)
 
+    def _time(self, entry: Entry) -> None:
+        """Methods 1 to 3 took the clock as it came, so their entries stand, and the first such is listed."""
+        time, before = entry.fields["recorded_at"], self.books.time
+        why = from_the_future(time, entry.seq)
+        if time < before:
+            why = f"entry {entry.seq} is dated {time[:19]}, before the entry that it follows ({before[:19]})"
+        if why and max(self.books.highest_method, entry.fields.get("method", 0)) > 3:
+            raise ReplayError(why, entry.seq, "recorded_at")
+        if why and not self._mistimed:
+            self._mistimed = True
+            self.corrections.append(f"{why}.")
+
     def _adopt(self, entry: Entry, adoption: Adoption) -> None:
         self._public_key = self._public_key or entry.fields["public_key"]
         try:
-            key = read_noise_key(self._reader, self._books.noise_commitment or adoption.noise_commitment)
+            key = read_noise_key(self._reader, self.books.noise_commitment or adoption.noise_commitment)
         except VerificationError:
             if self._reader.has_evidence:
                 raise
@@ -124,9 +146,9 @@ class _Replay:
                 "Ask for one that was exported without `--redacted`."
             ) from None
         try:
-            made = partial(Recomputer, adoption, self._books, self._reader.evidence, key, self._public_key)
+            made = partial(Recomputer, adoption, self.books, self._reader.evidence, key, self._public_key)
             self._recomputer = cache(made)
-            self._recomputer(self._books.method)
+            self._recomputer(self.books.method)
         except PlanError as error:
             raise LedgerError(f"The plan of entry {entry.seq} cannot be used here. {error}") from error
 
@@ -135,21 +157,20 @@ class _Replay:
             yield "kind", "open", entry.kind
             return
         yield from differences(kind_of(record), entry.kind, path="kind")
-        yield from self._recomputer(self._books.method).differences(record)
+        yield from self._recomputer(self.books.method).differences(record)
         # Figures such as `slack` are stored for readers, and decoding passes over them.
         decoded = shared(stored(record), entry.fields)
         yield from differences(decoded, shared(entry.fields, decoded))
         if isinstance(record, Addition | Reservation | Result):
             yield from differences(sorted(set(evidence_of(record))), entry.evidence, path="evidence")
-        if (
-            isinstance(record, Reservation)
-            and self._books.adoption
-            and plan_of(self._books.adoption).checks_a_year
-        ):
-            # A year's alpha goes by the request's date. A long run of a model may pass a midnight or two.
+        if isinstance(record, Reservation | Approval) and self.books.adoption:
+            plan, reserves = plan_of(self.books.adoption), isinstance(record, Reservation)
+            dated = self.books.method > 3 or (reserves and plan.checks_a_year)
+            day = record.request.date if isinstance(record, Reservation) else record.date
+            # Limits by the calendar go by this date. A long run of a model may pass a midnight or two.
             written = entry.fields["recorded_at"][:10]
-            if abs(date.fromisoformat(written) - date.fromisoformat(record.request.date)).days > 2:
-                yield "request.date", written, record.request.date
+            if dated and abs(date.fromisoformat(written) - date.fromisoformat(day)).days > 2:
+                yield "request.date" if reserves else "date", written, day
 
 
 def replay(
@@ -174,6 +195,8 @@ def replay(
         verified = verify_entries(reader, public_key, receipts, each)
     if run.fault is not None:
         raise run.fault
+    if (why := behind(ledger, run.books)) and not why.is_copy:
+        raise VerificationError(str(why), why.newest.seq)
     looks, checks = run.kinds["look"], run.kinds["check"]
     unanswered = run.kinds["reservation"] - looks - checks
     return Replayed(
@@ -184,4 +207,5 @@ def replay(
         tuple(run.borderline),
         tuple(run.corrections),
         len(run.rerun.done) if run.rerun else 0,
+        tuple(run.restorations),
     )

@@ -1,6 +1,7 @@
 """The command line. Each module in `commands` adds its commands, and imports what is heavy inside them."""
 
 import importlib
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -56,4 +57,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def main() -> NoReturn:
     """The `medagentrx` program."""
+    # A pipe on Windows is otherwise cp1252, which has no minus sign, and a passed check would exit 1.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.exit(run())

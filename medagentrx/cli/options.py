@@ -65,6 +65,17 @@ Task = Annotated[
 Encoding = Annotated[
     str | None, Option(help="That of the tables' text, such as windows-1252 or utf-16. [default: UTF-8]")
 ]
+EndChecks = Annotated[
+    list[int] | None,
+    Option("--end-check", help="The entry of an open check that this may end for good. May be repeated."),
+]
+OpenLooks = Annotated[
+    bool,
+    Option(
+        "--open",
+        help="Show the true results of looks at patients whom a check will read. The ledger records that.",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Receipts = Annotated[
     list[str] | None,

@@ -42,6 +42,7 @@ def say_result(result: CheckResult) -> None:
         "Failed checks": ", ".join(map(titled, result.failed_checks)),
         "Candidate": result.candidate,
         "Model's SHA-256": result.model_sha256,
+        "To approve": f"medagentrx approve --check {result.entry}" * (result.verdict == Verdict.PENDING),
         "Receipt": result.receipt,
     }
     say("\n".join(f"{label}: {text}" for label, text in facts.items() if text))

@@ -3,6 +3,7 @@
 import os
 import ssl
 import time
+import warnings
 from collections.abc import Mapping
 from itertools import count
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import httpx
 from medagentrx.accounting.codec import from_json
 from medagentrx.client.parts import Parts
 from medagentrx.errors import InputError, LedgerError
-from medagentrx.replies import Problem
+from medagentrx.replies import NOTICE, Problem
 
 T = TypeVar("T")
 
@@ -109,6 +110,8 @@ class Connection:
             else:
                 try:
                     if response.status_code == 200:
+                        if NOTICE in response.headers:
+                            warnings.warn(response.headers[NOTICE], stacklevel=4)
                         return from_json(kind, response.json())
                     said = from_json(Problem, response.json())
                     failure = (InputError if said.error == "InputError" else LedgerError)(said.message)

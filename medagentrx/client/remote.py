@@ -2,14 +2,14 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from ledger_store.head import read_signing_key
 from medagentrx.accounting.codec import to_json
+from medagentrx.accounting.endings import require_named
 from medagentrx.accounting.people import checked_name, checked_reason, statement
-from medagentrx.accounting.status import Status
 from medagentrx.audit.findings import Correlation, FindingRow
 from medagentrx.audit.releases import Release
 from medagentrx.client import parts
@@ -35,11 +35,17 @@ class RemoteFindings:
     """The queries of `medagentrx.audit.findings.Findings`, for supervisors and auditors."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._connection, self._open = connection, dict[str, str]()
+
+    def open(self) -> Self:
+        """Include the closed looks from now on. The ledger records that, at each query."""
+        self._open = {"open": "true"}
+        return self
 
     def rows(self, validators: Iterable[str] | None = None, severity: str = "info") -> list[FindingRow]:
         """The findings that the server lets this token see, narrowed by validator and severity."""
-        return list(self._connection.get(tuple[FindingRow, ...], "findings", _query(validators, severity)))
+        query = _query(validators, severity) | self._open
+        return list(self._connection.get(tuple[FindingRow, ...], "findings", query))
 
     def correlations(
         self,
@@ -48,7 +54,7 @@ class RemoteFindings:
         mode: Literal["and", "or"] = "and",
     ) -> list[Correlation]:
         """The candidates that the named validators flagged: all of them or any, as `mode` says."""
-        query = _query(validators, severity) | {"mode": mode}
+        query = _query(validators, severity) | self._open | {"mode": mode}
         return list(self._connection.get(tuple[Correlation, ...], "findings/correlations", query))
 
 
@@ -171,6 +177,7 @@ class RemoteGuard:
         model: Any = None,
         by: str | None = None,
         continues: bool = False,
+        end_checks: Collection[int] = (),
     ) -> CheckResult:
         """For a supervisor: `medagentrx.release.check`, on the server's tables."""
         if continues:
@@ -181,27 +188,34 @@ class RemoteGuard:
         return self._send(
             CheckResult,
             "checks",
-            self._texts_of(request_id, {} if by is None else {"by": checked_name(by)}),
+            self._texts_of(
+                request_id, _ending(end_checks) | ({} if by is None else {"by": checked_name(by)})
+            ),
             Submission(candidate, model_meta, manifest, model=model),
         )
 
     def approve(
-        self, *, by: str, reason: str, key: str | os.PathLike[str] | None = None, entry: int | None = None
+        self,
+        *,
+        by: str,
+        reason: str,
+        key: str | os.PathLike[str] | None = None,
+        entry: int | None = None,
+        end_checks: Collection[int] = (),
     ) -> CheckResult:
         """For a supervisor: `medagentrx.release.approve`. The key signs here, and is not sent."""
         texts = {"by": checked_name(by), "reason": checked_reason(reason, "why this model may be released")}
-        waiting = [
-            each
-            for each in self._connection.get(tuple[Waiting, ...], "approvals")
-            if entry in (None, each.entry)
-        ]
-        if len(waiting) == 1:  # or the server says which there are
-            entry = waiting[0].entry
-            said = statement(waiting[0].subject, texts["by"], reason)
-            texts |= {"signature": read_signing_key(Path(key)).sign(said).hex()} if key else {}
-        return self._connection.post(
-            CheckResult, "approvals", {}, texts | ({} if entry is None else {"entry": str(entry)})
-        )
+        waiting = {each.entry: each for each in self._connection.get(tuple[Waiting, ...], "approvals")}
+        if entry is None:
+            listed = ", ".join(f"{each.entry} ({each.candidate})" for each in waiting.values()) or "none"
+            raise InputError(
+                f"Name the check whose report you read, as `entry`. These are waiting: {listed}."
+            )
+        if key and entry in waiting:  # or the server says what has become of it
+            said = statement(waiting[entry].subject, texts["by"], reason)
+            texts["signature"] = read_signing_key(Path(key)).sign(said).hex()
+        texts |= {"entry": str(entry), **_ending(end_checks)}
+        return self._connection.post(CheckResult, "approvals", {}, texts)
 
     def add_data(
         self,
@@ -213,23 +227,37 @@ class RemoteGuard:
         anchor: Source | None = None,
         best: Source | None = None,
         before: Source | None = None,
+        event_label: str | None = None,
     ) -> Added:
         """For a supervisor: `medagentrx.life.add_data`."""
         tables = {"table": table, "anchor": anchor, "best": best, "before": before}
         sent: parts.Parts = {}
         for role, source in tables.items():
             sent |= {} if source is None else parts.file_part(role, packed(source, role))
-        texts = {"to": to, "by": by, "scored_by": scored_by, "name": file_name(table)}
+        texts = {
+            "to": to,
+            "by": by,
+            "scored_by": scored_by,
+            "name": file_name(table),
+            "event_label": event_label,
+        }
         return self._connection.post(
             Added, "data", sent, {k: str(v) for k, v in texts.items() if v is not None}
         )
 
-    def roll_back(self, *, by: str, reason: str, to: int | None = None) -> RolledBack:
+    def roll_back(
+        self,
+        *,
+        by: str,
+        reason: str,
+        release: int | None = None,
+        to: int | None = None,
+        end_checks: Collection[int] = (),
+    ) -> RolledBack:
         """For a supervisor: `medagentrx.life.roll_back`."""
-        if to is None:  # so that a retry cannot go back twice
-            to = self._connection.get(Status, "status").rolls_back_to or 0
         texts = {"by": checked_name(by), "reason": checked_reason(reason, "why the model is withdrawn")}
-        return self._connection.post(RolledBack, "rollbacks", {}, texts | {"to": str(to)})
+        texts |= {name: str(n) for name, n in {"release": release, "to": to}.items() if n is not None}
+        return self._connection.post(RolledBack, "rollbacks", {}, texts | _ending(end_checks))
 
     def releases(self) -> list[Release]:
         """For a supervisor or an auditor: what `medagentrx releases` lists, oldest first."""
@@ -265,6 +293,11 @@ class RemoteGuard:
             except InputError:
                 raise unreadable from unreadable.__cause__
         return self._connection.post(kind, path, meta | tables, texts(meta | tables))
+
+
+def _ending(entries: Collection[int]) -> dict[str, str]:
+    require_named("", {}, entries)
+    return {"end_checks": ",".join(map(str, entries))} if entries else {}
 
 
 def _meta(source: MetaSource) -> parts.Parts:

@@ -1,5 +1,6 @@
 """A ledger as the guard uses it: typed records, the state that they add up to, and the noise key."""
 
+import logging
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -10,21 +11,24 @@ from pathlib import Path
 from ledger_store import LedgerError, VerificationError
 from ledger_store.entry import read_line, sha256
 from ledger_store.files import replace_durably
+from ledger_store.memory import Memory, lines_of
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from medagentrx.accounting.plans import adopt
-from medagentrx.accounting.records import Adoption, Approval, Record, Result, evidence_of
+from medagentrx.accounting.records import Adoption, Approval, Record, Restoration, Result, evidence_of
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.stored_format import body_of, kind_of, record_of
 from medagentrx.accounting.tallies import Update
 from medagentrx.answers.noise import NoiseKey
-from medagentrx.custody import names
+from medagentrx.custody import memory, names
 from medagentrx.custody.checkpoints import StateCodec
 from medagentrx.errors import InputError
 from medagentrx.inputs.evidence import Evidence
-from medagentrx.plan.model import Plan
+from medagentrx.plan.model import METHOD, Plan
 
 PathLike = str | os.PathLike[str]
+
+_log = logging.getLogger("medagentrx")
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Ledger:
         self.private = (self.path.parent, *filter(None, [signing_key]))
         """What no model may see."""
         self._seed = seed
+        self._memory: Memory | None = None
         self._noise_key: NoiseKey | None = None
         self.before_append: Callable[[Record], None] = lambda _: None
         """Sees each record under the lock, before any of it is written. It may raise to prevent that."""
@@ -87,6 +92,11 @@ class Ledger:
     def public_key(self) -> str | None:
         """As hex. None before the ledger has a key."""
         return self._writer.public_key
+
+    @property
+    def study(self) -> str:
+        """The ledger's name. Only once it has been held."""
+        return self._writer.state.study
 
     def sign(self, message: bytes) -> bytes:
         """The ledger's signature on a message. Only once it has been held, which reads its key."""
@@ -111,7 +121,12 @@ class Ledger:
             yield LedgerState()
             return
         with self._writer.hold() as state:
+            self._require_newest(state)
             yield state
+
+    def _require_newest(self, state: LedgerState) -> None:
+        if why := memory.behind(state, self.path):
+            raise VerificationError(f"{why}.", why.newest.seq)
 
     @contextmanager
     def hold(self, plan: Plan) -> Iterator[LedgerState]:
@@ -129,7 +144,35 @@ class Ledger:
                 self._writer.start()
                 replace_durably(self._writer.files.beside(names.NOISE_KEY), key.secret.hex().encode() + b"\n")
                 self.record(adopt(state, plan, key.commitment))
+            with self._remembering(state):
+                yield state
+
+    @contextmanager
+    def held(self, *, recovering: bool = False) -> Iterator[LedgerState]:
+        """As `hold`, for a ledger that must exist. Only while `recovering` may it be behind."""
+        if not self.exists():
+            raise LedgerError(f"There is no ledger at {self.path}. Name its .jsonl file.")
+        with self._writer.hold() as state, self._remembering(state, recovering):
             yield state
+
+    @contextmanager
+    def _remembering(self, state: LedgerState, recovering: bool = False) -> Iterator[None]:
+        if state.highest_method > METHOD:
+            raise LedgerError(
+                f"A newer release has written to {self.path}, and a ledger's method never falls. Upgrade."
+            )
+        remembered = memory.memory_of(state)
+        with remembered.held():
+            # Until its restoration is written, a ledger that is behind must stay so for the next process.
+            if not recovering:
+                self._require_newest(state)
+                if state.study:
+                    memory.remember(remembered, self.path, state.at)
+                self._memory = remembered
+            try:
+                yield
+            finally:
+                self._memory = None
 
     def refuse_twin(self, plan: Plan, usual: Path) -> None:
         """A plan that pins a key has one ledger. A mistyped path must not start a fresh budget."""
@@ -169,6 +212,12 @@ class Ledger:
         self.before_append(record)
         blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in evidence_of(record)}
         entry = self._writer.append(kind_of(record), body_of(record), blobs)
+        remembered = memory.memory_of(self._writer.state) if isinstance(record, Restoration) else self._memory
+        try:
+            if remembered:
+                memory.remember(remembered, self.path, (entry.seq, entry.hash), (entry, record))
+        except (LedgerError, OSError) as error:  # the entry stands, so it is told. The next act stops.
+            _log.warning("%s", error)
         return entry.seq, entry.hash
 
     def record(self, record: Record, evidence: Evidence | None = None) -> Recorded:
@@ -180,6 +229,10 @@ class Ledger:
         """An earlier entry, with a receipt for it."""
         entry = read_line(line, seq)
         return self._recorded(record_of(entry), seq, entry.hash)
+
+    def reread(self, seq: int) -> Recorded:
+        """The same, for an entry whose line is not at hand. Only inside `hold`."""
+        return self.recall(seq, next(lines_of(self.path, seq)))
 
     def _recorded(self, record: Record, seq: int, last_hash: str) -> Recorded:
         look = record.look if isinstance(record, Result | Approval) else None
@@ -193,5 +246,5 @@ class Ledger:
 
     def repair(self) -> bool:
         """Mend what a crash left. Returns whether there was anything to mend."""
-        with self._writer.hold():
+        with self.held():
             return self._writer.repair()

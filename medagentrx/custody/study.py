@@ -1,12 +1,12 @@
 """Where a request is handled, from refusal to result. A look and a formal check take the same steps."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from medagentrx.accounting import decisions, revisions, rollbacks, rows, screening
+from medagentrx.accounting import decisions, endings, revisions, rollbacks, screening
 from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.accounting.codec import from_json
 from medagentrx.accounting.jobs import Job
@@ -14,7 +14,7 @@ from medagentrx.accounting.observation import observe
 from medagentrx.accounting.people import checked_name
 from medagentrx.accounting.pinning import pin_of
 from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import Disclosure, Pin, Refusal, Request, Reservation
+from medagentrx.accounting.records import Adoption, Pin, Refusal, Request, Reservation
 from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status, status_of
 from medagentrx.answers.thresholdout import Mode, Noise
@@ -24,7 +24,7 @@ from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.account import login
 from medagentrx.custody.adding import BatchReader, NewPatients
-from medagentrx.custody.clock import today
+from medagentrx.custody.clock import from_the_future, today
 from medagentrx.custody.ledger import Ledger, PathLike, Recorded
 from medagentrx.custody.parts import Parts
 from medagentrx.custody.retries import checked_id, earlier_attempt
@@ -50,6 +50,17 @@ class Caller:
 
 
 ANYONE = Caller()
+
+
+@dataclass(frozen=True)
+class Withdrawing:
+    """A request for a rollback."""
+
+    by: str
+    reason: str
+    release: int | None = None
+    to: int | None = None
+    end_checks: Collection[int] = ()
 
 
 @dataclass(frozen=True)
@@ -97,10 +108,26 @@ class Study:
     def status(self) -> Status:
         """What is used and left today."""
         with self.ledger.peek() as state:
-            return status_of(state, self.in_force(state), today(), self.ledger.stored)
+            now = status_of(state, self.in_force(state), today(state.time), self.ledger.stored)
+            return replace(now, faults=tuple(filter(None, [from_the_future(*state.latest)])))
+
+    def require_calendar(self, state: LedgerState) -> None:
+        """A limit for each year or month means nothing while the clock and the ledger disagree."""
+        plan = self.in_force(state)
+        if (plan.checks_a_year or plan.update_frequency) and (why := from_the_future(*state.latest)):
+            raise LedgerError(
+                f"The plan limits updates by the calendar, and {why}. Set the clock right. Nothing can be "
+                "checked or released before that entry's day."
+            )
 
     def handle(
-        self, job: Job, mode: Mode, noise: Noise | None, submission: Submission, caller: Caller = ANYONE
+        self,
+        job: Job,
+        mode: Mode,
+        noise: Noise | None,
+        submission: Submission,
+        caller: Caller = ANYONE,
+        end_checks: Collection[int] = (),
     ) -> Recorded:
         """Take a look, a preflight or a formal check from the request to its entry.
 
@@ -137,6 +164,9 @@ class Study:
             state = locked.enter_context(ledger.hold(plan))
             locked.enter_context(self.under_the_lock(request))
             ledger.mend()
+            request = replace(request, date=today(state.time))
+            if job.releases:
+                self.require_calendar(state)
 
             # 3. Answer a retry, or refuse. Both are free, and neither measures anything.
             admitted = self._admit(state, request, submitted)
@@ -146,6 +176,8 @@ class Study:
             validation = self._loader.validation(evidence, inputs)
             if submitted.supervised and not (inputs.refit or screened.failures):
                 raise InputError("The ledger changed while this check was being prepared. Run it again.")
+            if job.releases and not (admitted.resumed or request.continues or screened.failures):
+                endings.require_named("A new check", endings.ended_by_new_check(state, plan), end_checks)
 
             # 4. Pin what is used for the first time, so that it cannot change between answers. A new
             #    set may so inherit an old one's spending, and have nothing left.
@@ -159,10 +191,12 @@ class Study:
             if not job.measures:
                 return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
 
-            # 5. Run a model on the real rows. It comes after all that is free, or it could tell of those
-            #    rows for nothing, by how long it takes.
+            # 5. Pay, and then run a model on the real rows. Otherwise it could tell of those rows for
+            #    nothing, by how long it takes, and a kill would undo the cost.
             if held and not (admitted.resumed or screened.failures):
-                admitted = self._scored(state, request, submitted, admitted)
+                if run := decisions.run(state, request, inputs):
+                    ledger.append(run)
+                admitted = self._scored(state, request, submitted, admitted, may_run=run is not None)
                 inputs, screened = admitted.inputs, admitted.screened
 
             # 6. Pay before any label is read. From here on it stays paid, whatever fails.
@@ -217,19 +251,24 @@ class Study:
         return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
 
     def _scored(
-        self, state: LedgerState, request: Request, submitted: SubmissionReader, waiting: _Admitted
+        self,
+        state: LedgerState,
+        request: Request,
+        submitted: SubmissionReader,
+        waiting: _Admitted,
+        may_run: bool,
     ) -> _Admitted:
         def admitted(inputs: Inputs) -> _Admitted:
             trial = self._loader.trial(submitted.evidence, inputs)
             return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
 
-        try:
-            return admitted(submitted.scored(state, waiting.inputs))
-        except InputError:  # a validator of one's own cannot judge these scores
-            assert waiting.inputs.candidate is not None
-            return admitted(
-                replace(waiting.inputs, candidate=replace(waiting.inputs.candidate, unscored="failed"))
-            )
+        if may_run:
+            with suppress(InputError):  # a validator of one's own cannot judge these scores
+                return admitted(submitted.scored(state, waiting.inputs))
+        assert waiting.inputs.candidate is not None
+        return admitted(
+            replace(waiting.inputs, candidate=replace(waiting.inputs.candidate, unscored="failed"))
+        )
 
     @custodians_fault()
     def _unseen_patients(self, state: LedgerState, job: Job) -> Inputs | None:
@@ -301,14 +340,23 @@ class Study:
             self.ledger.mend()
             yield state
 
-    def adopt(self, caller: Caller = ANYONE, by: str | None = None, reason: str | None = None) -> Recorded:
+    def adopt(
+        self,
+        caller: Caller = ANYONE,
+        by: str | None = None,
+        reason: str | None = None,
+        end_checks: Collection[int] = (),
+    ) -> Recorded:
         """Put this study's plan in force or, if it needs signatures, propose it."""
         with self.held() as state:
             if state.proposal and state.proposal.revision.plan_digest == self.plan.digest:
                 raise InputError("This revision is waiting already, for `medagentrx approve`.")
             if by is None and not (caller.name or revisions.signatures_needed(state, self.plan)):
                 by = login()
-            return self.ledger.record(revisions.revise(state, self.plan, by, reason, caller.name))
+            revision = revisions.revise(state, self.plan, by, reason, caller.name)
+            if isinstance(revision, Adoption):
+                endings.require_named("This revision", endings.open_checks(state), end_checks)
+            return self.ledger.record(revision)
 
     def add(self, given: NewPatients, caller: Caller = ANYONE) -> Recorded:
         """Record a batch of new patients."""
@@ -323,16 +371,14 @@ class Study:
                 self._require_in_force(state)
                 return reader.record(state, self.ledger, caller.name)
 
-    def roll_back(self, to: int | None, by: str, reason: str, caller: Caller = ANYONE) -> Recorded:
+    def roll_back(self, asked: Withdrawing, caller: Caller = ANYONE) -> Recorded:
         """Put an earlier model back into service."""
         with self.held() as state:
-            return self.ledger.record(rollbacks.roll_back(state, to, by, reason, today(), caller.name))
-
-    def disclose(self, caller: Caller = ANYONE) -> Recorded:
-        """Record that someone is about to see the true results of looks on rows that a check will read."""
-        with self.held() as state:
-            opened = rows.sets_checked(state, self.in_force(state))
-            return self.ledger.record(Disclosure(opened, today(), caller.name))
+            rollback = rollbacks.roll_back(
+                state, asked.to, asked.by, asked.reason, today(state.time), caller.name, asked.release
+            )
+            endings.require_named("This rollback", endings.open_checks(state), asked.end_checks)
+            return self.ledger.record(rollback)
 
     def report(self, finding: Finding, model_meta: MetaSource, caller: Caller = ANYONE) -> Recorded:
         """Record a finding from the agent's side."""

@@ -12,6 +12,8 @@ from ledger_store import LedgerError, VerificationError, Verified, verify
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
 from medagentrx.accounting.records import Adoption
+from medagentrx.accounting.state import LedgerState
+from medagentrx.audit.closed import NONE, closed_in, notice, open_looks
 from medagentrx.audit.history import Event, events
 from medagentrx.audit.replay import Replayed, replay
 from medagentrx.errors import InputError
@@ -98,8 +100,13 @@ def write_audit_report(
     public_key: str | None = None,
     receipts: Iterable[str] = (),
     progress: Callable[[int, int], object] = lambda done, total: None,
+    open: bool = False,
+    signing_key: str | os.PathLike[str] | None = None,
 ) -> Audit:
-    """Replay a ledger or a bundle and write the page, whether or not the replay holds."""
+    """Replay a ledger or a bundle and write the page, whether or not the replay holds.
+
+    With `open`, it shows the true results of closed looks, and the ledger records that.
+    """
     path = Path(out)
     try:
         _refuse_to_overwrite(path)
@@ -108,16 +115,21 @@ def write_audit_report(
         raise InputError(f"Cannot write {path} ({error.strerror}). Name another file.") from error
 
     # The entries are read first, so that the replay covers them all even if a guard is appending.
-    timeline, unread = Timeline(), None
+    opened = open_looks(ledger, signing_key) if open else NONE
+    timeline, unread, state, closed = Timeline(), None, LedgerState(), frozenset[int]()
     plans: list[Event] = []
     try:
         with reading(ledger) as reader:
-            for event in events(reader):
-                timeline.add(event)
-                plans += [event] * isinstance(event.record, Adoption)
+            try:
+                for event in events(reader, state):
+                    timeline.add(event)
+                    plans += [event] * isinstance(event.record, Adoption)
+            finally:
+                closed = closed_in(reader, state, opened)
     except Exception as error:  # a received ledger may hold anything, and the replay will say what
         unread = str(error)[:500]
-    found, moments = audit(ledger, public_key, list(receipts), progress), timeline.moments
+    found = audit(ledger, public_key, list(receipts), progress)
+    moments = [each.as_told if each.line.entry in closed else each for each in timeline.moments]
     page = render(
         "audit.html",
         name=Path(ledger).name,
@@ -128,6 +140,7 @@ def write_audit_report(
         looser=loosened_by(plans[-1].past.adoptions) if plans else (),
         releases=timeline.releases.all,
         moments=moments,
+        closed=closed and notice(len(closed)),
         callers=_by_caller(moments),
         told=told_and_true(moments),
         spending=spending(moments),

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -14,7 +13,9 @@ from ledger_store.reader import reading
 from medagentrx.accounting.ahead import chances_after
 from medagentrx.accounting.approvals import messages_of
 from medagentrx.accounting.codec import to_json
+from medagentrx.accounting.state import LedgerState
 from medagentrx.accounting.status import Status
+from medagentrx.audit.closed import NONE, closed_in, open_looks
 from medagentrx.audit.history import events
 from medagentrx.errors import InputError
 from medagentrx.explanation.comparisons import bound_of
@@ -24,7 +25,7 @@ from medagentrx.report.card import card_of
 from medagentrx.report.charts import Chart
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.rendering import render
-from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
+from medagentrx.report.timeline import Timeline, spending, told_and_true
 
 JSON, PAGE, CARD, FIGURES = NAMES = "report.json", "report.html", "model-card.md", "model-card.svg"
 _LINES_SHOWN = 100
@@ -50,30 +51,29 @@ def prepare_folder(out: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def check_files(
-    ledger: str | os.PathLike[str], entry: int, shown: Callable[[Moment], Moment] = lambda moment: moment
-) -> dict[str, str]:
+def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[str] = NONE) -> dict[str, str]:
     """The report and the model card of the formal check at `entry`, by file name.
 
-    `shown` may take from a line of the history what its reader must not see.
-    They show the ledger as it stood at that entry, so writing them again later gives the same bytes. Those of
-    a check that was held go on to its last approval, or to the entry at which it lapsed.
+    They show the ledger as it stood at that entry. Those of a check that was held go on to its last approval,
+    or to the entry at which it lapsed. If its model has since left service or raised an alarm, they say so.
+    `opened` are the sets whose closed looks the reader has opened.
     """
-    timeline, run = Timeline(), None
+    timeline, run, state = Timeline(), None, LedgerState()
     with reading(ledger) as reader:
-        for event in events(reader):  # to the end, where the signature is
+        for event in events(reader, state):  # to the end, where the signature is
             hold = timeline.holds.by_entry.get(entry)
             if event.seq <= entry or (hold and hold.state == "waiting"):
                 timeline.add(event)
             if event.seq == entry:
                 run = Evaluation.of(event, reader)
+        closed = closed_in(reader, state, opened)
     if run is None or not run.is_check:
         raise InputError(f"Entry {entry} of {ledger} is no formal check. `ledger show` lists the entries.")
 
-    run = replace(run, hold=timeline.holds.by_entry.get(entry))
+    run = replace(run, hold=timeline.holds.by_entry.get(entry)).as_of(state)
     last = run.hold.last_entry if run.hold else entry
     whole, card = [each for each in timeline.moments if each.line.entry <= last], card_of(run)
-    moments = list(map(shown, whole))
+    moments = [each.as_told if each.line.entry in closed else each for each in whole]
     plots = [chart for each in run.findings for chart in each.charts]
     return {
         JSON: json.dumps(_as_json(run, moments[-1].status), indent=2) + "\n",
@@ -93,13 +93,27 @@ def check_files(
     }
 
 
-def write_check_report(ledger: str | os.PathLike[str], entry: int, out: str | os.PathLike[str]) -> Path:
-    """Write the report and the model card of the formal check at `entry`, and return the page's path."""
-    texts = check_files(ledger, entry)
+def write_check_report(
+    ledger: str | os.PathLike[str],
+    entry: int,
+    out: str | os.PathLike[str],
+    *,
+    open: bool = False,
+    signing_key: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Write the report and the model card of the formal check at `entry`, and return the page's path.
+
+    With `open`, its history shows the true results of closed looks, and the ledger records that.
+    """
+    texts = check_files(ledger, entry, open_looks(ledger, signing_key) if open else NONE)
     folder = prepare_folder(out)
     try:
-        for name in NAMES:  # first, so that no failure leaves another check's verdict among these files
-            (folder / name).unlink(missing_ok=True)
+        # First, so that no failure leaves another check's verdict among these files. This check's own JSON
+        # stays until it is replaced, since it tells the retry of a killed `approve` which check was meant.
+        own, kept = json.loads(texts[JSON])["entry_hash"].encode(), folder / JSON
+        for name in NAMES:
+            if not (name == JSON and kept.is_file() and b'"entry_hash": "%b"' % own in kept.read_bytes()):
+                (folder / name).unlink(missing_ok=True)
         for name, text in texts.items():
             replace_durably(folder / name, text.encode())
     except OSError as error:
@@ -152,6 +166,7 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "max_gain": plan.max_gain,
         "carriers": dict(result.observed.carriers) if result else {},
         "hold": to_json(run.hold),
+        "since": run.since,
         "entry_hash": run.event.entry.hash,
         "recorded_at": run.event.recorded_at,
         "caller": request.caller,

@@ -1,12 +1,14 @@
 """One look, check, preflight or refusal, as the report, the model card and the dashboard all tell it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ledger_store.reader import Reader
 from medagentrx.accounting.decisions import HOLDS
 from medagentrx.accounting.records import Preflight, Refusal, Result
+from medagentrx.accounting.standing import standing_of
+from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import Event
 from medagentrx.audit.holds import Hold
 from medagentrx.criteria.censoring import allowing_for_censoring
@@ -58,6 +60,15 @@ class Evaluation:
     """None if nothing was measured, or if the bundle holds no evidence."""
     hold: Hold | None = None
     """What became of it, if it was held. Only later entries can say."""
+    since: str | None = None
+    """Why its model must not go into service today, if it was released and must not."""
+
+    def as_of(self, state: LedgerState) -> "Evaluation":
+        """With what has become of its release by the end of the ledger."""
+        look = self.result.look if self.result and self.is_check else None
+        number = next((n for n, each in enumerate(state.updates, 1) if each.look == look), None)
+        standing, why = standing_of(state, number) if number else ("current", "")
+        return self if standing == "current" else replace(self, since=why)
 
     @classmethod
     def of(cls, event: Event, reader: Reader) -> "Evaluation | None":
@@ -185,7 +196,11 @@ class Evaluation:
     def explanation(self) -> Explanation:
         """The kind of the result, the worst finding first, the next step, and what was not tested."""
         size, fate = self.sample.size if self.sample else None, self.hold.state if self.hold else "waiting"
-        return explain(self.record, self.event.plan, lambda: size, fate)
+        said = explain(self.record, self.event.plan, lambda: size, fate)
+        if self.since is None:
+            return said
+        headline = f"{said.headline}, but no longer vouched for"
+        return replace(said, headline=headline, next_step=f"Do not put this model into service. {self.since}")
 
     @property
     def headline(self) -> str:
@@ -196,7 +211,7 @@ class Evaluation:
     def tone(self) -> str:
         """The banner's colour. A want of patients is no finding against a model, so it has none."""
         if self.released:
-            return "pass"
+            return "fail" if self.since else "pass"
         if self.lapsed or not self.is_check or self.explanation.kind in (Kind.TOO_FEW, Kind.UNDECIDED):
             return ""
         return "warn" if self.held else "fail"

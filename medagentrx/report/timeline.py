@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from ledger_store import VerificationError
 from medagentrx.accounting.records import Preflight, Record, Refusal, Reservation, Result
 from medagentrx.accounting.status import Status
-from medagentrx.audit.history import Event, Line, as_it_stands, line_of
+from medagentrx.audit.closed import as_told
+from medagentrx.audit.history import Event, Line, as_it_stands, line_of, takes_place_of
 from medagentrx.audit.holds import Hold, Holds
 from medagentrx.audit.releases import Releases
 from medagentrx.explanation.result import in_short
@@ -36,10 +37,18 @@ class Moment:
     kind_of_result: str | None = None
     """Why it failed, in a few words. For an undecided check, its stage."""
     first_entry: int | None = None
-    """That of the reservation whose place this result has taken."""
+    """The first of the request whose last step this is."""
     mends: bool = False
     """Whether it is an addition that brought no new patients."""
     failed_checks: tuple[str, ...] = ()
+    told_detail: str | None = None
+    """For a look: what it asked or, in exact mode, which checks it heard had failed."""
+
+    @property
+    def as_told(self) -> "Moment":
+        """All that is shown of a look while it is closed."""
+        line = as_told(self.line, self.told_detail)
+        return Moment(line, self.status, self.scores, self.model, first_entry=self.first_entry)
 
     @property
     def detail(self) -> str | None:
@@ -92,6 +101,13 @@ def _why_not(event: Event) -> tuple[str | None, tuple[str, ...]]:
         raise _no_guard_would(event) from error
 
 
+def _told_detail(record: Record) -> str | None:
+    if not isinstance(record, Result):
+        return None
+    failed = ", ".join(map(titled, record.told.failed_checks)) or None
+    return "asked: better than the best so far?" if record.request.ask == "better" else failed
+
+
 def _no_guard_would(event: Event) -> VerificationError:
     return VerificationError(f"entry {event.seq} holds a figure that no guard would write", event.seq)
 
@@ -112,8 +128,9 @@ class Timeline:
         if any(type(each) in (int, float) and not is_number(each) for each in figures):
             raise _no_guard_would(event)
         (why_not, failed), first = _why_not(event), None
-        if isinstance(last, Reservation) and isinstance(record, Result) and record.look == last.look:
-            first = self.moments.pop().line.entry
+        if takes_place_of(last, record):
+            begun = self.moments.pop()
+            first = begun.first_entry or begun.line.entry
         self.moments.append(
             Moment(
                 line,
@@ -125,6 +142,7 @@ class Timeline:
                 first,
                 event.mends,
                 failed,
+                _told_detail(record),
             )
         )
         for entry in self.holds.add(event.seq, event.recorded_at, record, event.plan):

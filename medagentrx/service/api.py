@@ -4,30 +4,30 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar, cast
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
-from ledger_store.reader import reading
 from medagentrx.accounting.codec import from_json, to_json
 from medagentrx.accounting.jobs import LOOK, PREFLIGHT, Job
 from medagentrx.accounting.people import checked_name
 from medagentrx.accounting.settings import noise_of
-from medagentrx.accounting.status import Status
 from medagentrx.answers.thresholdout import Mode
+from medagentrx.audit import closed
 from medagentrx.audit.findings import Correlation, FindingRow, Findings
 from medagentrx.audit.releases import Release, releases_of
 from medagentrx.criteria.measurement import Finding
-from medagentrx.custody.study import Caller
+from medagentrx.custody.certification import status_file
+from medagentrx.custody.study import Caller, Withdrawing
 from medagentrx.errors import InputError
 from medagentrx.guard import Decision, decision_of
 from medagentrx.life import Added, RolledBack, run_addition, run_rollback
 from medagentrx.monitor import MonitorResult, run_monitor
 from medagentrx.plan.model import Modification
 from medagentrx.release import CheckResult, run_approval, run_check
-from medagentrx.replies import Health, Problem, Receipt, Remaining, Waiting
+from medagentrx.replies import NOTICE, Health, Problem, Receipt, Remaining, Waiting
 from medagentrx.service import forms
-from medagentrx.service.study import ServedStudy
+from medagentrx.service.study import FullStatus, ServedStudy
 from medagentrx.service.tokens import Grant, Role, Tokens
 
 T = TypeVar("T")
@@ -35,6 +35,10 @@ T = TypeVar("T")
 _BEARER = HTTPBearer(auto_error=False, description="A token from `medagentrx token create`.")
 _Validators = Annotated[list[str] | None, Query(description="A validator or check id. May be repeated.")]
 _Severity = Annotated[str, Query(description="The least: info, low, medium or blocker.")]
+_Open = Annotated[
+    bool,
+    Query(alias="open", description="Include the true results of closed looks. The ledger records that."),
+]
 
 
 def _unknown() -> HTTPException:
@@ -71,7 +75,7 @@ def router(
     study: ServedStudy, tokens: Tokens, noise_scale: float | None, threshold: float | None
 ) -> APIRouter:
     """The routes under /v1."""
-    routes, turn, found = APIRouter(prefix="/v1"), asyncio.Lock(), Findings(study.ledger.path)
+    routes, turn, kept = APIRouter(prefix="/v1"), asyncio.Lock(), Findings(study.ledger.path)
 
     async def in_turn(request: Request, work: Callable[[], T]) -> T:
         """The study serves one at a time. Waiting here holds no thread, and no upload in memory."""
@@ -149,9 +153,8 @@ def router(
     async def check(request: Request) -> Any:
         """Run the formal check that releases a model. It spends alpha, pass or fail."""
         async with forms.received(request, forms.CHECK) as form:
-            return to_json(
-                await in_turn(request, lambda: run_check(study, form.submission(), _caller(request)))
-            )
+            asked = _caller(request), False, form.end_checks()
+            return to_json(await in_turn(request, lambda: run_check(study, form.submission(), *asked)))
 
     @routes.post("/checks/continue", **answering(forms.STAGE))
     async def continue_check(request: Request) -> Any:
@@ -170,12 +173,12 @@ def router(
     async def approve(request: Request) -> Any:
         """Approve a check that is PENDING. The approver signs on their own machine."""
         async with forms.received(request, forms.APPROVAL) as form:
-            entry, said = form.number("entry"), form.texts
+            entry, said, ends = form.number("entry"), form.texts, form.end_checks()
 
         def record() -> CheckResult:
             study.require_another(entry, _caller(request))
             by = checked_name(said["by"])
-            return run_approval(study, entry, by, said["reason"], lambda _: said.get("signature"))
+            return run_approval(study, entry, by, said["reason"], lambda _: said.get("signature"), ends)
 
         return to_json(await in_turn(request, record))
 
@@ -189,8 +192,9 @@ def router(
     async def roll_back(request: Request) -> RolledBack:
         """Withdraw the model in service, for an earlier one."""
         async with forms.received(request, forms.ROLLBACK) as form:
-            asked = form.number("to"), form.texts["by"], form.texts["reason"]
-        return await in_turn(request, lambda: run_rollback(study, *asked, _caller(request)))
+            said = form.texts["by"], form.texts["reason"]
+            asked = Withdrawing(*said, form.number("release"), form.number("to"), form.end_checks())
+        return await in_turn(request, lambda: run_rollback(study, asked, _caller(request)))
 
     @routes.post("/monitor", **_only("supervisor"))
     async def monitor(request: Request) -> MonitorResult:
@@ -198,31 +202,58 @@ def router(
         return await in_turn(request, lambda: run_monitor(study, None, _caller(request)))
 
     @routes.get("/status", **_only("supervisor", "auditor"))
-    async def status(request: Request) -> Status:
+    async def status(request: Request) -> FullStatus:
         """Looks, alpha and bits, used and left."""
-        return await in_turn(request, study.status)
+        return await in_turn(request, study.full_status)
 
     @routes.get("/releases", **_only("supervisor", "auditor"))
     def releases() -> list[Release]:
         """Each release, oldest first: which is current, who signed it, and any rollback."""
         return list(releases_of(study.ledger.path)) if study.ledger.exists() else []
 
+    @routes.get("/releases/status", response_model=dict[str, Any])
+    async def release_status() -> Response:
+        """The signed status file, for `model verify`. It needs no token: it holds only hashes and dates."""
+        async with turn:
+            return Response(await run_in_threadpool(status_file, study.ledger), media_type="application/json")
+
+    async def opening(request: Request, opens: _Open = False) -> frozenset[str]:
+        name = _caller(request).name
+        return (
+            await in_turn(request, lambda: closed.record_opening(study.ledger, name))
+            if opens
+            else closed.NONE
+        )
+
     @routes.get("/entries", **_only("supervisor", "auditor"))
     def entries(
+        opened: Annotated[frozenset[str], Depends(opening)],
         start: Annotated[int, Query(ge=0, description="The first entry's `seq`.")] = 0,
         limit: Annotated[int, Query(ge=1, le=1000, description="How many, at most.")] = 100,
     ) -> list[dict[str, Any]]:
-        """The ledger's entries as they are stored, once the whole chain has been checked."""
-        with reading(study.ledger.path) as reader:
-            return [dict(each.fields) for each in reader.entries() if start <= each.seq < start + limit]
+        """The ledger's entries, once the whole chain is checked. A closed look has only what it was told."""
+        return [
+            *map(dict, closed.entries(study.ledger.path, range(start, start + limit).__contains__, opened))
+        ]
+
+    def found(opened: Annotated[frozenset[str], Depends(opening)], response: Response) -> Findings:
+        return kept.seen_by(opened, lambda notice: response.headers.update({NOTICE: notice}))
 
     @routes.get("/findings", **_only("supervisor", "auditor"))
-    def findings(validator: _Validators = None, severity: _Severity = "info") -> list[FindingRow]:
-        """Each validator's findings and each failed check, in ledger order."""
+    def findings(
+        found: Annotated[Findings, Depends(found)],
+        validator: _Validators = None,
+        severity: _Severity = "info",
+    ) -> list[FindingRow]:
+        """Each validator's findings and each failed check, in ledger order.
+
+        Those of closed looks are left out, and the header `X-Notice` then says so.
+        """
         return found.rows(validator, severity)
 
     @routes.get("/findings/correlations", **_only("supervisor", "auditor"))
     def correlations(
+        found: Annotated[Findings, Depends(found)],
         validator: _Validators = None,
         severity: _Severity = "blocker",
         mode: Annotated[Literal["and", "or"], Query(description="All of the validators, or any.")] = "and",

@@ -81,7 +81,7 @@ def application(study: ServedStudy, rate: int, noise_scale: float | None, thresh
     async def malformed(_: Request, error: RequestValidationError) -> Response:
         return problem(422, "InputError", " ".join(f"`{e['loc'][-1]}`: {e['msg']}." for e in error.errors()))
 
-    template = (resources.files(__package__) / "docs.html.jinja").read_text()
+    template = (resources.files(__package__) / "docs.html.jinja").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True)
 
     @app.get("/docs", include_in_schema=False)

@@ -49,14 +49,21 @@ PREFLIGHT = _MODEL | {
     "mode": Part("thresholdout (the default) or, for a supervisor, exact.", file=False),
 }
 LOOK = PREFLIGHT | _ID | {"ask": Part("passes (the default), or better: than your best so far.", file=False)}
-CHECK = _MODEL | _ID | {"by": Part("The name of the person who asks.", file=False)}
-STAGE = {name: replace(part, required=False) for name, part in CHECK.items()}
+_ENDS = {"end_checks": Part("The entries of the open checks that this may end, such as 7,12.", file=False)}
+_CHECK = _MODEL | _ID | {"by": Part("The name of the person who asks.", file=False)}
+CHECK = _CHECK | _ENDS
+STAGE = {name: replace(part, required=False) for name, part in _CHECK.items()}
 _BY = {"by": Part("The name of the person who acts.", required=True, file=False)}
 _WHY = _BY | {"reason": Part("Why. It goes in the ledger.", required=True, file=False)}
-ROLLBACK = _WHY | {"to": Part("The release to go back to; 0 is the first model.", file=False)}
+ROLLBACK = _WHY | {
+    "release": Part("The release to withdraw. A second rollback in a row needs it.", file=False),
+    "to": Part("The release to go back to; 0 is the first model.", file=False),
+    **_ENDS,
+}
 APPROVAL = _WHY | {
-    "entry": Part("The check's entry, if several are waiting.", file=False),
+    "entry": Part("The entry of the check that you approve.", required=True, file=False),
     "signature": Part("In hex, where the plan names its approvers.", file=False),
+    **_ENDS,
 }
 ADDITION = {
     "table": Part("New patients, with the cohort's columns, in order of arrival.", required=True),
@@ -64,6 +71,7 @@ ADDITION = {
     "name": Part("What people will know the table by.", file=False),
     "by": replace(_BY["by"], required=False),
     "scored_by": Part("The release that gave their scores, if not the one in service.", file=False),
+    "event_label": Part("The event, in a table that is not coded as the study is.", file=False),
     "anchor": Part("The first model's scores on them."),
     "best": Part("Those of the best release so far."),
     "before": Part("Those of the model that the one in service replaced."),
@@ -81,6 +89,12 @@ def described(parts: Mapping[str, Part]) -> dict[str, Any]:
     required = [name for name, part in parts.items() if part.required]
     schema = {"type": "object", "properties": properties, "required": required}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
+
+
+def _whole(name: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 18):
+        raise InputError(f"`{name}` is {text!r:.40}. Send a whole number.")
+    return int(text)
 
 
 class Form:
@@ -105,11 +119,13 @@ class Form:
 
     def number(self, name: str) -> int | None:
         """A text part that must be a whole number, if it was sent."""
-        if (text := self.texts.get(name)) is None:
-            return None
-        if not (text.isascii() and text.isdigit() and len(text) < 18):
-            raise InputError(f"`{name}` is {text!r:.40}. Send a whole number.")
-        return int(text)
+        return None if (text := self.texts.get(name)) is None else _whole(name, text)
+
+    def end_checks(self) -> tuple[int, ...]:
+        """The entries of the open checks that the caller lets this act end."""
+        return tuple(
+            _whole("end_checks", e) for e in self.texts.get("end_checks", "").replace(",", " ").split()
+        )
 
     def new_patients(self) -> NewPatients:
         """The form as `data add` takes it."""
@@ -117,7 +133,8 @@ class Form:
         assert table is not None
         scores = {role: found for role in ("anchor", "best", "before") if (found := self._table(role))}
         sealed, name = is_sealed(self.texts.get("to", "release")), self.texts.get("name")
-        return NewPatients(table, sealed, self.number("scored_by"), scores, name, by and checked_name(by))
+        who, label = by and checked_name(by), self.texts.get("event_label")
+        return NewPatients(table, sealed, self.number("scored_by"), scores, name, who, label)
 
     def _table(self, name: str) -> Upload | None:
         if (file := self._files.get(name)) is None:
@@ -161,6 +178,11 @@ class Form:
 class _Parser(MultiPartParser):
     spool_max_size = 8 << 20
     """A usual table stays in memory. On disk, each piece of it would cost a turn in another thread."""
+    closed = False
+
+    def on_end(self) -> None:
+        """Without the closing boundary the last part is dropped in silence, and it may be `request_id`."""
+        self.closed = True
 
 
 @asynccontextmanager
@@ -172,7 +194,7 @@ async def received(request: Request, parts: Mapping[str, Part]) -> AsyncIterator
         raise InputError(f"Send multipart/form-data, with the parts: {', '.join(parts)}.")
     try:
         sizes = {"max_files": len(parts), "max_fields": len(parts), "max_part_size": 8192}
-        data = await _Parser(request.headers, request.stream(), **sizes).parse()
+        data = await (parser := _Parser(request.headers, request.stream(), **sizes)).parse()
     except MultiPartException as error:
         raise InputError(
             f"The body cannot be read. {error.message} The parts are: {', '.join(parts)}."
@@ -180,6 +202,10 @@ async def received(request: Request, parts: Mapping[str, Part]) -> AsyncIterator
     except ClientDisconnect:
         raise HTTPException(400, "The upload was cut short. Send it again.") from None
     try:
+        if not parser.closed:
+            raise InputError(
+                "The body lacks its closing boundary, so a part may be cut short. Send it whole."
+            )
         yield Form(data, parts)
     finally:
         await data.close()

@@ -2,19 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import cast
 
 from medagentrx.accounting import approvals, budget
 from medagentrx.accounting.records import Record, Request, Result
+from medagentrx.accounting.status import Status
+from medagentrx.audit.history import state_of
 from medagentrx.custody.ledger import Ledger
 from medagentrx.custody.sets import Sources
+from medagentrx.custody.setup.protections import protections_in
 from medagentrx.custody.study import Caller, Study
 from medagentrx.errors import CustodyError, InputError, PlanError
 from medagentrx.models import keep_ready
 from medagentrx.plan.model import Plan
 from medagentrx.replies import Waiting
 from medagentrx.service.pacing import Pace, PacedSuite, rehearse
+
+
+@dataclass(frozen=True)
+class FullStatus(Status):
+    """With the protections that the plan lacks, and a revision that adds them."""
+
+    lacking: tuple[str, ...] = ()
+    protective_revision: str | None = None
 
 
 class ServedStudy(Study):
@@ -96,6 +107,12 @@ class ServedStudy(Study):
         with self.ledger.peek() as state:
             return budget.looks_left(state, self.in_force(state), caller.name, caller.quota)
 
+    def full_status(self) -> FullStatus:
+        """What `medagentrx status --json` prints."""
+        now, path = self.status(), self.ledger.path
+        found = protections_in(path, state_of(path), self.sources.folder or path.parent)
+        return FullStatus(**vars(now), lacking=found.lacking, protective_revision=found.revision)
+
     def waiting(self) -> list[Waiting]:
         """The held checks, with what an approver signs."""
         with self.ledger.peek() as state:
@@ -111,7 +128,9 @@ class ServedStudy(Study):
     def require_another(self, entry: int | None, caller: Caller) -> None:
         """Where no key vouches for a name, the token that asked for a check must not approve it."""
         with self.ledger.peek() as state:
-            held = state.held[approvals.waiting(state, entry).look]
+            held = next((each for each in state.held.values() if each.entry == entry), None)
+        if held is None:  # the approval itself says why, or is a retry
+            return
         asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
         if not self.plan.approvals.approvers and caller.name in (each.caller for each in asked):
             raise InputError("This token asked for the check, so cannot approve it. Use the approver's own.")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from typing import Literal, TypeAlias
 
 from ledger_store.files import Files, replace_durably
 from ledger_store.lock import exclusive
+from ledger_store.memory import state_folder
 from medagentrx.accounting.codec import from_json, to_json
 from medagentrx.errors import InputError, LedgerError
 
@@ -43,6 +45,11 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _revocation(grant: Grant) -> Path:
+    """Kept outside the study, so that an old backup does not make the token valid again."""
+    return state_folder() / "revoked" / _digest(grant.sha256)
+
+
 class Tokens:
     """The file is read at each question, so a running server sees a new or revoked token at once."""
 
@@ -55,7 +62,13 @@ class Tokens:
     def grants(self) -> tuple[Grant, ...]:
         """Every token ever made, revoked ones too. The file is read afresh each time."""
         try:
-            return from_json(tuple[Grant, ...], json.loads(self.path.read_bytes()))
+            listed = from_json(tuple[Grant, ...], json.loads(self.path.read_bytes()))
+            return tuple(
+                replace(each, revoked=path.read_text("ascii") or "earlier")
+                if not each.revoked and os.access(path := _revocation(each), os.R_OK)
+                else each
+                for each in listed
+            )
         except FileNotFoundError:
             return ()
         except OSError as error:
@@ -91,6 +104,16 @@ class Tokens:
             raise InputError(f"{self.path} has no token in use named {name!r:.80}. See `token list`.")
         with self._changing() as grants:
             grants[:] = (replace(g, revoked=g.revoked or _now()) if g.name == name else g for g in grants)
+        try:
+            state_folder().mkdir(0o700, parents=True, exist_ok=True)
+            for each in (each for each in grants if each.name == name):
+                _revocation(each).parent.mkdir(exist_ok=True)
+                replace_durably(_revocation(each), (each.revoked or "").encode())
+        except OSError as error:
+            raise LedgerError(
+                f"{name} is revoked, but that could not be noted in {state_folder()} ({error.strerror}). "
+                "If you restore an older backup, revoke it again."
+            ) from error
 
     @contextmanager
     def _changing(self) -> Iterator[list[Grant]]:

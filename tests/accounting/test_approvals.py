@@ -243,10 +243,12 @@ def test_one_of_several_held_checks_is_picked_by_its_entry():
         return result
 
     first = held_in(5)
-    assert approvals.waiting(desk.state, None) == approvals.waiting(desk.state, 5) == first
+    assert approvals.waiting(desk.state, 5).result == first
+    with pytest.raises(InputError, match="Name the check"):
+        approvals.waiting(desk.state, None)
     second = held_in(8)
-    assert [approvals.waiting(desk.state, entry) for entry in (5, 8)] == [first, second]
-    with pytest.raises(InputError, match=r"Several .*: 5 \(2\), 8 \(2\)"):
+    assert [approvals.waiting(desk.state, entry).result for entry in (5, 8)] == [first, second]
+    with pytest.raises(InputError, match=r"Name the check .*: 5 \(2\), 8 \(2\)"):
         approvals.waiting(desk.state, None)
     with pytest.raises(InputError, match="Entry 6 is no check"):
         approvals.waiting(desk.state, 6)

@@ -156,8 +156,8 @@ def test_a_rollback_follows_the_line_of_models_that_were_in_service():
     def release(name):
         books.check(1.0, inputs(SEALED, books.state.current(SEALED), name))
 
-    def back(to=None, reason="Why."):
-        books.state.enter(done := roll_back(books.state, to, "Lead", reason, TODAY, None))
+    def back(to=None, release=None):
+        books.state.enter(done := roll_back(books.state, to, "Lead", "Why.", TODAY, None, release))
         return done.to, done.withdrawn, books.state.current(SEALED)
 
     release("v1"), release("v2")
@@ -169,9 +169,9 @@ def test_a_rollback_follows_the_line_of_models_that_were_in_service():
         with pytest.raises(InputError, match="must be a release that came before"):
             back(wrong)
     assert back() == (1, 3, "v1")
-    with pytest.raises(InputError, match="recorded already"):
+    with pytest.raises(InputError, match="already rolled back"):
         back()
-    assert back(reason="Another.") == (0, 1, "v0")
+    assert back(release=1) == (0, 1, "v0")
 
 
 def test_the_best_is_pinned_like_any_comparator():

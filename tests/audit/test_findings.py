@@ -47,6 +47,12 @@ def flagged(correlations):
     return {each.candidate: each.validators for each in correlations}
 
 
+@pytest.fixture(autouse=True)
+def nothing_closed(monkeypatch):
+    """These are tests of the queries. Those of closed looks are in `tests/history/test_naming.py`."""
+    monkeypatch.setattr("medagentrx.accounting.disclosures.closed_sets", lambda state: frozenset())
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A ledger with a finding of every origin."""
@@ -248,16 +254,16 @@ def test_it_reads_a_folder_that_it_cannot_write(copy):
         path.chmod(0o555 if path.is_dir() else 0o444)
     before = sorted(copy.parent.rglob("*"))
     script = """
-import os, pathlib
+import encodings.utf_8_sig, os, pathlib
 from medagentrx.audit.findings import Findings
 pathlib.Path.resolve = lambda path: path  # the folders above are closed to other users
 if os.getuid() == 0:
     os.setuid(65534)
 assert not os.access(".", os.W_OK)
-print(len(Findings("ledger.jsonl").rows()))
+print(len(Findings("ledger.jsonl", tell=len).rows()))
 """
     ran = subprocess.run([sys.executable, "-c", script], cwd=copy.parent, capture_output=True, text=True)
-    assert (ran.stdout, ran.stderr) == ("10\n", "")
+    assert (ran.stdout, ran.stderr) == ("6\n", "")
     assert sorted(copy.parent.rglob("*")) == before
 
 

@@ -179,9 +179,7 @@ def test_a_look_that_was_cut_out_with_its_reservation_shows(ledger):
 
 
 def test_a_self_consistent_rewrite_replays_but_a_receipt_exposes_it(ledger, original):
-    rewrite(
-        ledger, [each | {"recorded_at": "2020-01-01T00:00:00.000+00:00"} for each in entries_of(ledger)[:4]]
-    )
+    rewrite(ledger, [each | {"salt": "another"} for each in entries_of(ledger)[:4]])
     assert replay(ledger).looks == 1
     for receipt, fault in ((original[1][0], "rewritten"), (original[1][1], "rolled back")):
         ran = run("ledger", "replay", ledger, "--receipt", receipt)
@@ -212,7 +210,7 @@ def test_last_bits_that_differ_between_machines_are_no_fault(ledger):
     assert replay(ledger).borderline == ()
 
 
-def test_a_slack_within_rounding_of_zero_keeps_its_recorded_side_and_is_named(tmp_path):
+def test_a_slack_within_rounding_of_zero_keeps_its_recorded_side_and_is_named(another_machine, tmp_path):
     table = cohort(400)
     brier = float(((better(table)["y_score"] - table["y_true"]) ** 2).mean())
     site = Site(
@@ -226,6 +224,7 @@ def test_a_slack_within_rounding_of_zero_keeps_its_recorded_side_and_is_named(tm
     look |= failed | {"slack": -1e-11, "answer": look["answer"] | {"allowed": False}}
     look["told"] |= failed | {"allowed": False}
     rewrite(site.ledger, entries)
+    another_machine()
     assert replay(site.ledger).borderline == (look["seq"],)
 
 
@@ -240,7 +239,7 @@ def test_an_unknown_method_is_not_judged(ledger, method):
 def test_an_earlier_method_excuses_no_edit(ledger):
     edit(ledger, "check", 1, "method", lambda v: 1)
     edit(ledger, "check", 1, "bits", lambda v: v + 1)
-    with pytest.raises(ReplayError):
+    with pytest.raises(VerificationError, match="older program"):
         replay(ledger)
 
 

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from medagentrx.guard import Guard
 from medagentrx.release import check
+from tests.naming import every_check
 from tests.support import META, fingerprint, run
 
 INPUTS = ("age", "lab", "dose")
@@ -94,7 +95,7 @@ class Clinic:
         change(plan)
         plan["plan"]["revision"] += 1
         self.plan.write_text(yaml.safe_dump(plan))
-        ran = run("plan", "adopt", self.plan)
+        ran = run("plan", "adopt", self.plan, *(f"--end-check={entry}" for entry in every_check(self)))
         assert ran.code == 0, ran.err
         return ran
 

@@ -21,6 +21,7 @@ from medagentrx.data.cohort import Cohort, Rows, Scores
 from medagentrx.release import approve, check
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.criteria.trials import text
+from tests.naming import every_check, last_check
 from tests.support import AUROC, META, Site, better, run, scored
 
 BY = {"by": "The clinical lead", "reason": "Every input is known at admission."}
@@ -104,10 +105,11 @@ def test_another_person_releases_a_held_model(tmp_path):
         ({"entry": 1}, "no check"),
     ):
         with pytest.raises(InputError, match=said):
-            approve(clinic.plan, **BY | wrong)
+            approve(clinic.plan, **BY | {"entry": last_check(clinic)} | wrong)
     assert clinic.ledger.read_bytes() == before
     ran = run(
-        "approve", clinic.plan, "--by", BY["by"], "--reason", BY["reason"], "--out", out := tmp_path / "out"
+        *("approve", clinic.plan, "--check", last_check(clinic), "--by", BY["by"]),
+        *("--reason", BY["reason"], "--out", out := tmp_path / "out"),
     )
     assert (ran.code, ran.err, len(status(clinic.ledger).releases)) == (0, "", 1)
     said = verify(clinic.model("second"), out / "certificate.json", clinic.study / "public-key.txt").predicate
@@ -126,11 +128,11 @@ def test_a_held_check_lapses_with_its_comparator_or_its_plan(tmp_path, by_releas
     clinic = Clinic(tmp_path, "--max-gain", 0.01, "--max-updates", 2, "--margin", 0.05)
     assert clinic.check(clinic.model("second", TRUTH), request_id="ci").verdict == "PENDING"
     if by_release:
-        assert clinic.check(clinic.model("third", [1, 0.26, 0]))
+        assert clinic.check(clinic.model("third", [1, 0.26, 0]), end_checks=every_check(clinic))
     else:
         clinic.revise(lambda plan: plan["performance"].update(max_gain=0.5))
     with pytest.raises(InputError, match="No check is waiting"):
-        approve(clinic.plan, **BY)
+        approve(clinic.plan, entry=last_check(clinic), **BY)
     with pytest.raises(InputError, match="Use a new one"):
         clinic.check(clinic.model("second", TRUTH), request_id="ci")
 
@@ -152,6 +154,7 @@ def test_named_approvers_sign_with_their_own_keys(tmp_path):
         return run(
             "approve",
             site.plan,
+            f"--check={last_check(site)}",
             "--by",
             name,
             "--reason",
@@ -175,7 +178,7 @@ def test_an_auditor_finds_an_approval_that_the_custodian_made_up(tmp_path, monke
     site.check(better(site.table), by="Quality")
     with monkeypatch.context() as patch:
         patch.setattr(approvals, "require_signed", lambda *_: None)
-        assert approve(site.plan, by="Lead", reason="Forged.")
+        assert approve(site.plan, entry=last_check(site), by="Lead", reason="Forged.")
     with pytest.raises(VerificationError, match="not signed with the key"):
         replay(site.ledger)
 

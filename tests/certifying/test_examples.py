@@ -14,6 +14,7 @@ from examples import certify_model
 from examples.certify_model import LATE, OWN_ROWS, features, logistic, train
 from medagentrx.certificate import verify
 from tests.certifying.clinic import Clinic
+from tests.service.servers import in_thread
 from tests.support import META, run
 from tools.walkthrough import blocks, require_printed
 
@@ -87,7 +88,13 @@ def test_the_release_gate_deploys_only_a_certified_model_and_logs_no_figure(tmp_
     clinic.model("model")
     code, log = job("check", 2)
     assert (code, log.count("\n"), "PENDING" in log, (tmp_path / "release").exists()) == (4, 1, True, False)
-    assert run("approve", clinic.plan, "--by", "approver", "--reason", "Known at admission.").code == 0
+    report = clinic.study / "check-2-1"
+    assert (
+        run(
+            "approve", clinic.plan, "--out", report, "--by", "approver", "--reason", "Known at admission."
+        ).code
+        == 0
+    )
     assert job("check", 2, attempt=2) == (0, "")
     assert [each["request"]["request_id"] for each in clinic.entries("check")] == ["ci-1", "ci-2"]
     assert sorted(path.name for path in (tmp_path / "release").iterdir()) == [
@@ -96,8 +103,14 @@ def test_the_release_gate_deploys_only_a_certified_model_and_logs_no_figure(tmp_
     ]
 
     assert jobs["deploy"]["needs"] == "check"
-    code, log = job("deploy")
-    assert (code, "steps that deploy" in log) == (0, True)
-    clinic.model("release/model", [1, 1, 1])
-    code, log = job("deploy")
-    assert (code, "steps that deploy" in log) == (1, False)
+
+    def deployed():
+        code, log = job("deploy")
+        return code, "steps that deploy" in log
+
+    with in_thread(clinic, pad=0) as served:
+        environment["GUARD_URL"] = served.url
+        assert deployed() == (0, True)
+        assert run("rollback", clinic.plan, "--by", "Lead", "--reason", "A broken input.").code == 0
+        assert deployed() == (1, False)
+    assert deployed() == (3, False)

@@ -17,6 +17,7 @@ from medagentrx.report import write_audit_report, write_check_report
 from tests.certifying.clinic import SENTINEL, Clinic, patients
 from tests.certifying.test_approvals import BY, leaky, signed_site, with_scores
 from tests.certifying.test_models import NAN_ON_THE_SENTINEL
+from tests.naming import every_check, last_check
 from tests.report.browser import chromium, overflows, tab
 from tests.service.servers import in_thread
 from tests.support import META, better, run
@@ -77,7 +78,19 @@ def test_a_held_check_reads_as_neither_released_nor_failed(held, tmp_path):
 
 def test_an_approved_check_says_who_when_and_why(held, tmp_path):
     (clinic, result), out = held, tmp_path / "out"
-    ran = run("approve", clinic.plan, "--by", "<b>Lead</b>", "--reason", MARKUP, "--out", out, "--json")
+    ran = run(
+        "approve",
+        clinic.plan,
+        "--check",
+        result.entry,
+        "--by",
+        "<b>Lead</b>",
+        "--reason",
+        MARKUP,
+        "--out",
+        out,
+        "--json",
+    )
     page, (entry,) = (out / "report.html").read_text(), clinic.entries("approval")
     clinic.guard().submit(model=clinic.model("second"), model_meta=META)
     again, card, data = files(clinic.ledger, result.entry, tmp_path / "again")
@@ -113,7 +126,7 @@ def test_a_lapsed_check_says_so(held, tmp_path, why):
     if "plan" in why:
         assert "has lapsed" in clinic.revise(lambda plan: plan["performance"].update(max_gain=0.5)).out
     else:
-        assert clinic.check(clinic.model("third", [1, 0.26, 0]))
+        assert clinic.check(clinic.model("third", [1, 0.26, 0]), end_checks=every_check(clinic))
     page, card, data = files(clinic.ledger, result.entry, tmp_path / "out")
     for text in (page, card):
         assert "Lapsed without approval" in text and why in text
@@ -126,7 +139,7 @@ def test_a_lapsed_check_says_so(held, tmp_path, why):
 def test_one_approval_of_two_releases_nothing(tmp_path):
     site = signed_site(tmp_path, 2)
     result = site.check(better(site.table), by="Quality")
-    approve(site.plan, by="Lead", reason="Read it.", key=tmp_path / "Lead")
+    approve(site.plan, entry=last_check(site), by="Lead", reason="Read it.", key=tmp_path / "Lead")
     page, _, data = files(site.ledger, result.entry, tmp_path / "out")
     assert (
         "until it has 1 more approval" in page and "with their own key" in page and "✓ released" not in page
@@ -176,7 +189,7 @@ def test_findings_keep_a_model_whole_and_apart_from_another_of_its_version(tmp_p
 
 def test_only_a_full_bundle_holds_the_models_and_runs_them_again(held, tmp_path):
     clinic, result = held
-    approve(clinic.plan, **BY)
+    approve(clinic.plan, entry=last_check(clinic), **BY)
     for name, flags in (("full.zip", ()), ("redacted.zip", ("--redacted",))):
         assert run("ledger", "export", clinic.ledger, "--out", tmp_path / name, *flags).code == 0
     assert replay(tmp_path / "full.zip", rerun_models=True).models_rerun == 3
@@ -208,7 +221,7 @@ def test_a_running_dashboard_follows_approvals_and_revisions(tmp_path):
         clinic.revise(lambda plan: plan["performance"].update(max_gain=0.009))
         assert all("Lapsed without approval" in text for text in pages(first)) and "revision 2" in page("")
         second = supervisor.check(model=model, model_meta=META).entry
-        approve(clinic.plan, **BY)
+        approve(clinic.plan, entry=last_check(clinic), **BY)
         assert all(BY["reason"] in text and "(0.009)" in text for text in pages(second))
         assert "✓ accepted" in page("/cards") and "○ lapsed" in page("/cards")
 

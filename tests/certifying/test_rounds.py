@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import yaml
+from time_machine import travel
 
 from medagentrx import InputError
 from medagentrx.audit.history import status
@@ -16,6 +17,7 @@ from medagentrx.release import approve, check
 from tests.certifying.clinic import INPUTS, TRUTH, Clinic, onnx_model, patients, scores_of
 from tests.certifying.test_approvals import BY, signed_site
 from tests.certifying.test_models import NAN_ON_THE_SENTINEL
+from tests.naming import last_check
 from tests.support import AUROC, META, Site, better, fingerprint, run
 
 MIDDLE = (1.0, 0.4, 0.2)
@@ -167,7 +169,7 @@ def test_whoever_finishes_a_cut_off_check_cannot_approve_it(tmp_path, monkeypatc
         clinic.check(clinic.model("second"), by="Quality")
     assert clinic.check(clinic.model("second"), by=BY["by"]).verdict == "PENDING"
     with pytest.raises(InputError, match="asked for this check"):
-        approve(clinic.plan, **BY)
+        approve(clinic.plan, entry=last_check(clinic), **BY)
     assert replay(clinic.ledger).checks == 1
 
 
@@ -189,16 +191,15 @@ def test_no_check_is_spent_that_too_few_could_approve(tmp_path):
     assert not site.ledger.exists()
 
 
-def test_an_approval_earns_alpha_and_counts_in_the_period_of_its_own_date(tmp_path, monkeypatch):
+def test_an_approval_earns_alpha_and_counts_in_the_period_of_its_own_date(tmp_path):
     rules = {"max_updates": 3, "update_frequency": {"max_per": "month", "count": 1}}
     investing = {"alpha_spending": "alpha_investing"}
     plain = Site(tmp_path / "a", **rules, performance=investing)
     site = Site(tmp_path / "b", **rules, performance=investing | {"max_gain": 0.001})
-    monkeypatch.setattr(study, "today", lambda: "2001-01-31")
-    assert [each.check(better(site.table)).verdict for each in (plain, site)] == ["ACCEPTED", "PENDING"]
+    with travel("2001-01-31"):
+        assert [each.check(better(site.table)).verdict for each in (plain, site)] == ["ACCEPTED", "PENDING"]
     assert status(site.ledger).alpha_remaining < 0.025
-    monkeypatch.undo()
-    assert approve(site.plan, **BY)
+    assert approve(site.plan, entry=last_check(site), **BY)
     assert status(site.ledger).alpha_remaining == pytest.approx(status(plain.ledger).alpha_remaining)
     assert site.check(better(site.table)).failed_checks == ("PLAN-004",)
     assert replay(site.ledger).checks == 1
@@ -208,10 +209,9 @@ def test_an_approval_that_a_crash_left_unsigned_counts_once(tmp_path):
     clinic = Clinic(tmp_path, "--max-gain", 0.001)
     clinic.check(clinic.model("second"))
     signed = (head := clinic.study / "ledger.jsonl.head").read_bytes()
-    approve(clinic.plan, **BY)
+    approve(clinic.plan, entry=last_check(clinic), **BY)
     head.write_bytes(signed)
-    with pytest.raises(InputError, match="was approved and released"):
-        approve(clinic.plan, **BY)
+    assert approve(clinic.plan, entry=last_check(clinic), **BY).certificate
     assert (len(status(clinic.ledger).releases), replay(clinic.ledger).checks) == (1, 1)
 
 

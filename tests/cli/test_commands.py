@@ -77,9 +77,9 @@ def test_a_dry_run_spends_nothing_and_status_counts_what_is_spent(site):
 
 def test_show_sets_told_beside_true_and_keeps_control_characters_from_the_terminal(site):
     run("submit", "--candidate", "bad.csv", "--model-meta", "m.yaml", "--mode", "exact")
-    shown = run("ledger", "show").out
-    assert shown.splitlines()[-1].split()[2:8] == ["look", "-", r"v\x1b[2J", "no", "exact", "FAILED"]
-    assert run("ledger", "show", "--entry", 3).json == site.entries()[3]
+    shown = run("ledger", "show", "--open").out
+    assert shown.splitlines()[-2].split()[2:8] == ["look", "-", r"v\x1b[2J", "no", "exact", "FAILED"]
+    assert run("ledger", "show", "--entry", 3, "--open").json == site.entries()[3]
 
 
 def test_verify_takes_receipts_and_keys_as_text_or_files_and_fails_with_1(site, tmp_path):

@@ -112,7 +112,7 @@ def test_nothing_is_written_under_a_first_head_that_may_not_last(path, watch):
 def test_no_receipt_is_given_for_an_entry_that_has_no_head(path, receipts, watch):
     watch().failing = "bytes of .head.draft"
     writer = Writer(path, Kinds)
-    with pytest.raises(LedgerError, match="No answer was given"):
+    with pytest.raises(LedgerError, match="stands, but it is not signed yet"):
         add(writer)
     with writer.hold():
         receipt = writer.receipt(6, sha256(path.read_bytes().splitlines()[5]))

@@ -15,6 +15,7 @@ from medagentrx import life
 from medagentrx.custody import study
 from medagentrx.monitor import monitor
 from tests.life.years import FIRST, Hospital, model
+from tests.naming import every_check
 from tests.support import AUROC
 
 A_YEAR, SEALED = 2, 60
@@ -27,7 +28,7 @@ class Years(RuleBasedStateMachine):
         self.site = Hospital(
             tempfile.mkdtemp(), SEALED, performance=YEARS, criteria=[AUROC | {"margin": 0.15}], max_updates=99
         )
-        self.day, self.revision, self.checks = date(2027, 1, 1), 1, []
+        self.day, self.revision, self.checks = date(2001, 1, 1), 1, []
         self.unread, self.read, self.undecided, self.served = [SEALED], [], None, [FIRST]
         self.add(30, 0)
 
@@ -58,7 +59,8 @@ class Years(RuleBasedStateMachine):
         version = str(len(self.site.entries()))
 
         def ask():
-            return self.site.check(candidate, version, previous=self.served[-1](self.site.everyone))
+            previous = self.served[-1](self.site.everyone)
+            return self.site.check(candidate, version, previous=previous, end_checks=every_check(self.site))
 
         if refused := ("LIFE-002",) * (self.recent >= A_YEAR) + ("LIFE-005",) * (not self.unread):
             with travel(self.day):
@@ -77,17 +79,21 @@ class Years(RuleBasedStateMachine):
     @precondition(lambda self: len(self.served) > 1)
     @rule()
     def roll_back(self):
-        life.roll_back(self.site.plan, by="Lead", reason=f"Entry {len(self.site.entries())}.")
+        with travel(self.day):
+            named = {"release": self.site.status.in_service, "end_checks": every_check(self.site)}
+            life.roll_back(self.site.plan, by="Lead", reason="Why not.", **named)
         self.served, self.undecided = self.served[:-1], None
 
     @rule(what=st.sampled_from(["monitor", "revise"]))
     def other(self, what):
         if what == "monitor":
-            monitor(self.site.plan)
+            with travel(self.day):
+                monitor(self.site.plan)
             return
         self.revision, self.undecided = self.revision + 1, None
         self.site.revise(self.revision, looks=20 + self.revision)
-        life.adopt_plan(self.site.plan)
+        with travel(self.day):
+            life.adopt_plan(self.site.plan, end_checks=every_check(self.site))
 
     @property
     def recent(self):

@@ -3,7 +3,7 @@
 import pytest
 from time_machine import travel
 
-from medagentrx import InputError, life
+from medagentrx import InputError, LedgerError, life
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.guard import Guard
 from tests.life.years import BAD, FIRST, GOOD, Hospital, model
@@ -21,34 +21,33 @@ def test_each_year_brings_its_alpha_and_no_revision_gives_it_back(tmp_path):
                 site.add(200)
             return site.check(BAD)
 
-    assert [check_on(day).level for day in ("2027-01-10", "2027-04-01")] == [0.0125] * 2
-    assert "next may start on 2028-01-10" in check_on("2028-01-09").messages[0]
+    assert [check_on(day).level for day in ("2017-01-10", "2017-04-01")] == [0.0125] * 2
+    assert "next may start on 2018-01-10" in check_on("2018-01-09").messages[0]
     site.revise(2, performance=YEARLY | {"checks_a_year": 4})
-    with travel("2028-01-09"):
+    with travel("2018-01-09"):
         life.adopt_plan(site.plan)
         assert (site.status.checks_remaining, site.status.alpha_remaining) == (0, 0)
-    assert check_on("2028-01-09", add=False).failed_checks == ("LIFE-002",)
-    assert [check_on("2028-01-10").level for _ in range(3)] == [0.00625, 0.00625, None]
-    assert check_on("2026-01-01", add=False).failed_checks == (
-        "LIFE-002",
-    )  # nor does a clock that is put back
+    assert check_on("2018-01-09", add=False).failed_checks == ("LIFE-002",)
+    assert [check_on("2018-01-10").level for _ in range(3)] == [0.00625, 0.00625, None]
+    with pytest.raises(LedgerError, match="from the future"):  # nor does a clock that is put back
+        check_on("2016-01-01", add=False)
     assert site.replays()
 
 
 def test_a_check_that_runs_on_counts_in_each_year_that_it_has_a_stage_in(tmp_path):
     site = Hospital(tmp_path, 100, performance=YEARLY | {"checks_a_year": 1, "accrual": {"max_events": 100}})
-    with travel("2027-01-01"):
+    with travel("2017-01-01"):
         assert site.check(model(0.75)).verdict == "UNDECIDED"
-    with travel("2028-03-01"):
+    with travel("2018-03-01"):
         site.add(200)
         assert site.go_on(model(0.75)).verdict == "FAILED"
         site.add(200)
-        assert "may start on 2029-03-01" in site.check(GOOD).messages[0]
+        assert "may start on 2019-03-01" in site.check(GOOD).messages[0]
 
 
 def test_replay_holds_a_requests_date_to_the_ledgers_own_time(tmp_path, monkeypatch):
     site = Hospital(tmp_path, performance=YEARLY)
-    monkeypatch.setattr("medagentrx.custody.study.today", lambda: "2099-01-01")
+    monkeypatch.setattr("medagentrx.custody.study.today", lambda *_: "2099-01-01")
     site.check(BAD)
     with pytest.raises(ReplayError, match=r"request\.date"):
         replay(site.ledger)
@@ -98,8 +97,8 @@ def test_a_rollback_changes_the_comparator_and_the_best_stays(tmp_path):
     ran = site.run("rollback", "--by", asked["by"], "--reason", asked["reason"])
     assert "Withdrew 3@" in ran.out and "In service, after a rollback: 2@" in site.run("status").out
     for options, message in (
-        ({}, "recorded already"),
-        ({"to": 2}, "only through a formal check"),
+        ({}, "already rolled back"),
+        ({"to": 2, "release": 1}, "only through a formal check"),
         ({"reason": " "}, "reason"),
     ):
         with pytest.raises(InputError, match=message):

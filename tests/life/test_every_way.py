@@ -12,6 +12,7 @@ from medagentrx.release import check
 from tests.audit.test_replay import edit
 from tests.certifying.clinic import Clinic, patients, scores_of
 from tests.life.years import Hospital, model
+from tests.naming import last_check
 from tests.outcomes import WORLDS, World
 from tests.service.servers import in_thread
 from tests.support import AUROC, META, run
@@ -85,8 +86,8 @@ def served_years(tmp_path_factory):
         everyone = pd.concat([site.everyone, table])
         assert supervisor.check(MODEST(everyone), continues=True).verdict == "PENDING"
         with pytest.raises(InputError, match="not signed"):
-            supervisor.approve(by="Lead", reason="Read.")
-        assert supervisor.approve(by="Lead", reason="Read.", key=folder / "key")
+            supervisor.approve(entry=last_check(site), by="Lead", reason="Read.")
+        assert supervisor.approve(entry=last_check(site), by="Lead", reason="Read.", key=folder / "key")
 
         served.guard("supervisor", mode="exact").submit(MODEST(everyone), META)
         assert (
@@ -96,7 +97,7 @@ def served_years(tmp_path_factory):
         assert supervisor.roll_back(by="Lead", reason="Drift.").in_service == "the first model"
     site.revise(2, looks=99)
     life.adopt_plan(site.plan, by="Scientist", reason="More looks.")
-    life.approve_plan(site.plan, by="Lead", reason="Agreed.", key=folder / "key")
+    life.approve_plan(site.plan, revision=2, by="Lead", reason="Agreed.", key=folder / "key")
     return site
 
 

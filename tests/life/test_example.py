@@ -19,6 +19,6 @@ def test_it_tells_the_whole_story_with_one_plan(tmp_path, monkeypatch, capsys):
     assert checks[-1] == ("v3", "PENDING")
     assert [kinds.count(kind) for kind in ("addition", "approval", "rollback", "plan")] == [12, 2, 1, 0]
     assert kinds[: kinds.index("rollback")].count("addition") == three_years.BROKEN
-    assert (entries[0]["recorded_at"][:4], entries[-1]["recorded_at"][:4]) == ("2027", "2030")
+    assert (entries[0]["recorded_at"][:4], entries[-1]["recorded_at"][:4]) == ("2023", "2026")
     assert "$ medagentrx ledger replay" in capsys.readouterr().out
     assert (tmp_path / "alarm.html").exists()

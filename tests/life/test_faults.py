@@ -20,6 +20,7 @@ from tests.support import AUROC, run
 
 MODEST = model(0.6)
 ASKED = {"by": "Scientist", "reason": "Needed."}
+ENDS = {"end_checks": range(20)}
 
 
 class Crash(BaseException):
@@ -55,10 +56,10 @@ COMMANDS = {
     "check": lambda site, at: check(
         at / "change-plan.yaml", candidate=model(0.3)(site.everyone), continues=True
     ),
-    "rollback": lambda site, at: life.roll_back(at / "change-plan.yaml", **ASKED),
+    "rollback": lambda site, at: life.roll_back(at / "change-plan.yaml", **ASKED, **ENDS),
     "proposal": lambda site, at: life.adopt_plan(at / "another.yaml", **ASKED),
     "plan": lambda site, at: life.approve_plan(
-        at / "proposed.yaml", by="Lead", reason="Agreed.", key=at / "key"
+        at / "proposed.yaml", by="Lead", reason="Agreed.", key=at / "key", revision=2, **ENDS
     ),
     "monitor": lambda site, at: monitor(at / "change-plan.yaml"),
 }
@@ -79,10 +80,13 @@ def finish(prepared, at, kind):
 
 
 @pytest.mark.parametrize("kind", COMMANDS)
-def test_a_crash_at_each_sync_leaves_one_entry_after_the_retry(prepared, tmp_path, monkeypatch, kind):
+def test_a_crash_at_each_sync_leaves_one_entry_after_the_retry(
+    prepared, tmp_path, monkeypatch, another_machine, kind
+):
     real = os.fsync
     for step in count():
         at, calls = shutil.copytree(prepared.folder, tmp_path / str(step)), count()
+        another_machine()
 
         def dying(descriptor, step=step, calls=calls):
             if next(calls) == step:
@@ -105,6 +109,7 @@ folder, rng = Path(sys.argv[1]), random.Random(0)
 site = pickle.loads((folder / "site").read_bytes())
 for run in range(12):
     at = shutil.copytree(site.folder, folder / str(run))
+    os.environ["XDG_STATE_HOME"] = str(folder / f"state-{run}")
     ready, tell = os.pipe()
     if (child := os.fork()) == 0:
         real = os.fsync
@@ -115,18 +120,19 @@ for run in range(12):
         finally:
             os._exit(1)
     os.close(tell)
-    for _ in range(rng.randint(1, 3)):
+    for _ in range(rng.randint(3, 5)):
         os.read(ready, 1)
     os.kill(child, signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == signal.SIGKILL
 """
 
 
-def test_each_command_finishes_after_its_process_is_killed_while_it_writes(prepared, tmp_path):
+def test_each_command_finishes_after_its_process_is_killed_while_it_writes(prepared, tmp_path, monkeypatch):
     known = SimpleNamespace(folder=prepared.folder, waiting=prepared.waiting, everyone=prepared.everyone)
     (tmp_path / "site").write_bytes(pickle.dumps(known))
     subprocess.run(
         [sys.executable, "-c", KILLER, tmp_path], check=True, cwd=Path(__file__).parents[2], timeout=300
     )
     for number, kind in enumerate([*COMMANDS] * 2):
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"state-{number}"))
         finish(prepared, tmp_path / str(number), kind)

@@ -6,6 +6,7 @@ import pytest
 from medagentrx import InputError, life
 from medagentrx.release import approve
 from tests.life.years import GOOD, Hospital, model
+from tests.naming import last_check
 from tests.support import AUROC, cohort, fingerprint, run
 
 WORSE, WIDE = model(1.1), [AUROC | {"margin": 0.2}]
@@ -84,12 +85,14 @@ def test_a_looser_plan_waits_for_the_old_plans_approvers(signed):
         ("Nobody", "Lead", "not one of the plan's approvers"),
     ):
         with pytest.raises(InputError, match=message):
-            life.approve_plan(site.plan, by=by, reason="Agreed.", key=keys[key])
-    assert not life.approve_plan(site.plan, by="Lead", reason="Agreed.", key=keys["Lead"])
+            life.approve_plan(site.plan, revision=2, by=by, reason="Agreed.", key=keys[key])
+    assert not life.approve_plan(site.plan, revision=2, by="Lead", reason="Agreed.", key=keys["Lead"])
     with pytest.raises(InputError, match="has approved this revision already"):
-        life.approve_plan(site.plan, by="Lead", reason="Again.", key=keys["Lead"])
+        life.approve_plan(site.plan, revision=2, by="Lead", reason="Again.", key=keys["Lead"])
     assert (site.status.revision, site.status.proposed_revision, len(site.entries("proposal"))) == (1, 2, 2)
-    ran = site.run("approve", "--by", "Quality", "--reason", "Agreed.", "--key", keys["Quality"])
+    ran = site.run(
+        "approve", "--revision", 2, "--by", "Quality", "--reason", "Agreed.", "--key", keys["Quality"]
+    )
     assert (ran.code, site.status.revision, site.status.proposed_revision) == (0, 2, None)
     assert [each["by"] for each in site.entries("plan")[-1]["approvals"]] == ["Lead", "Quality"]
     assert site.replays()
@@ -100,7 +103,7 @@ def test_a_stricter_plan_waits_for_nobody_and_only_the_file_that_waits_is_signed
     life.adopt_plan(signed.plan, by="Scientist", reason="Too strict.")
     signed.revise(2, criteria=[AUROC | {"margin": 0.01}])
     with pytest.raises(InputError, match="is not the revision that waits"):
-        life.approve_plan(signed.plan, by="Lead", reason="Agreed.", key=signed.keys["Lead"])
+        life.approve_plan(signed.plan, revision=2, by="Lead", reason="Agreed.", key=signed.keys["Lead"])
     assert life.adopt_plan(signed.plan)
     assert signed.status.proposed_revision is None
 
@@ -115,8 +118,8 @@ def test_a_revision_needs_enough_other_approvers_and_each_approval_a_reason(tmp_
         life.adopt_plan(site.plan, by="Lead", reason="Too strict.")
     assert not life.adopt_plan(site.plan, by="Scientist", reason="Too strict.")
     with pytest.raises(InputError, match="reason"):
-        life.approve_plan(site.plan, reason=" ", **signing)
-    assert life.approve_plan(site.plan, reason="Agreed.", **signing)
+        life.approve_plan(site.plan, revision=2, reason=" ", **signing)
+    assert life.approve_plan(site.plan, revision=2, reason="Agreed.", **signing)
 
 
 def test_nobody_who_asked_for_a_stage_approves_the_check(signed):
@@ -124,13 +127,13 @@ def test_nobody_who_asked_for_a_stage_approves_the_check(signed):
     site.revise(2, performance={"accrual": {"max_events": 1500}})
     if not life.adopt_plan(site.plan, by="Scientist", reason="Few events."):
         for name in ("Lead", "Quality"):
-            life.approve_plan(site.plan, by=name, reason="Agreed.", key=site.keys[name])
+            life.approve_plan(site.plan, revision=2, by=name, reason="Agreed.", key=site.keys[name])
     assert site.check(model(0.68), by="Lead").verdict == "UNDECIDED"
     site.add(2500)
     assert site.go_on(model(0.68), by="Scientist").verdict == "PENDING"
     with pytest.raises(InputError, match="Lead asked for this check"):
-        approve(site.plan, by="Lead", reason="Fine.", key=site.keys["Lead"])
-    assert approve(site.plan, by="Quality", reason="Fine.", key=site.keys["Quality"])
+        approve(site.plan, entry=last_check(site), by="Lead", reason="Fine.", key=site.keys["Lead"])
+    assert approve(site.plan, entry=last_check(site), by="Quality", reason="Fine.", key=site.keys["Quality"])
     assert site.replays()
 
 

@@ -225,11 +225,14 @@ class Crash(BaseException):
 @pytest.mark.parametrize(
     ("fault", "call"), [(Crash(), "fsync"), (Crash(), "replace"), (OSError(errno.ENOSPC, "Full"), "open")]
 )
-def test_a_fault_at_each_write_loses_no_alarm_and_pays_once(prepared, tmp_path, monkeypatch, fault, call):
+def test_a_fault_at_each_write_loses_no_alarm_and_pays_once(
+    prepared, tmp_path, monkeypatch, another_machine, fault, call
+):
     real = getattr(os, call)
     for step in count():
         folder, calls = shutil.copytree(prepared.folder, tmp_path / str(step)), count()
         plan = folder / prepared.plan.name
+        another_machine()
 
         def faulty(*arguments, step=step, calls=calls, **options):
             if next(calls) == step:

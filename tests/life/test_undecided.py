@@ -11,6 +11,7 @@ from medagentrx.guard import Guard
 from medagentrx.plan.model import Accrual
 from medagentrx.release import check
 from tests.life.years import BAD, GOOD, Hospital, model
+from tests.naming import last_check
 from tests.support import META
 
 MODEST = model(0.6)
@@ -92,7 +93,7 @@ def test_giving_a_check_up_costs_its_alpha_and_its_rows_or_its_bit(tmp_path, row
     site.add(400)
     Guard(site.plan).submit(GOOD(site.everyone), META)
     assert site.rows_read("look") == [300]
-    new = site.check(BAD, "3")
+    new = site.check(BAD, "3", end_checks=[last_check(site)])
     assert (site.rows_read(), new.surprise_bits, "LIFE-006" in new.warnings) == (read, bits, True)
     assert (site.status.alpha_used, new.stage.overall) == (0.0125, 0.00625 / 2**bits)
     assert site.replays()
@@ -102,7 +103,7 @@ def test_a_revision_ends_it(tmp_path):
     site = accruing(tmp_path)
     site.check(MODEST)
     site.revise(2, looks=10)
-    assert "was undecided, and has ended" in site.run("plan", "adopt").out
+    assert "was undecided, and has ended" in site.run("plan", "adopt", "--end-check", last_check(site)).out
     life.add_data(site.patients(), site.plan)
     assert "No check is undecided" in site.go_on(MODEST).messages[0]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
+from time_machine import travel
 
 from medagentrx import InputError
 from medagentrx.audit.history import status
@@ -52,8 +53,8 @@ def test_update_frequency_counts_accepted_updates_by_the_calendar(tmp_path, monk
     site = Site(tmp_path, max_updates=5, update_frequency={"max_per": "quarter", "count": 1})
 
     def on(month, day, model):
-        monkeypatch.setattr(study, "today", lambda: f"2027-{month:02}-{day:02}")
-        return site.check(model(site.table)).failed_checks
+        with travel(f"2017-{month:02}-{day:02}"):
+            return site.check(model(site.table)).failed_checks
 
     days = [(1, 1, worse), (1, 1, better), (3, 31, better), (4, 1, better)]
     assert [on(*day) for day in days] == [("PERF-001",), (), ("PLAN-004",), ()]
@@ -188,8 +189,8 @@ def test_a_check_that_is_resumed_in_a_later_period_counts_in_its_own(tmp_path, m
     site = Site(tmp_path, max_updates=5, update_frequency={"max_per": "quarter", "count": 1})
 
     def on(month, version="2", **options):
-        monkeypatch.setattr(study, "today", lambda: f"2027-{month:02}-01")
-        return site.check(better(site.table), META | {"version": version}, **options).failed_checks
+        with travel(f"2017-{month:02}-01"):
+            return site.check(better(site.table), META | {"version": version}, **options).failed_checks
 
     with monkeypatch.context() as crash, pytest.raises(ZeroDivisionError):
         crash.setattr(study, "observe", lambda *_: 1 / 0)

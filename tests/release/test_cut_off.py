@@ -9,6 +9,7 @@ import pytest
 
 from medagentrx import LedgerError
 from medagentrx.criteria.suite import Suite
+from tests.naming import every_check
 from tests.service.servers import in_thread
 from tests.support import META, Site, better, cohort, run, worse
 
@@ -98,5 +99,6 @@ def test_it_is_not_finished_under_another_plan(tmp_path):
     site = Site(tmp_path)
     cut_off(site, better(site.table))
     site.write_plan(plan={"id": "TEST", "revision": 2}, looks=30)
-    assert run("plan", "adopt", site.plan).code == 0
+    assert "which was cut off" in run("plan", "adopt", site.plan).err
+    assert run("plan", "adopt", site.plan, "--end-check", every_check(site)[0]).code == 0
     assert site.check(better(site.table)).failed_checks == ("LIFE-002",)

@@ -63,7 +63,7 @@ def test_an_answer_that_noise_turned_is_marked(tmp_path):
     site = Site(tmp_path)
     guard = site.guard(seed=0, noise_scale=50)
     yeses = sum(guard.submit(candidate=worse(site.table), model_meta=META).allowed for _ in range(12))
-    assert report(site)[1].count("<small>not as told") == yeses > 0
+    assert report(site, "--open")[1].count("<small>not as told") == yeses > 0
 
 
 def test_a_wrong_answer_that_was_signed_anew_fails_and_is_located(site):
@@ -76,8 +76,10 @@ def test_a_wrong_answer_that_was_signed_anew_fails_and_is_located(site):
     assert re.findall(r"(\d+)</span><small>in doubt", page) == ["3", "5", "7", "9", "10", "12"]
 
 
-def test_a_rollback_fails_against_a_receipt(site):
+def test_a_rollback_fails_against_a_receipt(site, another_machine):
     signed_anew(site.ledger, site.entries()[:6])
+    assert report(site)[0].code == 1
+    another_machine()
     assert report(site)[0].code == 0
     ran, page = report(site, "--receipt", site.receipt)
     assert ran.code == 1 and "rolled back" in page
@@ -194,5 +196,5 @@ def test_a_turned_look_and_a_ladders_look_are_told_in_plain_words(tmp_path):
         turned.answer
     )
     assert "did not beat the asker's best" in behind.headline and "by design" not in " ".join(behind.answer)
-    page = report(site)[1]
+    page = report(site, "--open")[1]
     assert page.count("<small>not as told") == 1 and "holdout" not in page and "✕ not better" in page

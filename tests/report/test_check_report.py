@@ -122,7 +122,9 @@ def test_a_bundle_gives_the_same_bytes_after_later_entries(failed, tmp_path):
     ran = run(
         "ledger", "report", tmp_path / "bundle.zip", "--entry", result.entry, "--out", tmp_path / "again"
     )
-    assert ran.code == 0 and contents(tmp_path / "again") == contents(out)
+    opened = run("ledger", "report", ledger, "--entry", result.entry, "--out", tmp_path / "own", "--open")
+    assert ran.code == opened.code == 0 and contents(tmp_path / "again") == contents(tmp_path / "own")
+    assert (tmp_path / "again/report.json").read_bytes() == (out / "report.json").read_bytes()
 
 
 def test_a_redacted_bundle_gives_the_forest_plot_without_the_curves(failed, tmp_path):

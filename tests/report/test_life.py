@@ -167,7 +167,7 @@ def test_a_rollback_ends_the_wait_of_a_held_check(tmp_path):
     assert site.check(model(0.66))
     held = site.check(GOOD, "3")
     assert held.verdict == "PENDING"
-    life.roll_back(site.plan, **ASKED)
+    life.roll_back(site.plan, **ASKED, end_checks=[held.entry])
     assert all(
         "Lapsed without approval" in text and "rolled back" in text for text in pages(site, held.entry)
     )
@@ -205,17 +205,17 @@ def test_a_withdrawn_model_fails_against_the_ledger_and_is_not_exported_unasked(
         return run("model", "verify", *files, "--public-key", key, *more)
 
     assert (
-        exported("last").code == 0 and "which is current" in verified("last", "--ledger", clinic.ledger).out
+        exported("last").code == 0 and "It is in service" in verified("last", "--ledger", clinic.ledger).out
     )
     life.roll_back(clinic.plan, **ASKED)
     export(clinic.ledger, bundle := tmp_path / "b.zip", redacted=True)
     ran = verified("last", "--ledger", bundle)
-    assert (ran.code, verified("last").code) == (1, 0) and "rolled back by Clinical lead" in ran.err
+    assert (ran.code, verified("last").code) == (1, 1) and "was withdrawn" in ran.err
     assert exported("now").code == 0 and (tmp_path / "now/model.onnx").read_bytes() == models[0].read_bytes()
     assert "Do not deploy it" in exported("old", "--release", 2).err
     (other := Site(tmp_path / "other")).check(better(other.table))
-    assert verified("now", "--ledger", other.ledger).code == 1
-    life.roll_back(clinic.plan, **ASKED | {"reason": "Again."}, to=0)
+    assert verified("now", "--ledger", other.ledger).code == 3
+    life.roll_back(clinic.plan, **ASKED | {"reason": "Again."}, release=1)
     assert "first model is in service" in exported("none").err
 
 

@@ -1,5 +1,6 @@
 """Every route, with every role and with none, and what an agent can learn from the replies."""
 
+import base64
 import json
 import logging
 import re
@@ -24,6 +25,7 @@ ADMITTED = {
     ("GET", "/openapi.json"): set(CALLERS),
     ("GET", "/docs"): set(CALLERS),
     ("GET", "/v1/health"): set(CALLERS),
+    ("GET", "/v1/releases/status"): set(CALLERS),
     ("GET", "/v1/modifications"): set(ROLES),
     ("GET", "/v1/looks"): set(ROLES),
     ("POST", "/v1/looks"): ASKERS,
@@ -128,7 +130,7 @@ def test_a_quota_stops_one_agent_and_outlives_its_token(served):
 
 def test_readers_get_what_the_custodians_own_tools_give(served):
     served.guard().submit(BAD, META)
-    local, remote = Findings(served.site.ledger), served.guard("auditor").findings
+    local, remote = Findings(served.site.ledger).open(), served.guard("auditor").findings.open()
     assert remote.correlations("PERF-001") == local.correlations("PERF-001") != []
     assert remote.correlations(["PERF-001", "DATA-002"]) == []
     assert remote.correlations(mode="or") == local.correlations(mode="or")
@@ -176,6 +178,8 @@ def heard(site):
         headers = {name: value for name, value in reply.headers.items() if name != "date"}
         assert int(headers.pop("content-length")) == len(reply.content)
         text = re.sub(r'"receipt":"1\.\w+\.(\d+)[\w.]+"', r"entries \1", reply.text)
+        if reply.url.path == "/v1/releases/status":  # each study has its own key and name
+            text = str(json.loads(base64.b64decode(reply.json()["payload"]))["predicate"]["releases"])
         text = re.sub(r'"allowed":\w+,"reason":"(Yes|No)\. This is one noisy bit[^"]*"', "the bit", text)
         return reply.status_code, headers, text
 

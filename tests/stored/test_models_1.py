@@ -35,7 +35,7 @@ def test_it_takes_an_approval_and_a_look(stored):
     plan, ledger = stored / "change-plan.yaml", stored / "ledger.jsonl"
     assert len(status(ledger).pending_checks) == 1
     assert approve(
-        plan, by="Clinical lead", reason="Read the report.", key=stored / "approver.key"
+        plan, entry=16, by="Clinical lead", reason="Read the report.", key=stored / "approver.key"
     ).certificate
     assert Guard(plan).submit(model=stored / "current.model", model_meta=META).looks_used == 3
     assert (len(status(ledger).releases), replay(ledger).looks) == (2, 3)

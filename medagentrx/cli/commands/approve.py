@@ -1,17 +1,21 @@
 """The commands of a person who approves releases."""
 
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Abort, Argument, Option
 
-from medagentrx.cli import options
+from medagentrx.cli import asking, options
 from medagentrx.cli.app import app, exit_with, key_app
 from medagentrx.cli.commands.check import write_release
 from medagentrx.cli.commands.plan import say_revision
 from medagentrx.cli.output import say, say_json
 from medagentrx.custody import names
 from medagentrx.errors import InputError
+
+if TYPE_CHECKING:
+    from medagentrx.custody.study import Study
 
 
 @app.command()
@@ -21,16 +25,21 @@ def approve(
     by: Annotated[str, Option(help="Your name. Whoever asked for the check cannot approve it.")],
     reason: Annotated[str, Option(help="Why you approve it. It goes in the ledger.")],
     key: Annotated[Path | None, Option(help="Your own key, where the plan names its approvers.")] = None,
-    entry: Annotated[int | None, Option(help="The check's entry, if several are waiting.")] = None,
-    revision_too: Annotated[
-        bool, Option("--revision", help="Approve the plan, if a check is waiting too.")
-    ] = False,
+    entry: Annotated[
+        int | None,
+        Option("--check", "--entry", help="The check's entry. [default: that of the report in --out]"),
+    ] = None,
+    revision: Annotated[int | None, Option(help="The number of the looser plan that you approve.")] = None,
     out: options.Out = None,
+    end_checks: options.EndChecks = None,
     as_json: options.AsJson = False,
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
 ) -> None:
     """Approve a check or a looser plan that is PENDING. The last approval needed puts it in effect.
+
+    It signs only what you name: the check whose report is in `--out`, `--check N` or `--revision N`. At a
+    terminal it otherwise shows what waits, and asks. If it is cut off, run it again to get the certificate.
 
     Whoever asked for the check, or finished it after a crash, cannot approve it. So a check that could be
     held needs `--by` or a token, where the plan names approvers.
@@ -45,29 +54,45 @@ def approve(
     from medagentrx.custody.study import Study
 
     study = Study.at(plan, ledger, Sources(), signing_key)
-    if entry is None and ((before := study.status()).proposed_revision is not None or revision_too):
-        with study.ledger.peek() as state:
-            proposed = study.in_force(state) is not study.plan
-        if proposed and before.pending_checks and not revision_too:
-            raise InputError(
-                "Both a check and a revision are waiting, and the revision would end the check. Name the "
-                "check with --entry, or choose the other with --revision."
-            )
-        if proposed or revision_too:
-            if key is None:
-                raise InputError("A looser plan needs your signature. Pass your own key as --key.")
-            revision = life.approve_plan(plan, ledger, by=by, reason=reason, key=key, signing_key=signing_key)
-            if as_json:
-                say_json(to_json(revision))
-                raise exit_with("PENDING", bool(revision))
-            say_revision(study, before, revision)
-            return
+    if not study.ledger.exists():
+        raise InputError(f"There is no ledger at {study.ledger.path}. Name the one that holds the check.")
+    if revision is not None and (entry is not None or out is not None):
+        raise InputError("--revision approves a plan, and --check and --out are for a check. Name one thing.")
+    if out is not None:
+        entry = _reported(study, out, entry)
+    if entry is None and revision is None:
+        entry, revision = _chosen(study)
+    if revision is not None:
+        if key is None:
+            raise InputError("A looser plan needs your signature. Pass your own key as --key.")
+        before = study.status()
+        revised = asking.ending(
+            lambda ends: life.approve_plan(
+                plan,
+                ledger,
+                by=by,
+                reason=reason,
+                key=key,
+                revision=revision,
+                end_checks=ends,
+                signing_key=signing_key,
+            ),
+            end_checks,
+        )
+        if as_json:
+            say_json(to_json(revised))
+            raise exit_with("PENDING", bool(revised))
+        say_revision(study, before, revised)
+        return
     if out is not None:
         from medagentrx.report.check import prepare_folder
 
         prepare_folder(out)
-    result = release.approve(
-        plan, ledger, by=by, reason=reason, key=key, entry=entry, signing_key=signing_key
+    result = asking.ending(
+        lambda ends: release.approve(
+            plan, ledger, by=by, reason=reason, key=key, entry=entry, signing_key=signing_key, end_checks=ends
+        ),
+        end_checks,
     )
     if as_json:
         say_json(to_json(result))
@@ -77,6 +102,60 @@ def approve(
     if out is not None:
         write_release(ledger or plan.parent / names.LEDGER, signing_key, result, out, as_json)
     raise exit_with(result.verdict, bool(result))
+
+
+def _reported(study: "Study", out: Path, named: int | None) -> int | None:
+    """The check whose report lies in `out`, which must be any that was named by number too."""
+    from ledger_store.entry import sha256
+    from ledger_store.memory import lines_of
+    from medagentrx.report.check import JSON
+
+    try:
+        report = json.loads((out / JSON).read_bytes())
+        entry, entry_hash = report["entry"], report["entry_hash"]
+        lines = [*lines_of(study.ledger.path, entry, entry + 1)]
+    except (FileNotFoundError, NotADirectoryError):
+        return named
+    except (OSError, ValueError, TypeError, KeyError):
+        raise InputError(f"{out / JSON} is not a check's report. Name another folder as --out.") from None
+    if [*map(sha256, lines)] != [entry_hash]:
+        raise InputError(f"The report in {out} is of another study, so nothing was signed.")
+    if named not in (None, entry):
+        raise InputError(
+            f"The report in {out} is of entry {entry}, and --check names {named}, so nothing was signed. "
+            "Name that check's own folder, or an empty one."
+        )
+    return int(entry)
+
+
+def _chosen(study: "Study") -> tuple[int | None, int | None]:
+    """A check's entry or a revision's number, as a person confirms it."""
+    from medagentrx.accounting import approvals, revisions
+    from medagentrx.accounting.plans import plan_of
+
+    with study.ledger.peek() as state:
+        offers: dict[tuple[int | None, int | None], str] = {}
+        for held in state.held.values():
+            asked = held.result.request
+            offers[held.entry, None] = (
+                f"--check {held.entry}: the release of {asked.model.version}, which "
+                f"{asked.by or asked.caller} checked on {asked.date}"
+            )
+        if state.proposal:
+            new = state.proposal.revision
+            looser = "; ".join(map(str, revisions.loosened(state, plan_of(new))))
+            offers[None, new.revision] = f"--revision {new.revision}: a looser plan from {new.by} ({looser})"
+        if not offers:
+            approvals.waiting(state, None)  # which says why nothing waits
+    if not asking.at_terminal():
+        raise InputError(
+            "Name what you approve, so that you sign nothing else: the folder of the report that you read, "
+            "as --out, or one of these.\n  " + "\n  ".join(offers.values())
+        )
+    for choice, offer in offers.items():
+        if asking.confirmed(f"Approve {offer.partition(': ')[2]}?"):
+            return choice
+    raise Abort
 
 
 @key_app.command()

@@ -1,5 +1,6 @@
 """The supervisor's command."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ from typer import Option
 
 from medagentrx.cli import options
 from medagentrx.cli.app import app, exit_with
+from medagentrx.cli.asking import ending
 from medagentrx.cli.output import complain, say, say_json
 from medagentrx.custody import names
 from medagentrx.errors import InputError, LedgerError
@@ -28,6 +30,7 @@ def check(
     continues: Annotated[
         bool, Option("--continue", help="Go on with the undecided check, on the patients added since.")
     ] = False,
+    end_checks: options.EndChecks = None,
     encoding: options.Encoding = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
@@ -61,7 +64,8 @@ def check(
 
         prepare_folder(out)
     table = options.Tables(encoding)
-    result = release.check(
+    checked = partial(
+        release.check,
         plan,
         ledger,
         table(previous),
@@ -79,6 +83,7 @@ def check(
         best=table(best),
         continues=continues,
     )
+    result = ending(lambda ends: checked(end_checks=ends), end_checks)
     if as_json:
         say_json(to_json(result))
     else:
@@ -100,7 +105,9 @@ def write_release(
     if result.certificate is None:
         return
     try:
-        certificate, model = certification.export(Ledger(ledger, signing_key), out, text=result.certificate)
+        certificate, model, _ = certification.export(
+            Ledger(ledger, signing_key), out, text=result.certificate
+        )
     except (InputError, LedgerError) as error:
         complain(f"The release stands. {error}\nRun: medagentrx model export {ledger} --out FOLDER")
     else:

@@ -1,5 +1,6 @@
 """Searching a ledger's findings."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,6 +29,8 @@ def findings(
     csv: Annotated[Path | None, Option(help="Also write the findings that match to this CSV file.")] = None,
     sqlite: Annotated[Path | None, Option(help="Also write the whole database to this file.")] = None,
     as_json: options.AsJson = False,
+    opens: options.OpenLooks = False,
+    signing_key: options.SigningKey = None,
 ) -> None:
     """List findings and failed checks, or the candidates that several validators flag. Not for agents."""
     from medagentrx.accounting.codec import to_json
@@ -37,7 +40,9 @@ def findings(
     mode = mode or ("and" if len(set(names or ())) > 1 else None)
     severity = severity or ("blocker" if mode else "info")
     with failing(as_json), progress("Reading") as advance:
-        database = Findings(ledger, progress=advance)
+        database = Findings(ledger, progress=advance, tell=cache(complain))
+        if opens:
+            database.open(signing_key)
         if mode:
             candidates = database.correlations(names, severity, mode)
             # A finding without scores may count for several candidates. It is still one finding.

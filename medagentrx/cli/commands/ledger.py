@@ -14,7 +14,7 @@ from typer import Option
 from ledger_store import VerificationError, Verified
 from medagentrx.cli import options
 from medagentrx.cli.app import FAILED, ledger_app
-from medagentrx.cli.output import progress, say, say_json, say_table
+from medagentrx.cli.output import complain, progress, say, say_json, say_table
 from medagentrx.errors import InputError
 
 
@@ -55,6 +55,20 @@ def failing(as_json: bool = False) -> Iterator[None]:
         raise typer.Exit(FAILED) from None
 
 
+def _require_newest(ledger: Path, found: Verified) -> None:
+    from ledger_store.memory import Memory
+
+    newest = Memory(found.ledger, found.public_key).newest()
+    if newest is None or newest.hash == found.last_hash:
+        return
+    from medagentrx.audit import history  # slow to import, and seldom needed
+
+    if why := history.behind(ledger, history.state_of(ledger)):
+        if not why.is_copy:
+            raise VerificationError(str(why), why.newest.seq)
+        complain(f"{why}.")
+
+
 def _say_verified(found: Verified, key_given: bool) -> None:
     evidence = (
         "with their evidence" if found.evidence_checked else "without evidence, which this bundle lacks"
@@ -81,6 +95,7 @@ def verify(
     with failing(as_json), progress("Verifying") as advance, reading(ledger) as reader:
         total = reader.snapshot()[0].length
         found = verify_entries(reader, key, receipts_in(receipts), lambda entry: advance(entry.seq, total))
+        _require_newest(ledger, found)
     if as_json:
         say_json({"ok": True, **asdict(found)})
     else:
@@ -130,6 +145,8 @@ def replay(
         say(f"Models run again, each giving the scores that are stored: {found.models_rerun:,}.")
     if found.unanswered:
         say(f"Spent and never answered, as after a crash: {found.unanswered}.")
+    for seq in found.restorations:
+        say(f"In entry {seq} the study went on from an old backup. The lost entries cannot be replayed.")
     for seq in found.borderline:
         say(f"Entry {seq} has a slack within rounding of zero. The recorded side stands.")
     for correction in found.corrections:
@@ -141,16 +158,27 @@ def show(
     ledger: options.LedgerArgument = options.LEDGER,
     entry: Annotated[int | None, typer.Option(help="Print this entry in full.")] = None,
     as_json: options.AsJson = False,
+    opens: options.OpenLooks = False,
+    signing_key: options.SigningKey = None,
 ) -> None:
     """List what was told beside what was true. Not for agents."""
     from ledger_store.reader import reading
+    from medagentrx.accounting.state import LedgerState
+    from medagentrx.audit import closed
     from medagentrx.audit.history import Line, events, lines
 
     with failing(), reading(ledger) as reader:
+        opened = closed.open_looks(ledger, signing_key) if opens else closed.NONE
         if entry is None and not as_json:
-            say_table(Line._fields, lines(events(reader)))
+            listed = lines(events(reader, state := LedgerState()))
+            shut = closed.closed_in(reader, state, opened)
+            say_table(Line._fields, (closed.as_told(e, "closed") if e.entry in shut else e for e in listed))
+            if shut:
+                complain(closed.notice(len(shut)))
             return
-        chosen = [each.fields for each in reader.entries() if entry in (None, each.seq)]
+        chosen = [*closed.entries(ledger, lambda seq: entry in (None, seq), opened)]
+    if count := sum("closed" in each for each in chosen):
+        complain(closed.notice(count))
     if entry is not None and not chosen:
         raise InputError(f"{ledger} has no entry {entry}. `ledger show` lists them.")
     say_json(chosen if entry is None else chosen[0])
@@ -163,12 +191,18 @@ def export(
     redacted: Annotated[
         bool, typer.Option("--redacted", help="Leave out labels, row-level data, models and the noise key.")
     ] = False,
+    signing_key: options.SigningKey = None,
 ) -> None:
-    """Write one file for an auditor. It never holds the signing key."""
+    """Write one file for an auditor. It never holds the signing key.
+
+    It holds each look's true result. Where a formal check may read the same patients, the ledger first
+    records that those were opened.
+    """
     from medagentrx.audit.export import export
 
     with failing():
-        say(f"Wrote {out}.\n{export(ledger, out, redacted=redacted).rstrip()}")
+        proves = export(ledger, out, redacted=redacted, signing_key=signing_key)
+    say(f"Wrote {out}.\n{proves.rstrip()}")
 
 
 @ledger_app.command()
@@ -180,3 +214,40 @@ def repair(ledger: options.LedgerArgument = options.LEDGER, signing_key: options
     if not opened.exists():
         raise InputError(f"There is no ledger at {ledger}. Name its .jsonl file.")
     say("Mended, and recorded that." if opened.repair() else "There was nothing to mend.")
+
+
+@ledger_app.command()
+def recover(
+    ledger: Annotated[Path, typer.Argument(help="The restored ledger.")] = options.LEDGER,
+    *,
+    by: Annotated[str, Option(help="Your name, for the ledger.")],
+    reason: Annotated[str, Option(help="What happened. It goes in the ledger.")],
+    cut_at: Annotated[
+        int | None, Option(help="First set aside this entry, which an older program wrote, and all after it.")
+    ] = None,
+    as_json: options.AsJson = False,
+    signing_key: options.SigningKey = None,
+) -> None:
+    """Go on from an old backup, and count all that it lacks as spent.
+
+    Lost looks, checks, alpha and bits stay spent. Lost rollbacks, alarms and revisions stand. A lost release
+    is not put back, so look for a newer backup first. Run this as the account that last wrote to the ledger.
+    """
+    from medagentrx import life
+
+    done = life.recover(ledger, by=by, reason=reason, cut_at=cut_at, signing_key=signing_key)
+    if as_json:
+        say_json(asdict(done))
+        return
+    say("\n  ".join((f"Entry {done.entry} counts these lost entries:", *done.lost)))
+    say("\n".join((f"In service: {done.in_service}.", *done.messages, f"Receipt: {done.receipt}")))
+
+
+@ledger_app.command("key")
+def public_key(ledger: options.LedgerArgument = options.LEDGER) -> None:
+    """Print the ledger's public key in PEM form."""
+    from ledger_store.head import public_pem
+    from ledger_store.reader import reading
+
+    with failing(), reading(ledger) as reader:
+        say(public_pem(reader.snapshot()[0].public_key).decode().rstrip())

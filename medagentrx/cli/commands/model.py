@@ -2,40 +2,67 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from medagentrx.attestation import CERTIFICATE_FILE, STATUS_FILE, STATUS_HOURS
 from medagentrx.cli import options
-from medagentrx.cli.app import FAILED, model_app
+from medagentrx.cli.app import BAD_INPUT, FAILED, model_app
 from medagentrx.cli.output import complain, say, say_json
-
-if TYPE_CHECKING:
-    from medagentrx.audit.releases import Release
-    from medagentrx.certificate import Certificate
+from medagentrx.errors import InputError
 
 
 @model_app.command()
 def verify(
     model: Annotated[Path, Argument(help="The file or folder that is about to be deployed.", readable=False)],
-    certificate: Annotated[Path, Option(help="The release's certificate.json.", readable=False)],
-    public_key: Annotated[str, Option(help="The ledger's public key, as hex or a file.")],
-    ledger: Annotated[
-        Path | None, Option(help="A ledger or a bundle, to check also that the release was not rolled back.")
+    *,
+    certificate: Annotated[
+        Path | None,
+        Option(
+            help=f"The release's certificate. [default: {CERTIFICATE_FILE}, beside the model]", readable=False
+        ),
     ] = None,
+    public_key: Annotated[str, Option(help="The ledger's public key, as hex or a file of hex or PEM.")],
+    url: Annotated[str | None, Option(help="A served guard, to ask for the model's standing.")] = None,
+    ledger: Annotated[Path | None, Option(help="The ledger. [default: the study beside the key]")] = None,
+    status: Annotated[
+        Path | None, Option(help=f"A signed status file. [default: {STATUS_FILE}, beside the certificate]")
+    ] = None,
+    offline: Annotated[
+        bool, Option("--offline", help="Check the signature alone. A withdrawn model then passes.")
+    ] = False,
+    ca_file: options.CaFile = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Check that this very model was released. Exits 0 or 1, and needs no ledger."""
+    """Check that this very model was released, is in service, and has no alarm.
+
+    Exits with 1 if the file or the certificate is wrong, or if the model is withdrawn, replaced or alarmed.
+    Exits with 3 if its standing cannot be known. Of `--url`, `--ledger` and `--status`, the first that
+    answers decides.
+    """
     from medagentrx import certificate as certificates
 
+    certificate = certificate or model.absolute().with_name(CERTIFICATE_FILE)
     try:
-        found = certificates.verify(model, certificate, public_key)
-        release = _standing(found, ledger) if ledger else None
+        found = certificates.verify(
+            model,
+            certificate,
+            public_key,
+            url=url,
+            ledger=ledger,
+            status=status,
+            offline=offline,
+            ca_file=ca_file,
+        )
     except certificates.CertificateError as error:
-        say_json({"ok": False, "message": str(error)}) if as_json else complain(f"NOT VERIFIED: {error}")
-        raise Exit(FAILED) from None
+        if as_json:
+            say_json({"ok": False, "message": str(error), "state": error.standing})
+        else:
+            complain(f"NOT VERIFIED: {error}")
+        raise Exit(BAD_INPUT if error.standing == "unknown" else FAILED) from None
     if as_json:
-        say_json({"ok": True, **asdict(found), "state": release and release.state})
+        say_json({"ok": True, **asdict(found), "state": None if offline else "current"})
         return
     said, plan = found.predicate, found.predicate["plan"]
     say(
@@ -43,32 +70,32 @@ def verify(
         f"{plan['revision']}."
     )
     say(f"SHA-256: {found.model_digest}\nInputs: {', '.join(said['inputs'])}")
-    if release is None:
-        say("A certificate cannot show a later rollback. Add --ledger to check for one.")
+    if offline:
+        say("Only the signature was checked. The model may have been withdrawn since.")
     else:
-        say(f"It is release {release.number}, which is {release.state} in that ledger.")
+        say(f"It is in service, and no alarm stands, according to {found.standing_from}.")
 
 
-def _standing(found: "Certificate", ledger: Path) -> "Release":
-    """The certificate's release. Raises `CertificateError` if the ledger lacks it or has withdrawn it."""
-    from ledger_store import VerificationError, verify
-    from medagentrx.audit.releases import releases_of
-    from medagentrx.certificate import CertificateError
+@model_app.command("status")
+def write_status(
+    ledger: Annotated[Path, Argument(help="The ledger.")] = options.LEDGER,
+    *,
+    out: Annotated[Path, Option(help="The file to write.")] = Path(STATUS_FILE),
+    hours: Annotated[float, Option(help="How long it lasts.")] = STATUS_HOURS,
+    signing_key: options.SigningKey = None,
+) -> None:
+    """Sign the standing of every release, for a gate that cannot reach the study. The file expires."""
+    from medagentrx.custody import certification
+    from medagentrx.custody.ledger import Ledger
 
+    content = certification.status_file(Ledger(ledger, signing_key), hours)
     try:
-        verify(ledger, public_key=found.public_key)
-        releases = releases_of(ledger)
-    except VerificationError as error:
-        raise CertificateError(f"{ledger} does not verify: {error}.") from error
-    named = found.predicate["entry"]["seq"], found.model_digest
-    release = next((each for each in releases if (each.entry, each.model_sha256) == named), None)
-    if release is None:
-        raise CertificateError(f"{ledger} does not hold this release. Name the ledger as it is today.")
-    if why := release.withdrawal:
-        raise CertificateError(
-            f"Release {release.number} was rolled back by {why.by}, in entry {why.entry}: {why.reason}"
-        )
-    return release
+        if out.exists() and (out.name == CERTIFICATE_FILE or not certification.is_signed_file(out)):
+            raise InputError(f"{out} exists, and is no status file. Name another.")
+        certification.publish(out, content)
+    except OSError as error:
+        raise InputError(f"Cannot write {out} ({error.strerror}). Name another file.") from error
+    say(f"Wrote {out}. It expires in {hours:g} hours.")
 
 
 @model_app.command()
@@ -81,7 +108,7 @@ def export(
     ] = None,
     signing_key: options.SigningKey = None,
 ) -> None:
-    """Write a released model and its certificate."""
+    """Write a released model, its certificate and a fresh status file."""
     from medagentrx.audit.releases import releases_of
     from medagentrx.custody import certification
     from medagentrx.custody.ledger import Ledger

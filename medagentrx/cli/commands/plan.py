@@ -6,6 +6,7 @@ from typer import Exit, Option
 
 from medagentrx.cli import options
 from medagentrx.cli.app import PENDING, plan_app
+from medagentrx.cli.asking import ending
 from medagentrx.cli.output import say, say_json
 
 if TYPE_CHECKING:
@@ -33,15 +34,25 @@ def adopt(
     reason: Annotated[
         str | None, Option(help="Why it changes. Reports show it beside what was loosened.")
     ] = None,
+    end_checks: options.EndChecks = None,
 ) -> None:
-    """Record a new revision of the plan. Looks, bits, alpha and updates that are spent stay spent."""
+    """Record a new revision of the plan. Looks, bits, alpha and updates that are spent stay spent.
+
+    A revision ends any check that waits, is undecided or was cut off. So it stops first, and names them.
+    """
     from medagentrx import life
     from medagentrx.custody.sets import Sources
     from medagentrx.custody.study import Study
 
     study = Study.at(plan, ledger, Sources(), signing_key)
     before = study.status()
-    say_revision(study, before, life.adopt_plan(plan, ledger, by=by, reason=reason, signing_key=signing_key))
+    revision = ending(
+        lambda ends: life.adopt_plan(
+            plan, ledger, by=by, reason=reason, end_checks=ends, signing_key=signing_key
+        ),
+        end_checks,
+    )
+    say_revision(study, before, revision)
 
 
 def say_revision(study: "Study", before: "Status", revision: "Revision") -> None:
@@ -52,8 +63,8 @@ def say_revision(study: "Study", before: "Status", revision: "Revision") -> None
         say(f"Loosened: {each}")
     if not revision:
         say(
-            f"PENDING: revision {revision.revision} waits for `medagentrx approve`, from the plan's "
-            "approvers."
+            f"PENDING: revision {revision.revision} waits for the plan's approvers to run "
+            f"`medagentrx approve --revision {revision.revision}`."
         )
         raise Exit(PENDING)
     now = study.status()

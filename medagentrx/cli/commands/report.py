@@ -24,6 +24,8 @@ def report(
     ] = None,
     receipts: options.Receipts = None,
     public_key: options.PublicKey = None,
+    opens: options.OpenLooks = False,
+    signing_key: options.SigningKey = None,
 ) -> None:
     """Replay the ledger and write the audit report. Not for agents."""
     from medagentrx.report import write_audit_report, write_check_report
@@ -32,12 +34,19 @@ def report(
         if receipts or public_key is not None:
             raise InputError("--receipt and --public-key belong to the audit report. Leave out --entry.")
         with failing():
-            say(f"Wrote {write_check_report(ledger, entry, out or Path(f'check-{entry}'))}.")
+            folder = out or Path(f"check-{entry}")
+            say(f"Wrote {write_check_report(ledger, entry, folder, open=opens, signing_key=signing_key)}.")
         return
     out, key = out or Path("audit-report.html"), None if public_key is None else text_or_file(public_key)
     with progress("Replaying") as advance:
         found = write_audit_report(
-            ledger, out, public_key=key, receipts=receipts_in(receipts), progress=advance
+            ledger,
+            out,
+            public_key=key,
+            receipts=receipts_in(receipts),
+            progress=advance,
+            open=opens,
+            signing_key=signing_key,
         )
     said = {
         "replayed": "Replayed: every entry follows from its data.",

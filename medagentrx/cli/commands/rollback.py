@@ -6,6 +6,7 @@ from typer import Option
 
 from medagentrx.cli import options
 from medagentrx.cli.app import app
+from medagentrx.cli.asking import ending
 from medagentrx.cli.output import say, say_json
 
 
@@ -15,10 +16,17 @@ def rollback(
     *,
     by: Annotated[str, Option(help="Your name, for the ledger.")],
     reason: Annotated[str, Option(help="Why the model is withdrawn. It goes in the ledger.")],
+    release: Annotated[
+        int | None,
+        Option(
+            min=1, help="The release to withdraw. A second rollback in a row needs it. [default: the last]"
+        ),
+    ] = None,
     to: Annotated[
         int | None,
         Option(min=0, help="A number from `releases`; 0 is the first model. [default: the one before]"),
     ] = None,
+    end_checks: options.EndChecks = None,
     as_json: options.AsJson = False,
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
@@ -27,7 +35,19 @@ def rollback(
     from medagentrx import life
     from medagentrx.accounting.codec import to_json
 
-    done = life.roll_back(plan, ledger, by=by, reason=reason, to=to, signing_key=signing_key)
+    done = ending(
+        lambda ends: life.roll_back(
+            plan,
+            ledger,
+            by=by,
+            reason=reason,
+            release=release,
+            to=to,
+            end_checks=ends,
+            signing_key=signing_key,
+        ),
+        end_checks,
+    )
     if as_json:
         say_json(to_json(done))
         return

@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Exit
 
 from medagentrx.cli import options
-from medagentrx.cli.app import app
-from medagentrx.cli.output import say, say_json, say_table
+from medagentrx.cli.app import FAILED, app
+from medagentrx.cli.output import complain, say, say_json, say_table
 from medagentrx.custody import names
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def status(
     """Show looks, alpha and bits, used and left. For the custodian and the supervisor.
 
     If the plan lacks a protection that `init` writes, it says which, and prints a revision that adds it.
+    It exits with 1 if the ledger is behind what this account remembers, or has an entry from the future.
     """
     from medagentrx.audit import history
     from medagentrx.custody.setup.protections import protections_in
@@ -32,9 +33,13 @@ def status(
     ledger = ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan)
     state = history.state_of(ledger)
     now, protections = history.status(ledger, state), protections_in(ledger, state, plan.parent)
+    if (older := history.behind(ledger, state)) and older.is_copy:
+        complain(f"{older}.")
     if as_json:
         say_json(asdict(now) | {"lacking": protections.lacking, "protective_revision": protections.revision})
-        return
+        raise Exit(FAILED if now.faults else 0)
+    for fault in now.faults:
+        say(f"FAULT: {fault}.\n")
     read = "the sealed release set" if now.sealed else "the locked set"
     say(f"Plan {now.plan_id}, revision {now.revision}. Formal checks read {read}.\n")
     rows = [
@@ -60,6 +65,7 @@ def status(
         when = "once the open check has ended, since a revision ends it" if ends else "now"
         say(f"\nTo add them, make this the plan's text, and run `medagentrx plan adopt` {when}:\n")
         say("\n".join(f"    {line}" for line in protections.revision.splitlines()))
+    raise Exit(FAILED if now.faults else 0)
 
 
 def of_rows(now: "Status") -> Iterator[str]:
@@ -91,7 +97,8 @@ def _advice(now: "Status") -> Iterator[str]:
     if now.best is not None and now.releases:
         yield f"The best so far: {named[now.best]}."
     if now.proposed_revision is not None:
-        yield f"Revision {now.proposed_revision} loosens the plan, and waits for `medagentrx approve`."
+        number = now.proposed_revision
+        yield f"Revision {number} loosens the plan, and waits for `medagentrx approve --revision {number}`."
     yield from of_rows(now)
     for candidate in now.pending_checks:
         yield f"{candidate} has passed, and waits for `medagentrx approve`. It lapses at a revision."
@@ -108,6 +115,6 @@ def _advice(now: "Status") -> Iterator[str]:
         yield f"No further formal check can run {until}. {' '.join(now.next_check_refused)}"
         return
     which = "A new" if now.undecided_check else "The next"
-    yield f"{which} check runs at level {now.next_level:.3g}{', unadjusted' * (not now.adjusted)}."
+    yield f"{which} check runs at level {now.next_level:.3g}."
     if now.check_comparator_retired:
         yield "It needs the released model's scores on its set, as --previous."

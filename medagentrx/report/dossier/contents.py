@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
 from medagentrx.accounting.records import Adoption, Approval, Refusal, Result
+from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import Event, Line, events
 from medagentrx.audit.releases import Release
 from medagentrx.errors import InputError
@@ -84,7 +85,7 @@ def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
     """Read the ledger to its signed end. A `number` of None is the release in service, or else the last."""
     timeline, kept, checks = Timeline(), dict[int, Event](), set[int]()
     with reading(ledger) as reader:
-        for event in events(reader):
+        for event in events(reader, state := LedgerState()):
             timeline.add(event)
             record = event.record
             if isinstance(record, Result | Refusal) and record.request.job == "check":
@@ -100,7 +101,7 @@ def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
     released = {each.check_entry for each in timeline.releases.all}
     return Contents(
         release,
-        replace(run, hold=timeline.holds.by_entry.get(release.check_entry)),
+        replace(run, hold=timeline.holds.by_entry.get(release.check_entry)).as_of(state),
         tuple(e for e in kept.values() if isinstance(e.record, Adoption) and e.seq < release.check_entry),
         _looks(before),
         tuple(_attempt(each) for each in before if each.line.entry in checks - released),

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from fastapi.responses import Response
 
+from medagentrx.audit.history import state_of
 from medagentrx.custody.certification import CERTIFICATE, certificate_of
 from medagentrx.custody.ledger import Ledger
 from medagentrx.report.card import card_of
@@ -48,9 +49,10 @@ class Downloads:
 
     def _content(self, sight: Sight, run: Evaluation, name: str) -> str | bytes:
         if name == CARD:
-            return render("card.md", run=run, card=card_of(run), figures=None)
+            state = state_of(self._ledger)
+            return render("card.md", run=run.as_of(state), card=card_of(run), figures=None)
         if name in (PAGE, JSON):
-            return check_files(self._ledger, run.event.seq, shown=sight.shown)[name]
+            return check_files(self._ledger, run.event.seq, opened=sight.opened_for)[name]
         release = sight.view.release_by(run.event.seq)
         assert self._signer and release
         if name == _DOSSIER:

@@ -11,6 +11,7 @@ from fastapi.responses import Response
 from starlette.requests import HTTPConnection
 
 from ledger_store import LedgerError, VerificationError
+from medagentrx.audit.closed import record_opening
 from medagentrx.custody.clock import today
 from medagentrx.custody.study import Caller, Study
 from medagentrx.monitor import open_charts
@@ -186,7 +187,7 @@ class Dashboard:
                 if sight.closed:
                     if self._study is None:
                         return _NO_RECORD
-                    self._study.disclose(Caller(visitor.name))  # first, so that nothing is seen unrecorded
+                    record_opening(self._study.ledger, visitor.name)  # first, so nothing is seen unrecorded
                     self._sessions.open_looks(visitor, sight.view.closed.sets)
                 return go(visits.ours(form.get("next")))
 

@@ -8,7 +8,6 @@ from typing import Literal
 from medagentrx.audit.findings import Correlation
 from medagentrx.report.audit import Audit
 from medagentrx.report.timeline import Moment
-from medagentrx.service.dashboard.closed import as_told
 from medagentrx.service.dashboard.watch import View
 
 
@@ -38,7 +37,7 @@ class Sight:
         """A line of the history as this visitor sees it."""
         if moment.line.kind != "look" or self._may_see(moment.line.entry):
             return moment
-        return self.closed.get(moment.line.entry) or as_told(moment)
+        return moment.as_told
 
     @cached_property
     def moments(self) -> list[Moment]:

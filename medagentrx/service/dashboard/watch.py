@@ -8,7 +8,7 @@ and where a file has been written to.
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -27,12 +27,12 @@ from medagentrx.audit.findings import Findings
 from medagentrx.audit.history import Event, event_of
 from medagentrx.audit.holds import Hold
 from medagentrx.audit.releases import Release
-from medagentrx.custody.clock import today
+from medagentrx.custody.clock import from_the_future, today
 from medagentrx.explanation.revisions import Loosened, loosened_by
 from medagentrx.plan.model import Plan
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
-from medagentrx.service.dashboard.closed import Closed, Look, closed_among, look_of
+from medagentrx.service.dashboard.closed import Closed
 from medagentrx.service.dashboard.evidence import EvidenceWatch
 from medagentrx.service.dashboard.faults import Faults
 from medagentrx.service.dashboard.monitored import Monitored
@@ -102,12 +102,18 @@ class View:
         return {each.line.entry: each.hold for each in self.moments if each.hold}
 
 
+class _EveryFinding(Findings):
+    """One database serves all visitors, so it is a visitor's `Sight` that leaves closed looks out."""
+
+    def _closed(self, reader: Reader, state: LedgerState) -> frozenset[int]:
+        return frozenset()
+
+
 @dataclass
 class _Fold:
     state: LedgerState = field(default_factory=LedgerState)
     timeline: Timeline = field(default_factory=Timeline)
     places: list[Place] = field(default_factory=list)
-    looks: dict[int, Look] = field(default_factory=dict)
     plans: list[Event] = field(default_factory=list)
     evidence: set[str] = field(default_factory=set)
 
@@ -118,8 +124,6 @@ class _Fold:
         self.evidence.update(entry.evidence)
         if isinstance(event.record, Adoption):
             self.plans.append(event)
-        if look := look_of(event.record, self.timeline.moments[-1]):
-            self.looks[entry.seq] = look
 
 
 class Watch:
@@ -197,20 +201,21 @@ class Watch:
             tuple(fold.places),
             tuple(fold.timeline.moments),
             self._status(fold.state, plan, reader),
-            closed_among(fold.looks, fold.state, plan),
+            Closed.among(fold.timeline.moments, fold.state),
             tuple(fold.plans),
             Monitored.of(fold.state, plan),
             fold.timeline.releases.all,
-            Findings(self._path),
+            _EveryFinding(self._path),
         )
 
     def _status(self, state: LedgerState, plan: Plan, reader: Reader) -> Status:
         """Counting the next check's rows reads evidence. A fault there does not hide what is signed."""
         try:
-            return status_of(state, plan, today(), reader.evidence)
+            now = status_of(state, plan, today(state.time), reader.evidence)
         except VerificationError as error:
             self._faults.note(str(error))
-            return status_of(state, plan, today())
+            now = status_of(state, plan, today(state.time))
+        return replace(now, faults=tuple(filter(None, [from_the_future(*state.latest)])))
 
     def _read_run(self, seq: int) -> tuple[Event, Evaluation | None]:
         """Of an entry that a view holds. No later view can hold another in its place."""

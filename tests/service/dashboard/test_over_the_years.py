@@ -23,7 +23,7 @@ def test_a_check_in_stages_says_where_it_stands(tmp_path):
         second = site.go_on(EQUAL)
         assert f"The next stage or check is in entry {second.entry}" in said(f"/runs/{first.entry}")
         site.revise(2)
-        life.adopt_plan(site.plan)
+        life.adopt_plan(site.plan, end_checks=[second.entry])
         assert "It cannot be continued" in said(f"/cards/{second.entry}")
 
 

@@ -162,7 +162,7 @@ def test_findings_are_filtered_as_the_correlation_query_does(tmp_path):
         assert listed(severity="low") == ["doubted", "skewed", "both"]
         assert listed(validator="absent") == listed(validator=[*two, "absent"], mode="and") == []
         assert listed(validator=["PERF-001", "absent"]) == ["both"]
-        assert [each.candidate for each in Findings(site.ledger).correlations(two)] == ["both"]
+        assert [each.candidate for each in Findings(site.ledger).open().correlations(two)] == ["both"]
         for wrong in ({"severity": "grave"}, {"mode": SCRIPT}):
             reply = client.get("/dashboard/findings", params=wrong)
             assert reply.status_code == 400 and "must be" in reply.text and SCRIPT not in reply.text

@@ -1,0 +1,35 @@
+"""The standing of each release, read from a ledger with no key but the public one."""
+
+import os
+from datetime import UTC, datetime, timedelta
+
+from ledger_store import VerificationError
+from ledger_store.reader import BundleReader, reading
+from medagentrx.accounting.standing import standings
+from medagentrx.accounting.state import LedgerState
+from medagentrx.attestation import STATUS_HOURS
+from medagentrx.audit.history import behind
+
+
+def standings_in(ledger: str | os.PathLike[str], public_key: str) -> dict[str, dict[str, str]]:
+    """Raises `LedgerError` for a ledger that cannot speak for today."""
+    state, signed = LedgerState(), None
+    with reading(ledger) as reader:
+        for entry, is_signed in reader.written():
+            if not is_signed and signed is None:
+                signed = standings(state)
+            state.apply(entry)
+        is_bundle = isinstance(reader, BundleReader)
+    if state.public_key != public_key:
+        raise VerificationError("it is signed by another key")
+    if why := behind(ledger, state):
+        raise VerificationError(str(why))
+    found = standings(state)
+    # Anyone could have appended an unsigned entry, so it may take a model out of service but put none in.
+    if signed is not None and found != signed:
+        found = signed | {name: each for name, each in found.items() if each["standing"] != "current"}
+    if is_bundle and state.time < (datetime.now(UTC) - timedelta(hours=STATUS_HOURS)).isoformat():
+        said = f"{ledger} is a bundle that ends on {state.time[:10]}, so it cannot speak for today."
+        stale = {"standing": "unknown", "why": said}
+        return {name: stale if each["standing"] == "current" else each for name, each in found.items()}
+    return found
