@@ -64,6 +64,7 @@ nav:
   - Run a server:
       - serving.md
       - deployment.md
+      - gate.md
       - dashboard.md
   - Catch leaks and luck:
       - validators.md
