@@ -108,4 +108,4 @@ def test_findings_are_kept_from_a_guard_in_thresholdout_mode(tmp_path):
     site.guard().submit(worse(site.table), META)
     with pytest.raises(InputError, match="supervisors"):
         _ = site.guard().findings
-    assert [row.validator for row in site.guard(mode="exact").findings.rows()] == ["PERF-001"]
+    assert [row.validator for row in site.guard(mode="exact").findings.open().rows()] == ["PERF-001"]

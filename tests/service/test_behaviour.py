@@ -111,7 +111,9 @@ def test_exact_mode_names_the_failed_checks(shared):
 
 def test_findings_are_for_supervisors_and_not_for_agents(shared, guard):
     guard.submit(BAD, META | {"version": "flagged"})
-    assert "flagged" in [each.version for each in shared.open("exact").findings.correlations("PERF-001")]
+    assert "flagged" in [
+        each.version for each in shared.open("exact").findings.open().correlations("PERF-001")
+    ]
     with pytest.raises(InputError, match="for supervisors and auditors"):
         guard.findings.correlations()
 
