@@ -58,6 +58,16 @@ def test_row_numbers_among_the_features_make_no_copies(tmp_path):
     assert add(tmp_path, coarse(cohort(500, 1, "b")).assign(X=range(500))).code == 0
 
 
+def test_a_batch_of_ones_alone_raises_a_question(tmp_path):
+    assert init(tmp_path, cohort(600)).code == 0
+    batch = cohort(60, 1, "b").assign(y_true=1)
+    assert "of 1 in every row" in add(tmp_path, batch).err
+    assert add(tmp_path, batch, "--event-label", 2, "--json").json["events"] == 0
+    assert (
+        add(tmp_path, cohort(60, 2, "c").assign(y_true=1), "--event-label", 1, "--json").json["events"] == 60
+    )
+
+
 def measured(n, seed, prefix):
     seen = pd.date_range("2023-01-01", periods=n, freq="h", tz="Europe/Berlin")
     return cohort(n, seed, prefix).assign(

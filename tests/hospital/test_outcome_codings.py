@@ -5,6 +5,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
+from medagentrx.audit.replay import replay
 from tests.hospital.files import init, saved
 from tests.support import run
 
@@ -76,6 +77,15 @@ def test_a_status_of_one_and_two_stops_init_unless_both_are_said_to_be_causes(tm
 def ledger_holds(folder, table):
     printed = run("fingerprint", saved(table, "csv", folder / "right.csv"), "--task", "survival").out.strip()
     return len(printed) == 64 and printed in (folder / "study/ledger.jsonl").read_text()
+
+
+def test_a_status_of_one_and_two_in_a_batch_needs_its_label(tmp_path):
+    assert init(tmp_path, followed(), *SURVIVAL).code == 0
+    for batch in (followed(200, 1, "b"), followed(200, 2, "c").query("event == 0")):
+        assert "`--event-label 2`" in add(tmp_path, batch.eval("event = event + 1")).err
+        assert add(tmp_path, batch.eval("event = event + 1"), "--event-label", 2).code == 0
+        assert ledger_holds(tmp_path, batch)
+    assert replay(tmp_path / "study/ledger.jsonl").checks == 0
 
 
 @pytest.mark.parametrize("shift", [0, 1])

@@ -29,6 +29,9 @@ def add(
     before: Annotated[
         Path | None, Option(help="The scores of the model that the one in service replaced, for `monitor`.")
     ] = None,
+    event_label: Annotated[
+        str | None, Option(help="The label that means the event, if the table is not coded as the study is.")
+    ] = None,
     encoding: options.Encoding = None,
     as_json: options.AsJson = False,
     ledger: options.Ledger = None,
@@ -60,6 +63,7 @@ def add(
         release_set=read(release_set),
         secondary_holdout=read(secondary_holdout),
         signing_key=signing_key,
+        event_label=event_label,
     )
     if as_json:
         say_json(to_json(added))
