@@ -169,7 +169,7 @@ def line_of(event: Event) -> Line:
             caller=record.by, true="ACCEPTED" if record.releases else "PENDING", detail=record.reason
         )
     if isinstance(record, Restoration):
-        detail = f"{len(record.lost):,} lost entries are counted as spent: {record.reason}"
+        detail = f"lost entries that count as spent: {len(record.lost):,}. {record.reason}"
         return line._replace(caller=record.by, detail=detail)
     if isinstance(record, Report):
         detail = f"{record.finding.validator}: {record.finding.severity}, as the agent reports"

@@ -150,7 +150,7 @@ class BatchReader:
         return Addition(
             Inputs(ref, named.pop(state.in_service, None)),
             given.sealed,
-            today(),
+            today(state.time),
             len(ids),
             None,
             sets.evidence.add_column(order.astype(np.float64)),

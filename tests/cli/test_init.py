@@ -105,8 +105,11 @@ def test_an_approver_signs_a_release_with_no_edit_of_the_plan():
     assert init(table, "--approver", f"{name}={run('key', 'new', 'lead.key').out}").code == 0
     assert load_plan("change-plan.yaml").approvals.loosening == 1
     better(table).to_csv("scores.csv")
-    assert run("check", "--candidate", "scores.csv", "--by", "Analyst").code == 4
-    assert run("approve", "--by", name, "--reason", "Reviewed", "--key", "lead.key").code == 0
+    assert run("check", "--candidate", "scores.csv", "--by", "Analyst", "--out", "release").code == 4
+    assert (
+        run("approve", "--out", "release", "--by", name, "--reason", "Reviewed", "--key", "lead.key").code
+        == 0
+    )
 
 
 def test_a_patient_is_never_split_across_sets_nor_named_to_the_agent():

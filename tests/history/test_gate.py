@@ -160,6 +160,7 @@ def test_a_certificate_names_its_study_and_securesystemslib_needs_only_the_pem(c
     from securesystemslib.signer import SSlibKey
 
     pem = run("ledger", "key", clinic.ledger).out
+    assert pem == (clinic.folder / "study/public-key.pem").read_text()
     key = SSlibKey.from_crypto(load_pem_public_key(pem.encode()))
     for name in ("certificate.json", "status.json"):
         assert Envelope.from_dict(json.loads((clinic.folder / "release" / name).read_text())).verify([key], 1)

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
-from ledger_store.head import private_pem, public_hex, read_signing_key
+from ledger_store.head import private_pem, public_hex, public_pem, read_signing_key
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.running import described
@@ -68,7 +68,7 @@ def _parquet(table: pa.Table) -> bytes:
 
 
 def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, prints: dict[str, str]) -> bytes:
-    source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text()
+    source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text("utf-8")
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
     environment.filters["flow"] = lambda value: yaml.safe_dump(value, **_ONE_LINE).strip()
@@ -107,7 +107,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         names.RELEASE_FEATURES,
         names.AGENT,
     )
-    written += (names.CURRENT_MODEL, names.PUBLIC_KEY) if choices.current_model else ()
+    written += (names.CURRENT_MODEL, names.PUBLIC_KEY, names.PUBLIC_KEY_PEM) if choices.current_model else ()
     taken = [*(out / name for name in written if (out / name).exists()), *out.glob(f"{names.LEDGER}*")]
     if taken:
         raise InputError(
@@ -142,6 +142,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
     if model:
         private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
+        private[names.PUBLIC_KEY_PEM] = public_pem(public_hex(key))
         public["inputs.yaml"] = _inputs_text(parts["locked"], plan, prepared.personal)
         held = f"no patient's row, only the names and types of {', '.join(prepared.inputs)}"
     else:
