@@ -276,7 +276,7 @@ def study(name, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=400)
+    parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--only", default="", help="run the rows that hold this text")
     options = parser.parse_args()
     print("| Situation | Worse: released, % | waits, % | Equal: released, % | waits, % | Goal, % |")
