@@ -94,13 +94,14 @@ class _Levels:
         if metric.method > 3 and not metric.span[0] < (each.comparator or 0.0) + limit < metric.span[1]:
             return not_run
         distance = each.boundary - each.estimate if each.capped else each.distance  # only losses have caps
+        own_se = each.capped.se if each.capped else None
         return replace(
             each,
             boundary=limit,
             distance=on_or_inside(distance + further),
             critical=0.0,
             # The floor plays no part in a screen. As its scale, it would let a look's noise drown a pass.
-            test_se=each.capped and each.capped.se if metric.method > 3 else each.test_se,
+            test_se=own_se if metric.method > 3 else each.test_se,
             test="screen",
             note=not_run.note,
         )
