@@ -26,6 +26,7 @@ import yaml
 from rich.progress import track
 from scipy.special import expit, logit, ndtri
 
+from benchmarks import forget_ledgers
 from medagentrx.custody import names
 from medagentrx.custody.setup.choices import Choices, Columns
 from medagentrx.custody.setup.folder import initialise
@@ -231,6 +232,7 @@ class Situation:
                 initialise(table, first, replace(self.choices, seed=int(rng.integers(1 << 30))), lambda _: "")
             shutil.copytree(first, second)
             worse = None if drawn.worse is None else self.play(first, ids, drawn, rng)
+            forget_ledgers()
             return worse, verdict(second, ids, drawn.equal)
 
 

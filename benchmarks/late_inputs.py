@@ -32,6 +32,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 from sklearn.neural_network import MLPClassifier
 
+from benchmarks import forget_ledgers
 from examples.certify_model import LATE, OWN_ROWS, features, logistic, support2, train
 from medagentrx.custody.setup.choices import Choices
 from medagentrx.custody.setup.folder import initialise
@@ -102,6 +103,7 @@ class Split:
             yield route, [name for name in (*self.honest, *LATE) if name not in shared]
 
     def check(self, route, model, scores):
+        forget_ledgers()
         with tempfile.TemporaryDirectory() as copy:
             plan = shutil.copytree(self.folder / route, Path(copy, "study")) / "change-plan.yaml"
             given = {"model": model} if route == "model" else {"candidate": scores}

@@ -17,7 +17,7 @@ from medagentrx.accounting.records import (
     Result,
     Run,
 )
-from medagentrx.accounting.state import BETTER, DECIDED, ONE_BIT, LedgerState
+from medagentrx.accounting.state import BETTER, DECIDED, ONE_BIT, PASSED, LedgerState
 from medagentrx.answers import chance
 from medagentrx.answers.ladder import is_ahead
 from medagentrx.answers.noise import NoiseKey
@@ -152,6 +152,9 @@ def conclude(
         reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
         told = replace(_told(state, plan, request, answer.allowed, reason, failed), verdict=verdict)
         replies = {check: check not in failed for check in _questions(state, rules, reservation)}
+        if job_of(request).releases and len(replies) > 1 and state.method > 3:
+            # A pass is one answer however many criteria the plan has. Only a failure tells of each.
+            replies = {PASSED: not failed, **(replies if failed else {})}
         replies |= {DECIDED: True} if observed.stage else {}
     else:
         answer, draws = reply(
@@ -164,6 +167,9 @@ def conclude(
         question: observed.chances.get(question) or chance.by_counts(*state.replies(inputs.payer, question))
         for question in replies
     }
+    if PASSED in replies:  # a model that fails seldom fails every test, so each id starts with one pass
+        for check in replies.keys() - {PASSED, DECIDED}:
+            chances[check] = chance.by_counts(*(n + 1 for n in state.replies(inputs.payer, check)))
     if observed.beats_best is not None:
         replies[_BEST], chances[_BEST] = observed.beats_best, 0.5
     # Being held tells of the labels too. A shift reads none, but for the sampling weights.

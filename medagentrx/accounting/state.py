@@ -36,6 +36,8 @@ ONE_BIT = "allowed"
 """The name under which a thresholdout answer is priced, beside the check ids of exact ones."""
 BETTER = "better"
 """The same for the answer to `ask="better"`."""
+PASSED = "passed"
+"""Whether a formal check passed every test."""
 DECIDED = "decided"
 """The same for whether a stage ends its check."""
 
@@ -481,6 +483,7 @@ class LedgerState:
             self.looks_at.setdefault(frozenset(e.labels for e in result.inputs.sets), []).append(self.at[0])
         bit = result.answer.allowed
         replies = {ONE_BIT: bit, BETTER: bit, DECIDED: result.verdict != Verdict.UNDECIDED}
+        replies[PASSED] = not result.failed_checks
         for question in result.chances:
             self._replies[
                 fingerprint, question, replies.get(question, question not in result.failed_checks)

@@ -232,7 +232,7 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
     if fate == "waiting" and "PERF-008" in ids_of(record.warnings):
         return "Waiting for approval: so large a gain may be a leak"
     if fate == "waiting" and "PERF-009" in ids_of(record.warnings):
-        return "Waiting for approval: it changes who is alerted"
+        return "Waiting for approval. It changes who is alerted"
     return {
         "waiting": "Waiting for approval",
         "released": "Accepted after approval",

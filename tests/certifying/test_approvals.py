@@ -67,7 +67,7 @@ def test_a_late_column_is_withheld_and_scores_that_use_it_wait(tmp_path):
     assert (now.releases, len(now.pending_checks), now.surprise_bits) == (
         (),
         1,
-        pytest.approx(3 - np.log2(0.1)),
+        pytest.approx(1 - np.log2(0.1)),
     )
     assert replay(tmp_path / "ledger.jsonl").checks == 1
 

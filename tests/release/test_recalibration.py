@@ -80,7 +80,8 @@ def test_a_recalibrated_model_is_certified_with_its_map_and_serves_as_the_next_c
     clinic = Clinic(tmp_path, "--max-updates", 3, "--max-shift", 1)
     first, second = (check(clinic.plan, model_meta=meta(each)) for each in (-0.4, -0.1))
     assert first and second and first.model_sha256 != second.model_sha256
-    assert run("model", "export", clinic.ledger, "--out", out := tmp_path / "out").code == 0
+    out = tmp_path / "out"
+    assert run("model", "export", clinic.ledger, "--out", out).code == 0
     (model,) = (each for each in out.iterdir() if each.stem == "model")
     found = verify(model, out / "certificate.json", clinic.study / "public-key.txt")
     assert found.model_digest == second.model_sha256

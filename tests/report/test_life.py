@@ -142,7 +142,8 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
     assert "No longer in service" in dossier
     for text in (site.run("releases").out, audit(site), dossier):
         assert "rolled back by Clinical lead" in text and "A lab changed its units." in text
-    assert (third := site.check(GOOD, "4"))
+    third = site.check(GOOD, "4")
+    assert third
     assert "the best model released so far" in pages(site, third.entry)[0]
     states = [each["state"] for each in site.run("releases", "--json").json["releases"]]
     assert states == ["replaced", "rolled back", "current"]

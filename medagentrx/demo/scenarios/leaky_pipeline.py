@@ -56,7 +56,7 @@ def play(stage: Stage) -> None:
     _review(stage, with_billing, guard)
 
     decision = guard.submit(run_controls(with_billing, *data, plan=clinic.plan), meta("2"))
-    findings = Findings(clinic.ledger)
+    findings = Findings(clinic.ledger).open()
     blockers = findings.rows([SHUFFLED_LABEL], "blocker")
     stage.expect(not decision.allowed and blockers, "The guard says no: shuffled_label blocks version 2.")
     stage.say(f"The custodian, but not the agent, can read why. {blockers[0].summary}")
@@ -67,7 +67,7 @@ def play(stage: Stage) -> None:
         both = [each.candidate for each in findings.correlations([CRITIC, SHUFFLED_LABEL], "blocker", "and")]
         stage.say(
             "Which versions did both of them block?\n"
-            f"$ medagentrx findings ledger.jsonl --validator {CRITIC} --validator {SHUFFLED_LABEL}\n"
+            f"$ medagentrx findings --open --validator {CRITIC} --validator {SHUFFLED_LABEL}\n"
             + (f"Version {', '.join(both)}." if both else "None: the critic missed the leak.")
         )
 
