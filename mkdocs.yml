@@ -47,6 +47,7 @@ nav:
   - glossary.md
   - Release a model:
       - custodian.md
+      - default-plan.md
       - agent.md
       - supervisor.md
       - auditor.md

@@ -47,6 +47,12 @@ def test_the_tutorial_leads_to_a_signed_certificate(tmp_path, monkeypatch):
     assert "Clinical lead" in str(names["certificate"].predicate)
 
 
+def test_the_tutorial_of_an_earlier_release_still_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    follow(ROOT / "tests/stored/tutorial-1.md", in_this_process)
+    assert Path("release/certificate.json").exists()
+
+
 def test_the_survival_guide_leads_from_cox_models_to_a_signed_certificate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng, names, beta = np.random.default_rng(0), {}, [0.04, 0.8]
