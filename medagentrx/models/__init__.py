@@ -1,6 +1,6 @@
 """A model as bytes, and running it where it can do no harm. See `docs/model-formats.md`."""
 
-from medagentrx.models.failures import ModelFailure, UnapprovedInputs
+from medagentrx.models.failures import Misfed, ModelFailure, UnapprovedInputs
 from medagentrx.models.limits import Limits
 from medagentrx.models.made_up import Input, made_up_rows
 from medagentrx.models.model import Model
@@ -10,6 +10,7 @@ from medagentrx.models.standby import keep_ready
 __all__ = [
     "Input",
     "Limits",
+    "Misfed",
     "Model",
     "ModelFailure",
     "Runner",

@@ -1,6 +1,9 @@
 """What a worker sent back, read as scores or as a complaint about a column."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +12,7 @@ from medagentrx.data.predictions import Predictions
 from medagentrx.data.task import Task
 from medagentrx.errors import InputError
 from medagentrx.models.failures import ModelFailure
+from medagentrx.models.worker.contract import Declared
 from medagentrx.models.worker.wire import Message
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.delimited import read_delimited
@@ -28,10 +32,52 @@ _MISSING_COLUMNS = (
 """As pandas, Arrow and scikit-learn put it."""
 
 
-def scores_in(answer: Message, rows: int, task: Task) -> Floats:
+def declared_in(answer: dict[str, Any]) -> Declared:
+    """What a model declared as it loaded. It could have sent anything, so each part is given its type."""
+
+    def texts(values: Any) -> list[str]:
+        return [str(each) for each in values]
+
+    def levels(given: Any) -> dict[str, list[str | float]]:
+        return {name: [x if isinstance(x, str) else float(x) for x in each] for name, each in given.items()}
+
+    try:
+        said = Declared(**answer["declared"])
+        return Declared(
+            texts(said.reads),
+            levels(said.levels),
+            {name: None if gap is None else str(gap) for name, gap in said.gaps.items()},
+            texts(said.hides_gap_code),
+            texts(said.saved_with),
+            levels(said.example),
+            min(max(int(said.example_rows), 0), 10**9),
+            str(said.example_differs),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
+        raise ModelFailure("output", f"{_NAME} is garbled.") from None
+
+
+def has_no_names(answer: Message, task: Task) -> bool:
+    """Whether only their order tells a model's outputs apart. The answer must have passed `scores_in`."""
+    if answer[0].get("csv") or len(task.score_columns) == 1:
+        return False
+    output = _predictions(answer)
+    return output.unnamed and not output.named(task.names)
+
+
+def in_order(output: Predictions, order: Sequence[str]) -> Predictions:
+    """The output with the names in `order`, if it has none. One column is the second of two classes."""
+    if not (order and output.unnamed):
+        return output
+    if output.width == 1 and len(order) == 2 and not output.classes:
+        output = Predictions(np.hstack([1 - output.values, output.values]), classes=True)
+    return replace(output, names=tuple(order)) if output.width == len(order) else output
+
+
+def scores_in(answer: Message, rows: int, task: Task, order: Sequence[str] = ()) -> Floats:
     """The scores, checked as those of a candidate's table are. Raises `ModelFailure`."""
     try:
-        table = _table(answer, task)
+        table = _table(answer, task, order)
         if table.rows != rows:
             raise table.complain(f"has {table.rows:,} rows for {rows:,} rows of input. Give one for each.")
         return task.read_scores(table)
@@ -41,10 +87,18 @@ def scores_in(answer: Message, rows: int, task: Task) -> Floats:
     raise ModelFailure("output", detail)
 
 
-def _table(answer: Message, task: Task) -> Table:
+def _table(answer: Message, task: Task, order: Sequence[str]) -> Table:
     header, parts = answer
     if header.get("csv") and len(parts) == 1:
         return read_delimited(data := bytes(parts[0]), _NAME, task.score_columns, data)
+    output = _predictions(answer)
+    columns = task.scores_among(in_order(output, order))
+    arrays = [pa.chunked_array([_within(column, *task.score_range)]) for column in columns]
+    return Table(_NAME, task.score_columns, len(output.values), arrays.__getitem__)
+
+
+def _predictions(answer: Message) -> Predictions:
+    header, parts = answer
     try:
         (part,), names = parts, tuple(map(str, header["names"]))
         values = np.frombuffer(part, np.float64).reshape(header["shape"])
@@ -52,9 +106,7 @@ def _table(answer: Message, task: Task) -> Table:
             raise ValueError
     except (KeyError, TypeError, ValueError, OverflowError):
         raise InputError(f"{_NAME} is empty, or is not a table of numbers.") from None
-    columns = task.scores_among(Predictions(values, names, bool(header.get("classes"))))
-    arrays = [pa.chunked_array([_within(column, *task.score_range)]) for column in columns]
-    return Table(_NAME, task.score_columns, len(values), arrays.__getitem__)
+    return Predictions(values, names, bool(header.get("classes")))
 
 
 def _within(column: Floats, low: float, high: float) -> Floats:

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -27,15 +28,28 @@ class Child:
     """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], silent: bool = False) -> None:
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(
-            command, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
-        )
+        self.command = list(command)
         self._printed, self._printed_bytes = b"", 0
         self._breach: ModelFailure | None = None
         self._silent, self._owes_answer = silent, False
-        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._process: subprocess.Popen[bytes]
+        started = Future[None]()
+        self._listener = threading.Thread(target=self._start, args=(environment, started), daemon=True)
         self._listener.start()
+        started.result()
+
+    def _start(self, environment: Mapping[str, str], started: Future[None]) -> None:
+        """A sandbox ends with the thread that started it. This one lasts as long as the process does."""
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                self.command, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+            )
+        except Exception as error:
+            started.set_exception(error)
+        else:
+            started.set_result(None)
+            self._listen()
 
     @property
     def ready(self) -> bool:

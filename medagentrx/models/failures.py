@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Literal, TypeAlias
 
-from medagentrx.errors import missing_extra
+from medagentrx.errors import InputError, missing_extra
 
 Kind: TypeAlias = Literal["timeout", "memory", "crash", "output"]
 
@@ -22,6 +22,9 @@ class ModelFailure(Exception):
     `detail` may quote the rows that the model was given, so the exception's own text leaves it out.
     """
 
+    batch = 0
+    """Which of the batches that were scored together it failed on."""
+
     def __init__(self, kind: Kind, detail: str) -> None:
         super().__init__(kind)
         self.kind, self.detail = kind, detail
@@ -31,6 +34,10 @@ class ModelFailure(Exception):
 
     def __reduce__(self) -> tuple[type, tuple[Kind, str]]:
         return type(self), (self.kind, self.detail)
+
+
+class Misfed(InputError):
+    """The guard would feed the model otherwise than its author does, or cannot tell that it would not."""
 
 
 class UnapprovedInputs(Exception):

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 OWN_PACKAGES = ("medagentrx", "ledger_store")
@@ -12,6 +14,20 @@ ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
+
+_OF_CODE = (
+    *("numpy", "pandas", "scipy", "scikit-learn", "xgboost", "xgboost-cpu", "lightgbm", "mlflow"),
+    *("mlflow-skinny", "skops", "joblib", "scikit-survival", "lifelines", "catboost", "torch"),
+)
+
+
+def versions(of_code: bool) -> tuple[str, ...]:
+    """Of the libraries that scores may depend on. A model could say anything, so it is not asked."""
+    found = [f"python {sys.version.split()[0]}"] * of_code
+    for name in _OF_CODE if of_code else ("onnxruntime",):
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{name} {metadata.version(name)}")
+    return tuple(found)
 
 
 def standard_library() -> Path:

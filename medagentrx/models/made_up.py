@@ -31,8 +31,13 @@ def made_up_rows(columns: Sequence[Input], n: int) -> pa.Table:
     return pa.table({column.name: _values(column, n, rng) for column in columns}, metadata=_MARK)
 
 
+def as_made_up(batch: pa.Table) -> pa.Table:
+    """Rows that whoever asks has handed in themselves, so that a fault on them may be told in full."""
+    return batch.replace_schema_metadata(_MARK)
+
+
 def is_made_up(batch: pa.Table) -> bool:
-    """Whether `made_up_rows` made this table."""
+    """Whether `made_up_rows` or `as_made_up` made this table."""
     return bool(batch.schema.metadata == _MARK)
 
 

@@ -2,16 +2,18 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from medagentrx.errors import InputError
 from medagentrx.models import archive
+from medagentrx.models.own_answers import own_answers
 from medagentrx.models.pickling import pickled
 from medagentrx.models.worker.contract import Unusable
 from medagentrx.models.worker.formats import formats
+from medagentrx.tables.reader import Source, Upload
 
 RECALIBRATED, MAP_FILE = "recalibrated", "recalibration.json"
 """The format of a folder that holds a model and a map of its risks, and the map's file."""
@@ -25,6 +27,8 @@ class Model:
     format: str
     content: bytes = field(repr=False)
     """The file as it is, or the folder's archive."""
+    known_answers: Source | None = field(default=None, repr=False, compare=False)
+    """A table that travels with it, and is no part of its digest. See `known.py`."""
 
     @cached_property
     def digest(self) -> str:
@@ -39,13 +43,21 @@ class Model:
         )
 
     @classmethod
-    def of(cls, source: Any) -> "Model":
-        """From a file's or a folder's path, a `Model`, or a fitted estimator, which is saved as a pickle."""
+    def of(cls, source: Any, known_answers: Source | None = None) -> "Model":
+        """From a file's or a folder's path, an upload, a `Model`, or a fitted estimator.
+
+        An estimator is saved as a pickle, and brings known answers of its own where it can.
+        """
         if isinstance(source, Model):
-            return source
-        if isinstance(source, str | os.PathLike):
-            return cls.from_bytes(_read(Path(source)))
-        return cls.from_bytes(_saved(source))
+            model = source
+        elif isinstance(source, Upload):
+            model = cls.from_bytes(source.data)
+        elif isinstance(source, str | os.PathLike):
+            model = cls.from_bytes(_read(Path(source)))
+        else:
+            model = cls.from_bytes(_saved(source))
+            known_answers = own_answers(source) if known_answers is None else known_answers
+        return model if known_answers is None else replace(model, known_answers=known_answers)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Model":

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from medagentrx.data.task import Task
 from medagentrx.errors import InputError
-from medagentrx.models import sandbox, standby
-from medagentrx.models.answers import columns_asked_for, scores_in
+from medagentrx.models import installation, sandbox, standby
+from medagentrx.models.answers import columns_asked_for, declared_in, has_no_names, scores_in
 from medagentrx.models.child import Child
 from medagentrx.models.failures import ModelFailure, UnapprovedInputs, require
 from medagentrx.models.limits import Limits
@@ -20,8 +20,10 @@ from medagentrx.models.made_up import is_made_up
 from medagentrx.models.model import Model
 from medagentrx.models.recalibrated import parts_of
 from medagentrx.models.sandbox import Hidden
+from medagentrx.models.worker.contract import Declared
 from medagentrx.models.worker.formats import formats
 from medagentrx.stats.arrays import Floats
+from medagentrx.tables.table import plain
 
 _USUAL = Limits()
 
@@ -38,12 +40,24 @@ class Runner:
     """One model, for batches that come one after another. Use it in a `with` block, in one thread.
 
     A model that is code meets each batch in a new sandbox, which cannot see the paths in `hidden`. One that
-    is data is loaded once, and again only if made-up rows follow real ones.
+    is data is loaded once, and again only if made-up rows follow real ones. `outputs` names the columns of
+    a model that does not name them itself. Without it, those are in ascending order of the task's names.
     Raises `InputError` if an extra or bubblewrap is missing.
     """
 
-    def __init__(self, model: Model, task: Task, limits: Limits = _USUAL, *, hidden: Hidden = ()) -> None:
-        self._given, self._task, self._limits, self._hidden = model, task, limits, hidden
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        limits: Limits = _USUAL,
+        *,
+        hidden: Hidden = (),
+        outputs: Sequence[str] = (),
+    ) -> None:
+        self._given, self.task, self._limits, self._hidden = model, task, limits, hidden
+        self.outputs, self.declared = tuple(outputs), Declared()
+        self.unnamed_outputs = False
+        """Whether its latest scores were told apart by their order alone."""
         self._model, self._map = parts_of(model, task)
         self._format = formats()[self._model.format]
         self._child: Child | None = None
@@ -51,11 +65,26 @@ class Runner:
         self._saw_real_rows = self._singles = False
         if not task.settled:
             raise InputError(f"The {task.name} task has no named endpoints. List them in the plan's outcome.")
+        if outputs and sorted(map(plain, outputs)) != sorted(map(plain, task.names)):
+            raise InputError(
+                f"The order of a model's outputs is given as {', '.join(outputs):.300}. Name each of the "
+                f"task's own once: {', '.join(task.names) or 'it has one score, and needs no order':.300}."
+            )
         require(
             ("psutil", *self._format.needs), f"A model in the format {self._format.name}", self._format.extra
         )
-        if self._format.sandboxed:
+        if self._format.is_code:
             sandbox.require_sandbox()
+
+    @property
+    def alone(self) -> int:
+        """How many rows it is worth scoring one at a time."""
+        return self._format.alone
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """Those that it runs with, each with its version."""
+        return installation.versions(self._format.is_code)
 
     def __enter__(self) -> Self:
         return self
@@ -68,52 +97,58 @@ class Runner:
 
         Raises `ModelFailure`, or `UnapprovedInputs`, which never depends on a real row.
         """
-        return self._scores(batch, None)
+        return self._scores([batch], None)[0]
 
-    def both(self, first: pa.Table, second: pa.Table) -> tuple[Floats, Floats]:
-        """The scores of two batches. Their sandboxes run side by side, since imports take most of the time.
+    def both(self, first: pa.Table, *others: pa.Table) -> list[Floats]:
+        """The scores of one batch and, from a second sandbox, those of others in turn, under one time limit.
 
-        If both fail, it is the first's failure that is raised.
+        The two run side by side, since imports take most of the time. If both fail, it is the first's
+        failure that is raised.
         """
-        if not self._format.sandboxed:
-            return self.scores(first), self.scores(second)
-        twin = Runner(self._given, self._task, self._limits, hidden=self._hidden)
+        if not self._format.is_code:
+            return [self.scores(first), *self._scores(others, None, 1)]
+        twin = Runner(self._given, self.task, self._limits, hidden=self._hidden, outputs=self.outputs)
         with closing(self._start()) as child, ThreadPoolExecutor(1) as pool:
             try:
-                later = pool.submit(twin._scores, second, child)
-                return self.scores(first), later.result()
+                later = pool.submit(twin._scores, others, child, 1)
+                return [self.scores(first), *later.result()]
             finally:
                 child.kill()  # or a failure of the first would wait for the second
 
-    def _scores(self, batch: pa.Table, started: Child | None) -> Floats:
-        inputs, made_up = _inputs_of(batch), is_made_up(batch)
+    def _scores(self, batches: Sequence[pa.Table], started: Child | None, before: int = 0) -> list[Floats]:
+        inputs, made_up = _inputs_of(batches[0]), all(map(is_made_up, batches))
         # An error on made-up rows is public, so it must not come from a process that has seen real ones.
         if inputs != self._inputs or (made_up and self._saw_real_rows):
             self._release()
         self._saw_real_rows = not made_up
-        is_new = self._child is None
+        is_new, found = self._child is None, list[Floats]()
         child = self._child = self._child or started or self._start()
         try:
             with child.limited(self._limits):
                 if is_new:
                     self._load(child, inputs)
-                answer = child.ask(*_message(batch, self._singles))
+                for batch in batches:
+                    answer = child.ask(*_message(batch, self._singles))
+                    found.append(scores_in(answer, batch.num_rows, self.task, self.outputs))
         except BaseException as error:
             self._release()
-            # On real rows, the name in such an error could be a patient's value.
-            detail = error.detail if isinstance(error, ModelFailure) and made_up else ""
-            if names := columns_asked_for(detail, batch):
-                raise UnapprovedInputs(names) from None
+            if isinstance(error, ModelFailure):
+                error.batch = before + len(found)
+                # On real rows, the name in such an error could be a patient's value.
+                if made_up and (
+                    names := columns_asked_for(error.detail, batches[min(len(found), len(batches) - 1)])
+                ):
+                    raise UnapprovedInputs(names) from None
             raise
-        if self._format.sandboxed:
+        if self._format.is_code:
             self._release()
-        scores = scores_in(answer, batch.num_rows, self._task)
-        return self._map(scores) if self._map else scores
+        self.unnamed_outputs = has_no_names(answer, self.task)
+        return [self._map(scores) for scores in found] if self._map else found
 
     def _start(self) -> Child:
-        if self._format.sandboxed:
+        if self._format.is_code:
             return sandbox.start(self._hidden, len(self._model.content))
-        return standby.take(self._format.name)
+        return standby.take(self._format.name, self._hidden)
 
     def _load(self, child: Child, inputs: list[tuple[str, bool]]) -> None:
         """The model declares its inputs here, before its process has been sent any row."""
@@ -121,17 +156,18 @@ class Runner:
             "do": "load",
             "format": self._format.name,
             "inputs": inputs,
-            "times": self._task.times,
+            "times": self.task.times,
             "memory": self._limits.memory,
         }
         answer, _ = child.ask(request, [self._model.content])
         if isinstance(names := answer.get("unapproved"), list):
             raise UnapprovedInputs(f"{name!s:.100}" for name in names[:1000])
         self._inputs, self._singles = inputs, bool(answer.get("singles"))
+        self.declared = declared_in(answer)
 
     def _release(self) -> None:
         child, self._child = self._child, None
-        if child and self._format.sandboxed:
+        if child and self._format.is_code:
             child.close()
         elif child:
             standby.give_back(self._format.name, child)

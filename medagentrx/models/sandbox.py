@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
@@ -12,13 +12,11 @@ from typing import TypeAlias
 from medagentrx.errors import InputError
 from medagentrx.models import installation, limits
 from medagentrx.models.child import Child
+from medagentrx.models.sandbox_faults import explained
 
 Hidden: TypeAlias = Collection[str | os.PathLike[str]]
 
-_INSTALL = (
-    "On Debian or Ubuntu: sudo apt-get install bubblewrap. It needs Linux, with user namespaces allowed. "
-    "An ONNX model runs without it, on any system."
-)
+_OR_ONNX = "An ONNX model runs without it."
 _ISOLATION = (
     # Each namespace by name, since --unshare-all goes on without one that it cannot have.
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
@@ -34,7 +32,10 @@ def require_sandbox() -> str:
     """The path of a bubblewrap that works here. Raises `InputError` if there is none."""
     program = shutil.which("bwrap")
     if program is None:
-        raise InputError(f"This runs only in a sandbox, and bubblewrap is not installed. {_INSTALL}")
+        raise InputError(
+            "This runs only in a sandbox, and bubblewrap is not installed. It needs Linux. On Debian or "
+            f"Ubuntu: sudo apt-get install bubblewrap. {_OR_ONNX}"
+        )
     _try_out(program)
     return program
 
@@ -42,7 +43,7 @@ def require_sandbox() -> str:
 @cache
 def _try_out(program: str) -> None:
     """So that a fault of the machine is never taken for the model's. Only a success is remembered."""
-    command = [program, *_options((), limits.SCRATCH_BYTES), sys.executable, "-I", "-S", "-c", ""]
+    command = [program, *_options((), limits.SCRATCH_BYTES, {}), sys.executable, "-I", "-S", "-c", ""]
     try:
         tried = subprocess.run(command, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
         cause = tried.stderr.decode(errors="replace").strip() or f"exit status {tried.returncode}"
@@ -52,31 +53,46 @@ def _try_out(program: str) -> None:
         cause = type(error).__name__
     raise InputError(
         f"This runs only in a sandbox, and bubblewrap does not work here ({cause:.300}). "
-        f"Version 0.8 or later is needed. {_INSTALL}"
+        f"{explained(cause)} {_OR_ONNX}"
     )
 
 
 def start(hidden: Hidden, model_bytes: int = 0) -> Child:
-    """A new worker in a new sandbox. It ends with the thread that starts it, if not before."""
+    """A new worker in a new sandbox. It ends with the guard, if not before."""
+    return Child(command(hidden, "sandboxed", limits.SCRATCH_BYTES + model_bytes, {}), {})
+
+
+def command(hidden: Hidden, mode: str, scratch: int, settings: Mapping[str, str]) -> list[str]:
+    """What starts a worker in a new sandbox. With no `scratch` bytes, it has nowhere to write."""
     script = f"{_CODE}/medagentrx/models/worker/{installation.START.name}"
-    options = _options(hidden, limits.SCRATCH_BYTES + model_bytes)
-    return Child([require_sandbox(), *options, *installation.worker_command(script, "sandboxed", _CODE)], {})
+    options = _options(hidden, scratch, settings)
+    return [require_sandbox(), *options, *installation.worker_command(script, mode, _CODE)]
 
 
-def _options(hidden: Hidden, scratch: int) -> list[str]:
+def works() -> bool:
+    """Whether this machine can make a sandbox."""
+    try:
+        return bool(require_sandbox())
+    except InputError:
+        return False
+
+
+def _options(hidden: Hidden, scratch: int, settings: Mapping[str, str]) -> list[str]:
     environment = {
         "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
         "HOME": "/tmp",
         "USER": "nobody",
         "LANG": "C.UTF-8",
         **installation.ENVIRONMENT,
+        **settings,
     }
     shown = _shown()
     masks = dict(_masks(shown, hidden))
     options = [*_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
     # The only places to write are in memory and of a fixed size, so no patient's row reaches a disk.
-    options += ["--size", str(scratch), "--tmpfs", "/tmp", "--chdir", "/tmp"]
-    options += ["--size", str(limits.SCRATCH_BYTES), "--tmpfs", "/dev/shm"]
+    if scratch:
+        options += ["--size", str(scratch), "--tmpfs", "/tmp", "--chdir", "/tmp"]
+        options += ["--size", str(limits.SCRATCH_BYTES), "--tmpfs", "/dev/shm"]
     # From the root down: a hidden folder may lie in a shown one, and hold a shown one in turn.
     for path in sorted({*shown, *masks}):
         if path not in masks:

@@ -1,7 +1,8 @@
 """Started workers for the formats that are data, so that a run does not wait for their imports.
 
 A worker never reads a model itself. It forks a copy for each run, so nothing of one run is there in the next.
-Where forking is not safe, it serves one run and a new one is started behind it.
+Where forking is not safe, it serves one run and a new one is started behind it. Wherever bubblewrap works,
+the worker lives in a sandbox that has no network and nowhere to write.
 """
 
 import atexit
@@ -11,12 +12,14 @@ import threading
 from collections import defaultdict
 from importlib.util import find_spec
 
-from medagentrx.models import installation
+from medagentrx.models import installation, sandbox
 from medagentrx.models.child import Child
 from medagentrx.models.worker.formats import formats
 
 _FORKS = sys.platform == "linux"
 _MOST_IDLE = 2
+# NumPy's threads would be idle here, and a process that forks must have none.
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1"}
 _idle: defaultdict[str, list[Child]] = defaultdict(list)
 _lock = threading.Lock()
 
@@ -24,18 +27,24 @@ _lock = threading.Lock()
 def keep_ready() -> None:
     """Start a worker for each such format that is installed, without waiting for it."""
     for name, each in formats().items():
-        if not each.sandboxed and all(map(find_spec, ("psutil", *each.needs))):
+        if not each.is_code and all(map(find_spec, ("psutil", *each.needs))):
             _keep(name, take(name))
 
 
-def take(name: str) -> Child:
+def take(name: str, hidden: sandbox.Hidden = ()) -> Child:
     """A worker for that format, which is the caller's until it is given back."""
+    mode = "forking" if _FORKS else "once"
+    if sandbox.works():
+        command = [*sandbox.command(hidden, mode, 0, _SETTINGS), name]
+    else:
+        command = [*installation.worker_command(str(installation.START), mode), name]
     with _lock:
         while _idle[name]:
-            if (child := _idle[name].pop()).ready:
+            # One that was started for another study may see what this one must hide.
+            if (child := _idle[name].pop()).ready and child.command == command:
                 return child
             child.close()
-    return _start(name)
+    return _start(command)
 
 
 def give_back(name: str, child: Child) -> None:
@@ -44,7 +53,7 @@ def give_back(name: str, child: Child) -> None:
         child.tell({"do": "end"})
     else:
         child.close()
-        child = _start(name)
+        child = _start(child.command)
     _keep(name, child)
 
 
@@ -55,12 +64,9 @@ def _keep(name: str, child: Child) -> None:
             _idle[name].pop(0).close()
 
 
-def _start(name: str) -> Child:
+def _start(command: list[str]) -> Child:
     needed = {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ}
-    # NumPy's threads would be idle here, and a process that forks must have none.
-    environment = {**needed, **installation.ENVIRONMENT, "OPENBLAS_NUM_THREADS": "1"}
-    command = installation.worker_command(str(installation.START), "forking" if _FORKS else "once")
-    return Child([*command, name], environment, silent=True)
+    return Child(command, {**needed, **installation.ENVIRONMENT, **_SETTINGS}, silent=True)
 
 
 @atexit.register

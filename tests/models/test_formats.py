@@ -75,7 +75,7 @@ def program_example(path):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[needs_sandbox] * each.sandboxed) for name, each in formats().items()]
+    "name", [pytest.param(name, marks=[needs_sandbox] * each.is_code) for name, each in formats().items()]
 )
 def test_a_format_is_told_by_its_content_and_gives_its_librarys_scores(name, tmp_path):
     path = tmp_path / "model"
@@ -98,7 +98,8 @@ def test_the_guard_imports_no_models_library_and_the_worker_nothing_of_the_guard
         "rows = made_up_rows([Input('age'), Input('ward', 'level'), Input('serum creatinine')], 3)\n"
         "assert len(run(Model.of(sys.argv[1]), [rows], BINARY)[0]) == 3\n"
         "from medagentrx.models import standby; import psutil\n"
-        "(worker,) = psutil.Process().children(); print(*(each.path for each in worker.memory_maps()))\n"
+        "workers = psutil.Process().children(recursive=True)\n"
+        "print(*(each.path for worker in workers for each in worker.memory_maps()))\n"
         "print(*sys.modules)"
     )
     ran = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], capture_output=True, text=True)

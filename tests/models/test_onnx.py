@@ -1,9 +1,10 @@
-"""ONNX in real workers, with no sandbox."""
+"""ONNX in real workers."""
 
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -22,6 +23,7 @@ from medagentrx.models import (
     failures,
     made_up_rows,
     run,
+    sandbox,
     standby,
 )
 from tests.models.examples import FRAME, NUMBERS, assert_same, batch
@@ -176,16 +178,21 @@ def test_a_missing_extra_and_bad_arguments_are_input_errors(monkeypatch):
 
 
 @pytest.mark.skipif(not standby._FORKS, reason="only a forking worker watches the guard")
-def test_a_busy_worker_ends_when_the_guard_is_killed(tmp_path):
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_busy_worker_ends_when_the_guard_is_killed(tmp_path, confined):
     (tmp_path / "model").write_bytes(endless().content)
     script = (
         "import sys; from medagentrx.models import *; from medagentrx.data.tasks.binary import BINARY\n"
         "run(Model.of(sys.argv[1]), [made_up_rows([Input('age')], 3)], BINARY)"
     )
-    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "model"]) as guard:
+    environment = None if confined else {"PATH": ""}
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path / "model"], env=environment) as guard:
         family = []
-        while guard.poll() is None and not (len(family) == 2 and family[1].cpu_times().user > 0.1):
+        # The waiting worker and its busy copy, below bubblewrap's own two processes if it is used.
+        size = 4 if confined and sandbox.works() else 2
+        while guard.poll() is None and not (len(family) >= size and family[-1].cpu_times().user > 0.1):
             time.sleep(0.05)
-            family = psutil.Process(guard.pid).children(recursive=True)
+            with suppress(psutil.Error):
+                family = psutil.Process(guard.pid).children(recursive=True)
         guard.kill()
-    assert len(family) == 2 and all_end(family)
+    assert len(family) == size and all_end(family)

@@ -181,7 +181,7 @@ def test_without_a_working_bubblewrap_nothing_runs(tmp_path, monkeypatch):
         run(model, [ROWS], BINARY)
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions' >&2; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
-    with pytest.raises(InputError, match=r"does not work here.*apt-get install bubblewrap"):
+    with pytest.raises(InputError, match=r"does not work here \(bwrap: No permissions"):
         run(model, [ROWS], BINARY)
     assert not (tmp_path / "ran").exists()
 

@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from .columns import Column
+from .learnt import Learnt
+
+_MOST_LEVELS = 2000
+"""Of one input. More would not fit in an answer."""
 
 
 class Unusable(Exception):
@@ -20,24 +24,56 @@ class Unapproved(Exception):
     """The arguments name the inputs that the model declares and may not have."""
 
 
+@dataclass
+class Declared:
+    """What a model shows of itself as it loads, before it has seen a row. Inputs have the guard's names."""
+
+    reads: list[str] = field(default_factory=list)
+    """The inputs that it names. If there are none, it may read any."""
+    levels: dict[str, list[str | float]] = field(default_factory=dict)
+    """For each input whose levels can be read from it, those that it knows."""
+    gaps: dict[str, str | None] = field(default_factory=dict)
+    """The word that it is given for a gap in an input, or None if it does not show how it takes one."""
+    hides_gap_code: list[str] = field(default_factory=list)
+    """The inputs for which it may have learnt a number such as -999 as a gap, without keeping which."""
+    saved_with: list[str] = field(default_factory=list)
+    """Each library that saved it in another version than the one that now loads it."""
+    example: dict[str, list[str | float]] = field(default_factory=dict)
+    """The text in the rows of an example that came inside it."""
+    example_rows: int = 0
+    example_differs: str = ""
+    """How its scores for that example differ, when it is fed as the guard feeds it."""
+
+
 @dataclass(frozen=True)
 class Request:
-    """What a model is told before it sees a row."""
+    """What a model is told before it sees a row, and the place for what it declares in return."""
 
     inputs: Mapping[str, bool]
     """The approved inputs in order, and whether each is text."""
     times: Sequence[float]
     """At which to read a survival curve."""
+    declared: Declared = field(default_factory=Declared)
+
+    def declare(self, learnt: Mapping[str, Learnt]) -> None:
+        """Tell the guard which levels and which gap the model knows for those inputs."""
+        for name, each in learnt.items():
+            if 0 < len(each.levels) <= _MOST_LEVELS:
+                plain = (level if isinstance(level, int | float) else str(level) for level in each.levels)
+                self.declared.levels[name] = list(plain)
+            if len(each.gaps) != 1 or isinstance(each.gap, str):
+                self.declared.gaps[name] = each.gap if len(each.gaps) == 1 else None
 
     def named(self, declared: Sequence[str]) -> list[str]:
         """The approved input that each of a model's names stands for."""
         found = {name: self.meant_by(name) for name in declared}
         if unknown := [name for name, approved in found.items() if approved is None]:
             raise Unapproved(*unknown)
-        return [str(found[name]) for name in declared]
+        self.declared.reads = [str(found[name]) for name in declared]
+        return list(self.declared.reads)
 
     def meant_by(self, name: str) -> str | None:
-        """Exporters change punctuation to underscores, and the guard ignores case."""
+        """Exporters put underscores for punctuation and before a first digit. The guard ignores case."""
         alike = [each for each in self.inputs if _loosely(each) == _loosely(name)]
         return name if name in self.inputs else alike[0] if len(alike) == 1 else None
 
@@ -52,7 +88,7 @@ class Request:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"\W", "_", name.strip().casefold())
+    return re.sub(r"\W|^(?=[0-9])", "_", name.strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -96,6 +132,9 @@ class Format:
     needs: tuple[str, ...]
     """The modules that must be installed."""
     extra: str = "models"
-    sandboxed: bool = True
+    is_code: bool = True
+    """Code runs only in a sandbox, and in a new one for each batch. Data runs in one where there is one."""
+    alone: int = 32
+    """How many patients are scored wholly alone, to see that a score depends on no other row."""
     warm_up: Callable[[], None] = lambda: None
     """What a waiting worker can do before it has a model. It must leave no thread running."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from . import boosters
 from .contract import Batch, Output, Predict, Request, Unusable
-from .frames import chances_of_yes, frame, matrix, output_of
+from .frames import as_learnt, chances_of_yes, frame, matrix, output_of
+from .pipelines import learnt_by
 
 
 def predictor(model: Any, request: Request, declared: Sequence[str] = ()) -> Predict:
@@ -15,8 +16,9 @@ def predictor(model: Any, request: Request, declared: Sequence[str] = ()) -> Pre
     library = type(model).__module__.partition(".")[0]
     if type(model).__name__ == "Booster" and library in ("xgboost", "lightgbm"):
         return (boosters.xgboost if library == "xgboost" else boosters.lightgbm)(model, request, declared)
-    method = _method(model, request)
-    if library in ("xgboost", "lightgbm"):
+    method = method_of(model, request.times)
+    # XGBoost's linear booster has no categories, and takes a matrix only if it was fitted on one.
+    if library in ("xgboost", "lightgbm") and getattr(model, "booster", None) != "gblinear":
         inputs = (
             boosters.xgboost_inputs(model.get_booster(), request, declared)
             if library == "xgboost"
@@ -26,15 +28,19 @@ def predictor(model: Any, request: Request, declared: Sequence[str] = ()) -> Pre
     own = [str(name) for name in getattr(model, "feature_names_in_", ())]
     width = getattr(model, "n_features_in_", None)
     names = request.named(own or declared) if own or declared else request.unnamed(width)
+    text = [place for place, name in enumerate(names) if request.inputs[name]]
+    learnt = {names[place]: each for place, each in learnt_by(model, len(names), text).items()}
+    request.declare(learnt)
 
     def predict(batch: Batch) -> Output:
+        columns = as_learnt(batch, names, learnt)
         if width is not None and not own:  # it was fitted on an array
-            return method(np.column_stack([batch[name].as_given() for name in names]))
-        rows = frame(batch, names, own or declared or names)
+            return method(np.column_stack(columns))
+        rows = frame(columns, own or declared or names)
         try:
             return method(rows)
         except ValueError as error:
-            # LightGBM and XGBoost, inside another estimator, take text only as categories.
+            # LightGBM and XGBoost, inside an estimator of one's own, take text only as categories.
             if "categor" not in str(error):
                 raise
         return method(
@@ -44,11 +50,11 @@ def predictor(model: Any, request: Request, declared: Sequence[str] = ()) -> Pre
     return predict
 
 
-def _method(model: Any, request: Request) -> Callable[[Any], Output]:
+def method_of(model: Any, horizons: Sequence[float] = ()) -> Callable[[Any], Output]:
     """A classifier gives probabilities, never its labels."""
     kind = type(model).__name__
-    if request.times and hasattr(model, "predict_survival_function"):
-        times = np.asarray(request.times)
+    if horizons and hasattr(model, "predict_survival_function"):
+        times = np.asarray(horizons)
         return lambda rows: Output([1 - curve(times) for curve in model.predict_survival_function(rows)])
     if hasattr(model, "predict_proba"):
         return lambda rows: _probabilities(model.predict_proba(rows), getattr(model, "classes_", ()))

@@ -7,6 +7,7 @@ import numpy as np
 
 from .columns import label
 from .contract import BadOutput, Batch, Output, Request, Unusable
+from .learnt import Learnt
 
 
 def require_numbers(names: Sequence[str], request: Request) -> None:
@@ -14,7 +15,8 @@ def require_numbers(names: Sequence[str], request: Request) -> None:
     if text := [name for name in names if request.inputs[name]]:
         raise Unusable(
             f"The model takes only numbers for {', '.join(text):.400}, which the test set holds as text. "
-            "Put the encoding inside the model, or fit it on those columns as pandas categories."
+            "Put the encoding inside the model, or fit it on those columns as pandas categories. If it "
+            "learnt the codes behind value labels, the custodian reads those with `--type COLUMN=number`."
         )
 
 
@@ -28,11 +30,21 @@ def matrix(batch: Batch, names: Sequence[str], categories: Mapping[str, Sequence
     )
 
 
-def frame(batch: Batch, names: Sequence[str], headers: Sequence[str]) -> Any:
-    """A pandas frame of those inputs, under the model's own names for them."""
+def as_learnt(batch: Batch, names: Sequence[str], learnt: Mapping[str, Learnt]) -> list[Any]:
+    """Those inputs, each in the types that the model learnt where they are known."""
+    return [learnt[name].given(batch[name]) if name in learnt else batch[name].as_given() for name in names]
+
+
+def frame(columns: Sequence[Any], headers: Sequence[str]) -> Any:
+    """A pandas frame, under the model's own names for its inputs."""
     import pandas as pd
 
-    return pd.DataFrame({header: batch[name].as_given() for name, header in zip(names, headers, strict=True)})
+    def kept(values: Any) -> Any:
+        """pandas would make NaN of None, and an encoder tells the two apart."""
+        holds_none = isinstance(values, np.ndarray) and values.dtype == object and None in values.tolist()
+        return pd.Series(values, dtype=object) if holds_none else values
+
+    return pd.DataFrame(dict(zip(headers, map(kept, columns), strict=True)))
 
 
 def output_of(result: Any) -> Output:

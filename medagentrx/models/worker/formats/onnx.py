@@ -1,4 +1,4 @@
-"""ONNX. The file is data, so it needs no sandbox, as long as it names no other file and no foreign code."""
+"""ONNX. The file is data, as long as it names no other file and no foreign code."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from ..columns import Column
 from ..contract import BadOutput, Batch, Format, Output, Predict, Request, TakesSingles, Unusable
 from ..frames import chances_of_yes, require_numbers
+from ..learnt import Learnt
+from ..onnx_encoders import learnt_in
 
 # The version's field, and then the tag of another of the model's own.
 _START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
@@ -66,13 +69,16 @@ def _load(content: bytes, request: Request) -> Predict:
         model.ParseFromString(content)
     except Exception as error:
         raise Unusable(f"The ONNX file is damaged ({error!s:.200}). Export it again.") from None
-    nodes = _checked_nodes(model)
+    _refuse_foreign_parts(model)
     classes, chosen = _without_maps(model.graph)
     session = _session(model.SerializeToString())
-    feed = _feeder(session.get_inputs(), request, _gap(nodes))
+    feed = _feeder(session.get_inputs(), request, model.graph)
     wanted = chosen or _score_outputs(session.get_outputs())
     if not classes and any(each.name == "label" for each in session.get_outputs()):
         classes = _classes_in(model.graph)
+    # With zipmap="columns", skl2onnx gives each class an output, named after it and its type: i0, syes.
+    by_class = len(wanted) > 1 and "output_label" in (each.name for each in session.get_outputs())
+    by_class = by_class and all(name[0] in "is" for name in wanted)
 
     def predict(batch: Batch) -> Output:
         try:
@@ -81,6 +87,8 @@ def _load(content: bytes, request: Request) -> Predict:
             raise
         except Exception as error:
             raise Unusable(f"{type(error).__name__}: {error}") from None
+        if by_class:
+            return Output(np.column_stack(results), [name[1:] for name in wanted], classes=True)
         if len(results) > 1:
             return Output(np.column_stack(results), wanted)
         if isinstance(results[0], list):
@@ -104,9 +112,8 @@ def _parts(message: Any) -> Iterator[Any]:
                 yield from _parts(each)
 
 
-def _checked_nodes(model: Any) -> list[Any]:
+def _refuse_foreign_parts(model: Any) -> None:
     own = {(function.domain, function.name) for function in model.functions}
-    nodes = []
     for part in _parts(model):
         kind = part.DESCRIPTOR.name
         if kind == "TensorProto" and (part.data_location or part.external_data):
@@ -121,8 +128,6 @@ def _checked_nodes(model: Any) -> list[Any]:
                     f"The ONNX model uses the custom operator {part.domain:.60}.{part.op_type:.60}. "
                     "Export it with standard operators, or pass a folder with an executable `predict`."
                 )
-            nodes.append(part)
-    return nodes
 
 
 def _without_maps(graph: Any) -> tuple[list[Any], list[str]]:
@@ -160,14 +165,7 @@ def _score_outputs(outputs: Sequence[Any]) -> list[str]:
     return chances if len(chances) == 1 else names
 
 
-def _gap(nodes: Sequence[Any]) -> str:
-    """ONNX has no missing string. skl2onnx writes an encoder's category for one as Python prints it."""
-    encoders = (node for node in nodes if node.op_type in ("OneHotEncoder", "LabelEncoder"))
-    known = {text for node in encoders for each in node.attribute for text in each.strings}
-    return next((gap for gap in ("nan", "None") if gap.encode() in known), "")
-
-
-def _feeder(inputs: Sequence[Any], request: Request, gap: str) -> Callable[[Batch], dict[str, Any]]:
+def _feeder(inputs: Sequence[Any], request: Request, graph: Any) -> Callable[[Batch], dict[str, Any]]:
     """One tensor of all the approved inputs, or one tensor for each input that the model names."""
     if not inputs:
         raise Unusable("The ONNX model has no input. Export it again, with its inputs.")
@@ -186,15 +184,25 @@ def _feeder(inputs: Sequence[Any], request: Request, gap: str) -> Callable[[Batc
             )
         if each.type != "tensor(string)":
             require_numbers(names, request)
-    return lambda batch: {
-        each.name: _tensor(each, batch, names, gap) for each, names in zip(inputs, groups, strict=True)
-    }
+    fed = {each.name: names for each, names in zip(inputs, groups, strict=True)}
+    # ONNX has no missing string, so even a text input that meets no encoder has no gap of its own.
+    learnt = {name: Learnt() for names in groups for name in names if request.inputs[name]}
+    request.declare(learnt := learnt | learnt_in(graph, fed))
+    return lambda batch: {each.name: _tensor(each, batch, fed[each.name], learnt) for each in inputs}
 
 
-def _tensor(declared: Any, batch: Batch, names: Sequence[str], gap: str) -> Any:
+def _values(column: Column, learnt: Learnt, is_text: bool) -> Any:
+    if is_text:
+        own = [each for each in learnt.levels if isinstance(each, str)]
+        return column.as_text(learnt.gap if isinstance(learnt.gap, str) else "", own)
+    has_a_code = isinstance(learnt.gap, int | float) and not np.isnan(learnt.gap)
+    return column.as_learnt((), learnt.gap) if has_a_code else column.values
+
+
+def _tensor(declared: Any, batch: Batch, names: Sequence[str], learnt: Mapping[str, Learnt]) -> Any:
     kind = declared.type.removeprefix("tensor(").removesuffix(")")
     dtype = np.dtype(object if kind == "string" else _TYPES.get(kind, kind))
-    columns = [batch[name].as_text(gap) if kind == "string" else batch[name].values for name in names]
+    columns = [_values(batch[name], learnt.get(name, Learnt()), kind == "string") for name in names]
     for name, column in zip(names, columns, strict=True):
         with np.errstate(invalid="ignore"):
             if dtype.kind in "iub" and (column.astype(dtype) != column).any():
@@ -211,5 +219,5 @@ def _tensor(declared: Any, batch: Batch, names: Sequence[str], gap: str) -> Any:
 
 
 FORMAT = Format(
-    "onnx", "ONNX", _recognises, _load, ("onnx", "onnxruntime"), "onnx", sandboxed=False, warm_up=_warm_up
+    "onnx", "ONNX", _recognises, _load, ("onnx", "onnxruntime"), "onnx", is_code=False, warm_up=_warm_up
 )

@@ -45,4 +45,5 @@ def _load(content: bytes, request: Request) -> Predict:
     return predict
 
 
-FORMAT = Format("program", "a folder with an executable `predict`", _recognises, _load, needs=())
+# Each patient who is scored alone starts the program again.
+FORMAT = Format("program", "a folder with an executable `predict`", _recognises, _load, needs=(), alone=4)
