@@ -86,15 +86,27 @@ class Guard:
         request_id: str | None = None,
         *,
         model: Any = None,
+        known_answers: Source | None = None,
         ask: str = "passes",
     ) -> Decision:
         """Spend a look. A refusal and bad input cost none, and nor does a repeat of a `request_id`.
 
         Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
+        `known_answers` is a table of a few of your own rows, with the scores that the model gives you.
         With `ask="better"` the answer is whether it beats your best so far, not whether it meets the plan.
         """
         return self._ask(
-            LOOK, Submission(candidate, model_meta, manifest, validation, request_id, model=model, ask=ask)
+            LOOK,
+            Submission(
+                candidate,
+                model_meta,
+                manifest,
+                validation,
+                request_id,
+                model=model,
+                known_answers=known_answers,
+                ask=ask,
+            ),
         )
 
     def preflight(
@@ -105,9 +117,13 @@ class Guard:
         validation: Validation | None = None,
         *,
         model: Any = None,
+        known_answers: Source | None = None,
     ) -> Decision:
         """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
-        return self._ask(PREFLIGHT, Submission(candidate, model_meta, manifest, validation, model=model))
+        return self._ask(
+            PREFLIGHT,
+            Submission(candidate, model_meta, manifest, validation, model=model, known_answers=known_answers),
+        )
 
     def report(self, finding: Finding, model_meta: MetaSource) -> str:
         """Record a finding from the agent's side, such as the critic's, for free. Returns the receipt."""

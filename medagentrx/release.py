@@ -179,6 +179,7 @@ def check(
     *,
     candidate: Source | None = None,
     model: Any = None,
+    known_answers: Source | None = None,
     model_meta: MetaSource | None = None,
     manifest: Source | None = None,
     test_set: Source | None = None,
@@ -198,6 +199,7 @@ def check(
     """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
 
     Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
+    `known_answers` is a table of a few of its author's rows, with the scores that the author gets for them.
     `by` is your name. Under a plan with a release set only that set is read, and a table must score its rows.
     With `pipeline`, the model and its controls are fitted again here from the manifest, with `seed`,
     and must give the candidate's scores. `continues` runs the next stage of the check that is UNDECIDED, on
@@ -208,6 +210,7 @@ def check(
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout, best=best)
     study = Study.at(plan, ledger, sources, signing_key)
     submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, True, model, by)
+    submission = replace(submission, known_answers=known_answers)
     return run_check(study, submission, continues=continues, end_checks=end_checks)
 
 

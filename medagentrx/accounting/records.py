@@ -195,7 +195,7 @@ class Addition:
     def digests(self) -> Iterator[str]:
         """All the evidence that it names."""
         yield from (*self.inputs.digests(), self.arrival)
-        yield from filter(None, (digest for each in self.others for digest in (each.scores, each.model)))
+        yield from (digest for each in self.others for digest in each.digests())
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from medagentrx.accounting.records import (
 from medagentrx.accounting.stored_format import method_of, record_of
 from medagentrx.accounting.tallies import Account, Held, Pins, Running, Unanswered, Undecided, Update
 from medagentrx.accounting.watch import Watch
-from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
+from medagentrx.inputs.references import Conditions, Inputs, ScoresRef, SetRef
 from medagentrx.label_free.verdict import Verdict
 from medagentrx.plan.model import METHOD, HeldModel
 
@@ -100,6 +100,7 @@ class LedgerState:
     watch: Watch = field(default_factory=Watch)
     first_model: HeldModel | None = None
     """The one in service before any release, once the guard has run it. It outlives a revision."""
+    first_conditions: Conditions | None = None
     held: dict[int, Held] = field(default_factory=dict)
     """By the check's `look`. A release or a revision ends the wait of all."""
     used_by: Counter[str | None] = field(default_factory=Counter)
@@ -151,6 +152,10 @@ class LedgerState:
         """The plans under which a formal check has read this set, or an earlier edition of it."""
         family = sorted(self.account(fingerprint).sets & self._checked_under.keys())
         return [plan for each in family for plan in self._checked_under[each].values()]
+
+    def conditions_of(self, release: int) -> Conditions | None:
+        """Those under which the guard first ran that release or, for 0, the first model."""
+        return self.updates[release - 1].conditions if release else self.first_conditions
 
     def release(self, number: int) -> Update | None:
         """None for the first model."""
@@ -358,6 +363,7 @@ class LedgerState:
         for each in (inputs.previous, inputs.anchor):
             if each and each.model and each.release == 0:
                 self.first_model = self.first_model or HeldModel(each.model, each.inputs)
+                self.first_conditions = self.first_conditions or each.conditions
         if (best := inputs.best) and best.release is not None:
             pins.note(best, best.release, ref)
         if inputs.previous:
@@ -520,6 +526,7 @@ class LedgerState:
                 look=result.look,
                 model=candidate.model,
                 inputs=candidate.inputs,
+                conditions=candidate.conditions,
                 plan_id=plan.plan_id if plan else "",
                 revision=plan.revision if plan else 0,
                 entry=self.at[0],

@@ -16,7 +16,7 @@ from medagentrx.answers.thresholdout import Answer, Draws, Noise
 from medagentrx.control_charts.charts import Chart
 from medagentrx.criteria.measurement import Capped, Finding, Measurement
 from medagentrx.criteria.shift import MeanRisk, Shift
-from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
+from medagentrx.inputs.references import Conditions, Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.label_free.screen import LabelFreeResult
 from medagentrx.label_free.verdict import Reason
@@ -78,7 +78,8 @@ KEYS: dict[type, str] = {
     Inputs: "test_set previous anchor candidate controls manifest refit secondary validation best leader "
     "added account elsewhere",
     SetRef: "labels keys features other_features every_feature from_candidate weights endpoints",
-    ScoresRef: "scores file release model inputs unscored unapproved",
+    ScoresRef: "scores file release model inputs unscored unapproved conditions",
+    Conditions: "libraries sandboxed outputs known_answers known_rows known_from baseline_known_rows",
     ManifestRef: "rows file keys features labels scores",
     RefitRef: "scores seed gap",
     ModelMeta: "version modification_id previous_version trained_at architecture_sha256 intended_use_sha256 "

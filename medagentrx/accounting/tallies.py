@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from medagentrx.accounting.records import Request, Reservation, Result, Run, Stage
-from medagentrx.inputs.references import ScoresRef, SetRef
+from medagentrx.inputs.references import Conditions, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import digest_name
 from medagentrx.plan.model import METHOD
 
@@ -85,6 +85,7 @@ class Update:
     """Whether it is only a map of that one's risks."""
     method: int = field(default=METHOD, compare=False)
     """That of its entry. A certificate keeps the form of its day."""
+    conditions: Conditions | None = None
 
     def __str__(self) -> str:
         return digest_name(self.version, self.scores)

@@ -30,7 +30,8 @@ class Rerun:
             )
             model = Model.from_bytes(self._fetch(ref.model))
             try:
-                runner = runner_for(model, cohort.task, plan.model or ModelSpec(()), self._hidden)
+                outputs = ref.conditions.outputs if ref.conditions else ()
+                runner = runner_for(model, cohort.task, plan.model or ModelSpec(()), self._hidden, outputs)
             except InputError as error:  # this machine's fault, not the ledger's
                 raise LedgerError(str(error)) from None
             try:

@@ -38,6 +38,10 @@ SigningKey = Annotated[
     Path | None, Option(help="An Ed25519 key in PEM form, if it is not beside the ledger.")
 ]
 Model = Annotated[Path | None, Option(help="The model itself, in place of --candidate. The guard runs it.")]
+KnownAnswers = Annotated[
+    Path | None,
+    Option(help="A few rows of the model's author, with their scores, which the guard must reproduce."),
+]
 Out = Annotated[
     Path | None,
     Option(

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from medagentrx.custody.submission import Validation
 from medagentrx.errors import InputError
+from medagentrx.models import Model
 from medagentrx.tables.packing import packed
 from medagentrx.tables.reader import Source
 
@@ -20,6 +21,16 @@ def file_part(name: str, data: bytes) -> Parts:
 def json_part(name: str, value: Any) -> Parts:
     """A value as a JSON file in a multipart form."""
     return {name: (name, json.dumps(value, ensure_ascii=False).encode(), "application/json")}
+
+
+def of_model(model: Model) -> Parts:
+    """A model, with any known answers that travel with it."""
+    return file_part("model", model.content) | known(model.known_answers)
+
+
+def known(answers: Source | None) -> Parts:
+    """A model's known answers, if there are any."""
+    return {} if answers is None else file_part("known_answers", packed(answers, "table of known answers"))
 
 
 def digest(parts: Parts) -> str:

@@ -133,6 +133,7 @@ class RemoteGuard:
         request_id: str | None = None,
         *,
         model: Any = None,
+        known_answers: Source | None = None,
         ask: str = "passes",
     ) -> Decision:
         """Spend a look. Without `request_id`, one is made up for this call, unless `free_repeats`."""
@@ -140,7 +141,10 @@ class RemoteGuard:
             request_id, self._mode | ({"ask": ask} if question_of(ask) == "better" else {})
         )
         return self._send(
-            Decision, "looks", texts, Submission(candidate, model_meta, manifest, validation, model=model)
+            Decision,
+            "looks",
+            texts,
+            Submission(candidate, model_meta, manifest, validation, model=model, known_answers=known_answers),
         )
 
     def preflight(
@@ -151,13 +155,14 @@ class RemoteGuard:
         validation: Validation | None = None,
         *,
         model: Any = None,
+        known_answers: Source | None = None,
     ) -> Decision:
         """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
         return self._send(
             Decision,
             "preflights",
             lambda _: self._mode,
-            Submission(candidate, model_meta, manifest, validation, model=model),
+            Submission(candidate, model_meta, manifest, validation, model=model, known_answers=known_answers),
         )
 
     def report(self, finding: Finding, model_meta: MetaSource) -> str:
@@ -175,6 +180,7 @@ class RemoteGuard:
         request_id: str | None = None,
         *,
         model: Any = None,
+        known_answers: Source | None = None,
         by: str | None = None,
         continues: bool = False,
         end_checks: Collection[int] = (),
@@ -182,7 +188,8 @@ class RemoteGuard:
         """For a supervisor: `medagentrx.release.check`, on the server's tables."""
         if continues:
             sent = parts.tables(candidate, manifest, None) | (_meta(model_meta) if model_meta else {})
-            sent |= parts.file_part("model", Model.of(model).content) if model is not None else {}
+            sent |= parts.of_model(Model.of(model)) if model is not None else {}
+            sent |= parts.known(known_answers)
             texts = _identified(request_id) | ({} if by is None else {"by": checked_name(by)})
             return self._connection.post(CheckResult, "checks/continue", sent, texts)
         return self._send(
@@ -191,7 +198,7 @@ class RemoteGuard:
             self._texts_of(
                 request_id, _ending(end_checks) | ({} if by is None else {"by": checked_name(by)})
             ),
-            Submission(candidate, model_meta, manifest, model=model),
+            Submission(candidate, model_meta, manifest, model=model, known_answers=known_answers),
         )
 
     def approve(
@@ -279,7 +286,7 @@ class RemoteGuard:
             raise InputError(NO_METADATA)
         read = read_model_meta(given.model_meta)
         meta, model = _meta(to_json(read)), model_of(given, read)
-        first = parts.file_part("model", model.content) if model else {}
+        first = parts.of_model(model) if model else {}
         try:
             tables = first | parts.tables(given.candidate, given.manifest, given.validation)
         except InputError as unreadable:

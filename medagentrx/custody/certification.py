@@ -21,7 +21,7 @@ def certificate_of(ledger: Ledger, update: Update) -> str | None:
     if update.model is None:
         return None
     key, named = ledger.public_key or "", update.method > 3  # an older certificate keeps its very bytes
-    predicate = {
+    predicate: dict[str, object] = {
         "verdict": "ACCEPTED",
         "inputs": list(update.inputs),
         "plan": {"id": update.plan_id, "revision": update.revision, "digest": update.plan},
@@ -30,6 +30,13 @@ def certificate_of(ledger: Ledger, update: Update) -> str | None:
         "approved_by": list(update.approvers),
         **({"study": {"id": ledger.study}} if named else {}),
     }
+    if ran := update.conditions:
+        predicate["known_answers"] = {
+            "checked": ran.known_rows > 0,
+            "rows": ran.known_rows,
+            "from": ran.known_from,
+        }
+        predicate |= {"libraries": list(ran.libraries), "outputs": list(ran.outputs)}
     statement = Statement(attestation.RELEASE, update.version, update.model, predicate)
     envelope = attestation.signed(statement, ledger.sign, key, None if named else key)
     return attestation.to_bytes(envelope).decode()

@@ -36,12 +36,11 @@ def continued(ledger: Ledger, given: Submission, caller: str | None) -> Submissi
                 "`candidate`."
             )
         return replace(given, model_meta=to_json(meta), continued=last.inputs)
-    if given.candidate is not None or (given.model is not None and _digest(given.model) != digest):
+    if given.candidate is not None or (given.model is not None and Model.of(given.model).digest != digest):
         raise InputError(f"{other} The guard holds that model, so pass none.")
+    conditions = last.inputs.candidate and last.inputs.candidate.conditions
+    if given.known_answers is None and conditions and conditions.known_answers:
+        given = replace(given, known_answers=Upload(ledger.stored(conditions.known_answers)))
     return replace(
         given, model=Upload(ledger.stored(digest)), model_meta=to_json(meta), continued=last.inputs
     )
-
-
-def _digest(model: object) -> str:
-    return (Model.from_bytes(model.data) if isinstance(model, Upload) else Model.of(model)).digest

@@ -1,9 +1,11 @@
 """Running a model on a set's approved inputs, so that it learns nothing else and can tell nobody of them."""
 
 import hmac
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,8 @@ import pyarrow.compute as pc
 
 from medagentrx.data.task import Task, rows_of
 from medagentrx.errors import InputError
+from medagentrx.inputs.evidence import Evidence
+from medagentrx.inputs.references import Conditions, KnownFrom
 from medagentrx.models import (
     Input,
     Limits,
@@ -36,6 +40,9 @@ _MADE_UP_ROWS, _MOST_ROWS_AGAIN = 200, 1000
 _FEWEST_ROWS_A_LEVEL, _MOST_LEVELS, _MOST_NUMBERS = 10, 200, 10
 _SMALL_BATCH = 200
 _MADE_UP_DATES = ("2001-02-03", "2010-11-12")
+
+_Scored: TypeAlias = tuple[Floats, KnownAnswers | None]
+"""A table's scores, and the known answers that the model gave in the same run."""
 
 
 class Unsteady(Exception):
@@ -69,17 +76,23 @@ def same_scores(a: Floats, b: Floats) -> bool:
 
 
 class Patients:
-    """One set's approved inputs, in an order that only the holder of `secret` can work out."""
+    """One set's approved inputs, in an order that only the holder of `secret` can work out.
 
-    def __init__(self, inputs: Columns, secret: bytes, patients: Column | None = None) -> None:
-        self._inputs, self._secret, self._patients = inputs, secret, patients
+    The `personal` inputs name people, so none of their values is in a made-up row or in a message.
+    """
+
+    def __init__(
+        self, inputs: Columns, secret: bytes, patients: Column | None = None, personal: Collection[str] = ()
+    ) -> None:
+        self._inputs, self._secret, self._patients, self._personal = inputs, secret, patients, personal
 
     def _drawn(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(int.from_bytes(hmac.digest(self._secret, purpose.encode(), "sha256")))
 
     @cached_property
     def _described(self) -> list[Input]:
-        return [described(*each, self._patients) for each in self._inputs.items()]
+        found = (described(*each, self._patients) for each in self._inputs.items())
+        return [replace(each, levels=()) if each.name in self._personal else each for each in found]
 
     @cached_property
     def made_up(self) -> pa.Table:
@@ -121,28 +134,29 @@ class Patients:
             return None
         return KnownAnswers.read(source, runner.task, self._inputs, schema, runner.outputs)
 
-    def rehearse(self, runner: Runner, known: KnownAnswers | None = None) -> None:
+    def rehearse(self, runner: Runner, known: KnownAnswers | None = None) -> KnownAnswers | None:
         """Try the model on made-up rows and on its known answers. All that this raises may be told."""
-        scores = self._vetted(runner, self.made_up, np.arange(_MADE_UP_ROWS)[::-3], known)
+        scores, known = self._vetted(runner, self.made_up, np.arange(_MADE_UP_ROWS)[::-3], known)
         require_order_of_outputs(runner, scores, known)
+        return known
 
     def scores(self, runner: Runner, look: int) -> Floats:
         """The scores in the set's own order. What this raises may quote a patient's values."""
-        return self._in_order(_scored(runner, self._table, self._again(look), None))
+        return self._in_order(_scored(runner, self._table, self._again(look), None)[0])
 
-    def vetted_scores(self, runner: Runner, known: KnownAnswers | None) -> Floats:
+    def vetted_scores(self, runner: Runner, known: KnownAnswers | None) -> _Scored:
         """The same for a model that had no rehearsal, once it has shown that it is fed as it should be."""
-        return self._in_order(self._vetted(runner, self._table, self._again(0), known))
+        scores, known = self._vetted(runner, self._table, self._again(0), known)
+        return self._in_order(scores), known
 
-    def go_by_order(self, runner: Runner) -> bool:
-        """Whether a model takes its inputs by their order: with the first put last, its scores change."""
-        rows = self._table.slice(0, _MADE_UP_ROWS)
+    def score_alike(self, runner: Runner, inputs: Sequence[str]) -> bool:
+        """Whether a model gives the same scores when it has just those inputs, in that order."""
+        rows = self._table.slice(0, _MOST_ROWS_AGAIN)
         try:
-            return not same_scores(
-                runner.scores(rows), runner.scores(rows.select([*range(1, rows.num_columns), 0]))
-            )
-        except ModelFailure:
-            return True
+            with runner:
+                return same_scores(runner.scores(rows), runner.scores(rows.select(list(inputs))))
+        except (ModelFailure, UnapprovedInputs):
+            return False
 
     def _again(self, look: int) -> Ints:
         rows = len(self._order)
@@ -155,19 +169,19 @@ class Patients:
         places[self._order] = np.arange(len(places))
         return rows_of(scores, places) + 0.0
 
-    def _vetted(self, runner: Runner, table: pa.Table, again: Ints, known: KnownAnswers | None) -> Floats:
+    def _vetted(self, runner: Runner, table: pa.Table, again: Ints, known: KnownAnswers | None) -> _Scored:
         def found() -> str:
             shares = self._public_shares if is_made_up(table) else self._shares
             return "\n".join(doubts(runner.declared, len(self._order), shares, self._gap_codes, known))
 
         try:
-            scores = _scored(runner, table, again, known)
+            scored = _scored(runner, table, again, known)
         except ModelFailure as failure:  # a level that it does not know may be why
             failure.detail = f"{failure.detail}\n{found()}".strip()
             raise
         if doubted := found():
             raise Misfed(doubted)
-        return scores
+        return scored
 
 
 def _shares_of(column: Column) -> Shares:
@@ -184,7 +198,7 @@ def _shares_of(column: Column) -> Shares:
     return {**dict(zip(levels, (counts[common] / len(values)).tolist(), strict=True)), **gaps}
 
 
-def _scored(runner: Runner, table: pa.Table, again: Ints, known: KnownAnswers | None) -> Floats:
+def _scored(runner: Runner, table: pa.Table, again: Ints, known: KnownAnswers | None) -> _Scored:
     """The scores of a table, which must be the same for rows that are scored alone, or among others."""
     # Those alone come first, so that the model has met no other row whose values it could have kept.
     alone = _to_score_alone(table, again, runner.alone)
@@ -204,9 +218,7 @@ def _scored(runner: Runner, table: pa.Table, again: Ints, known: KnownAnswers | 
     answers = repeated.pop() if known else None
     if not same_scores(scores[[*alone, *again]], np.concatenate(repeated)):
         raise Unsteady
-    if known and answers is not None:
-        known.require(answers)
-    return scores
+    return scores, known.require(answers) if known and answers is not None else None
 
 
 def _to_score_alone(table: pa.Table, drawn: Ints, count: int) -> list[int]:
@@ -236,6 +248,17 @@ def runner_for(
 ) -> Runner:
     """A runner under the plan's limits. `hidden` are the custodian's files."""
     return Runner(model, task, Limits(spec.seconds, spec.memory), hidden=hidden, outputs=outputs)
+
+
+def conditions_of(runner: Runner, known: KnownAnswers | None, evidence: Evidence) -> Conditions:
+    """What the ledger keeps of a model's run. Its known answers become evidence, for its later runs."""
+    conditions = Conditions(runner.libraries, runner.sandboxed, runner.outputs)
+    if known:
+        origin: KnownFrom = "estimator" if known.origin == "estimator" else "author"
+        digest = evidence.add(known.packed())
+        return replace(conditions, known_answers=digest, known_rows=len(known), known_from=origin)
+    rows = runner.declared.example_rows
+    return replace(conditions, known_rows=rows, known_from="example" if rows else None)
 
 
 @contextmanager

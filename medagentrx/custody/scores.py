@@ -8,15 +8,15 @@ from typing import Any, Protocol
 from medagentrx.accounting.state import LedgerState
 from medagentrx.criteria.protocol import Needs
 from medagentrx.custody.mistaken import if_a_model
-from medagentrx.custody.running import Unsteady, runner_for
+from medagentrx.custody.running import Unsteady, conditions_of, runner_for
 from medagentrx.custody.sets import LoadedSet, LockedSets
 from medagentrx.data.recalibration import RiskMap
 from medagentrx.errors import InputError
 from medagentrx.inputs import roles
 from medagentrx.inputs.evidence import Evidence
 from medagentrx.inputs.loader import scores_in
-from medagentrx.inputs.references import Inputs, ScoresRef
-from medagentrx.models import Model, ModelFailure, Runner, UnapprovedInputs
+from medagentrx.inputs.references import Conditions, Inputs, ScoresRef
+from medagentrx.models import Misfed, Model, ModelFailure, Runner, UnapprovedInputs, known
 from medagentrx.models.recalibrated import recalibrated
 from medagentrx.plan.model import Plan
 from medagentrx.tables.reader import Source
@@ -92,14 +92,20 @@ class MappedScores:
     def completed(self, state: LedgerState, inputs: Inputs, releases: bool) -> Inputs:
         """With the candidate's scores. What a formal check would release is the held model with its map."""
         held, model = self._sets.model_of(state, state.in_service) if releases else None, None
+        conditions = state.conditions_of(state.in_service) if held else None
         if held:
-            whole = recalibrated(self._sets.bytes_of(held), RiskMap.of(self._written, self._sets.task()))
-            model = self._evidence.add(whole.content)
+            risk_map = RiskMap.of(self._written, self._sets.task())
+            model = self._evidence.add(recalibrated(self._sets.bytes_of(held), risk_map).content)
+            if conditions and conditions.known_answers:
+                answers = self._evidence.add(known.mapped(self._evidence(conditions.known_answers), risk_map))
+                conditions = replace(conditions, known_answers=answers)
+        inputs_of_model, conditions = held.inputs if held else (), _beside_baseline(conditions, state)
 
         def with_scores(part: Inputs) -> Inputs:
             assert part.previous is not None
             scores = self.mapped(part.previous.scores)
-            return replace(part, candidate=ScoresRef(scores, model=model, inputs=held.inputs if held else ()))
+            candidate = ScoresRef(scores, model=model, inputs=inputs_of_model, conditions=conditions)
+            return replace(part, candidate=candidate)
 
         # Where the guard holds no model, later looks need the new scores on the rows that they read.
         others = (
@@ -107,6 +113,12 @@ class MappedScores:
         )
         elsewhere = {part: self.mapped(scores) for part in others if (scores := state.current(part))}
         return replace(inputs.each_part(with_scores), elsewhere=elsewhere)
+
+
+def _beside_baseline(conditions: Conditions | None, state: LedgerState) -> Conditions | None:
+    """A report is made from its own entry, and must say whether the model in service was checked too."""
+    baseline = state.conditions_of(state.in_service)
+    return conditions and replace(conditions, baseline_known_rows=baseline.known_rows if baseline else None)
 
 
 class ModelScores:
@@ -119,6 +131,7 @@ class ModelScores:
                 "to add `model.inputs` to it."
             )
         self._model, self._spec, self._sets, self._evidence = model, plan.model, sets, evidence
+        self._schema = plan.schema
         digest = evidence.add(model.content)
         self._waiting = ScoresRef(digest, model=digest, inputs=self._spec.inputs, unscored="not run")
         self._rehearsed: ScoresRef | None = None
@@ -140,10 +153,16 @@ class ModelScores:
     def rehearsed(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
         """What the model shows on made-up rows. Its errors there are raised in full, and cost nothing."""
         if self._rehearsed is None:
-            self._runner = runner_for(self._model, loaded.task, self._spec, self._sets.hidden)
+            spec, patients = self._spec, self._sets.patients(state, loaded.ref, self._spec.inputs)
+            runner = self._runner = runner_for(
+                self._model, loaded.task, spec, self._sets.hidden, spec.outputs
+            )
+            answers = patients.known_answers(self._model.known_answers, runner, self._schema)
             try:
-                self._sets.patients(state, loaded.ref, self._spec.inputs).rehearse(self._runner)
-                self._rehearsed = self._waiting
+                conditions = conditions_of(runner, patients.rehearse(runner, answers), self._evidence)
+                self._rehearsed = replace(self._waiting, conditions=conditions)
+            except Misfed as error:
+                raise Misfed(f"{error}\nNothing was spent.") from None
             except UnapprovedInputs as error:
                 self._rehearsed = replace(self._waiting, unapproved=error.names[:100])
             except Unsteady:
@@ -157,15 +176,16 @@ class ModelScores:
 
     def run(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
         """The scores of the real rows. A fault is never raised: the caller could time it, or read it."""
-        assert self._runner is not None
+        assert self._runner is not None and self._rehearsed is not None
+        waiting = replace(self._waiting, conditions=_beside_baseline(self._rehearsed.conditions, state))
         patients = self._sets.patients(state, loaded.ref, self._spec.inputs)
         try:
             scores = patients.scores(self._runner, state.last_look + 1)
         except Unsteady:
-            return replace(self._waiting, unscored="unsteady")
+            return replace(waiting, unscored="unsteady")
         except Exception:
-            return replace(self._waiting, unscored="failed")
-        return replace(self._waiting, scores=self._evidence.add_column(scores), unscored=None)
+            return replace(waiting, unscored="failed")
+        return replace(waiting, scores=self._evidence.add_column(scores), unscored=None)
 
     def close(self) -> None:
         """End the model's process."""

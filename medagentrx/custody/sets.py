@@ -17,7 +17,8 @@ from medagentrx.custody.ledger import Ledger
 from medagentrx.custody.lineage import is_the_anchor, release_in
 from medagentrx.custody.mistaken import if_a_model
 from medagentrx.custody.readings import Readings
-from medagentrx.custody.running import Patients, runner_for, trusted_scores
+from medagentrx.custody.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
+from medagentrx.custody.setup.identifiers import is_named_as_an_id
 from medagentrx.data.cohort import Memo
 from medagentrx.data.task import Task
 from medagentrx.errors import InputError, LedgerError, custodians_fault
@@ -28,7 +29,7 @@ from medagentrx.models import Model
 from medagentrx.plan.model import HeldModel, ModelSpec, SetName
 from medagentrx.tables.alignment import Aligner
 from medagentrx.tables.columns import Text
-from medagentrx.tables.reader import Source
+from medagentrx.tables.reader import Source, Upload
 from medagentrx.tables.table import Table
 
 _PASSED_AS: dict[SetName, tuple[str, str | None]] = {
@@ -131,9 +132,9 @@ class LockedSets(Memo):
             secret = self._ledger.secret(state) if self._ledger else secrets.token_bytes(32)
             columns = {name: unpack(self.evidence(ref.features[name])) for name in inputs}
             clusters = ref.keys.get(self.plan.cluster_by or "")
-            return Patients(
-                columns, secret + ref.labels.encode(), unpack(self.evidence(clusters)) if clusters else None
-            )
+            patients = unpack(self.evidence(clusters)) if clusters else None
+            personal = {name for name in inputs if is_named_as_an_id(name)} - set(self.plan.strata)
+            return Patients(columns, secret + ref.labels.encode(), patients, personal)
 
         return self.remember(("patients", ref.labels, inputs), arrange)
 
@@ -155,15 +156,28 @@ class LockedSets(Memo):
                 self.plan.model or ModelSpec(()),
                 self.patients(state, loaded.ref, model.inputs),
             )
-            runner = runner_for(self.bytes_of(model), loaded.task, spec, self.hidden)
+            # A model keeps the order of outputs and the known answers with which it was first run.
+            earlier, is_new = state.conditions_of(release), not (release or state.first_model)
+            outputs = earlier.outputs if earlier else spec.outputs if is_new else ()
+            runner = runner_for(self.bytes_of(model), loaded.task, spec, self.hidden, outputs)
+            answers: Source | None = self._sources.folder / names.CURRENT_ANSWERS
+            if earlier and earlier.known_answers:
+                answers = Upload(self.evidence(earlier.known_answers))
+            elif release or not (self._sources.folder / names.CURRENT_ANSWERS).exists():
+                answers = None
             name = f"The model of release {release}" if release else "The current model"
             try:
-                digest = self.evidence.add_column(trusted_scores(runner, patients, name))
+                with trusted(runner, name):
+                    known = patients.known_answers(answers, runner, self.plan.schema)
+                    scores, known = patients.vetted_scores(runner, known)
+                    if is_new:
+                        require_order_of_outputs(runner, scores, known)
             except InputError as error:
                 raise CannotScore(
                     f"{error} Mend the set, or pass that model's scores as `previous`."
                 ) from None
-            return ScoresRef(digest, release=release, model=model.sha256, inputs=model.inputs)
+            ref = ScoresRef(self.evidence.add_column(scores), None, release, model.sha256, model.inputs)
+            return replace(ref, conditions=conditions_of(runner, known, self.evidence))
 
         return self.remember(("run", model, release, loaded.ref.labels), run)
 

@@ -24,7 +24,7 @@ from medagentrx.inputs.model_meta import MetaSource
 from medagentrx.inputs.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.label_free.model_meta import ModelMeta
 from medagentrx.models import Model
-from medagentrx.tables.reader import Source, Upload
+from medagentrx.tables.reader import Source
 
 NO_METADATA = "Pass `model_meta`: a model.yaml, or a mapping with `version` and `modification_id`."
 
@@ -58,6 +58,8 @@ class Submission:
     ask: str = "passes"
     continued: Inputs | None = None
     """What the last stage read, where this asks for the next."""
+    known_answers: Source | None = None
+    """A few rows of the `model`'s inputs, with the scores that its author gets for them."""
 
 
 def question_of(ask: object) -> Question:
@@ -69,6 +71,8 @@ def question_of(ask: object) -> Question:
 
 def model_of(submission: Submission, meta: ModelMeta) -> Model | None:
     """The model that was handed in, as bytes. Raises `InputError` unless there is just one candidate."""
+    if submission.known_answers is not None and submission.model is None:
+        raise InputError("`known_answers` are those of a `model`. Pass that too, or leave them out.")
     if meta.recalibration is not None:
         if submission.candidate is not None or submission.model is not None or submission.supervision:
             raise InputError(
@@ -82,8 +86,7 @@ def model_of(submission: Submission, meta: ModelMeta) -> Model | None:
         return None
     if submission.supervision:
         raise InputError("A `pipeline` is checked against a table of scores. Pass that as `candidate`.")
-    given = submission.model
-    return Model.from_bytes(given.data) if isinstance(given, Upload) else Model.of(given)
+    return Model.of(submission.model, submission.known_answers)
 
 
 class SubmissionReader:

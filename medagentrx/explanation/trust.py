@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from medagentrx.accounting.records import Result, Stage
 from medagentrx.explanation import terms
 from medagentrx.explanation.figures import listed, written
+from medagentrx.inputs.references import Conditions
 from medagentrx.plan.model import Plan
 
 
@@ -73,3 +74,22 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
         yield "The supervisor ran the pipeline again, and it gave the submitted scores."
     else:
         yield "The check judged submitted scores. It speaks for a model only if that model made them."
+    if conditions := result.inputs.candidate and result.inputs.candidate.conditions:
+        yield from _of_conditions(conditions)
+
+
+def _of_conditions(conditions: Conditions) -> Iterator[str]:
+    rows, baseline = conditions.known_rows, conditions.baseline_known_rows
+    yield {
+        "author": f"Known answers were checked: the guard got its author's own scores for {rows:,} rows.",
+        "estimator": f"Known answers were checked: the guard got the estimator's own for {rows:,} rows.",
+        "example": f"Known answers were checked: the guard reproduced its MLflow example of {rows:,} rows.",
+        None: "No known answers were checked, so nothing confirms that its author feeds it as the guard did.",
+    }[conditions.known_from]
+    if baseline is not None:
+        checked = (
+            f"gave its known answers for {baseline:,} rows" if baseline else "came with no known answers"
+        )
+        yield f"The model in service {checked}."
+    where = "in a sandbox" if conditions.sandboxed else "without a sandbox, which the machine could not make"
+    yield f"The model ran with {listed(conditions.libraries, 20)}, {where}."

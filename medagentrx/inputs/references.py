@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 Unscored: TypeAlias = Literal["not run", "unsteady on made-up rows", "failed", "unsteady"]
+KnownFrom: TypeAlias = Literal["author", "estimator", "example"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,24 @@ class SetRef:
 
 
 @dataclass(frozen=True)
+class Conditions:
+    """How the guard ran a model, and what showed that it fed the model as its author does."""
+
+    libraries: tuple[str, ...] = ()
+    """Each with its version."""
+    sandboxed: bool = False
+    outputs: tuple[str, ...] = ()
+    """The order that was stated for outputs without names."""
+    known_answers: str | None = None
+    """Evidence: some of the known answers that it gave. Each later run of it must give them again."""
+    known_rows: int = 0
+    known_from: KnownFrom | None = None
+    """Its `author`, by a file or the cohort's logged scores; the `estimator`; or an MLflow `example`."""
+    baseline_known_rows: int | None = None
+    """For a candidate: the `known_rows` of the model in service, if the guard ran that."""
+
+
+@dataclass(frozen=True)
 class ScoresRef:
     """One model's scores on one set."""
 
@@ -63,6 +82,11 @@ class ScoresRef:
     """Why the model has no scores. `scores` is then the model's own digest."""
     unapproved: tuple[str, ...] = ()
     """The other columns that it asked for."""
+    conditions: Conditions | None = field(default=None, compare=False)
+
+    def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
+        yield from filter(None, (self.scores, self.model, self.conditions and self.conditions.known_answers))
 
 
 @dataclass(frozen=True)
@@ -142,7 +166,7 @@ class Inputs:
         """All the evidence that it names."""
         yield from (*self.controls.values(), *self.elsewhere.values())
         for scored in filter(None, (self.previous, self.anchor, self.candidate, self.best, self.leader)):
-            yield from filter(None, (scored.scores, scored.model))
+            yield from scored.digests()
         yield from [self.refit.scores] if self.refit else ()
         for part in (self.test_set, self.manifest, self.secondary, self.validation, *self.added):
             yield from part.digests() if part else ()

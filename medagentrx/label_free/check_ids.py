@@ -57,9 +57,10 @@ CHECK_IDS = {
     "MODEL-002": CheckId(
         "refusal",
         "one score for one patient",
-        "A score changes when its row is scored again among other rows. A third of the made-up rows are "
-        "tried, and then a quarter of the real ones, at most 1,000. If only the real ones show it, it is "
-        "told in fixed words and spends the look.",
+        "A score changes when its row is scored again, wholly alone or among other rows. A third of the "
+        "made-up rows are tried, and then a quarter of the real ones, at most 1,000. Each time 32 of them "
+        "are also scored alone, or 4 by a program. If only the real ones show it, it is told in fixed words "
+        "and spends the look.",
         "Use nothing random, and nothing of the other rows, such as their mean.",
     ),
     "DATA-001": CheckId(

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from medagentrx.data.predictions import Predictions
+from medagentrx.data.recalibration import RiskMap
 from medagentrx.data.task import Task, columns_of, rows_of, stacked
 from medagentrx.errors import InputError
 from medagentrx.models import own_answers
@@ -29,8 +30,12 @@ Origin: TypeAlias = Literal["author", "cohort", "estimator"]
 """A file of the author's, the scores that were logged for the cohort, or rows that an estimator brought."""
 
 _FLOAT32 = 1e-4
-"""What an export to single precision may change in a risk."""
+"""What an export to single precision may change, as a share of the largest risk."""
+_SPREAD = 5
+"""In tolerances. Rare risks that were saved with two decimals would match almost any model's."""
 _FEWEST_DECIMALS, _MOST_DECIMALS = 2, 6
+_MADE_UP = "(made up)"
+"""A column that marks an estimator's own rows, once they are packed."""
 _ROWS_KEPT, _VALUES_KEPT, _FEW_NUMBERS = 20, 500, 50
 
 
@@ -44,6 +49,8 @@ class KnownAnswers:
     origin: Origin = "author"
     lacking: tuple[str, ...] = ()
     """The inputs that their table has no column for. The model is given gaps there."""
+    coarse: bool = False
+    """Whether the scores, as they came, were rounded too far for their spread."""
 
     @classmethod
     def read(
@@ -62,7 +69,8 @@ class KnownAnswers:
         if not found:
             raise table.complain(f"has none of the model's inputs. Add them: {', '.join(like):.400}.")
         absent = tuple(name for name in like if name not in found)
-        return cls(_with_gaps(found, like, table.rows), scores, task, lacking=absent)
+        origin: Origin = "estimator" if _MADE_UP in table else "author"
+        return cls(_with_gaps(found, like, table.rows), scores, task, origin, absent)
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)
@@ -71,12 +79,13 @@ class KnownAnswers:
         """Those rows alone."""
         return replace(self, rows=self.rows.take(rows), scores=rows_of(self.scores, rows))
 
-    def require(self, found: Floats) -> None:
-        """Raise `Misfed`, with the first difference, unless `found` are these scores."""
+    def require(self, found: Floats) -> Self:
+        """With `found` in place of these scores, which may be rounded. Raises `Misfed` if they differ."""
         ours, theirs = (each.reshape(len(self), -1) for each in (found, self.scores))
         wrong = np.abs(ours - theirs) > self._tolerance()
         if not wrong.any():
-            return
+            coarse = theirs.std(axis=0).min() <= _SPREAD * self._tolerance()
+            return replace(self, scores=found, coarse=bool(coarse))
         row, column = np.argwhere(wrong)[0]
         (given,) = self.rows.slice(row, 1).to_pylist()
         values = ", ".join(f"{name}={_shown(value)}" for name, value in given.items())
@@ -98,7 +107,8 @@ class KnownAnswers:
             d for d in range(_MOST_DECIMALS + 1) if np.allclose(self.scores.round(d), self.scores, 2e-7, 0)
         )
         rounding = 0.5 * min(10.0 ** -next(exact, np.inf), scale * 10.0**-_FEWEST_DECIMALS)
-        return float(rounding + _FLOAT32 * scale + 1e-6 * np.abs(self.scores).max())
+        largest = float(np.abs(self.scores).max())
+        return float(rounding + _FLOAT32 * min(scale, largest) + 1e-6 * max(scale, largest))
 
     def values_of(self, name: str) -> set[str | float | None]:
         """The values of an input for which the author has vouched. An estimator's own rows are made up."""
@@ -112,11 +122,12 @@ class KnownAnswers:
         columns = [tuple(each.to_pylist()) for each in self.rows.columns]
         scores = [each.tobytes() for each in columns_of(self.scores)]
         distinct = len(set(columns)) == len(columns) and len(set(scores)) == len(scores)
-        return distinct and self.origin != "estimator"
+        return distinct and not self.coarse and self.origin != "estimator"
 
     def packed(self) -> bytes:
         """As a Parquet file, with enough of the rows to hold each level, gap and extreme that all do."""
-        kept = {*range(min(len(self), _ROWS_KEPT)), int(self.scores.reshape(len(self), -1)[:, 0].argmax())}
+        kept = {*range(min(len(self), _ROWS_KEPT))}
+        kept.update(int(place(each)) for each in columns_of(self.scores) for place in (np.argmin, np.argmax))
         for column in self.rows.columns:
             counted = pc.value_counts(column)
             values = counted.field("values").take(
@@ -125,12 +136,27 @@ class KnownAnswers:
             if column.type == pa.float64() and len(values) > _FEW_NUMBERS:
                 values = pa.array([*pc.min_max(column).as_py().values(), None], pa.float64())
             kept.update(pc.index_in(values[:_VALUES_KEPT], column.combine_chunks()).drop_null().to_pylist())
-        few, sink = self.take(np.array(sorted(kept))), pa.BufferOutputStream()
+        few = self.take(np.array(sorted(kept)))
         table = few.rows.drop_columns(list(self.lacking))
         for name, scores in zip(self.task.score_columns, columns_of(few.scores), strict=True):
             table = table.append_column(name, [scores])
-        pq.write_table(table, sink)
-        return bytes(sink.getvalue())
+        if self.origin == "estimator":
+            table = table.append_column(_MADE_UP, pa.nulls(len(few)))
+        return _parquet(table)
+
+
+def mapped(packed: bytes, risk_map: RiskMap) -> bytes:
+    """The packed known answers of a model, as they are once it is recalibrated."""
+    table, names = pq.read_table(pa.BufferReader(packed)), risk_map.task.score_columns
+    scores = risk_map(stacked([table[name].to_numpy() for name in names]))
+    for name, column in zip(names, columns_of(scores), strict=True):
+        table = table.set_column(table.column_names.index(name), name, [column])
+    return _parquet(table)
+
+
+def _parquet(table: pa.Table) -> bytes:
+    pq.write_table(table, sink := pa.BufferOutputStream())
+    return bytes(sink.getvalue())
 
 
 def _shown(value: object) -> str:
@@ -168,4 +194,5 @@ def _of_an_estimator(table: Table, outputs: Predictions, task: Task, like: Colum
         return None
     absent = tuple(name for name in like if name not in found)
     known = KnownAnswers(_with_gaps(found, like, table.rows), scores, task, "estimator", absent)
-    return known.take(np.flatnonzero(fits)) if found and fits.any() else None
+    varies = fits.any() and np.ptp(scores[fits], axis=0).any()
+    return known.take(np.flatnonzero(fits)) if found and varies else None

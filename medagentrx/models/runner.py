@@ -82,6 +82,11 @@ class Runner:
         return self._format.alone
 
     @property
+    def sandboxed(self) -> bool:
+        """Whether it runs in a sandbox. Only data may run without one."""
+        return self._format.is_code or sandbox.works()
+
+    @property
     def libraries(self) -> tuple[str, ...]:
         """Those that it runs with, each with its version."""
         return installation.versions(self._format.is_code)

@@ -39,6 +39,7 @@ _ID = {"request_id": Part("Makes a retry free: the same id gets the recorded ans
 _MODEL = {
     "candidate": Part("row_id and y_score (or y_score_<endpoint>), as a table of any format."),
     "model": Part("The model itself, in place of `candidate`. A folder goes as a tar archive."),
+    "known_answers": Part("A few of the model's own rows, with the scores that its author gets for them."),
     **_META,
     "manifest": Part("The training records, where the plan's checks need them."),
 }
@@ -172,7 +173,9 @@ class Form:
         meta = self.model_meta() if "model_meta" in self._files else None
         parts = candidate, meta, self._table("manifest"), validation, request_id
         by, ask = self.texts.get("by"), self.texts.get("ask", "passes")
-        return Submission(*parts, model=self._table("model"), by=by, ask=ask)
+        return Submission(
+            *parts, model=self._table("model"), known_answers=self._table("known_answers"), by=by, ask=ask
+        )
 
 
 class _Parser(MultiPartParser):

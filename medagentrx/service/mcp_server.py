@@ -45,6 +45,13 @@ Meta = Annotated[
         "allowed_modifications), or the path of a model.yaml with those keys."
     ),
 ]
+KnownAnswers = Annotated[
+    str | None,
+    Field(
+        description="With `model`: path of a table of about 20 of your own rows, with the y_score that the "
+        "model gives you for each. The guard must get the same, or it refuses for free."
+    ),
+]
 Manifest = Annotated[
     str | None, Field(description="Path of a table of the training records, if the guard asks for one.")
 ]
@@ -194,6 +201,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         model_meta: Meta,
         candidate: Candidate = None,
         model: ModelPath = None,
+        known_answers: KnownAnswers = None,
         manifest: Manifest = None,
         validation_candidate: OwnCandidate = None,
         validation_previous: OwnPrevious = None,
@@ -208,7 +216,12 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         with _told():
             given = inputs(candidate, model_meta, manifest, *own)
             return _answer(
-                guard.preflight(*given, model=inside(model, a_folder=True) if model else None), measured=False
+                guard.preflight(
+                    *given,
+                    model=inside(model, a_folder=True) if model else None,
+                    known_answers=inside(known_answers) if known_answers else None,
+                ),
+                measured=False,
             )
 
     @tools.tool(annotations=ToolAnnotations(destructive_hint=True, open_world_hint=False))
@@ -216,6 +229,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         model_meta: Meta,
         candidate: Candidate = None,
         model: ModelPath = None,
+        known_answers: KnownAnswers = None,
         manifest: Manifest = None,
         validation_candidate: OwnCandidate = None,
         validation_previous: OwnPrevious = None,
@@ -237,6 +251,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
                 *inputs(candidate, model_meta, manifest, *own),
                 request_id,
                 model=inside(model, a_folder=True) if model else None,
+                known_answers=inside(known_answers) if known_answers else None,
                 ask=ask,
             )
         with suppress(InputError, LedgerError):  # a recorded answer holds the count of its own day

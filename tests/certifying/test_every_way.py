@@ -81,7 +81,9 @@ def test_every_task_leads_to_a_certificate_with_the_figures_that_its_scores_give
         assert ran.code == 0, ran.err
         return tmp_path / folder / "change-plan.yaml"
 
-    plan = locked("model", table, "--current-model", current.saved(tmp_path / "v1.onnx"))
+    order = ",".join(name.removeprefix("y_score_") for name in current.names)
+    outputs = ["--outputs", order] * (world.task in ("multiclass", "multilabel"))
+    plan = locked("model", table, "--current-model", current.saved(tmp_path / "v1.onnx"), *outputs)
     model, guard = better.saved(tmp_path / "v2.onnx"), Guard(plan, mode="exact")
     assert guard.submit(model=model, model_meta=META).allowed
     assert not guard.submit(model=Linear(world, 3).saved(tmp_path / "worse.onnx"), model_meta=META).allowed
@@ -150,6 +152,8 @@ def test_an_mcp_client_submits_a_model_from_its_own_folder_alone(served):
     clinic.model("study/agent/second")
     clinic.model("study/agent/narrow", [1, 1])
     clinic.model("study/agent/leaky", [1, 2], names=["age", "late"])
+    for name, weights in {"own.csv": TRUTH, "other.csv": TRUTH[::-1]}.items():
+        (own := patients(40, 5)[20:]).merge(scores_of(own, weights)).to_csv(served.folder / name)
     (served.folder / "program").mkdir()
     (served.folder / "program/predict").write_text("#!/bin/sh\n")
     (served.folder / "program/predict").chmod(0o755)
@@ -172,7 +176,11 @@ def test_an_mcp_client_submits_a_model_from_its_own_folder_alone(served):
             assert "link" in await call("submit", model="program")
             assert "made-up rows" in await call("submit", model="narrow.onnx")
             assert (await call("submit", model="leaky.onnx"))["failed_checks"] == ["PLAN-005"]
-            assert (await call("preflight", model="second.onnx"))["allowed"]
+            assert "is outside" in await call(
+                "submit", model="second.onnx", known_answers="../locked.parquet"
+            )
+            assert "should be" in await call("submit", model="second.onnx", known_answers="other.csv")
+            assert (await call("preflight", model="second.onnx", known_answers="own.csv"))["allowed"]
             first = await call("submit", model="second.onnx")
             assert (first["failed_checks"], first["looks_remaining"]) == ([], 19)
             assert await call("submit", model="second.onnx") == first

@@ -44,7 +44,8 @@ def test_two_commands_lead_from_a_csv_to_an_answer_and_two_more_to_an_audited_re
 
 def test_the_agents_folder_is_the_same_whatever_the_labels_and_the_order_of_rows(tmp_path):
     table = cohort(3000)
-    shuffled = table.assign(y_true=np.random.default_rng(1).permutation(table["y_true"]))
+    others = table.sample(frac=1, random_state=1)
+    shuffled = table.assign(y_true=others["y_true"].to_numpy(), y_score=others["y_score"].to_numpy())
     folders = []
     for name, each in (("a", table), ("b", shuffled.sort_values("y_true"))):
         assert init(each, "--out", name).code == 0

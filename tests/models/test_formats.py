@@ -97,9 +97,9 @@ def test_the_guard_imports_no_models_library_and_the_worker_nothing_of_the_guard
         "import sys; from medagentrx.models import *; from medagentrx.data.tasks.binary import BINARY\n"
         "rows = made_up_rows([Input('age'), Input('ward', 'level'), Input('serum creatinine')], 3)\n"
         "assert len(run(Model.of(sys.argv[1]), [rows], BINARY)[0]) == 3\n"
-        "from medagentrx.models import standby; import psutil\n"
-        "workers = psutil.Process().children(recursive=True)\n"
-        "print(*(each.path for worker in workers for each in worker.memory_maps()))\n"
+        "from medagentrx.models import sandbox; import psutil\n"
+        "family = psutil.Process().children(recursive=True)\n"
+        "worker = family[2 * sandbox.works()]; print(*(each.path for each in worker.memory_maps()))\n"
         "print(*sys.modules)"
     )
     ran = subprocess.run([sys.executable, "-c", script, tmp_path / "model"], capture_output=True, text=True)

@@ -132,10 +132,14 @@ def init(
     event_label: Annotated[
         str | None, Option(help="The label that means the event, such as Dead or 2.")
     ] = None,
-    y_score: Annotated[str | None, Option(help="The column of the current model's scores.")] = None,
+    y_score: Annotated[
+        str | None,
+        Option(help="The column of the current model's scores. A `--current-model` must give the same."),
+    ] = None,
     current_model: Annotated[
         Path | None, Option(help="The model in service, in place of its scores. Agents then get no test row.")
     ] = None,
+    known_answers: options.KnownAnswers = None,
     inputs: Annotated[
         list[str] | None,
         Option(
@@ -146,6 +150,12 @@ def init(
     ] = None,
     current_inputs: Annotated[
         list[str] | None, Option(help="Those that the current model takes, if they are not the same.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        Option(
+            help="The classes or labels, in the order in which a model that does not name them gives them."
+        ),
     ] = None,
     max_gain: Annotated[
         float | None,
@@ -276,8 +286,10 @@ def init(
     def listed(names: list[str] | None) -> tuple[str, ...]:
         return once([name.strip() for each in names or () for name in each.split(",") if name.strip()])
 
-    if current_model and y_score:
-        raise InputError("Give one of `--current-model` and `--y-score`.")
+    if known_answers and not current_model:
+        raise InputError("`--known-answers` are those of a `--current-model`. Give that too.")
+    if outputs and not current_model:
+        raise InputError("`--outputs` are those of a `--current-model`. Give that too.")
     if cluster_by and independent_rows:
         raise InputError("Give one of `--cluster-by` and `--independent-rows`.")
     if cluster_by and cluster_by == sites:
@@ -316,6 +328,7 @@ def init(
         independent_rows=independent_rows,
         usual_subgroups=not no_subgroups,
     )
+    tables = options.Tables(encoding)
     choices = Choices(
         columns=columns,
         task=task_from_options(task or options.USUAL_TASK, outcome),
@@ -327,7 +340,8 @@ def init(
         plan_id=plan_id,
         seed=seed,
         signing_key=signing_key,
-        current_model=Model.of(current_model) if current_model else None,
+        current_model=Model.of(current_model, tables(known_answers)) if current_model else None,
+        outputs=listed(outputs),
         max_gain=max_gain,
         superiority=superiority,
         seal=seal,
@@ -338,7 +352,7 @@ def init(
     )
     thresholds = alert_at or (_thresholds() if choices.of_risks else [])
     choices = replace(choices, alert_at=tuple(sorted(set(thresholds))))
-    say("\n".join(initialise(options.Tables(encoding)(table), out, choices, _ask)))
+    say("\n".join(initialise(tables(table), out, choices, _ask)))
     say(advice_on_power(out))
 
 

@@ -21,6 +21,7 @@ def submit(
     *,
     candidate: options.Candidate = None,
     model: options.Model = None,
+    known_answers: options.KnownAnswers = None,
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
     validation_candidate: Annotated[
@@ -86,10 +87,11 @@ def submit(
 
         guard = RemoteGuard(url, token, mode, ca_file=ca_file)
     inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
+    known = table(known_answers)
     decision = (
-        guard.preflight(*inputs, model=model)
+        guard.preflight(*inputs, model=model, known_answers=known)
         if dry_run
-        else guard.submit(*inputs, request_id, model=model, ask=ask)
+        else guard.submit(*inputs, request_id, model=model, known_answers=known, ask=ask)
     )
     if as_json:
         say_json(asdict(decision))

@@ -66,6 +66,7 @@ class Choices:
     approvers: Mapping[str, str] = field(default_factory=dict)
     alert_at: tuple[float, ...] = ()
     max_shift: float | None = None
+    outputs: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.of_risks and (self.alert_at or self.max_shift):

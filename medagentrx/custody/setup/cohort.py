@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.custody import copies
-from medagentrx.custody.running import Patients, runner_for, trusted_scores
 from medagentrx.custody.setup import notes, safeguards
 from medagentrx.custody.setup.choices import USUAL_MAX_GAIN, Ask, Choices, Columns
 from medagentrx.custody.setup.column_types import blank_missing_codes, require_plain_outcomes
+from medagentrx.custody.setup.current import run_current
 from medagentrx.custody.setup.grouping import Grouping, grouping_of, unnamed_patients
 from medagentrx.custody.setup.identifiers import require_harmless_ids
 from medagentrx.custody.setup.naming import NUMBERED, name_columns, name_event
@@ -22,7 +22,6 @@ from medagentrx.data.task import Task, columns_of, rows_of
 from medagentrx.errors import InputError
 from medagentrx.inputs.roles import outcomes_of
 from medagentrx.models.sandbox import Hidden
-from medagentrx.plan.model import ModelSpec
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.tables.schema import Schema
@@ -52,6 +51,8 @@ class Prepared:
     """Those beside the first, under what they are for."""
     caps: Mapping[str, float]
     notes: tuple[str, ...]
+    known_answers: bytes | None
+    """Some of those that the current model gave."""
 
 
 def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepared:
@@ -60,7 +61,9 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
 
     # 1. The outcomes, and the columns that say how rows are sampled and grouped.
     task = choices.task if choices.task.settled or model else choices.task.named_by_scores(table)
-    names = name_columns(table, task, columns, ask, scored=model is None)
+    names = name_columns(
+        table, task, columns, ask, scored=model is None or bool(columns.named.get("y_score"))
+    )
     event_label = name_event(table, task, columns.event_label)
     task = task if task.settled else task.named_by_outcomes(table)
     ids, order, y, _ = outcomes_of(table, task)
@@ -81,7 +84,11 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     keys, cohort, others = grouped(grouping := grouping_of(table, task, columns))
 
     # 2. The current model's scores. They also show rows that are alike, where no name gave that away.
-    scores = _run(choices, task, others, hidden) if model else rows_of(task.read_scores(table), order)
+    own = {role: table.header(role) for role, name in names.items() if name not in (NUMBERED, ROW_NAMES)}
+    also_named = {role: name for role, name in own.items() if plain(name) != role}
+    so_far = Schema(columns.types, also_named, missing_codes=missing_codes)
+    ran = run_current(table, order, choices, task, others, so_far, hidden) if model else None
+    scores = ran.scores if ran else rows_of(task.read_scores(table), order)
     labels, scored = (
         ", ".join(f"`{table.header(name)}`" for name in part)
         for part in (task.outcome_columns, task.score_columns)
@@ -90,6 +97,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     scored = "are the current model's own" if model else scored
     read = f"Ids are `{names['row_id']}`, labels {labels}{event} and scores {scored}."
     told = [" ".join((read, *notes.on_outcomes(table, cohort.unclustered, scores)))]
+    told += [ran.note] if ran else []
     if patients := unnamed_patients(table, columns, grouping, cohort, scores, order, ask):
         keys, cohort, others = grouped(grouping := replace(grouping, patients=patients))
     if by := grouping.cluster_by:
@@ -112,8 +120,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     )
     if model and not others.inputs():
         raise table.complain("has no column that a model could be given. Name them with `--inputs`.")
-    own = {role: table.header(role) for role, name in names.items() if name not in (NUMBERED, ROW_NAMES)}
-    also_named = {role: name for role, name in own.items() if plain(name) != role}
+    if ran and not columns.current_inputs:
+        ran.require_among(others.inputs())
     out = {
         "row_id": ids,
         **dict(zip(task.outcome_columns, task.outcome_arrays(cohort.y), strict=True)),
@@ -145,6 +153,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         criteria=_criteria(choices, grouping, cohort, scores, margin),
         caps=caps,
         notes=tuple(told),
+        known_answers=ran.known.packed() if ran and ran.known else None,
     )
 
 
@@ -200,24 +209,6 @@ def _keys(table: Table, task: Task, columns: Columns, grouping: Grouping, order:
                 f"cannot give a model `{name}`, an id, a label, a score or a weight. Leave it out."
             )
     return found | {name: ids_of(table, name).take(order) for name in identifiers if plain(name) != "row_id"}
-
-
-def _run(choices: Choices, task: Task, others: Others, hidden: Hidden) -> Floats:
-    assert choices.current_model is not None
-    inputs = choices.columns.current_inputs or choices.columns.inputs or others.offered()
-    if not inputs:
-        raise InputError("The table has no column that the current model could be given. Add its inputs.")
-    patients = Patients({name: others.values(name) for name in inputs}, b"")
-    try:
-        return trusted_scores(
-            runner_for(choices.current_model, task, ModelSpec(inputs), hidden), patients, "The current model"
-        )
-    except InputError as error:
-        raise InputError(
-            f"{error}\nIt was given: {', '.join(inputs):.600}. If those are not its columns, in order, name "
-            "them with `--inputs`, or with `--current-inputs` if later models may have others. If they "
-            "are, the fault is in the model: try it on a few rows, including one with a gap."
-        ) from None
 
 
 def _margin(given: float | None, cohort: Cohort, scores: Floats) -> float:

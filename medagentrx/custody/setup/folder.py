@@ -93,7 +93,11 @@ def _inputs_text(locked: pa.Table, plan: Plan, personal: frozenset[str]) -> byte
             {"levels": list(found.levels)} if found.levels and kind != "date" and name not in personal else {}
         )
         listed.append({"name": name, "type": kind, **levels, "may_be_missing": found.missing})
-    return _INPUTS.encode() + yaml.safe_dump({"inputs": listed}, sort_keys=False, allow_unicode=True).encode()
+    outputs = {"order_of_unnamed_outputs": list(plan.model.outputs)} if plan.model.outputs else {}
+    return (
+        _INPUTS.encode()
+        + yaml.safe_dump({"inputs": listed, **outputs}, sort_keys=False, allow_unicode=True).encode()
+    )
 
 
 def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
@@ -108,6 +112,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         names.AGENT,
     )
     written += (names.CURRENT_MODEL, names.PUBLIC_KEY, names.PUBLIC_KEY_PEM) if choices.current_model else ()
+    written += (names.CURRENT_ANSWERS,) if choices.current_model else ()
     taken = [*(out / name for name in written if (out / name).exists()), *out.glob(f"{names.LEDGER}*")]
     if taken:
         raise InputError(
@@ -143,6 +148,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     if model:
         private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
         private[names.PUBLIC_KEY_PEM] = public_pem(public_hex(key))
+        private |= {names.CURRENT_ANSWERS: prepared.known_answers} if prepared.known_answers else {}
         public["inputs.yaml"] = _inputs_text(parts["locked"], plan, prepared.personal)
         held = f"no patient's row, only the names and types of {', '.join(prepared.inputs)}"
     else:

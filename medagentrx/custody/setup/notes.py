@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from medagentrx.criteria.metrics.ranks import Auroc
+from medagentrx.custody.setup.chance import require_better_than_chance
 from medagentrx.custody.setup.choices import Choices, Columns
 from medagentrx.custody.setup.grouping import Grouping
 from medagentrx.data.cohort import MAX_LEVELS, Cohort, Scores
@@ -37,11 +38,10 @@ def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
             raise table.complain(
                 f"has one value of `{table.header('y_true')}` throughout. Name the outcome's column."
             )
+    require_better_than_chance(cohort, scores, areas)
     if areas:
         listed = ", ".join(f"{area:.3f}{where}" for where, area in areas.items())
-        yield f"The current model's AUROC is {listed}." + " Are the scores upside down?" * (
-            min(areas.values()) < 0.5
-        )
+        yield f"The current model's AUROC is {listed}."
     if cohort.weights is not None:
         yield f"The rows stand for {cohort.weights.sum():,.0f} patients. The agent gets no weight."
 
