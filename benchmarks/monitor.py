@@ -1,6 +1,6 @@
 """The monitor's false alarms over five years, and its delays, through `control_charts.charts.advance`.
 
-    uv run python -m benchmarks.monitor [--trials 2000] [--only WORD]
+    uv run python -m benchmarks.monitor [--trials 1000] [--only WORD]
 
 The true log odds have three inputs. The model in service and the one before are equally good and calibrated,
 with an AUROC near 0.8: each reads one input through noise of its own. About 15% of patients have the event.
@@ -260,7 +260,7 @@ CHANGED = [
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2000)
+    parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--only", default="", help="Only the rows whose title holds this.")
     options = parser.parse_args()
     tables = (("False alarms in five years, %", QUIET, false_alarms), ("Months to an alarm", CHANGED, delays))
