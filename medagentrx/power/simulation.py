@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from medagentrx.criteria.protocol import Validator
 from medagentrx.criteria.suite import Measured, Suite
@@ -150,6 +151,13 @@ class Simulation:
             # Under a name of its own: the plan may also divide the set by the column that it clusters on.
             cluster_by = f"{old.cluster_by}\0"
             keys[cluster_by] = self._ids.take(sample.clusters)
+            if self._suite.plan.clusters_are == "sites" and old.cluster_by and old.clusters is not None:
+                # A site that is drawn again stands for another, and so is a subgroup of its own.
+                _, starts, source = np.unique(old.clusters[rows], return_index=True, return_inverse=True)
+                again = pa.array(sample.clusters != sample.clusters[starts][source])
+                mark = pa.scalar("\0", pa.large_string())
+                others = pc.binary_join_element_wise(keys[old.cluster_by], keys[cluster_by], mark)
+                keys[old.cluster_by] = pc.if_else(again, others, keys[old.cluster_by])
         table = Rows(self._ids[: len(rows)], keys, _taken(old.rows.features, rows))
         previous = Scores(rows_of(locked.candidate.values, rows))
         anchor, best = (

@@ -72,6 +72,11 @@ def test_what_lies_ahead_does_not_turn_on_the_estimate(tmp_path):
     assert site.check(years.BAD).ahead is None
 
 
+def test_each_of_many_sites_is_forecast_as_a_subgroup_of_its_own_size():
+    cells = row("", Hospital(20, site_size=300), 1, 60, np.random.default_rng(0)).split("|")
+    assert float(cells[4].split()[0]) == pytest.approx(float(cells[3]), abs=20)
+
+
 def test_the_split_of_a_small_cohort_lets_an_equal_model_pass_as_forecast():
     cells = row("", Hospital(1500, bits=5), 2, 300, np.random.default_rng(0)).split("|")
     real, foretold = float(cells[3]), float(cells[4].split()[0])
