@@ -45,6 +45,7 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - glossary.md
+  - CHANGELOG.md
   - Release a model:
       - custodian.md
       - default-plan.md

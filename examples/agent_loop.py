@@ -147,7 +147,7 @@ def support2(rng):
 def medagentrx(*arguments, capture=False):
     sys.stdout.flush()
     command = [sys.executable, "-m", "medagentrx", *map(str, arguments)]
-    ran = subprocess.run(command, stdout=subprocess.PIPE if capture else None, text=True)
+    ran = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE if capture else None, text=True)
     if ran.returncode:
         sys.exit(ran.returncode)
     return ran.stdout

@@ -85,7 +85,8 @@ def make_files(out, seed):
 
 def medagentrx(command, expected=(0,)):
     print(f"\n$ medagentrx {command}", flush=True)
-    code = subprocess.run([sys.executable, "-m", "medagentrx", *shlex.split(command)]).returncode
+    words = [sys.executable, "-m", "medagentrx", *shlex.split(command)]
+    code = subprocess.run(words, stdin=subprocess.DEVNULL).returncode  # so that `init` asks nothing
     if code not in expected:
         sys.exit(f"That ended with exit code {code}, so the example stops here.")
 

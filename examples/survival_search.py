@@ -126,7 +126,8 @@ def support2(seed):
 
 def medagentrx(*arguments):
     sys.stdout.flush()
-    if code := subprocess.run([sys.executable, "-m", "medagentrx", *map(str, arguments)]).returncode:
+    command = [sys.executable, "-m", "medagentrx", *map(str, arguments)]
+    if code := subprocess.run(command, stdin=subprocess.DEVNULL).returncode:
         sys.exit(code)
 
 

@@ -29,7 +29,8 @@ def stage() -> list[str]:
             else:
                 missing.append(f"docs/{page.name} links to ../{path}, which does not exist.")
         _write(page, _OUT_OF_DOCS.sub(lambda link: f"]({_copy_of(link[1])})", text))
-    _write(STAGED / "index.md", _text_of(ROOT / "README.md").replace("](docs/", "]("))
+    for name, page in {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md"}.items():
+        _write(STAGED / page, _text_of(ROOT / name).replace("](docs/", "]("))
     return missing
 
 

@@ -124,7 +124,8 @@ def test_a_strong_column_may_be_honest_so_init_asks(tmp_path, monkeypatch, answe
     table = cohort(2000).drop(columns=["patient_id", "blur"])
     table["y_score"] = (table["y_score"] + 2 * np.random.default_rng(1).random(2000)) / 3
     monkeypatch.setattr("sys.stdin", io.StringIO(answer))
-    ran = init(tmp_path, table, "--reuse", "adjusted")
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    ran = init(tmp_path, table, "--reuse", "adjusted", "--alert-at", 0.3)
     assert "may be a good predictor that the model lacks, or a value that was recorded too late" in ran.err
     assert ("risk" in shared(tmp_path)) == is_shared
     assert "max_gain: 0.05" in (tmp_path / "study/change-plan.yaml").read_text().replace("# max_gain", "")

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from medagentrx.cli import options
 from medagentrx.cli.app import app
+from medagentrx.cli.asking import at_terminal
 from medagentrx.cli.output import complain, say
 from medagentrx.errors import InputError
 
@@ -29,7 +30,7 @@ def _ask(question: str) -> str:
 
 def _thresholds() -> list[float]:
     """Asked only of a person: a script's standard input may be the table, or answers to other questions."""
-    if not (sys.stdin and sys.stdin.isatty()):
+    if not at_terminal():
         return []
     while True:
         answer = _ask("At what risk does the model alert? Give one or more, such as 0.1 or 10%, or none.")
@@ -80,7 +81,7 @@ having another value for nearly each patient; if it is filled only for patients 
 those without; if alone it foretells the label with an AUROC or R² above 0.95; or if it is named as a
 follow-up time is, or is a date that gives one away.
 
-It asks about a column that, added to the current model, gains more than 0.8 of `max_gain` and more than
+At a terminal it asks about a column that, added to the current model, gains more than 0.8 of `max_gain` and more than
 three SEs in cross-validation: that may be a good predictor, or one that was recorded too late. Without a
 yes it is withheld, but stays in the locked tables, so that a report can say whether a candidate's gain goes
 with it.
@@ -349,6 +350,7 @@ def init(
         checks_a_year=checks_a_year,
         approvers=_approvers(approver or []),
         max_shift=max_shift,
+        at_terminal=at_terminal(),
     )
     thresholds = alert_at or (_thresholds() if choices.of_risks else [])
     choices = replace(choices, alert_at=tuple(sorted(set(thresholds))))

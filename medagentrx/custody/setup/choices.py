@@ -67,6 +67,8 @@ class Choices:
     alert_at: tuple[float, ...] = ()
     max_shift: float | None = None
     outputs: tuple[str, ...] = ()
+    at_terminal: bool = False
+    """Whether a person can answer. A script is never made to wait on a question that has a safe default."""
 
     def __post_init__(self) -> None:
         if not self.of_risks and (self.alert_at or self.max_shift):

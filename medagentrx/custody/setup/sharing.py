@@ -53,6 +53,7 @@ class Others:
         asked = choices.max_gain or choices.current_model or columns.inputs
         self._holds_gains = bool(asked) or "auroc" in task.metrics
         self._patients = ids_of(table, grouping.patients).take(order) if grouping.patients else None
+        self._asks = choices.at_terminal
         self._typed: dict[str, Typed] = {}
         self.stored: dict[str, pa.Array] = {}
         self.types: dict[str, ColumnType] = {}
@@ -128,7 +129,7 @@ class Others:
             if gain:
                 # Nobody is asked about a column whose fate an option has settled.
                 question = f"`{name}`: {gain}. Is it known at the moment of prediction? Answer yes or no."
-                answer = ask(question).casefold() if wanted and not kept else ""
+                answer = ask(question).casefold() if self._asks and wanted and not kept else ""
                 if answer in ("y", "yes"):
                     yield f"Shared `{name}`, as you said that it is known in time. [`--drop {name}`]"
                 elif self._holds_gains or answer in ("n", "no"):
