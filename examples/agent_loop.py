@@ -147,7 +147,9 @@ def support2(rng):
 def medagentrx(*arguments, capture=False):
     sys.stdout.flush()
     command = [sys.executable, "-m", "medagentrx", *map(str, arguments)]
-    ran = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE if capture else None, text=True)
+    ran = subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE if capture else None, text=True
+    )
     if ran.returncode:
         sys.exit(ran.returncode)
     return ran.stdout
@@ -206,7 +208,7 @@ def supervise(out, best):
     print(f"\nFormal check of {best.meta['version']} on the sealed set: {result.verdict}")
     for finding in result.findings:
         print(f"  {finding.validator}, {finding.severity}: {finding.summary}")
-    for each in (each for each in result.criteria if each.vs):
+    for each in (each for each in result.criteria if each.vs and not each.subgroup):
         print(f"  {each.metric}: {each.estimate:+.4f} (SE {each.se:.4f}), slack {each.slack:.2f}")
     print(*result.messages, sep="\n")
 

@@ -1,20 +1,20 @@
-import subprocess
-import sys
-from pathlib import Path
+from functools import partial
 
 import pandas as pd
 import pytest
 
+from examples import survival_search
 from examples.survival_search import HORIZON, auroc_by_horizon
 from medagentrx.audit.replay import replay
+from medagentrx.guard import Guard
 from tests.outcomes import WORLDS, World
 
-EXAMPLE = Path(__file__).parents[1] / "examples/survival_search.py"
 
-
-def test_the_search_ends_in_a_release_that_replays(tmp_path):
-    out = subprocess.check_output([sys.executable, EXAMPLE, "--out", tmp_path, "--trials", "2"], text=True)
-    assert "on the sealed set: ACCEPTED" in out
+def test_the_search_ends_in_a_release_that_replays(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(survival_search, "Guard", partial(Guard, mode="exact"))  # noise may turn its one yes
+    monkeypatch.setattr("sys.argv", ["", "--out", str(tmp_path), "--trials", "2"])
+    survival_search.main()
+    assert "on the sealed set: ACCEPTED" in capfd.readouterr().out
     replayed = replay(tmp_path / "ledger.jsonl")
     assert (replayed.looks, replayed.checks) == (1, 1)
 
