@@ -19,6 +19,7 @@ from medagentrx.accounting.tallies import Pins
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.custody import copies, names
+from medagentrx.custody.baseline import require_not_backwards
 from medagentrx.custody.batches import require_alike, respelt
 from medagentrx.custody.clock import today
 from medagentrx.custody.ledger import Ledger, Recorded
@@ -233,6 +234,10 @@ class BatchReader:
         addition = additions.checked(state, plan, addition, cohort_of)
         if labels not in state.batches:
             self._require_no_copies(state, addition)
+        for each in (each for each in addition.scored if not each.model):
+            cohort = cohort_of(addition.inputs.test_set)
+            scores = scores_in(evidence, each.scores, len(cohort), cohort.task)
+            require_not_backwards(cohort, scores, f"{state.name_of(each.release or 0)} on these patients")
         self._keep(path)
         return ledger.record(addition, evidence)
 

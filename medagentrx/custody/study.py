@@ -24,6 +24,7 @@ from medagentrx.criteria.suite import Rules
 from medagentrx.custody import names
 from medagentrx.custody.account import login
 from medagentrx.custody.adding import BatchReader, NewPatients
+from medagentrx.custody.baseline import require_not_backwards
 from medagentrx.custody.clock import from_the_future, today
 from medagentrx.custody.ledger import Ledger, PathLike, Recorded
 from medagentrx.custody.parts import Parts
@@ -33,7 +34,7 @@ from medagentrx.custody.submission import NO_METADATA, Submission, SubmissionRea
 from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError, LedgerError, custodians_fault
 from medagentrx.inputs.evidence import Evidence
-from medagentrx.inputs.loader import Loader
+from medagentrx.inputs.loader import Loader, scores_in
 from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
 from medagentrx.inputs.references import Inputs
 from medagentrx.label_free.screen import LabelFreeResult
@@ -285,7 +286,13 @@ class Study:
 
     @custodians_fault()
     def _pin_of(self, state: LedgerState, inputs: Inputs, evidence: Evidence) -> Pin | None:
-        return pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
+        pin = pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
+        for role in ("previous", "anchor", "best") if pin else ():
+            if given := getattr(inputs, role):
+                cohort = self._loader.cohort(evidence, inputs.test_set)
+                scores = scores_in(evidence, given.scores, len(cohort), cohort.task)
+                require_not_backwards(cohort, scores, f"the {role} model")
+        return pin
 
     def holds_model(self, state: LedgerState, release: int) -> bool:
         """Whether the guard can score new rows with that release itself."""

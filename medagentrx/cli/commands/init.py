@@ -81,10 +81,10 @@ having another value for nearly each patient; if it is filled only for patients 
 those without; if alone it foretells the label with an AUROC or R² above 0.95; or if it is named as a
 follow-up time is, or is a date that gives one away.
 
-At a terminal it asks about a column that, added to the current model, gains more than 0.8 of `max_gain` and more than
-three SEs in cross-validation: that may be a good predictor, or one that was recorded too late. Without a
-yes it is withheld, but stays in the locked tables, so that a report can say whether a candidate's gain goes
-with it.
+At a terminal it asks about a column that, added to the current model, gains more than 0.8 of `max_gain` and
+more than three SEs in cross-validation: that may be a good predictor, or one that was recorded too late.
+Without a yes it is withheld, but stays in the locked tables, so that a report can say whether a
+candidate's gain goes with it.
 
 It seals the least share of the patients, from 50% to 80%, at which an equally good model passes 97% of
 the time. Failing that, it seals the least share from 80% to 90% that gives 83%, or else all that the

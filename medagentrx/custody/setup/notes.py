@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from medagentrx.criteria.metrics.ranks import Auroc
-from medagentrx.custody.setup.chance import require_better_than_chance
+from medagentrx.custody.baseline import require_better_than_chance
 from medagentrx.custody.setup.choices import Choices, Columns
 from medagentrx.custody.setup.grouping import Grouping
 from medagentrx.data.cohort import MAX_LEVELS, Cohort, Scores
