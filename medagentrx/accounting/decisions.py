@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from medagentrx.accounting import budget, stages
+from medagentrx.accounting import budget, monitoring, stages
 from medagentrx.accounting.jobs import job_of
 from medagentrx.accounting.observation import level_of
 from medagentrx.accounting.records import (
@@ -41,7 +41,7 @@ _NOT_YET = "Too few events to tell. Add patients, and continue this check."
 _BEST = "best"
 _GAIN, _SHIFT, _CHANCE_OF_NO_HOLD = "PERF-008", "PERF-009", 0.9
 _SHIFTS_TOLD = 4
-HOLDS = (_GAIN, _SHIFT, "PLAN-006")
+HOLDS = (_GAIN, _SHIFT, "LIFE-008", "PLAN-006")
 """The ids of the warnings that hold a passed check for a person."""
 _SUPERSEDED = Reason(
     "LIFE-004",
@@ -134,7 +134,7 @@ def conclude(
     undecided = stages.goes_on(observed)
     failed = () if undecided else ids_of(screened.failures) or measured.failed_checks
     passed = job_of(request).releases and not (failed or undecided)
-    holds = tuple(_holds(plan, observed)) if passed else ()
+    holds = (*_doubts(state, plan, inputs), *_holds(plan, observed)) if passed else ()
     verdict = Verdict.UNDECIDED if undecided else Verdict.PENDING if holds else verdict_of(failed)
     answer, draws = Answer(request.mode, verdict == Verdict.ACCEPTED, "exact"), None
 
@@ -213,6 +213,33 @@ def _questions(state: LedgerState, rules: Rules, reservation: Reservation) -> tu
     alike = all(p.anchor and p.previous and p.anchor.scores == p.previous.scores for p in inputs.parts)
     repeats = alike and suite.drift_repeats and state.method > 2
     return tuple(check for check in suite.checks if not (repeats and check == DRIFT))
+
+
+def _doubts(state: LedgerState, plan: Plan, inputs: Inputs) -> Iterator[Reason]:
+    """A pass does not answer what was seen in service, so only a person can set that aside."""
+    if state.method < 4:
+        return
+    withdrawn = {each.withdrawn: f"was withdrawn on {each.date}" for each in state.rollbacks}
+    faulted = dict.fromkeys(state.watch.left_alarmed, "left service under an alarm") | withdrawn
+    for number, why in faulted.items():
+        held = state.release(number)
+        if (held and held.model and inputs.candidate and held.model == inputs.candidate.model) or any(
+            part.candidate and part.candidate.scores == state.scores_of(part.test_set.labels, number)
+            for part in inputs.parts
+        ):
+            yield Reason(
+                "LIFE-008",
+                f"This is {state.name_of(number)}, which {why}. Confirm that the cause is gone. Then run "
+                "`medagentrx approve`.",
+            )
+            return
+    if alarms := monitoring.standing(state, plan):
+        yield Reason(
+            "LIFE-008",
+            f"The model in service is under the monitor's alarm of {alarms[0].date}, so being as good as "
+            "that one is not enough. A release ends the alarm. Confirm that this model mends its cause. Then "
+            "run `medagentrx approve`.",
+        )
 
 
 def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:

@@ -41,7 +41,7 @@ _TREATED = (
 
 @dataclass(frozen=True)
 class Alarm:
-    """A chart that has reached its limit. It stands until the next release or rollback."""
+    """A chart that has reached its limit. It stands for as long as that release is in service."""
 
     chart: str
     endpoint: str | None
@@ -152,10 +152,9 @@ def read(
         moved |= {each.chart.key: each.chart for each in stretches}
         traces += _traces(name, stretches)
         progress(done, len(watch.waiting))
-    quiet = [key not in watch.charts or not watch.charts[key].alarm_at for key in moved]
-    raised = tuple(place for place, chart in enumerate(moved.values()) if quiet[place] and chart.alarm_at)
     gap = any(not each.patients for each in traces if each.subgroup is None)
-    bits = price.bits(sum(quiet), len(raised), standing=not all(quiet), gap=gap)
+    earlier = {chart.key for reading in watch.readings.values() for chart in reading.alarms}
+    raised, bits = price.told([*moved.values()], earlier, gap=gap)
     patients = sum(state.batches[name].rows for name in watch.waiting)
     found = tuple(watch.waiting), patients, tuple(moved.values()), tuple(traces), raised, bits
     return Reading(state.in_service, *found, *asked)

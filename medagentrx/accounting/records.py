@@ -341,7 +341,7 @@ class Result:
     """The lowest of any measurement. This and the next four are the truth, without noise."""
     failed_checks: tuple[str, ...]
     warnings: tuple[Reason, ...]
-    """For a `PENDING` check, these say why it is held: PERF-008, PERF-009 or PLAN-006."""
+    """For a `PENDING` check, these say why it is held: PERF-008, PERF-009, LIFE-008 or PLAN-006."""
     verdict: Verdict
     outcome: Grade
     """How far the candidate got, whether or not the plan has a gate.

@@ -43,7 +43,10 @@ def roll_back(
     """The entry that withdraws `release`. Without `to`, the model that it replaced comes back."""
     by, reason = checked_name(by), checked_reason(reason, "why the model is withdrawn")
     _require_named(state, release)
-    if not (earlier := earlier_releases(state)):
+    earlier = earlier_releases(state)
+    if state.method > 3:  # a model that was released twice is withdrawn as a whole
+        earlier = [each for each in earlier if not state.are_one_model(each, state.in_service)]
+    if not earlier:
         raise InputError("The first model is in service, so there is none to go back to.")
     if to is not None and (type(to) is not int or to not in earlier):
         listed = ", ".join(f"{number} ({state.name_of(number)})" for number in earlier[:10])

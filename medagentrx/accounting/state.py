@@ -161,6 +161,18 @@ class LedgerState:
         """None for the first model."""
         return self.updates[number - 1] if number else None
 
+    def are_one_model(self, first: int, second: int) -> bool:
+        """Whether two releases have the same bytes or, without bytes, the same scores on some set."""
+        held = [
+            u.model if (u := self.release(n)) else self.first_model and self.first_model.sha256
+            for n in (first, second)
+        ]
+        if all(held):
+            return held[0] == held[1]
+        return any(
+            first in p.releases and p.releases[first] == p.releases.get(second) for p in self.pins.values()
+        )
+
     def ranking_of(self, release: int) -> int:
         """The release by whose ranking this one orders patients: itself, unless it is a recalibration."""
         while (update := self.release(release)) and update.recalibrates:
@@ -316,8 +328,7 @@ class LedgerState:
             self._add(record)
         elif isinstance(record, Rollback):
             self.rollbacks.append(record)
-            self.in_service, self.held, self.undecided = record.to, {}, None
-            self.watch.restart(self.unmonitored_rows)
+            self._put_in_service(record.to)
         elif isinstance(record, Proposal):
             self.proposal = record
             self.proposed[record.revision.revision] = record.revision.plan_digest
@@ -509,6 +520,10 @@ class LedgerState:
             askers += (request, *filter(None, [result.resumed_by]))
             self.undecided = Undecided(result, self.at[0], began, askers)
 
+    def _put_in_service(self, release: int) -> None:
+        leaving, self.in_service, self.held, self.undecided = self.in_service, release, {}, None
+        self.watch.restart(self.unmonitored_rows, leaving, release)
+
     def _release(self, result: Result, date: str, approvers: tuple[str, ...]) -> None:
         if (candidate := result.inputs.candidate) is None:
             return
@@ -537,8 +552,7 @@ class LedgerState:
                 method=self._entry_method,
             )
         )
-        self.in_service, self.held, self.undecided = len(self.updates), {}, None
-        self.watch.restart(self.unmonitored_rows)
+        self._put_in_service(len(self.updates))
         if result.observed.beats_best:
             self.best = self.in_service
         scored = [(part.test_set, part.candidate or candidate) for part in result.inputs.parts]

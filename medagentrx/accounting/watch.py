@@ -25,7 +25,10 @@ class Watch:
     shown: set[str] = field(default_factory=set)
     """The batches whose charts were drawn while a check could still read them."""
     lost: dict[int, tuple[Reading, ...]] = field(default_factory=dict)
-    """This period's readings that an old backup lacked, by the entry of the restoration."""
+    """Alarms that stand without their charts, by entry: those that an old backup lacked, and those from the
+    model's earlier time in service."""
+    left_alarmed: dict[int, dict[int, tuple[Reading, ...]]] = field(default_factory=dict)
+    """The same for each release that left service under an alarm."""
 
     @property
     def charted(self) -> list[str]:
@@ -38,9 +41,16 @@ class Watch:
         self.readings[entry], self.waiting = reading, []
         self.charts |= {each.key: each for each in reading.charts}
 
-    def restart(self, missed: int) -> None:
-        """Another model is in service."""
+    @property
+    def alarmed(self) -> dict[int, tuple[Reading, ...]]:
+        """The readings that raised the alarms about the model in service, by entry."""
+        return {entry: (each,) for entry, each in self.readings.items() if each.raised} | self.lost
+
+    def restart(self, missed: int, leaving: int, coming: int) -> None:
+        """Another release is in service. One that comes back brings its alarms with it."""
+        if alarmed := self.alarmed:
+            self.left_alarmed[leaving] = alarmed
         self.earlier += [self.readings] if self.readings else []
         self.charts = {key: chart.restarted() for key, chart in self.charts.items()}
         self.readings, self.waiting, self.missed, self.arrived = {}, [], missed, []
-        self.lost = {}
+        self.lost = self.left_alarmed.pop(coming, {})

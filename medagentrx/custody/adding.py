@@ -32,12 +32,14 @@ from medagentrx.inputs.evidence import unpack, unpack_labels
 from medagentrx.inputs.loader import Loader, scores_in
 from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
 from medagentrx.inputs.roles import read_scores
+from medagentrx.models.known import tolerance
 from medagentrx.plan.loader import event_column
-from medagentrx.stats.arrays import Floats
+from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.events import recode_events
 from medagentrx.tables.packing import as_parquet, packed
 from medagentrx.tables.reader import Encoded, Source, Upload
+from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table
 
 
@@ -132,6 +134,8 @@ class BatchReader:
         scores = {
             release: found for release in known if (found := self._by_the_guard(state, loaded, release))
         }
+        if state.in_service in scores:
+            self._require_logged_scores(state, loaded, order, scores)
         if (release := self._scored_by(state, ref.labels, state.in_service in scores)) is not None:
             own = read_scores(self._table, order, loaded.task, sets.evidence)
             scores.setdefault(release, sets.as_stored(state, ref.labels, own))
@@ -161,6 +165,30 @@ class BatchReader:
             caller,
             self._encoding,
         )
+
+    def _require_logged_scores(
+        self, state: LedgerState, loaded: LoadedSet, order: Ints, found: Mapping[int, ScoresRef]
+    ) -> None:
+        """Scores that the table logs are known answers. A period can span a release, so any release's do."""
+        task, table = loaded.task, self._table
+        if not all(name in table for name in task.score_columns):
+            return
+        logged = np.column_stack([Schema().feature(table, name, "number") for name in task.score_columns])[
+            order
+        ]
+        differ = filled = ~np.isnan(logged).any(axis=1)
+        for release in dict.fromkeys((*found, *range(len(state.updates), -1, -1))):
+            if differ.any() and (ref := found.get(release) or self._by_the_guard(state, loaded, release)):
+                ours = scores_in(self._sets.evidence, ref.scores, len(logged), task).reshape(logged.shape)
+                differ = differ & (np.abs(ours - logged) > tolerance(logged[filled], task)).any(axis=1)
+        if differ.any():
+            name = table.header(task.score_columns[0])
+            raise table.complain(
+                f"logs scores in `{name}` that the guard does not get from the model in service, or from an "
+                f"earlier one, in {differ.sum():,} of {filled.sum():,} rows, such as data row "
+                f"{order[differ].min() + 1:,}. Its inputs may not be those that the model was given: look "
+                "for a wrong join or another unit. If the scores are another model's, leave that column out."
+            )
 
     def _outcomes(self, labels: str) -> Floats:
         return unpack_labels(self._sets.evidence(labels), self._sets.task())[1]

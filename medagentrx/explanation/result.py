@@ -231,6 +231,8 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
         return "Accepted"
     if fate == "waiting" and "PERF-008" in ids_of(record.warnings):
         return "Waiting for approval: so large a gain may be a leak"
+    if fate == "waiting" and "LIFE-008" in ids_of(record.warnings):
+        return "Waiting for approval. A fault was seen in service"
     if fate == "waiting" and "PERF-009" in ids_of(record.warnings):
         return "Waiting for approval. It changes who is alerted"
     return {

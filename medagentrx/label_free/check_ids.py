@@ -175,6 +175,11 @@ CHECK_IDS = {
         "the looks' true results were opened",
         "Someone opened the true results of looks on these rows, or their monitoring charts.",
     ),
+    "LIFE-008": CheckId(
+        "hold",
+        "a fault that was seen in service",
+        "The candidate was once withdrawn or alarmed, or an alarm stands about the model in service.",
+    ),
     "DOC-001": CheckId(
         "label-free",
         "the model card",

@@ -82,9 +82,9 @@ class KnownAnswers:
     def require(self, found: Floats) -> Self:
         """With `found` in place of these scores, which may be rounded. Raises `Misfed` if they differ."""
         ours, theirs = (each.reshape(len(self), -1) for each in (found, self.scores))
-        wrong = np.abs(ours - theirs) > self._tolerance()
+        wrong = np.abs(ours - theirs) > tolerance(self.scores, self.task)
         if not wrong.any():
-            coarse = theirs.std(axis=0).min() <= _SPREAD * self._tolerance()
+            coarse = theirs.std(axis=0).min() <= _SPREAD * tolerance(self.scores, self.task)
             return replace(self, scores=found, coarse=bool(coarse))
         row, column = np.argwhere(wrong)[0]
         (given,) = self.rows.slice(row, 1).to_pylist()
@@ -99,16 +99,6 @@ class KnownAnswers:
             + "Check the order of the inputs and of the outputs, the spelling of levels, and how a gap is "
             "written. Any recoding must be inside the model: an XGBoost file, for one, forgets `missing=`."
         )
-
-    def _tolerance(self) -> float:
-        """Scores that were saved with few decimals are matched to those decimals, but to two at least."""
-        scale = 1.0 if np.isfinite(self.task.score_range).all() else float(self.scores.std())
-        exact = (
-            d for d in range(_MOST_DECIMALS + 1) if np.allclose(self.scores.round(d), self.scores, 2e-7, 0)
-        )
-        rounding = 0.5 * min(10.0 ** -next(exact, np.inf), scale * 10.0**-_FEWEST_DECIMALS)
-        largest = float(np.abs(self.scores).max())
-        return float(rounding + _FLOAT32 * min(scale, largest) + 1e-6 * max(scale, largest))
 
     def values_of(self, name: str) -> set[str | float | None]:
         """The values of an input for which the author has vouched. An estimator's own rows are made up."""
@@ -143,6 +133,15 @@ class KnownAnswers:
         if self.origin == "estimator":
             table = table.append_column(_MADE_UP, pa.nulls(len(few)))
         return _parquet(table)
+
+
+def tolerance(scores: Floats, task: Task) -> float:
+    """Scores that were saved with few decimals are matched to those decimals, but to two at least."""
+    scale = 1.0 if np.isfinite(task.score_range).all() else float(scores.std())
+    exact = (d for d in range(_MOST_DECIMALS + 1) if np.allclose(scores.round(d), scores, 2e-7, 0))
+    rounding = 0.5 * min(10.0 ** -next(exact, np.inf), scale * 10.0**-_FEWEST_DECIMALS)
+    largest = float(np.abs(scores).max())
+    return float(rounding + _FLOAT32 * min(scale, largest) + 1e-6 * max(scale, largest))
 
 
 def mapped(packed: bytes, risk_map: RiskMap) -> bytes:

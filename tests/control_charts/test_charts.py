@@ -172,8 +172,5 @@ def test_a_fault_that_both_models_share_is_not_seen_by_the_paired_chart():
 @pytest.mark.parametrize("standing", [False, True])
 @pytest.mark.parametrize("quiet", [0, 1, 3, 300])
 def test_the_chances_of_all_answers_sum_to_one(quiet, standing):
-    answers = [(raised, gap) for raised in range(quiet + 1) for gap in (False, True)]
-    chances = (
-        math.comb(quiet, k) * 2 ** -price.bits(quiet, k, standing=standing, gap=gap) for k, gap in answers
-    )
+    chances = (math.comb(quiet, k) * 2 ** -price.bits(quiet, k, standing=standing) for k in range(quiet + 1))
     assert sum(chances) == pytest.approx(1)
