@@ -114,7 +114,7 @@ def search(guard, folder, trials, seed):
             model_meta=meta,
             validation=Validation(candidate=model.scores(own), previous=own),
         )
-        if decision.verdict is not None:  # a refusal, or a fault that every later trial would share
+        if decision.verdict not in (None, "ACCEPTED"):  # a refusal, or a fault that later trials would share
             print(f"Refused. {decision.reason}")
             study.stop()
             return

@@ -29,7 +29,9 @@ def test_the_example_certifies_two_models_by_commands_alone_and_without_bubblewr
     assert " ".join(commands) == "init submit submit check model model check model ledger"
     for number in (2, 3):
         certificate = tmp_path / f"release-{number}/certificate.json"
-        found = verify(tmp_path / f"v{number}.onnx", certificate, tmp_path / "public-key.txt")
+        found = verify(
+            tmp_path / f"v{number}.onnx", certificate, tmp_path / "public-key.txt", offline=number == 2
+        )
         assert (found.name, set(LATE) & set(found.predicate["inputs"])) == (f"v{number}", set())
     assert sorted(path.name for path in (tmp_path / "agent").iterdir()) == [
         "change-plan.yaml",

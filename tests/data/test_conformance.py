@@ -60,7 +60,7 @@ def test_its_settings_fit_its_schema_and_give_it_back(example):
 def test_what_it_writes_it_reads(example):
     task, y, scores = example
     table = read_table(table_of(task, y, scores), "table")
-    task.require_usable(table, y, task.metrics)
+    task.require_usable(table, y)
     np.testing.assert_array_equal(task.read_outcomes(table), y)
     np.testing.assert_array_equal(task.read_scores(table), scores)
     np.testing.assert_array_equal(unpack_labels(pack_labels(IDS, y, task), task)[1], y)

@@ -78,7 +78,7 @@ def test_another_question_is_another_request_and_a_wrong_word_spends_nothing(tmp
     assert guard.looks_remaining() == 19
 
 
-@pytest.mark.parametrize(("drop", "bits"), [(0.02, 1), (0.03, 2)])
+@pytest.mark.parametrize(("drop", "bits"), [(0.02, 1), (0.03, 1 + 2 + 2)])
 def test_drift_is_free_only_while_it_is_the_very_test_of_auroc(tmp_path, drop, bits):
     drift = {"cumulative_drift": {"metric": "auroc", "max_drop_vs_anchor": drop}}
     site = Site(tmp_path, max_updates=4, performance=drift)
@@ -86,7 +86,7 @@ def test_drift_is_free_only_while_it_is_the_very_test_of_auroc(tmp_path, drop, b
     assert site.check(better(site.table))
     site.check(worse(site.table))
     first, _, after_release = site.entries("check")
-    assert (first["bits"], set(after_release["chances"])) == (bits, {"LIFE-001", "PERF-001"})
+    assert (first["bits"], set(after_release["chances"])) == (bits, {"passed", "LIFE-001", "PERF-001"})
     assert "PERF-001" in first["chances"] and replay(site.ledger).checks == 3
 
 

@@ -69,7 +69,7 @@ def test_what_lies_ahead_does_not_turn_on_the_estimate(tmp_path):
     assert chances_after(luckier, load_plan(site.plan)) == first.ahead
     assert 0 < first.ahead.sizes[0].chance < first.ahead.sizes[-1].chance < 1
     site.add(500)
-    assert site.check(years.BAD).ahead is None
+    assert site.check(years.BAD, end_checks=[first.entry]).ahead is None
 
 
 def test_each_of_many_sites_is_forecast_as_a_subgroup_of_its_own_size():
