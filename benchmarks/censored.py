@@ -24,9 +24,9 @@ import pyarrow as pa
 
 from benchmarks.looks import timed
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.task import stacked
-from medagentrx.data.tasks.survival import Survival
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.task import stacked
+from medagentrx.outcomes.tasks.survival import Survival
 
 HORIZON = 5
 

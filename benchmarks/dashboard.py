@@ -14,7 +14,7 @@ from medagentrx.audit.replay import replay
 from medagentrx.report import write_check_report
 from tests.report.browser import chromium, tab
 from tests.report.sites import blurred, rich_site
-from tests.service.dashboard.hosting import hosted
+from tests.server.dashboard.hosting import hosted
 from tests.support import META, better, cohort
 
 

@@ -27,14 +27,14 @@ from rich.progress import track
 from scipy.special import expit, logit, ndtri
 
 from benchmarks import forget_ledgers
-from medagentrx.custody import names
-from medagentrx.custody.setup.choices import Choices, Columns
-from medagentrx.custody.setup.folder import initialise
-from medagentrx.data.tasks.regression import REGRESSION
-from medagentrx.data.tasks.survival import Survival
 from medagentrx.demo.probing import Rehearsal, probe
 from medagentrx.guard import Guard
+from medagentrx.outcomes.tasks.regression import REGRESSION
+from medagentrx.outcomes.tasks.survival import Survival
 from medagentrx.release import check
+from medagentrx.store import names
+from medagentrx.study.init.choices import Choices, Columns
+from medagentrx.study.init.folder import initialise
 
 META = {"version": "2", "modification_id": "M1"}
 

@@ -28,12 +28,12 @@ from medagentrx.criteria.caps import usual_max_error
 from medagentrx.criteria.hypotheses import hypotheses_of
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
-from medagentrx.custody.setup.choices import Choices, Columns
-from medagentrx.custody.setup.folder import initialise
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan, parse_plan
 from medagentrx.plan.model import METHOD
+from medagentrx.study.init.choices import Choices, Columns
+from medagentrx.study.init.folder import initialise
 
 LEVEL, POPULATION = 0.025, 2_000_000
 

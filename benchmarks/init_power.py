@@ -20,18 +20,18 @@ import pandas as pd
 import pyarrow as pa
 from scipy.special import expit, logit, ndtr, ndtri
 
-from medagentrx.accounting.budget import adjusted
-from medagentrx.accounting.records import Observed
-from medagentrx.accounting.stages import goes_on, measured_at, stage_of
 from medagentrx.criteria.suite import Rules
-from medagentrx.custody import names
-from medagentrx.custody.setup.choices import Choices, Columns
-from medagentrx.custody.setup.folder import initialise
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.power import forecast
+from medagentrx.protocol.budget import adjusted
+from medagentrx.protocol.records import Observed
+from medagentrx.protocol.stages import goes_on, measured_at, stage_of
 from medagentrx.release import check
+from medagentrx.store import names
+from medagentrx.study.init.choices import Choices, Columns
+from medagentrx.study.init.folder import initialise
 
 RATE, AREA = 0.15, 0.8
 stage_at = cache(stage_of)

@@ -34,11 +34,11 @@ from sklearn.neural_network import MLPClassifier
 
 from benchmarks import forget_ledgers
 from examples.certify_model import LATE, OWN_ROWS, features, logistic, support2, train
-from medagentrx.custody.setup.choices import Choices
-from medagentrx.custody.setup.folder import initialise
 from medagentrx.models import Model
 from medagentrx.plan.loader import load_plan
 from medagentrx.release import check
+from medagentrx.study.init.choices import Choices
+from medagentrx.study.init.folder import initialise
 
 META = {"version": "2", "modification_id": "M1"}
 BEDSIDE = ["age", "sex", "dzgroup", "ca", "num_co", "scoma", "sps", "hday"]

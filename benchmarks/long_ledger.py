@@ -18,8 +18,8 @@ from rich.console import Console
 from rich.progress import track
 
 from benchmarks.looks import AUROC_ALONE, META, Workload, timed
-from medagentrx.custody.ledger import Ledger
 from medagentrx.guard import Guard
+from medagentrx.store.ledger import Ledger
 
 VERIFY = """
 import re, sys, time, ledger_store

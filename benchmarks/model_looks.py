@@ -24,9 +24,9 @@ from skl2onnx import to_onnx
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
-from medagentrx.custody.setup.choices import Choices, Columns
-from medagentrx.custody.setup.folder import initialise
 from medagentrx.guard import Guard
+from medagentrx.study.init.choices import Choices, Columns
+from medagentrx.study.init.folder import initialise
 
 META = {"version": "2", "modification_id": "M1"}
 INPUTS = tuple(f"lab_{number}" for number in range(20))

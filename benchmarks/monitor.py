@@ -1,4 +1,4 @@
-"""The monitor's false alarms over five years, and its delays, through `control_charts.charts.advance`.
+"""The monitor's false alarms over five years, and its delays, through `monitor.charts.advance`.
 
     uv run python -m benchmarks.monitor [--trials 1000] [--only WORD]
 
@@ -16,9 +16,9 @@ import pyarrow as pa
 import yaml
 from scipy.special import expit
 
-from medagentrx.control_charts.charts import Batch, advance
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.task import stacked
+from medagentrx.monitor.charts import Batch, advance
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.task import stacked
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED
 

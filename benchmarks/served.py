@@ -18,7 +18,7 @@ from scipy.special import expit
 from scipy.stats import mannwhitneyu
 
 from medagentrx.guard import Validation
-from tests.service.servers import Served, in_process
+from tests.server.servers import Served, in_process
 from tests.support import AUROC, META, Site, cohort, scored
 
 ROWS = 100_000

@@ -28,9 +28,9 @@ from medagentrx.criteria import Screening, Severity, Trial
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.criteria.validators.refits import PermutationFwer
-from medagentrx.data.tasks.binary import BINARY
-from medagentrx.data.trial import Training
 from medagentrx.honest.refits import Data, fit_all
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.trial import Training
 from medagentrx.plan.loader import load_plan
 from medagentrx.stats.influence import auroc_by_row
 from medagentrx.stats.two_sample import mmd

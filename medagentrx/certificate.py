@@ -19,10 +19,10 @@ from ledger_store import VerificationError
 from ledger_store.entry import DIGEST
 from ledger_store.head import Head, read_public_key
 from ledger_store.memory import Memory
-from medagentrx import attestation
-from medagentrx.attestation import CertificateError, Statement, to_bytes
-from medagentrx.custody import names
 from medagentrx.errors import InputError, LedgerError
+from medagentrx.protocol import attestation
+from medagentrx.protocol.attestation import CertificateError, Statement, to_bytes
+from medagentrx.store import names
 
 __all__ = ["Certificate", "CertificateError", "issue", "to_bytes", "verify"]
 

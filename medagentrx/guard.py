@@ -3,22 +3,22 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from medagentrx.accounting.budget import looks_left
-from medagentrx.accounting.jobs import LOOK, PREFLIGHT, Job
-from medagentrx.accounting.records import Decision, Preflight, Refusal, Result
-from medagentrx.accounting.settings import noise_of
-from medagentrx.answers.thresholdout import Mode
 from medagentrx.audit.findings import Findings
+from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.criteria.measurement import Finding
-from medagentrx.custody import names
-from medagentrx.custody.ledger import PathLike, Recorded
-from medagentrx.custody.sets import Sources
-from medagentrx.custody.study import Study
-from medagentrx.custody.submission import Submission, Validation
 from medagentrx.errors import InputError
-from medagentrx.inputs.model_meta import MetaSource
-from medagentrx.label_free.verdict import Verdict
+from medagentrx.evidence.model_meta import MetaSource
 from medagentrx.plan.model import Modification
+from medagentrx.protocol.answers.thresholdout import Mode
+from medagentrx.protocol.budget import looks_left
+from medagentrx.protocol.jobs import LOOK, PREFLIGHT, Job
+from medagentrx.protocol.records import Decision, Preflight, Refusal, Result
+from medagentrx.protocol.settings import noise_of
+from medagentrx.store import names
+from medagentrx.store.ledger import PathLike, Recorded
+from medagentrx.store.sets import Sources
+from medagentrx.study.handling import Study
+from medagentrx.study.submission import Submission, Validation
 from medagentrx.tables.reader import Source
 
 __all__ = ["Decision", "Guard", "Modification", "Validation", "Verdict"]

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ledger_store.head import read_signing_key
-from medagentrx.accounting import endings, revisions
-from medagentrx.accounting.people import checked_name, statement
-from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import Addition, Adoption, Endorsement, Proposal, Rollback
-from medagentrx.accounting.state import LedgerState
-from medagentrx.accounting.status import status_of
-from medagentrx.custody import names, recovery
-from medagentrx.custody.account import login
-from medagentrx.custody.adding import NewPatients
-from medagentrx.custody.clock import today
-from medagentrx.custody.ledger import PathLike, Recorded
-from medagentrx.custody.recovery import Recovered
-from medagentrx.custody.sets import Sources
-from medagentrx.custody.study import ANYONE, Caller, Study, Withdrawing
 from medagentrx.errors import InputError
+from medagentrx.protocol import endings, revisions
+from medagentrx.protocol.people import checked_name, statement
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import Addition, Adoption, Endorsement, Proposal, Rollback
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.status import status_of
+from medagentrx.store import names, recovery
+from medagentrx.store.clock import today
+from medagentrx.store.ledger import PathLike, Recorded
+from medagentrx.store.login import login
+from medagentrx.store.recovery import Recovered
+from medagentrx.store.sets import Sources
+from medagentrx.study.adding import NewPatients
+from medagentrx.study.handling import ANYONE, Caller, Study, Withdrawing
 from medagentrx.tables.reader import Encoded, Source
 
 __all__ = [

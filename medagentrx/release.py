@@ -6,34 +6,34 @@ from pathlib import Path
 from typing import Any
 
 from ledger_store.head import read_signing_key
-from medagentrx.accounting import approvals, endings
-from medagentrx.accounting.ahead import Ahead, chances_after
-from medagentrx.accounting.jobs import FORMAL_CHECK
-from medagentrx.accounting.people import checked_name, statement
-from medagentrx.accounting.records import Refusal, Request, Result, Stage
+from medagentrx.criteria.label_free.model_meta import digest_name
+from medagentrx.criteria.label_free.verdict import Verdict, ids_of
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.suite import Rules
-from medagentrx.custody import names
-from medagentrx.custody.account import login
-from medagentrx.custody.certification import certificate_of
-from medagentrx.custody.clock import today
-from medagentrx.custody.continuing import continued
-from medagentrx.custody.ledger import PathLike, Recorded
-from medagentrx.custody.sets import Sources
-from medagentrx.custody.study import ANYONE, Caller, Study
-from medagentrx.custody.submission import Submission
-from medagentrx.custody.supervision import Supervision
-from medagentrx.data.cohort import Rows
-from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
+from medagentrx.evidence.model_meta import MetaSource
 from medagentrx.explanation.result import Explanation, explain
 from medagentrx.explanation.revisions import loosened_by
 from medagentrx.explanation.sizes import size_read
-from medagentrx.inputs.model_meta import MetaSource
-from medagentrx.label_free.model_meta import digest_name
-from medagentrx.label_free.verdict import Verdict, ids_of
 from medagentrx.models.sandbox import Hidden
+from medagentrx.outcomes.cohort import Rows
+from medagentrx.outcomes.trial import Training
+from medagentrx.protocol import approvals, endings
+from medagentrx.protocol.jobs import FORMAL_CHECK
+from medagentrx.protocol.later_stages import Ahead, chances_after
+from medagentrx.protocol.people import checked_name, statement
+from medagentrx.protocol.records import Refusal, Request, Result, Stage
 from medagentrx.stats.arrays import Floats
+from medagentrx.store import names
+from medagentrx.store.certification import certificate_of
+from medagentrx.store.clock import today
+from medagentrx.store.ledger import PathLike, Recorded
+from medagentrx.store.login import login
+from medagentrx.store.sets import Sources
+from medagentrx.store.supervision import Supervision
+from medagentrx.study.continuing import continued
+from medagentrx.study.handling import ANYONE, Caller, Study
+from medagentrx.study.submission import Submission
 from medagentrx.tables.reader import Source
 
 __all__ = ["Ahead", "CheckResult", "Stage", "Verdict", "approve", "check"]

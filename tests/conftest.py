@@ -30,7 +30,7 @@ def another_machine(monkeypatch):
 def short_advice(request, monkeypatch):
     """The forecast is most of the time that `init` takes. Only the tests of that advice need it precise."""
     if request.path.name != "test_advice.py" and request.path.parent.name not in (
-        "accounting",
+        "protocol",
         "answers",
         "ledger_store",
     ):

@@ -11,9 +11,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.head import public_hex
-from medagentrx import attestation, certificate
+from medagentrx import certificate
 from medagentrx.certificate import Certificate, CertificateError, issue, to_bytes
 from medagentrx.models import Model
+from medagentrx.protocol import attestation
 
 verify = partial(certificate.verify, offline=True)  # the standing is tested in `tests/history/test_gate.py`
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))

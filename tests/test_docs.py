@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from medagentrx.accounting.stored_format import KINDS
 from medagentrx.models import Model
-from tests.service.servers import in_thread
+from medagentrx.protocol.stored_format import KINDS
+from tests.server.servers import in_thread
 from tests.support import better, cohort, run
 from tools import reference
 from tools.reference.commands import commands

@@ -10,8 +10,8 @@ from benchmarks.levels.cells import LEVEL
 from benchmarks.release.world import AUROC, BOTTOM, separation
 from medagentrx.criteria.hypotheses import Hypothesis
 from medagentrx.criteria.metrics.ranks import Auroc
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec
 
 _FREQUENT = 10

@@ -12,9 +12,9 @@ import pyarrow as pa
 from scipy.special import expit, softmax
 
 from benchmarks.levels import truth
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.task import stacked
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.task import stacked
+from medagentrx.outcomes.trial import Trial
 
 HORIZON = 60
 """In months. Times are whole months, so there are ties."""

@@ -28,9 +28,9 @@ from benchmarks.mutants import forks
 from benchmarks.mutants.operators import mutants_of
 
 ROOT = Path(__file__).resolve().parents[2]
-PACKAGES = ("medagentrx/accounting", "medagentrx/answers", "ledger_store")
-PATHS = [path for package in PACKAGES for path in sorted((ROOT / package).glob("*.py"))]
-TESTS = ("tests/accounting", "tests/answers", "tests/ledger_store")
+PACKAGES = ("medagentrx/protocol", "ledger_store")
+PATHS = [path for package in PACKAGES for path in sorted((ROOT / package).rglob("*.py"))]
+TESTS = ("tests/protocol", "tests/ledger_store")
 LEFT_OUT = re.compile(r"(?<![a-z])(process|killed|serve[rd]|test_(adaptive_agents|against_a_model|init_))")
 """Tests with these in their ids are slow, or start processes, which would not hold the mutant."""
 

@@ -7,21 +7,21 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from medagentrx.accounting import decisions
-from medagentrx.accounting.admission import refusals
-from medagentrx.accounting.observation import observe
-from medagentrx.accounting.records import Request
-from medagentrx.accounting.settings import noise_of
-from medagentrx.accounting.state import LedgerState
-from medagentrx.answers.noise import NoiseKey
+from medagentrx.criteria.label_free.model_meta import ModelMeta
+from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.suite import Rules
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
-from medagentrx.inputs.references import Inputs, SetRef
-from medagentrx.label_free.model_meta import ModelMeta
-from medagentrx.label_free.screen import LabelFreeResult
+from medagentrx.evidence.references import Inputs, SetRef
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import METHOD
+from medagentrx.protocol import decisions
+from medagentrx.protocol.admission import refusals
+from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.observation import observe
+from medagentrx.protocol.records import Request
+from medagentrx.protocol.settings import noise_of
+from medagentrx.protocol.state import LedgerState
 
 MARGIN, LEVEL, LOOKS, HORIZON = 0.02, 0.025, 20, 5
 _LOCKED, _SEALED = "a" * 64, "b" * 64

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri
 
 from benchmarks.release.bench import HORIZON, MARGIN, Patients
-from medagentrx.data.task import stacked
+from medagentrx.outcomes.task import stacked
 
 AUROC = 0.8
 BOTTOM = -20.0

@@ -10,21 +10,21 @@ import pyarrow as pa
 from scipy.special import expit
 
 from benchmarks.release.world import AUROC, separation
-from medagentrx.accounting import decisions, stages
-from medagentrx.accounting.admission import refusals
-from medagentrx.accounting.jobs import job_of
-from medagentrx.accounting.observation import observe
-from medagentrx.accounting.plans import adopt
-from medagentrx.accounting.records import Addition, Request
-from medagentrx.accounting.state import LedgerState
-from medagentrx.answers.noise import NoiseKey
+from medagentrx.criteria.label_free.model_meta import ModelMeta
+from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.suite import Rules
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
-from medagentrx.inputs.references import Inputs, ScoresRef, SetRef
-from medagentrx.label_free.model_meta import ModelMeta
-from medagentrx.label_free.screen import LabelFreeResult
+from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import parse_plan
+from medagentrx.protocol import decisions, stages
+from medagentrx.protocol.admission import refusals
+from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.jobs import job_of
+from medagentrx.protocol.observation import observe
+from medagentrx.protocol.plans import adopt
+from medagentrx.protocol.records import Addition, Request
+from medagentrx.protocol.state import LedgerState
 
 MARGIN, ALPHA, CORRELATION, ROWS_AN_EVENT = 0.02, 0.025, 0.9, 5
 _FIRST, _OTHER, _KEY = "a" * 64, "b" * 64, NoiseKey.new(0)

@@ -7,16 +7,16 @@ from typing import Any
 
 from ledger_store.files import Files
 from ledger_store.reader import BundleReader, Reader, reading
-from medagentrx.accounting import disclosures, rows
-from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import Disclosure
-from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import Line, state_of
-from medagentrx.custody import memory
-from medagentrx.custody.account import login
-from medagentrx.custody.clock import today
-from medagentrx.custody.ledger import Ledger, PathLike
 from medagentrx.errors import InputError
+from medagentrx.protocol import disclosures, rows
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import Disclosure
+from medagentrx.protocol.state import LedgerState
+from medagentrx.store import memory
+from medagentrx.store.clock import today
+from medagentrx.store.ledger import Ledger, PathLike
+from medagentrx.store.login import login
 
 NONE: frozenset[str] = frozenset()
 _TOLD = (

@@ -7,7 +7,7 @@ from ledger_store import LedgerError
 from ledger_store.bundle import write_bundle
 from ledger_store.reader import BUNDLE_LOG, reading
 from medagentrx.audit.closed import open_looks
-from medagentrx.custody import names
+from medagentrx.store import names
 
 __all__ = ["export"]
 

@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from ledger_store.reader import Reader, reading
-from medagentrx.accounting.state import LedgerState
 from medagentrx.audit import closed
 from medagentrx.audit.findings_database import APPLICATION_ID, Database, rank, storable
+from medagentrx.criteria.label_free.verdict import TITLES
 from medagentrx.criteria.measurement import Severity
 from medagentrx.criteria.registry import ENTRY_POINT_GROUP, built_in
 from medagentrx.errors import InputError
-from medagentrx.label_free.verdict import TITLES
 from medagentrx.plan.document import nearest
+from medagentrx.protocol.state import LedgerState
 
 __all__ = ["Correlation", "FindingRow", "Findings"]
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader
-from medagentrx.accounting.records import Approval, Preflight, Refusal, Report, Result
-from medagentrx.accounting.state import LedgerState
+from medagentrx.criteria.label_free.model_meta import UNNAMED, digest_name
+from medagentrx.criteria.label_free.verdict import Reason, ids_of, titled
 from medagentrx.criteria.measurement import Finding, Severity
-from medagentrx.label_free.model_meta import UNNAMED, digest_name
-from medagentrx.label_free.verdict import Reason, ids_of, titled
+from medagentrx.protocol.records import Approval, Preflight, Refusal, Report, Result
+from medagentrx.protocol.state import LedgerState
 
 APPLICATION_ID = b"MARx"
 """In the file's header, so that a database of ours can be told from any other file."""

@@ -9,9 +9,12 @@ from typing import NamedTuple
 from ledger_store import LedgerError
 from ledger_store.entry import Entry
 from ledger_store.reader import BundleReader, Reader, reading
-from medagentrx.accounting import monitoring
-from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import (
+from medagentrx.audit.holds import Hold, Holds
+from medagentrx.criteria.label_free.verdict import Verdict
+from medagentrx.plan.model import Plan
+from medagentrx.protocol import monitoring
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
@@ -29,15 +32,12 @@ from medagentrx.accounting.records import (
     Rollback,
     Run,
 )
-from medagentrx.accounting.state import LedgerState
-from medagentrx.accounting.status import Status, status_of
-from medagentrx.accounting.stored_format import method_of
-from medagentrx.accounting.tallies import Update
-from medagentrx.audit.holds import Hold, Holds
-from medagentrx.custody import memory
-from medagentrx.custody.clock import from_the_future, today
-from medagentrx.label_free.verdict import Verdict
-from medagentrx.plan.model import Plan
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.status import Status, status_of
+from medagentrx.protocol.stored_format import method_of
+from medagentrx.protocol.tallies import Update
+from medagentrx.store import memory
+from medagentrx.store.clock import from_the_future, today
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from medagentrx.accounting.records import Adoption, Approval, Record, Restoration, Result, Rollback
-from medagentrx.label_free.verdict import Verdict
+from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.records import Adoption, Approval, Record, Restoration, Result, Rollback
 
 _REPLACED = "another check released a model"
 

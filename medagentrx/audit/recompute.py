@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 
 from ledger_store.entry import sha256
-from medagentrx.accounting import (
+from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
+from medagentrx.criteria.censoring import allowing_for_censoring
+from medagentrx.criteria.label_free.verdict import Verdict, ids_of
+from medagentrx.criteria.suite import Rules
+from medagentrx.errors import InputError
+from medagentrx.evidence.loader import Fetch, Loader, numbers, scores_in
+from medagentrx.evidence.references import Inputs, SetRef
+from medagentrx.models import Model
+from medagentrx.models.recalibrated import recalibrated
+from medagentrx.outcomes.recalibration import RiskMap
+from medagentrx.outcomes.task import Task
+from medagentrx.plan.model import HeldModel
+from medagentrx.protocol import (
     additions,
     decisions,
     losses,
@@ -17,13 +29,14 @@ from medagentrx.accounting import (
     rows,
     screening,
 )
-from medagentrx.accounting.admission import comparator_refusals, refusals, set_refusals
-from medagentrx.accounting.approvals import approve
-from medagentrx.accounting.jobs import job_of
-from medagentrx.accounting.observation import observe
-from medagentrx.accounting.pinning import pin_of
-from medagentrx.accounting.plans import adopt, plan_of
-from medagentrx.accounting.records import (
+from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
+from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.approvals import approve
+from medagentrx.protocol.jobs import job_of
+from medagentrx.protocol.observation import observe
+from medagentrx.protocol.pinning import pin_of
+from medagentrx.protocol.plans import adopt, plan_of
+from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
@@ -42,23 +55,10 @@ from medagentrx.accounting.records import (
     Rollback,
     Run,
 )
-from medagentrx.accounting.settings import noise_of
-from medagentrx.accounting.state import LedgerState
-from medagentrx.accounting.stored_format import stored
-from medagentrx.answers.noise import NoiseKey
-from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
-from medagentrx.criteria.censoring import allowing_for_censoring
-from medagentrx.criteria.suite import Rules
-from medagentrx.custody.supervision import submitted_scores
-from medagentrx.data.recalibration import RiskMap
-from medagentrx.data.task import Task
-from medagentrx.errors import InputError
-from medagentrx.inputs.loader import Fetch, Loader, numbers, scores_in
-from medagentrx.inputs.references import Inputs, SetRef
-from medagentrx.label_free.verdict import Verdict, ids_of
-from medagentrx.models import Model
-from medagentrx.models.recalibrated import recalibrated
-from medagentrx.plan.model import HeldModel
+from medagentrx.protocol.settings import noise_of
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.stored_format import stored
+from medagentrx.store.supervision import submitted_scores
 
 Difference = tuple[str, Any, Any]
 """A field's path, what it should be, and what it is."""

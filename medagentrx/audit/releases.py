@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ledger_store.reader import reading
-from medagentrx.accounting.records import Result, Rollback
 from medagentrx.audit.history import Event, asker_of, events
 from medagentrx.audit.holds import Approved, Holds
+from medagentrx.protocol.records import Result, Rollback
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,14 @@ from ledger_store import LedgerError, VerificationError, Verified
 from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
 from ledger_store.verification import verify_entries
-from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import (
+from medagentrx.audit.comparison import differences, shared
+from medagentrx.audit.history import behind
+from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
+from medagentrx.audit.rerun import Rerun
+from medagentrx.errors import PlanError
+from medagentrx.plan.model import METHOD
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
@@ -23,16 +29,10 @@ from medagentrx.accounting.records import (
     Result,
     evidence_of,
 )
-from medagentrx.accounting.state import LedgerState
-from medagentrx.accounting.stored_format import kind_of, record_of, stored
-from medagentrx.audit.comparison import differences, shared
-from medagentrx.audit.history import behind
-from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
-from medagentrx.audit.rerun import Rerun
-from medagentrx.custody.clock import from_the_future
-from medagentrx.custody.ledger import read_noise_key
-from medagentrx.errors import PlanError
-from medagentrx.plan.model import METHOD
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.stored_format import kind_of, record_of, stored
+from medagentrx.store.clock import from_the_future
+from medagentrx.store.ledger import read_noise_key
 
 __all__ = ["ReplayError", "Replayed", "replay"]
 

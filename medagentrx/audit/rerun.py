@@ -3,13 +3,13 @@
 import secrets
 from collections.abc import Iterable, Iterator
 
-from medagentrx.custody.running import Patients, runner_for, same_scores, trusted_scores
 from medagentrx.errors import InputError, LedgerError
-from medagentrx.inputs.loader import Fetch, Loader, scores_in
-from medagentrx.inputs.references import Inputs, ScoresRef
+from medagentrx.evidence.loader import Fetch, Loader, scores_in
+from medagentrx.evidence.references import Inputs, ScoresRef
 from medagentrx.models import Model
 from medagentrx.models.sandbox import Hidden
 from medagentrx.plan.model import ModelSpec, Plan
+from medagentrx.store.running import Patients, runner_for, same_scores, trusted_scores
 
 
 class Rerun:

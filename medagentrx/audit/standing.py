@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from ledger_store import VerificationError
 from ledger_store.reader import BundleReader, reading
-from medagentrx.accounting.standing import standings
-from medagentrx.accounting.state import LedgerState
-from medagentrx.attestation import STATUS_HOURS
 from medagentrx.audit.history import behind
+from medagentrx.protocol.attestation import STATUS_HOURS
+from medagentrx.protocol.standing import standings
+from medagentrx.protocol.state import LedgerState
 
 
 def standings_in(ledger: str | os.PathLike[str], public_key: str) -> dict[str, dict[str, str]]:

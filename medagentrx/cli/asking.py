@@ -23,7 +23,7 @@ def confirmed(question: str) -> bool:
 
 def ending(act: Callable[[Collection[int]], T], named: Collection[int] | None) -> T:
     """Do an act that may end the open checks that were named, and ask about any others."""
-    from medagentrx.accounting.endings import WouldEnd
+    from medagentrx.protocol.endings import WouldEnd
 
     try:
         return act(named or ())

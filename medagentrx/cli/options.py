@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, overload
 from typer import Argument, Option
 
 from medagentrx import limits
-from medagentrx.custody import names
 from medagentrx.errors import InputError
+from medagentrx.store import names
 
 if TYPE_CHECKING:
     from medagentrx.tables.reader import Source

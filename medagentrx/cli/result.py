@@ -6,12 +6,12 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from medagentrx.cli.output import say, say_table
+from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.result import Explanation
 from medagentrx.explanation.terms import titled
 from medagentrx.explanation.trust import level_said
-from medagentrx.label_free.verdict import Verdict
 from medagentrx.release import CheckResult
 
 _STATES = {"pass": "pass", "fail": "FAIL", "untested": "not run"}

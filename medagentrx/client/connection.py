@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import httpx
 
-from medagentrx.accounting.codec import from_json
 from medagentrx.client.parts import Parts
 from medagentrx.errors import InputError, LedgerError
+from medagentrx.protocol.codec import from_json
 from medagentrx.replies import NOTICE, Problem
 
 T = TypeVar("T")

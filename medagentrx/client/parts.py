@@ -4,9 +4,9 @@ import hashlib
 import json
 from typing import Any, TypeAlias
 
-from medagentrx.custody.submission import Validation
 from medagentrx.errors import InputError
 from medagentrx.models import Model
+from medagentrx.study.submission import Validation
 from medagentrx.tables.packing import packed
 from medagentrx.tables.reader import Source
 

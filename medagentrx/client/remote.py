@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from ledger_store.head import read_signing_key
-from medagentrx.accounting.codec import to_json
-from medagentrx.accounting.endings import require_named
-from medagentrx.accounting.people import checked_name, checked_reason, statement
 from medagentrx.audit.findings import Correlation, FindingRow
 from medagentrx.audit.releases import Release
 from medagentrx.client import parts
 from medagentrx.client.connection import Connection
 from medagentrx.criteria.measurement import Finding
-from medagentrx.custody.submission import NO_METADATA, Submission, model_of, question_of
 from medagentrx.errors import InputError
+from medagentrx.evidence.model_meta import MetaSource, plain_json, read_model_meta
 from medagentrx.guard import Decision, Modification, Validation
-from medagentrx.inputs.model_meta import MetaSource, plain_json, read_model_meta
 from medagentrx.life import Added, RolledBack, file_name
 from medagentrx.models import Model
-from medagentrx.monitor import MonitorResult
+from medagentrx.protocol.codec import to_json
+from medagentrx.protocol.endings import require_named
+from medagentrx.protocol.people import checked_name, checked_reason, statement
 from medagentrx.release import CheckResult
 from medagentrx.replies import Receipt, Remaining, Waiting
+from medagentrx.study.monitoring import MonitorResult
+from medagentrx.study.submission import NO_METADATA, Submission, model_of, question_of
 from medagentrx.tables.packing import packed
 from medagentrx.tables.reader import Source
 
@@ -271,7 +271,7 @@ class RemoteGuard:
         return list(self._connection.get(tuple[Release, ...], "releases"))
 
     def monitor(self) -> MonitorResult:
-        """For a supervisor: `medagentrx.monitor.monitor`. After a lost reply, call it again for free."""
+        """For a supervisor: chart the added patients. After a lost reply, call it again for free."""
         return self._connection.post(MonitorResult, "monitor", {}, {})
 
     def _texts_of(self, request_id: object, others: Mapping[str, str]) -> _Texts:

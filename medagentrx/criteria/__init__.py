@@ -2,7 +2,7 @@
 
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs, Validator
-from medagentrx.data.trial import Screening, Trial
+from medagentrx.outcomes.trial import Screening, Trial
 from medagentrx.stats.estimate import NotEstimable
 
 __all__ = [

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from medagentrx.criteria.hypotheses import MetricCriterion
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import Plan
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from medagentrx.criteria.measurement import Capped, Measurement
 from medagentrx.criteria.metrics.base import Metric
-from medagentrx.data.cohort import Cohort, Stratum
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Stratum
+from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.arrays import Floats
 
 _USUAL_CLIP = 0.01

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from medagentrx.data.candidates import bands_of
-from medagentrx.data.cohort import Cohort, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.candidates import bands_of
+from medagentrx.outcomes.cohort import Cohort, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Ints
 from medagentrx.stats.censoring import cells_of, dependence

@@ -1,10 +1,10 @@
 """The parts of a hand-made `Trial`, as `check_validator(trials=...)` takes them."""
 
-from medagentrx.data import cohort
-from medagentrx.data.cohort import Rows, Scores
-from medagentrx.data.tasks.binary import BINARY
-from medagentrx.data.tasks.regression import REGRESSION
-from medagentrx.data.trial import Training
+from medagentrx.outcomes import cohort
+from medagentrx.outcomes.cohort import Rows, Scores
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
+from medagentrx.outcomes.trial import Training
 from medagentrx.stats.arrays import Floats
 
 __all__ = ["Cohort", "Rows", "Scores", "Training"]

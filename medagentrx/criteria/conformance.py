@@ -15,9 +15,9 @@ from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.registry import AnyValidator, validator_of
 from medagentrx.criteria.suite import Suite
 from medagentrx.criteria.synthetic import DEGENERATE, ORDINARY, ROWS, synthetic_trial
-from medagentrx.data.task import simple
-from medagentrx.data.trial import Screening, Trial
 from medagentrx.errors import InputError
+from medagentrx.outcomes.task import simple
+from medagentrx.outcomes.trial import Screening, Trial
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import ValidatorSpec
 from medagentrx.stats.estimate import NotEstimable

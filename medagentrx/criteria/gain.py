@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.stats.shuffles import deal, shuffles

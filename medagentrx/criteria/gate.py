@@ -8,8 +8,8 @@ from medagentrx.criteria.measurement import Assessment
 from medagentrx.criteria.metrics.calibration import Ece
 from medagentrx.criteria.metrics.ranks import Auroc
 from medagentrx.criteria.protocol import Criterion
-from medagentrx.data.task import Task
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.task import Task
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec
 from medagentrx.stats.estimate import NotEstimable
 

@@ -11,8 +11,8 @@ from medagentrx.criteria.metrics.base import Metric
 from medagentrx.criteria.metrics.calibration import Miscalibration
 from medagentrx.criteria.metrics.thresholds import OfPatients
 from medagentrx.criteria.protocol import Criterion
-from medagentrx.data.cohort import Stratum
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Stratum
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
 from medagentrx.stats.nearness import difference_in_size

@@ -7,7 +7,7 @@ import numpy as np
 
 from medagentrx.criteria.hypotheses import hypotheses_of
 from medagentrx.criteria.measurement import Measurement
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.estimate import NotEstimable
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from medagentrx.criteria.measurement import Assessment, Finding, Severity
-from medagentrx.data.trial import Screening, Trial
+from medagentrx.outcomes.trial import Screening, Trial
 from medagentrx.plan.model import Plan
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from medagentrx.data.cohort import Scores, Stratum
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Scores, Stratum
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Bools, Floats, dot
 from medagentrx.stats.design import Design

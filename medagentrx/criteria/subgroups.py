@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from medagentrx.criteria.hypotheses import Hypothesis, hypotheses_of
 from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
 from medagentrx.criteria.protocol import Criterion, Needs
-from medagentrx.data.cohort import Stratum
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Stratum
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan, SubgroupSpec
 from medagentrx.stats.estimate import NotEstimable, critical_value, upper_tail
 

@@ -18,8 +18,8 @@ from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.protocol import Criterion, LabelFreeValidator, Needs, Validator
 from medagentrx.criteria.registry import validator_of
 from medagentrx.criteria.subgroups import Subgroups
-from medagentrx.data.task import SimpleTask, Task
-from medagentrx.data.trial import Screening, Trial
+from medagentrx.outcomes.task import SimpleTask, Task
+from medagentrx.outcomes.trial import Screening, Trial
 from medagentrx.plan.document import nearest
 from medagentrx.plan.model import MetricSpec, Plan, fields_of
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 from scipy.special import expit, ndtri
 
 from medagentrx.criteria.protocol import Needs
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.task import Task
-from medagentrx.data.trial import Training, Trial
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.task import Task
+from medagentrx.outcomes.trial import Training, Trial
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.shuffles import shuffles
 from medagentrx.tables.columns import Columns, Text

@@ -12,12 +12,12 @@ import yaml
 from scipy.special import expit
 
 from medagentrx.criteria.measurement import Measurement
-from medagentrx.custody import names
-from medagentrx.data.tasks.binary import BINARY
+from medagentrx.evidence.roles import fingerprint
 from medagentrx.guard import Guard
-from medagentrx.inputs.roles import fingerprint
+from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.release import CheckResult, check
 from medagentrx.stats.arrays import Bools, Floats
+from medagentrx.store import names
 from medagentrx.tables.reader import read_table
 
 MARGIN, ALPHA = 0.02, 0.025

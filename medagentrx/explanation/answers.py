@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from medagentrx.accounting.records import Result
+from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.explanation import terms
 from medagentrx.explanation.figures import metric_name
-from medagentrx.label_free.verdict import Verdict
+from medagentrx.protocol.records import Result
 
 SOURCES = {
     "holdout": "blurred",

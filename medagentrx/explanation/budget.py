@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from medagentrx.accounting.status import Status
 from medagentrx.explanation import terms
 from medagentrx.explanation.figures import counted, written
+from medagentrx.protocol.status import Status
 
 
 @dataclass(frozen=True)

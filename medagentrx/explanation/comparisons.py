@@ -6,11 +6,11 @@ from typing import Literal
 
 from scipy.special import expit, logit
 
+from medagentrx.criteria.label_free.verdict import TITLES
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.data.task import Task
 from medagentrx.explanation.figures import apart, counted, decimals, metric_name, number, written
-from medagentrx.label_free.verdict import TITLES
+from medagentrx.outcomes.task import Task
 
 MODELS = {
     "previous": "the previous model",

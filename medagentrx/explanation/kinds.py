@@ -8,12 +8,12 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+from medagentrx.criteria.label_free.verdict import Verdict, verdict_of
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.metrics.calibration import Miscalibration
 from medagentrx.explanation.comparisons import direction
 from medagentrx.explanation.sizes import CALIBRATED
-from medagentrx.label_free.verdict import Verdict, verdict_of
 from medagentrx.stats.estimate import upper_tail
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from medagentrx.accounting.records import Preflight, Refusal, Result
+from medagentrx.criteria.label_free.verdict import TITLES, Verdict, ids_of
 from medagentrx.criteria.measurement import Severity
 from medagentrx.criteria.shift import MeanRisk
 from medagentrx.explanation.comparisons import Comparison
@@ -14,8 +14,8 @@ from medagentrx.explanation.points import Point, sentence
 from medagentrx.explanation.sizes import TARGET, Size, identity, need_of, with_enough_patients
 from medagentrx.explanation.stages import chances_said, progress, stage_said
 from medagentrx.explanation.untested import untested
-from medagentrx.label_free.verdict import TITLES, Verdict, ids_of
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.records import Preflight, Refusal, Result
 
 Fate: TypeAlias = Literal["waiting", "released", "lapsed"]
 """What has become of a check that passed and was held for a person."""

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from medagentrx.accounting.plans import plan_of
-from medagentrx.accounting.records import Adoption
 from medagentrx.explanation.figures import listed
 from medagentrx.plan.loosening import loosenings
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import Adoption
 
 
 @dataclass(frozen=True)

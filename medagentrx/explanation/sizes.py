@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.data.trial import Trial
 from medagentrx.errors import LedgerError
-from medagentrx.inputs.loader import Fetch, Loader
-from medagentrx.inputs.references import Inputs
+from medagentrx.evidence.loader import Fetch, Loader
+from medagentrx.evidence.references import Inputs
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import Plan
 from medagentrx.stats.estimate import critical_value, upper_tail
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from medagentrx.accounting.ahead import chances_after
-from medagentrx.accounting.records import Result, Stage
 from medagentrx.explanation.figures import percent
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.later_stages import chances_after
+from medagentrx.protocol.records import Result, Stage
 
 
 def _unit(plan: Plan) -> str:

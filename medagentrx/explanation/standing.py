@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from medagentrx.accounting.status import Status
 from medagentrx.explanation.figures import counted
+from medagentrx.protocol.status import Status
 
 
 def standing(status: Status) -> Iterator[str]:

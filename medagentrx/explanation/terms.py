@@ -1,6 +1,6 @@
 """The words that a reader who is no statistician will meet, each explained once."""
 
-from medagentrx.label_free import verdict
+from medagentrx.criteria.label_free import verdict
 
 LOOK = "A look is one yes-or-no answer that the test patients give to whoever is building a model."
 CHECK = "A formal check tests one model against the whole plan. Nothing else releases a model."

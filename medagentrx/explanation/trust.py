@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from medagentrx.accounting.records import Result, Stage
+from medagentrx.evidence.references import Conditions
 from medagentrx.explanation import terms
 from medagentrx.explanation.figures import listed, written
-from medagentrx.inputs.references import Conditions
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.records import Result, Stage
 
 
 def level_said(level: float, stage: Stage | None = None) -> str:

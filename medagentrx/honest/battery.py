@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from medagentrx.data.tasks import simple_task
 from medagentrx.honest.comparison import audit_comparison
 from medagentrx.honest.diagnosis import Audit
+from medagentrx.outcomes.tasks import simple_task
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.skill import improvement
 

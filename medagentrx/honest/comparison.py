@@ -11,12 +11,12 @@ from rich.progress import track
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.validators.generalization_gap import FLOOR
 from medagentrx.criteria.validators.row_overlap import scan
-from medagentrx.data.task import SimpleTask
-from medagentrx.data.tasks import simple_task
 from medagentrx.errors import InputError
 from medagentrx.honest.diagnosis import Audit, Scored, diagnose
 from medagentrx.honest.pipelines import Pipeline, fit_scores, require_pipeline
 from medagentrx.honest.samples import Fold, Sample, folds_of
+from medagentrx.outcomes.task import SimpleTask
+from medagentrx.outcomes.tasks import simple_task
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import NotEstimable
 

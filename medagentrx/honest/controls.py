@@ -9,14 +9,14 @@ import pandas as pd
 
 from medagentrx.criteria.suite import Rules
 from medagentrx.criteria.validators.label_proxy import LabelProxy
-from medagentrx.data.cohort import Rows
-from medagentrx.data.task import simple
-from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
+from medagentrx.evidence.roles import feature_names
 from medagentrx.honest.pipelines import Pipeline
 from medagentrx.honest.refits import CANDIDATE, Data, fit_all, is_refit
 from medagentrx.honest.supervised import data_of
-from medagentrx.inputs.roles import feature_names
+from medagentrx.outcomes.cohort import Rows
+from medagentrx.outcomes.task import simple
+from medagentrx.outcomes.trial import Training
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
 from medagentrx.tables.alignment import sorted_ids

@@ -11,7 +11,7 @@ from medagentrx.criteria.validators import (
     row_overlap,
     selection_null,
 )
-from medagentrx.data.task import SimpleTask
+from medagentrx.outcomes.task import SimpleTask
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import Estimate, critical_value
 from medagentrx.stats.shuffles import best_of_junk, deal

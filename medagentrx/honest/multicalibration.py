@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from medagentrx.errors import InputError, missing_extra
-from medagentrx.inputs.model_meta import MetaSource, read_model_meta
+from medagentrx.evidence.model_meta import MetaSource, read_model_meta
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats

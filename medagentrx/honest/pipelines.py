@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from medagentrx.data.task import SimpleTask
 from medagentrx.errors import InputError
+from medagentrx.outcomes.task import SimpleTask
 from medagentrx.stats.arrays import Floats
 
 Pipeline: TypeAlias = Any

@@ -11,9 +11,9 @@ from rich.console import Console
 from rich.progress import track
 
 from medagentrx.criteria.validators.refits import RANDOMIZED_FEATURE, SHUFFLED_LABEL
-from medagentrx.data.task import SimpleTask
 from medagentrx.errors import InputError, missing_extra
 from medagentrx.honest.pipelines import Pipeline, fit_scores, require_pipeline
+from medagentrx.outcomes.task import SimpleTask
 from medagentrx.stats.arrays import Floats
 
 CANDIDATE = "y_score"

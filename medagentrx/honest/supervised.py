@@ -10,9 +10,6 @@ import pandas as pd
 import pyarrow as pa
 
 from medagentrx.criteria.suite import Rules
-from medagentrx.data.cohort import Rows
-from medagentrx.data.task import SimpleTask, simple
-from medagentrx.data.trial import Training
 from medagentrx.errors import InputError
 from medagentrx.honest.pipelines import Pipeline, require_pipeline
 from medagentrx.honest.refits import Data, fit_all, is_refit
@@ -20,6 +17,9 @@ from medagentrx.models.calls import call
 from medagentrx.models.failures import ModelFailure, require
 from medagentrx.models.limits import Limits
 from medagentrx.models.sandbox import Hidden
+from medagentrx.outcomes.cohort import Rows
+from medagentrx.outcomes.task import SimpleTask, simple
+from medagentrx.outcomes.trial import Training
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.data.predictions import Predictions
-from medagentrx.data.task import Task
 from medagentrx.errors import InputError
 from medagentrx.models.failures import ModelFailure
 from medagentrx.models.worker.contract import Declared
 from medagentrx.models.worker.wire import Message
+from medagentrx.outcomes.predictions import Predictions
+from medagentrx.outcomes.task import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.delimited import read_delimited
 from medagentrx.tables.table import Table

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from medagentrx.data.predictions import Predictions
-from medagentrx.data.recalibration import RiskMap
-from medagentrx.data.task import Task, columns_of, rows_of, stacked
 from medagentrx.errors import InputError
 from medagentrx.models import own_answers
 from medagentrx.models.answers import in_order
 from medagentrx.models.failures import Misfed
+from medagentrx.outcomes.predictions import Predictions
+from medagentrx.outcomes.recalibration import RiskMap
+from medagentrx.outcomes.task import Task, columns_of, rows_of, stacked
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.columns import Column, Columns
 from medagentrx.tables.reader import Source

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.data.predictions import Predictions
 from medagentrx.models.worker.columns import Column, label
 from medagentrx.models.worker.contract import Request
 from medagentrx.models.worker.estimators import method_of
 from medagentrx.models.worker.frames import frame
 from medagentrx.models.worker.learnt import Learnt, is_gap
 from medagentrx.models.worker.pipelines import learnt_by
+from medagentrx.outcomes.predictions import Predictions
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import finite_numbers
 

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 
-from medagentrx.data.recalibration import RiskMap
-from medagentrx.data.task import Task
 from medagentrx.errors import InputError
 from medagentrx.models import archive
 from medagentrx.models.model import MAP_FILE, RECALIBRATED, Model
+from medagentrx.outcomes.recalibration import RiskMap
+from medagentrx.outcomes.task import Task
 
 
 def recalibrated(model: Model, risk_map: RiskMap) -> Model:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx.data.task import Task
 from medagentrx.errors import InputError
 from medagentrx.models import installation, sandbox, standby
 from medagentrx.models.answers import columns_asked_for, declared_in, has_no_names, scores_in
@@ -22,6 +21,7 @@ from medagentrx.models.recalibrated import parts_of
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.worker.contract import Declared
 from medagentrx.models.worker.formats import formats
+from medagentrx.outcomes.task import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.table import plain
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from medagentrx.data.task import Task
-from medagentrx.data.tasks import task_kinds
 from medagentrx.errors import PlanError
+from medagentrx.outcomes.task import Task
+from medagentrx.outcomes.tasks import task_kinds
 from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
 from medagentrx.plan.model import (
     METHOD,

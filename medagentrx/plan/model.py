@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from medagentrx.data.task import Task
+from medagentrx.outcomes.task import Task
 from medagentrx.plan.document import Document, Place
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose

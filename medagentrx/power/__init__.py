@@ -18,8 +18,8 @@ What is simulated:
   chance stays at the target, because the chance can dip when a small subgroup starts to be tested.
 """
 
-from medagentrx.accounting.ahead import BySize
 from medagentrx.power.forecast import forecast
 from medagentrx.power.results import Chance, Forecast, Line, Outlook
+from medagentrx.protocol.later_stages import BySize
 
 __all__ = ["BySize", "Chance", "Forecast", "Line", "Outlook", "forecast"]

@@ -7,12 +7,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtri
 
-from medagentrx.accounting.ahead import stages_ahead
 from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
-from medagentrx.custody import names
-from medagentrx.custody.sets import Sources
-from medagentrx.custody.setup.safeguards import widening
 from medagentrx.errors import PlanError
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import MetricSpec, Plan, ValidatorSpec
@@ -21,6 +17,10 @@ from medagentrx.power.simulation import BETTER, TOGETHER, Simulation, Tally, goo
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
 from medagentrx.power.stages import passing_by, rows_for
 from medagentrx.power.upcoming import Upcoming
+from medagentrx.protocol.later_stages import stages_ahead
+from medagentrx.store import names
+from medagentrx.store.sets import Sources
+from medagentrx.study.init.safeguards import widening
 
 _TARGET, _DRAWS, _FEWEST_DRAWS, _ROWS_SIMULATED = 0.8, 200, 10, 2_000_000
 _MONTE_CARLO_ERROR = 0.05

@@ -9,15 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ledger_store.files import Files
-from medagentrx.accounting import budget
-from medagentrx.accounting.ahead import stages_ahead
-from medagentrx.accounting.stages import information, measured_at, stage_of
-from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
-from medagentrx.custody import names
-from medagentrx.custody.ledger import PathLike
-from medagentrx.custody.sets import Sources
 from medagentrx.errors import InputError
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
@@ -34,6 +27,13 @@ from medagentrx.power.simulation import BETTER, EQUAL, MODELS, Part, Simulation,
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
 from medagentrx.power.stages import draws_for, passing_by, rows_for
 from medagentrx.power.upcoming import Upcoming
+from medagentrx.protocol import budget
+from medagentrx.protocol.later_stages import stages_ahead
+from medagentrx.protocol.stages import information, measured_at, stage_of
+from medagentrx.protocol.state import LedgerState
+from medagentrx.store import names
+from medagentrx.store.ledger import PathLike
+from medagentrx.store.sets import Sources
 from medagentrx.tables.reader import Source
 
 _USUAL_BITS = 5.0

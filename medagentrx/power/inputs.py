@@ -7,19 +7,19 @@ from dataclasses import replace
 import numpy as np
 
 from ledger_store.reader import reading
-from medagentrx.accounting import rows
-from medagentrx.accounting.admission import set_refusals
 from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.suite import Rules, Suite
-from medagentrx.custody.parts import Parts
-from medagentrx.data.candidates import Candidates, Wishes, bands_of
-from medagentrx.data.cohort import Cohort
-from medagentrx.data.trial import Trial
 from medagentrx.errors import InputError
-from medagentrx.inputs.loader import Loader
+from medagentrx.evidence.loader import Loader
+from medagentrx.outcomes.candidates import Candidates, Wishes, bands_of
+from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, SetName
 from medagentrx.power.luck import without_luck
 from medagentrx.power.upcoming import Upcoming
+from medagentrx.protocol import rows
+from medagentrx.protocol.admission import set_refusals
+from medagentrx.store.parts import Parts
 from medagentrx.tables.columns import levels_of
 
 USUAL_CORRELATION = 0.9

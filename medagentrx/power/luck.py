@@ -9,9 +9,9 @@ import math
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from medagentrx.data.cohort import Cohort, Scores
-from medagentrx.data.task import columns_of, stacked
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Scores
+from medagentrx.outcomes.task import columns_of, stacked
+from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.calibration import Bins
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from medagentrx.accounting.ahead import BySize
+from medagentrx.protocol.later_stages import BySize
 
 
 @dataclass(frozen=True)

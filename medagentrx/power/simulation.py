@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.protocol import Validator
 from medagentrx.criteria.suite import Measured, Suite
-from medagentrx.data.candidates import Candidates, Sample
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.task import rows_of
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.candidates import Candidates, Sample
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.task import rows_of
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.arrays import Ints
 from medagentrx.tables.columns import Columns

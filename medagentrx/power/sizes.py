@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from scipy.special import ndtri
 
-from medagentrx.data.cohort import Cohort
+from medagentrx.outcomes.cohort import Cohort
 from medagentrx.power.simulation import MODELS, Part, Simulation, Tally
 
 _STEP = math.sqrt(2)

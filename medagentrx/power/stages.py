@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medagentrx.accounting.ahead import BySize
-from medagentrx.accounting.records import Observed, Stage
-from medagentrx.accounting.stages import goes_on, measured_at
 from medagentrx.power.simulation import Simulation
+from medagentrx.protocol.later_stages import BySize
+from medagentrx.protocol.records import Observed, Stage
+from medagentrx.protocol.stages import goes_on, measured_at
 
 _DRAWS, _FEWEST_DRAWS, _ROWS_SIMULATED = 400, 20, 4_000_000
 _MOST_TRIES = 4

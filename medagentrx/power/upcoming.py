@@ -4,17 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ledger_store.reader import reading
-from medagentrx.accounting import budget, rows
-from medagentrx.accounting.admission import next_check_refusals, update_refusals
-from medagentrx.accounting.records import Result
-from medagentrx.accounting.state import LedgerState
-from medagentrx.custody import names
-from medagentrx.custody.clock import today
-from medagentrx.custody.sets import Sources
-from medagentrx.data.task import Task
 from medagentrx.errors import InputError
-from medagentrx.inputs.roles import fingerprint
+from medagentrx.evidence.roles import fingerprint
+from medagentrx.outcomes.task import Task
 from medagentrx.plan.model import Plan
+from medagentrx.protocol import budget, rows
+from medagentrx.protocol.admission import next_check_refusals, update_refusals
+from medagentrx.protocol.records import Result
+from medagentrx.protocol.state import LedgerState
+from medagentrx.store import names
+from medagentrx.store.clock import today
+from medagentrx.store.sets import Sources
 
 _FOR_WANT_OF_ROWS = ("LIFE-005", "PLAN-007")
 _NO_NEW_ROWS = "LIFE-005: No patients have come since the last stage. Add some with `medagentrx data add`."

@@ -11,13 +11,13 @@ from typing import Literal
 from ledger_store import LedgerError, VerificationError, Verified, verify
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
-from medagentrx.accounting.records import Adoption
-from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.closed import NONE, closed_in, notice, open_looks
 from medagentrx.audit.history import Event, events
 from medagentrx.audit.replay import Replayed, replay
 from medagentrx.errors import InputError
 from medagentrx.explanation.revisions import loosened_by
+from medagentrx.protocol.records import Adoption
+from medagentrx.protocol.state import LedgerState
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
 

@@ -10,17 +10,17 @@ from typing import Any
 
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
-from medagentrx.accounting.ahead import chances_after
-from medagentrx.accounting.approvals import messages_of
-from medagentrx.accounting.codec import to_json
-from medagentrx.accounting.state import LedgerState
-from medagentrx.accounting.status import Status
 from medagentrx.audit.closed import NONE, closed_in, open_looks
 from medagentrx.audit.history import events
+from medagentrx.criteria.label_free.model_meta import digest_name
+from medagentrx.criteria.label_free.verdict import ids_of
 from medagentrx.errors import InputError
 from medagentrx.explanation.comparisons import bound_of
-from medagentrx.label_free.model_meta import digest_name
-from medagentrx.label_free.verdict import ids_of
+from medagentrx.protocol.approvals import messages_of
+from medagentrx.protocol.codec import to_json
+from medagentrx.protocol.later_stages import chances_after
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.status import Status
 from medagentrx.report.card import card_of
 from medagentrx.report.charts import Chart
 from medagentrx.report.evaluation import Evaluation

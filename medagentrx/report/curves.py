@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series, Style

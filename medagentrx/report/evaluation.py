@@ -5,13 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ledger_store.reader import Reader
-from medagentrx.accounting.decisions import HOLDS
-from medagentrx.accounting.records import Preflight, Refusal, Result
-from medagentrx.accounting.standing import standing_of
-from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import Event
 from medagentrx.audit.holds import Hold
 from medagentrx.criteria.censoring import allowing_for_censoring
+from medagentrx.criteria.label_free.verdict import Reason, Verdict
 from medagentrx.criteria.measurement import Severity
 from medagentrx.explanation import terms
 from medagentrx.explanation.answers import how_answered
@@ -21,8 +18,11 @@ from medagentrx.explanation.result import BEST, Explanation, explain
 from medagentrx.explanation.revisions import Loosened, loosened_by
 from medagentrx.explanation.sizes import Size, outcomes_and_scores
 from medagentrx.explanation.trust import assurance
-from medagentrx.label_free.verdict import Reason, Verdict
 from medagentrx.plan.model import Modification
+from medagentrx.protocol.decisions import HOLDS
+from medagentrx.protocol.records import Preflight, Refusal, Result
+from medagentrx.protocol.standing import standing_of
+from medagentrx.protocol.state import LedgerState
 from medagentrx.report.charts import Chart
 from medagentrx.report.curves import curves_of
 from medagentrx.report.findings import Shown, shown

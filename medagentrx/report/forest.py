@@ -9,12 +9,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from medagentrx.criteria.label_free.verdict import TITLES
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.data.task import Task
-from medagentrx.data.tasks.binary import BINARY
 from medagentrx.explanation.comparisons import Comparison, bound_of, direction
-from medagentrx.label_free.verdict import TITLES
+from medagentrx.outcomes.task import Task
+from medagentrx.outcomes.tasks.binary import BINARY
 
 WIDTH, LINE = 300.0, 100.0
 _EDGE = 9.0

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from medagentrx.accounting.records import Result
 from medagentrx.explanation.figures import number
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.records import Result
 from medagentrx.report.wording import is_number
 
 _LONGEST = 97

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Series
 from medagentrx.stats.censoring import Censoring

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ledger_store.files import replace_durably
-from medagentrx.accounting import monitoring
-from medagentrx.accounting.monitoring import Alarm
-from medagentrx.accounting.records import Addition, Reading, Trace
-from medagentrx.accounting.state import LedgerState
-from medagentrx.control_charts.charts import Key
-from medagentrx.custody import names
-from medagentrx.custody.ledger import PathLike
-from medagentrx.custody.sets import Sources
-from medagentrx.custody.study import Study
 from medagentrx.errors import InputError
-from medagentrx.monitor import gaps, open_charts
+from medagentrx.monitor.charts import Key
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import PAIRED, Monitoring
+from medagentrx.protocol import monitoring
+from medagentrx.protocol.monitoring import Alarm
+from medagentrx.protocol.records import Addition, Reading, Trace
+from medagentrx.protocol.state import LedgerState
 from medagentrx.report.charts import MAIN, REFERENCE, RELEASED, SECOND, WIDE, Axis, Chart, Series
 from medagentrx.report.rendering import render
+from medagentrx.store import names
+from medagentrx.store.ledger import PathLike
+from medagentrx.store.sets import Sources
+from medagentrx.study.handling import Study
+from medagentrx.study.monitoring import gaps, open_charts
 
 _TITLE = b"<title>Monitoring of "
 

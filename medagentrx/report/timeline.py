@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ledger_store import VerificationError
-from medagentrx.accounting.records import Preflight, Record, Refusal, Reservation, Result
-from medagentrx.accounting.status import Status
 from medagentrx.audit.closed import as_told
 from medagentrx.audit.history import Event, Line, as_it_stands, line_of, takes_place_of
 from medagentrx.audit.holds import Hold, Holds
 from medagentrx.audit.releases import Releases
+from medagentrx.criteria.label_free.verdict import Verdict
+from medagentrx.evidence.references import ScoresRef
 from medagentrx.explanation.result import in_short
 from medagentrx.explanation.terms import titled
-from medagentrx.inputs.references import ScoresRef
-from medagentrx.label_free.verdict import Verdict
+from medagentrx.protocol.records import Preflight, Record, Refusal, Reservation, Result
+from medagentrx.protocol.status import Status
 from medagentrx.report import charts
 from medagentrx.report.charts import Axis, Chart, Point, Series
 from medagentrx.report.wording import is_number

@@ -19,9 +19,9 @@ from ledger_store import VerificationError, verify
 from medagentrx import InputError, LedgerError
 from medagentrx.audit.export import export
 from medagentrx.audit.findings import Findings
+from medagentrx.criteria.label_free import model_meta
 from medagentrx.criteria.measurement import Finding, Severity
-from medagentrx.inputs.model_meta import read_model_meta
-from medagentrx.label_free import model_meta
+from medagentrx.evidence.model_meta import read_model_meta
 from tests.support import AUROC, Site, better, cohort, run, scored, worse
 
 DOCS = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
@@ -50,7 +50,7 @@ def flagged(correlations):
 @pytest.fixture(autouse=True)
 def nothing_closed(monkeypatch):
     """These are tests of the queries. Those of closed looks are in `tests/history/test_naming.py`."""
-    monkeypatch.setattr("medagentrx.accounting.disclosures.closed_sets", lambda state: frozenset())
+    monkeypatch.setattr("medagentrx.protocol.disclosures.closed_sets", lambda state: frozenset())
 
 
 @pytest.fixture(scope="module")

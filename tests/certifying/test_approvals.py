@@ -12,12 +12,12 @@ from sklearn.model_selection import cross_val_predict
 
 from ledger_store import VerificationError
 from medagentrx import InputError, PlanError
-from medagentrx.accounting import approvals
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.certificate import verify
 from medagentrx.criteria.gain import Additions
-from medagentrx.data.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.protocol import approvals
 from medagentrx.release import approve, check
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.criteria.trials import text

@@ -18,7 +18,7 @@ from medagentrx.release import check
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.models.sandboxes import needs_sandbox
 from tests.outcomes import WORLDS, World
-from tests.service.servers import ENVIRONMENT, PATIENCE, in_thread
+from tests.server.servers import ENVIRONMENT, PATIENCE, in_thread
 from tests.support import META, fingerprint, run
 
 TASKS = WORLDS | {"regression": World("regression")}

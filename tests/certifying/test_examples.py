@@ -14,7 +14,7 @@ from examples import certify_model
 from examples.certify_model import LATE, OWN_ROWS, features, logistic, train
 from medagentrx.certificate import verify
 from tests.certifying.clinic import Clinic
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, run
 from tools.walkthrough import blocks, require_printed
 

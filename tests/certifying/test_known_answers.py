@@ -30,7 +30,7 @@ from tests.certifying.test_every_way import COLUMNS, Linear
 from tests.models.examples import as_onnx, program
 from tests.models.sandboxes import needs_sandbox
 from tests.outcomes import WORLDS
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, run
 
 TABLE = patients(1200)[20:].drop(columns="late")

@@ -14,12 +14,12 @@ from ledger_store import VerificationError
 from medagentrx import InputError
 from medagentrx.audit.replay import replay
 from medagentrx.certificate import verify
-from medagentrx.custody.running import Patients
 from medagentrx.models import Runner
 from medagentrx.power import forecast
+from medagentrx.store.running import Patients
 from tests.certifying.clinic import INPUTS, SENTINEL, TRUTH, Clinic, patients, scores_of
 from tests.models.sandboxes import needs_sandbox
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, Site, run
 
 NAN_ON_THE_SENTINEL = [

@@ -19,7 +19,7 @@ from tests.certifying.test_approvals import BY, leaky, signed_site, with_scores
 from tests.certifying.test_models import NAN_ON_THE_SENTINEL
 from tests.naming import every_check, last_check
 from tests.report.browser import chromium, overflows, tab
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, better, run
 
 MARKUP = '<img src=x onerror="go()"> [a](http://b) | **c**\n# d'

@@ -11,9 +11,10 @@ from medagentrx import InputError
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.criteria import Finding, LabelFreeValidator, Severity, registry
-from medagentrx.custody import sets, study
-from medagentrx.custody.running import Patients
 from medagentrx.release import approve, check
+from medagentrx.store import sets
+from medagentrx.store.running import Patients
+from medagentrx.study import handling as study
 from tests.certifying.clinic import INPUTS, TRUTH, Clinic, onnx_model, patients, scores_of
 from tests.certifying.test_approvals import BY, signed_site
 from tests.certifying.test_models import NAN_ON_THE_SENTINEL

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.honest.critic.stub import SOURCE, completion, concern, review_of, stub
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import Site, run
 
 

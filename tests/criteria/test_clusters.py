@@ -4,7 +4,7 @@ from scipy import stats
 from scipy.special import expit, ndtr
 
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from tests.criteria.trials import measure, patients, text, trial_of
 from tests.plan.plans import NON_INFERIOR, rules_with
 from tests.stats import by_hand

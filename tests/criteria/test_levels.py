@@ -9,9 +9,9 @@ from benchmarks.levels import truth
 from benchmarks.levels.cells import LEVEL, rules_for, run
 from benchmarks.levels.worlds import HORIZON, WORLDS
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.tasks.survival import Survival
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.tasks.survival import Survival
+from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.design import Influence
 from tests.criteria.trials import measure, trial_of
 from tests.plan.plans import NON_INFERIOR

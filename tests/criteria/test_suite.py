@@ -10,8 +10,8 @@ import pytest
 
 from medagentrx import PlanError
 from medagentrx.criteria import Assessment, Finding, Measurement, Needs, Severity, Validator, registry
-from medagentrx.data.cohort import Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Scores
+from medagentrx.outcomes.trial import Trial
 from tests.criteria.trials import LEVEL, patients, trial_of
 from tests.plan.plans import NON_INFERIOR, rules_with
 

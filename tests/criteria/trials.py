@@ -5,7 +5,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from tests.plan.plans import rules_with
 
 LEVEL = 0.025

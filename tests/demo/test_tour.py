@@ -43,7 +43,7 @@ def test_the_tour_starts_with_the_simplest_story():
 
 
 def test_a_story_fails_when_the_guard_does_not_count(tmp_path, monkeypatch):
-    monkeypatch.setattr("medagentrx.accounting.jobs.Job.evaluations_left", lambda *arguments: 1)
+    monkeypatch.setattr("medagentrx.protocol.jobs.Job.evaluations_left", lambda *arguments: 1)
     with pytest.raises(Unexpected, match="21st try is refused"):
         tour.play(*tour.find("peeking-agent"), Stage(tmp_path, print))
 

@@ -8,10 +8,10 @@ import pytest
 from scipy.special import expit
 
 from medagentrx.criteria.suite import Rules
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
 from medagentrx.explanation.kinds import grade
 from medagentrx.explanation.sizes import need_of, with_enough_patients
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import parse_plan
 from tests.support import AUROC, cohort, plan_for
 

@@ -14,7 +14,7 @@ from medagentrx.explanation.figures import decimals, listed, number, written
 from medagentrx.report.check import check_files
 from tests.explanation.cases import equal, many_sites, measured, regression
 from tests.outcomes import WORLDS
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import AUROC, META, Site, better, cohort, run, scored, worse
 
 BRIER = AUROC | {"metric": "brier", "margin": 0.01}

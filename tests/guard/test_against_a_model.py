@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from medagentrx.audit.replay import replay
-from medagentrx.custody import study
+from medagentrx.study import handling as study
 from tests.support import META, Site, better, cohort, worse
 
 TABLE = cohort(300)

@@ -8,9 +8,9 @@ import zipfile
 import pytest
 
 from medagentrx.audit.export import export
-from medagentrx.custody import cache, readings, sets
 from medagentrx.errors import LedgerError
 from medagentrx.guard import Guard
+from medagentrx.store import cache, readings, sets
 from medagentrx.tables.alignment import Aligner
 from medagentrx.tables.reader import Encoded
 from tests.support import META, Site, better, cohort, run, worse

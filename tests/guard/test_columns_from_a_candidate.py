@@ -4,7 +4,7 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.audit.replay import replay
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, Site, better, cohort, run
 
 TABLE, MANIFEST = cohort(3000), cohort(50, seed=1, prefix="t")

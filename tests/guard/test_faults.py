@@ -13,7 +13,7 @@ import pytest
 
 from medagentrx import LedgerError
 from medagentrx.audit.replay import replay
-from medagentrx.custody import study
+from medagentrx.study import handling as study
 from tests.support import META, Site, better, cohort, worse
 
 

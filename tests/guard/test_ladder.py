@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from medagentrx.audit.replay import replay
 from medagentrx.errors import InputError
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import AUROC, META, Site, better, cohort, run, scored, worse
 
 

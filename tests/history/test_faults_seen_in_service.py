@@ -10,10 +10,10 @@ from scipy.special import expit
 from medagentrx import InputError, life
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
-from medagentrx.control_charts import price
-from medagentrx.control_charts.charts import Chart
-from medagentrx.monitor import monitor
+from medagentrx.monitor.charts import Chart
+from medagentrx.protocol.answers import alarms as price
 from medagentrx.release import approve
+from medagentrx.study.monitoring import monitor
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.support import META, run
 

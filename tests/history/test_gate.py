@@ -13,9 +13,9 @@ from time_machine import travel
 
 from medagentrx import life
 from medagentrx.certificate import CertificateError, verify
-from medagentrx.monitor import monitor
+from medagentrx.study.monitoring import monitor
 from tests.certifying.clinic import Clinic, patients
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, run
 
 WHY = {"by": "Lead", "reason": "A broken input."}

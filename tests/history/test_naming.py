@@ -19,7 +19,7 @@ from medagentrx.cli import asking
 from medagentrx.guard import Guard
 from medagentrx.release import approve
 from tests.life.years import GOOD, Hospital, model
-from tests.service.servers import form, in_thread
+from tests.server.servers import form, in_thread
 from tests.support import AUROC, META, Site, better, cohort, run, worse
 
 WHY = {"by": "Lead", "reason": "The alarm."}

@@ -16,14 +16,14 @@ from ledger_store import VerificationError
 from ledger_store.memory import state_folder
 from ledger_store.writer import Writer
 from medagentrx import InputError, LedgerError, life
-from medagentrx.accounting import stored_format
 from medagentrx.audit.replay import ReplayError, replay
-from medagentrx.custody import scores
-from medagentrx.custody.ledger import Ledger
 from medagentrx.guard import Guard
-from medagentrx.monitor import monitor
+from medagentrx.protocol import stored_format
 from medagentrx.release import approve, check
-from medagentrx.service.tokens import Tokens
+from medagentrx.server.tokens import Tokens
+from medagentrx.store.ledger import Ledger
+from medagentrx.study import scores
+from medagentrx.study.monitoring import monitor
 from tests.audit.test_replay import edit
 from tests.certifying.clinic import Clinic, patients
 from tests.life.years import BAD, GOOD, Hospital, model
@@ -283,7 +283,7 @@ def test_an_older_programs_revision_releases_nothing_and_can_be_set_aside(site, 
 
 KILLED = """
 import os, signal, sys
-from medagentrx.custody.running import Patients
+from medagentrx.store.running import Patients
 from medagentrx.guard import Guard
 Patients.scores = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
 Guard(sys.argv[1]).submit(model=sys.argv[2], model_meta={"version": "2", "modification_id": "M1"})

@@ -11,9 +11,9 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import LinearSVC
 
 from medagentrx import InputError
-from medagentrx.data.tasks import simple_task
 from medagentrx.honest import run_controls
 from medagentrx.honest.pipelines import fit_scores
+from medagentrx.outcomes.tasks import simple_task
 from tests.honest.study import LABS, Study, estimator, quick
 
 FEW = (("refits: 20, alpha: 0.10", "refits: 2, alpha: 0.5"), ("refits: 20", "refits: 2"))

@@ -2,7 +2,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from medagentrx.answers.noise import NoiseKey
+from medagentrx.protocol.answers.noise import NoiseKey
 from tests.models.sandboxes import needs_sandbox
 from tests.support import run
 

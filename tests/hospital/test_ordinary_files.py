@@ -20,7 +20,7 @@ from medagentrx.guard import Guard, Validation
 from medagentrx.tables.reader import Encoded, read_table
 from medagentrx.tables.values import ids_of, written
 from tests.hospital.files import init, saved
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import AUROC, META, Site, better, cohort, fingerprint, run
 
 ADJUSTED = ("--reuse", "adjusted")

@@ -9,12 +9,12 @@ import pytest
 
 from ledger_store import VerificationError, writer
 from medagentrx import life
-from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.replay import replay
-from medagentrx.custody import checkpoints
-from medagentrx.custody.ledger import Ledger
 from medagentrx.guard import Guard
-from medagentrx.monitor import monitor
+from medagentrx.protocol.state import LedgerState
+from medagentrx.store import checkpoints
+from medagentrx.store.ledger import Ledger
+from medagentrx.study.monitoring import monitor
 from tests.life.years import GOOD, Hospital, model
 from tests.support import META
 

@@ -12,8 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from time_machine import travel
 
 from medagentrx import life
-from medagentrx.custody import study
-from medagentrx.monitor import monitor
+from medagentrx.study import handling as study
+from medagentrx.study.monitoring import monitor
 from tests.life.years import FIRST, Hospital, model
 from tests.naming import every_check
 from tests.support import AUROC

@@ -47,7 +47,7 @@ def test_a_check_that_runs_on_counts_in_each_year_that_it_has_a_stage_in(tmp_pat
 
 def test_replay_holds_a_requests_date_to_the_ledgers_own_time(tmp_path, monkeypatch):
     site = Hospital(tmp_path, performance=YEARLY)
-    monkeypatch.setattr("medagentrx.custody.study.today", lambda *_: "2099-01-01")
+    monkeypatch.setattr("medagentrx.study.handling.today", lambda *_: "2099-01-01")
     site.check(BAD)
     with pytest.raises(ReplayError, match=r"request\.date"):
         replay(site.ledger)

@@ -14,7 +14,7 @@ from tests.certifying.clinic import Clinic, patients, scores_of
 from tests.life.years import Hospital, model
 from tests.naming import last_check
 from tests.outcomes import WORLDS, World
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import AUROC, META, run
 
 TASKS = WORLDS | {"regression": World("regression")}

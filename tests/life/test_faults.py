@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import pytest
 
 from medagentrx import InputError, life
-from medagentrx.monitor import monitor
 from medagentrx.release import check
+from medagentrx.study.monitoring import monitor
 from tests.life.years import GOOD, Hospital, model
 from tests.support import AUROC, run
 

@@ -11,12 +11,12 @@ import pytest
 
 from medagentrx import InputError, LedgerError, life
 from medagentrx.audit.replay import ReplayError, replay
-from medagentrx.monitor import monitor
 from medagentrx.report import write_audit_report
+from medagentrx.study.monitoring import monitor
 from tests.audit.test_replay import edit, entries_of, rewrite
 from tests.life.years import BAD, FIRST, GOOD, Hospital
 from tests.outcomes import WORLDS
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import run
 
 SILENCE = -math.log2(0.95 * 0.995)

@@ -4,11 +4,11 @@ import pytest
 from scipy.stats import multivariate_normal, norm
 
 from medagentrx import InputError, life
-from medagentrx.accounting.records import Observed
-from medagentrx.accounting.stages import goes_on, stage_of
 from medagentrx.criteria import Finding, Measurement, Severity
 from medagentrx.guard import Guard
 from medagentrx.plan.model import Accrual
+from medagentrx.protocol.records import Observed
+from medagentrx.protocol.stages import goes_on, stage_of
 from medagentrx.release import check
 from tests.life.years import BAD, GOOD, Hospital, model
 from tests.naming import last_check

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from medagentrx.data.tasks.regression import REGRESSION
 from medagentrx.models import Runner, run, sandbox, sandbox_faults, standby
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from tests.models.examples import NUMBERS, assert_same
 from tests.models.sandboxes import needs_sandbox
 from tests.models.test_onnx import AGE, ROWS

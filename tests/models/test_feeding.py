@@ -17,12 +17,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler, TargetEncoder
 
-from medagentrx.data.tasks.binary import BINARY
 from medagentrx.models import Model, runner
 from medagentrx.models.answers import declared_in
 from medagentrx.models.doubts import doubts, gap_code_in
 from medagentrx.models.known import KnownAnswers
 from medagentrx.models.worker import serving
+from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.tables.schema import Schema
 from tests.models.examples import CATEGORIES, FRAME, NUMBERS, Y, as_onnx, assert_same, batch
 from tests.models.test_loaders import ARRAY, GRADE, LGBM, THREE, XGB, one_thread, scores, unconfined

@@ -8,9 +8,9 @@ import joblib
 import pytest
 from scipy.special import expit
 
-from medagentrx.data.tasks.binary import BINARY
 from medagentrx.models import Input, Model, Runner, UnapprovedInputs, made_up_rows
 from medagentrx.models.worker.formats import formats
+from medagentrx.outcomes.tasks.binary import BINARY
 from tests.models.examples import CATEGORIES, FRAME, Y, as_onnx, assert_same, batch, pipeline, program
 from tests.models.sandboxes import needs_sandbox
 
@@ -94,7 +94,7 @@ def test_a_format_is_told_by_its_content_and_gives_its_librarys_scores(name, tmp
 def test_the_guard_imports_no_models_library_and_the_worker_nothing_of_the_guard(tmp_path):
     onnx_example(tmp_path / "model")
     script = (
-        "import sys; from medagentrx.models import *; from medagentrx.data.tasks.binary import BINARY\n"
+        "import sys; from medagentrx.models import *; from medagentrx.outcomes.tasks.binary import BINARY\n"
         "rows = made_up_rows([Input('age'), Input('ward', 'level'), Input('serum creatinine')], 3)\n"
         "assert len(run(Model.of(sys.argv[1]), [rows], BINARY)[0]) == 3\n"
         "from medagentrx.models import sandbox; import psutil\n"

@@ -19,13 +19,13 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
 from threadpoolctl import threadpool_limits
 
-from medagentrx.data.tasks import task_kinds
-from medagentrx.data.tasks.binary import BINARY
-from medagentrx.data.tasks.regression import REGRESSION
 from medagentrx.models import Model, ModelFailure, runner
 from medagentrx.models.answers import columns_asked_for, scores_in
 from medagentrx.models.worker import serving
 from medagentrx.models.worker.contract import Unapproved, Unusable
+from medagentrx.outcomes.tasks import task_kinds
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from tests.models.examples import CATEGORIES, FRAME, NUMBERS, RISK, Y, as_onnx, assert_same, batch
 
 KINDS = task_kinds()

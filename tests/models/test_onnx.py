@@ -12,7 +12,6 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from medagentrx import InputError
-from medagentrx.data.tasks.regression import REGRESSION
 from medagentrx.models import (
     Input,
     Limits,
@@ -26,6 +25,7 @@ from medagentrx.models import (
     sandbox,
     standby,
 )
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from tests.models.examples import FRAME, NUMBERS, assert_same, batch
 from tests.models.sandboxes import all_end
 
@@ -182,7 +182,7 @@ def test_a_missing_extra_and_bad_arguments_are_input_errors(monkeypatch):
 def test_a_busy_worker_ends_when_the_guard_is_killed(tmp_path, confined):
     (tmp_path / "model").write_bytes(endless().content)
     script = (
-        "import sys; from medagentrx.models import *; from medagentrx.data.tasks.binary import BINARY\n"
+        "import sys; from medagentrx.models import *; from medagentrx.outcomes.tasks.binary import BINARY\n"
         "run(Model.of(sys.argv[1]), [made_up_rows([Input('age')], 3)], BINARY)"
     )
     environment = None if confined else {"PATH": ""}

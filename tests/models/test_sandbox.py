@@ -11,7 +11,6 @@ import psutil
 import pytest
 
 from medagentrx import InputError
-from medagentrx.data.tasks.binary import BINARY
 from medagentrx.models import (
     Input,
     Limits,
@@ -23,6 +22,7 @@ from medagentrx.models import (
     run,
     sandbox,
 )
+from medagentrx.outcomes.tasks.binary import BINARY
 from tests.models.examples import program
 from tests.models.sandboxes import all_end, needs_sandbox
 
@@ -129,7 +129,7 @@ def test_a_model_ends_when_the_guard_is_killed(tmp_path):
     seconds = f"91.{os.getpid()}"
     program(tmp_path, f"sleep {seconds}")
     script = (
-        "import sys; from medagentrx.models import *; from medagentrx.data.tasks.binary import BINARY\n"
+        "import sys; from medagentrx.models import *; from medagentrx.outcomes.tasks.binary import BINARY\n"
         "run(Model.of(sys.argv[1]), [made_up_rows([Input('age')], 3)], BINARY)"
     )
     with subprocess.Popen([sys.executable, "-c", script, tmp_path]) as guard:

@@ -5,8 +5,8 @@ import os
 import psutil
 import pytest
 
-from medagentrx.data.tasks.binary import BINARY
 from medagentrx.models import Input, ModelFailure, Runner, made_up_rows
+from medagentrx.outcomes.tasks.binary import BINARY
 from tests.models.examples import program
 from tests.models.sandboxes import all_end, needs_sandbox
 

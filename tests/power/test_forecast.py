@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.power import ECE
 from medagentrx import InputError
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.data.candidates import Sample, Wishes
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.candidates import Sample, Wishes
+from medagentrx.outcomes.trial import Trial
 from medagentrx.power import forecast
 from medagentrx.power.luck import without_luck
 from medagentrx.stats.calibration import ece

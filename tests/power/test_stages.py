@@ -7,12 +7,12 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.init_power import Hospital, after_undecided, row
-from medagentrx.accounting.ahead import chances_after
 from medagentrx.audit.history import state_of
-from medagentrx.custody.setup.rough_power import RoughPower
-from medagentrx.data.cohort import Cohort, Rows
+from medagentrx.outcomes.cohort import Cohort, Rows
 from medagentrx.plan.loader import load_plan
 from medagentrx.power import BySize, forecast
+from medagentrx.protocol.later_stages import chances_after
+from medagentrx.study.init.rough_power import RoughPower
 from tests.life import years
 
 pytestmark = pytest.mark.usefixtures("one_size")

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.power import forecast
 from tests.support import Site

@@ -8,7 +8,7 @@ from time_machine import travel
 
 from medagentrx import InputError
 from medagentrx.audit.history import status
-from medagentrx.custody import study
+from medagentrx.study import handling as study
 from medagentrx.tables import schema
 from tests.support import AUROC, META, Site, better, cohort, run, scored, validation, worse
 

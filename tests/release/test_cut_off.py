@@ -10,7 +10,7 @@ import pytest
 from medagentrx import LedgerError
 from medagentrx.criteria.suite import Suite
 from tests.naming import every_check
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, Site, better, cohort, run, worse
 
 FULL = OSError(errno.ENOSPC, "No space left on device")

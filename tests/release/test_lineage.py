@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from medagentrx import InputError
 from medagentrx.criteria.suite import Suite
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, Site, better, cohort, run, scored, worse
 
 

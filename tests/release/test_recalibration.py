@@ -14,7 +14,7 @@ from medagentrx.certificate import verify
 from medagentrx.guard import Guard
 from medagentrx.release import check
 from tests.certifying.clinic import Clinic
-from tests.service.servers import in_thread
+from tests.server.servers import in_thread
 from tests.support import META, run
 
 

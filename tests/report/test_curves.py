@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.report.curves import curves_of, whiskers
 from medagentrx.report.rendering import render

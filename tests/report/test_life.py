@@ -7,16 +7,16 @@ import pytest
 
 from medagentrx import life
 from medagentrx.audit.export import export
-from medagentrx.monitor import monitor
 from medagentrx.report import write_audit_report
 from medagentrx.report.check import check_files
 from medagentrx.report.dossier import dossier_files
+from medagentrx.study.monitoring import monitor
 from tests.certifying.clinic import Clinic
 from tests.explanation.test_results import words
 from tests.life.years import BAD, GOOD, Hospital, model
 from tests.report.sites import SCRIPT
-from tests.service.dashboard.hosting import hosted, text_of
-from tests.service.servers import in_thread
+from tests.server.dashboard.hosting import hosted, text_of
+from tests.server.servers import in_thread
 from tests.support import AUROC, META, Site, better, run
 
 MODEST = model(0.6)

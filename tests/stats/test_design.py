@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.data.cohort import Cohort, Rows, Scores
-from medagentrx.data.tasks.survival import Survival
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.tasks.survival import Survival
 from medagentrx.stats.estimate import NotEstimable
 from tests.stats.estimates import flat
 

@@ -8,8 +8,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from medagentrx.data.tasks.binary import BINARY
-from medagentrx.data.tasks.regression import REGRESSION
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.stats import two_sample
 from medagentrx.stats.shuffles import deal
 

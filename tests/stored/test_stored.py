@@ -16,8 +16,8 @@ from medagentrx import InputError
 from medagentrx.audit.replay import replay
 from medagentrx.guard import Guard
 from medagentrx.release import check
-from medagentrx.service.tokens import Tokens
-from tests.service.servers import in_thread
+from medagentrx.server.tokens import Tokens
+from tests.server.servers import in_thread
 from tests.support import META, better, cohort, run
 
 TOKEN = "mrx_c71H5qhCYr9nldlauAUDsMTAXOW_HBTJMQ_hURSWyPE"

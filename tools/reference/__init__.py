@@ -13,7 +13,7 @@ def pages() -> dict[str, str]:
     return {
         "commands.md": _page("Commands", "the commands' help texts", commands.blocks()),
         "plan-keys.md": _page("Plan keys", "change-plan.schema.json", plan_keys.blocks()),
-        "checks.md": _page("Check ids", "label_free/check_ids.py", check_ids.blocks()),
+        "checks.md": _page("Check ids", "criteria/label_free/check_ids.py", check_ids.blocks()),
         "http-api.md": _page(
             "HTTP API and MCP tools", "the routes' and tools' docstrings", http_api.blocks()
         ),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from medagentrx.label_free.check_ids import CHECK_IDS, Kind
-from medagentrx.label_free.verdict import verdict_of
+from medagentrx.criteria.label_free.check_ids import CHECK_IDS, Kind
+from medagentrx.criteria.label_free.verdict import verdict_of
 from tools.reference.markdown import table
 
 _SECTIONS: dict[Kind, tuple[str, str]] = {

@@ -10,7 +10,7 @@ from unittest.mock import Mock
 from fastapi import FastAPI
 
 from medagentrx.replies import Problem
-from medagentrx.service import api, mcp_server
+from medagentrx.server import api, mcp_server
 from tools.reference.markdown import table
 
 

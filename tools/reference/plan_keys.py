@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from medagentrx.criteria.registry import built_in
-from medagentrx.inputs.model_meta import META_SCHEMA
+from medagentrx.evidence.model_meta import META_SCHEMA
 from medagentrx.plan.loader import plan_schema
 from tools.reference.markdown import first_paragraph, link, table
 

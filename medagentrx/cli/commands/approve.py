@@ -11,11 +11,11 @@ from medagentrx.cli.app import app, exit_with, key_app
 from medagentrx.cli.commands.check import write_release
 from medagentrx.cli.commands.plan import say_revision
 from medagentrx.cli.output import say, say_json
-from medagentrx.custody import names
 from medagentrx.errors import InputError
+from medagentrx.store import names
 
 if TYPE_CHECKING:
-    from medagentrx.custody.study import Study
+    from medagentrx.study.handling import Study
 
 
 @app.command()
@@ -49,9 +49,9 @@ def approve(
     candidate, the name and the reason, and `ledger replay` verifies it.
     """
     from medagentrx import life, release
-    from medagentrx.accounting.codec import to_json
-    from medagentrx.custody.sets import Sources
-    from medagentrx.custody.study import Study
+    from medagentrx.protocol.codec import to_json
+    from medagentrx.store.sets import Sources
+    from medagentrx.study.handling import Study
 
     study = Study.at(plan, ledger, Sources(), signing_key)
     if not study.ledger.exists():
@@ -130,8 +130,8 @@ def _reported(study: "Study", out: Path, named: int | None) -> int | None:
 
 def _chosen(study: "Study") -> tuple[int | None, int | None]:
     """A check's entry or a revision's number, as a person confirms it."""
-    from medagentrx.accounting import approvals, revisions
-    from medagentrx.accounting.plans import plan_of
+    from medagentrx.protocol import approvals, revisions
+    from medagentrx.protocol.plans import plan_of
 
     with study.ledger.peek() as state:
         offers: dict[tuple[int | None, int | None], str] = {}

@@ -10,8 +10,8 @@ from medagentrx.cli import options
 from medagentrx.cli.app import app, exit_with
 from medagentrx.cli.asking import ending
 from medagentrx.cli.output import complain, say, say_json
-from medagentrx.custody import names
 from medagentrx.errors import InputError, LedgerError
+from medagentrx.store import names
 
 if TYPE_CHECKING:
     from medagentrx.release import CheckResult
@@ -57,8 +57,8 @@ def check(
     evaluations and no alpha.
     """
     from medagentrx import release
-    from medagentrx.accounting.codec import to_json
     from medagentrx.cli.result import say_result
+    from medagentrx.protocol.codec import to_json
 
     if out is not None:
         from medagentrx.report.check import prepare_folder
@@ -99,8 +99,8 @@ def write_release(
     ledger: Path, signing_key: Path | None, result: "CheckResult", out: Path, quietly: bool
 ) -> None:
     """Fill `--out`. Alpha is spent by now, so whatever goes wrong here, the exit code stays the verdict's."""
-    from medagentrx.custody import certification
-    from medagentrx.custody.ledger import Ledger
+    from medagentrx.store import certification
+    from medagentrx.store.ledger import Ledger
 
     certification.clear(out)
     _write_report(ledger, result.entry, out, quietly)

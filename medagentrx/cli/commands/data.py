@@ -8,7 +8,7 @@ from typer import Argument, Option
 from medagentrx.cli import options
 from medagentrx.cli.app import data_app
 from medagentrx.cli.output import say, say_json
-from medagentrx.custody import names
+from medagentrx.store import names
 
 
 @data_app.command()
@@ -43,9 +43,9 @@ def add(
 ) -> None:
     """Add new patients, in one entry. The plan needs no edit, and a server no restart."""
     from medagentrx import life
-    from medagentrx.accounting.codec import to_json
     from medagentrx.audit import history
     from medagentrx.cli.commands.status import of_rows
+    from medagentrx.protocol.codec import to_json
 
     read = options.Tables(encoding)
     added = life.add_data(

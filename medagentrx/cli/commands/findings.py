@@ -33,8 +33,8 @@ def findings(
     signing_key: options.SigningKey = None,
 ) -> None:
     """List findings and failed checks, or the candidates that several validators flag. Not for agents."""
-    from medagentrx.accounting.codec import to_json
     from medagentrx.audit.findings import Findings
+    from medagentrx.protocol.codec import to_json
 
     names = validators or None
     mode = mode or ("and" if len(set(names or ())) > 1 else None)

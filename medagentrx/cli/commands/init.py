@@ -274,11 +274,11 @@ def init(
     It asks for a column that it cannot tell, writes nothing until the table is usable, and overwrites
     nothing.
     """
-    from medagentrx.custody.setup.choices import Choices, Columns
-    from medagentrx.custody.setup.folder import initialise
-    from medagentrx.custody.setup.outcome import task_from_options
     from medagentrx.models import Model
     from medagentrx.power.advice import advice_on_power
+    from medagentrx.study.init.choices import Choices, Columns
+    from medagentrx.study.init.folder import initialise
+    from medagentrx.study.init.outcome import task_from_options
     from medagentrx.tables.table import ROW_NAMES
 
     def once(names: list[str] | None) -> tuple[str, ...]:
@@ -368,9 +368,9 @@ def fingerprint(
     encoding: options.Encoding = None,
 ) -> None:
     """Print a set's fingerprint, as a plan gives it."""
-    from medagentrx.custody.setup.outcome import kind_named
-    from medagentrx.inputs import roles
+    from medagentrx.evidence import roles
     from medagentrx.plan.loader import load_plan
+    from medagentrx.study.init.outcome import kind_named
     from medagentrx.tables.schema import Schema
 
     if plan and task:

@@ -163,9 +163,9 @@ def show(
 ) -> None:
     """List what was told beside what was true. Not for agents."""
     from ledger_store.reader import reading
-    from medagentrx.accounting.state import LedgerState
     from medagentrx.audit import closed
     from medagentrx.audit.history import Line, events, lines
+    from medagentrx.protocol.state import LedgerState
 
     with failing(), reading(ledger) as reader:
         opened = closed.open_looks(ledger, signing_key) if opens else closed.NONE
@@ -208,7 +208,7 @@ def export(
 @ledger_app.command()
 def repair(ledger: options.LedgerArgument = options.LEDGER, signing_key: options.SigningKey = None) -> None:
     """Mend what a crash left, as the next submission would."""
-    from medagentrx.custody.ledger import Ledger
+    from medagentrx.store.ledger import Ledger
 
     opened = Ledger(ledger, signing_key)
     if not opened.exists():

@@ -29,7 +29,7 @@ def mcp(
     try:
         import httpx  # noqa: F401  (so that the message names this extra, and not the client's)
 
-        from medagentrx.service.mcp_server import server
+        from medagentrx.server.mcp_server import server
     except ModuleNotFoundError as error:
         raise missing_extra("`medagentrx mcp`", "mcp") from error
     from medagentrx.client import RemoteGuard

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from medagentrx.attestation import CERTIFICATE_FILE, STATUS_FILE, STATUS_HOURS
 from medagentrx.cli import options
 from medagentrx.cli.app import BAD_INPUT, FAILED, model_app
 from medagentrx.cli.output import complain, say, say_json
 from medagentrx.errors import InputError
+from medagentrx.protocol.attestation import CERTIFICATE_FILE, STATUS_FILE, STATUS_HOURS
 
 
 @model_app.command()
@@ -85,8 +85,8 @@ def write_status(
     signing_key: options.SigningKey = None,
 ) -> None:
     """Sign the standing of every release, for a gate that cannot reach the study. The file expires."""
-    from medagentrx.custody import certification
-    from medagentrx.custody.ledger import Ledger
+    from medagentrx.store import certification
+    from medagentrx.store.ledger import Ledger
 
     content = certification.status_file(Ledger(ledger, signing_key), hours)
     try:
@@ -110,8 +110,8 @@ def export(
 ) -> None:
     """Write a released model, its certificate and a fresh status file."""
     from medagentrx.audit.releases import releases_of
-    from medagentrx.custody import certification
-    from medagentrx.custody.ledger import Ledger
+    from medagentrx.store import certification
+    from medagentrx.store.ledger import Ledger
 
     say("\n".join(map(str, certification.export(Ledger(ledger, signing_key), out, release))))
     if release and (why := releases_of(ledger)[release - 1].withdrawal):

@@ -10,7 +10,7 @@ from medagentrx.cli.app import FAILED, app
 from medagentrx.cli.output import complain, progress, say, say_json
 
 if TYPE_CHECKING:
-    from medagentrx.monitor import MonitorResult
+    from medagentrx.study.monitoring import MonitorResult
 
 
 @app.command()
@@ -27,8 +27,8 @@ def monitor(
     signing_key: options.SigningKey = None,
 ) -> None:
     """Watch the model in service on added patients. Exits with 1 while an alarm stands."""
-    from medagentrx.accounting.codec import to_json
-    from medagentrx.monitor import monitor as run
+    from medagentrx.protocol.codec import to_json
+    from medagentrx.study.monitoring import monitor as run
 
     if out:
         from medagentrx.report.monitor import page_at, write_monitor_report

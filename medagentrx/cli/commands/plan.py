@@ -10,9 +10,9 @@ from medagentrx.cli.asking import ending
 from medagentrx.cli.output import say, say_json
 
 if TYPE_CHECKING:
-    from medagentrx.accounting.status import Status
-    from medagentrx.custody.study import Study
     from medagentrx.life import Revision
+    from medagentrx.protocol.status import Status
+    from medagentrx.study.handling import Study
 
 
 @plan_app.command()
@@ -41,8 +41,8 @@ def adopt(
     A revision ends any check that waits, is undecided or was cut off. So it stops first, and names them.
     """
     from medagentrx import life
-    from medagentrx.custody.sets import Sources
-    from medagentrx.custody.study import Study
+    from medagentrx.store.sets import Sources
+    from medagentrx.study.handling import Study
 
     study = Study.at(plan, ledger, Sources(), signing_key)
     before = study.status()
@@ -57,7 +57,7 @@ def adopt(
 
 def say_revision(study: "Study", before: "Status", revision: "Revision") -> None:
     """What a revision loosens, ends and leaves. Exits with 4 if it still waits for signatures."""
-    from medagentrx.accounting.status import PROVISIONAL
+    from medagentrx.protocol.status import PROVISIONAL
 
     for each in revision.loosened:
         say(f"Loosened: {each}")
@@ -83,8 +83,8 @@ def say_revision(study: "Study", before: "Status", revision: "Revision") -> None
 @plan_app.command()
 def share(plan: options.Plan = options.PLAN) -> None:
     """Print the plan without its fingerprints, for an agent."""
-    from medagentrx.custody.setup.folder import for_agents
     from medagentrx.plan.loader import load_plan
+    from medagentrx.study.init.folder import for_agents
 
     print(for_agents(load_plan(plan)).decode(), end="")
 

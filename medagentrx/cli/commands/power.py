@@ -49,8 +49,8 @@ def power(
     anchor: options.Anchor = None,
 ) -> None:
     """Say how likely a good model is to pass, and how many events would be enough. Spends nothing."""
-    from medagentrx.accounting.codec import to_json
     from medagentrx.power import forecast
+    from medagentrx.protocol.codec import to_json
 
     with progress("Simulating checks") as advance:
         found = forecast(

@@ -9,7 +9,7 @@ from medagentrx.cli import options
 from medagentrx.cli.app import app
 from medagentrx.cli.commands.ledger import failing
 from medagentrx.cli.output import say, say_json, say_table
-from medagentrx.custody import names
+from medagentrx.store import names
 
 if TYPE_CHECKING:
     from medagentrx.audit.releases import Release
@@ -27,8 +27,8 @@ def releases(
     study: Study = options.PLAN, ledger: options.Ledger = None, as_json: options.AsJson = False
 ) -> None:
     """List the releases: what is current, what was, who signed, and which digest."""
-    from medagentrx.accounting.codec import to_json
     from medagentrx.audit.releases import releases_of
+    from medagentrx.protocol.codec import to_json
 
     with failing(as_json):
         found = releases_of(ledger_of(study, ledger))
@@ -63,7 +63,7 @@ def releases(
 
 
 def _row(each: "Release") -> tuple[object, ...]:
-    from medagentrx.label_free.model_meta import short_digest
+    from medagentrx.criteria.label_free.model_meta import short_digest
 
     digest = short_digest(each.model_sha256 or each.scores_sha256)
     return (

@@ -33,7 +33,7 @@ def rollback(
 ) -> None:
     """Withdraw the model in service, and record that an earlier one takes its place."""
     from medagentrx import life
-    from medagentrx.accounting.codec import to_json
+    from medagentrx.protocol.codec import to_json
 
     done = ending(
         lambda ends: life.roll_back(

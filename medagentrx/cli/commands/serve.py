@@ -62,12 +62,12 @@ def serve(
     that has wholly arrived, and then exits.
     """
     try:
-        from medagentrx.service import app as service
+        from medagentrx.server import app as service
     except ModuleNotFoundError as error:
         raise missing_extra("`medagentrx serve`", "server") from error
-    from medagentrx.custody.sets import Sources
-    from medagentrx.service.study import ServedStudy
-    from medagentrx.service.tokens import Tokens
+    from medagentrx.server.study import ServedStudy
+    from medagentrx.server.tokens import Tokens
+    from medagentrx.store.sets import Sources
 
     if tls_key and not tls_cert:
         raise InputError("--tls-key needs --tls-cert.")

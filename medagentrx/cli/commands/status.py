@@ -10,10 +10,10 @@ from typer import Argument, Exit
 from medagentrx.cli import options
 from medagentrx.cli.app import FAILED, app
 from medagentrx.cli.output import complain, say, say_json, say_table
-from medagentrx.custody import names
+from medagentrx.store import names
 
 if TYPE_CHECKING:
-    from medagentrx.accounting.status import Status
+    from medagentrx.protocol.status import Status
 
 
 @app.command()
@@ -28,7 +28,7 @@ def status(
     It exits with 1 if the ledger is behind what this account remembers, or has an entry from the future.
     """
     from medagentrx.audit import history
-    from medagentrx.custody.setup.protections import protections_in
+    from medagentrx.study.init.protections import protections_in
 
     ledger = ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan)
     state = history.state_of(ledger)
@@ -84,7 +84,7 @@ def of_rows(now: "Status") -> Iterator[str]:
 
 
 def _advice(now: "Status") -> Iterator[str]:
-    from medagentrx.accounting.status import PROVISIONAL
+    from medagentrx.protocol.status import PROVISIONAL
 
     yield from now.alarms
     if now.unmonitored_rows:

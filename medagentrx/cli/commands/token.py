@@ -29,7 +29,7 @@ def create(
     entry has the token's name as its `caller`. To rotate a token or change its quota, revoke it and create
     one with the same name: what the name has spent stays spent.
     """
-    from medagentrx.service.tokens import Tokens
+    from medagentrx.server.tokens import Tokens
 
     token, grant = Tokens(ledger).create(role, name, quota)
     complain(f"Created {grant.name}, with the role {role}.")
@@ -41,7 +41,7 @@ def create(
 @token_app.command("list")
 def list_tokens(ledger: Ledger = options.LEDGER, as_json: options.AsJson = False) -> None:
     """Show each token's name, role and quota."""
-    from medagentrx.service.tokens import Tokens
+    from medagentrx.server.tokens import Tokens
 
     columns = ("name", "role", "quota", "created", "revoked")
     rows = [{column: asdict(grant)[column] for column in columns} for grant in Tokens(ledger).grants()]
@@ -60,7 +60,7 @@ def revoke(
     Its requests that are still arriving, or waiting their turn, get 401 and spend nothing. A look that is
     already reserved is finished.
     """
-    from medagentrx.service.tokens import Tokens
+    from medagentrx.server.tokens import Tokens
 
     Tokens(ledger).revoke(name)
     say(f"Revoked {name}.")

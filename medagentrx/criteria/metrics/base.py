@@ -7,8 +7,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from medagentrx.data.cohort import Scores, Stratum
-from medagentrx.data.task import Task
+from medagentrx.outcomes.cohort import Scores, Stratum
+from medagentrx.outcomes.task import Task
 from medagentrx.plan.model import METHOD
 from medagentrx.stats import proportions
 from medagentrx.stats.arrays import Bools

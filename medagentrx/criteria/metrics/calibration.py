@@ -5,7 +5,7 @@ from abc import abstractmethod
 from contextlib import suppress
 
 from medagentrx.criteria.metrics.base import FIXED_TESTS, Classical, Metric
-from medagentrx.data.cohort import Scores, Stratum
+from medagentrx.outcomes.cohort import Scores, Stratum
 from medagentrx.stats import calibration
 from medagentrx.stats.arrays import dot
 from medagentrx.stats.design import Design, Influence

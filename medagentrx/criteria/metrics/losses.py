@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from medagentrx.criteria.metrics.base import Classical, Share
-from medagentrx.data.cohort import Scores, Stratum
-from medagentrx.data.task import Task
+from medagentrx.outcomes.cohort import Scores, Stratum
+from medagentrx.outcomes.task import Task
 from medagentrx.stats import calibration
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.design import Influence

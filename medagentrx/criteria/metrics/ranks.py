@@ -3,8 +3,8 @@
 from scipy.special import logit
 
 from medagentrx.criteria.metrics.base import Classical, Metric, Share
-from medagentrx.data.cohort import Scores, Stratum
-from medagentrx.data.task import Task
+from medagentrx.outcomes.cohort import Scores, Stratum
+from medagentrx.outcomes.task import Task
 from medagentrx.stats import auroc
 from medagentrx.stats.arrays import Ints
 from medagentrx.stats.concordance import harrell_c

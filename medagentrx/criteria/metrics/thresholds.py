@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from medagentrx.criteria.metrics.base import Classical, Metric, Share
-from medagentrx.data.cohort import Scores, Stratum
-from medagentrx.data.task import Task
+from medagentrx.outcomes.cohort import Scores, Stratum
+from medagentrx.outcomes.task import Task
 from medagentrx.stats import proportions
 from medagentrx.stats.arrays import Bools, dot
 from medagentrx.stats.design import Influence

@@ -12,8 +12,8 @@ from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import all_of, any_of, below, graded, shown, up_to
 from medagentrx.criteria.validators.lift import skill_of
 from medagentrx.criteria.validators.shifted_features import Feature, Shift, curves
-from medagentrx.data.task import simple
-from medagentrx.data.trial import Screening, Trial
+from medagentrx.outcomes.task import simple
+from medagentrx.outcomes.trial import Screening, Trial
 from medagentrx.stats import two_sample
 from medagentrx.stats.arrays import Bools, Floats, Ints, dot
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value, mean

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from medagentrx.criteria.measurement import Assessment, Finding, Severity
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import graded, up_to
-from medagentrx.data.trial import Screening, Training, Trial
+from medagentrx.outcomes.trial import Screening, Training, Trial
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Ints
 from medagentrx.stats.estimate import Estimate, critical_value

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Validator
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.stats.shuffles import deal

@@ -8,9 +8,9 @@ import numpy as np
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs
 from medagentrx.criteria.validators.grading import shown
-from medagentrx.data.task import simple
-from medagentrx.data.trial import Screening, Training
 from medagentrx.errors import InputError
+from medagentrx.outcomes.task import simple
+from medagentrx.outcomes.trial import Screening, Training
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.influence import Skill
 from medagentrx.stats.shuffles import deal

@@ -3,8 +3,8 @@
 import math
 
 from medagentrx.criteria.measurement import Severity
-from medagentrx.data.cohort import Cohort, Scores
-from medagentrx.data.task import simple
+from medagentrx.outcomes.cohort import Cohort, Scores
+from medagentrx.outcomes.task import simple
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.influence import Skill
 

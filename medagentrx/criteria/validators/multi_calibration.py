@@ -10,8 +10,8 @@ import numpy as np
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import all_of, below, graded, shown
-from medagentrx.data.cohort import Cohort
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.calibration import ece, nudge_under
 from medagentrx.stats.estimate import NotEstimable, mean

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator, Needs
-from medagentrx.data.tasks import task_kinds
-from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
+from medagentrx.outcomes.tasks import task_kinds
+from medagentrx.outcomes.trial import Screening
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.duplicates import MISSING, matches
 from medagentrx.tables import dates

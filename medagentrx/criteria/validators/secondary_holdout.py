@@ -8,7 +8,7 @@ from medagentrx.criteria.measurement import Assessment, Finding, Severity
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import DIGITS, below, graded, shown, up_to
 from medagentrx.criteria.validators.lift import SHARE_CUTS, TOLERANCE_SCHEMA, skill_by_row, skill_of, widened
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.estimate import mean
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.validators.generalization_gap import report_clusters, report_needs
-from medagentrx.data.trial import Screening
 from medagentrx.errors import InputError
+from medagentrx.outcomes.trial import Screening
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.stats.shuffles import best_of_junk

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
-from medagentrx.accounting.records import Adoption, Approval, Refusal, Result
-from medagentrx.accounting.state import LedgerState
 from medagentrx.audit.history import Event, Line, events
 from medagentrx.audit.releases import Release
 from medagentrx.errors import InputError
 from medagentrx.plan.model import person
+from medagentrx.protocol.records import Adoption, Approval, Refusal, Result
+from medagentrx.protocol.state import LedgerState
 from medagentrx.report.dossier.withholding import without_small_groups
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline

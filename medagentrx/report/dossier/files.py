@@ -9,14 +9,14 @@ from typing import Any
 
 from ledger_store.entry import sha256
 from ledger_store.files import replace_durably
-from medagentrx.accounting.codec import to_json
-from medagentrx.custody.certification import CERTIFICATE, certificate_of
-from medagentrx.custody.ledger import Ledger, PathLike
 from medagentrx.errors import InputError, LedgerError
+from medagentrx.protocol.codec import to_json
 from medagentrx.report.card import card_of
 from medagentrx.report.dossier.contents import Contents, contents_of
 from medagentrx.report.dossier.withholding import FEWEST
 from medagentrx.report.rendering import render
+from medagentrx.store.certification import CERTIFICATE, certificate_of
+from medagentrx.store.ledger import Ledger, PathLike
 
 PAGE, JSON, PLAN, SUMS = "dossier.html", "dossier.json", "plan-in-force.yaml", "SHA256SUMS"
 _NAMES = PAGE, JSON, PLAN, CERTIFICATE, SUMS

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from medagentrx.accounting.records import Result
+from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.explanation.sizes import counts_in
-from medagentrx.label_free.verdict import Reason
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.records import Result
 
 FEWEST = 11
 """A group's figures are shown only from this many patients with the event, and as many without."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from medagentrx.criteria import Severity
 from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.data.trial import Trial
+from medagentrx.outcomes.trial import Trial
 from tests.criteria.trials import LEVEL, text
 from tests.plan.plans import NON_INFERIOR, rules_with
 

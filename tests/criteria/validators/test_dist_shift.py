@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from medagentrx.data.trial import Training
+from medagentrx.outcomes.trial import Training
 from tests.criteria.trials import LEVEL
 from tests.criteria.validators.judging import assess, column, labels, rules, severity, trial, with_auroc
 

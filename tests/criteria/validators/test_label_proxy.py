@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from medagentrx import InputError
-from medagentrx.data.trial import Training
+from medagentrx.outcomes.trial import Training
 from tests.criteria.validators.judging import column, labels, rules, with_auroc
 
 Y = labels()

@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score
 
 from medagentrx import InputError, PlanError
 from medagentrx.criteria import Screening, Severity
-from medagentrx.data.trial import Training
+from medagentrx.outcomes.trial import Training
 from tests.criteria.trials import LEVEL, patients, text, trial_of
 from tests.plan.plans import rules_with
 

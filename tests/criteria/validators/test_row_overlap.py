@@ -4,8 +4,8 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.criteria.validators.row_overlap import scan
-from medagentrx.data.tasks.regression import Regression
 from medagentrx.honest.samples import Sample
+from medagentrx.outcomes.tasks.regression import Regression
 from tests.support import AUROC, META, Site, better, cohort
 
 NAME = "honest_eval.row_overlap"

@@ -5,7 +5,7 @@ import pytest
 from medagentrx.criteria import Needs
 from medagentrx.criteria.conformance import check_validator
 from medagentrx.criteria.synthetic import synthetic_trial
-from medagentrx.data.tasks import simple_task
+from medagentrx.outcomes.tasks import simple_task
 
 
 @pytest.mark.parametrize("task", ["binary", "regression"])

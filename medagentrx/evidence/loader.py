@@ -1,0 +1,184 @@
+"""From digests to arrays. A look, a formal check and a replay all get their trial this way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from ledger_store import VerificationError
+from medagentrx.evidence.evidence import unpack, unpack_labels
+from medagentrx.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.task import Task
+from medagentrx.outcomes.trial import Training, Trial
+from medagentrx.plan.model import Plan
+from medagentrx.stats.arrays import Floats
+from medagentrx.tables.columns import Column, Columns, levels_of
+from medagentrx.tables.spelling import has_one_spelling, one_spelling
+
+Fetch: TypeAlias = Callable[[str], bytes]
+
+_COHORTS_KEPT = 6
+
+
+def _column(fetch: Fetch, digest: str, rows: int) -> Column:
+    column = unpack(fetch(digest))
+    if len(column) != rows:
+        raise VerificationError(f"evidence {digest} has {len(column)} rows where {rows} belong")
+    return column
+
+
+def _columns(fetch: Fetch, digests: Mapping[str, str], rows: int) -> dict[str, Column]:
+    return {name: _column(fetch, digest, rows) for name, digest in digests.items()}
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+
+
+def _shared(parts: Sequence[Columns]) -> dict[str, Column]:
+    """The columns that every part has, as the same kind of value."""
+    alike = (name for name, first in parts[0].items() if all(type(p.get(name)) is type(first) for p in parts))
+    return {name: _joined([part[name] for part in parts]) for name in alike}
+
+
+def sizes_of(cohort: Cohort) -> list[int]:
+    """The rows of each part of a cohort that a `Loader` gave."""
+    return cohort.remember("sizes", lambda: [len(cohort)])
+
+
+def numbers(fetch: Fetch, digest: str, rows: int) -> Floats:
+    """A column of evidence that must be so many numbers."""
+    column = _column(fetch, digest, rows)
+    if not isinstance(column, np.ndarray):
+        raise VerificationError(f"evidence {digest} is text where numbers belong")
+    return column
+
+
+def scores_in(fetch: Fetch, digest: str, rows: int | None, task: Task) -> Floats:
+    """A model's scores, for so many rows if that is known. Each endpoint's are stored after the last's."""
+    width = len(task.score_columns)
+    values = np.asarray(unpack(fetch(digest))) if rows is None else numbers(fetch, digest, rows * width)
+    return values if width == 1 else values.reshape(width, -1).T
+
+
+def _as_decimals(scores: Floats) -> Floats:
+    """The float32 nearest to 0.7 as 0.7, so that it meets a threshold as it would from a CSV file."""
+
+    def is_float32(values: Floats) -> bool:  # a spreadsheet keeps 15 digits of one
+        single = values.astype(np.float32)
+        return np.array_equal(single, values) or np.allclose(single, values, rtol=1e-14, atol=0)
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not (is_float32(scores[:64]) and is_float32(scores)):
+            return scores
+        short, single = scores.round(7), scores.astype(np.float32)
+        return np.where(short.astype(np.float32) == single, short, single)
+
+
+def _training(fetch: Fetch, ref: ManifestRef) -> Training:
+    y, scores = (None if d is None else numbers(fetch, d, ref.rows) for d in (ref.labels, ref.scores))
+    keys, features = _columns(fetch, ref.keys, ref.rows), _columns(fetch, ref.features, ref.rows)
+    return Training(ref.rows, keys, features, y, scores)
+
+
+class Loader:
+    """Keeps the cohorts and comparators last used, and with them all that was worked out from them."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._cohorts: dict[str, Cohort] = {}
+
+    def _spelt(self, rows: Rows, like: Columns) -> Rows:
+        """Evidence is as it was written. Here `F` and `f` become one level."""
+        plan, keys, levels = self._plan, dict(rows.keys), {}
+        for name, column in rows.keys.items():
+            if plan.method > 1 and name not in plan.identifiers and plan.schema.declared(name) != "code":
+                codes, names = levels_of(column)
+                if name not in like and has_one_spelling(pa.array(names, pa.large_string())):
+                    # As is usual, so the column is gone through only once.
+                    levels[name] = codes.astype(np.min_scalar_type(len(names))), names
+                else:
+                    keys[name] = one_spelling(column, like.get(name))
+        spelt = Rows(rows.ids, keys, rows.features)
+        for name, found in levels.items():
+            spelt.remember(("levels", name), partial(tuple, found))
+        return spelt
+
+    def cohort(
+        self, fetch: Fetch, ref: SetRef, like: Cohort | None = None, added: Sequence[SetRef] = ()
+    ) -> Cohort:
+        """A set's rows and outcomes, and then those of each part `added`. Levels are spelt as in `like`."""
+        key = repr((ref, added, like and list(like.rows.keys)))
+        cohort = self._cohorts.pop(key, None)
+        if cohort is None:
+            refs, task = (ref, *added), self._plan.outcome.named(ref.endpoints)
+            ids, ys = zip(*(unpack_labels(fetch(each.labels), task) for each in refs), strict=True)
+            parts = list(zip(refs, sizes := [len(y) for y in ys], strict=True))
+            features = _shared([_columns(fetch, {**r.other_features, **r.features}, n) for r, n in parts])
+            keys = _shared([_columns(fetch, r.keys, n) for r, n in parts])
+            if not (ref.features.keys() <= features.keys() and ref.keys.keys() <= keys.keys()):
+                raise VerificationError("the parts of a set do not have the same columns")
+            weights = _joined([numbers(fetch, r.weights or "", n) for r, n in parts]) if ref.weights else None
+            rows = self._spelt(Rows(_joined(ids), keys, features), like.rows.keys if like else {})
+            cohort = Cohort(rows, _joined(ys), task, self._plan.cluster_by, weights)
+            cohort.remember("sizes", lambda: sizes)
+        self._cohorts[key] = cohort
+        if len(self._cohorts) > _COHORTS_KEPT:
+            del self._cohorts[next(iter(self._cohorts))]
+        return cohort
+
+    def pooled(self, fetch: Fetch, inputs: Inputs, like: Cohort | None = None) -> Cohort:
+        """All the parts that `inputs` name, as one cohort."""
+        return self.cohort(fetch, inputs.test_set, like, tuple(part.test_set for part in inputs.added))
+
+    def trial(self, fetch: Fetch, inputs: Inputs, stands_for: Cohort | None = None) -> Trial:
+        """All that an entry's criteria read. Validation data name the cohort that they stand for."""
+        cohort = self.pooled(fetch, inputs, stands_for)
+        parts = list(zip(inputs.parts, sizes_of(cohort), strict=True))
+
+        def digests(role: str) -> tuple[str, ...]:
+            refs: list[ScoresRef | None] = [getattr(part, role) for part, _ in parts]
+            return tuple(ref.scores for ref in refs if ref) if all(refs) else ()
+
+        def scores(role: str) -> Scores:
+            pairs = zip(digests(role), parts, strict=True)
+            found = [scores_in(fetch, digest, rows, cohort.task) for digest, (_, rows) in pairs]
+            return Scores(_joined([*map(_as_decimals, found)] if self._plan.method > 1 else found))
+
+        def comparator(role: str) -> Scores | None:
+            return (
+                cohort.remember(("comparator", *named), lambda: scores(role))
+                if (named := digests(role))
+                else None
+            )
+
+        if inputs.candidate is None or not digests("candidate"):
+            raise VerificationError("the entry names no candidate")
+        unscored = inputs.candidate.unscored
+        return Trial(
+            cohort,
+            # Nothing is measured for a model without scores. The label-free checks get a stand-in.
+            scores("previous" if unscored and inputs.previous else "candidate"),
+            comparator("previous"),
+            comparator("anchor"),
+            {
+                name: _joined([numbers(fetch, p.controls[name], n) for p, n in parts])
+                for name in inputs.controls
+            },
+            None if inputs.manifest is None else _training(fetch, inputs.manifest),
+            None if inputs.secondary is None or unscored else self.trial(fetch, inputs.secondary),
+            None if stands_for is None else len(stands_for),
+            comparator("best"),
+            scores("leader") if inputs.leader else None,  # not kept, since it changes with each yes
+        )
+
+    def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:
+        """The agent's own rows, if it sent any."""
+        if inputs.validation is None:
+            return None
+        return self.trial(fetch, inputs.validation, self.pooled(fetch, inputs))

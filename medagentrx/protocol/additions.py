@@ -1,0 +1,103 @@
+"""New patients. A batch may hold no row and no patient that any set or earlier batch holds."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from medagentrx.errors import InputError
+from medagentrx.evidence.references import ScoresRef, SetRef
+from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort
+from medagentrx.plan.model import Plan
+from medagentrx.protocol.admission import set_refusals
+from medagentrx.protocol.pinning import CohortOf, rows_named
+from medagentrx.protocol.records import Addition
+from medagentrx.protocol.state import LedgerState
+from medagentrx.stats.arrays import Bools
+from medagentrx.tables.dates import Ambiguous
+from medagentrx.tables.ids import Ids, written_out
+
+
+def checked(state: LedgerState, plan: Plan, addition: Addition, cohort_of: CohortOf) -> Addition:
+    """`addition`, with its rows and events counted. Raises `InputError` unless its patients are all new.
+
+    The very same patients may come again, to mend their scores or their table.
+    """
+    ref = addition.inputs.test_set
+    if not (plan.fingerprints <= state.pins.keys() and ref.keys.keys() >= set(plan.identifiers)):
+        raise InputError(
+            "Patients can be added only once the plan's sets are pinned, and with its id columns."
+        )
+    _require_scores(state, addition)
+    ours, others = cohort_of(replace(ref, features={}, other_features={})), {}
+    for labels, pins in state.pins.items():
+        keys = {name: pins.keys[name.casefold()] for name in plan.identifiers if name.casefold() in pins.keys}
+        if labels != ref.labels or labels not in state.batches:
+            others[labels] = cohort_of(SetRef(labels, keys, endpoints=ref.endpoints))
+    patients = [name for name in plan.identifiers if not _names_sites(plan, name, (ours, *others.values()))]
+    for labels, theirs in others.items():
+        for column in ("row_id", *(name for name in patients if name in theirs.rows.keys)):
+            if (shared := _among(column, ours, theirs, state.method)).any():
+                hint = " If those are hospitals, the plan must say `clusters_are: sites`."
+                raise InputError(
+                    f"The table holds patients (`{column}`) who are {_where(state, plan, labels)} already: "
+                    f"{rows_named(ours, shared)}. Add only patients who are new or, if these are other "
+                    f"patients, give them other ids.{hint * (column == plan.cluster_by)}"
+                )
+    first = state.batches.get(ref.labels, addition)
+    if first is not addition:
+        require_unchanged(state, ref)
+    return replace(addition, rows=len(ours), events=ours.event_count, sealed=first.sealed)
+
+
+def require_unchanged(state: LedgerState, ref: SetRef) -> None:
+    """Raises `InputError` unless patients who come again have the columns that they first had."""
+    if why := tuple(set_refusals(state, ref, ref.labels, "added table")):
+        raise InputError(" ".join(map(str, why)))
+
+
+def _require_scores(state: LedgerState, addition: Addition) -> None:
+    given = {each.release or 0: each for each in addition.scored}
+    if len(given) < len(addition.scored) or not given.keys() <= {*range(len(state.updates) + 1)}:
+        raise InputError("Each further table of scores must be that of another release.")
+    for release, ref in given.items():
+        if not ref.model and state.relabels(ref.scores, release, given):
+            raise InputError(
+                f"The scores given for {state.name_of(release)} are also given for another model. Score the "
+                "rows with each."
+            )
+    pins = state.pins.get(addition.inputs.test_set.labels)
+    for release, scores in pins.releases.items() if pins and pins.read else ():
+        if given.get(release, ScoresRef(scores)).scores != scores or state.relabels(scores, release, given):
+            raise InputError(
+                f"These rows have answered, with other scores as those of {state.name_of(release)}. Those "
+                "can no longer change."
+            )
+
+
+def _among(column: str, ours: Cohort, theirs: Cohort, method: int) -> Bools:
+    mine, held = (each.rows.ids if column == "row_id" else each.rows.keys[column] for each in (ours, theirs))
+    try:
+        found = Ids(mine).among(Ids(held))
+        return found | Ids(written_out(mine)).among(Ids(written_out(held))) if method > 3 else found
+    except Ambiguous:
+        raise InputError(
+            f"Write the dates of `{column}` as year-month-day, so that they can be compared."
+        ) from None
+
+
+def _names_sites(plan: Plan, column: str, cohorts: Iterable[Cohort]) -> bool:
+    """New patients may come from the same hospitals. A column of overlap names those if it has few values."""
+    if column == plan.cluster_by:
+        return plan.clusters_are == "sites"
+    values = pa.chunked_array(each.rows.keys[column] for each in cohorts if column in each.rows.keys)
+    distinct = pc.count_distinct(values).as_py()
+    return bool(distinct <= MAX_LEVELS and 20 * distinct <= len(values))
+
+
+def _where(state: LedgerState, plan: Plan, labels: str) -> str:
+    if labels in state.batches:
+        return f"among those added on {state.batches[labels].date}"
+    names = (name for name, each in plan.sets.items() if each == labels)
+    return f"in the {next(names, 'set of an earlier plan')}"

@@ -1,0 +1,104 @@
+"""A person's approval of a check that passed and is held. The last one that is needed releases the model."""
+
+from collections.abc import Sequence
+
+from medagentrx.criteria.label_free.verdict import titled
+from medagentrx.errors import InputError
+from medagentrx.plan.model import Plan, person
+from medagentrx.protocol.admission import update_refusals
+from medagentrx.protocol.decisions import HOLDS
+from medagentrx.protocol.people import checked_name, checked_reason, people, require_signed, statement
+from medagentrx.protocol.records import Approval, Request, Result
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.tallies import Held
+
+
+def require_approvable(
+    plan: Plan, by: str | None, caller: str | None, earlier: Sequence[Request] = ()
+) -> None:
+    """Raise `InputError`, before a check is spent, if its asker is unknown or leaves too few approvers."""
+    spec = plan.approvals
+    if not (spec.release or (spec.approvers and (plan.max_gain or plan.max_shift))):
+        return
+    if not (by or caller):
+        raise InputError(
+            "The plan needs approvals from people other than the one who asks. Give your name as `by`."
+        )
+    askers = (by, caller, *(name for each in earlier for name in (each.by, each.caller)))
+    others, needed = people(spec.approvers) - people(askers), max(spec.release, 1)
+    if len(others) < needed:
+        raise InputError(
+            f"Whoever asks for a check cannot approve it, which leaves {len(others)} of the plan's approvers "
+            f"where {needed} must sign. Have someone else ask."
+        )
+
+
+def subject_of(state: LedgerState, result: Result) -> list[object]:
+    """The ledger, the plan, the check and the candidate."""
+    candidate = result.inputs.candidate
+    assert candidate is not None
+    return [state.noise_commitment, result.request.plan, result.look, candidate.scores, candidate.model]
+
+
+def messages_of(result: Result, released_by: Sequence[str]) -> list[str]:
+    """A check's label-free failures and warnings. Once people have released it, none asks for approval."""
+    said = (*result.screened.failures, *result.warnings)
+    if not released_by:
+        return [*map(str, said)]
+    held = ", ".join(titled(each.check) for each in said if each.check in HOLDS)
+    others = (str(each) for each in said if each.check not in HOLDS)
+    return [f"It was held for {held}, and approved by {', '.join(released_by)}.", *others]
+
+
+def listed(state: LedgerState) -> str:
+    """The checks that wait, for a message."""
+    return ", ".join(f"{each.entry} ({each.result.request.model.version})" for each in state.held.values())
+
+
+def waiting(state: LedgerState, entry: int | None) -> Held:
+    """The held check of that entry. None is never taken for the only one: its signer may mean another."""
+    if found := next((each for each in state.held.values() if each.entry == entry), None):
+        return found
+    if not state.held:
+        last = state.serving
+        done = f"{last} was approved and released, in entry {last.entry}. " if last and last.approvers else ""
+        raise InputError(
+            f"No check is waiting for approval. {done}A held check lapses at another release, a rollback or "
+            "a revision of the plan, and must then be run again."
+        )
+    if entry is None:
+        raise InputError(
+            "Name the check whose report you read: its folder as `--out`, or its entry as `--check` (`entry` "
+            f"in Python and HTTP). These are waiting: {listed(state)}."
+        )
+    raise InputError(
+        f"Entry {entry!r:.20} is no check that is waiting for approval, so nothing was signed. These are: "
+        f"{listed(state)}."
+    )
+
+
+def released_by(state: LedgerState, entry: int | None, by: str) -> Held | None:
+    """That check, if this person's approval has put it in service already. A retry then gets its result."""
+    held, serving = state.approved, state.serving
+    same = held and serving and (held.entry, held.result.look) == (entry, serving.look)
+    return held if held and same and person(by) in people(held.approvers) else None
+
+
+def approve(
+    state: LedgerState, plan: Plan, look: int, by: str, reason: str, date: str, signature: str | None
+) -> Approval:
+    """The entry for one approval of the held check of that `look`. Raises `InputError` if it cannot count."""
+    if look not in state.held:
+        raise InputError("That check is not waiting for approval.")
+    held, by = state.held[look], checked_name(by)
+    checked_reason(reason, "why this model may be released")
+    asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
+    if person(by) in people(name for each in asked for name in (each.by, each.caller)):
+        raise InputError(f"{by} asked for this check, so cannot approve it. Someone else must.")
+    if person(by) in map(person, held.approvers):
+        raise InputError(f"{by} has approved this check already. Someone else must too.")
+    require_signed(plan, statement(subject_of(state, held.result), by, reason), by, signature)
+    releases = len(held.approvers) + 1 >= plan.approvals.release
+    if releases and (why := tuple(update_refusals(state, plan, date))):
+        raise InputError(" ".join(map(str, why)))
+    return Approval(look, by, reason, date, releases, signature)

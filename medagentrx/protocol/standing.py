@@ -1,0 +1,36 @@
+"""What has become of a release: whether the study still vouches for it."""
+
+from typing import Literal, TypeAlias
+
+from medagentrx.protocol import monitoring
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.state import LedgerState
+
+Standing: TypeAlias = Literal["current", "replaced", "withdrawn", "alarmed"]
+
+
+def standing_of(state: LedgerState, number: int) -> tuple[Standing, str]:
+    """That of the release with this number, and a sentence. It names no person, and quotes no reason."""
+    now = f"release {state.in_service}" if state.in_service else "the model that the study began with"
+    if done := next((each for each in state.rollbacks if each.withdrawn == number), None):
+        return (
+            "withdrawn",
+            f"Release {number} was withdrawn: it was rolled back on {done.date}, and {now} is in service.",
+        )
+    if number != state.in_service:
+        return "replaced", f"Release {number} was replaced, and {now} is in service."
+    assert state.adoption is not None
+    if alarms := monitoring.standing(state, plan_of(state.adoption)):
+        return "alarmed", (
+            f"Release {number} is under an alarm that the monitor raised on {alarms[0].date}. The advice is "
+            f"to {alarms[0].action}."
+        )
+    return "current", f"Release {number} is in service, and no alarm stands."
+
+
+def standings(state: LedgerState) -> dict[str, dict[str, str]]:
+    """Those of all releases, by the hash of the entry that each one's certificate names."""
+    return {
+        update.entry_hash: dict(zip(("standing", "why"), standing_of(state, number), strict=True))
+        for number, update in enumerate(state.updates, 1)
+    }

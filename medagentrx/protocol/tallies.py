@@ -1,0 +1,137 @@
+"""What the ledger's state holds about one set, one release or one open check."""
+
+from dataclasses import dataclass, field
+
+from medagentrx.criteria.label_free.model_meta import digest_name
+from medagentrx.evidence.references import Conditions, ScoresRef, SetRef
+from medagentrx.plan.model import METHOD
+from medagentrx.protocol.records import Request, Reservation, Result, Run, Stage
+
+
+@dataclass
+class Account:
+    """Shared by sets that share rows, so that dropping a row from a set does not renew its budget."""
+
+    sets: set[str]
+    looks: int = 0
+    checks: int = 0
+    preflights: int = 0
+    alpha_spent: float = 0.0
+    wealth_lost: float = 0.0
+    """For alpha-investing: the stakes of checks that did not pass."""
+    passes: int = 0
+
+    @property
+    def evaluations(self) -> int:
+        """Looks and formal checks together."""
+        return self.looks + self.checks
+
+    def absorb(self, other: "Account") -> None:
+        """Take over another account, with its sets and all that it has spent."""
+        for name, value in vars(other).items():
+            setattr(self, name, self.sets | value if name == "sets" else getattr(self, name) + value)
+
+
+@dataclass
+class Pins:
+    """What is fixed about one set."""
+
+    columns: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    """Each key column as it was last pinned. Unlike `columns`, these outlive a revision."""
+    from_candidate: set[str] = field(default_factory=set)
+    first_previous: ScoresRef | None = None
+    anchor: ScoresRef | None = None
+    lineage: dict[str, int] = field(default_factory=dict)
+    """The scores that may serve as `previous`, and which release each is. The first model is 0."""
+    releases: dict[int, str] = field(default_factory=dict)
+    """The other way round. Two releases can have the same scores."""
+    endpoints: tuple[str, ...] = ()
+    read: bool = False
+    """Whether a look or a check has been spent on it."""
+    scored_from: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For those of them that the guard worked out: the digest of each column that the model was given."""
+
+    def note(self, scored: ScoresRef, release: int, ref: SetRef) -> None:
+        """Keep a release's scores, and which columns of the set gave them."""
+        self.lineage[scored.scores], self.releases[release] = release, scored.scores
+        self.scored_from.setdefault(scored.scores, {}).update(
+            {n: d for n, d in ref.features.items() if n in scored.inputs}
+        )
+
+
+@dataclass(frozen=True)
+class Update:
+    """A release. Its `scores` tell it from another with the same version."""
+
+    version: str
+    date: str
+    plan: str
+    architecture: str | None
+    scores: str
+    look: int
+    model: str | None = None
+    """The digest of the model's bytes, where the guard ran it."""
+    inputs: tuple[str, ...] = ()
+    plan_id: str = ""
+    revision: int = 0
+    entry: int = 0
+    """That of the check or, if it was held, of the approval that released it."""
+    entry_hash: str = ""
+    approvers: tuple[str, ...] = ()
+    replaced: int = 0
+    """The release that was in service until then."""
+    recalibrates: bool = False
+    """Whether it is only a map of that one's risks."""
+    method: int = field(default=METHOD, compare=False)
+    """That of its entry. A certificate keeps the form of its day."""
+    conditions: Conditions | None = None
+
+    def __str__(self) -> str:
+        return digest_name(self.version, self.scores)
+
+
+@dataclass(frozen=True)
+class Held:
+    """A passed check that waits for people, and those who have approved it so far."""
+
+    result: Result
+    entry: int
+    approvers: tuple[str, ...] = ()
+    line: bytes = field(default=b"", compare=False, repr=False)
+    askers: tuple[Request, ...] = ()
+    """The requests for its earlier stages."""
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """The latest stage of a check that may go on. `began` is the `look` of its first."""
+
+    result: Result
+    entry: int
+    began: int
+    askers: tuple[Request, ...]
+
+
+@dataclass(frozen=True)
+class Running:
+    """A model's run on real rows that has not reached its reservation, and how often it has begun."""
+
+    run: Run
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    """A reservation without a result, and the bits that its sets had told when it was made."""
+
+    reservation: Reservation
+    bits: float
+    after: Undecided | None = None
+    """The check that it continues or, if it is a new one, that it gave up."""
+    entry: int = 0
+
+    @property
+    def earlier_stage(self) -> Stage | None:
+        """That which it follows, if it continues a check."""
+        return self.after.result.stage if self.after and self.reservation.request.continues else None

@@ -1,0 +1,56 @@
+"""The monitor's part of the fold over the ledger."""
+
+from dataclasses import dataclass, field
+
+from medagentrx.monitor.charts import Chart, Key
+from medagentrx.protocol.records import Reading
+
+
+@dataclass
+class Watch:
+    """A period is one model's time in service. Each release and each rollback begins another."""
+
+    charts: dict[Key, Chart] = field(default_factory=dict)
+    """In the order in which they began."""
+    waiting: list[str] = field(default_factory=list)
+    """The batches of this period that came with the model's scores, and are not charted yet."""
+    missed: int = 0
+    """The rows that were still waiting when this period began."""
+    arrived: list[str] = field(default_factory=list)
+    """All of this period that are not charted yet, with those that lack the model's scores."""
+    readings: dict[int, Reading] = field(default_factory=dict)
+    """This period's, by entry."""
+    earlier: list[dict[int, Reading]] = field(default_factory=list)
+    """The same for each earlier period that has any."""
+    shown: set[str] = field(default_factory=set)
+    """The batches whose charts were drawn while a check could still read them."""
+    lost: dict[int, tuple[Reading, ...]] = field(default_factory=dict)
+    """Alarms that stand without their charts, by entry: those that an old backup lacked, and those from the
+    model's earlier time in service."""
+    left_alarmed: dict[int, dict[int, tuple[Reading, ...]]] = field(default_factory=dict)
+    """The same for each release that left service under an alarm."""
+
+    @property
+    def charted(self) -> list[str]:
+        """The batches on which this period's charts rest."""
+        return [batch for reading in self.readings.values() for batch in reading.batches]
+
+    def enter(self, entry: int, reading: Reading) -> None:
+        """Take in a reading."""
+        self.arrived = [name for name in self.arrived if name not in self.waiting]
+        self.readings[entry], self.waiting = reading, []
+        self.charts |= {each.key: each for each in reading.charts}
+
+    @property
+    def alarmed(self) -> dict[int, tuple[Reading, ...]]:
+        """The readings that raised the alarms about the model in service, by entry."""
+        return {entry: (each,) for entry, each in self.readings.items() if each.raised} | self.lost
+
+    def restart(self, missed: int, leaving: int, coming: int) -> None:
+        """Another release is in service. One that comes back brings its alarms with it."""
+        if alarmed := self.alarmed:
+            self.left_alarmed[leaving] = alarmed
+        self.earlier += [self.readings] if self.readings else []
+        self.charts = {key: chart.restarted() for key, chart in self.charts.items()}
+        self.readings, self.waiting, self.missed, self.arrived = {}, [], missed, []
+        self.lost = self.left_alarmed.pop(coming, {})

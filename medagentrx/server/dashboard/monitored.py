@@ -1,0 +1,48 @@
+"""The added patients and the monitor's record of them. Drawing this page charts nothing new."""
+
+from dataclasses import dataclass
+
+from medagentrx.plan.model import Plan
+from medagentrx.plan.monitoring import Monitoring
+from medagentrx.protocol import monitoring, rows
+from medagentrx.protocol.records import Addition
+from medagentrx.protocol.state import LedgerState
+from medagentrx.report.monitor import Period, periods
+from medagentrx.study.monitoring import gaps
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Added patients, and who may read them now."""
+
+    addition: Addition
+    for_checks: bool
+    for_looks: bool
+
+
+@dataclass(frozen=True)
+class Monitored:
+    """What the ledger says of the model in service."""
+
+    model: str
+    alarms: tuple[monitoring.Alarm, ...]
+    patients: int
+    gaps: tuple[str, ...]
+    settings: Monitoring
+    periods: list[Period] | None
+    """None while the charts hold patients that a check may yet read, and nobody has opened them."""
+    batches: tuple[Batch, ...]
+
+    @classmethod
+    def of(cls, state: LedgerState, plan: Plan) -> "Monitored":
+        """As things stand in `state`, which may then move on."""
+        checked, looked_at = rows.for_next_stage(state, plan), rows.for_looks(state, plan)
+        return cls(
+            state.name_of(state.in_service),
+            monitoring.standing(state, plan),
+            sum(each.rows for each in state.watch.readings.values()),
+            tuple(gaps(state, plan)),
+            Monitoring.of(plan.values),
+            None if monitoring.closed(state, plan) else periods(state, plan),
+            tuple(Batch(each, name in checked, name in looked_at) for name, each in state.batches.items()),
+        )

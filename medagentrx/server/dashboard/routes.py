@@ -1,0 +1,276 @@
+"""The dashboard's addresses. Every one but the sign-in goes through `Dashboard.guarded`."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import Response
+from starlette.requests import HTTPConnection
+
+from ledger_store import LedgerError, VerificationError
+from medagentrx.audit.closed import record_opening
+from medagentrx.server.dashboard import replies, visits
+from medagentrx.server.dashboard.clock import now
+from medagentrx.server.dashboard.downloads import Downloads
+from medagentrx.server.dashboard.faults import Faults
+from medagentrx.server.dashboard.pages import NoSuchPage, Page, Pages, message
+from medagentrx.server.dashboard.query import Query
+from medagentrx.server.dashboard.replays import Replays
+from medagentrx.server.dashboard.replies import HOME, go
+from medagentrx.server.dashboard.sessions import Identify, Sessions, Visitor
+from medagentrx.server.dashboard.sight import Sight
+from medagentrx.server.dashboard.watch import Watch
+from medagentrx.store.clock import today
+from medagentrx.study.handling import Caller, Study
+from medagentrx.study.monitoring import open_charts
+
+_Form: TypeAlias = Annotated[dict[str, str], Depends(visits.form_of)]
+
+_COOKIE_SECONDS = 30 * 86_400
+"""Far longer than its session, so that a visitor who comes back can be told that it has ended."""
+_ELSEWHERE = "That form came from another site."
+_NO_RECORD = message("They stay closed", "This server cannot record the opening in the ledger.", 503)
+_EMPTY = message("No entries yet", "The first submission opens the ledger.")
+
+
+def _sign_in_form(status: int, back: str, complaint: str | None = None, ended: bool = False) -> Response:
+    """The same bytes whatever the ledger holds."""
+    reply = replies.html("sign-in.html", status, back=back, complaint=complaint, ended=ended)
+    reply.headers.update({"WWW-Authenticate": "Bearer"} if status == 401 else {})
+    return reply
+
+
+def _wrong_role(back: str) -> Response:
+    return _sign_in_form(
+        403, back, "That token may not see the dashboard. Use a supervisor's or an auditor's."
+    )
+
+
+class Dashboard:
+    """One study's dashboard. `identify` maps a token to its name and role, or to None.
+
+    `study` holds the ledger's key. Without it there are no certificates, and nothing closed can be opened.
+    """
+
+    def __init__(self, ledger: Path, identify: Identify, study: Study | None = None) -> None:
+        self._study = study
+        self._ledger = ledger = Path(ledger).absolute()
+        self.faults, self._sessions = Faults(ledger), Sessions(identify)
+        self._watch, self._replays = Watch(ledger, self.faults), Replays(ledger, self.faults)
+        self._downloads = Downloads(ledger, study.ledger if study else None, self.faults)
+        self._pages = Pages(self._watch, self._downloads)
+
+    def _cookie(self, request: HTTPConnection) -> str:
+        return request.cookies.get(visits.cookie_name(self._ledger, request), "")
+
+    def signed_in(self, request: HTTPConnection) -> str | None:
+        """The name of whoever has a session here and sent its cookie."""
+        visitor = self._sessions.of_cookie(self._cookie(request))
+        return visitor.name if visitor else None
+
+    def guarded(self, request: Request, act: Callable[[Visitor], Response]) -> Response:
+        """What `act` gives, for a supervisor or an auditor. Anyone else gets the sign-in form."""
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        bearer, cookie = scheme.lower() == "bearer", self._cookie(request)
+        visitor = self._sessions.of_token(token.strip()) if bearer else self._sessions.of_cookie(cookie)
+        back = visits.address_of(request) if visits.from_a_browser(request.headers) else HOME
+        if visits.from_elsewhere(request):
+            return _sign_in_form(403, HOME, _ELSEWHERE)
+        if visitor is None:
+            ended = not bearer and (bool(cookie) or visits.SIGNED_OUT in request.query_params)
+            return _sign_in_form(401, back, ended=ended)
+        return act(visitor) if visitor.admitted else _wrong_role(back)
+
+    def show(
+        self, request: Request, build: Callable[[Sight], Page | Response], otherwise: Page | None = None
+    ) -> Response:
+        """A page of the ledger as it now stands. `otherwise` stands in while it is empty or broken."""
+        return self.guarded(request, partial(self._shown, request, build, otherwise))
+
+    def _shown(
+        self,
+        request: Request,
+        build: Callable[[Sight], Page | Response],
+        otherwise: Page | None,
+        visitor: Visitor,
+    ) -> Response:
+        as_of, sight, unread = now(), None, None
+        # `running` is read before `last`, so a page that has stopped waiting always has the result.
+        running, last = self._replays.running, self._replays.last
+
+        def stamp() -> str:
+            """Changes whenever a page could."""
+            read = sight.view.head.last_hash if sight else unread
+            state = read, today(), self.faults.known, running, last and last.at, sight and sight.opened
+            return f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:32]}"'
+
+        # 1. The ledger is looked at for every request, so a fault reaches a page that is left open.
+        page: Page | Response
+        try:
+            view = self._watch.view()
+            sight = Sight(view, visitor.opened) if view else None
+            if request.headers.get("if-none-match") == stamp():
+                return Response(None, 304, replies.HEADERS | {"X-As-Of": as_of})
+            page = build(sight) if sight else otherwise or _EMPTY
+        except NoSuchPage:
+            page = message("No such page", "The overview lists every entry.", 404)
+        except VerificationError as error:
+            self.faults.note(str(error))
+            page = otherwise or Page("broken.html", {}, 409)
+        except LedgerError as error:
+            page = message("The ledger cannot be read", unread := str(error), 503)
+        if isinstance(page, Response):
+            return page
+
+        # 2. The faults are read last, so they include any that this very page has found.
+        reply = replies.html(
+            page.template,
+            page.status,
+            visitor=visitor,
+            sight=sight,
+            here=visits.address_of(request),
+            as_of=as_of,
+            stamp=stamp(),
+            faults=self.faults.known,
+            running=running,
+            last=last,
+            **page.values,
+        )
+        waiting = running and page.template == "verification.html"
+        reply.headers.update({"X-As-Of": as_of} | ({"Refresh": "2"} if waiting else {}))
+        return reply
+
+    def _sign_in(self, request: Request, form: _Form) -> Response:
+        if visits.from_elsewhere(request):
+            return _sign_in_form(403, HOME, _ELSEWHERE)
+        token, back = form.get("token", "").strip(), visits.ours(form.get("next"))
+        if (visitor := self._sessions.of_token(token)) is None:
+            return _sign_in_form(401, back, "That token is not known. It may have been revoked.")
+        if not visitor.admitted:
+            return _wrong_role(back)
+        reply = go(back)
+        reply.set_cookie(
+            visits.cookie_name(self._ledger, request),
+            self._sessions.begin(token),
+            _COOKIE_SECONDS,
+            path=HOME,
+            secure=visits.over_tls(request),
+            httponly=True,
+            samesite="strict",
+        )
+        return reply
+
+    def _sign_out(self, request: Request) -> Response:
+        def end(_: Visitor) -> Response:
+            self._sessions.end(self._cookie(request))
+            reply = go(f"{HOME}?{visits.SIGNED_OUT}")
+            reply.delete_cookie(
+                visits.cookie_name(self._ledger, request), HOME, httponly=True, samesite="strict"
+            )
+            return reply
+
+        return self.guarded(request, end)
+
+    def _replay(self, request: Request) -> Response:
+        def start(visitor: Visitor) -> Response:
+            self._replays.start(visitor.name, self._watch.receipt)
+            return go(f"{HOME}/verification")
+
+        return self.guarded(request, start)
+
+    def _open(self, request: Request, form: _Form) -> Response:
+        def act(visitor: Visitor) -> Response:
+            def opening(sight: Sight) -> Page | Response:
+                if sight.closed:
+                    if self._study is None:
+                        return _NO_RECORD
+                    record_opening(self._study.ledger, visitor.name)  # first, so nothing is seen unrecorded
+                    self._sessions.open_looks(visitor, sight.view.closed.sets)
+                return go(visits.ours(form.get("next")))
+
+            return self._shown(request, opening, None, visitor)
+
+        return self.guarded(request, act)
+
+    def _open_charts(self, request: Request) -> Response:
+        def act(visitor: Visitor) -> Response:
+            def opening(_: Sight) -> Page | Response:
+                if self._study is None:
+                    return _NO_RECORD
+                open_charts(self._study, Caller(visitor.name))
+                return go(f"{HOME}/patients")
+
+            return self._shown(request, opening, None, visitor)
+
+        return self.guarded(request, act)
+
+    def _close(self, request: Request, form: _Form) -> Response:
+        def act(visitor: Visitor) -> Response:
+            self._sessions.close_looks(visitor)
+            return go(visits.ours(form.get("next")))
+
+        return self.guarded(request, act)
+
+    def router(self) -> APIRouter:
+        """The routes under /dashboard."""
+        routes, pages, show = APIRouter(prefix=HOME, include_in_schema=False), self._pages, self.show
+        routes.post("/sign-in")(self._sign_in)
+        routes.post("/sign-out")(self._sign_out)
+        routes.post("/verification")(self._replay)
+        routes.post("/open")(self._open)
+        routes.post("/patients")(self._open_charts)
+        routes.post("/close")(self._close)
+
+        # Numbers arrive as text, so that nothing is judged before the visitor is.
+        @routes.get("")
+        @routes.get("/")
+        def overview(request: Request, page: str = "1") -> Response:
+            return show(request, lambda sight: pages.overview(sight, page))
+
+        @routes.get("/runs/{entry}")
+        def run(request: Request, entry: str, download: str | None = None) -> Response:
+            if download is not None:
+                return show(request, lambda sight: pages.download(sight, entry, download))
+            return show(request, lambda sight: pages.run(sight, entry))
+
+        @routes.get("/findings")
+        def findings(request: Request, page: str = "1") -> Response:
+            return show(request, lambda sight: pages.findings(sight, Query.of(request.query_params), page))
+
+        @routes.get("/cards")
+        def cards(request: Request, page: str = "1") -> Response:
+            return show(request, lambda sight: pages.cards(sight, page))
+
+        @routes.get("/cards/{entry}")
+        def card(request: Request, entry: str) -> Response:
+            if entry.endswith(".md"):
+                return show(request, lambda sight: pages.download(sight, entry[:-3], "model-card.md"))
+            return show(request, lambda sight: pages.card(sight, entry))
+
+        @routes.get("/releases")
+        def releases(request: Request) -> Response:
+            return show(request, lambda _: Page("releases.html", {}))
+
+        @routes.get("/patients")
+        def patients(request: Request) -> Response:
+            return show(request, lambda _: Page("patients.html", {}))
+
+        @routes.get("/verification")
+        def verification(request: Request) -> Response:
+            page = Page("verification.html", {})
+            return show(request, lambda _: page, page)
+
+        @routes.get("/open")
+        def warning(request: Request) -> Response:
+            page = Page("open.html", {"back": visits.ours(request.query_params.get("next"))})
+            return show(request, lambda _: page)
+
+        return routes
+
+
+def router(ledger: Path, identify: Identify, study: Study | None = None) -> APIRouter:
+    """The routes of a new dashboard."""
+    return Dashboard(ledger, identify, study).router()

@@ -1,0 +1,59 @@
+"""What a request says of itself: its cookie, its form, and where it should lead back to."""
+
+import hashlib
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl, quote
+
+from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection, Request
+
+from medagentrx.server.dashboard.replies import HOME
+
+SIGNED_OUT = "signed-out"
+_FORM_BYTES = 8192
+_OURS = re.compile(rf"{HOME}(/[\w-]+)*(\.md)?(\?[!-~]*)?", re.ASCII)
+
+
+def from_a_browser(headers: Headers) -> bool:
+    """Whether a person will read the reply. Older Java asks for HTML and GIF by default, and is no person."""
+    accepted = headers.get("accept", "")
+    return "text/html" in accepted and "image/gif" not in accepted and "authorization" not in headers
+
+
+def cookie_name(ledger: Path, request: HTTPConnection) -> str:
+    """One for each study. Browsers keep cookies by host and not by port, so one name would be overwritten."""
+    study = ascii((str(ledger), request.headers.get("host")))  # containers may all use one path
+    return f"medagentrx_session_{hashlib.sha256(study.encode()).hexdigest()[:12]}"
+
+
+def from_elsewhere(request: Request) -> bool:
+    """SameSite treats another port of this host as the same site, so the browser is asked as well."""
+    return request.method == "POST" and request.headers.get("sec-fetch-site") in ("same-site", "cross-site")
+
+
+def over_tls(request: Request) -> bool:
+    """Behind a proxy that provides TLS, only the browser's own word shows that it is in use."""
+    return request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+
+
+async def form_of(request: Request) -> dict[str, str]:
+    """The fields of a small form. One that is too large has none."""
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _FORM_BYTES:
+            return {}
+    return dict(parse_qsl(body.decode(errors="replace")))
+
+
+def ours(address: str | None) -> str:
+    """The address if it is the dashboard's, and else its overview. No link can lead to another site."""
+    return address if address and _OURS.fullmatch(address) else HOME
+
+
+def address_of(request: Request) -> str:
+    """The page that was asked for, to come back to."""
+    if request.method != "GET" or SIGNED_OUT in request.query_params:
+        return HOME
+    query = quote(request.scope["query_string"], safe="=&%+")
+    return ours(request.scope["path"].rstrip("/") + f"?{query}" * bool(query))

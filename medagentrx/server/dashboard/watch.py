@@ -1,0 +1,229 @@
+"""The ledger as the dashboard last read it.
+
+A page costs one look at the head and at the files' times while the log stands still. When it moves, the
+whole chain is checked again, but only new entries are decoded. Evidence is read for the run that is opened,
+and where a file has been written to.
+"""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
+from itertools import islice
+from pathlib import Path
+
+from ledger_store import VerificationError
+from ledger_store.entry import Entry
+from ledger_store.files import Files
+from ledger_store.head import Head
+from ledger_store.reader import Reader, reading
+from medagentrx.audit.findings import Findings
+from medagentrx.audit.history import Event, event_of
+from medagentrx.audit.holds import Hold
+from medagentrx.audit.releases import Release
+from medagentrx.explanation.revisions import Loosened, loosened_by
+from medagentrx.plan.model import Plan
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import Adoption, Record
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.status import Status, status_of
+from medagentrx.protocol.stored_format import record_of
+from medagentrx.report.evaluation import Evaluation
+from medagentrx.report.timeline import Moment, Timeline
+from medagentrx.server.dashboard.closed import Closed
+from medagentrx.server.dashboard.evidence import EvidenceWatch
+from medagentrx.server.dashboard.faults import Faults
+from medagentrx.server.dashboard.monitored import Monitored
+from medagentrx.store.clock import from_the_future, today
+
+_log = logging.getLogger("medagentrx.serve")
+_RUNS_KEPT = 32
+
+
+@dataclass(frozen=True)
+class Place:
+    """What an entry's page needs from the entries before it."""
+
+    hash: str
+    event: Callable[[Entry, Record], Event]
+    """Gives its event again. Entries and records are large, so they are not kept."""
+
+    @classmethod
+    def of(cls, event: Event) -> "Place":
+        """All of an event but its entry and its record."""
+        rest = {name: value for name, value in vars(event).items() if name not in ("entry", "record")}
+        return cls(event.entry.hash, partial(Event, **rest))
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A ledger whose chain ran to its signed head."""
+
+    head: Head
+    places: tuple[Place, ...]
+    moments: tuple[Moment, ...]
+    status: Status
+    """As of today, which may be later than the last entry."""
+    closed: Closed
+    plans: tuple[Event, ...]
+    """Each adoption. The last is in force."""
+    monitored: Monitored
+    releases: tuple[Release, ...]
+    findings: Findings
+
+    @property
+    def loosened(self) -> tuple[Loosened, ...]:
+        """Each revision that loosened the plan."""
+        return loosened_by(self.plans[-1].past.adoptions)
+
+    @cached_property
+    def checks(self) -> list[Moment]:
+        """The formal checks and their stages, oldest first."""
+        return [each for each in self.moments if each.line.kind == "check"]
+
+    def release_by(self, entry: int) -> Release | None:
+        """What the check of that entry released, as it stands today."""
+        return next((each for each in self.releases if each.check_entry == entry), None)
+
+    @cached_property
+    def scores(self) -> dict[int, str]:
+        """By entry, the digest of the candidate's scores, where they were read."""
+        return {each.line.entry: each.scores for each in self.moments if each.scores}
+
+    @cached_property
+    def models(self) -> dict[int, str]:
+        """By entry, the digest of the model, where one was handed in."""
+        return {each.line.entry: each.model for each in self.moments if each.model}
+
+    @cached_property
+    def holds(self) -> dict[int, Hold]:
+        """By entry, what has become of each check that was held."""
+        return {each.line.entry: each.hold for each in self.moments if each.hold}
+
+
+class _EveryFinding(Findings):
+    """One database serves all visitors, so it is a visitor's `Sight` that leaves closed looks out."""
+
+    def _closed(self, reader: Reader, state: LedgerState) -> frozenset[int]:
+        return frozenset()
+
+
+@dataclass
+class _Fold:
+    state: LedgerState = field(default_factory=LedgerState)
+    timeline: Timeline = field(default_factory=Timeline)
+    places: list[Place] = field(default_factory=list)
+    plans: list[Event] = field(default_factory=list)
+    evidence: set[str] = field(default_factory=set)
+
+    def add(self, entry: Entry) -> None:
+        event = event_of(entry, self.state)
+        self.timeline.add(event)
+        self.places.append(Place.of(event))
+        self.evidence.update(entry.evidence)
+        if isinstance(event.record, Adoption):
+            self.plans.append(event)
+
+
+class Watch:
+    """Keeps one view of the ledger for all visitors, and reads the ledger again when it changes."""
+
+    def __init__(self, path: Path, faults: Faults) -> None:
+        self._path, self._faults, self._lock = path, faults, threading.Lock()
+        self._fold: _Fold | None = None
+        self._view: View | None = None
+        self._stamp: object = None
+        self._broken: str | None = None
+        self._evidence = EvidenceWatch()
+        self.run = lru_cache(_RUNS_KEPT)(self._read_run)
+
+    @property
+    def receipt(self) -> str | None:
+        """For the last ledger that verified here. Any later one must still hold all of that."""
+        return self._view.head.to_receipt() if self._view else None
+
+    def view(self) -> View | None:
+        """None before the first entry. Raises `LedgerError` rather than show what is not signed."""
+        with self._lock:
+            if not Files(self._path).exist():
+                if self._view is None:
+                    return None
+                raise VerificationError("the ledger that this server read earlier is gone")
+            with reading(self._path) as reader:
+                snapshot = reader.snapshot()
+                stamp = snapshot, self._path.stat().st_ctime_ns, today()
+                if stamp != self._stamp and (snapshot[0].length or self._view):
+                    try:
+                        self._view, self._broken = self._read(reader, snapshot), None
+                    except VerificationError as error:
+                        self._broken = str(error)
+                    self._stamp = stamp
+                if self._broken:
+                    raise VerificationError(self._broken)
+                if fold := self._fold:
+                    for fault in self._evidence.faults(reader, fold.evidence, fold.state.noise_commitment):
+                        self._faults.note(fault)
+                        self.run.cache_clear()
+            return self._view
+
+    def _read(self, reader: Reader, snapshot: tuple[Head, int]) -> View:
+        # A fold that fails halfway holds unsigned entries, so it is put back only at the end.
+        fold, self._fold = self._fold or _Fold(), None
+        seen = self._view.head if self._view else None
+        honoured, unreadable = seen is None, None
+        for entry in reader.entries(snapshot):
+            honoured |= seen is not None and entry.hash == seen.last_hash
+            if entry.seq == len(fold.places) and unreadable is None:
+                # Held back until the chain has verified, since a broken chain explains it better.
+                try:
+                    fold.add(entry)
+                except VerificationError as error:
+                    unreadable = error
+                except Exception as error:  # a changed entry may hold anything
+                    _log.debug("Entry %d cannot be read.", entry.seq, exc_info=error)
+                    unreadable = VerificationError(
+                        f"entry {entry.seq} is signed, but holds what this release would not have written",
+                        entry.seq,
+                    )
+        if seen is not None and not honoured:
+            raise VerificationError(
+                f"entry {seen.length - 1} is not the one that this server read earlier: "
+                "the ledger was rolled back or written anew",
+                seen.length - 1,
+            )
+        if unreadable:
+            raise unreadable
+        assert fold.state.adoption is not None
+        self._fold, plan = fold, plan_of(fold.state.adoption)
+        return View(
+            snapshot[0],
+            tuple(fold.places),
+            tuple(fold.timeline.moments),
+            self._status(fold.state, plan, reader),
+            Closed.among(fold.timeline.moments, fold.state),
+            tuple(fold.plans),
+            Monitored.of(fold.state, plan),
+            fold.timeline.releases.all,
+            _EveryFinding(self._path),
+        )
+
+    def _status(self, state: LedgerState, plan: Plan, reader: Reader) -> Status:
+        """Counting the next check's rows reads evidence. A fault there does not hide what is signed."""
+        try:
+            now = status_of(state, plan, today(state.time), reader.evidence)
+        except VerificationError as error:
+            self._faults.note(str(error))
+            now = status_of(state, plan, today(state.time))
+        return replace(now, faults=tuple(filter(None, [from_the_future(*state.latest)])))
+
+    def _read_run(self, seq: int) -> tuple[Event, Evaluation | None]:
+        """Of an entry that a view holds. No later view can hold another in its place."""
+        assert self._view is not None
+        place = self._view.places[seq]
+        with reading(self._path) as reader:
+            entry = next(islice(reader.entries(), seq, None), None)
+            if entry is None or entry.hash != place.hash:
+                raise VerificationError(f"entry {seq} changed while it was being read", seq)
+            event = place.event(entry, record_of(entry))
+            return event, Evaluation.of(event, reader)

@@ -1,0 +1,39 @@
+"""Telling which release a table of scores holds, for a set on which the ledger cannot know it."""
+
+import numpy as np
+import pyarrow.compute as pc
+
+from medagentrx.evidence.evidence import unpack_labels
+from medagentrx.evidence.loader import Fetch, scores_in
+from medagentrx.evidence.references import ScoresRef
+from medagentrx.outcomes.task import Task
+from medagentrx.protocol.state import LedgerState
+from medagentrx.tables.table import Table
+from medagentrx.tables.values import ids_of
+
+_LEAST_ROWS = 20
+"""On fewer, two models with a handful of distinct scores could agree by chance."""
+
+
+def release_in(table: Table, state: LedgerState, fingerprint: str, fetch: Fetch, task: Task) -> int | None:
+    """The release whose stored scores `table` repeats, on the rows that it shares with other sets."""
+    ids, values, found = ids_of(table), task.read_scores(table), []
+    for other, pins in state.pins.items():
+        if other == fingerprint or not pins.lineage:
+            continue
+        places = pc.index_in(unpack_labels(fetch(other), task)[0], value_set=ids)
+        shared, ours = np.asarray(places.is_valid()), values[np.asarray(places.drop_null())]
+        if len(ours) >= _LEAST_ROWS:
+            found += [
+                release
+                for scores, release in pins.lineage.items()
+                if np.allclose(ours, scores_in(fetch, scores, len(shared), task)[shared], rtol=1e-6, atol=0)
+            ]
+    return state.in_service if state.in_service in found else max(found, default=None)
+
+
+def is_the_anchor(state: LedgerState, fingerprint: str, previous: ScoresRef, anchor: ScoresRef) -> bool:
+    """Whether the first model was passed as `previous`, though another one has been released since."""
+    if state.serving is None or state.current(fingerprint) or previous.scores != anchor.scores:
+        return False
+    return all(not pins.anchor or pins.anchor.scores != state.serving.scores for pins in state.pins.values())

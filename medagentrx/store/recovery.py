@@ -1,0 +1,111 @@
+"""Going on with a ledger that has lost entries, by counting all that they spent."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ledger_store.entry import Entry
+from ledger_store.files import Files, replace_durably
+from ledger_store.memory import Memory
+from ledger_store.reader import Reader
+from ledger_store.writer import Writer
+from medagentrx.errors import InputError
+from medagentrx.protocol import losses
+from medagentrx.protocol.people import checked_name, checked_reason
+from medagentrx.protocol.records import Cost
+from medagentrx.protocol.state import LedgerState, MethodFell
+from medagentrx.store import memory
+from medagentrx.store.clock import today
+from medagentrx.store.ledger import Ledger, PathLike
+
+
+@dataclass(frozen=True)
+class Recovered:
+    """What a recovery counted, and what is left to do."""
+
+    lost: tuple[str, ...]
+    """Each lost entry, in words."""
+    in_service: str
+    messages: tuple[str, ...]
+    entry: int
+    receipt: str = field(compare=False, repr=False)
+
+
+class _NoFold:
+    def apply(self, entry: Entry) -> None:
+        """The entries are only moved, so what they mean does not matter."""
+
+
+def _state_of(log: Path) -> LedgerState:
+    state = LedgerState()
+    for entry, _ in Reader(log).written():
+        state.apply(entry)
+    return state
+
+
+def _cut(log: Path, at: int, signing_key: PathLike | None) -> None:
+    """Only an older program's entries may be cut off: anything else would let a custodian undo an act."""
+    try:
+        _state_of(log)
+    except MethodFell as fell:
+        if fell.seq != at:
+            raise InputError(f"The ledger can be cut only at entry {fell.seq}.") from None
+    else:
+        raise InputError("No older program has written to this ledger. Leave `--cut-at` out.")
+    writer = Writer(log, _NoFold, Path(signing_key) if signing_key else None)
+    head = Reader(log).snapshot()[0]
+    with writer.hold(), (remembered := Memory(head.ledger, head.public_key)).held():
+        memory.remember(remembered, log, (writer.length - 1, head.last_hash))
+        writer.cut_back(at)
+
+
+def recover(ledger: PathLike, by: str, reason: str, cut_at: int | None, key: PathLike | None) -> Recovered:
+    """Record again what was withdrawn or revised, and then the restoration."""
+    opened, by = Ledger(ledger, key), checked_name(by)
+    checked_reason(reason, "what happened to it")
+    if not opened.exists():
+        raise InputError(f"There is no ledger at {ledger}. Restore the newest backup first.")
+    if cut_at is not None:
+        _cut(opened.path, cut_at, key)
+    if (why := memory.behind(_state_of(opened.path), opened.path)) is None:
+        raise InputError(
+            f"{ledger} holds all that this account remembers of it. There is nothing to recover."
+        )
+    if why.is_copy:
+        raise InputError(f"{why}: nothing is lost.")
+    Files(opened.path).checkpoint.unlink(missing_ok=True)  # a backup that was unpacked over it leaves a newer
+    with opened.held(recovering=True) as state:
+        opened.mend()
+        lost, date, plans = memory.lost(state, opened.path), today(state.time), len(state.adoptions)
+        restoration = losses.restoration(lost, by, reason, date)
+        for record in losses.redone(state, lost, date):
+            opened.append(record)
+        recorded = opened.record(restoration)
+        messages = _left_to_do(state, lost)
+        if state.adoption and len(state.adoptions) > plans:
+            text = opened.path.with_name(f"change-plan-{state.adoption.revision}.yaml")
+            with suppress(OSError):  # the ledger holds it too
+                replace_durably(text, state.adoption.plan_text.encode())
+            messages.append(f"The plan in force is {text}. Put it in place of the backup's plan.")
+        told = tuple(f"entry {each.entry}: {each.note}" for each in lost)
+        return Recovered(told, state.name_of(state.in_service), (*messages,), recorded.seq, recorded.receipt)
+
+
+def _left_to_do(state: LedgerState, lost: list[Cost]) -> list[str]:
+    adopted = {each.plan_digest for each in state.adoptions}
+    found = {
+        "A lost release counts as an update, but its certificate no longer verifies. Take that model out of "
+        "service until it has passed a new check.": any(
+            e.releases and e.look not in state.held for e in lost
+        ),
+        "A check has lost its approval, and waits to be signed again.": any(
+            each.releases and each.look in state.held for each in lost
+        ),
+        "Add the lost tables again, with the very same rows, so that what they told stays counted.": any(
+            each.note.startswith("addition") for each in lost
+        ),
+        "A lost revision is not in force. If it is still wanted, adopt it again.": any(
+            each.adoption and each.adoption.plan_digest not in adopted for each in lost
+        ),
+    }
+    return [message for message, applies in found.items() if applies]

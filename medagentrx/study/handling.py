@@ -1,0 +1,400 @@
+"""Where a request is handled, from refusal to result. A look and a formal check take the same steps."""
+
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from medagentrx.criteria.label_free.screen import LabelFreeResult
+from medagentrx.criteria.measurement import Finding
+from medagentrx.criteria.protocol import Needs
+from medagentrx.criteria.suite import Rules
+from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.evidence.evidence import Evidence
+from medagentrx.evidence.loader import Loader, scores_in
+from medagentrx.evidence.model_meta import MetaSource, plain_json, read_model_meta
+from medagentrx.evidence.references import Inputs
+from medagentrx.outcomes.trial import Trial
+from medagentrx.plan.loader import load_plan
+from medagentrx.plan.model import Plan, SetName
+from medagentrx.protocol import decisions, endings, revisions, rollbacks, screening
+from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
+from medagentrx.protocol.answers.thresholdout import Mode, Noise
+from medagentrx.protocol.codec import from_json
+from medagentrx.protocol.jobs import Job
+from medagentrx.protocol.observation import observe
+from medagentrx.protocol.people import checked_name
+from medagentrx.protocol.pinning import pin_of
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import Adoption, Pin, Refusal, Request, Reservation
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.status import Status, status_of
+from medagentrx.store import names
+from medagentrx.store.clock import from_the_future, today
+from medagentrx.store.ledger import Ledger, PathLike, Recorded
+from medagentrx.store.login import login
+from medagentrx.store.parts import Parts
+from medagentrx.store.sets import Sources
+from medagentrx.study.adding import BatchReader, NewPatients
+from medagentrx.study.baseline import require_not_backwards
+from medagentrx.study.retries import checked_id, earlier_attempt
+from medagentrx.study.submission import NO_METADATA, Submission, SubmissionReader, model_of, question_of
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who asks, as a server knows them, and how many evaluations they may have in all."""
+
+    name: str | None = None
+    quota: int | None = None
+
+
+ANYONE = Caller()
+
+
+@dataclass(frozen=True)
+class Withdrawing:
+    """A request for a rollback."""
+
+    by: str
+    reason: str
+    release: int | None = None
+    to: int | None = None
+    end_checks: Collection[int] = ()
+
+
+@dataclass(frozen=True)
+class _Admitted:
+    inputs: Inputs
+    trial: Trial
+    screened: LabelFreeResult
+    resumed: Reservation | None
+
+
+class Study:
+    """A plan with its ledger and sets. It opens no table until it is asked, and threads may share it."""
+
+    def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
+        self.ledger, self.sources, self._busy = ledger, sources, threading.RLock()
+        self._run_under(plan)
+
+    def _run_under(self, plan: Plan) -> None:
+        self.plan, self.rules = plan, Rules.of(plan)
+        self._sets, self._loader = self._fresh_sets(), Loader(plan)
+
+    @classmethod
+    def at(
+        cls,
+        plan: PathLike,
+        ledger: PathLike | None,
+        sources: Sources,
+        signing_key: PathLike | None = None,
+        seed: int | None = None,
+    ) -> "Study":
+        """Paths that are left out are taken from the plan's folder, not from wherever the caller stands."""
+        loaded, folder = load_plan(plan), Path(plan).absolute().parent
+        opened = Ledger(folder / names.LEDGER if ledger is None else ledger, signing_key, seed)
+        opened.refuse_twin(loaded, folder / names.LEDGER)
+        return cls(loaded, opened, replace(sources, folder=folder))
+
+    def _fresh_sets(self) -> Parts:
+        return Parts(self.rules, self.sources, self.ledger.stored, self.ledger)
+
+    def in_force(self, state: LedgerState) -> Plan:
+        """The plan that the ledger runs under, which may not be this study's own."""
+        same = state.adoption is None or state.adoption.plan_digest == self.plan.digest
+        return plan_of(state.adoption) if state.adoption and not same else self.plan
+
+    def status(self) -> Status:
+        """What is used and left today."""
+        with self.ledger.peek() as state:
+            now = status_of(state, self.in_force(state), today(state.time), self.ledger.stored)
+            return replace(now, faults=tuple(filter(None, [from_the_future(*state.latest)])))
+
+    def require_calendar(self, state: LedgerState) -> None:
+        """A limit for each year or month means nothing while the clock and the ledger disagree."""
+        plan = self.in_force(state)
+        if (plan.checks_a_year or plan.update_frequency) and (why := from_the_future(*state.latest)):
+            raise LedgerError(
+                f"The plan limits updates by the calendar, and {why}. Set the clock right. Nothing can be "
+                "checked or released before that entry's day."
+            )
+
+    def handle(
+        self,
+        job: Job,
+        mode: Mode,
+        noise: Noise | None,
+        submission: Submission,
+        caller: Caller = ANYONE,
+        end_checks: Collection[int] = (),
+    ) -> Recorded:
+        """Take a look, a preflight or a formal check from the request to its entry.
+
+        Gives a `Refusal`, a `Preflight` or a `Result`. Bad input raises before anything is written.
+        """
+        plan, ledger = self.plan, self.ledger
+        if submission.model_meta is None:
+            raise InputError(NO_METADATA)
+        model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
+        held, by = model_of(submission, model), None if submission.by is None else checked_name(submission.by)
+        asked = today(), caller.name, request_id, caller.quota, noise, held.digest if held else None, by
+        request = Request(
+            job.name,
+            mode,
+            plan.digest,
+            model,
+            *asked,
+            question_of(submission.ask),
+            submission.continued is not None,
+        )
+        with self._alone(), ExitStack() as locked:
+            submitted = SubmissionReader(self.rules, self._sets, job, submission, held, model)
+            evidence = locked.enter_context(closing(submitted)).evidence
+
+            # 1. Try the input first where it matters: bad input must not start a ledger, and a
+            #    supervisor's refits must not keep others from one.
+            if submission.supervision or not ledger.exists():
+                with ledger.peek() as state:
+                    ahead = self._admit(state, request, submitted)
+                if submission.supervision and isinstance(ahead, _Admitted) and not ahead.screened.failures:
+                    submitted.refit(submission.supervision, ahead.trial)
+
+            # 2. Keep other writers out, so that the budget which is read is the one that is spent.
+            state = locked.enter_context(ledger.hold(plan))
+            locked.enter_context(self.under_the_lock(request))
+            ledger.mend()
+            request = replace(request, date=today(state.time))
+            if job.releases:
+                self.require_calendar(state)
+
+            # 3. Answer a retry, or refuse. Both are free, and neither measures anything.
+            admitted = self._admit(state, request, submitted)
+            if not isinstance(admitted, _Admitted):
+                return ledger.record(admitted) if isinstance(admitted, Refusal) else admitted
+            inputs, screened, key = admitted.inputs, admitted.screened, ledger.noise_key(state)
+            validation = self._loader.validation(evidence, inputs)
+            if submitted.supervised and not (inputs.refit or screened.failures):
+                raise InputError("The ledger changed while this check was being prepared. Run it again.")
+            if job.releases and not (admitted.resumed or request.continues or screened.failures):
+                endings.require_named("A new check", endings.ended_by_new_check(state, plan), end_checks)
+
+            # 4. Pin what is used for the first time, so that it cannot change between answers. A new
+            #    set may so inherit an old one's spending, and have nothing left.
+            for part in filter(None, (self._unseen_patients(state, job), *inputs.parts, inputs.secondary)):
+                if pin := self._pin_of(state, part, evidence):
+                    ledger.append(pin, evidence)
+                    read = inputs if state.batches else None  # it may have closed just some of them
+                    if pin.inherits_from and (why := refusals(state, plan, request, read)):
+                        return ledger.record(decisions.refuse(state, plan, request, read, why))
+            self._sets.readings.save(state)
+            if not job.measures:
+                return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
+
+            # 5. Pay, and then run a model on the real rows. Otherwise it could tell of those rows for
+            #    nothing, by how long it takes, and a kill would undo the cost.
+            if held and not (admitted.resumed or screened.failures):
+                if run := decisions.run(state, request, inputs):
+                    ledger.append(run)
+                admitted = self._scored(state, request, submitted, admitted, may_run=run is not None)
+                inputs, screened = admitted.inputs, admitted.screened
+
+            # 6. Pay before any label is read. From here on it stays paid, whatever fails.
+            reservation = admitted.resumed or decisions.reserve(state, plan, request, inputs, screened)
+            if not admitted.resumed:
+                ledger.append(reservation, evidence)
+
+            # 7. Read the labels: measure every criterion, with no early exit.
+            observed = observe(state, self.rules, reservation, admitted.trial, validation)
+
+            # 8. Decide what is told, price it, and record it before it leaves.
+            first = reservation.request
+            retry = None if (request.key, request.by) == (first.key, first.by) else request
+            return ledger.record(decisions.conclude(state, self.rules, reservation, observed, key, retry))
+
+    def under_the_lock(self, request: Request) -> AbstractContextManager[object]:
+        """Surrounds all that is done for a request while the ledger is held. A server pads the time here."""
+        return nullcontext()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with self._busy:
+            try:
+                yield
+            except InputError:
+                self._sets.forget_tables()
+                raise
+
+    def _admit(
+        self, state: LedgerState, request: Request, submitted: SubmissionReader
+    ) -> Recorded | Refusal | _Admitted:
+        """The recorded answer, a refusal, or all that is needed to go ahead. Nothing is measured here."""
+        submitted.begin(state, request)
+        resumed = earlier_attempt(state, self.ledger, request, submitted)
+        if isinstance(resumed, Recorded):
+            return resumed
+        if resumed:
+            submitted.resume(resumed.inputs)
+        # More and more is read, so that a refusal comes before the tables that it makes pointless.
+        for read in (None, submitted.sets, submitted.comparators, submitted.everything):
+            inputs = read(state) if read else None
+            if why := refusals(state, self.plan, request, inputs, resumed):
+                if inputs and not inputs.candidate:  # the custodian's fault: see a mended file next time
+                    self._sets = self._fresh_sets()
+                resumes = resumed.look if resumed else None
+                return decisions.refuse(state, self.in_force(state), request, inputs, why, resumes)
+        assert inputs is not None
+        # The trial is built from evidence, so what is measured is exactly what a replay will see.
+        trial = self._loader.trial(submitted.evidence, resumed.inputs if resumed else inputs)
+        if resumed:
+            return _Admitted(resumed.inputs, trial, resumed.screened, resumed)
+        return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
+
+    def _scored(
+        self,
+        state: LedgerState,
+        request: Request,
+        submitted: SubmissionReader,
+        waiting: _Admitted,
+        may_run: bool,
+    ) -> _Admitted:
+        def admitted(inputs: Inputs) -> _Admitted:
+            trial = self._loader.trial(submitted.evidence, inputs)
+            return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
+
+        if may_run:
+            with suppress(InputError):  # a validator of one's own cannot judge these scores
+                return admitted(submitted.scored(state, waiting.inputs))
+        assert waiting.inputs.candidate is not None
+        return admitted(
+            replace(waiting.inputs, candidate=replace(waiting.inputs.candidate, unscored="failed"))
+        )
+
+    @custodians_fault()
+    def _unseen_patients(self, state: LedgerState, job: Job) -> Inputs | None:
+        """The locked set, if it answered before the plan named its patients. A sealed set must lack them."""
+        plan, pins = self.plan, state.pins.get(self.plan.locked_test_set.sha256)
+        if not (job.set_name(plan) == "release set" and plan.cluster_by and pins):
+            return None
+        if plan.cluster_by.casefold() in pins.keys:
+            return None
+        ref = self._sets.loaded(state, "locked set", Needs(keys=(plan.cluster_by,))).ref
+        if why := tuple(set_refusals(state, ref, plan.locked_test_set.sha256, "locked set")):
+            raise InputError(" ".join(map(str, why)))
+        return Inputs(ref)
+
+    @custodians_fault()
+    def _pin_of(self, state: LedgerState, inputs: Inputs, evidence: Evidence) -> Pin | None:
+        pin = pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
+        for role in ("previous", "anchor", "best") if pin else ():
+            if given := getattr(inputs, role):
+                cohort = self._loader.cohort(evidence, inputs.test_set)
+                scores = scores_in(evidence, given.scores, len(cohort), cohort.task)
+                require_not_backwards(cohort, scores, f"the {role} model")
+        return pin
+
+    def holds_model(self, state: LedgerState, release: int) -> bool:
+        """Whether the guard can score new rows with that release itself."""
+        return self._sets.model_of(state, release) is not None
+
+    def _require_in_force(self, state: LedgerState) -> None:
+        if self.in_force(state) is not self.plan:
+            raise InputError(
+                "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
+            )
+
+    def pin(self, name: SetName = "locked set") -> None:
+        """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks."""
+        needs = (self.rules.check if name == "release set" else self.rules.look).needs
+        required = bool(self.plan.model and self.plan.model.required)
+
+        def baseline(state: LedgerState) -> Inputs:
+            self._require_in_force(state)
+            loaded = self._sets.loaded(state, name, self._sets.with_inputs(state, needs, required))
+            why = tuple(set_refusals(state, loaded.ref, self.plan.sets[name], name))
+            why = why or tuple(comparator_refusals(state, self.plan, self._sets.baseline(state, loaded)))
+            if why:
+                raise InputError(" ".join(map(str, why)))
+            return self._sets.baseline(state, loaded)
+
+        with self._busy:
+            with self.ledger.peek() as state:
+                baseline(state)
+            with self.ledger.hold(self.plan) as state:
+                inputs = baseline(state)
+                self._loader.cohort(self._sets.evidence, inputs.test_set)
+                if pin := self._pin_of(state, inputs, self._sets.evidence):
+                    self.ledger.append(pin, self._sets.evidence)
+
+    def unchanged_model(self) -> Trial:
+        """The previous model as a candidate on the locked set, with every table of a look read and kept."""
+        needs, required = self.rules.look.needs, bool(self.plan.model and self.plan.model.required)
+        with self.ledger.peek() as state:
+            loaded = self._sets.loaded(state, "locked set", self._sets.with_inputs(state, needs, required))
+            loaded.aligner.ids  # noqa: B018  (they may still be packed with the labels, which no look may time)
+            if needs.secondary_holdout:
+                self._sets.secondary(state, loaded, False)
+            inputs = self._sets.compared(state, [loaded], False)
+        return self._loader.trial(self._sets.evidence, replace(inputs, candidate=inputs.previous))
+
+    @contextmanager
+    def held(self) -> Iterator[LedgerState]:
+        """The state of a ledger that must exist, with other writers kept out and any crash recorded."""
+        if not self.ledger.exists():
+            raise LedgerError(f"There is no ledger at {self.ledger.path}. Name the one that the plan is for.")
+        with self._busy, self.ledger.hold(self.plan) as state:
+            self.ledger.mend()
+            yield state
+
+    def adopt(
+        self,
+        caller: Caller = ANYONE,
+        by: str | None = None,
+        reason: str | None = None,
+        end_checks: Collection[int] = (),
+    ) -> Recorded:
+        """Put this study's plan in force or, if it needs signatures, propose it."""
+        with self.held() as state:
+            if state.proposal and state.proposal.revision.plan_digest == self.plan.digest:
+                raise InputError("This revision is waiting already, for `medagentrx approve`.")
+            if by is None and not (caller.name or revisions.signatures_needed(state, self.plan)):
+                by = login()
+            revision = revisions.revise(state, self.plan, by, reason, caller.name)
+            if isinstance(revision, Adoption):
+                endings.require_named("This revision", endings.open_checks(state), end_checks)
+            return self.ledger.record(revision)
+
+    def add(self, given: NewPatients, caller: Caller = ANYONE) -> Recorded:
+        """Record a batch of new patients."""
+        with self._busy:
+            reader = BatchReader(self.rules, self._fresh_sets(), given)
+            with self.ledger.peek() as state:  # so that bad input starts no ledger
+                self._require_in_force(state)
+                if state.adoption is None:
+                    reader.addition(state, caller.name)
+            with self.ledger.hold(self.plan) as state:
+                self.ledger.mend()
+                self._require_in_force(state)
+                return reader.record(state, self.ledger, caller.name)
+
+    def roll_back(self, asked: Withdrawing, caller: Caller = ANYONE) -> Recorded:
+        """Put an earlier model back into service."""
+        with self.held() as state:
+            rollback = rollbacks.roll_back(
+                state, asked.to, asked.by, asked.reason, today(state.time), caller.name, asked.release
+            )
+            endings.require_named("This rollback", endings.open_checks(state), asked.end_checks)
+            return self.ledger.record(rollback)
+
+    def report(self, finding: Finding, model_meta: MetaSource, caller: Caller = ANYONE) -> Recorded:
+        """Record a finding from the agent's side."""
+        if not isinstance(finding, Finding) or not finding.validator:
+            raise InputError("`finding` must be a `medagentrx.criteria.Finding` that names its `validator`.")
+        try:
+            finding = from_json(Finding, plain_json(vars(finding), "The finding"))
+        except ValueError as error:
+            raise InputError(f"The finding's {error}.") from None
+        record = decisions.report(read_model_meta(model_meta), finding, caller.name)
+        with self.ledger.hold(self.plan):
+            return self.ledger.record(record)

@@ -1,0 +1,207 @@
+"""Writing the custodian's folder. All is checked before the first file, and a failure leaves none."""
+
+import json
+import re
+import shutil
+from contextlib import suppress
+from functools import partial
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from ledger_store.entry import sha256
+from ledger_store.files import Files, replace_durably
+from ledger_store.head import private_pem, public_hex, public_pem, read_signing_key
+from medagentrx.criteria.label_free.model_meta import UNNAMED
+from medagentrx.criteria.suite import Rules
+from medagentrx.errors import InputError
+from medagentrx.evidence.roles import fingerprint
+from medagentrx.plan.loader import parse_plan
+from medagentrx.plan.model import Plan
+from medagentrx.store import names
+from medagentrx.store.running import described
+from medagentrx.store.sets import Sources
+from medagentrx.study.handling import Study
+from medagentrx.study.init.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
+from medagentrx.study.init.cohort import Prepared, prepare
+from medagentrx.study.init.naming import usual_names
+from medagentrx.study.init.safeguards import of_subgroups
+from medagentrx.tables.reader import Encoded, Source, read_table
+from medagentrx.tables.table import plain
+from medagentrx.tables.values import ids_of
+
+_INPUTS = """\
+# The only columns that a model is given, in this order. A number comes as a float, and all else as text: a
+# date as 2024-12-31. Rare levels are not listed, so a model must cope with one that it has not met.
+"""
+_ONE_LINE: dict[str, Any] = {
+    "default_flow_style": True,
+    "sort_keys": False,
+    "allow_unicode": True,
+    "width": 10**6,
+}
+_MODEL = f"""\
+# Say which model the scores come from. `modification_id` is one of those in change-plan.yaml.
+version: {UNNAMED}
+modification_id: M1
+"""
+
+
+def for_agents(plan: Plan) -> bytes:
+    """The plan without its fingerprints, against which an agent could try out guesses of the labels."""
+    text = plan.source.decode()
+    for number, digest in enumerate(sorted(plan.fingerprints, key=text.lower().find)):
+        text = re.sub(digest, f"{'f' * 63}{number}", text, flags=re.IGNORECASE)
+    return f"# A copy for agents: the sets' fingerprints are blanked.\n{text.lstrip(chr(0xFEFF))}".encode()
+
+
+def _parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return bytes(sink.getvalue())
+
+
+def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, prints: dict[str, str]) -> bytes:
+    source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text("utf-8")
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    environment.filters["flow"] = lambda value: yaml.safe_dump(value, **_ONE_LINE).strip()
+    values = vars(choices) | vars(prepared) | prints | {"alpha": ALPHA, "usual_max_gain": USUAL_MAX_GAIN}
+    values |= {"looks": choices.look_budget, "checks": choices.check_budget, "shares": choices.shares}
+    values |= {"vs": list(choices.comparators), "of_subgroups": of_subgroups(prepared.margin)}
+    return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
+
+
+def _inputs_text(locked: pa.Table, plan: Plan, personal: frozenset[str]) -> bytes:
+    """What an agent needs to build a model for the plan's inputs, with no patient's row."""
+    assert plan.model is not None
+    table, listed = read_table(locked, "locked set"), []
+    for name in plan.model.inputs:
+        found = described(
+            name,
+            plan.schema.feature(table, name),
+            ids_of(table, plan.cluster_by) if plan.cluster_by else None,
+        )
+        kind = (plan.schema.declared(name) or found.kind).partition("_")[0]
+        levels = (
+            {"levels": list(found.levels)} if found.levels and kind != "date" and name not in personal else {}
+        )
+        listed.append({"name": name, "type": kind, **levels, "may_be_missing": found.missing})
+    outputs = {"order_of_unnamed_outputs": list(plan.model.outputs)} if plan.model.outputs else {}
+    return (
+        _INPUTS.encode()
+        + yaml.safe_dump({"inputs": listed, **outputs}, sort_keys=False, allow_unicode=True).encode()
+    )
+
+
+def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
+    """Returns what the custodian should read."""
+    ledger = Files(out / names.LEDGER)
+    written: tuple[str, ...] = (
+        names.PLAN,
+        names.PREVIOUS,
+        names.LOCKED,
+        names.RELEASE,
+        names.RELEASE_FEATURES,
+        names.AGENT,
+    )
+    written += (names.CURRENT_MODEL, names.PUBLIC_KEY, names.PUBLIC_KEY_PEM) if choices.current_model else ()
+    written += (names.CURRENT_ANSWERS,) if choices.current_model else ()
+    taken = [*(out / name for name in written if (out / name).exists()), *out.glob(f"{names.LEDGER}*")]
+    if taken:
+        raise InputError(
+            f"{taken[0]} exists, and `init` overwrites nothing. Choose another folder with `--out`."
+        )
+    columns = choices.columns
+    expected = [
+        name or role
+        for role, usual in usual_names(choices.task).items()
+        for name in (columns.named.get(role), *usual)
+    ]
+    given = source.source if isinstance(source, Encoded) else source
+    hidden = (out, *(each for each in (given, choices.signing_key) if isinstance(each, Path)))
+    prepared = prepare(read_table(source, "table", expected), choices, ask, hidden)
+    table, task, sealed, model = prepared.table, prepared.task, prepared.split.sealed, choices.current_model
+
+    parts = (
+        {"locked": table}
+        if sealed is None
+        else {"locked": table.filter(~sealed), "release": table.filter(sealed)}
+    )
+    prints = {name: fingerprint(read_table(part, name), task) for name, part in parts.items()}
+    key = read_signing_key(choices.signing_key) if choices.signing_key else Ed25519PrivateKey.generate()
+    plan = parse_plan(_plan_text(choices, prepared, key, prints), "The plan that these options give")
+    Rules.of(plan)
+
+    private = {names.PLAN: plan.source}
+    for name, file in (("locked", names.LOCKED), ("release", names.RELEASE))[: len(parts)]:
+        private[file] = _parquet(parts[name].drop_columns(list(task.score_columns)))
+    if choices.signing_key is None:
+        private[ledger.signing_key.name] = private_pem(key)
+    public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
+    if model:
+        private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
+        private[names.PUBLIC_KEY_PEM] = public_pem(public_hex(key))
+        private |= {names.CURRENT_ANSWERS: prepared.known_answers} if prepared.known_answers else {}
+        public["inputs.yaml"] = _inputs_text(parts["locked"], plan, prepared.personal)
+        held = f"no patient's row, only the names and types of {', '.join(prepared.inputs)}"
+    else:
+        shared = [
+            "row_id",
+            *(name for name in table.column_names if plain(name) in map(plain, prepared.features)),
+        ]
+        private[names.PREVIOUS] = _parquet(table.select(["row_id", *task.score_columns]))
+        private |= (
+            {names.RELEASE_FEATURES: _parquet(parts["release"].select(shared))} if "release" in parts else {}
+        )
+        public["features.parquet"] = _parquet(parts["locked"].select(shared))
+        held = f"the ids and {', '.join(prepared.features) or 'no other column'}"
+    _write(out, private, public, choices.signing_key or ledger.signing_key)
+
+    checks = (
+        f"{choices.shares} formal check{'s' * (choices.shares > 1)}{' a year' * bool(choices.checks_a_year)}"
+    )
+    return [
+        *prepared.notes,
+        f"{prepared.split.why} [`--seal`]",
+        f"Locked {parts['locked'].num_rows:,} rows, for {choices.look_budget:,} looks. "
+        f"Review {out / names.PLAN}. It allows {checks}, passed or not. "
+        "[`--looks`, `--max-updates`, `--checks-a-year`]",
+        f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds {held}. "
+        "[`--drop COLUMN`, if one was recorded after the outcome]",
+        f"Give your auditor the ledger's public key now: {public_hex(key)}",
+        "To undo a decision, run `init` again in an empty folder, with the option in its brackets.",
+    ]
+
+
+def _write(out: Path, private: dict[str, bytes], public: dict[str, bytes], signing_key: Path) -> None:
+    try:
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # A folder that holds other things may be shared on purpose. What is written in it is private anyway.
+        if not any(out.iterdir()):
+            with suppress(PermissionError):
+                out.chmod(out.stat().st_mode & ~0o077)
+        (out / names.AGENT).mkdir(mode=0o700)
+    except OSError as error:
+        raise InputError(f"Cannot write in {out} ({error.strerror}). Choose another `--out`.") from error
+    try:
+        for name, data in private.items():
+            replace_durably(out / name, data)
+        for name, data in public.items():
+            replace_durably(out / names.AGENT / name, data)
+        study = Study.at(out / names.PLAN, None, Sources(), signing_key)
+        study.pin("locked set")
+        if names.RELEASE in private:
+            study.pin("release set")
+    except BaseException as error:
+        for path in {*(out / name for name in (*private, names.AGENT)), *out.glob(f"{names.LEDGER}*")}:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise InputError(f"Cannot write in {out} ({error.strerror}). Free some space.") from error
+        raise

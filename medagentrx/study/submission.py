@@ -1,0 +1,369 @@
+"""What a caller hands in, and the steps that turn it into the inputs of an evaluation."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from medagentrx.criteria.label_free.model_meta import ModelMeta
+from medagentrx.criteria.protocol import Needs
+from medagentrx.criteria.suite import Rules
+from medagentrx.errors import InputError
+from medagentrx.evidence import roles
+from medagentrx.evidence.evidence import Evidence, unpack
+from medagentrx.evidence.model_meta import MetaSource
+from medagentrx.evidence.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
+from medagentrx.models import Model
+from medagentrx.outcomes.trial import Trial
+from medagentrx.protocol.jobs import Job
+from medagentrx.protocol.records import Question, Request
+from medagentrx.protocol.state import LedgerState
+from medagentrx.store.parts import Parts
+from medagentrx.store.sets import LoadedSet
+from medagentrx.store.supervision import Supervision
+from medagentrx.study.scores import MappedScores, ModelScores, ScoreSource, ScoreTable
+from medagentrx.tables.reader import Source
+
+NO_METADATA = "Pass `model_meta`: a model.yaml, or a mapping with `version` and `modification_id`."
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Scores on the agent's own labelled rows, with `y_true` and any subgroup columns in either table.
+
+    `anchor` matters only once an update has been released, so that it differs from `previous`.
+    """
+
+    candidate: Source
+    previous: Source
+    anchor: Source | None = None
+
+
+@dataclass(frozen=True)
+class Submission:
+    """All that a caller hands in. The candidate is a table of scores, a `model`, or a recalibration."""
+
+    candidate: Source | None
+    model_meta: MetaSource | None
+    manifest: Source | None = None
+    validation: Validation | None = None
+    request_id: str | None = None
+    supervision: Supervision | None = None
+    in_process: bool = False
+    """Only then may the candidate's table supply columns of the set. A served agent could choose its own."""
+    model: Any = None
+    by: str | None = None
+    ask: str = "passes"
+    continued: Inputs | None = None
+    """What the last stage read, where this asks for the next."""
+    known_answers: Source | None = None
+    """A few rows of the `model`'s inputs, with the scores that its author gets for them."""
+
+
+def question_of(ask: object) -> Question:
+    """What a look asks. Raises `InputError` for any other word."""
+    if ask not in ("passes", "better"):
+        raise InputError(f"`ask` is {ask!r:.40}. Choose `passes` or `better`.")
+    return "better" if ask == "better" else "passes"
+
+
+def model_of(submission: Submission, meta: ModelMeta) -> Model | None:
+    """The model that was handed in, as bytes. Raises `InputError` unless there is just one candidate."""
+    if submission.known_answers is not None and submission.model is None:
+        raise InputError("`known_answers` are those of a `model`. Pass that too, or leave them out.")
+    if meta.recalibration is not None:
+        if submission.candidate is not None or submission.model is not None or submission.supervision:
+            raise InputError(
+                "The metadata's `recalibration` is the whole candidate, and the guard applies it. Pass no "
+                "`candidate`, `model` or `pipeline` with it, or take it out of the metadata."
+            )
+        return None
+    if (submission.candidate is None) == (submission.model is None):
+        raise InputError("Give one of the two: `candidate`, a table of scores, or `model`, the model itself.")
+    if submission.model is None:
+        return None
+    if submission.supervision:
+        raise InputError("A `pipeline` is checked against a table of scores. Pass that as `candidate`.")
+    return Model.of(submission.model, submission.known_answers)
+
+
+class SubmissionReader:
+    """One submission being read. Each table is read once, however often the ledger is consulted."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        sets: Parts,
+        job: Job,
+        submission: Submission,
+        model: Model | None,
+        meta: ModelMeta,
+    ) -> None:
+        self.evidence = Evidence(sets.evidence)
+        self._rules, self._sets, self._job, self._submission = rules, sets, job, submission
+        self._table = ScoreTable(submission.candidate, rules.plan.schema, self.evidence)
+        self._model = ModelScores(model, rules.plan, sets, self.evidence) if model else None
+        self._map = MappedScores(meta.recalibration, sets, self.evidence) if meta.recalibration else None
+        self._candidate: ScoreSource = self._model or self._map or self._table
+        self._is_table = self._candidate is self._table
+        self._needs = job.suite(rules).needs
+        self._refitted: tuple[RefitRef, dict[str, dict[str, str]]] | None = None
+        self._state = LedgerState()
+        self._request: Request
+        self._chosen: tuple[str, ...] | None = None
+        self._loaded_parts: dict[str, LoadedSet] = {}
+        self._own_parts: dict[tuple[str, ...], Inputs] = {}
+        self.supervised = submission.supervision is not None
+        if self.supervised:
+            self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)
+
+    def _part(self, fingerprint: str) -> LoadedSet:
+        if fingerprint in self._loaded_parts:
+            return self._loaded_parts[fingerprint]
+        plan, given = self._rules.plan, self._submission
+        name, needs = self._job.set_name(plan), self._job.suite(self._rules).needs
+        compared = (given.continued.manifest if given.continued else given.manifest) is not None
+        own = fingerprint not in self._state.batches and given.in_process and self._is_table
+        lacking = self._sets.lacking(name, needs) if own else ()
+        read = self._sets.with_inputs(self._state, needs.without(lacking), self._model is not None)
+        others = self._job.releases and (compared or plan.max_gain is not None)
+        loaded = self._sets.part(self._state, fingerprint, name, read, others)
+        if lacking:
+            loaded = replace(loaded, ref=self._completed(loaded, needs, lacking))
+        return self._loaded_parts.setdefault(fingerprint, loaded)
+
+    @property
+    def _parts(self) -> tuple[str, ...]:
+        if self._chosen is None:
+            self._chosen = self._job.parts(self._state, self._rules.plan, self._request)
+            if not self._job.releases and len(self._chosen) > 1:
+                self._chosen = self._answerable(self._chosen)
+        return self._chosen
+
+    def _answerable(self, parts: Sequence[str]) -> tuple[str, ...]:
+        """A look reads the added rows that have scores. So a loop goes on, unchanged, as patients arrive."""
+        loaded = [self._part(parts[0])]
+        for part in parts[1:]:
+            if not self._is_table or self._sets.aligner(self._state, part).count_in(self._table.table):
+                with suppress(InputError):
+                    loaded.append(self._part(part))
+        return (parts[0], *self._sets.compared(self._state, loaded, False).fingerprints[1:])
+
+    def _completed(self, loaded: LoadedSet, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
+        """The set with the candidate's columns or, where it has none, those that an earlier one supplied."""
+        table, plan, ref = self._table.table, self._rules.plan, loaded.ref
+        pinned = self._state.pinned(ref.labels)
+
+        def digests(kind: str, wanted: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+            for name in (name for name in wanted if name in lacking):
+                if name in table:
+                    rows = loaded.aligner.rows_in(table)
+                    yield name, roles.stored_column(table, kind, name, rows, plan, pinned, self.evidence)
+                elif digest := pinned.get(f"{kind} {name.casefold()}"):
+                    yield name, digest
+                else:
+                    raise InputError(
+                        f"The plan needs `{name}`, and the locked table has no column `{name}`. Add it to "
+                        "the previous model's table, or pass a table that has it as `test_set`."
+                    )
+
+        keys, features = dict(digests("text", needs.keys)), dict(digests("feature", needs.features))
+        return replace(
+            ref, keys={**ref.keys, **keys}, features={**ref.features, **features}, from_candidate=lacking
+        )
+
+    def begin(self, state: LedgerState, request: Request) -> None:
+        """Call before anything is read, with the state that the request is judged by."""
+        self._state, self._request, self._chosen = state, request, None
+
+    def reads(self, earlier: Inputs) -> bool:
+        """Whether a new request would read the rows that an earlier one read."""
+        return not self._state.batches or self._parts == earlier.fingerprints
+
+    def resume(self, earlier: Inputs) -> None:
+        """Read the rows that a cut-off request read, whatever has been added since."""
+        self._chosen = earlier.fingerprints
+
+    def _secondary(self, beside: LoadedSet) -> LoadedSet | None:
+        if not self._needs.secondary_holdout:
+            return None
+        spec = self._rules.plan.model if self._model else None
+        return self._sets.secondary(self._state, beside, self.supervised, spec.inputs if spec else ())
+
+    def _account(self, first: str) -> str | None:
+        planned = self._rules.plan.sets[self._job.set_name(self._rules.plan)]
+        return planned if first != planned and first in self._state.batches else None
+
+    def sets(self, state: LedgerState) -> Inputs:
+        """The custodian's sets that the job reads."""
+        first, *rest = map(self._part, self._parts)
+        second = self._secondary(first)
+        return Inputs(
+            first.ref,
+            secondary=Inputs(second.ref) if second else None,
+            added=tuple(Inputs(each.ref) for each in rest),
+            account=self._account(self._parts[0]),
+        )
+
+    def comparators(self, state: LedgerState) -> Inputs:
+        """The sets, with the models that the candidate is compared with."""
+        compared, sets = (
+            self._sets.compared(state, [*map(self._part, self._parts)], self._job.releases),
+            self.sets(state),
+        )
+        return replace(compared, secondary=sets.secondary, account=sets.account)
+
+    def everything(self, state: LedgerState) -> Inputs:
+        """The sets and the comparators, with all that the caller handed in."""
+        baseline = {part.test_set.labels: part for part in self.comparators(state).parts}
+
+        def completed(part: Inputs) -> Inputs:
+            theirs = baseline.get(part.test_set.labels, part)
+            controls = self._refitted[1].get(part.test_set.labels, {}) if self._refitted else part.controls
+            return replace(
+                part, previous=theirs.previous, anchor=theirs.anchor, best=theirs.best, controls=controls
+            )
+
+        inputs = self.own_part(self._parts).each_part(completed)
+        if self._submission.ask == "better":
+            inputs = state.with_leader(self._request.caller, inputs)
+        if own := inputs.validation:
+            anchor = own.anchor or (own.previous if _is_previous(inputs, "anchor") else None)
+            best = own.previous if _is_previous(inputs, "best") else own.anchor if state.best == 0 else None
+            inputs = replace(
+                inputs, validation=replace(own, anchor=anchor, best=best if inputs.best else None)
+            )
+        if self._model:
+            inputs = replace(inputs, candidate=self._model.rehearsed(state, self._part(self._parts[0])))
+        elif self._map:
+            inputs = self._map.completed(state, inputs, self._job.releases)
+        elif self._job.releases and (self._rules.plan.checks_a_year or state.batches):
+            inputs = replace(inputs, elsewhere=dict(self._elsewhere(state)))
+        self._table.release()
+        return replace(inputs, refit=self._refitted[0]) if self._refitted else inputs
+
+    def _elsewhere(self, state: LedgerState) -> Iterator[tuple[str, str]]:
+        table, locked = self._table.table, self._rules.plan.locked_test_set.sha256
+        for part in dict.fromkeys((locked, self._rules.plan.checked_set.sha256, *state.batches)):
+            if part in state.pins and part not in self._parts:
+                aligner = self._sets.aligner(state, part)
+                if aligner.count_in(table) == len(aligner.ids):
+                    rows = aligner.rows_in(table)
+                    yield part, roles.read_scores(table, rows, self._sets.task(), self.evidence).scores
+
+    def own_part(self, parts: tuple[str, ...]) -> Inputs:
+        """The caller's part of the inputs on those rows, without the comparators."""
+        if parts not in self._own_parts:
+            loaded = [*map(self._part, parts)]
+            second = self._secondary(loaded[0])
+            first, *rest = (
+                Inputs(
+                    each.ref,
+                    candidate=self._scores_on(each),
+                    controls=self._candidate.controls_on(each, self._needs),
+                )
+                for each in loaded
+            )
+            self._own_parts[parts] = replace(
+                first,
+                manifest=self._manifest(first.test_set),
+                secondary=Inputs(second.ref, candidate=self._scores_on(second)) if second else None,
+                validation=self._validation(loaded),
+                added=tuple(rest),
+                account=self._account(parts[0]),
+            )
+        return self._own_parts[parts]
+
+    def _earlier_scores(self, loaded: LoadedSet) -> ScoresRef | None:
+        """The candidate's on those rows, if an earlier stage read them."""
+        earlier = self._submission.continued
+        parts = (*earlier.parts, *filter(None, [earlier.secondary])) if earlier else ()
+        return next((part.candidate for part in parts if part.test_set.labels == loaded.ref.labels), None)
+
+    def _scores_on(self, loaded: LoadedSet) -> ScoresRef:
+        scores, earlier = self._candidate.scores_on(loaded), self._earlier_scores(loaded)
+        if earlier is None or not self._is_table:
+            return scores
+        ours, theirs = (np.asarray(unpack(self.evidence(each.scores))) for each in (scores, earlier))
+        if changed := int(np.count_nonzero(~np.isclose(ours, theirs, rtol=1e-6, atol=1e-9))):
+            raise InputError(
+                f"{changed:,} scores of rows that the check has read are not those that it was given. To "
+                "continue, keep them unchanged. A different candidate is a new check."
+            )
+        return replace(scores, scores=earlier.scores)
+
+    def _manifest(self, test_set: SetRef) -> ManifestRef | None:
+        source, needs, earlier = self._submission.manifest, self._needs, self._submission.continued
+        if earlier and source is None:
+            return earlier.manifest
+        if source is None:
+            if needs.manifest:
+                columns = [*needs.training_keys, *["the features"] * needs.training_features]
+                columns += ["y_true"] * needs.training_labels + [
+                    "out-of-fold y_score"
+                ] * needs.training_scores
+                raise InputError(
+                    f"Pass `manifest`: a row for each training record, with {', '.join(columns)}."
+                )
+            return None
+        table = self._rules.plan.schema.open(
+            source, "manifest", ("row_id", "y_true", *needs.training_keys), labels=needs.training_labels
+        )
+        found = roles.read_manifest(table, self._rules.plan, needs, test_set, self.evidence)
+        if earlier and (
+            earlier.manifest is None
+            or (found.rows, found.keys) != (earlier.manifest.rows, earlier.manifest.keys)
+        ):
+            raise InputError("This is not the manifest that the check began with. Leave it out.")
+        return earlier.manifest if earlier else found
+
+    def _validation(self, loaded: Sequence[LoadedSet]) -> Inputs | None:
+        given = self._submission.validation
+        if given is None:
+            return None
+        if not isinstance(given, Validation):
+            raise InputError("`validation` must be a `Validation(candidate=..., previous=...)`.")
+        sources = {
+            role: source for role, source in vars(given).items() if source is not None or role != "anchor"
+        }
+        tables = {
+            role: self._rules.plan.schema.open(source, f"validation {role} table")
+            for role, source in sources.items()
+        }
+        aligners = [each.aligner for each in loaded]
+        return roles.read_validation(
+            tables, self._rules.plan, loaded[0].task, self._needs, aligners, self.evidence
+        )
+
+    def scored(self, state: LedgerState, inputs: Inputs) -> Inputs:
+        """`inputs`, once a model has been run on the real rows. Its failure on any part is one on all."""
+        assert self._model is not None
+        loaded, found = [*map(self._part, self._parts)], {}
+        for each in (*loaded, *filter(None, [self._secondary(loaded[0])])):
+            found[each.ref.labels] = scores = self._earlier_scores(each) or self._model.run(state, each)
+            if scores.unscored:
+                return replace(inputs, candidate=scores)
+
+        def with_scores(part: Inputs) -> Inputs:
+            return replace(part, candidate=found[part.test_set.labels])
+
+        return replace(
+            inputs.each_part(with_scores), secondary=inputs.secondary and with_scores(inputs.secondary)
+        )
+
+    def close(self) -> None:
+        """End any process that the submission started."""
+        if self._model:
+            self._model.close()
+
+    def refit(self, supervision: Supervision, trial: Trial) -> None:
+        """Fit the supervisor's pipeline, whose scores and controls then join the inputs."""
+        refit, controls = supervision.run(self._rules, trial, self.evidence, self._sets.hidden)
+        self._refitted = refit, dict(zip(self._parts, controls, strict=True))
+
+
+def _is_previous(inputs: Inputs, role: str) -> bool:
+    pairs = ((getattr(part, role), part.previous) for part in inputs.parts)
+    return all(ours and theirs and ours.scores == theirs.scores for ours, theirs in pairs)

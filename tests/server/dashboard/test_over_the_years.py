@@ -1,0 +1,70 @@
+"""Stages, added patients, alarms, rollbacks and looser plans, on a dashboard that stays up throughout."""
+
+from medagentrx import life
+from medagentrx.study.monitoring import monitor
+from tests.life.years import BAD, EQUAL, FIRST, GOOD, Hospital
+from tests.server.dashboard.hosting import hosted, text_of
+from tests.support import AUROC
+
+
+def test_a_check_in_stages_says_where_it_stands(tmp_path):
+    site = Hospital(tmp_path, sealed=200, performance={"accrual": {"max_events": 900}})
+    first = site.check(EQUAL)
+    assert first.verdict == "UNDECIDED"
+    with hosted(site.ledger) as client:
+
+        def said(path=""):
+            return text_of(client.get(f"/dashboard{path}"))
+
+        assert "is undecided. It waits for new patients" in said() and "○ undecided" in said("/cards")
+        assert 'id="since"' not in client.get(f"/dashboard/runs/{first.entry}").text
+        site.add(200)
+        assert "New patients are ready for it" in said() and "200 the formal check alone" in said("/patients")
+        second = site.go_on(EQUAL)
+        assert f"The next stage or check is in entry {second.entry}" in said(f"/runs/{first.entry}")
+        site.revise(2)
+        life.adopt_plan(site.plan, end_checks=[second.entry])
+        assert "It cannot be continued" in said(f"/cards/{second.entry}")
+
+
+def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_path):
+    site = Hospital(tmp_path, sealed=1200)
+    released = site.check(GOOD)
+    with hosted(site.ledger) as client:
+
+        def said(path=""):
+            return text_of(client.get(f"/dashboard{path}"))
+
+        assert "In service: version 2 , release 1" in said() and "Nothing is charted yet" in said("/patients")
+        assert "lets this model go into service" in said(f"/runs/{released.entry}")
+        site.add(600, BAD, before=FIRST)
+        assert monitor(site.plan).alarms
+        assert all("Roll back" in said(path) for path in ("", "/releases", "/patients"))
+        assert "Alarm since" in said(f"/runs/{released.entry}")
+
+        # The batch is sealed, so its charts wait for an entry that says who saw them.
+        before = site.entries()
+        closed = client.get("/dashboard/patients").text
+        assert (
+            "voids its stated error rate" in closed and "<svg" not in closed and "Observed is" not in closed
+        )
+        assert site.entries() == before
+        client.post("/dashboard/patients")
+        assert [(each["caller"], each["of"]) for each in site.entries("disclosure")] == [
+            ("the-auditor", "charts")
+        ]
+        assert "It reached its limit at patient" in said("/patients")
+
+        life.roll_back(site.plan, by="Clinical lead", reason="A <b>broken</b> input.")
+        assert "In service: the model that the study began with" in said()
+        for path in ("/releases", f"/runs/{released.entry}", f"/cards/{released.entry}"):
+            assert "A &lt;b&gt;broken" in said(path) and "olled back" in said(path)
+            assert "go into service" not in said(path)
+        assert all("✓ accepted ✕ rolled back since" in said(path) for path in ("", "/cards"))
+
+        site.revise(2, criteria=[AUROC | {"margin": 0.05}])
+        life.adopt_plan(site.plan, by="Quality lead", reason="Too strict.")
+        later = site.check(GOOD, "3")
+        for path in ("", "/releases", f"/runs/{later.entry}", f"/cards/{later.entry}.md"):
+            assert "easier to pass" in said(path) and "Too strict." in said(path), path
+        assert "easier to pass" not in said(f"/runs/{released.entry}")
