@@ -43,54 +43,50 @@ markdown_extensions:
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - glossary.md
-  - CHANGELOG.md
-  - Release a model:
-      - custodian.md
-      - default-plan.md
-      - agent.md
-      - supervisor.md
-      - auditor.md
-  - Fit your case:
-      - models.md
-      - model-formats.md
-      - survival.md
-      - outcomes.md
-      - plans.md
-  - Go on for years:
-      - years.md
-      - monitor.md
-      - reports.md
-      - dossier.md
-  - Run a server:
-      - serving.md
-      - deployment.md
-      - gate.md
-      - dashboard.md
-  - Catch leaks and luck:
-      - validators.md
-      - sham-comparisons.md
-      - critic.md
-      - multicalibration.md
-      - findings.md
-      - own-criteria.md
-      - demo.md
+  - Tutorial:
+      - tutorial/first-release.md
+      - tutorial/survival.md
+      - tutorial/years.md
+  - For custodians:
+      - guides/custodian/locking.md
+      - guides/custodian/outcomes.md
+      - guides/custodian/plans.md
+      - guides/custodian/power.md
+      - guides/custodian/validators.md
+      - guides/custodian/own-validator.md
+      - guides/custodian/serving.md
+      - guides/custodian/deployment.md
+  - For model builders:
+      - guides/agent/looks.md
+      - guides/agent/models.md
+      - guides/agent/sham-comparisons.md
+      - guides/agent/critic.md
+      - guides/agent/multicalibration.md
+  - For supervisors:
+      - guides/supervisor/checking.md
+      - guides/supervisor/reports.md
+      - guides/supervisor/gate.md
+      - guides/supervisor/monitor.md
+      - guides/supervisor/dashboard.md
+  - For auditors:
+      - guides/auditor/auditing.md
+      - guides/auditor/findings.md
   - Reference:
-      - commands.md
-      - plan-keys.md
-      - checks.md
-      - python.md
-      - http-api.md
-      - tables.md
-      - ledger.md
-      - entries.md
-  - Theory and measurements:
-      - guarantee.md
-      - levels.md
-      - power.md
-      - model-figures.md
-      - speed.md
+      - reference/glossary.md
+      - reference/python.md
+      - reference/commands.md
+      - reference/plan-keys.md
+      - reference/checks.md
+      - reference/http-api.md
+      - reference/tables.md
+      - reference/model-formats.md
+      - reference/ledger.md
+      - reference/entries.md
+      - CHANGELOG.md
+  - Explanation:
+      - explanation/default-plan.md
+      - explanation/guarantee.md
+      - explanation/levels.md
+      - explanation/speed.md
   - For maintainers:
       - architecture.md
-      - mutants.md

@@ -1,6 +1,6 @@
 # For a cohort too small to split. Looks and the formal check read the same rows, and the check runs at
 # a stricter level for each surprising answer that the agent has heard. An agent that passes its own
-# validation data with each look pays less. docs/plan-keys.md has every key.
+# validation data with each look pays less. docs/reference/plan-keys.md has every key.
 pccp_version: "1.0"
 plan: {id: ADJUSTED-REUSE, revision: 1}
 max_updates: 1

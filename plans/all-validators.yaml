@@ -1,4 +1,4 @@
-# A plan that names the seven validators of docs/validators.md. Their settings are the defaults,
+# A plan that names the seven validators of docs/guides/custodian/validators.md. Their settings are the defaults,
 # except `slices`. To use it, put in your own two fingerprints and your own columns.
 pccp_version: "1.0"
 plan: {id: ALL-VALIDATORS, revision: 1}

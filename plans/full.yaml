@@ -1,4 +1,4 @@
-# Every key of a plan, to copy from. Few teams need them all. docs/plan-keys.md is the reference.
+# Every key of a plan, to copy from. Few teams need them all. docs/reference/plan-keys.md is the reference.
 # Replace each digest: `medagentrx fingerprint TABLE` for a test set, `sha256sum FILE` for a file.
 pccp_version: "1.0"
 

@@ -1,4 +1,4 @@
-# The smallest whole plan: twenty evaluations and one criterion. docs/plan-keys.md has every key.
+# The smallest whole plan: twenty evaluations and one criterion. docs/reference/plan-keys.md has every key.
 #
 # It tests only the ranking of patients. `medagentrx init` also writes tests of calibration, alerts and
 # subgroups, and `medagentrx status` prints a revision that adds them to any plan.

@@ -1,4 +1,4 @@
-# A plan for a continuous outcome, with the four validators of docs/sham-comparisons.md at their defaults.
+# A plan for a continuous outcome, with the four validators of docs/guides/agent/sham-comparisons.md at their defaults.
 # To use it, put in your own fingerprint and margin. The same four lines work in a binary plan.
 pccp_version: "1.0"
 plan: {id: REGRESSION, revision: 1}

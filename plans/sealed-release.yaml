@@ -1,5 +1,5 @@
 # For a cohort large enough to split. The agent's looks read one part, and formal checks read only the
-# other, so no search can fit the rows that decide a release. docs/plan-keys.md has every key.
+# other, so no search can fit the rows that decide a release. docs/reference/plan-keys.md has every key.
 pccp_version: "1.0"
 plan: {id: SEALED-RELEASE, revision: 1}
 max_updates: 2

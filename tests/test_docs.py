@@ -23,7 +23,7 @@ from tools.walkthrough import NotAsWritten, blocks, follow
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 def in_this_process(line):
@@ -41,8 +41,8 @@ def in_this_process(line):
 def test_the_tutorial_leads_to_a_signed_certificate(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    follow(DOCS / "tutorial.md", in_this_process, names)
-    follow(DOCS / "models.md", in_this_process, names)
+    follow(DOCS / "tutorial/first-release.md", in_this_process, names)
+    follow(DOCS / "guides/agent/models.md", in_this_process, names)
     assert names["certificate"].name == "v2"
     assert "Clinical lead" in str(names["certificate"].predicate)
 
@@ -62,10 +62,10 @@ def test_the_survival_guide_leads_from_cox_models_to_a_signed_certificate(tmp_pa
     table = table.assign(time=np.minimum(dies, leaves), event=(dies <= leaves).astype(int))
     table.to_csv("cohort.csv", index_label="row_id")
     Path("v2.yaml").write_text("version: v2\nmodification_id: M1\n")
-    exec(dict(blocks(DOCS / "survival.md"))["python"], names)
+    exec(dict(blocks(DOCS / "tutorial/survival.md"))["python"], names)
     for version, coefficients in {"v1": [0.045, 0.5], "v2": beta}.items():
         names["save_cox"](f"{version}.onnx", coefficients, [np.exp(-730 / 50_000)], [65, 1.2])
-    follow(DOCS / "survival.md", in_this_process)
+    follow(DOCS / "tutorial/survival.md", in_this_process)
     assert Model.of("release/model.onnx").content == Path("v2.onnx").read_bytes()
 
 
@@ -76,7 +76,10 @@ def test_the_guides_lead_from_a_table_of_scores_to_an_audited_release(tmp_path, 
     table.to_csv("cohort.csv", index=False)
     better(table).to_csv("scores.csv", index=False)
     names = {"own": cohort(4000, seed=1, prefix="v"), "predict": lambda rows: expit(rows["risk"])}
-    follow(DOCS / "custodian.md", lambda line: in_this_process(line.replace("power", "power --draws 50")))
+    follow(
+        DOCS / "guides/custodian/locking.md",
+        lambda line: in_this_process(line.replace("power", "power --draws 50")),
+    )
 
     # The agent has its own folder, an address and a token, and nothing else.
     monkeypatch.chdir(shutil.copytree(study / "agent", tmp_path / "agent"))
@@ -85,12 +88,12 @@ def test_the_guides_lead_from_a_table_of_scores_to_an_audited_release(tmp_path, 
         monkeypatch.setenv("URL", served.url)
         monkeypatch.setenv("MEDAGENTRX_TOKEN", served.tokens["agent"])
         names["url"] = served.url
-        follow(DOCS / "agent.md", in_this_process, names)
+        follow(DOCS / "guides/agent/looks.md", in_this_process, names)
 
     monkeypatch.chdir(study)
     Path("receipts.txt").write_text(names["decision"].receipt)
-    follow(DOCS / "supervisor.md", in_this_process, names)
-    follow(DOCS / "auditor.md", in_this_process, names)
+    follow(DOCS / "guides/supervisor/checking.md", in_this_process, names)
+    follow(DOCS / "guides/auditor/auditing.md", in_this_process, names)
     assert (names["result"].verdict, names["replayed"].looks, names["replayed"].checks) == ("ACCEPTED", 2, 2)
     assert Path("release-2.1/report.html").exists()
 
@@ -129,7 +132,9 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_generated_pages_are_those_of_todays_code():
-    stale = [name for name, text in reference.pages().items() if (DOCS / name).read_text() != text]
+    stale = [
+        name for name, text in reference.pages().items() if (DOCS / "reference" / name).read_text() != text
+    ]
     assert not stale, "Run `python -m tools.reference`."
 
 
@@ -137,13 +142,15 @@ def test_the_references_are_complete():
     def missing(page, words):
         return [word for word in words if word not in (ROOT / page).read_text()]
 
-    assert missing("README.md", [f"(docs/{page.name}" for page in PAGES[1:]]) == []
-    assert missing("mkdocs.yml", [f" {page.name}\n" for page in PAGES[1:]]) == []
-    assert missing("docs/entries.md", [f"`{kind}`" for kind in KINDS]) == []
+    assert missing("README.md", [f"({page.relative_to(ROOT)}" for page in PAGES[1:]]) == []
+    assert missing("mkdocs.yml", [f" {page.relative_to(DOCS)}\n" for page in PAGES[1:]]) == []
+    assert missing("docs/reference/entries.md", [f"`{kind}`" for kind in KINDS]) == []
 
 
 def test_each_public_name_has_a_docstring():
-    modules = map(importlib.import_module, re.findall(r"^::: (\S+)", (DOCS / "python.md").read_text(), re.M))
+    modules = map(
+        importlib.import_module, re.findall(r"^::: (\S+)", (DOCS / "reference/python.md").read_text(), re.M)
+    )
     found = [getattr(module, name) for module in modules for name in getattr(module, "__all__", ())]
     # A dataclass without one gets its signature instead.
     bare = [each for each in filter(callable, found) if not each.__doc__ or each.__doc__.endswith(")")]

@@ -12,7 +12,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 STAGED = ROOT / "build" / "docs"
-_OUT_OF_DOCS = re.compile(r"\]\(\.\./([^)#]+)\)")
 
 
 def stage() -> list[str]:
@@ -21,14 +20,16 @@ def stage() -> list[str]:
     shutil.copytree(ROOT / "docs", STAGED)
     shutil.copy(ROOT / "tools" / "site.css", STAGED)
     missing = []
-    for page in sorted(STAGED.glob("*.md")):
+    for page in sorted(STAGED.rglob("*.md")):
         text = page.read_text(encoding="utf-8")
-        for path in _OUT_OF_DOCS.findall(text):
+        to_top = "../" * (len(page.relative_to(STAGED).parts) - 1)
+        for path in re.findall(rf"\]\({re.escape(to_top)}\.\./([^)#]+)\)", text):
             if (ROOT / path).exists():
                 _write(STAGED / _copy_of(path), _text_of(ROOT / path))
+                text = text.replace(f"]({to_top}../{path})", f"]({to_top}{_copy_of(path)})")
             else:
-                missing.append(f"docs/{page.name} links to ../{path}, which does not exist.")
-        _write(page, _OUT_OF_DOCS.sub(lambda link: f"]({_copy_of(link[1])})", text))
+                missing.append(f"docs/{page.relative_to(STAGED)} links to {path}, which does not exist.")
+        _write(page, text)
     for name, page in {"README.md": "index.md", "CHANGELOG.md": "CHANGELOG.md"}.items():
         _write(STAGED / page, _text_of(ROOT / name).replace("](docs/", "]("))
     return missing

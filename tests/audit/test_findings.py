@@ -24,7 +24,7 @@ from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.evidence.model_meta import read_model_meta
 from tests.support import AUROC, Site, better, cohort, run, scored, worse
 
-DOCS = (Path(__file__).parents[2] / "docs" / "findings.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs/guides/auditor/findings.md").read_text()
 CRITIC = Finding(Severity.BLOCKER, "It reads the future.", "Shift it.", {"concerns": 1}, "llm_critic")
 CALIBRATION = {"validator": "multi_calibration"}
 CLEAN = pd.DataFrame({"patient_id": ["someone else"]})

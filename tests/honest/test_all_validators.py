@@ -149,7 +149,7 @@ def test_the_snippets_in_the_docs_run(tmp_path, monkeypatch):
     study.secondary.to_parquet("secondary.parquet")
     names = {"pipeline": estimator(), "guard": study.guard(seed=0), "meta": META}
     names |= {name: getattr(study, name) for name in ("X_train", "y_train", "X_test")}
-    page = (PLAN.parents[1] / "docs/validators.md").read_text()
+    page = (PLAN.parents[1] / "docs/guides/custodian/validators.md").read_text()
     for part in page.split("```python\n")[1:]:
         exec(part.split("```")[0], names)
     assert isinstance(names["candidate"], pd.DataFrame)

@@ -1,4 +1,4 @@
-"""What the validators miss, or wrongly block. docs/validators.md states each."""
+"""What the validators miss, or wrongly block. docs/guides/custodian/validators.md states each."""
 
 from functools import partial
 

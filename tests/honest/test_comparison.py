@@ -29,7 +29,7 @@ def on_columns(*columns):
 
 
 def test_the_snippet_in_the_docs_runs(capsys):
-    page = (Path(__file__).parents[2] / "docs/sham-comparisons.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/agent/sham-comparisons.md").read_text()
     (snippet,) = (part.split("```")[0] for part in page.split("```python\n")[1:])
     exec(snippet, {})
     said = capsys.readouterr().out

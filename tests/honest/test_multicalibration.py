@@ -176,7 +176,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_the_snippets_in_the_docs_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/multicalibration.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/agent/multicalibration.md").read_text(encoding="utf-8")
     [listed], [code] = (
         [part.split("```")[0] for part in page.split(f"```{k}\n")[1:]] for k in ("yaml", "python")
     )

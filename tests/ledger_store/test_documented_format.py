@@ -1,4 +1,4 @@
-"""The script in docs/ledger.md knows only what that page says, and imports none of our code."""
+"""The script in docs/reference/ledger.md knows only what that page says, and imports none of our code."""
 
 import hashlib
 import hmac
@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from ledger_store import verify
 from tests.ledger_store.ledgers import beside, edit_lines, edited
 
-PAGE = (Path(__file__).parents[2] / "docs" / "ledger.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/ledger.md").read_text()
 LIBRARY_CALL, SCRIPT = (part.split("```")[0] for part in PAGE.split("```python\n")[1:])
 
 

@@ -46,12 +46,12 @@ def test_the_shipped_plans_and_the_reference_hold_every_key():
     assert keys <= {
         key for path in (ROOT / "plans").glob("*.yaml") for key in keys_in(load_plan(path).values)
     }
-    reference = (ROOT / "docs" / "plan-keys.md").read_text()
+    reference = (ROOT / "docs/reference/plan-keys.md").read_text()
     assert not [key for key in {*keys, *METRICS} if f"{key}`" not in reference]
 
 
 def test_the_references_example_loads():
-    example = (ROOT / "docs" / "plans.md").read_text().split("```yaml\n")[1].split("```")[0]
+    example = (ROOT / "docs/guides/custodian/plans.md").read_text().split("```yaml\n")[1].split("```")[0]
     assert rules_of(example).look.checks == ("PERF-001",)
 
 

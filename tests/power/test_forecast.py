@@ -178,7 +178,7 @@ def test_bad_options_exit_3_with_the_fix(tmp_path, flag, value, message):
 
 def test_the_docs_snippet_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(Site(tmp_path, cohort(600)).folder)
-    docs = (Path(__file__).parents[2] / "docs" / "power.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/guides/custodian/power.md").read_text()
     exec(re.search(r"```python\n(.*?)```", docs, re.S)[1], {})
     power, enough = map(float, capsys.readouterr().out.split())
     assert 0 < power <= 1 and enough >= 25

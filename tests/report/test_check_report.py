@@ -232,7 +232,9 @@ def test_regression_gets_its_own_curves(tmp_path):
 
 def test_the_example_in_the_docs_runs(tmp_path, monkeypatch):
     (snippet,) = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/reports.md").read_text(), re.S
+        r"```python\n(.*?)```",
+        (Path(__file__).parents[2] / "docs/guides/supervisor/reports.md").read_text(),
+        re.S,
     )
     site = Site(tmp_path)
     better(site.table).to_parquet(tmp_path / "candidate.parquet")

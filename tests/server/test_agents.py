@@ -20,7 +20,7 @@ from mcp import Client, StdioServerParameters, stdio_client
 from tests.server.servers import ENVIRONMENT, PATIENCE, Served, in_process
 
 ROOT = Path(__file__).parents[2]
-DOCS = (ROOT / "docs/serving.md").read_text()
+DOCS = (ROOT / "docs/guides/custodian/serving.md").read_text()
 WITH_COMMAND = ENVIRONMENT | {"PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"}
 
 

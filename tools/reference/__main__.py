@@ -1,8 +1,8 @@
-"""Write the reference pages into docs/."""
+"""Write the reference pages into docs/reference/."""
 
 from pathlib import Path
 
 from tools.reference import pages
 
 for name, text in pages().items():
-    (Path(__file__).parents[2] / "docs" / name).write_text(text, encoding="utf-8")
+    (Path(__file__).parents[2] / "docs/reference" / name).write_text(text, encoding="utf-8")

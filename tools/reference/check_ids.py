@@ -11,7 +11,8 @@ _SECTIONS: dict[Kind, tuple[str, str]] = {
     "label-free": (
         "Label-free checks",
         "They never read test labels, so they are told in full. A failure spends the look, and no bits or "
-        "alpha. A label-free [validator](validators.md) fails under its own name.",
+        "alpha. A label-free [validator](../guides/custodian/validators.md) fails "
+        "under its own name.",
     ),
     "criterion": (
         "Criteria",
@@ -20,7 +21,8 @@ _SECTIONS: dict[Kind, tuple[str, str]] = {
     ),
     "hold": (
         "Holds",
-        "A formal check that has passed is `PENDING` until [a person approves it](supervisor.md#approving). "
+        "A formal check that has passed is `PENDING` until "
+        "[a person approves it](../guides/supervisor/checking.md#approving). "
         "The ids are among its `warnings`.",
     ),
     "warning": ("Warnings", "They go to the ledger and the supervisor, never to an agent."),
@@ -31,7 +33,7 @@ def blocks() -> Iterator[str]:
     """The page's paragraphs and tables."""
     yield (
         "A verdict is `OUTSIDE_PLAN` if any failed check says so, `FAILED` if any other failed, and "
-        "otherwise `ACCEPTED`, unless it is [held](#holds) or [undecided](years.md)."
+        "otherwise `ACCEPTED`, unless it is [held](#holds) or [undecided](../tutorial/years.md)."
     )
     for kind, (heading, meaning) in _SECTIONS.items():
         heads = ["Id", "About", "When", "Remedy", "Verdict"]

@@ -17,7 +17,8 @@ from tools.reference.markdown import table
 def blocks() -> Iterator[str]:
     """The page's paragraphs and tables."""
     yield (
-        "[Serving the guard](serving.md) explains tokens and clients. A running server gives this, with the "
+        "[Serving the guard](../guides/custodian/serving.md) explains tokens and clients. "
+        "A running server gives this, with the "
         "fields of each reply, at `/docs` and `/openapi.json`, which need no token. Bodies are "
         "`multipart/form-data`. Within `/v1`, fields may be added, and none changes its meaning."
     )

@@ -23,7 +23,10 @@ _VAST = 10**6
 def blocks() -> Iterator[str]:
     """The page's paragraphs and tables."""
     schema = plan_schema()
-    yield "[Change plans](plans.md) explains a plan. **Bold** keys are required if their parent is present."
+    yield (
+        "[Change plans](../guides/custodian/plans.md) explains a plan. "
+        "**Bold** keys are required if their parent is present."
+    )
     yield _keys("", schema)
     for key, child in schema["properties"].items():
         yield from _sections(key, child, "##")

@@ -64,7 +64,7 @@ def test_they_conform_for_regression(name):
 
 def test_the_example_passes_its_own_test_and_the_snippet_in_the_docs(example):
     runpy.run_path(str(EXAMPLE / "test_false_alerts.py"))["test_it_keeps_the_protocol"]()
-    page = (EXAMPLE.parents[1] / "docs/own-criteria.md").read_text()
+    page = (EXAMPLE.parents[1] / "docs/guides/custodian/own-validator.md").read_text()
     (snippet,) = [part.split("```")[0] for part in page.split("```python\n")[1:]]
     assert snippet == (EXAMPLE / "test_false_alerts.py").read_text()
 

@@ -76,7 +76,7 @@ def test_a_guard_without_metadata_is_refused_before_anything_is_sent(tmp_path):
 
 @pytest.mark.parametrize(("severity", "looks"), [("high", 0), ("low", 1)])
 def test_the_snippet_in_the_docs_runs(tmp_path, monkeypatch, severity, looks):
-    page = (Path(__file__).parents[3] / "docs/critic.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/guides/agent/critic.md").read_text(encoding="utf-8")
     [code] = (part.split("```")[0] for part in page.split("```python\n")[1:])
     site, own = Site(tmp_path), cohort(seed=1, prefix="own")
     monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""A real TLS proxy on loopback, set up as docs/deployment.md says."""
+"""A real TLS proxy on loopback, set up as docs/guides/custodian/deployment.md says."""
 
 import re
 import shutil
@@ -20,7 +20,7 @@ def proxy(folder, upstream):
     """nginx with the manual's own text. Only its ports and the paths of its certificate are changed."""
     if NGINX is None:
         pytest.skip("there is no `nginx`")
-    manual = (Path(__file__).parents[3] / "docs" / "deployment.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/guides/custodian/deployment.md").read_text()
     (text,) = re.findall(r"^```nginx\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
