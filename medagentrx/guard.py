@@ -17,7 +17,7 @@ from medagentrx.protocol.settings import noise_of
 from medagentrx.store import names
 from medagentrx.store.ledger import PathLike, Recorded
 from medagentrx.store.sets import Sources
-from medagentrx.study.handling import Study
+from medagentrx.study.handling import Handler
 from medagentrx.study.submission import Submission, Validation
 from medagentrx.tables.reader import Source
 
@@ -57,7 +57,7 @@ class Guard:
         signing_key: PathLike | None = None,
     ) -> None:
         sources = Sources(previous, test_set, anchor, secondary_holdout=secondary_holdout)
-        self._study = Study.at(plan, ledger, sources, signing_key, seed)
+        self._study = Handler.at(plan, ledger, sources, signing_key, seed)
         self._noise = noise_of(self._study.plan, mode, noise_scale, threshold)
         self._mode = cast(Mode, mode)
 

@@ -20,7 +20,7 @@ from medagentrx.store.login import login
 from medagentrx.store.recovery import Recovered
 from medagentrx.store.sets import Sources
 from medagentrx.study.adding import NewPatients
-from medagentrx.study.handling import ANYONE, Caller, Study, Withdrawing
+from medagentrx.study.handling import ANYONE, Caller, Handler, Withdrawing
 from medagentrx.tables.reader import Encoded, Source
 
 __all__ = [
@@ -90,7 +90,7 @@ def file_name(table: Source) -> str | None:
     return Path(source).name if isinstance(source, str | os.PathLike) else None
 
 
-def _still_needed(study: Study, state: LedgerState, labels: str) -> Iterator[str]:
+def _still_needed(study: Handler, state: LedgerState, labels: str) -> Iterator[str]:
     plan, now = study.plan, status_of(state, study.plan, today())
     compared = {"previous": state.in_service} | ({"anchor": 0} if plan.uses_anchor else {})
     for role, release in (compared | ({"best": state.best} if plan.against_best else {})).items():
@@ -116,7 +116,7 @@ def _still_needed(study: Study, state: LedgerState, labels: str) -> Iterator[str
         )
 
 
-def run_addition(study: Study, given: NewPatients, caller: Caller = ANYONE) -> Added:
+def run_addition(study: Handler, given: NewPatients, caller: Caller = ANYONE) -> Added:
     """New patients on an open study, for `add_data` and for the server."""
     recorded = study.add(given, caller)
     addition = recorded.record
@@ -173,10 +173,10 @@ def add_data(
     who = login() if by is None else checked_name(by)
     given = NewPatients(table, is_sealed(to), scored_by, scores, file_name(table), who, event_label)
     sources = Sources(previous, test_set, None, release_set, secondary_holdout)
-    return run_addition(Study.at(plan, ledger, sources, signing_key), given)
+    return run_addition(Handler.at(plan, ledger, sources, signing_key), given)
 
 
-def run_rollback(study: Study, asked: Withdrawing, caller: Caller = ANYONE) -> RolledBack:
+def run_rollback(study: Handler, asked: Withdrawing, caller: Caller = ANYONE) -> RolledBack:
     """A rollback on an open study, for `roll_back` and for the server."""
     recorded = study.roll_back(asked, caller)
     done = recorded.record
@@ -204,7 +204,7 @@ def roll_back(
     needs it. A rollback ends every open check, so it stops first, unless `end_checks` holds their entries.
     """
     asked = Withdrawing(by, reason, release, to, end_checks)
-    return run_rollback(Study.at(plan, ledger, Sources(), signing_key), asked)
+    return run_rollback(Handler.at(plan, ledger, Sources(), signing_key), asked)
 
 
 def _revision(before: Adoption | None, recorded: Recorded) -> Revision:
@@ -228,7 +228,7 @@ def adopt_plan(
 
     A revision ends every open check, so it stops first, unless `end_checks` holds their entries.
     """
-    study = Study.at(plan, ledger, Sources(), signing_key)
+    study = Handler.at(plan, ledger, Sources(), signing_key)
     with study.ledger.peek() as state:
         before = state.adoption
     return _revision(before, study.adopt(by=by, reason=reason, end_checks=end_checks))
@@ -247,7 +247,7 @@ def approve_plan(
 ) -> Revision:
     """Sign the looser plan that waits. Name it by its `revision`, which must be given, and by its file."""
     study, own, by = (
-        Study.at(plan, ledger, Sources(), signing_key),
+        Handler.at(plan, ledger, Sources(), signing_key),
         read_signing_key(Path(key)),
         checked_name(by),
     )

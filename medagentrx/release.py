@@ -32,7 +32,7 @@ from medagentrx.store.login import login
 from medagentrx.store.sets import Sources
 from medagentrx.store.supervision import Supervision
 from medagentrx.study.continuing import continued
-from medagentrx.study.handling import ANYONE, Caller, Study
+from medagentrx.study.handling import ANYONE, Caller, Handler
 from medagentrx.study.submission import Submission
 from medagentrx.tables.reader import Source
 
@@ -78,7 +78,7 @@ class CheckResult:
 
 
 def run_check(
-    study: Study,
+    study: Handler,
     submission: Submission,
     caller: Caller = ANYONE,
     continues: bool = False,
@@ -118,7 +118,7 @@ def run_check(
     return _result_of(study, record, recorded.seq, recorded)
 
 
-def _result_of(study: Study, record: Result, entry: int, latest: Recorded) -> CheckResult:
+def _result_of(study: Handler, record: Result, entry: int, latest: Recorded) -> CheckResult:
     """A check as it stands now, which for one that was held may be after its approval."""
     assert record.inputs.candidate
     update = latest.release
@@ -152,7 +152,7 @@ def _result_of(study: Study, record: Result, entry: int, latest: Recorded) -> Ch
     )
 
 
-def _notices(study: Study, result: Result, latest: Recorded) -> Iterator[str]:
+def _notices(study: Handler, result: Result, latest: Recorded) -> Iterator[str]:
     yield from map(str, loosened_by(latest.adoptions))
     yield from study.plan.notices
     if supplied := result.inputs.test_set.from_candidate:
@@ -208,7 +208,7 @@ def check(
     """
     supervision = None if pipeline is None else _supervision(pipeline, seed, n_jobs)
     sources = Sources(previous, test_set, anchor, release_set, secondary_holdout, best=best)
-    study = Study.at(plan, ledger, sources, signing_key)
+    study = Handler.at(plan, ledger, sources, signing_key)
     submission = Submission(candidate, model_meta, manifest, None, request_id, supervision, True, model, by)
     submission = replace(submission, known_answers=known_answers)
     return run_check(study, submission, continues=continues, end_checks=end_checks)
@@ -230,7 +230,7 @@ def approve(
     `key` is the approver's own, where the plan names approvers. A release ends every other open check, so
     `end_checks` must hold their entries. A repeat by the same person gives the certificate again.
     """
-    study, by = Study.at(plan, ledger, Sources(), signing_key), checked_name(by)
+    study, by = Handler.at(plan, ledger, Sources(), signing_key), checked_name(by)
     own = None if key is None else read_signing_key(Path(key))
     if not study.ledger.exists():
         raise InputError(f"There is no ledger at {study.ledger.path}. Name the one that holds the check.")
@@ -240,7 +240,7 @@ def approve(
 
 
 def run_approval(
-    study: Study,
+    study: Handler,
     entry: int | None,
     by: str,
     reason: str,

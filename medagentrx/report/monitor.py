@@ -20,7 +20,7 @@ from medagentrx.report.rendering import render
 from medagentrx.store import names
 from medagentrx.store.ledger import PathLike
 from medagentrx.store.sets import Sources
-from medagentrx.study.handling import Study
+from medagentrx.study.handling import Handler
 from medagentrx.study.monitoring import gaps, open_charts
 
 _TITLE = b"<title>Monitoring of "
@@ -133,7 +133,7 @@ def write_monitor_report(
 
     If it shows rows that a check may yet read, an entry records that first. Its number is returned.
     """
-    path, study, entry = page_at(out), Study.at(plan, ledger, Sources(), signing_key), None
+    path, study, entry = page_at(out), Handler.at(plan, ledger, Sources(), signing_key), None
     while True:
         entry = open_charts(study) or entry
         with study.ledger.peek() as state:

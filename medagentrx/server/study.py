@@ -16,7 +16,7 @@ from medagentrx.replies import Waiting
 from medagentrx.server.pacing import Pace, PacedSuite, rehearse
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.sets import Sources
-from medagentrx.study.handling import Caller, Study
+from medagentrx.study.handling import Caller, Handler
 from medagentrx.study.init.protections import protections_in
 
 
@@ -28,7 +28,7 @@ class FullStatus(Status):
     protective_revision: str | None = None
 
 
-class ServedStudy(Study):
+class ServedStudy(Handler):
     """A study whose looks all take the same time."""
 
     def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:

@@ -72,7 +72,7 @@ class _Admitted:
     resumed: Reservation | None
 
 
-class Study:
+class Handler:
     """A plan with its ledger and sets. It opens no table until it is asked, and threads may share it."""
 
     def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
@@ -91,7 +91,7 @@ class Study:
         sources: Sources,
         signing_key: PathLike | None = None,
         seed: int | None = None,
-    ) -> "Study":
+    ) -> "Handler":
         """Paths that are left out are taken from the plan's folder, not from wherever the caller stands."""
         loaded, folder = load_plan(plan), Path(plan).absolute().parent
         opened = Ledger(folder / names.LEDGER if ledger is None else ledger, signing_key, seed)
@@ -398,3 +398,6 @@ class Study:
         record = decisions.report(read_model_meta(model_meta), finding, caller.name)
         with self.ledger.hold(self.plan):
             return self.ledger.record(record)
+
+
+Study = Handler

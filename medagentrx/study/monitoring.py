@@ -15,7 +15,7 @@ from medagentrx.store.clock import today
 from medagentrx.store.ledger import PathLike
 from medagentrx.store.login import login
 from medagentrx.store.sets import Sources
-from medagentrx.study.handling import ANYONE, Caller, Study
+from medagentrx.study.handling import ANYONE, Caller, Handler
 
 __all__ = ["Alarm", "MonitorResult", "monitor"]
 
@@ -39,7 +39,7 @@ class MonitorResult:
 
 
 def run_monitor(
-    study: Study,
+    study: Handler,
     by: str | None = None,
     caller: Caller = ANYONE,
     progress: Callable[[int, int], object] = lambda done, total: None,
@@ -105,7 +105,7 @@ def gaps(state: LedgerState, plan: Plan) -> Iterator[str]:
         )
 
 
-def open_charts(study: Study, caller: Caller = ANYONE) -> int | None:
+def open_charts(study: Handler, caller: Caller = ANYONE) -> int | None:
     """Record that the charts will be drawn, if they hold rows that a check may yet read. Gives the entry."""
     with study.held() as state:
         needed = monitoring.disclosure(state, study.in_force(state), today(state.time), caller.name)
@@ -125,4 +125,4 @@ def monitor(
     The plan in force sets the charts. It reads no table but the ledger's own evidence, and runs no model.
     """
     who = login() if by is None else checked_name(by)
-    return run_monitor(Study.at(plan, ledger, Sources(), signing_key), who, progress=progress)
+    return run_monitor(Handler.at(plan, ledger, Sources(), signing_key), who, progress=progress)

@@ -15,7 +15,7 @@ from medagentrx.errors import InputError
 from medagentrx.store import names
 
 if TYPE_CHECKING:
-    from medagentrx.study.handling import Study
+    from medagentrx.study.handling import Handler
 
 
 @app.command()
@@ -51,9 +51,9 @@ def approve(
     from medagentrx import life, release
     from medagentrx.protocol.codec import to_json
     from medagentrx.store.sets import Sources
-    from medagentrx.study.handling import Study
+    from medagentrx.study.handling import Handler
 
-    study = Study.at(plan, ledger, Sources(), signing_key)
+    study = Handler.at(plan, ledger, Sources(), signing_key)
     if not study.ledger.exists():
         raise InputError(f"There is no ledger at {study.ledger.path}. Name the one that holds the check.")
     if revision is not None and (entry is not None or out is not None):
@@ -104,7 +104,7 @@ def approve(
     raise exit_with(result.verdict, bool(result))
 
 
-def _reported(study: "Study", out: Path, named: int | None) -> int | None:
+def _reported(study: "Handler", out: Path, named: int | None) -> int | None:
     """The check whose report lies in `out`, which must be any that was named by number too."""
     from ledger_store.entry import sha256
     from ledger_store.memory import lines_of
@@ -128,7 +128,7 @@ def _reported(study: "Study", out: Path, named: int | None) -> int | None:
     return int(entry)
 
 
-def _chosen(study: "Study") -> tuple[int | None, int | None]:
+def _chosen(study: "Handler") -> tuple[int | None, int | None]:
     """A check's entry or a revision's number, as a person confirms it."""
     from medagentrx.protocol import approvals, revisions
     from medagentrx.protocol.plans import plan_of

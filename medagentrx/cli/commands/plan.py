@@ -12,7 +12,7 @@ from medagentrx.cli.output import say, say_json
 if TYPE_CHECKING:
     from medagentrx.life import Revision
     from medagentrx.protocol.status import Status
-    from medagentrx.study.handling import Study
+    from medagentrx.study.handling import Handler
 
 
 @plan_app.command()
@@ -42,9 +42,9 @@ def adopt(
     """
     from medagentrx import life
     from medagentrx.store.sets import Sources
-    from medagentrx.study.handling import Study
+    from medagentrx.study.handling import Handler
 
-    study = Study.at(plan, ledger, Sources(), signing_key)
+    study = Handler.at(plan, ledger, Sources(), signing_key)
     before = study.status()
     revision = ending(
         lambda ends: life.adopt_plan(
@@ -55,7 +55,7 @@ def adopt(
     say_revision(study, before, revision)
 
 
-def say_revision(study: "Study", before: "Status", revision: "Revision") -> None:
+def say_revision(study: "Handler", before: "Status", revision: "Revision") -> None:
     """What a revision loosens, ends and leaves. Exits with 4 if it still waits for signatures."""
     from medagentrx.protocol.status import PROVISIONAL
 

@@ -24,7 +24,7 @@ from medagentrx.server.dashboard.sessions import Identify, Sessions, Visitor
 from medagentrx.server.dashboard.sight import Sight
 from medagentrx.server.dashboard.watch import Watch
 from medagentrx.store.clock import today
-from medagentrx.study.handling import Caller, Study
+from medagentrx.study.handling import Caller, Handler
 from medagentrx.study.monitoring import open_charts
 
 _Form: TypeAlias = Annotated[dict[str, str], Depends(visits.form_of)]
@@ -55,7 +55,7 @@ class Dashboard:
     `study` holds the ledger's key. Without it there are no certificates, and nothing closed can be opened.
     """
 
-    def __init__(self, ledger: Path, identify: Identify, study: Study | None = None) -> None:
+    def __init__(self, ledger: Path, identify: Identify, study: Handler | None = None) -> None:
         self._study = study
         self._ledger = ledger = Path(ledger).absolute()
         self.faults, self._sessions = Faults(ledger), Sessions(identify)
@@ -271,6 +271,6 @@ class Dashboard:
         return routes
 
 
-def router(ledger: Path, identify: Identify, study: Study | None = None) -> APIRouter:
+def router(ledger: Path, identify: Identify, study: Handler | None = None) -> APIRouter:
     """The routes of a new dashboard."""
     return Dashboard(ledger, identify, study).router()

@@ -12,7 +12,7 @@ from fastapi import FastAPI
 
 from medagentrx.server.dashboard import router
 from medagentrx.store.sets import Sources
-from medagentrx.study.handling import Study
+from medagentrx.study.handling import Handler
 
 TOKENS = {f"{role}-token": (f"the-{role}", role) for role in ("agent", "supervisor", "auditor")}
 BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"}
@@ -23,7 +23,7 @@ def hosted(ledger, tokens=TOKENS, *, opened=False):
     """Gives a client that is signed in as the auditor, and may have opened the true results of looks."""
     app = FastAPI()
     plan = ledger.with_name("change-plan.yaml")
-    study = Study.at(plan, ledger, Sources()) if plan.exists() else None
+    study = Handler.at(plan, ledger, Sources()) if plan.exists() else None
     app.include_router(router(ledger, tokens.get, study))
     with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
