@@ -18,6 +18,7 @@ from medagentrx.models import Model
 from medagentrx.models.recalibrated import recalibrated
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.task import Task
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import HeldModel
 from medagentrx.protocol import (
     additions,
@@ -35,7 +36,7 @@ from medagentrx.protocol.approvals import approve
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.observation import observe
 from medagentrx.protocol.pinning import pin_of
-from medagentrx.protocol.plans import adopt, plan_of
+from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (
     Addition,
     Adoption,
@@ -55,6 +56,7 @@ from medagentrx.protocol.records import (
     Rollback,
     Run,
 )
+from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.settings import noise_of
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import stored
@@ -237,7 +239,7 @@ class Recomputer:
         if candidate.unscored and isinstance(record, Reservation) and not screened.failures:
             yield "inputs.candidate.unscored", None, candidate.unscored
         ran = isinstance(record, Reservation) and request.model_sha256 and candidate.unscored != "not run"
-        if ran and state.method > 3 and request.run_key not in state.running:
+        if ran and Rule.RUN_PAYS_FIRST.applies(state.method) and request.run_key not in state.running:
             yield "kind", "a run, which pays before the model meets a real row", "reservation"
         if plan.supervised_refits and job_of(request).releases and not (inputs.refit or screened.failures):
             yield "inputs.refit", "the supervised refits that the plan demands", None

@@ -15,7 +15,7 @@ from medagentrx.audit.history import behind
 from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
 from medagentrx.audit.rerun import Rerun
 from medagentrx.errors import PlanError
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD, Rule, is_earlier, is_known
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (
     Addition,
@@ -94,7 +94,7 @@ class _Replay:
 
     def _step(self, entry: Entry) -> None:
         record, method = record_of(entry), entry.fields.get("method", 0)
-        if not isinstance(record, Recovery) and (type(method) is not int or not 1 <= method <= METHOD):
+        if not isinstance(record, Recovery) and not is_known(method):
             raise LedgerError(
                 f"Entry {entry.seq} was computed by method {method!r:.20}, and this release knows up to "
                 f"{METHOD}. Replay it with a newer release."
@@ -109,7 +109,7 @@ class _Replay:
         for field, expected, found in self._differences(entry, record):
             said = f"entry {entry.seq}: `{field}` is {found!r:.120}, where the replay gives {expected!r:.120}"
             raise ReplayError(said, entry.seq, field)
-        if self._recomputer and self.books.method < METHOD:
+        if self._recomputer and is_earlier(self.books.method, than=METHOD):
             self.books.method = METHOD
             for objection in self._recomputer(METHOD).objections(record):
                 self.corrections.append(f"entry {entry.seq} was decided by an earlier method. {objection}")
@@ -123,12 +123,14 @@ class _Replay:
             self.borderline.append(entry.seq)
 
     def _time(self, entry: Entry) -> None:
-        """Methods 1 to 3 took the clock as it came, so their entries stand, and the first such is listed."""
+        """Older methods trusted the clock, so their misdated entries stand. The first is listed."""
         time, before = entry.fields["recorded_at"], self.books.time
         why = from_the_future(time, entry.seq)
         if time < before:
             why = f"entry {entry.seq} is dated {time[:19]}, before the entry that it follows ({before[:19]})"
-        if why and max(self.books.highest_method, entry.fields.get("method", 0)) > 3:
+        if why and Rule.ENTRIES_ARE_IN_TIME_ORDER.applies(
+            max(self.books.highest_method, entry.fields.get("method", 0))
+        ):
             raise ReplayError(why, entry.seq, "recorded_at")
         if why and not self._mistimed:
             self._mistimed = True
@@ -165,7 +167,7 @@ class _Replay:
             yield from differences(sorted(set(evidence_of(record))), entry.evidence, path="evidence")
         if isinstance(record, Reservation | Approval) and self.books.adoption:
             plan, reserves = plan_of(self.books.adoption), isinstance(record, Reservation)
-            dated = self.books.method > 3 or (reserves and plan.checks_a_year)
+            dated = Rule.DATES_MATCH_THE_CLOCK.applies(self.books.method) or (reserves and plan.checks_a_year)
             day = record.request.date if isinstance(record, Reservation) else record.date
             # Limits by the calendar go by this date. A long run of a model may pass a midnight or two.
             written = entry.fields["recorded_at"][:10]

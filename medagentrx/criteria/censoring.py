@@ -12,6 +12,7 @@ import numpy as np
 from medagentrx.outcomes.candidates import bands_of
 from medagentrx.outcomes.cohort import Cohort, Scores
 from medagentrx.outcomes.trial import Trial
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Ints
 from medagentrx.stats.censoring import cells_of, dependence
@@ -29,7 +30,9 @@ def allowing_for_censoring(plan: Plan, trial: Trial, *, by_candidate: bool = Fal
     """
     cohort, previous = trial.cohort, trial.previous
     done = cohort.censoring_by or cohort.followed_in
-    if plan.method < 4 or previous is None or done or not cohort.endpoints[0].follow_up:
+    if not Rule.CENSORING_WITHIN_STRATA.applies(plan.method):
+        return trial
+    if previous is None or done or not cohort.endpoints[0].follow_up:
         return trial
     weighted = previous.remember(("censoring", cohort), lambda: within_strata(cohort, plan.strata, previous))
     if by_candidate:

@@ -13,6 +13,7 @@ from medagentrx.criteria.metrics.thresholds import OfPatients
 from medagentrx.criteria.protocol import Criterion
 from medagentrx.outcomes.cohort import Stratum
 from medagentrx.outcomes.trial import Trial
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
 from medagentrx.stats.nearness import difference_in_size
@@ -75,7 +76,7 @@ class Hypothesis:
 
     def measure(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
         """The estimate on those rows, and how far it is from passing at that one-sided level."""
-        if self.metric.method < 4 or self.metric.capped_by is None:
+        if self.metric.capped_by is None or not Rule.LOSSES_ARE_CAPPED.applies(self.metric.method):
             return self._tested(trial, rows, level)
         try:
             metric = self.metric if self.spec.test == "within" else caps.with_usual_cap(self.metric, trial)
@@ -91,7 +92,7 @@ class Hypothesis:
 
     def repeats(self, trial: Trial) -> bool:
         """Whether its comparator is the very model that the criterion has named already."""
-        if self.vs is None or self.metric.method < 4:
+        if self.vs is None or not Rule.SAME_COMPARATOR_TESTED_ONCE.applies(self.metric.method):
             return False
         earlier = self.spec.vs[: self.spec.vs.index(self.vs)]
         return any(getattr(trial, name) is getattr(trial, self.vs) for name in earlier)
@@ -117,7 +118,7 @@ class Hypothesis:
         if among_sites:
             return self._across_sites(self._tested(trial, rows.unclustered, level), estimate, level)
         beyond = estimate.value - self._boundary
-        if trial.stands_for and self.metric.method > 2:
+        if trial.stands_for and Rule.VALIDATION_USES_LOCKED_FLOOR.applies(self.metric.method):
             # Validation data foretell the locked set's test, whose floor shrinks faster with rows than an SE.
             growth = trial.stands_for / len(trial.cohort)
             floor = self._floor(rows, estimate.grown(growth), level) * math.sqrt(growth)

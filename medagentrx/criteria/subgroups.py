@@ -8,6 +8,7 @@ from medagentrx.criteria.measurement import Assessment, Measurement, on_or_insid
 from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.outcomes.cohort import Stratum
 from medagentrx.outcomes.trial import Trial
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import MetricSpec, Plan, SubgroupSpec
 from medagentrx.stats.estimate import NotEstimable, critical_value, upper_tail
 
@@ -70,7 +71,7 @@ class _Levels:
         Without that second condition, an equal model would fail at one of many small sites.
         """
         metric = self.hypothesis.metric
-        fewest = _FEWEST_SCREENED if metric.method > 3 else 0
+        fewest = _FEWEST_SCREENED if Rule.TINY_SUBGROUP_IS_NOT_SCREENED.applies(metric.method) else 0
         small = {
             place: self.hypothesis.measure(trial, strata[place], _FALSE_ALARMS)
             for place, each in enumerate(found)
@@ -91,7 +92,8 @@ class _Levels:
         """With its limit `further` out. One that no candidate could reach is no screen."""
         assert each.boundary is not None and each.estimate is not None and each.distance is not None
         metric, limit = self.hypothesis.metric, each.boundary + math.copysign(further, each.boundary)
-        if metric.method > 3 and not metric.span[0] < (each.comparator or 0.0) + limit < metric.span[1]:
+        reachable = metric.span[0] < (each.comparator or 0.0) + limit < metric.span[1]
+        if not reachable and Rule.SCREEN_NEEDS_A_REACHABLE_LIMIT.applies(metric.method):
             return not_run
         distance = each.boundary - each.estimate if each.capped else each.distance  # only losses have caps
         own_se = each.capped.se if each.capped else None
@@ -101,7 +103,7 @@ class _Levels:
             distance=on_or_inside(distance + further),
             critical=0.0,
             # The floor plays no part in a screen. As its scale, it would let a look's noise drown a pass.
-            test_se=own_se if metric.method > 3 else each.test_se,
+            test_se=own_se if Rule.SCREEN_IGNORES_THE_FLOOR.applies(metric.method) else each.test_se,
             test="screen",
             note=not_run.note,
         )

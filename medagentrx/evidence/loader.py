@@ -13,6 +13,7 @@ from medagentrx.evidence.references import Inputs, ManifestRef, ScoresRef, SetRe
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.trial import Training, Trial
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column, Columns, levels_of
@@ -96,8 +97,9 @@ class Loader:
     def _spelt(self, rows: Rows, like: Columns) -> Rows:
         """Evidence is as it was written. Here `F` and `f` become one level."""
         plan, keys, levels = self._plan, dict(rows.keys), {}
+        merges = Rule.LEVELS_IGNORE_SPELLING.applies(plan.method)
         for name, column in rows.keys.items():
-            if plan.method > 1 and name not in plan.identifiers and plan.schema.declared(name) != "code":
+            if merges and name not in plan.identifiers and plan.schema.declared(name) != "code":
                 codes, names = levels_of(column)
                 if name not in like and has_one_spelling(pa.array(names, pa.large_string())):
                     # As is usual, so the column is gone through only once.
@@ -148,7 +150,9 @@ class Loader:
         def scores(role: str) -> Scores:
             pairs = zip(digests(role), parts, strict=True)
             found = [scores_in(fetch, digest, rows, cohort.task) for digest, (_, rows) in pairs]
-            return Scores(_joined([*map(_as_decimals, found)] if self._plan.method > 1 else found))
+            if Rule.FLOAT32_READ_AS_DECIMALS.applies(self._plan.method):
+                found = [*map(_as_decimals, found)]
+            return Scores(_joined(found))
 
         def comparator(role: str) -> Scores | None:
             return (

@@ -67,7 +67,7 @@ def on_values(
 ) -> Bets:
     """For regression. `so_far` is the chart's patients, `errors` and `differences` before these.
 
-    Without `tame`, as before method 4, one wild value shrinks every later bet to nothing.
+    Without `tame`, as in older entries, one wild value shrinks every later bet to nothing.
     """
     patients, errors_so_far, differences_so_far = so_far
     cap = min(cap or math.inf, _LARGEST_ERROR)

@@ -9,6 +9,7 @@ import numpy as np
 from medagentrx.criteria.censoring import within_strata
 from medagentrx.monitor import bets
 from medagentrx.outcomes.cohort import Cohort, Scores
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
 from medagentrx.stats import cusum
@@ -87,7 +88,9 @@ def advance(charts: Sequence[Chart], batch: Batch, plan: Plan) -> tuple[Stretch,
 
 def _stretches(charts: dict[Key, Chart], batch: Batch, plan: Plan) -> Iterator[Stretch]:
     settings, whole = Monitoring.of(plan.values), batch.cohort
-    endpoints = (within_strata(whole, plan.strata, batch.scores) if plan.method > 3 else whole).endpoints
+    if Rule.CENSORING_WITHIN_STRATA.applies(plan.method):
+        whole = within_strata(whole, plan.strata, batch.scores)
+    endpoints = whole.endpoints
     for subgroup, share, order in _groups(charts, batch, plan):
         for place, cohort in enumerate(endpoints):
             scores, before = (
@@ -112,7 +115,7 @@ def _groups(charts: dict[Key, Chart], batch: Batch, plan: Plan) -> Iterator[tupl
     A new site can come at any time. So the kth level has c / ((k + c) (k + c + 1)), and those sum to 1.
     """
     cohort, order = batch.cohort, _order(batch, plan)
-    columns = plan.strata if plan.method > 3 else ()
+    columns = plan.strata if Rule.MONITOR_CHARTS_SUBGROUPS.applies(plan.method) else ()
     yield None, 1 - _OF_SUBGROUPS * bool(columns), order
     known = dict.fromkeys(name for *_, name in charts if name is not None)
     places = {name.casefold(): (place, name) for place, name in enumerate(known)}
@@ -133,8 +136,9 @@ def _stretch(
         found = bets.on_risks(chart.kind, y, scores, before, settings)
     else:
         so_far = chart.patients, chart.errors, chart.differences
+        tame = Rule.MONITOR_RESISTS_OUTLIERS.applies(plan.method)
         found = bets.on_values(
-            chart.kind, y, scores, before, settings, cap=plan.max_error, so_far=so_far, tame=plan.method > 3
+            chart.kind, y, scores, before, settings, cap=plan.max_error, so_far=so_far, tame=tame
         )
     design = cohort.whole.design  # a subgroup may be too small for a censoring curve of its own
     weights, placed = design.weights[order], found.values

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
-from medagentrx.plan.model import Condition, Junction, MetricSpec, Plan, Rule, ValidatorSpec
+from medagentrx.plan.model import Condition, InclusionRule, Junction, MetricSpec, Plan, ValidatorSpec
 
 _SEVERITIES = ("LOW", "MEDIUM", "BLOCKER")
 
@@ -67,7 +67,7 @@ def _settings(spec: ValidatorSpec, plan: Plan) -> dict[str, object]:
     return {key: item for key, item in written.items() if key != "fail_at"}
 
 
-def admits_no_more(new: Rule | None, old: Rule | None) -> bool:
+def admits_no_more(new: InclusionRule | None, old: InclusionRule | None) -> bool:
     """Whether every training row that `new` lets in, `old` did too."""
     if old is None or new == old:
         return True
@@ -84,7 +84,7 @@ def admits_no_more(new: Rule | None, old: Rule | None) -> bool:
     )
 
 
-def _parts(rule: Rule, op: str) -> Sequence[Rule]:
+def _parts(rule: InclusionRule, op: str) -> Sequence[InclusionRule]:
     return rule.parts if isinstance(rule, Junction) and rule.op == op else ()
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import cache
@@ -19,26 +20,24 @@ from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.tasks import task_kinds
 from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
 from medagentrx.plan.model import (
-    METHOD,
     Accrual,
     ApprovalSpec,
     Condition,
     Frequency,
     GuardSpec,
     HeldModel,
+    InclusionRule,
     Junction,
     MetricSpec,
     ModelSpec,
     Modification,
     Plan,
-    Rule,
     SetSpec,
     SubgroupSpec,
     ValidatorSpec,
     person,
 )
 from medagentrx.plan.monitoring import notices_of_monitoring
-from medagentrx.plan.retired import as_before_method_4, notices_of_retired_switches
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose, plain
 
@@ -84,8 +83,8 @@ def load_plan(path: str | os.PathLike[str]) -> Plan:
     return parse_plan(read_document(Path(path), PlanError), str(path))
 
 
-def parse_plan(source: bytes, name: str, method: int = METHOD) -> Plan:
-    """Check a plan's text. `name` is what a `PlanError` calls it, and `method` decides its defaults."""
+def parse_plan(source: bytes, name: str) -> Plan:
+    """Check a plan's text. `name` is what a `PlanError` calls it."""
     document = parse_document(source, name, PlanError)
     top = document.checked(plan_schema())
     data, performance = top[_DATA], top["performance"]
@@ -154,7 +153,6 @@ def parse_plan(source: bytes, name: str, method: int = METHOD) -> Plan:
         values=top,
         source=source,
         document=document,
-        method=method,
     )
     _check_date(plan)
     _check_alpha(plan)
@@ -168,7 +166,18 @@ def parse_plan(source: bytes, name: str, method: int = METHOD) -> Plan:
             ("update_procedures", "model_card_fields"),
             "has no effect. Set `require_model_card_update: true` beside it.",
         )
-    return plan if method > 3 else as_before_method_4(plan)
+    return plan
+
+
+def notices_of_retired_switches(values: Mapping[str, Any]) -> Iterator[str]:
+    """A stored plan must still open, so switches that let a worse model through are read and ignored."""
+    performance = values["performance"]
+    if values["data_management"].get("reuse") == "unadjusted":
+        yield "`reuse: unadjusted` has no effect: every check pays for what its set has told. Remove it."
+    if performance.get("se_floor") is False:
+        yield "`se_floor: false` has no effect: every test has the floor. Remove it."
+    if (performance.get("subgroups") or {}).get("on_insufficient") == "warn":
+        yield "`on_insufficient: warn` has no effect: a small level is screened. Write `screen`."
 
 
 def _check_scales(plan: Plan) -> None:
@@ -281,7 +290,7 @@ def _criterion(document: Document, place: Place, item: dict[str, Any]) -> Metric
     return MetricSpec(place, **item)
 
 
-def _rule(document: Document, place: Place, item: dict[str, Any]) -> Rule:
+def _rule(document: Document, place: Place, item: dict[str, Any]) -> InclusionRule:
     if item.keys() == {"not"}:
         return Junction("not", (_rule(document, (*place, "not"), item["not"]),))
     for op in ("all", "any"):

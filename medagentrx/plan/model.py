@@ -7,14 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.document import Document, Place
+from medagentrx.plan.methods import METHOD
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose
-
-METHOD = 4
-"""The version of the rules that apply a plan. It rises whenever older entries would replay otherwise.
-
-`docs/entries.md` says how the methods differ. Each entry is replayed by the one that wrote it.
-"""
 
 SetName: TypeAlias = Literal["locked set", "release set", "secondary holdout"]
 Value: TypeAlias = str | float | bool
@@ -63,10 +58,10 @@ class Junction:
     parts: tuple["Condition | Junction", ...]
 
 
-Rule: TypeAlias = Condition | Junction
+InclusionRule: TypeAlias = Condition | Junction
 
 
-def fields_of(rule: Rule | None) -> tuple[str, ...]:
+def fields_of(rule: InclusionRule | None) -> tuple[str, ...]:
     """The manifest columns that a rule reads, each once."""
     if rule is None:
         return ()
@@ -204,7 +199,7 @@ class Plan:
     clusters_are: str
     weight_by: str | None
     forbid_overlap_on: tuple[str, ...]
-    training_inclusion: Rule | None
+    training_inclusion: InclusionRule | None
     schema: Schema
     guard: GuardSpec
     model: ModelSpec | None

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from medagentrx.errors import InputError
 from medagentrx.evidence.references import ScoresRef, SetRef
 from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.admission import set_refusals
 from medagentrx.protocol.pinning import CohortOf, rows_named
@@ -80,7 +81,9 @@ def _among(column: str, ours: Cohort, theirs: Cohort, method: int) -> Bools:
     mine, held = (each.rows.ids if column == "row_id" else each.rows.keys[column] for each in (ours, theirs))
     try:
         found = Ids(mine).among(Ids(held))
-        return found | Ids(written_out(mine)).among(Ids(written_out(held))) if method > 3 else found
+        if Rule.IDS_COMPARED_WRITTEN_OUT.applies(method):
+            return found | Ids(written_out(mine)).among(Ids(written_out(held)))
+        return found
     except Ambiguous:
         raise InputError(
             f"Write the dates of `{column}` as year-month-day, so that they can be compared."

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import budget, rows
 from medagentrx.protocol.jobs import job_of
@@ -272,7 +273,7 @@ def comparator_refusals(state: LedgerState, plan: Plan, inputs: Inputs) -> Itera
             yield _mismatch(
                 f"`best` is not {state.name_of(state.best)}, as pinned. Pass that, or leave it out."
             )
-    if state.method > 2:
+    if Rule.RELABELLED_SCORES_ARE_REFUSED.applies(state.method):
         yield from _of_relabelled(state, pins, inputs)
     if not added:
         yield from _unless_named(
@@ -302,7 +303,7 @@ def _of_retired(
     state: LedgerState, request: Request, inputs: Inputs, resumed: Reservation | None
 ) -> Iterator[Reason]:
     """A formal check must beat the model in service. A look may go on against a retired one."""
-    if state.method < 2:
+    if not Rule.CHECK_NEEDS_MODEL_IN_SERVICE.applies(state.method):
         if state.superseded(inputs) and request.model.previous_version == state.updates[-1].version:
             yield _mismatch("`previous_version` names the latest release, but `previous` is an older model.")
     elif job_of(request).releases and resumed and state.superseded(resumed.inputs):

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.records import Reservation
 from medagentrx.protocol.rows import sets_checked
@@ -136,7 +137,7 @@ def next_level(state: LedgerState, plan: Plan) -> float:
 
 def bits_before(state: LedgerState, reservation: Reservation) -> float:
     """What its sets had told when its candidate was fixed. No later answer can have shaped that candidate."""
-    if state.method < 2:
+    if not Rule.BITS_COUNTED_AT_RESERVATION.applies(state.method):
         return state.bits(*(each.labels for each in reservation.inputs.sets))
     return state.unanswered[reservation.look].bits
 

@@ -11,6 +11,7 @@ from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Se
 from medagentrx.criteria.shift import Shift
 from medagentrx.criteria.suite import DRIFT, Measured, Rules
 from medagentrx.evidence.references import Inputs
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import budget, monitoring, stages
 from medagentrx.protocol.answers import chance
@@ -152,7 +153,7 @@ def conclude(
         reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
         told = replace(_told(state, plan, request, answer.allowed, reason, failed), verdict=verdict)
         replies = {check: check not in failed for check in _questions(state, rules, reservation)}
-        if job_of(request).releases and len(replies) > 1 and state.method > 3:
+        if job_of(request).releases and len(replies) > 1 and Rule.PASS_IS_ONE_ANSWER.applies(state.method):
             # A pass is one answer however many criteria the plan has. Only a failure tells of each.
             replies = {PASSED: not failed, **(replies if failed else {})}
         replies |= {DECIDED: True} if observed.stage else {}
@@ -211,13 +212,13 @@ def _questions(state: LedgerState, rules: Rules, reservation: Reservation) -> tu
     """The check ids that an exact answer tells of. One that can only repeat another tells nothing."""
     suite, inputs = job_of(reservation.request).suite(rules), reservation.inputs
     alike = all(p.anchor and p.previous and p.anchor.scores == p.previous.scores for p in inputs.parts)
-    repeats = alike and suite.drift_repeats and state.method > 2
+    repeats = alike and suite.drift_repeats and Rule.REPEATED_DRIFT_TEST_IS_FREE.applies(state.method)
     return tuple(check for check in suite.checks if not (repeats and check == DRIFT))
 
 
 def _doubts(state: LedgerState, plan: Plan, inputs: Inputs) -> Iterator[Reason]:
     """A pass does not answer what was seen in service, so only a person can set that aside."""
-    if state.method < 4:
+    if not Rule.DOUBTED_PASS_WAITS.applies(state.method):
         return
     withdrawn = {each.withdrawn: f"was withdrawn on {each.date}" for each in state.rollbacks}
     faulted = dict.fromkeys(state.watch.left_alarmed, "left service under an alarm") | withdrawn
@@ -285,7 +286,9 @@ def _shift_said(plan: Plan, shift: Shift) -> str:
 def _of_lineage(state: LedgerState, request: Request, inputs: Inputs) -> Iterator[Reason]:
     if state.superseded(inputs):
         yield _SUPERSEDED
-    if not job_of(request).releases or inputs.candidate is None or state.method < 2:
+    if not job_of(request).releases or inputs.candidate is None:
+        return
+    if not Rule.REUSED_VERSION_IS_WARNED_OF.applies(state.method):
         return
     version, scores = request.model.version, inputs.candidate.scores
     if namesakes := [str(u) for u in state.updates if u.version == version and u.scores != scores]:

@@ -13,6 +13,7 @@ from medagentrx.criteria.lead import lead_of
 from medagentrx.criteria.shift import mean_risks, shifts
 from medagentrx.criteria.suite import Measured, Rules, Suite
 from medagentrx.outcomes.trial import Trial
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import budget, stages
 from medagentrx.protocol.answers import chance
@@ -80,7 +81,7 @@ def _of_check(
         beats_best=beats_best(plan, trial, level)
         if plan.against_best and not measured.failed_checks
         else None,
-        mean_risks=tuple(mean_risks(trial)) if plan.method > 3 else (),
+        mean_risks=tuple(mean_risks(trial)) if Rule.MEAN_RISKS_ARE_RECORDED.applies(plan.method) else (),
         shifts=tuple(shifts(plan, trial)),
         censoring_by=tuple(trial.cohort.censoring_by),
     )

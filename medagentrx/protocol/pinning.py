@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from medagentrx.errors import InputError
 from medagentrx.evidence.references import Inputs, SetRef
 from medagentrx.outcomes.cohort import Cohort
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.records import Pin
 from medagentrx.protocol.state import LedgerState
@@ -46,7 +47,8 @@ def pin_of(state: LedgerState, plan: Plan, inputs: Inputs, cohort_of: CohortOf) 
             or dict(ref.pinned).keys() - pins.columns
         )
         pin = Pin(pinned) if new else None
-    if plan.release_test_set and state.method > 1 and (pin or ref.labels == plan.release_test_set.sha256):
+    release_set = plan.release_test_set if Rule.RELEASE_SET_SHARES_NO_PATIENT.applies(state.method) else None
+    if release_set and (pin or ref.labels == release_set.sha256):
         _require_sealed(state, plan, ref, cohort_of)
     return pin
 
@@ -90,7 +92,8 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
         a, b = ours.task.gist(ours.y), theirs.task.gist(theirs.y)
         shared = _shared_rows(ours.rows.ids, a, theirs.rows.ids, b)
         patients = _patients(ours), _patients(theirs)
-        if state.method > 1 and other not in plan.fingerprints and all(p is not None for p in patients):
+        by_patient = Rule.SETS_COMPARED_BY_PATIENT.applies(state.method) and other not in plan.fingerprints
+        if by_patient and all(p is not None for p in patients):
             shared |= _shared_rows(patients[0], a, patients[1], b)
         if not shared.any():
             continue
@@ -107,7 +110,11 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
                 "`medagentrx init` does."
             )
         mostly_fresh = 2 * shared.sum() < min(len(ours), len(theirs))
-        if mostly_fresh and state.account(other).evaluations and state.method > 1:
+        if (
+            mostly_fresh
+            and state.account(other).evaluations
+            and Rule.FRESH_SET_INHERITS_NOTHING.applies(state.method)
+        ):
             # Refused before it is pinned: once it had inherited, so would the table without those rows.
             raise InputError(
                 "This new set would inherit all that an earlier one has spent, because that one also held "

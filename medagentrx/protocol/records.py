@@ -12,7 +12,7 @@ from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.shift import MeanRisk, Shift
 from medagentrx.evidence.references import Inputs, ScoresRef
 from medagentrx.monitor.charts import Chart
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD
 from medagentrx.protocol.answers.thresholdout import Answer, Draws, Mode, Noise
 
 JobName: TypeAlias = Literal["look", "check", "preflight"]

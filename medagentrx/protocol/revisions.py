@@ -1,14 +1,67 @@
-"""Who may revise a plan. One that loosens it waits for the people whom the plan in force names."""
+"""What a revision may change, and who may make it. One that loosens the plan waits for its approvers."""
 
 from dataclasses import replace
 
-from medagentrx.errors import InputError
+from medagentrx.errors import InputError, PlanError
 from medagentrx.plan.loosening import Loosening, loosenings
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan, person
 from medagentrx.protocol.people import checked_name, checked_reason, people, require_signed, statement
-from medagentrx.protocol.plans import adopt, plan_of
+from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Adoption, Endorsement, Proposal
 from medagentrx.protocol.state import LedgerState
+
+
+def adopt(
+    state: LedgerState, plan: Plan, noise_commitment: str | None = None, caller: str | None = None
+) -> Adoption:
+    """Budgets belong to sets and updates to the ledger, so a new revision starts none of them afresh."""
+    if (old := state.adoption) is not None:
+        if plan.id != old.plan_id:
+            raise plan.document.complain(
+                ("plan", "id"), f"must stay `{old.plan_id}`, the id of this ledger's plan."
+            )
+        if plan.digest == old.plan_digest:
+            raise PlanError(f"{plan.document.name} is the plan in force already. There is nothing to adopt.")
+        before, after = plan_of(old).outcome, plan.outcome
+        changed = before.name != after.name or (before.settled and before != after)
+        if changed and Rule.OUTCOME_IS_FIXED.applies(state.method):
+            raise plan.document.complain(
+                ("outcome",) if before.name == after.name else ("task",),
+                "cannot change in a revision: the ledger's scores and releases are for the old outcome. "
+                "Start a new study with `medagentrx init`.",
+            )
+        _keep_first_model(state, plan)
+        renewed = plan.checked_set.sha256
+        if (
+            renewed in state.batches
+            and renewed != plan_of(old).checked_set.sha256
+            and state.checked_under(renewed)
+        ):
+            raise plan.document.complain(
+                ("data_management",),
+                "names added patients whom a check has read. Only fresh ones bring new alpha.",
+            )
+        # Until its first use, a plan is a draft that may change under one number.
+        if plan.revision < old.revision + (state.last_look > 0):
+            raise plan.document.complain(
+                ("plan", "revision"), f"must rise above {old.revision}, the one in force."
+            )
+    return Adoption(plan.id, plan.revision, plan.digest, plan.source.decode(), noise_commitment, caller)
+
+
+def _keep_first_model(state: LedgerState, plan: Plan) -> None:
+    """Its scores are pinned, so a plan that named another would not be the plan that is applied."""
+    first, named = state.first_model, plan.model.current if plan.model else None
+    if first is None or named is None:
+        return
+    stated = "inputs" in plan.values["model"]["current"]
+    if named.sha256 != first.sha256 or (stated and named.inputs != first.inputs):
+        raise plan.document.complain(
+            ("model", "current"),
+            f"cannot change in a revision: the ledger scored {first.sha256} on {', '.join(first.inputs)}. "
+            "Only a formal check replaces that model. If it was the wrong one, start a new study.",
+        )
 
 
 def loosened(state: LedgerState, plan: Plan) -> tuple[Loosening, ...]:
@@ -18,7 +71,9 @@ def loosened(state: LedgerState, plan: Plan) -> tuple[Loosening, ...]:
 
 def signatures_needed(state: LedgerState, plan: Plan) -> int:
     """The plan in force decides, or a revision could do away with its own approval."""
-    needed = plan_of(state.adoption).approvals.loosening if state.adoption and state.method > 2 else 0
+    if state.adoption is None or not Rule.LOOSENING_NEEDS_SIGNATURES.applies(state.method):
+        return 0
+    needed = plan_of(state.adoption).approvals.loosening
     return needed if needed and loosened(state, plan) else 0
 
 
@@ -44,7 +99,10 @@ def revise(
             f"Whoever asks for a revision cannot approve it, which leaves {len(others)} of the plan's "
             f"approvers where {needed} must sign. Have someone else ask."
         )
-    if state.method > 3 and state.proposed.get(plan.revision, plan.digest) != plan.digest:
+    if (
+        Rule.ONE_PLAN_TO_A_REVISION.applies(state.method)
+        and state.proposed.get(plan.revision, plan.digest) != plan.digest
+    ):
         raise InputError(
             f"Another plan was proposed as revision {plan.revision}, and approvers sign by that number. "
             f"Raise `plan.revision` to {max(state.proposed) + 1}."

@@ -1,6 +1,7 @@
 """Putting an earlier model back into service. It needs a name and a reason, and waits for nobody."""
 
 from medagentrx.errors import InputError
+from medagentrx.plan.methods import Rule
 from medagentrx.protocol.people import checked_name, checked_reason
 from medagentrx.protocol.records import Rollback
 from medagentrx.protocol.state import LedgerState
@@ -44,7 +45,7 @@ def roll_back(
     by, reason = checked_name(by), checked_reason(reason, "why the model is withdrawn")
     _require_named(state, release)
     earlier = earlier_releases(state)
-    if state.method > 3:  # a model that was released twice is withdrawn as a whole
+    if Rule.ROLLBACK_WITHDRAWS_THE_MODEL.applies(state.method):
         earlier = [each for each in earlier if not state.are_one_model(each, state.in_service)]
     if not earlier:
         raise InputError("The first model is in service, so there is none to go back to.")

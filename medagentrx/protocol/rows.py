@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from medagentrx.plan.loosening import Loosening, loosenings
+from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Adoption
@@ -22,7 +23,7 @@ def _easier(before: Adoption, now: Adoption, method: int) -> tuple[Loosening, ..
 
 def loosened_since_read(state: LedgerState, plan: Plan, part: str) -> tuple[Loosening, ...]:
     """How `plan` is easier to pass than one under which a check read that part. It then may not judge it."""
-    if state.method < 3:
+    if not Rule.LOOSER_PLAN_NEEDS_UNREAD_ROWS.applies(state.method):
         return ()
     found: list[Loosening] = []
     for earlier in state.checked_under(part):

@@ -3,13 +3,15 @@
 from dataclasses import replace
 from typing import Any, cast
 
-from medagentrx.criteria.label_free.screen import LabelFreeResult, screen
+from medagentrx.criteria.label_free.screen import LabelFreeResult, manifest_failures, screen
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.evidence.references import Inputs
+from medagentrx.legacy import manifests
 from medagentrx.outcomes.trial import Screening, Trial
+from medagentrx.plan.methods import Rule
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.records import Request
 
@@ -59,5 +61,7 @@ def screened(rules: Rules, request: Request, inputs: Inputs, trial: Trial) -> La
     if unscored:
         deferred = (cast(LabelFreeValidator, _Deferred(each)) for each in suite.label_free)
         suite = Suite(suite.plan, suite.criteria, tuple(deferred))
-    found = screen(suite, Screening.of(trial), request.model)
+    by_meaning = Rule.MANIFEST_READ_BY_MEANING.applies(suite.plan.method)
+    of_manifest = manifest_failures if by_meaning else manifests.failures
+    found = screen(suite, Screening.of(trial), request.model, of_manifest)
     return replace(found, failures=(*found.failures, *_OF_REAL_ROWS.get(unscored, ())))

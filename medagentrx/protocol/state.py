@@ -8,7 +8,8 @@ from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.evidence.references import Conditions, Inputs, ScoresRef, SetRef
-from medagentrx.plan.model import METHOD, HeldModel
+from medagentrx.plan.methods import METHOD, Rule, is_earlier
+from medagentrx.plan.model import HeldModel
 from medagentrx.protocol.records import (
     Addition,
     Adoption,
@@ -299,11 +300,12 @@ class LedgerState:
         return record
 
     def require_method(self, entry: Entry) -> int:
-        """The entry's method, unless it falls. Methods 1 to 3 let an older program look, but not revise."""
+        """The entry's method. Raises `MethodFell` if an older program wrote it and was not allowed to."""
         method = entry.fields.get("method")
         if type(method) is not int:  # the store's own entries have none
             return 0
-        if method < self.highest_method and (self.highest_method > 3 or entry.kind == "plan"):
+        binding = Rule.METHOD_NEVER_FALLS.applies(self.highest_method) or entry.kind == "plan"
+        if binding and is_earlier(method, than=self.highest_method):
             raise MethodFell(
                 f"entry {entry.seq} was written by an older program, under method {method}, when the ledger "
                 f"had reached method {self.highest_method}. Remove that program. `medagentrx ledger recover "

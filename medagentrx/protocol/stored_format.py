@@ -16,7 +16,7 @@ from medagentrx.criteria.measurement import Capped, Finding, Measurement
 from medagentrx.criteria.shift import MeanRisk, Shift
 from medagentrx.evidence.references import Conditions, Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.monitor.charts import Chart
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD, is_known
 from medagentrx.protocol import records
 from medagentrx.protocol.answers.thresholdout import Answer, Draws, Noise
 from medagentrx.protocol.codec import Layouts, from_json, to_json
@@ -136,7 +136,7 @@ def body_of(record: Record) -> dict[str, Any]:
 def method_of(entry: Entry) -> int:
     """The rules that decided an entry, or today's if it names none that this release knows."""
     method = entry.fields.get("method")
-    return method if type(method) is int and 1 <= method <= METHOD else METHOD
+    return method if is_known(method) else METHOD
 
 
 def record_of(entry: Entry) -> Record:

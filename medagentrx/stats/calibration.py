@@ -107,11 +107,6 @@ NUDGE = 1e-9
 """Of a bin's width. Without it 0.58 falls below the edge 29/50, since 0.58 * 50 is just under 29."""
 
 
-def nudge_under(method: int) -> float:
-    """Method 1 had none."""
-    return NUDGE if method > 1 else 0.0
-
-
 @dataclass(frozen=True)
 class Bins:
     """Equal-width bins of the scores. A bin holds its lower edge; the last one holds 1 as well."""

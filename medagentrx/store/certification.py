@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ledger_store.entry import sha256
 from medagentrx.errors import InputError
+from medagentrx.plan.methods import Rule
 from medagentrx.protocol import attestation
 from medagentrx.protocol.attestation import STATUS_FILE, STATUS_HOURS, Statement
 from medagentrx.protocol.standing import standings
@@ -20,7 +21,8 @@ def certificate_of(ledger: Ledger, update: Update) -> str | None:
     """The text of its file, or None for a release of scores. The ledger must have been read."""
     if update.model is None:
         return None
-    key, named = ledger.public_key or "", update.method > 3  # an older certificate keeps its very bytes
+    # An older certificate must keep its very bytes.
+    key, named = ledger.public_key or "", Rule.CERTIFICATE_NAMES_ITS_STUDY.applies(update.method)
     predicate: dict[str, object] = {
         "verdict": "ACCEPTED",
         "inputs": list(update.inputs),

@@ -16,10 +16,11 @@ from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from medagentrx.errors import InputError
 from medagentrx.evidence.evidence import Evidence
-from medagentrx.plan.model import METHOD, Plan
+from medagentrx.plan.methods import is_newer
+from medagentrx.plan.model import Plan
 from medagentrx.protocol.answers.noise import NoiseKey
-from medagentrx.protocol.plans import adopt
 from medagentrx.protocol.records import Adoption, Approval, Record, Restoration, Result, evidence_of
+from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import body_of, kind_of, record_of
 from medagentrx.protocol.tallies import Update
@@ -157,7 +158,7 @@ class Ledger:
 
     @contextmanager
     def _remembering(self, state: LedgerState, recovering: bool = False) -> Iterator[None]:
-        if state.highest_method > METHOD:
+        if is_newer(state.highest_method):
             raise LedgerError(
                 f"A newer release has written to {self.path}, and a ledger's method never falls. Upgrade."
             )

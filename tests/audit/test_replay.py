@@ -14,7 +14,7 @@ from ledger_store.head import Head, read_signing_key
 from medagentrx.audit.export import export
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.criteria import Finding, Severity
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD
 from tests.support import AUROC, META, Site, better, cohort, run, validation, worse
 
 PLAN = {

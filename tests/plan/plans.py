@@ -3,8 +3,9 @@
 import yaml
 
 from medagentrx.criteria.suite import Rules
+from medagentrx.legacy.plans import read_under
 from medagentrx.plan.loader import parse_plan
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD
 
 NON_INFERIOR = {"metric": "auroc", "test": "non_inferiority", "vs": ["previous"], "margin": 0.02}
 MINIMAL = f"""\
@@ -25,7 +26,8 @@ performance:
 
 
 def rules_of(text, method=METHOD):
-    return Rules.of(parse_plan(text if isinstance(text, bytes) else text.encode(), "plan.yaml", method))
+    plan = parse_plan(text if isinstance(text, bytes) else text.encode(), "plan.yaml")
+    return Rules.of(read_under(method, plan))
 
 
 def rules_with(*criteria, top=None, data=None, method=METHOD, **performance):

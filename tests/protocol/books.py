@@ -16,8 +16,8 @@ from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import SetSpec
 from medagentrx.protocol import admission, decisions
 from medagentrx.protocol.answers.noise import NoiseKey
-from medagentrx.protocol.plans import adopt
 from medagentrx.protocol.records import Adoption, Observed, Pin, Request
+from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import status_of
 from tests.support import plan_for

@@ -7,7 +7,7 @@ from medagentrx.evidence.references import ManifestRef, RefitRef, ScoresRef, Set
 from medagentrx.plan.model import Frequency, GuardSpec
 from medagentrx.protocol.admission import next_check_refusals
 from medagentrx.protocol.answers.thresholdout import Noise
-from medagentrx.protocol.plans import adopt
+from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.settings import noise_of
 from tests.protocol.books import (
     LOCKED,

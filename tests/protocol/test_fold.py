@@ -14,8 +14,8 @@ from medagentrx.evidence.references import ScoresRef
 from medagentrx.plan.loader import parse_plan
 from medagentrx.protocol import decisions
 from medagentrx.protocol.answers.thresholdout import Noise
-from medagentrx.protocol.plans import adopt
 from medagentrx.protocol.records import Adoption, Approval, Pin, Recovery
+from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import body_of, kind_of, record_of
 from medagentrx.protocol.tallies import Held, Update

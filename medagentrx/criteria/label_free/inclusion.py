@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.errors import InputError
 from medagentrx.outcomes.trial import Training
-from medagentrx.plan.model import METHOD, Condition, Rule, Value
+from medagentrx.plan.methods import METHOD, Rule
+from medagentrx.plan.model import Condition, InclusionRule, Value
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Columns, Text, numbers_of
 from medagentrx.tables.schema import Schema
@@ -44,7 +45,7 @@ class _Unlike(InputError):
     """No value of the column could equal one of the condition's."""
 
 
-def exclusions(rule: Rule, training: Training, compare: Compare) -> list[Reason]:
+def exclusions(rule: InclusionRule, training: Training, compare: Compare) -> list[Reason]:
     """DATA-003 if any row breaks the rule. Raises `InputError` for a column that it cannot be put to."""
     doubts: list[_Unlike] = []
     broken = pc.invert(_truth(rule, training.keys, compare, doubts).fill_null(False))
@@ -64,7 +65,7 @@ def exclusions(rule: Rule, training: Training, compare: Compare) -> list[Reason]
     ]
 
 
-def _truth(rule: Rule, columns: Columns, compare: Compare, doubts: list[_Unlike]) -> pa.BooleanArray:
+def _truth(rule: InclusionRule, columns: Columns, compare: Compare, doubts: list[_Unlike]) -> pa.BooleanArray:
     """A condition that cannot be put to its column is unknown, as the rest of the rule may settle a row."""
     if not isinstance(rule, Condition):
         parts = [_truth(part, columns, compare, doubts) for part in rule.parts]
@@ -117,7 +118,7 @@ def _compared(schema: Schema, method: int, rule: Condition, column: Text) -> lis
         _require_alike(rule, column, declared)
     pairs = zip(rule.values, rule.spellings, strict=True)
     found = [_equal(column, value, spelling, declared) for value, spelling in pairs]
-    if method < 4 or declared == "code":
+    if declared == "code" or not Rule.SYNONYM_IS_UNKNOWN.applies(method):
         return found
     return [_unless_a_synonym(each, column, word) for each, word in zip(found, rule.spellings, strict=True)]
 

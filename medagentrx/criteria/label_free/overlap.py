@@ -4,7 +4,7 @@ from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Training
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD, Rule
 from medagentrx.tables.dates import Ambiguous
 from medagentrx.tables.ids import Ids, written_out
 
@@ -16,7 +16,7 @@ def overlaps(columns: tuple[str, ...], training: Training, rows: Rows, method: i
         held, theirs = rows.remember(("ids", column), lambda: Ids(rows.keys[column])), training.keys[column]
         if found := _overlap(column, held, Ids(theirs), training):
             return found
-        if method < 4:
+        if not Rule.IDS_COMPARED_WRITTEN_OUT.applies(method):
             return None
         ours, others = (
             rows.remember(("written out", column), lambda: written_out(held.text)),

@@ -1,9 +1,9 @@
 """All the label-free checks of one submission."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from medagentrx.criteria.label_free import first_method
 from medagentrx.criteria.label_free.inclusion import by_type, exclusions
 from medagentrx.criteria.label_free.model_meta import ModelMeta, card_gaps
 from medagentrx.criteria.label_free.overlap import overlaps
@@ -12,7 +12,9 @@ from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.suite import Suite
 from medagentrx.errors import InputError
-from medagentrx.outcomes.trial import Screening
+from medagentrx.outcomes.cohort import Rows
+from medagentrx.outcomes.trial import Screening, Training
+from medagentrx.plan.model import Plan
 
 
 @dataclass(frozen=True)
@@ -23,19 +25,27 @@ class LabelFreeResult:
     findings: tuple[Finding, ...] = ()
 
 
-def screen(suite: Suite, screening: Screening, meta: ModelMeta) -> LabelFreeResult:
-    """Run every label-free check by the plan's method. Raises `InputError` if one cannot be made."""
+def manifest_failures(plan: Plan, training: Training, rows: Rows) -> list[Reason]:
+    """The checks that the training rows fail: overlap with the test set, and the plan's inclusion rule."""
+    found = overlaps(plan.forbid_overlap_on, training, rows, plan.method)
+    if plan.training_inclusion:
+        found += exclusions(plan.training_inclusion, training, by_type(plan.schema, plan.method))
+    return found
+
+
+def screen(
+    suite: Suite,
+    screening: Screening,
+    meta: ModelMeta,
+    of_manifest: Callable[[Plan, Training, Rows], list[Reason]] = manifest_failures,
+) -> LabelFreeResult:
+    """Run every label-free check. Raises `InputError` if one cannot be made."""
     plan, training = suite.plan, screening.training
     if training is None and (plan.forbid_overlap_on or plan.training_inclusion):
         raise InputError("The plan checks the training rows. Pass the table that lists them as `manifest`.")
     failures = card_gaps(plan, meta)
     if training is not None:
-        first = plan.method == 1
-        compared = plan.forbid_overlap_on, training, screening.rows
-        failures += first_method.overlaps(*compared) if first else overlaps(*compared, plan.method)
-        if plan.training_inclusion:
-            compare = first_method.compared if first else by_type(plan.schema, plan.method)
-            failures += exclusions(plan.training_inclusion, training, compare)
+        failures += of_manifest(plan, training, screening.rows)
     findings = []
     for validator in suite.label_free:
         finding = replace(_inspect(validator, screening), validator=validator.name)

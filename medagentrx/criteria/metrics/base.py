@@ -9,7 +9,7 @@ import numpy as np
 
 from medagentrx.outcomes.cohort import Scores, Stratum
 from medagentrx.outcomes.task import Task
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD
 from medagentrx.stats import proportions
 from medagentrx.stats.arrays import Bools
 from medagentrx.stats.design import Influence

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from medagentrx.criteria.metrics.base import FIXED_TESTS, Classical, Metric
 from medagentrx.outcomes.cohort import Scores, Stratum
+from medagentrx.plan.methods import Rule
 from medagentrx.stats import calibration
 from medagentrx.stats.arrays import dot
 from medagentrx.stats.design import Design, Influence
@@ -157,7 +158,7 @@ class Ece(Classical):
         """The rows in this metric's bins."""
         weights = rows.design.weights if rows.weighted else None
         return calibration.Bins.of(
-            rows.y, rows.take(scores.values), self.bins, weights, calibration.nudge_under(self.method)
+            rows.y, rows.take(scores.values), self.bins, weights, nudge_under(self.method)
         )
 
     def influence(self, rows: Stratum, scores: Scores) -> Influence:
@@ -167,5 +168,10 @@ class Ece(Classical):
     def unweighted(self, rows: Stratum, scores: Scores, minus: Scores | None) -> Estimate:
         """The mean of y - score, each signed as its bin's gap is, with a mean's SE."""
         return calibration.ece(
-            rows.y, rows.take(scores.values), self.bins, rows.clusters, calibration.nudge_under(self.method)
+            rows.y, rows.take(scores.values), self.bins, rows.clusters, nudge_under(self.method)
         )
+
+
+def nudge_under(method: int) -> float:
+    """How far a score is raised before it is binned, so that rounding cannot drop it below an edge."""
+    return calibration.NUDGE if Rule.BIN_HOLDS_ITS_LOWER_EDGE.applies(method) else 0.0

@@ -11,6 +11,7 @@ from medagentrx.criteria.validators.grading import shown
 from medagentrx.errors import InputError
 from medagentrx.outcomes.task import simple
 from medagentrx.outcomes.trial import Screening, Training
+from medagentrx.plan.methods import Rule
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.influence import Skill
 from medagentrx.stats.shuffles import deal
@@ -92,7 +93,7 @@ class LabelProxy(LabelFreeValidator):
 
     def _readings(self, column: Column) -> tuple[Column, ...]:
         """Text is also read as numbers, since one stray word makes text of a whole laboratory column."""
-        if isinstance(column, np.ndarray) or self.plan.method == 1:
+        if isinstance(column, np.ndarray) or not Rule.LABEL_PROXY_READS_TEXT.applies(self.plan.method):
             return (column,)
         return one_spelling(column), as_numbers(column)
 

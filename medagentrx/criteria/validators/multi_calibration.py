@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
+from medagentrx.criteria.metrics.calibration import nudge_under
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import all_of, below, graded, shown
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.arrays import Floats, Ints
-from medagentrx.stats.calibration import ece, nudge_under
+from medagentrx.stats.calibration import ece
 from medagentrx.stats.estimate import NotEstimable, mean
 from medagentrx.stats.reliability import Reliability
 from medagentrx.tables.columns import MISSING_LEVEL

@@ -12,6 +12,7 @@ from medagentrx.criteria.protocol import LabelFreeValidator, Needs
 from medagentrx.errors import InputError
 from medagentrx.outcomes.tasks import task_kinds
 from medagentrx.outcomes.trial import Screening
+from medagentrx.plan.methods import Rule
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.duplicates import MISSING, matches
 from medagentrx.tables import dates
@@ -74,7 +75,8 @@ class RowOverlap(LabelFreeValidator):
             raise InputError(
                 f"The manifest has no column `{missing[0]}`, which `{self.name}` compares. Add it."
             )
-        return scan({name: locked[name] for name in names}, training, as_written=self.plan.method == 1)
+        as_written = not Rule.ROW_OVERLAP_IGNORES_SPELLING.applies(self.plan.method)
+        return scan({name: locked[name] for name in names}, training, as_written=as_written)
 
 
 def scan(
