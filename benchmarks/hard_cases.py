@@ -28,10 +28,11 @@ from medagentrx.criteria.caps import usual_max_error
 from medagentrx.criteria.hypotheses import hypotheses_of
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.suite import Rules
+from medagentrx.legacy.plans import read_under
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan, parse_plan
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD
 from medagentrx.study.init.choices import Choices, Columns
 from medagentrx.study.init.folder import initialise
 
@@ -158,7 +159,7 @@ def hypothesis(metric, test, boundary, keys):
             **keys,
         },
     }
-    parsed = parse_plan(json.dumps(plan).encode(), "the benchmark's plan", METHOD if keys else 3)
+    parsed = read_under(METHOD if keys else 3, parse_plan(json.dumps(plan).encode(), "the benchmark's plan"))
     return parsed, hypotheses_of(parsed.criteria[0], parsed)[0]
 
 

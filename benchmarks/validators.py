@@ -25,10 +25,10 @@ from benchmarks import faults
 from benchmarks.faults import Case
 from benchmarks.support2 import LEAKS, support2
 from medagentrx.criteria import Screening, Severity, Trial
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.criteria.validators.refits import PermutationFwer
 from medagentrx.honest.refits import Data, fit_all
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.outcomes.trial import Training
 from medagentrx.plan.loader import load_plan

@@ -11,8 +11,9 @@ from benchmarks.levels.worlds import WORLDS, Population
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.protocol import Criterion
 from medagentrx.criteria.suite import Rules
+from medagentrx.legacy.plans import read_under
 from medagentrx.plan.loader import parse_plan
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD
 
 LEVEL = 0.025
 
@@ -59,7 +60,7 @@ def rules_for(patients, criterion, floor, **keys):
         },
     }
     method = METHOD if floor == "adaptive" else 3
-    return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan", method))
+    return Rules.of(read_under(method, parse_plan(json.dumps(plan).encode(), "the benchmark's plan")))
 
 
 def tests_on_the_margin(metric, candidate, before, after):

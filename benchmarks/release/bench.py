@@ -11,10 +11,11 @@ from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.suite import Rules
 from medagentrx.evidence.references import Inputs, SetRef
+from medagentrx.legacy.plans import read_under
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import parse_plan
-from medagentrx.plan.model import METHOD
+from medagentrx.plan.methods import METHOD
 from medagentrx.protocol import decisions
 from medagentrx.protocol.admission import refusals
 from medagentrx.protocol.answers.noise import NoiseKey
@@ -46,7 +47,7 @@ def _rules(task, design, method=METHOD, **data):
             ],
         },
     }
-    return Rules.of(parse_plan(json.dumps(plan).encode(), "the benchmark's plan", method))
+    return Rules.of(read_under(method, parse_plan(json.dumps(plan).encode(), "the benchmark's plan")))
 
 
 def _each_rule(task, **design):

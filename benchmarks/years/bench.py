@@ -22,8 +22,8 @@ from medagentrx.protocol.admission import refusals
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.observation import observe
-from medagentrx.protocol.plans import adopt
 from medagentrx.protocol.records import Addition, Request
+from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 
 MARGIN, ALPHA, CORRELATION, ROWS_AN_EVENT = 0.02, 0.025, 0.9, 5

@@ -8,20 +8,19 @@ The better one is such a twin updated, by Bayes' rule, with one new independent 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri, softmax
 
 from medagentrx.errors import InputError
+from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.task import columns_of, stacked
 from medagentrx.stats.arrays import Floats, Ints, dot
 from medagentrx.stats.auroc import auroc
 from medagentrx.stats.calibration import Recalibration, clipped
 from medagentrx.stats.estimate import NotEstimable, cluster_sums
-
-if TYPE_CHECKING:
-    from medagentrx.outcomes.cohort import Cohort
 
 AUROC_GAIN, MSE_GAIN = 0.02, 0.05
 _MOST_BANDS, _LEAST_BAND = 10, 100
@@ -40,8 +39,8 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """What to imagine. `groupings` give each row's level in the columns that the set is divided by."""
+class Assumptions:
+    """What the forecast assumes of a new model. `groupings` give each row's level in each subgroup column."""
 
     groupings: Sequence[Ints]
     correlation: float
@@ -68,7 +67,7 @@ def bands_of(values: Floats, most: int = _MOST_BANDS) -> Ints:
     return np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
 
 
-def _outcome_bands(cohort: "Cohort") -> Ints:
+def _outcome_bands(cohort: Cohort) -> Ints:
     """Rows with the same outcome: yes, no or unknown and, under censoring, about the same time."""
     bands = (
         cohort.y.astype(np.intp)
@@ -152,10 +151,10 @@ class _Copula:
     less, which is where a calibrated model discriminates worst.
     """
 
-    def __init__(self, cohort: "Cohort", previous: Floats, bands: Ints, wishes: Wishes) -> None:
-        self._y, self._correlation, self._bands = cohort.y, wishes.correlation, bands
+    def __init__(self, cohort: Cohort, previous: Floats, bands: Ints, assumed: Assumptions) -> None:
+        self._y, self._correlation, self._bands = cohort.y, assumed.correlation, bands
         self._mixtures: dict[float, tuple[Floats, Floats, Floats]] = {}
-        size, groupings, rng = len(cohort), wishes.groupings, wishes.rng
+        size, groupings, rng = len(cohort), assumed.groupings, assumed.rng
         self._trend, self._ordered, self._mean, self._own, self._spread = np.empty((5, size))
         self._start, self._count = np.empty((2, size), dtype=np.intp)
         self._unlikeness = np.empty(size)
@@ -210,16 +209,16 @@ class _Copula:
         return centres, widths, straight
 
 
-class Values(_Copula):
+class Quantities(_Copula):
     """Predictions of a number. The better model removes the share `gain` of the MSE."""
 
-    def __init__(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> None:
-        super().__init__(cohort, previous, bands := bands_of(cohort.y), wishes)
-        self.gain = MSE_GAIN if wishes.gain is None else wishes.gain
+    def __init__(self, cohort: Cohort, previous: Floats, assumed: Assumptions) -> None:
+        super().__init__(cohort, previous, bands := bands_of(cohort.y), assumed)
+        self.gain = MSE_GAIN if assumed.gain is None else assumed.gain
         # The best use of a noisy reading of the error, with noise such that it removes `gain` of the MSE.
-        self._blur = math.sqrt(self.gain * (1 - self.gain)) * _spreads(cohort.y - previous, wishes.groupings)
+        self._blur = math.sqrt(self.gain * (1 - self.gain)) * _spreads(cohort.y - previous, assumed.groupings)
         kept = (1 - self.gain) * float(np.std(previous - _line(cohort.y, previous)))
-        self._closer = _closer(wishes.correlation, kept, math.sqrt(np.mean(self._blur**2)))
+        self._closer = _closer(assumed.correlation, kept, math.sqrt(np.mean(self._blur**2)))
 
         # A band's quantiles are rough, and its trend is not quite a line. Left alone, the first makes a twin
         # less alike than was asked, and the second makes it worse. Both are measured here, and taken out.
@@ -228,11 +227,11 @@ class Values(_Copula):
         )
         y, own, self._nearer = cohort.y[trial.rows], previous[trial.rows], 0.0
         rest = previous - self._trend - _level_means(previous, bands)
-        spread = np.mean((rest - _means(rest, wishes.groupings)) ** 2)
-        if apart := np.mean((self.equal(trial, wishes.rng) - own) ** 2):
-            rough = min(2 * (1 - wishes.correlation) * spread / apart, 1.0)
+        spread = np.mean((rest - _means(rest, assumed.groupings)) ** 2)
+        if apart := np.mean((self.equal(trial, assumed.rng) - own) ** 2):
+            rough = min(2 * (1 - assumed.correlation) * spread / apart, 1.0)
             self._correlation, self._closer = (1 - rough * (1 - r) for r in (self._correlation, self._closer))
-            twin = self.equal(trial, wishes.rng)
+            twin = self.equal(trial, assumed.rng)
             self._nearer = 1 - math.sqrt(np.mean((y - own) ** 2) / np.mean((y - twin) ** 2))
 
     def _twin(self, sample: Sample, overall: float, rng: np.random.Generator) -> Floats:
@@ -248,14 +247,14 @@ class Values(_Copula):
 class Risks(_Copula):
     """The chances of one yes/no endpoint. The better model adds `gain` to the AUROC."""
 
-    def __init__(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> None:
-        super().__init__(cohort, previous, bands := _outcome_bands(cohort), wishes)
+    def __init__(self, cohort: Cohort, previous: Floats, assumed: Assumptions) -> None:
+        super().__init__(cohort, previous, bands := _outcome_bands(cohort), assumed)
         known = slice(None) if cohort.known is None else cohort.known
         self._slope = _calibration_slope(cohort.y[known], previous[known])
-        self.gain, self._strength = self._predictor_for(cohort.y[known], previous[known], wishes.gain)
+        self.gain, self._strength = self._predictor_for(cohort.y[known], previous[known], assumed.gain)
         log_odds = logit(clipped(previous))
         kept = float(np.std(log_odds - _level_means(log_odds, bands)))
-        self._closer = _closer(wishes.correlation, kept, self._strength / self._slope)
+        self._closer = _closer(assumed.correlation, kept, self._strength / self._slope)
 
     def better(self, sample: Sample, rng: np.random.Generator) -> Floats:
         """A twin, updated with a new predictor."""
@@ -281,9 +280,9 @@ class Risks(_Copula):
 class EachEndpoint:
     """`Risks` for every endpoint. With `alike` they share their noise, as one model's horizons do."""
 
-    def __init__(self, cohort: "Cohort", previous: Floats, wishes: Wishes, *, alike: bool) -> None:
+    def __init__(self, cohort: Cohort, previous: Floats, assumed: Assumptions, *, alike: bool) -> None:
         pairs = zip(cohort.endpoints, columns_of(previous), strict=True)
-        self._parts, self._alike = [Risks(endpoint, scores, wishes) for endpoint, scores in pairs], alike
+        self._parts, self._alike = [Risks(endpoint, scores, assumed) for endpoint, scores in pairs], alike
         self.gain = min(part.gain for part in self._parts)
 
     def _each(self, rng: np.random.Generator) -> list[tuple[Risks, np.random.Generator]]:
@@ -306,27 +305,27 @@ class Shares:
     distribution, which blending the two would keep only if it were normal.
     """
 
-    def __init__(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> None:
-        self._codes, self._correlation = cohort.y.astype(np.intp), wishes.correlation
+    def __init__(self, cohort: Cohort, previous: Floats, assumed: Assumptions) -> None:
+        self._codes, self._correlation = cohort.y.astype(np.intp), assumed.correlation
         logs = np.log(np.maximum(previous, 1e-6))
         logs -= logs.mean(axis=1, keepdims=True)
-        self._mean = stacked([_means(each, [self._codes, *wishes.groupings]) for each in columns_of(logs)])
+        self._mean = stacked([_means(each, [self._codes, *assumed.groupings]) for each in columns_of(logs)])
         self._own, self._truth = logs - self._mean, np.eye(logs.shape[1])
         self._members, self._sizes = np.argsort(self._codes, kind="stable"), np.bincount(self._codes)
         self._shared = _likeness_in_clusters(
             self._own[:, 0] / (self._own[:, 0].std() or 1.0), cohort.clusters
         )
 
-        trial = Sample(wishes.rng.integers(len(cohort), size=_TRIAL_ROWS), None)
-        codes, noise = self._codes[trial.rows], wishes.rng.standard_normal((_TRIAL_ROWS, logs.shape[1]))
+        trial = Sample(assumed.rng.integers(len(cohort), size=_TRIAL_ROWS), None)
+        codes, noise = self._codes[trial.rows], assumed.rng.standard_normal((_TRIAL_ROWS, logs.shape[1]))
         common = np.flatnonzero(np.bincount(codes) > 1)
 
         def mean_area(strength: float) -> float:
             scores = self._updated(logs[trial.rows], codes, noise, strength)
             return float(np.mean([auroc(codes == code, scores[:, code]).value for code in common]))
 
-        self.gain, self._strength = _strength_for(mean_area, wishes.gain)
-        self._closer = _closer(wishes.correlation, float(self._own.std()), self._strength)
+        self.gain, self._strength = _strength_for(mean_area, assumed.gain)
+        self._closer = _closer(assumed.correlation, float(self._own.std()), self._strength)
         self._apart = math.sqrt(2) * float(ndtri(np.clip(mean_area(0.0), 0.01, 0.99)))
 
     def _share_kept(self, alike: float) -> float:
@@ -367,3 +366,18 @@ def _calibration_slope(y: Floats, scores: Floats) -> float:
         return max(Recalibration(y, scores).slope().value, 0.1)
     except NotEstimable:
         return 1.0
+
+
+KINDS: dict[str, Callable[[Cohort, Floats, Assumptions], Candidates]] = {
+    "risks": Risks,
+    "values": Quantities,
+    "shares": Shares,
+    "labels": partial(EachEndpoint, alike=False),
+    "horizons": partial(EachEndpoint, alike=True),
+}
+"""The ways to imagine a model. Each task names one as its `imagined_as`."""
+
+
+def imagine(cohort: Cohort, previous: Floats, assumed: Assumptions) -> Candidates:
+    """An equal and a better model than the one that gave the scores `previous` to this cohort."""
+    return KINDS[cohort.task.imagined_as](cohort, previous, assumed)

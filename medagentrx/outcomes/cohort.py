@@ -78,11 +78,6 @@ class Cohort(Memo):
     def __len__(self) -> int:
         return len(self.y)
 
-    @property
-    def binary(self) -> bool:
-        """For a validator that serves more than one task: whether `y` is 1 or 0."""
-        return self.whole.class_count == 2
-
     @cached_property
     def endpoints(self) -> tuple["Cohort", ...]:
         """One for each of the task's questions or, for one label and one score a row, just this cohort."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +16,6 @@ from medagentrx.tables.columns import Text
 from medagentrx.tables.events import is_ones_alone
 from medagentrx.tables.table import Table, plain
 from medagentrx.tables.values import probabilities_of
-
-if TYPE_CHECKING:
-    from medagentrx.outcomes.candidates import Candidates, Wishes
-    from medagentrx.outcomes.cohort import Cohort
 
 MAX_ENDPOINTS = 100
 PAST_BELIEF = 1e-4
@@ -68,6 +64,8 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
+    imagined_as: ClassVar[str]
+    """How the power forecast imagines models that do not exist yet: a key of `candidates.KINDS`."""
     outcome_schema: ClassVar[Mapping[str, Any]] = {}
     """A JSON Schema for each key of the plan's `outcome`. One without a `default` is required."""
     metrics: ClassVar[tuple[str, ...]] = ENDPOINT_METRICS
@@ -206,8 +204,8 @@ class Task(ABC):
         """Which rows are events, where the outcome itself is yes or no."""
         return None
 
-    def gist(self, y: Floats) -> Floats:
-        """One number a row, by which the same patients are known in another set."""
+    def as_one_number(self, y: Floats) -> Floats:
+        """Each row's outcome as one number. A row of another set is the same row if its id and this match."""
         return y
 
     def describe(self, y: Floats) -> str | None:
@@ -230,10 +228,6 @@ class Task(ABC):
         """Other valid scores: these stretched, shifted and blurred on their natural scale."""
         inside = np.clip(scores, 1e-6, 1 - 1e-6)
         return np.asarray(1 / (1 + np.exp(-slope * np.log(inside / (1 - inside)) - shift - noise)))
-
-    @abstractmethod
-    def candidates(self, cohort: "Cohort", previous: Floats, wishes: "Wishes") -> "Candidates":
-        """Models that do not exist yet, for the power forecast."""
 
 
 class SimpleTask(Task):

@@ -11,7 +11,7 @@ from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.errors import InputError
 from medagentrx.evidence.loader import Loader
-from medagentrx.outcomes.candidates import Candidates, Wishes, bands_of
+from medagentrx.outcomes.candidates import Assumptions, Candidates, bands_of, imagine
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, SetName
@@ -89,7 +89,7 @@ def candidates_for(
     cohort = locked.cohort
     if cohort.weights is not None:  # strata that were sampled at different rates may score differently
         groupings.append(bands_of(cohort.weights))
-    return cohort.task.candidates(cohort, locked.candidate.values, Wishes(groupings, correlation, gain, rng))
+    return imagine(cohort, locked.candidate.values, Assumptions(groupings, correlation, gain, rng))
 
 
 def population_for(suite: Suite, locked: Trial) -> Trial:

@@ -89,7 +89,7 @@ def _predecessors(state: LedgerState, plan: Plan, ref: SetRef, cohort_of: Cohort
     found = []
     for other in state.pins:
         ours, theirs = cohort_of(ref), cohort_of(_with_patients(state, plan, other, ref))
-        a, b = ours.task.gist(ours.y), theirs.task.gist(theirs.y)
+        a, b = ours.task.as_one_number(ours.y), theirs.task.as_one_number(theirs.y)
         shared = _shared_rows(ours.rows.ids, a, theirs.rows.ids, b)
         patients = _patients(ours), _patients(theirs)
         by_patient = Rule.SETS_COMPARED_BY_PATIENT.applies(state.method) and other not in plan.fingerprints

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 from scipy.special import expit, ndtr
 
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.trial import Trial
 from tests.criteria.trials import measure, patients, text, trial_of
 from tests.plan.plans import NON_INFERIOR, rules_with
@@ -43,7 +43,9 @@ def test_five_correlated_rows_a_patient_break_the_level_unless_clustered():
         y, common = (ndtr(shared_by_visits()) < 0.4).astype(float), shared_by_visits()
         scores = [expit(lift * y + 0.8 * common + 0.6 * shared_by_visits() - 0.5) for lift in (AFTER, BEFORE)]
         for cluster_by, tally in passes.items():
-            measured = suite.measure(Trial(Cohort(rows, y, True, cluster_by), *map(Scores, scores)), LEVEL)
+            measured = suite.measure(
+                Trial(Cohort(rows, y, cluster_by=cluster_by), *map(Scores, scores)), LEVEL
+            )
             tally.append([each.passed for each in measured.measurements])
     fewest, most = stats.binom.interval(0.999, TRIALS, LEVEL)
     clustered, ignored = (np.sum(tally, axis=0) for tally in passes.values())

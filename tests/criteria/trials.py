@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.outcomes.trial import Trial
 from tests.plan.plans import rules_with
 
@@ -18,7 +20,12 @@ def text(values):
 def trial_of(y, candidate, previous=None, anchor=None, *, binary=True, stands_for=None, **keys):
     """A key column named `patient` is the cluster."""
     rows = Rows(text(range(len(y))), {name: text(values) for name, values in keys.items()})
-    cohort = Cohort(rows, np.asarray(y, dtype=float), binary, "patient" if "patient" in keys else None)
+    cohort = Cohort(
+        rows,
+        np.asarray(y, dtype=float),
+        BINARY if binary else REGRESSION,
+        "patient" if "patient" in keys else None,
+    )
     scores = (s if s is None else Scores(np.asarray(s)) for s in (candidate, previous, anchor))
     return Trial(cohort, *scores, stands_for=stands_for)
 

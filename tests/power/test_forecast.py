@@ -11,8 +11,10 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.power import ECE
 from medagentrx import InputError
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
-from medagentrx.outcomes.candidates import Sample, Wishes
+from medagentrx.outcomes.candidates import Assumptions, Sample, imagine
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.outcomes.trial import Trial
 from medagentrx.power import forecast
 from medagentrx.power.luck import without_luck
@@ -26,9 +28,9 @@ QUICK = {"draws": 20}
 
 def candidates(drawn, binary=True, groupings=(), correlation=0.9, gain=None):
     size, rng = len(drawn["y_true"]), np.random.default_rng(1)
-    rows = Cohort(Rows(pa.nulls(size)), drawn["y_true"].astype(float), binary)
+    rows = Cohort(Rows(pa.nulls(size)), drawn["y_true"].astype(float), BINARY if binary else REGRESSION)
     made, sample = (
-        rows.task.candidates(rows, drawn["y_score"], Wishes(groupings, correlation, gain, rng)),
+        imagine(rows, drawn["y_score"], Assumptions(groupings, correlation, gain, rng)),
         Sample(np.arange(size), None),
     )
     return made.equal(sample, rng), made.better(sample, rng)
@@ -231,8 +233,6 @@ def test_twins_of_a_small_set_are_truly_equal():
         drawn = World(120).draw(rng)
         y, previous, rows = drawn["y_true"].astype(float), drawn["y_score"], np.tile(np.arange(120), 500)
         small = Cohort(Rows(pa.nulls(120)), y)
-        twin = small.task.candidates(small, previous, Wishes((), 0.9, None, rng)).equal(
-            Sample(rows, None), rng
-        )
+        twin = imagine(small, previous, Assumptions((), 0.9, None, rng)).equal(Sample(rows, None), rng)
         losses.append(roc_auc_score(y, previous) - roc_auc_score(y[rows], twin))
     assert np.mean(losses) == pytest.approx(0, abs=0.0008)

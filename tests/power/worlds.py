@@ -13,8 +13,10 @@ import pyarrow as pa
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
 from medagentrx.criteria.suite import Rules
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.power import forecast
@@ -99,7 +101,12 @@ class World:
             drawn = self.draw(rng, rows)
             keys = {name: pa.array(drawn[name]).cast(pa.large_string()) for name in suite.needs.keys}
             ids = pa.array(np.arange(len(drawn["y_true"]))).cast(pa.large_string())
-            cohort = Cohort(Rows(ids, keys), drawn["y_true"].astype(float), self.binary, plan.cluster_by)
+            cohort = Cohort(
+                Rows(ids, keys),
+                drawn["y_true"].astype(float),
+                BINARY if self.binary else REGRESSION,
+                plan.cluster_by,
+            )
             previous = Scores(drawn["y_score"])
             for model in passes:
                 trial = Trial(cohort, Scores(drawn[model]), previous, previous)

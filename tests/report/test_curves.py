@@ -5,7 +5,9 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.report.curves import curves_of, whiskers
@@ -20,7 +22,7 @@ def plan(tmp_path_factory):
 
 def drawn(plan, y, scores, binary=True):
     y, scores = np.asarray(y, float), Scores(np.asarray(scores, float))
-    trial = Trial(Cohort(Rows(pa.nulls(len(y))), y, binary), scores, scores, scores)
+    trial = Trial(Cohort(Rows(pa.nulls(len(y))), y, BINARY if binary else REGRESSION), scores, scores, scores)
     return {chart.title: chart for chart in curves_of(trial, plan)}
 
 

@@ -14,7 +14,7 @@ import medagentrx
 from medagentrx import InputError
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.evidence.evidence import pack_labels, unpack_labels
-from medagentrx.outcomes.candidates import Sample, Wishes
+from medagentrx.outcomes.candidates import Assumptions, Sample, imagine
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import columns_of, rows_of, stacked
 from medagentrx.outcomes.tasks import task_kinds
@@ -65,7 +65,7 @@ def test_what_it_writes_it_reads(example):
     np.testing.assert_array_equal(task.read_scores(table), scores)
     np.testing.assert_array_equal(unpack_labels(pack_labels(IDS, y, task), task)[1], y)
     assert all(map(task.owns, table.columns)) and not task.owns("age")
-    assert task.gist(y).shape == (ROWS,) and np.isfinite(task.gist(y)).all()
+    assert task.as_one_number(y).shape == (ROWS,) and np.isfinite(task.as_one_number(y)).all()
 
 
 def test_a_cell_that_is_no_label_or_score_is_named_by_its_row(example):
@@ -100,7 +100,7 @@ def test_its_imagined_candidates_are_as_good_and_as_much_better_as_it_says(examp
     task, y, scores = example
     cohort, rng, metric = Cohort(Rows(IDS), y, task), np.random.default_rng(1), METRICS[task.usual_metric]()
     candidates, sample = (
-        task.candidates(cohort, scores, Wishes([], 0.9, None, rng)),
+        imagine(cohort, scores, Assumptions([], 0.9, None, rng)),
         Sample(np.arange(ROWS), None),
     )
 

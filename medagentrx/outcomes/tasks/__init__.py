@@ -3,8 +3,8 @@
 To add a task:
 
 1. Add a module here with a subclass of `Task` that sets `name`.
-2. Write `read_outcomes`, `outcome_arrays` and `endpoints`; `invent`, which makes up outcomes for tests; and
-   `candidates`, which imagines models for the power forecast. `multilabel.py` is a short example.
+2. Write `read_outcomes`, `outcome_arrays` and `endpoints`, and `invent`, which makes up outcomes for tests.
+   Set `imagined_as` for the power forecast. `multilabel.py` is a short example.
 3. If the plan must set something, give `outcome_schema`, `of` and `settings`. A flag for it goes in
    `cli/commands/init.py`.
 4. Add example settings to `EXAMPLES` in `tests/tasks/test_conformance.py`, and a cohort to `WORLDS` in

@@ -1,26 +1,23 @@
 """Yes or no."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.outcomes.candidates import Candidates, Risks, Wishes
 from medagentrx.outcomes.task import SimpleTask, refuse_ones_alone
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.stats.influence import AUROC
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import probabilities_of, yes_or_no
 
-if TYPE_CHECKING:
-    from medagentrx.outcomes.cohort import Cohort
-
 
 class Binary(SimpleTask):
     """`y_true` is 1 or 0, and `y_score` the chance of a 1."""
 
     name = "binary"
+    imagined_as = "risks"
     skill, predicts_with, label_type, label_words = AUROC, "predict_proba", int, "0 or 1"
 
     def read_outcomes(self, table: Table) -> Floats:
@@ -46,10 +43,6 @@ class Binary(SimpleTask):
     def invent(self, scores: Floats, rng: np.random.Generator) -> Floats:
         """A 1 with each row's chance."""
         return (rng.random(len(scores)) < scores).astype(np.float64)
-
-    def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
-        """Twins of the previous risks."""
-        return Risks(cohort, previous, wishes)
 
     def are_labels(self, y: Floats) -> bool:
         """Whether every value is 0 or 1."""

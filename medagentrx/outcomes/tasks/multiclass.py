@@ -1,14 +1,13 @@
 """One of several classes."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import softmax
 
-from medagentrx.outcomes.candidates import Candidates, Shares, Wishes
 from medagentrx.outcomes.named import NAMES_SCHEMA, NamedTask
 from medagentrx.outcomes.predictions import Predictions
 from medagentrx.outcomes.task import ENDPOINT_METRICS, USUAL_LABELS, Endpoint
@@ -16,9 +15,6 @@ from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Text
 from medagentrx.tables.table import Table, plain
 from medagentrx.tables.values import refuse_rows, text_of
-
-if TYPE_CHECKING:
-    from medagentrx.outcomes.cohort import Cohort
 
 _ROUNDING = 0.0005
 """For each class: probabilities that were saved with three decimals still sum to 1."""
@@ -28,6 +24,7 @@ class Multiclass(NamedTask):
     """`y_true` names the class, and `y_score_<class>` gives its chance. Each class is an endpoint."""
 
     name, key, each, fewest = "multiclass", "classes", "class", 2
+    imagined_as = "shares"
     outcome_schema: ClassVar[Mapping[str, Any]] = {"classes": NAMES_SCHEMA}
     metrics, row_metrics = (*ENDPOINT_METRICS, "accuracy"), ("accuracy", "log_loss")
     separate_risks = False  # they must sum to 1
@@ -110,7 +107,3 @@ class Multiclass(NamedTask):
         logits = slope * np.log(np.clip(scores, 1e-6, 1)) + noise
         logits[:, 0] += shift
         return np.asarray(softmax(logits, axis=1))
-
-    def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
-        """Twins whose chances still sum to 1."""
-        return Shares(cohort, previous, wishes)

@@ -1,26 +1,23 @@
 """Several findings at once, any of which may not have been assessed."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.outcomes.candidates import Candidates, EachEndpoint, Wishes
 from medagentrx.outcomes.named import NAMES_SCHEMA, NamedTask, suffixes
 from medagentrx.outcomes.task import Endpoint, columns_of, stacked
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import yes_or_no
 
-if TYPE_CHECKING:
-    from medagentrx.outcomes.cohort import Cohort
-
 
 class Multilabel(NamedTask):
     """`y_true_<label>` is 1, 0 or blank, and `y_score_<label>` the chance of a 1. Each is an endpoint."""
 
     name, key, each, fewest = "multilabel", "labels", "label", 1
+    imagined_as = "labels"
     assumptions = ("Patients whose label is blank were taken to be like those whose label is known.",)
     outcome_schema: ClassVar[Mapping[str, Any]] = {"labels": NAMES_SCHEMA}
 
@@ -65,7 +62,7 @@ class Multilabel(NamedTask):
             for name, column in zip(self.names, columns_of(y), strict=True)
         ]
 
-    def gist(self, y: Floats) -> Floats:
+    def as_one_number(self, y: Floats) -> Floats:
         """How many findings each row has."""
         return np.asarray(np.nansum(y.reshape(len(y), -1), axis=1))
 
@@ -80,7 +77,3 @@ class Multilabel(NamedTask):
     def invent(self, scores: Floats, rng: np.random.Generator) -> Floats:
         """Each label drawn with its chance, and one in twenty left blank."""
         return np.where(rng.random(scores.shape) < 0.05, np.nan, rng.random(scores.shape) < scores)
-
-    def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
-        """Twins for each label, with noise of their own."""
-        return EachEndpoint(cohort, previous, wishes, alike=False)

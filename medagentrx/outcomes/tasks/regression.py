@@ -1,12 +1,11 @@
 """A continuous outcome. It has no yes/no endpoint, and keeps its own losses."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.outcomes.candidates import Candidates, Values, Wishes
 from medagentrx.outcomes.predictions import Predictions
 from medagentrx.outcomes.task import SimpleTask, as_written
 from medagentrx.stats.arrays import Floats
@@ -14,14 +13,12 @@ from medagentrx.stats.influence import CORRELATION
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import finite_numbers
 
-if TYPE_CHECKING:
-    from medagentrx.outcomes.cohort import Cohort
-
 
 class Regression(SimpleTask):
     """`y_true` is a number, and `y_score` its prediction."""
 
     name = "regression"
+    imagined_as = "values"
     metrics, usual_metric, plots = ("mse", "mae"), "mse", ("means", "errors")
     score_range, separate_risks = (-math.inf, math.inf), False
     skill, predicts_with, label_type, label_words = CORRELATION, "predict", float, "a finite number"
@@ -61,10 +58,6 @@ class Regression(SimpleTask):
     def distort(self, scores: Floats, slope: float, shift: float, noise: Floats) -> Floats:
         """On the outcome's own scale."""
         return slope * scores + shift + noise
-
-    def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
-        """Twins of the previous predictions."""
-        return Values(cohort, previous, wishes)
 
     def are_labels(self, y: Floats) -> bool:
         """Whether every value is finite."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
 from medagentrx.errors import InputError
-from medagentrx.outcomes.candidates import Candidates, EachEndpoint, Wishes
 from medagentrx.outcomes.task import (
     ENDPOINT_METRICS,
     MAX_ENDPOINTS,
@@ -28,9 +27,6 @@ from medagentrx.tables.events import CDISC_CENSORING, causes_of
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import NO_PATIENT, finite_numbers, probabilities_of, refuse_rows
 
-if TYPE_CHECKING:
-    from medagentrx.outcomes.cohort import Cohort
-
 _LARGEST_CODE = 1000
 
 
@@ -43,6 +39,7 @@ class Survival(Task):
     """
 
     name: ClassVar[str] = "survival"
+    imagined_as: ClassVar[str] = "horizons"
     metrics = (*ENDPOINT_METRICS, "c_index")
     plots = ("roc", "calibration", "decision", "incidence")
     assumptions = ("Patients who left follow-up early were taken to fare as those like them who stayed.",)
@@ -227,7 +224,7 @@ class Survival(Task):
         """The horizon, in words."""
         return f"by time {endpoint}"
 
-    def gist(self, y: Floats) -> Floats:
+    def as_one_number(self, y: Floats) -> Floats:
         """The follow-up time."""
         return y[:, 0]
 
@@ -249,10 +246,6 @@ class Survival(Task):
         time = rng.uniform(edges[interval], edges[interval + 1])
         lost = rng.uniform(0, 3 * self.horizons[-1], len(scores))
         return stacked([np.minimum(time, lost), (time <= lost) * float(self.event_of_interest)])
-
-    def candidates(self, cohort: "Cohort", previous: Floats, wishes: Wishes) -> Candidates:
-        """Twins for each horizon, which share their noise."""
-        return EachEndpoint(cohort, previous, wishes, alike=True)
 
 
 def _uncensored(table: Table, event: Floats, otherwise: str) -> InputError:

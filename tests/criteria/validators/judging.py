@@ -3,7 +3,9 @@
 import numpy as np
 
 from medagentrx.criteria import Severity
-from medagentrx.criteria.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.outcomes.trial import Trial
 from tests.criteria.trials import LEVEL, text
 from tests.plan.plans import NON_INFERIOR, rules_with
@@ -20,7 +22,12 @@ def trial(y, scores, *, keys=None, features=None, binary=True, **parts):
     """A key named `patient` is the cluster."""
     keys = {name: text(values) for name, values in (keys or {}).items()}
     rows = Rows(text(range(len(y))), keys, {name: column(v) for name, v in (features or {}).items()})
-    cohort = Cohort(rows, np.asarray(y, dtype=float), binary, "patient" if "patient" in keys else None)
+    cohort = Cohort(
+        rows,
+        np.asarray(y, dtype=float),
+        BINARY if binary else REGRESSION,
+        "patient" if "patient" in keys else None,
+    )
     scores = Scores(np.asarray(scores, dtype=float))
     return Trial(cohort, scores, scores, **parts)
 
@@ -32,7 +39,7 @@ def rules(name, task="binary", **settings):
 
 
 def assess(name, given, **settings):
-    suite = rules(name, "binary" if given.cohort.binary else "regression", **settings).check
+    suite = rules(name, given.cohort.task.name, **settings).check
     found = suite.measure(given, LEVEL).assessments[0]
     assert not found.finding.summary.startswith("not estimable"), found.finding.summary
     return found
