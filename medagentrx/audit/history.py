@@ -9,10 +9,10 @@ from typing import NamedTuple
 from ledger_store import LedgerError
 from ledger_store.entry import Entry
 from ledger_store.reader import BundleReader, Reader, reading
-from medagentrx.audit.holds import Hold, Holds
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import monitoring
+from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (
     Addition,
@@ -25,12 +25,12 @@ from medagentrx.protocol.records import (
     Record,
     Refusal,
     Report,
-    Request,
     Reservation,
     Restoration,
     Result,
     Rollback,
     Run,
+    asker_of,
 )
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import Status, status_of
@@ -62,6 +62,8 @@ class Event:
     past: Past = Past()
     mends: bool = False
     """Whether it is an addition of patients who were there already, to mend their scores or their table."""
+    holds: tuple[Hold, ...] = ()
+    """The checks that this entry held, approved or made lapse, as they stood just after it."""
 
     @property
     def seq(self) -> int:
@@ -85,7 +87,8 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     past = Past(state.adoptions, tuple(state.batches[part] for part in read if part in state.batches))
     mends = isinstance(record, Addition) and len(state.batches) == batches
     standing = status_of(state, plan, entry.fields["recorded_at"][:10])
-    return Event(entry, record, plan, standing, release, past, mends)
+    holds = tuple(hold for hold in state.holds.values() if hold.last_entry == entry.seq)
+    return Event(entry, record, plan, standing, release=release, past=past, mends=mends, holds=holds)
 
 
 def events(reader: Reader, state: LedgerState | None = None) -> Iterator[Event]:
@@ -125,13 +128,6 @@ class Line(NamedTuple):
     bits: float | None = None
     looks_left: int | None = None
     detail: str | None = None
-
-
-def asker_of(request: Request | Adoption | Addition | Rollback | Reading) -> str | None:
-    """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
-    if request.by and request.caller and request.by != request.caller:
-        return f"{request.by} (token {request.caller})"
-    return request.by or request.caller
 
 
 def _detail(record: Adoption | Proposal | Addition | Rollback | Reading) -> str:
@@ -220,14 +216,14 @@ def lines(history: Iterable[Event]) -> list[Line]:
     """A line for each entry, but for those that their request's next step follows at once."""
     found: list[Line] = []
     last: Record | None = None
-    holds = Holds()
+    holds: dict[int, Hold] = {}
     for event in history:
-        holds.add(event.seq, event.recorded_at, event.record, event.plan)
+        holds |= {entry: hold for hold in event.holds for entry in hold.entries}
         if takes_place_of(last, event.record):
             found.pop()
         found.append(line_of(event))
         last = event.record
-    return [as_it_stands(line, holds.by_entry.get(line.entry)) for line in found]
+    return [as_it_stands(line, holds.get(line.entry)) for line in found]
 
 
 def status(ledger: str | os.PathLike[str], state: LedgerState | None = None) -> Status:

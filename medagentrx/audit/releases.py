@@ -1,23 +1,14 @@
 """The releases of a ledger: which model, when, who asked, who signed, and under which plan."""
 
 import os
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from ledger_store.reader import reading
-from medagentrx.audit.history import Event, asker_of, events
-from medagentrx.audit.holds import Approved, Holds
-from medagentrx.protocol.records import Result, Rollback
-
-
-@dataclass(frozen=True)
-class Withdrawal:
-    """The rollback that took a release out of service."""
-
-    entry: int
-    recorded_at: str
-    by: str | None
-    reason: str
+from medagentrx.protocol.holds import Approved
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.tallies import Withdrawal
 
 
 @dataclass(frozen=True)
@@ -45,52 +36,40 @@ class Release:
     """Whether it is the best so far, under a plan that compares with that."""
 
 
-class Releases:
-    """A fold over the entries."""
+def releases_in(state: LedgerState) -> tuple[Release, ...]:
+    """Every release so far, oldest first, with what has become of it."""
+    if not state.updates or state.adoption is None:
+        return ()
+    best = state.best if plan_of(state.adoption).against_best else None
+    return tuple(_release(state, number, best) for number in range(1, len(state.updates) + 1))
 
-    def __init__(self) -> None:
-        self.all: tuple[Release, ...] = ()
-        self._askers: dict[int, str | None] = {}
 
-    def add(self, event: Event, holds: Holds) -> None:
-        """Take in the next entry, after `holds` has."""
-        if isinstance(event.record, Result) and event.record.request.job == "check":
-            self._askers[event.seq] = asker_of(event.record.request)
-        if isinstance(record := event.record, Rollback):
-            why = Withdrawal(event.seq, event.recorded_at, asker_of(record), record.reason)
-            self._change(record.withdrawn, state="rolled back", withdrawal=why)
-            self._change(record.to, state="current", withdrawal=None)
-        if (update := event.release) is None:
-            return
-        hold = holds.by_entry.get(event.seq)
-        checked = hold.entry if hold else event.seq
-        release = Release(
-            len(self.all) + 1,
-            update.version,
-            update.scores,
-            update.model,
-            event.recorded_at,
-            event.seq,
-            checked,
-            self._askers.get(checked),
-            hold.approvals if hold else (),
-            update.plan_id,
-            update.revision,
-            update.plan,
-        )
-        self._change(update.replaced, state="replaced")
-        self.all += (release,)
-        self.all = tuple(replace(each, best=each.number == event.status.best) for each in self.all)
-
-    def _change(self, number: int, **changes: Any) -> None:
-        self.all = tuple(replace(each, **changes) if each.number == number else each for each in self.all)
+def _release(state: LedgerState, number: int, best: int | None) -> Release:
+    update, withdrawal = state.updates[number - 1], state.withdrawals.get(number)
+    hold = state.holds.get(update.look)
+    return Release(
+        number=number,
+        version=update.version,
+        scores_sha256=update.scores,
+        model_sha256=update.model,
+        released_at=update.recorded_at,
+        entry=update.entry,
+        check_entry=hold.entry if hold else update.entry,
+        asked_by=update.asked_by,
+        approvals=hold.approvals if hold else (),
+        plan_id=update.plan_id,
+        revision=update.revision,
+        plan_digest=update.plan,
+        state="rolled back" if withdrawal else "current" if number == state.in_service else "replaced",
+        withdrawal=withdrawal,
+        best=number == best,
+    )
 
 
 def releases_of(ledger: str | os.PathLike[str]) -> tuple[Release, ...]:
     """Those of a ledger or a bundle, oldest first."""
-    holds, releases = Holds(), Releases()
+    state = LedgerState()
     with reading(ledger) as reader:
-        for event in events(reader):
-            holds.add(event.seq, event.recorded_at, event.record, event.plan)
-            releases.add(event, holds)
-    return releases.all
+        for entry in reader.entries():
+            state.apply(entry)
+    return releases_in(state)

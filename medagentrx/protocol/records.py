@@ -10,6 +10,7 @@ from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.label_free.verdict import Reason, Verdict
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.shift import MeanRisk, Shift
+from medagentrx.display import Displayed
 from medagentrx.evidence.references import Inputs, ScoresRef
 from medagentrx.monitor.charts import Chart
 from medagentrx.plan.methods import METHOD
@@ -56,7 +57,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Decision:
+class Decision(Displayed):
     """All that the caller learns. `verdict` is None wherever it would give away more than the one bit."""
 
     allowed: bool
@@ -480,3 +481,10 @@ def evidence_of(record: Record) -> Iterator[str]:
     if isinstance(record, Addition):
         return record.digests()
     return record.inputs.digests() if isinstance(record, Pin | Preflight | Reservation | Result) else iter(())
+
+
+def asker_of(request: Request | Adoption | Addition | Rollback | Reading) -> str | None:
+    """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
+    if request.by and request.caller and request.by != request.caller:
+        return f"{request.by} (token {request.caller})"
+    return request.by or request.caller

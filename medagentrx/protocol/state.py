@@ -10,6 +10,7 @@ from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.evidence.references import Conditions, Inputs, ScoresRef, SetRef
 from medagentrx.plan.methods import METHOD, Rule, is_earlier
 from medagentrx.plan.model import HeldModel
+from medagentrx.protocol.holds import Approved, Hold
 from medagentrx.protocol.records import (
     Addition,
     Adoption,
@@ -28,9 +29,19 @@ from medagentrx.protocol.records import (
     Result,
     Rollback,
     Run,
+    asker_of,
 )
 from medagentrx.protocol.stored_format import method_of, record_of
-from medagentrx.protocol.tallies import Account, Held, Pins, Running, Unanswered, Undecided, Update
+from medagentrx.protocol.tallies import (
+    Account,
+    Held,
+    Pins,
+    Running,
+    Unanswered,
+    Undecided,
+    Update,
+    Withdrawal,
+)
 from medagentrx.protocol.watch import Watch
 
 ONE_BIT = "allowed"
@@ -49,7 +60,7 @@ class MethodFell(VerificationError):
 
 @dataclass
 class LedgerState:
-    """What the entries so far add up to."""
+    """What the entries so far add up to. Requests, status, releases, pages and the replay all read this."""
 
     method: int = METHOD
     """The rules that decide the next entry. Only a replay of older entries lowers it."""
@@ -80,6 +91,8 @@ class LedgerState:
     """A release's number. The first model is 0, and `updates[0]` is 1."""
     best: int = 0
     rollbacks: list[Rollback] = field(default_factory=list)
+    withdrawals: dict[int, Withdrawal] = field(default_factory=dict)
+    """By the number of the release that was rolled back."""
     batches: dict[str, Addition] = field(default_factory=dict)
     """By fingerprint, in order of arrival."""
     mended: set[str] = field(default_factory=set)
@@ -104,6 +117,8 @@ class LedgerState:
     first_conditions: Conditions | None = None
     held: dict[int, Held] = field(default_factory=dict)
     """By the check's `look`. A release or a revision ends the wait of all."""
+    holds: dict[int, Hold] = field(default_factory=dict)
+    """What has become of each check that was ever held, by its `look`."""
     used_by: Counter[str | None] = field(default_factory=Counter)
     leaders: dict[str | None, Inputs] = field(default_factory=dict)
     """For each caller, what was read for the last candidate that heard it was better."""
@@ -161,6 +176,10 @@ class LedgerState:
     def release(self, number: int) -> Update | None:
         """None for the first model."""
         return self.updates[number - 1] if number else None
+
+    def hold_at(self, entry: int) -> Hold | None:
+        """That of the held check in this entry, or of the check that this entry approved."""
+        return next((hold for hold in self.holds.values() if entry in hold.entries), None)
 
     def are_one_model(self, first: int, second: int) -> bool:
         """Whether two releases have the same bytes or, without bytes, the same scores on some set."""
@@ -317,7 +336,8 @@ class LedgerState:
     def enter(self, record: Record) -> None:
         """Take in a record. A simulation calls this without a ledger."""
         if isinstance(record, Adoption):
-            self.adoption, self.held, self.undecided, self.proposal = record, {}, None, None
+            self.adoption, self.proposal = record, None
+            self._end_waiting("the plan was revised")
             self.adoptions += (record,)
             self.noise_commitment = self.noise_commitment or record.noise_commitment
             for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
@@ -330,7 +350,10 @@ class LedgerState:
             self._add(record)
         elif isinstance(record, Rollback):
             self.rollbacks.append(record)
-            self._put_in_service(record.to)
+            self.withdrawals[record.withdrawn] = Withdrawal(
+                self.at[0], self.time, asker_of(record), record.reason
+            )
+            self._put_in_service(record.to, "the model in service was rolled back")
         elif isinstance(record, Proposal):
             self.proposal = record
             self.proposed[record.revision.revision] = record.revision.plan_digest
@@ -352,11 +375,27 @@ class LedgerState:
             self._reserve(record)
         elif isinstance(record, Result):
             self._settle(record)
-        elif isinstance(record, Approval) and (held := self.held.get(record.look)):
-            self.held[record.look] = held = replace(held, approvers=(*held.approvers, record.by))
-            if record.releases:
-                self.approved = held
-                self._release(held.result, record.date, held.approvers)
+        elif isinstance(record, Approval) and record.look in self.held:
+            self._approve(record)
+
+    def _approve(self, approval: Approval) -> None:
+        look, entry = approval.look, self.at[0]
+        held, hold = self.held[look], self.holds[look]
+        approved = Approved(entry, self.time, approval.by, approval.reason, bool(approval.signature))
+        self.held[look] = held = replace(held, approvers=(*held.approvers, approval.by))
+        self.holds[look] = hold = replace(hold, last_entry=entry, approvals=(*hold.approvals, approved))
+        if approval.releases:
+            self.holds[look] = replace(hold, state="released")
+            self.approved = self.held.pop(look)
+            self._release(held.result, approval.date, held.approvers)
+
+    def _end_waiting(self, why: str) -> None:
+        """Held and undecided checks lapse, since the plan or the model that they were run against is gone."""
+        for look in self.held:
+            self.holds[look] = replace(
+                self.holds[look], last_entry=self.at[0], state="lapsed", lapsed_because=why
+            )
+        self.held, self.undecided = {}, None
 
     def _open_account(self, fingerprint: str, inherits_from: Iterable[str] = ()) -> Account:
         account = self.account(fingerprint)
@@ -459,7 +498,7 @@ class LedgerState:
         if any(each.spent for each in lost):  # a run may have been finished since
             self.running = {}
         if restoration.ends_waiting:
-            self.held, self.undecided = {}, None
+            self._end_waiting("the ledger was restored from an older backup")
         self.lost_releases += [each.date for each in lost if each.releases and each.look not in self.held]
         serving = self.serving.entry if self.serving else 0
         readings = (each.reading for each in lost if each.reading and each.entry > serving)
@@ -518,12 +557,15 @@ class LedgerState:
             self._release(result, request.date, ())
         elif result.verdict == Verdict.PENDING:
             self.held[result.look] = Held(result, self.at[0], askers=askers)
+            assert self.adoption is not None
+            self.holds[result.look] = Hold(self.at[0], self.adoption, last_entry=self.at[0])
         elif result.verdict == Verdict.UNDECIDED:
             askers += (request, *filter(None, [result.resumed_by]))
             self.undecided = Undecided(result, self.at[0], began, askers)
 
-    def _put_in_service(self, release: int) -> None:
-        leaving, self.in_service, self.held, self.undecided = self.in_service, release, {}, None
+    def _put_in_service(self, release: int, why: str) -> None:
+        leaving, self.in_service = self.in_service, release
+        self._end_waiting(why)
         self.watch.restart(self.unmonitored_rows, leaving, release)
 
     def _release(self, result: Result, date: str, approvers: tuple[str, ...]) -> None:
@@ -552,9 +594,11 @@ class LedgerState:
                 replaced=self.in_service,
                 recalibrates=request.model.recalibration is not None,
                 method=self._entry_method,
+                recorded_at=self.time,
+                asked_by=asker_of(request),
             )
         )
-        self._put_in_service(len(self.updates))
+        self._put_in_service(len(self.updates), "another check released a model")
         if result.observed.beats_best:
             self.best = self.in_service
         scored = [(part.test_set, part.candidate or candidate) for part in result.inputs.parts]

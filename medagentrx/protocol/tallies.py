@@ -86,9 +86,22 @@ class Update:
     method: int = field(default=METHOD, compare=False)
     """That of its entry. A certificate keeps the form of its day."""
     conditions: Conditions | None = None
+    recorded_at: str = field(default="", compare=False)
+    """When its entry was written."""
+    asked_by: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return digest_name(self.version, self.scores)
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    """The rollback that took a release out of service."""
+
+    entry: int
+    recorded_at: str
+    by: str | None
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ledger_store.files import replace_durably
 from ledger_store.reader import reading
 from medagentrx.audit.closed import NONE, closed_in, notice, open_looks
 from medagentrx.audit.history import Event, events
+from medagentrx.audit.releases import Release, releases_in
 from medagentrx.audit.replay import Replayed, replay
 from medagentrx.errors import InputError
 from medagentrx.explanation.revisions import loosened_by
@@ -118,6 +119,7 @@ def write_audit_report(
     opened = open_looks(ledger, signing_key) if open else NONE
     timeline, unread, state, closed = Timeline(), None, LedgerState(), frozenset[int]()
     plans: list[Event] = []
+    releases: tuple[Release, ...] = ()
     try:
         with reading(ledger) as reader:
             try:
@@ -126,6 +128,7 @@ def write_audit_report(
                     plans += [event] * isinstance(event.record, Adoption)
             finally:
                 closed = closed_in(reader, state, opened)
+                releases = releases_in(state)
     except Exception as error:  # a received ledger may hold anything, and the replay will say what
         unread = str(error)[:500]
     found = audit(ledger, public_key, list(receipts), progress)
@@ -138,7 +141,7 @@ def write_audit_report(
         unread=unread,
         plans=plans,
         looser=loosened_by(plans[-1].past.adoptions) if plans else (),
-        releases=timeline.releases.all,
+        releases=releases,
         moments=moments,
         closed=closed and notice(len(closed)),
         callers=_by_caller(moments),

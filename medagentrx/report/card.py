@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from medagentrx.audit.history import asker_of
 from medagentrx.criteria.gate import Grade
 from medagentrx.explanation.figures import spaced
+from medagentrx.protocol.records import asker_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.wording import flattened
 

@@ -61,8 +61,8 @@ def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[st
     timeline, run, state = Timeline(), None, LedgerState()
     with reading(ledger) as reader:
         for event in events(reader, state):  # to the end, where the signature is
-            hold = timeline.holds.by_entry.get(entry)
-            if event.seq <= entry or (hold and hold.state == "waiting"):
+            hold = state.hold_at(entry)
+            if event.seq <= entry or (hold and (hold.state == "waiting" or hold.last_entry == event.seq)):
                 timeline.add(event)
             if event.seq == entry:
                 run = Evaluation.of(event, reader)
@@ -70,7 +70,7 @@ def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[st
     if run is None or not run.is_check:
         raise InputError(f"Entry {entry} of {ledger} is no formal check. `ledger show` lists the entries.")
 
-    run = replace(run, hold=timeline.holds.by_entry.get(entry)).as_of(state)
+    run = replace(run, hold=state.hold_at(entry)).as_of(state)
     last = run.hold.last_entry if run.hold else entry
     whole, card = [each for each in timeline.moments if each.line.entry <= last], card_of(run)
     moments = [each.as_told if each.line.entry in closed else each for each in whole]

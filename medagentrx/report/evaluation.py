@@ -6,7 +6,6 @@ from functools import cached_property
 
 from ledger_store.reader import Reader
 from medagentrx.audit.history import Event
-from medagentrx.audit.holds import Hold
 from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.label_free.verdict import Reason, Verdict
 from medagentrx.criteria.measurement import Severity
@@ -20,6 +19,7 @@ from medagentrx.explanation.sizes import Size, outcomes_and_scores
 from medagentrx.explanation.trust import assurance
 from medagentrx.plan.model import Modification
 from medagentrx.protocol.decisions import HOLDS
+from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.records import Preflight, Refusal, Result
 from medagentrx.protocol.standing import standing_of
 from medagentrx.protocol.state import LedgerState

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 from ledger_store import VerificationError
 from medagentrx.audit.closed import as_told
 from medagentrx.audit.history import Event, Line, as_it_stands, line_of, takes_place_of
-from medagentrx.audit.holds import Hold, Holds
-from medagentrx.audit.releases import Releases
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.evidence.references import ScoresRef
 from medagentrx.explanation.result import in_short
 from medagentrx.explanation.terms import titled
+from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.records import Preflight, Record, Refusal, Reservation, Result
 from medagentrx.protocol.status import Status
 from medagentrx.report import charts
@@ -117,8 +116,6 @@ class Timeline:
     """The lines of `ledger show`, each with the status after it. It keeps no measurements, so it is small."""
 
     moments: list[Moment] = field(default_factory=list)
-    holds: Holds = field(default_factory=Holds)
-    releases: Releases = field(default_factory=Releases)
     _last: Record | None = None
 
     def add(self, event: Event) -> None:
@@ -137,19 +134,18 @@ class Timeline:
                 event.status,
                 scores_of(record),
                 model_of(record),
-                None,
-                why_not,
-                first,
-                event.mends,
-                failed,
-                _told_detail(record),
+                kind_of_result=why_not,
+                first_entry=first,
+                mends=event.mends,
+                failed_checks=failed,
+                told_detail=_told_detail(record),
             )
         )
-        for entry in self.holds.add(event.seq, event.recorded_at, record, event.plan):
-            place = bisect_left(self.moments, entry, key=lambda each: each.line.entry)
-            moment, hold = self.moments[place], self.holds.by_entry[entry]
-            self.moments[place] = replace(moment, line=as_it_stands(moment.line, hold), hold=hold)
-        self.releases.add(event, self.holds)
+        for hold in event.holds:
+            for entry in hold.entries:
+                place = bisect_left(self.moments, entry, key=lambda each: each.line.entry)
+                moment = self.moments[place]
+                self.moments[place] = replace(moment, line=as_it_stands(moment.line, hold), hold=hold)
         self._last = record
 
 

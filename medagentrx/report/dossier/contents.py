@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
 from medagentrx.audit.history import Event, Line, events
-from medagentrx.audit.releases import Release
+from medagentrx.audit.releases import Release, releases_in
 from medagentrx.errors import InputError
 from medagentrx.plan.model import person
 from medagentrx.protocol.records import Adoption, Approval, Refusal, Result
@@ -92,21 +92,22 @@ def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
                 checks.add(event.seq)
             if event.seq in checks or isinstance(record, Adoption | Approval):
                 kept[event.seq] = event
-        release = _chosen(timeline.releases.all, number)
+        releases = releases_in(state)
+        release = _chosen(releases, number)
         run, head = _check(kept[release.check_entry], reader), reader.snapshot()[0]
     before = [each for each in timeline.moments if each.line.entry < release.check_entry]
     watched = (
         (each.line, each.status.in_service) for each in timeline.moments if each.line.kind == "monitor"
     )
-    released = {each.check_entry for each in timeline.releases.all}
+    released = {each.check_entry for each in releases}
     return Contents(
         release,
-        replace(run, hold=timeline.holds.by_entry.get(release.check_entry)).as_of(state),
+        replace(run, hold=state.hold_at(release.check_entry)).as_of(state),
         tuple(e for e in kept.values() if isinstance(e.record, Adoption) and e.seq < release.check_entry),
         _looks(before),
         tuple(_attempt(each) for each in before if each.line.entry in checks - released),
         tuple(_signature(kept[each.entry]) for each in release.approvals),
-        timeline.releases.all,
+        releases,
         head,
         timeline.moments[-1].line.time,
         tuple(line for line, serving in watched if serving == release.number),

@@ -20,10 +20,10 @@ from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
 from medagentrx.audit.findings import Findings
 from medagentrx.audit.history import Event, event_of
-from medagentrx.audit.holds import Hold
-from medagentrx.audit.releases import Release
+from medagentrx.audit.releases import Release, releases_in
 from medagentrx.explanation.revisions import Loosened, loosened_by
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Adoption, Record
 from medagentrx.protocol.state import LedgerState
@@ -204,7 +204,7 @@ class Watch:
             Closed.among(fold.timeline.moments, fold.state),
             tuple(fold.plans),
             Monitored.of(fold.state, plan),
-            fold.timeline.releases.all,
+            releases_in(fold.state),
             _EveryFinding(self._path),
         )
 
