@@ -22,6 +22,7 @@ plugins:
           options:
             heading_level: 3
             members_order: source
+            inherited_members: true
             merge_init_into_class: true
             show_if_no_docstring: true
             show_root_toc_entry: false
@@ -82,6 +83,7 @@ nav:
       - reference/model-formats.md
       - reference/ledger.md
       - reference/entries.md
+      - reference/methods.md
       - CHANGELOG.md
   - Explanation:
       - explanation/default-plan.md

@@ -5,7 +5,7 @@ The pages are committed, so that they can be read on a git host. tests/test_docs
 
 from collections.abc import Iterator
 
-from tools.reference import check_ids, commands, http_api, plan_keys
+from tools.reference import check_ids, commands, http_api, methods, plan_keys
 
 
 def pages() -> dict[str, str]:
@@ -14,6 +14,7 @@ def pages() -> dict[str, str]:
         "commands.md": _page("Commands", "the commands' help texts", commands.blocks()),
         "plan-keys.md": _page("Plan keys", "change-plan.schema.json", plan_keys.blocks()),
         "checks.md": _page("Check ids", "criteria/label_free/check_ids.py", check_ids.blocks()),
+        "methods.md": _page("Methods", "plan/methods.py", methods.blocks()),
         "http-api.md": _page(
             "HTTP API and MCP tools", "the routes' and tools' docstrings", http_api.blocks()
         ),
