@@ -20,6 +20,7 @@ from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.tasks import task_kinds
 from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
 from medagentrx.plan.model import (
+    KEYS,
     Accrual,
     ApprovalSpec,
     Condition,
@@ -88,7 +89,6 @@ def parse_plan(source: bytes, name: str) -> Plan:
     document = parse_document(source, name, PlanError)
     top = document.checked(plan_schema())
     data, performance = top[_DATA], top["performance"]
-    procedures = top.get("update_procedures", {})
     locked = _set(data["locked_test_set"])
     release = _set(data["release_test_set"]) if "release_test_set" in data else None
     subgroups = SubgroupSpec(**_frozen(performance["subgroups"])) if performance.get("subgroups") else None
@@ -100,54 +100,30 @@ def parse_plan(source: bytes, name: str) -> Plan:
     inclusion, drift = data.get("training_inclusion"), performance.get("cumulative_drift")
     task = _task(document, top)
     plan = Plan(
-        id=top["plan"]["id"],
-        revision=top["plan"]["revision"],
+        **{name: key.read(top, plan_schema()) for name, key in KEYS.items()},
         outcome=task,
         schema=_schema(document, data, task),
-        max_updates=top.get("max_updates"),
         update_frequency=Frequency(**top["update_frequency"]) if "update_frequency" in top else None,
         modifications=tuple(Modification(**item) for item in top["modifications"]),
-        intended_use_sha256=_digest(top["plan"].get("intended_use_sha256")),
-        anchor_predictions_sha256=_digest(top.get("anchor_predictions_sha256")),
-        ledger_signing_key_sha256=_digest(top.get("ledger_signing_key_sha256")),
         locked_test_set=locked,
         release_test_set=release,
-        secondary_holdout_sha256=_digest(data.get("secondary_holdout", {}).get("sha256")),
         adjusted=True,
-        sites=data.get("sites"),
-        cluster_by=data.get("cluster_by"),
-        clusters_are=data.get("clusters_are", "patients"),
-        weight_by=data.get("weight_by"),
-        forbid_overlap_on=tuple(data.get("forbid_overlap_on", ())),
         training_inclusion=None
         if inclusion is None
         else _rule(document, (_DATA, "training_inclusion"), inclusion),
         guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
         model=_model(top["model"]) if "model" in top else None,
         approvals=ApprovalSpec(**{"loosening": signers, **approvals}),
-        max_gain=performance.get("max_gain"),
-        max_shift=performance.get("max_shift"),
-        alpha_total=performance["alpha_total"],
-        alpha_spending=performance.get("alpha_spending", "bonferroni"),
-        checks_a_year=performance.get("checks_a_year"),
         fresh_rows=performance.get("release_rows") == "fresh",
         accrual=Accrual(**performance["accrual"]) if "accrual" in performance else None,
         se_floor=True,
         adaptive_floor=performance.get("se_floor") is not True,
-        clip_scores=performance.get("clip_scores"),
-        max_error=performance.get("max_error"),
-        operating_threshold=performance.get("operating_threshold"),
         criteria=tuple(
             _criterion(document, ("performance", "criteria", index), item)
             for index, item in enumerate(performance["criteria"])
         ),
         drift=drift and _drift(drift),
         subgroups=subgroups,
-        min_power=(performance.get("power") or {}).get("min_power"),
-        gate=performance.get("gate"),
-        supervised_refits=performance.get("supervised_refits", False),
-        card_required=procedures.get("require_model_card_update", False),
-        card_fields=tuple(procedures.get("model_card_fields", ())),
         notices=(*notices_of_monitoring(top), *notices_of_retired_switches(top)),
         digest=_identity(top, document),
         values=top,

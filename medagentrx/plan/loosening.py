@@ -1,6 +1,6 @@
 """What a revision loosens. Whatever is not plainly neutral or tighter counts.
 
-Every key of the schema is in `NEUTRAL` or has a rule here, and a test holds that.
+Every key of the schema is in `NEUTRAL`, has a rule here, or has one in its `Key`. A test holds that.
 """
 
 import json
@@ -10,7 +10,17 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from medagentrx.plan.implication import admits_no_more, asks_metric, asks_validator
-from medagentrx.plan.model import MetricSpec, Plan, fields_of, person
+from medagentrx.plan.keys import (
+    AsStrict,
+    no_higher,
+    no_lower,
+    none_added,
+    none_dropped,
+    rising,
+    same_once_set,
+    written,
+)
+from medagentrx.plan.model import KEYS, MetricSpec, Plan, fields_of, person
 from medagentrx.plan.monitoring import ENFORCED, Monitoring, not_enforced
 from medagentrx.tables.table import loose
 
@@ -37,8 +47,6 @@ def loosenings(old: Plan, new: Plan) -> tuple[Loosening, ...]:
 
 
 _Rule: TypeAlias = Callable[[Plan, Plan], Iterator[Loosening]]
-_Kept: TypeAlias = Callable[[Any, Any], bool]
-"""Given a value as it was and as it is now, whether it is at least as strict."""
 
 _DATA, _PERFORMANCE = "data_management", "performance"
 _LOCKED, _RELEASE, _HOLDOUT = (
@@ -74,42 +82,11 @@ def _change(key: str, was: Any, now: Any, *, acceptance: bool) -> Loosening:
     return Loosening(key, _shown(was), _shown(now), acceptance)
 
 
-def _written(plan: Plan, key: str) -> Any:
-    value: Any = plan.values
-    for part in key.split("."):
-        value = None if value is None else value.get(part)
-    return value
-
-
-def _no_higher(was: Any, now: Any) -> bool:
-    return was is None or (now is not None and now <= was)
-
-
-def _no_lower(was: Any, now: Any) -> bool:
-    return was is None or (now is not None and now >= was)
-
-
-def _same_once_set(was: Any, now: Any) -> bool:
-    return was is None or now == was
-
-
-def _none_dropped(was: Any, now: Any) -> bool:
-    return set(was) <= set(now)
-
-
-def _none_added(was: Any, now: Any) -> bool:
-    return set(now) <= set(was)
-
-
-def _rising(*order: str | None) -> _Kept:
-    return lambda was, now: order.index(now) >= order.index(was)
-
-
-def _value(key: str, kept: _Kept, read: Callable[[Plan], Any] | None = None, *, acceptance: bool) -> None:
+def _value(key: str, kept: AsStrict, read: Callable[[Plan], Any] | None = None, *, acceptance: bool) -> None:
     """Judge a key by its own value. `read` gives it with its default, where it has one."""
 
     def rule(old: Plan, new: Plan) -> Iterator[Loosening]:
-        was, now = (read(plan) if read else _written(plan, key) for plan in (old, new))
+        was, now = (read(plan) if read else written(plan.values, key) for plan in (old, new))
         if not kept(was, now):
             yield _change(key, was, now, acceptance=acceptance)
 
@@ -134,7 +111,7 @@ def _outcome(old: Plan, new: Plan) -> Iterator[Loosening]:
     if old.task != new.task:
         yield _change("task", old.task, new.task, acceptance=True)
     elif old.outcome.settled and old.outcome != new.outcome:
-        yield _change("outcome", old.outcome.settings, _written(new, "outcome"), acceptance=True)
+        yield _change("outcome", old.outcome.settings, written(new.values, "outcome"), acceptance=True)
 
 
 @_judges(f"{_PERFORMANCE}.criteria", "metric", "test", "vs", "margin", "bounds", "value", "at_thresholds")
@@ -142,7 +119,7 @@ def _outcome(old: Plan, new: Plan) -> Iterator[Loosening]:
 @_judges(f"{_PERFORMANCE}.criteria", "validator", "fail_at")
 def _criteria(old: Plan, new: Plan) -> Iterator[Loosening]:
     key = f"{_PERFORMANCE}.criteria"
-    before, after = _written(old, key), _written(new, key)
+    before, after = written(old.values, key), written(new.values, key)
     for place, (spec, was) in enumerate(zip(old.criteria, before, strict=True)):
         if asks_metric(new, spec, old) if isinstance(spec, MetricSpec) else asks_validator(new, spec, old):
             continue
@@ -156,7 +133,7 @@ def _criteria(old: Plan, new: Plan) -> Iterator[Loosening]:
 def _drift(old: Plan, new: Plan) -> Iterator[Loosening]:
     if old.drift and not asks_metric(new, old.drift, old):
         key = f"{_PERFORMANCE}.cumulative_drift"
-        yield _change(key, _written(old, key), _written(new, key), acceptance=True)
+        yield _change(key, written(old.values, key), written(new.values, key), acceptance=True)
 
 
 @_judges(f"{_PERFORMANCE}.subgroups", "by", "metric", "max_drop", "min_events")
@@ -166,21 +143,21 @@ def _subgroups(old: Plan, new: Plan) -> Iterator[Loosening]:
     if was is None:
         return
     if now is None:
-        yield _change(key, _written(old, key), None, acceptance=True)
+        yield _change(key, written(old.values, key), None, acceptance=True)
         return
     # Where small levels fail, a lower bar spares some. Where they are excused, a higher bar excuses more.
-    bar: _Kept = _no_higher
+    bar: AsStrict = no_higher
     if now.on_insufficient == "fail":
-        bar = _no_lower if was.on_insufficient == "fail" else lambda *_: True
-    kept: dict[str, _Kept] = {
-        "by": _none_dropped,
-        "vs": _none_dropped,
-        "screen_low_power": _no_higher,
+        bar = no_lower if was.on_insufficient == "fail" else lambda *_: True
+    kept: dict[str, AsStrict] = {
+        "by": none_dropped,
+        "vs": none_dropped,
+        "screen_low_power": no_higher,
         "metric": operator.eq,
-        "max_drop": _no_higher,
+        "max_drop": no_higher,
         "min_events": bar,
-        "on_insufficient": _rising("warn", "screen", "fail"),
-        "multiplicity": _rising("none", "holm", "bonferroni"),
+        "on_insufficient": rising("warn", "screen", "fail"),
+        "multiplicity": rising("none", "holm", "bonferroni"),
     }
     for name, holds in kept.items():
         if not holds(getattr(was, name), getattr(now, name)):
@@ -198,20 +175,8 @@ def _clip(old: Plan, new: Plan) -> Iterator[Loosening]:
         yield _change(f"{_PERFORMANCE}.clip_scores", old.clip_scores, new.clip_scores, acceptance=True)
 
 
-_value(f"{_PERFORMANCE}.max_error", operator.eq, acceptance=True)
-_value(f"{_PERFORMANCE}.operating_threshold", _same_once_set, acceptance=True)
-_value(f"{_PERFORMANCE}.gate", _rising(None, "relaxed", "strict"), acceptance=True)
-_value(f"{_PERFORMANCE}.max_gain", _no_higher, acceptance=True)
-_value(f"{_PERFORMANCE}.max_shift", _no_higher, acceptance=True)
-_value(f"{_PERFORMANCE}.supervised_refits", _no_lower, lambda plan: plan.supervised_refits, acceptance=True)
-_value(f"{_PERFORMANCE}.power.min_power", _no_lower, acceptance=False)
-_value("anchor_predictions_sha256", _same_once_set, lambda p: p.anchor_predictions_sha256, acceptance=True)
+# The error rate.
 
-# The error rate. A move either way in how alpha is shared can favour some candidate.
-
-_value(f"{_PERFORMANCE}.alpha_total", _no_higher, acceptance=True)
-_value(f"{_PERFORMANCE}.alpha_spending", operator.eq, lambda plan: plan.alpha_spending, acceptance=True)
-_value(f"{_PERFORMANCE}.checks_a_year", operator.eq, acceptance=True)
 _value(f"{_PERFORMANCE}.release_rows", operator.eq, lambda p: ("all", "fresh")[p.fresh_rows], acceptance=True)
 _value(
     f"{_PERFORMANCE}.se_floor",
@@ -221,7 +186,7 @@ _value(
 )
 _value(
     f"{_DATA}.reuse",
-    _rising("unadjusted", "adjusted"),
+    rising("unadjusted", "adjusted"),
     lambda plan: "adjusted" if plan.adjusted else "unadjusted",
     acceptance=True,
 )
@@ -238,7 +203,7 @@ def _accrual(old: Plan, new: Plan) -> Iterator[Loosening]:
 def _updates(old: Plan, new: Plan) -> Iterator[Loosening]:
     """More is a larger budget. Fewer gives each check more alpha, unless a year's checks share it."""
     was, now = old.max_updates, new.max_updates
-    if not _no_higher(was, now):
+    if not no_higher(was, now):
         yield _change("max_updates", was, now, acceptance=False)
     elif not new.checks_a_year and new.alpha_total / new.shares > old.alpha_total / old.shares and was != now:
         yield _change("max_updates", was, now, acceptance=True)
@@ -258,7 +223,7 @@ def _sets(old: Plan, new: Plan) -> Iterator[Loosening]:
             f"{_RELEASE if new.release_test_set else _LOCKED}.sha256", before, after, acceptance=True
         )
     was, now = old.secondary_holdout_sha256, new.secondary_holdout_sha256
-    if after == before and not _same_once_set(was, now):
+    if after == before and not same_once_set(was, now):
         yield _change(f"{_HOLDOUT}.sha256", was, now, acceptance=True)
 
 
@@ -287,7 +252,7 @@ def _reserve(old: Plan, new: Plan) -> Iterator[Loosening]:
 def _inclusion(old: Plan, new: Plan) -> Iterator[Loosening]:
     if not admits_no_more(new.training_inclusion, old.training_inclusion):
         key = f"{_DATA}.training_inclusion"
-        yield _change(key, _written(old, key), _written(new, key), acceptance=True)
+        yield _change(key, written(old.values, key), written(new.values, key), acceptance=True)
 
 
 @_judges(_DATA, "columns")
@@ -322,13 +287,9 @@ def _sites(old: Plan, new: Plan) -> Iterator[Loosening]:
         yield _change(f"{_DATA}.clusters_are", old.clusters_are, new.clusters_are, acceptance=True)
 
 
-_value(f"{_LOCKED}.max_evaluations", _no_higher, acceptance=False)
-_value(f"{_DATA}.cluster_by", _same_once_set, acceptance=True)
-_value(f"{_DATA}.sites", _same_once_set, acceptance=True)
-_value(f"{_DATA}.weight_by", operator.eq, acceptance=True)
+_value(f"{_LOCKED}.max_evaluations", no_higher, acceptance=False)
 _value(f"{_DATA}.event_label", operator.eq, acceptance=True)
 _value(f"{_DATA}.missing_codes", operator.eq, acceptance=True)
-_value(f"{_DATA}.forbid_overlap_on", _none_dropped, lambda plan: plan.forbid_overlap_on, acceptance=True)
 
 # Scope, budgets and oversight.
 
@@ -342,10 +303,10 @@ def _frequency(old: Plan, new: Plan) -> Iterator[Loosening]:
 
 @_judges("modifications", "id", "type", "automatic", "scope")
 def _modifications(old: Plan, new: Plan) -> Iterator[Loosening]:
-    kept: dict[str, _Kept] = {
+    kept: dict[str, AsStrict] = {
         "type": operator.eq,
-        "automatic": _no_higher,
-        "scope": _rising("global", "local"),
+        "automatic": no_higher,
+        "scope": rising("global", "local"),
     }
     for now in new.modifications:
         key, was = f"modifications.{now.id}", old.modification(now.id)
@@ -362,7 +323,7 @@ def _limits(old: Plan, new: Plan) -> Iterator[Loosening]:
     for name in ("seconds", "memory") if old.model and new.model else ():
         if getattr(new.model, name) > getattr(old.model, name):
             key = f"model.limits.{name}"
-            was, now = (_written(plan, key) or "the default" for plan in (old, new))
+            was, now = (written(plan.values, key) or "the default" for plan in (old, new))
             yield _change(key, was, now, acceptance=False)
 
 
@@ -372,7 +333,7 @@ def _current(old: Plan, new: Plan) -> Iterator[Loosening]:
     was, now = (plan.model.current if plan.model else None for plan in (old, new))
     if was and (not now or now.sha256 != was.sha256):
         yield _change("model.current.sha256", was.sha256, now and now.sha256, acceptance=True)
-    elif was and now and _written(new, "model.current.inputs") and now.inputs != was.inputs:
+    elif was and now and written(new.values, "model.current.inputs") and now.inputs != was.inputs:
         yield _change("model.current.inputs", was.inputs, now.inputs, acceptance=True)
 
 
@@ -380,7 +341,7 @@ def _current(old: Plan, new: Plan) -> Iterator[Loosening]:
 def _preflights(old: Plan, new: Plan) -> Iterator[Loosening]:
     """Left out of both plans, it follows `max_evaluations`, which has its own rule."""
     key, was, now = "guard.max_preflights", old.guard.max_preflights, new.guard.max_preflights
-    if now > was and (_written(old, key), _written(new, key)) != (None, None):
+    if now > was and (written(old.values, key), written(new.values, key)) != (None, None):
         yield _change(key, was, now, acceptance=False)
 
 
@@ -405,24 +366,26 @@ def _unenforced(old: Plan, new: Plan) -> Iterator[Loosening]:
             yield _change(f"deployment_qc.{name}", was, now.get(name), acceptance=False)
 
 
-def _monitored(name: str, kept: _Kept) -> None:
+def _monitored(name: str, kept: AsStrict) -> None:
     key = f"deployment_qc.{ENFORCED}.{name}"
     _value(key, kept, lambda plan: getattr(Monitoring.of(plan.values), name), acceptance=False)
 
 
-_monitored("false_alarm_rate", _no_lower)  # a lower rate raises the limits, so true alarms come later
-_monitored("tolerance", _no_higher)
-_monitored("margin", _no_higher)
-_monitored("watch", _none_dropped)
-_value("model.inputs", _none_added, lambda plan: plan.model.inputs if plan.model else (), acceptance=False)
+_monitored("false_alarm_rate", no_lower)  # a lower rate raises the limits, so true alarms come later
+_monitored("tolerance", no_higher)
+_monitored("margin", no_higher)
+_monitored("watch", none_dropped)
+_value("model.inputs", none_added, lambda plan: plan.model.inputs if plan.model else (), acceptance=False)
 _value("model.outputs", lambda was, now: was in (None, now), acceptance=True)
-_value("model.required", _no_lower, lambda plan: bool(plan.model and plan.model.required), acceptance=False)
-_value("guard.modes", _none_added, lambda plan: plan.guard.modes, acceptance=False)
-_value("guard.noise_scale", _no_lower, acceptance=False)
-_value("guard.threshold", _no_lower, acceptance=False)
-_value("approvals.release", _no_lower, lambda plan: plan.approvals.release, acceptance=False)
-_value("approvals.loosening", _no_lower, lambda plan: plan.approvals.loosening, acceptance=False)
-_value("update_procedures.require_model_card_update", _no_lower, lambda p: p.card_required, acceptance=False)
-_value("update_procedures.model_card_fields", _none_dropped, lambda plan: plan.card_fields, acceptance=False)
-_value("plan.intended_use_sha256", _same_once_set, lambda plan: plan.intended_use_sha256, acceptance=False)
-_value("ledger_signing_key_sha256", _same_once_set, lambda p: p.ledger_signing_key_sha256, acceptance=False)
+_value("model.required", no_lower, lambda plan: bool(plan.model and plan.model.required), acceptance=False)
+_value("guard.modes", none_added, lambda plan: plan.guard.modes, acceptance=False)
+_value("guard.noise_scale", no_lower, acceptance=False)
+_value("guard.threshold", no_lower, acceptance=False)
+_value("approvals.release", no_lower, lambda plan: plan.approvals.release, acceptance=False)
+_value("approvals.loosening", no_lower, lambda plan: plan.approvals.loosening, acceptance=False)
+
+# The keys that say in `Plan` how they may change.
+
+for _name, _key in KEYS.items():
+    if _key.as_strict:
+        _value(_key.path, _key.as_strict, operator.attrgetter(_name), acceptance=_key.acceptance)

@@ -3,10 +3,19 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from operator import eq
+from typing import Annotated, Any, Literal, TypeAlias
 
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.document import Document, Place
+from medagentrx.plan.keys import (
+    Key,
+    no_higher,
+    no_lower,
+    none_dropped,
+    rising,
+    same_once_set,
+)
 from medagentrx.plan.methods import METHOD
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose
@@ -178,55 +187,64 @@ def person(name: str) -> str:
 class Plan:
     """A change plan that has been checked, with its defaults filled in."""
 
-    id: str
-    revision: int
+    id: Annotated[str, Key("plan.id")]
+    revision: Annotated[int, Key("plan.revision")]
     outcome: Task
-    max_updates: int | None
+    max_updates: Annotated[int | None, Key("max_updates")]
     """None only with `checks_a_year`."""
     update_frequency: Frequency | None
     modifications: tuple[Modification, ...]
-    intended_use_sha256: str | None
-    anchor_predictions_sha256: str | None
-    ledger_signing_key_sha256: str | None
+    intended_use_sha256: Annotated[
+        str | None, Key("plan.intended_use_sha256", same_once_set, acceptance=False)
+    ]
+    anchor_predictions_sha256: Annotated[str | None, Key("anchor_predictions_sha256", same_once_set)]
+    ledger_signing_key_sha256: Annotated[
+        str | None, Key("ledger_signing_key_sha256", same_once_set, acceptance=False)
+    ]
 
     locked_test_set: SetSpec
     release_test_set: SetSpec | None
-    secondary_holdout_sha256: str | None
+    secondary_holdout_sha256: Annotated[str | None, Key("data_management.secondary_holdout.sha256")]
     adjusted: bool
     """Whether a check pays for what its set has told. Only a plan under an older method may not."""
-    sites: str | None
-    cluster_by: str | None
-    clusters_are: str
-    weight_by: str | None
-    forbid_overlap_on: tuple[str, ...]
+    sites: Annotated[str | None, Key("data_management.sites", same_once_set)]
+    cluster_by: Annotated[str | None, Key("data_management.cluster_by", same_once_set)]
+    clusters_are: Annotated[str, Key("data_management.clusters_are")]
+    weight_by: Annotated[str | None, Key("data_management.weight_by", eq)]
+    forbid_overlap_on: Annotated[tuple[str, ...], Key("data_management.forbid_overlap_on", none_dropped)]
     training_inclusion: InclusionRule | None
     schema: Schema
     guard: GuardSpec
     model: ModelSpec | None
     approvals: ApprovalSpec
 
-    alpha_total: float
-    alpha_spending: str
-    checks_a_year: int | None
+    alpha_total: Annotated[float, Key("performance.alpha_total", no_higher)]
+    # A move either way in how alpha is shared can favour some candidate.
+    alpha_spending: Annotated[str, Key("performance.alpha_spending", eq)]
+    checks_a_year: Annotated[int | None, Key("performance.checks_a_year", eq)]
     fresh_rows: bool
     """Whether a formal check reads only rows that no ended one has read."""
     accrual: Accrual | None
     se_floor: bool
     adaptive_floor: bool
-    clip_scores: float | None
-    max_error: float | None
-    operating_threshold: float | None
+    clip_scores: Annotated[float | None, Key("performance.clip_scores")]
+    max_error: Annotated[float | None, Key("performance.max_error", eq)]
+    operating_threshold: Annotated[float | None, Key("performance.operating_threshold", same_once_set)]
     criteria: tuple[MetricSpec | ValidatorSpec, ...]
     drift: MetricSpec | None
     subgroups: SubgroupSpec | None
-    min_power: float | None
-    max_gain: float | None
-    max_shift: float | None
-    gate: str | None
-    supervised_refits: bool
+    min_power: Annotated[float | None, Key("performance.power.min_power", no_lower, acceptance=False)]
+    max_gain: Annotated[float | None, Key("performance.max_gain", no_higher)]
+    max_shift: Annotated[float | None, Key("performance.max_shift", no_higher)]
+    gate: Annotated[str | None, Key("performance.gate", rising(None, "relaxed", "strict"))]
+    supervised_refits: Annotated[bool, Key("performance.supervised_refits", no_lower)]
 
-    card_required: bool
-    card_fields: tuple[str, ...]
+    card_required: Annotated[
+        bool, Key("update_procedures.require_model_card_update", no_lower, acceptance=False)
+    ]
+    card_fields: Annotated[
+        tuple[str, ...], Key("update_procedures.model_card_fields", none_dropped, acceptance=False)
+    ]
     notices: tuple[str, ...]
 
     digest: str
@@ -322,3 +340,9 @@ class Plan:
         wealth = self.alpha_total * (1 - self.alpha_total)
         share = self.alpha_total if self.alpha_spending == "bonferroni" else wealth / (1 + wealth)
         return share / self.shares
+
+
+KEYS: dict[str, Key] = {
+    name: hint.__metadata__[0] for name, hint in Plan.__annotations__.items() if hasattr(hint, "__metadata__")
+}
+"""Each field of `Plan` that is one key of the file, by the field's name."""

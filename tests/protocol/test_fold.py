@@ -9,14 +9,17 @@ import pytest
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx import PlanError
+from medagentrx.audit.releases import releases_in
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.evidence.references import ScoresRef
 from medagentrx.plan.loader import parse_plan
 from medagentrx.protocol import decisions
 from medagentrx.protocol.answers.thresholdout import Noise
-from medagentrx.protocol.records import Adoption, Approval, Pin, Recovery
+from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import Adoption, Approval, Pin, Recovery, Rollback
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.status import status_of
 from medagentrx.protocol.stored_format import body_of, kind_of, record_of
 from medagentrx.protocol.tallies import Held, Update
 from tests.protocol.books import KEY, LOCKED, TODAY, Books, inputs
@@ -174,3 +177,32 @@ def test_a_revision_may_name_the_classes_that_were_left_to_the_table():
     state, named = LedgerState(), planned(task="multiclass", outcome={"classes": ["a", "b", "c"]})
     state.enter(adopt(state, planned(task="multiclass")))
     assert adopt(state, named).plan_digest == named.digest
+
+
+def test_the_fold_says_what_became_of_each_held_check_and_of_its_release():
+    books = Books(max_gain=0.05)
+    first, second = books.check(1), books.check(1)
+    approval = Approval(second.look, "Lead", "Read.", TODAY, True)
+    state = folded(first, second, approval, Rollback(0, 1, "Quality lead", "Alarm.", TODAY, None))
+    assert [str(state.hold_at(entry)) for entry in (1, 2, 3, 4)] == [
+        "lapsed at entry 3, when another check released a model",
+        *["released by the approval in entry 3"] * 2,
+        "None",
+    ]
+    [release] = releases_in(state)
+    assert (release.state, release.check_entry, release.entry) == ("rolled back", 2, 3)
+    assert (release.approvals[0].by, release.withdrawal.by, release.withdrawal.entry) == (
+        "Lead",
+        "Quality lead",
+        4,
+    )
+
+
+def test_releases_and_status_agree_on_the_best_after_a_revision():
+    books = Books()
+    books.conclude(books.reserve(), 1.0, beats_best=True)
+    for vs, best in (("best", 1), ("anchor", None)):
+        text = books.plan.source.decode().replace("vs: [previous]", f"vs: [previous, {vs}]")
+        books.state.enter(revision := Adoption("TEST", 2, vs, text))
+        assert status_of(books.state, plan_of(revision), TODAY).best == best
+        assert [each.best for each in releases_in(books.state)] == [best == 1]
