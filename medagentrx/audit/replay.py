@@ -203,11 +203,11 @@ def replay(
     unanswered = run.kinds["reservation"] - looks - checks
     return Replayed(
         verified,
-        looks,
-        checks,
-        unanswered,
-        tuple(run.borderline),
-        tuple(run.corrections),
-        len(run.rerun.done) if run.rerun else 0,
-        tuple(run.restorations),
+        looks=looks,
+        checks=checks,
+        unanswered=unanswered,
+        borderline=tuple(run.borderline),
+        corrections=tuple(run.corrections),
+        models_rerun=len(run.rerun.done) if run.rerun else 0,
+        restorations=tuple(run.restorations),
     )

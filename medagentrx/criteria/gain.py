@@ -24,23 +24,23 @@ _LISTED, _LEAST_GAIN, _LEAST_SHARE = 5, 0.005, 0.05
 
 
 @dataclass(frozen=True, order=True)
-class Gain:
+class ColumnGain:
     """A difference in AUROC or in R squared, with its SE."""
 
     size: float
     se: float
 
 
-def _gain(cohort: Cohort, scores: Scores, previous: Scores) -> Gain:
+def _gain(cohort: Cohort, scores: Scores, previous: Scores) -> ColumnGain:
     rows = cohort.whole
     if rows.class_count == 2:
         found = METRICS["auroc"]().kept_estimate(rows, scores, previous)
-        return Gain(found.value, found.se)
+        return ColumnGain(found.value, found.se)
     found = METRICS["mse"]().kept_estimate(rows, scores, previous)
     spread = float(np.cov(cohort.y, aweights=cohort.weights, ddof=0))
     if not spread:
         raise NotEstimable("the outcome is constant")
-    return Gain(-found.value / spread, found.se / spread)
+    return ColumnGain(-found.value / spread, found.se / spread)
 
 
 def gain_of(trial: Trial) -> float | None:
@@ -110,7 +110,7 @@ class _Endpoint:
             found[held] = (centre + slope * x + offsets[codes])[held]
         return np.asarray(expit(found)) if self.yes_or_no else found
 
-    def added(self, column: Column) -> Gain:
+    def added(self, column: Column) -> ColumnGain:
         """The cross-validated gain when `column` joins the previous model."""
         return _gain(self._cohort, Scores(self._out_of_fold(_codes(column.take(self.rows)))), self._alone)
 
@@ -123,16 +123,16 @@ class Additions:
         usable = ((place, pair) for place, pair in pairs if min(pair[0].whole.class_sizes) >= 2 * _FOLDS)
         self._endpoints = {place: _Endpoint(*pair) for place, pair in usable}
 
-    def _each(self, column: Column) -> Iterator[tuple[Gain, int]]:
+    def _each(self, column: Column) -> Iterator[tuple[ColumnGain, int]]:
         for place, endpoint in self._endpoints.items():
             try:
                 yield endpoint.added(column), place
             except NotEstimable:
                 continue
 
-    def of(self, column: Column) -> Gain:
+    def of(self, column: Column) -> ColumnGain:
         """Nothing, where there are too few events to tell."""
-        return max(self._each(column), default=(Gain(0.0, 0.0), 0))[0]
+        return max(self._each(column), default=(ColumnGain(0.0, 0.0), 0))[0]
 
     def used_by(self, candidate: Scores, column: Column) -> float:
         """The same, but only on endpoints where the column goes with the candidate's change of the scores."""

@@ -1,11 +1,12 @@
-"""How far a candidate is ahead of the caller's best so far: the Ladder's question."""
+"""A candidate against the best so far: the caller's best in a look (the Ladder), or the best release."""
 
 import math
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
-from medagentrx.criteria.hypotheses import hypotheses_of
+from medagentrx.criteria.hypotheses import MetricCriterion, hypotheses_of
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
@@ -36,3 +37,9 @@ def lead_of(plan: Plan, trial: Trial) -> Measurement:
         return unmeasured
     distance = lead if metric.higher_is_better else -lead
     return Measurement(metric.name, lead, se, 0.0, distance, test="better", vs="leader")
+
+
+def beats_best(plan: Plan, trial: Trial, level: float) -> bool:
+    """Superiority by the first criterion that names `best`, on each of its endpoints and thresholds."""
+    spec = replace(plan.against_best[0], test="superiority", vs=("best",), margin=0.0)
+    return all(each.passed for each in MetricCriterion(spec, plan).measure(trial, level).measurements)

@@ -122,7 +122,15 @@ def _changes(plan: Plan, trial: Trial, scores: Scores, vs: str) -> Iterator[tupl
         # At a threshold that nobody uses, it is no fault that two good models pick other patients.
         kept = both if plan.thresholds else min(before, after)
         size = _apart(kept, max(before, after)) * (max(old.sum(), new.sum()) >= _FEWEST_ALERTED)
-        shift = Shift(vs, cohort.name, None, threshold, before, after, both if plan.thresholds else None)
+        shift = Shift(
+            vs,
+            cohort.name,
+            subgroup=None,
+            threshold=threshold,
+            before=before,
+            after=after,
+            both=both if plan.thresholds else None,
+        )
         yield size / _OF_ALERTS, shift
 
 

@@ -94,9 +94,11 @@ def synthetic_trial(case: str, needs: Needs, task: Task) -> Trial:
     return Trial(
         test.cohort(test.keys(needs.keys), features),
         Scores(test.candidate()),
-        previous,
-        previous,
-        {name: test.y if leaked else test.scores(test.noise(name)) for name in needs.controls},
-        training if needs.manifest else None,
-        Trial(second.cohort({}, {}), Scores(second.candidate())) if needs.secondary_holdout else None,
+        previous=previous,
+        anchor=previous,
+        controls={name: test.y if leaked else test.scores(test.noise(name)) for name in needs.controls},
+        training=training if needs.manifest else None,
+        secondary=Trial(second.cohort({}, {}), Scores(second.candidate()))
+        if needs.secondary_holdout
+        else None,
     )

@@ -17,7 +17,7 @@ from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.stats.auroc import Layout, Ranking, from_placements, placements
 from medagentrx.stats.design import Design
 from medagentrx.stats.estimate import Estimate, critical_value
-from medagentrx.stats.ranked import Classes, Ranked
+from medagentrx.stats.ranked import Classes, RankedRows
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ class Rehearsal:
             placed = placements(previous, layout)
             return lambda ranking: from_placements(placements(ranking, layout) - placed, layout)
         classes = Classes(self.events, self.design)
-        before = Ranked(classes, previous).auroc()
-        return lambda ranking: Ranked(classes, ranking).auroc().minus(before).estimate()
+        before = RankedRows(classes, previous).auroc()
+        return lambda ranking: RankedRows(classes, ranking).auroc().minus(before).estimate()
 
     def _solve(self, falling: Callable[[Estimate], float]) -> float:
         change = self._change()

@@ -71,9 +71,9 @@ def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
             "roll back" if chart.kind == PAIRED else "recalibrate",
             f"Alarm of {reading.date}: {title(plan, *chart.key)}. {_ADVICE[chart.kind]}"
             + f" {_TREATED}" * (chart.kind != PAIRED),
-            entry,
-            reading.date,
-            chart.subgroup,
+            entry=entry,
+            date=reading.date,
+            subgroup=chart.subgroup,
         )
         for entry, reading in readings.items()
         for chart in reading.alarms
@@ -125,12 +125,12 @@ def _traces(name: str, stretches: tuple[Stretch, ...]) -> Iterator[Trace]:
             name,
             chart.kind,
             chart.endpoint,
-            tuple((chart.patients - patients + edges[1:]).tolist()),
-            tuple(np.maximum.reduceat(each.values, edges[:-1]).tolist()),
-            tuple(each.limits[edges[1:] - 1].tolist()),
-            each.observed,
-            each.expected,
-            chart.subgroup,
+            patients=tuple((chart.patients - patients + edges[1:]).tolist()),
+            peaks=tuple(np.maximum.reduceat(each.values, edges[:-1]).tolist()),
+            limits=tuple(each.limits[edges[1:] - 1].tolist()),
+            observed=each.observed,
+            expected=each.expected,
+            subgroup=chart.subgroup,
         )
 
 

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from medagentrx.criteria.best import beats_best
 from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.gain import carriers, gain_of
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.label_free.balance import imbalances
-from medagentrx.criteria.lead import lead_of
+from medagentrx.criteria.lead import beats_best, lead_of
 from medagentrx.criteria.shift import mean_risks, shifts
 from medagentrx.criteria.suite import Measured, Rules, Suite
 from medagentrx.outcomes.trial import Trial

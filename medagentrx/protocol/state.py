@@ -42,7 +42,7 @@ from medagentrx.protocol.tallies import (
     Update,
     Withdrawal,
 )
-from medagentrx.protocol.watch import Watch
+from medagentrx.protocol.watch import MonitorState
 
 ONE_BIT = "allowed"
 """The name under which a thresholdout answer is priced, beside the check ids of exact ones."""
@@ -111,7 +111,7 @@ class LedgerState:
     disclosed: set[str] = field(default_factory=set)
     looks_at: dict[frozenset[str], list[int]] = field(default_factory=dict)
     """The entries of the looks that read labels, by the sets that they read."""
-    watch: Watch = field(default_factory=Watch)
+    watch: MonitorState = field(default_factory=MonitorState)
     first_model: HeldModel | None = None
     """The one in service before any release, once the guard has run it. It outlives a revision."""
     first_conditions: Conditions | None = None

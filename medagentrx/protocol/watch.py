@@ -7,8 +7,8 @@ from medagentrx.protocol.records import Reading
 
 
 @dataclass
-class Watch:
-    """A period is one model's time in service. Each release and each rollback begins another."""
+class MonitorState:
+    """The monitor's charts and alarms, by period. A period is one model's time in service."""
 
     charts: dict[Key, Chart] = field(default_factory=dict)
     """In the order in which they began."""

@@ -54,7 +54,15 @@ class Influence:
         se = math.sqrt(dot(pulls, pulls) * self.units / (self.units - 1))
         reach = reach_of(pulls)
         missing = max(max(reach) ** 2, self.unseen**2 / 2)
-        return Estimate(self.value, se, self.units - 1, self.units, cubes(pulls), missing, reach)
+        return Estimate(
+            self.value,
+            se,
+            df=self.units - 1,
+            units=self.units,
+            third_cumulant=cubes(pulls),
+            missing_variance=missing,
+            reach=reach,
+        )
 
 
 @dataclass(frozen=True, eq=False)

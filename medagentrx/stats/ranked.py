@@ -54,7 +54,7 @@ class Classes:
         return replace(found, unseen=found.value * against / (total + against))
 
 
-class Ranked:
+class RankedRows:
     """One model's rows from the highest score down, in runs of equal scores."""
 
     def __init__(self, classes: Classes, ranking: Ranking) -> None:

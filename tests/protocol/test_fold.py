@@ -202,7 +202,7 @@ def test_releases_and_status_agree_on_the_best_after_a_revision():
     books = Books()
     books.conclude(books.reserve(), 1.0, beats_best=True)
     for vs, best in (("best", 1), ("anchor", None)):
-        text = books.plan.source.decode().replace("vs: [previous]", f"vs: [previous, {vs}]")
+        text = books.plan.source.decode().replace('["previous"]', f'["previous", "{vs}"]')
         books.state.enter(revision := Adoption("TEST", 2, vs, text))
         assert status_of(books.state, plan_of(revision), TODAY).best == best
         assert [each.best for each in releases_in(books.state)] == [best == 1]

@@ -10,11 +10,11 @@ from medagentrx.stats.arrays import Ints
 from medagentrx.stats.concordance import harrell_c
 from medagentrx.stats.design import Influence
 from medagentrx.stats.estimate import Estimate, NotEstimable
-from medagentrx.stats.ranked import Ranked
+from medagentrx.stats.ranked import RankedRows
 
 
-def _ranked(rows: Stratum, scores: Scores) -> Ranked:
-    return scores.remember(("ranked", rows), lambda: Ranked(rows.classes, rows.ranking(scores)))
+def _ranked(rows: Stratum, scores: Scores) -> RankedRows:
+    return scores.remember(("ranked", rows), lambda: RankedRows(rows.classes, rows.ranking(scores)))
 
 
 class _Concordance(Metric):

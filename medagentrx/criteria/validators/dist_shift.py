@@ -11,7 +11,7 @@ from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Se
 from medagentrx.criteria.protocol import Needs, Validator
 from medagentrx.criteria.validators.grading import all_of, any_of, below, graded, shown, up_to
 from medagentrx.criteria.validators.lift import skill_of
-from medagentrx.criteria.validators.shifted_features import Feature, Shift, curves
+from medagentrx.criteria.validators.shifted_features import Feature, FeatureShift, curves
 from medagentrx.outcomes.task import simple
 from medagentrx.outcomes.trial import Screening, Trial
 from medagentrx.stats import two_sample
@@ -44,7 +44,7 @@ _ADVICE = {
 class _Compared:
     """All that needs no test label: each feature's shift, and the sampled rows with their features."""
 
-    shifts: list[Shift]
+    shifts: list[FeatureShift]
     training_rows: Ints
     test_rows: Ints
     features: Floats
@@ -194,7 +194,7 @@ class DistShift(Validator):
 
         return training.remember((self, screening.rows), compare)
 
-    def _shifts(self, screening: Screening) -> list[Shift]:
+    def _shifts(self, screening: Screening) -> list[FeatureShift]:
         """Of each shared feature, the largest first."""
         assert screening.training is not None
         ours, theirs = screening.training.features, screening.rows.features

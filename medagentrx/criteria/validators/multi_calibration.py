@@ -175,7 +175,15 @@ class MultiCalibration(Validator):
         y, scores = trial.cohort.y[rows], trial.candidate.values[rows]
         clusters = None if trial.cohort.clusters is None else trial.cohort.clusters[rows]
         readings = [
-            _Reading.of(y, scores, clusters, n, level / 2, inflation, nudge_under(self.plan.method))
+            _Reading.of(
+                y,
+                scores,
+                clusters,
+                bins=n,
+                level=level / 2,
+                inflation=inflation,
+                nudge=nudge_under(self.plan.method),
+            )
             for n in (self.settings["bins"], 1)
         ]
         cuts = {Severity.MEDIUM: self.settings["threshold"], Severity.BLOCKER: self._blocker}

@@ -31,7 +31,7 @@ class Feature:
             return cls(name, np.concatenate((training, test)), len(training))
         return cls(name, pa.concat_arrays([_text(training), _text(test)]), len(training))
 
-    def shift(self, level: float) -> "Shift":
+    def shift(self, level: float) -> "FeatureShift":
         """How far the two sides differ, and whether that is more than chance gives at `level`."""
         first, values = self.training_rows, self.values
         chance = ks_critical(first, len(values) - first, level)
@@ -46,7 +46,7 @@ class Feature:
             distance, limit = float(np.abs(ours - theirs).max()), chance
         before, after = float(absent[:first].mean()), float(absent[first:].mean())
         shifted = distance >= max(limit, MIN_SHIFT) or abs(after - before) >= max(chance, MIN_SHIFT)
-        return Shift(self, distance, (before, after), shifted)
+        return FeatureShift(self, distance, (before, after), shifted)
 
     def encoded(self, rows: Ints) -> list[Floats]:
         """Columns in which a linear fit can see a change of level, of spread or of missingness."""
@@ -62,7 +62,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Shift:
+class FeatureShift:
     """For text, `ks` is the largest change in a level's share. `shifted` means sizeable and beyond chance."""
 
     feature: Feature
