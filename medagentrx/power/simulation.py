@@ -75,7 +75,8 @@ class Simulation:
     ) -> None:
         self._suite, self._locked, self._candidates = suite, locked, candidates
         self.levels, self._rng, self._advance = levels, rng, advance
-        clusters = locked.cohort.clusters
+        needs, clusters = suite.needs, locked.cohort.clusters
+        self._features = [n for n in locked.cohort.rows.features if needs.all_features or n in needs.features]
         if clusters is not None:
             self._members, self._sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
         self._ids = pa.array([], pa.large_string())
@@ -158,7 +159,9 @@ class Simulation:
                 mark = pa.scalar("\0", pa.large_string())
                 others = pc.binary_join_element_wise(keys[old.cluster_by], keys[cluster_by], mark)
                 keys[old.cluster_by] = pc.if_else(again, others, keys[old.cluster_by])
-        table = Rows(self._ids[: len(rows)], keys, _taken(old.rows.features, rows))
+        # A model's inputs are features too. No criterion reads those, and thousands of them take gigabytes.
+        read = {name: old.rows.features[name] for name in self._features}
+        table = Rows(self._ids[: len(rows)], keys, _taken(read, rows))
         previous = Scores(rows_of(locked.candidate.values, rows))
         anchor, best = (
             previous if each is None or each is locked.previous else Scores(rows_of(each.values, rows))

@@ -99,7 +99,7 @@ def _find_header(data: bytes, name: str, expected: Collection[str], delimiters: 
         for place in filled:
             last = len(rows[filled[-1]])
             names = _uncommented(rows[place], last, wanted)
-            named = bool(wanted.intersection(map(loose, names)))
+            named = not wanted.isdisjoint(map(loose, names))
             count = sum(bool(cell.strip()) for cell in names)
             if delimiter == " " and (count < 2 or abs(last - count) > 1 + len(names) - count):
                 continue
@@ -170,10 +170,11 @@ def _read(data: bytes, name: str, header: _Header, stored: bytes) -> Table:
                 f"{name} has a row of {ragged[0]} cells under a header of {len(keys)}. Remove notes below "
                 "the table, quote text that holds the separator, and check that the file is whole."
             ) from None
-        if "UTF8" in str(error) or isinstance(error, UnicodeDecodeError):
+        try:  # Arrow has one class of error for both faults
+            data.decode()
+        except UnicodeDecodeError:
             raise _not_text(name) from None
-        if "Empty CSV" not in str(error):
-            raise _not_csv(name) from error
+        raise _not_csv(name) from error
     if any(may_hold(column, b"\r\n") for batch in batches for column in batch.columns):
         _refuse_open_quotes(data[header.ends_at :], header.delimiter, name)
 

@@ -50,6 +50,16 @@ def may_hold(text: pa.Array, characters: bytes) -> bool:
     return any(character in stored for character in characters)
 
 
+def is_plain_decimal(text: pa.Array) -> bool:
+    """Whether it holds nothing but digits, points and minus signs. It may err towards no.
+
+    Arrow compiles a pattern at each call, and for a short column that costs far more than this scan.
+    """
+    data = text.buffers()[2]
+    parts = () if data is None else (data[:64], data)  # the first bytes settle it for most other text
+    return not any(part.to_pybytes().translate(None, b"0123456789.-") for part in parts)
+
+
 def refuse_oversize(name: str, rows: int = 0, size: int = 0) -> None:
     """Raise `InputError` if so many rows, or so many bytes once unpacked, are past a limit."""
     if rows > limits.ROWS.current():
@@ -131,9 +141,7 @@ class Table:
     def _find(self, column: str) -> list[int]:
         if column == ROW_NAMES:
             return [place for place, name in enumerate(self.headers) if _INDEX.fullmatch(plain(name))][:1]
-        if plain(column) in self._places:
-            return self._places[plain(column)]
-        return self._alike.get(loose(column), [])
+        return self._places.get(plain(column)) or self._alike.get(loose(column), [])
 
     @cached_property
     def _alike(self) -> dict[str, list[int]]:
@@ -168,7 +176,7 @@ class Table:
 
     def is_replaced(self, column: str) -> bool:
         """Whether the column's values are no longer the file's own."""
-        return plain(self.header(column)) in self._replaced
+        return bool(self._replaced) and plain(self.header(column)) in self._replaced
 
     def codes(self, column: str) -> pa.Array | None:
         """The numbers that are stored, where the column is read by its value labels."""

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables import dates
-from medagentrx.tables.columns import Column, Text
+from medagentrx.tables.columns import Column, Text, numbers_of
 from medagentrx.tables.spelling import normalised
-from medagentrx.tables.table import Table, may_hold
-from medagentrx.tables.values import all_match, feature_of, plainly, refuse_rows, with_decimal_points, written
+from medagentrx.tables.table import Table, is_plain_decimal, may_hold
+from medagentrx.tables.values import all_match, all_true_or_false, feature_of, plainly, refuse_rows, with_decimal_points, written
 
 ColumnType: TypeAlias = Literal["number", "code", "level", "date", "date_dmy", "date_mdy"]
 TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
@@ -42,14 +42,23 @@ def _matching(text: Text, pattern: str) -> Bools:
     return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
+def _plain_numbers(text: Text) -> Floats | None:
+    """The usual case, in which a cast gives what `_MEASURED` would, at a tenth of the cost."""
+    return numbers_of(text) if is_plain_decimal(text) else None
+
+
 def numbers_in(text: Text) -> Floats:
     """Each cell's number, or NaN. A result past an assay's limit, such as `<0.01`, counts as that limit."""
+    if (numbers := _plain_numbers(text)) is not None:
+        return numbers
     found = pc.struct_field(pc.extract_regex(text, _MEASURED), "n")
     return np.asarray(found.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def misfits(text: Text) -> Bools:
     """The cells that are neither a number nor a way to say that there is none."""
+    if _plain_numbers(text) is not None:
+        return np.zeros(len(text), dtype=np.bool_)
     return np.asarray(
         np.asarray(text.is_valid()) & ~_matching(text, _MEASURED) & ~_matching(text, _NO_NUMBER)
     )
@@ -64,13 +73,15 @@ def type_of_text(text: Text) -> ColumnType:
         if len(values) and dates.look_like_dates(values):
             return "date"
         return "level" if len(values) else "number"
-    if _matching(values, _LOSES_DIGITS).any() or (stray & _matching(values, "[0-9]")).any():
+    if _matching(values, _LOSES_DIGITS).any() or (stray.any() and _matching(values, "[0-9]")[stray].any()):
         return "code"
-    digits = numbers[_matching(values, r"^[0-9]+(\.[0-9]+)?$")]
-    # 250 beside 250.0 are two diagnoses, but 1 beside 1.0 come from two exports of one column.
-    seen, counts = np.unique(digits, return_counts=True)
-    if len(values) <= _MOST_CODES and (seen[counts > 1] >= 100).any():
-        return "code"
+    if len(values) <= _MOST_CODES:
+        # 250 beside 250.0 are two diagnoses, but 1 beside 1.0 come from two exports of one column.
+        seen, counts = np.unique(numbers[_matching(values, r"^[0-9]+(\.[0-9]+)?$")], return_counts=True)
+        if (seen[counts > 1] >= 100).any():
+            return "code"
+    if not stray.any() and is_plain_decimal(values):
+        return "number"
     limited = _matching(values, "^[<>≤≥]")
     if (stray | limited).any() and (known & ~limited).sum() < _FEWEST_MEASURED:  # such as `<65` and `>=65`
         return "level"
@@ -83,8 +94,11 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 def cells_of(table: Table, column: str) -> Text:
     """The cells as they are written, but for a decimal comma and the case of true and false."""
-    text = written(table, column)
-    if all_match(text, "^(?i:true|false)$"):
+    return _cells(table, column, written(table, column))
+
+
+def _cells(table: Table, column: str, text: Text) -> Text:
+    if all_true_or_false(text):
         return pc.utf8_lower(text)
     listed = table.delimiter != ";" and may_hold(text, b",") and all_match(text, _LISTS)
     if listed and not all_match(text, "[0-9]"):
@@ -97,7 +111,7 @@ def measurements_of(table: Table, column: str) -> Text:
     """The same for a column that may hold numbers, which then lose their thousands marks too."""
     text = written(table, column)
     if (plain := plainly(text)).equals(text):
-        return cells_of(table, column)
+        return _cells(table, column, text)
     return with_decimal_points(table, column, plain, _COMMAS)
 
 
@@ -109,7 +123,7 @@ def type_of(table: Table, column: str) -> ColumnType:
     if _is_numeric(raw.type):
         return "number"
     text = measurements_of(table, column)
-    return "number" if pc.unique(text.drop_null()).to_pylist() in _TRUTHS else type_of_text(text)
+    return "number" if pc.unique(text.drop_null())[:3].to_pylist() in _TRUTHS else type_of_text(text)
 
 
 _TRUTHS = (["true"], ["false"], ["true", "false"], ["false", "true"])

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from medagentrx.errors import InputError
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column, Text, numbers_of
-from medagentrx.tables.table import Table, may_hold
+from medagentrx.tables.table import Table, is_plain_decimal, may_hold
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 MORE_MISSING = (".", "\\N", "NaT", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?")
@@ -37,6 +37,11 @@ def all_match(text: Text, pattern: str) -> bool:
     """Whether every value matches. The first few settle it for most columns."""
     parts = (text[:16], text)
     return all(pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in parts)
+
+
+def all_true_or_false(text: Text) -> bool:
+    """Whether every value is one of those two words, in any case."""
+    return text.null_count == len(text) or (may_hold(text, b"eE") and all_match(text, "^(?i:true|false)$"))
 
 
 def refuse_rows(table: Table, column: str, bad: pa.BooleanArray, what: str, fix: str) -> None:
@@ -73,12 +78,15 @@ def _trimmed(table: Table, column: str) -> Text:
         text = raw.cast(pa.large_string())
     except pa.ArrowException:
         raise table.complain(f"holds `{column}` as {raw.type}. Save it as text or numbers.") from None
-    if raw.type != pa.large_string():
-        return text
+    if raw.type != pa.large_string() or (is_plain_decimal(text) and pc.min(pc.binary_length(text)).as_py()):
+        return text  # nothing to trim, and no blank
     if may_hold(text, b"\0"):
         refuse_rows(table, column, pc.match_substring(text, "\0"), "holds a NUL", "Save it as UTF-8 text.")
-    text = pc.utf8_trim_whitespace(text)
-    missing = pc.is_in(text, value_set=pa.array(MISSING, text.type))
+    return _blanked(pc.utf8_trim_whitespace(text), MISSING)
+
+
+def _blanked(text: Text, words: tuple[str, ...]) -> Text:
+    missing = pc.is_in(text, value_set=pa.array(words, text.type))
     return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
 
 
@@ -90,7 +98,7 @@ def written(table: Table, column: str) -> Text:
         return pc.if_else(text.is_valid(), raw.cast(pa.large_string()), text)
     if raw.type != pa.large_string() or not may_hold(text, b".\\T#"):
         return text
-    return pc.if_else(pc.is_in(text, value_set=pa.array(MORE_MISSING, text.type)), None, text)
+    return _blanked(text, MORE_MISSING)
 
 
 def with_decimal_points(table: Table, column: str, text: Text, numbers: str = _NUMBER) -> Text:
@@ -143,7 +151,7 @@ def text_of(table: Table, column: str) -> Text:
     text = with_decimal_points(table, column, _trimmed(table, column))
     if may_hold(text, b".") and all_match(text, _NUMBER):
         return pc.replace_substring_regex(text, r"\.0+$", "")
-    return pc.utf8_lower(text) if all_match(text, "^(?i:true|false)$") else text
+    return pc.utf8_lower(text) if all_true_or_false(text) else text
 
 
 def ids_of(table: Table, column: str = "row_id") -> Text:
@@ -187,7 +195,7 @@ def feature_of(table: Table, column: str) -> Column:
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind):
         return _floats(table.column(column))
     text = with_decimal_points(table, column, _trimmed(table, column))
-    if all_match(text, "^(?i:true|false)$"):
+    if all_true_or_false(text):
         return _floats(pc.equal(pc.utf8_lower(text), "true"))
     numbers = numbers_of(text)
     return text if numbers is None else numbers
@@ -211,7 +219,7 @@ def finite_numbers(table: Table, column: str, fix: str = "Give every row a plain
         text = with_decimal_points(table, column, plainly(_trimmed(table, column)))
         if (numbers := numbers_of(text)) is not None:
             return _finite(table, column, numbers, fix)
-        if not all_match(text, "^(?i:true|false)$"):
+        if not all_true_or_false(text):
             return _finite(table, column, text, fix)
     return _finite(table, column, feature_of(table, column), fix)
 

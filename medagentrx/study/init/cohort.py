@@ -128,7 +128,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         **dict(zip(task.score_columns, map(pa.array, columns_of(scores)), strict=True)),
         **keys,
     }
-    out |= {name: values for name, values in others.stored.items() if plain(name) not in map(plain, out)}
+    taken, inputs = set(map(plain, out)), others.inputs()
+    out |= {name: values for name, values in others.stored.items() if plain(name) not in taken}
     guarded = model or columns.inputs or others.suspect
     max_gain = choices.max_gain or (USUAL_MAX_GAIN if guarded else None)
     max_shift = choices.max_shift or (safeguards.USUAL_MAX_SHIFT if choices.of_risks else None)
@@ -143,8 +144,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         task=task,
         schema=Schema(others.types, also_named, event_label, missing_codes=missing_codes),
         features=tuple(others.shared),
-        inputs=others.inputs(),
-        personal=frozenset(filter(others.names_a_person, others.inputs())),
+        inputs=inputs,
+        personal=frozenset(filter(others.names_a_person, inputs)),
         split=split,
         margin=margin,
         max_gain=max_gain,

@@ -49,13 +49,14 @@ class Others:
             header: columns.types[name] for header, name in self._headers(tuple(columns.types)).items()
         }
         headers = (table.header(name) for name in table.columns if not task.owns(name))
-        self._free = [header for header in dict.fromkeys(headers) if header not in taken]
+        self._free = dict.fromkeys(header for header in headers if header not in taken)
         # The usual limit is one of AUROC. In R squared, one honest predictor often adds far more.
         asked = choices.max_gain or choices.current_model or columns.inputs
         self._holds_gains = bool(asked) or "auroc" in task.metrics
         self._patients = ids_of(table, grouping.patients).take(order) if grouping.patients else None
         self._asks = choices.at_terminal
         self._typed: dict[str, Typed] = {}
+        self._singles_out: dict[str, bool] = {}
         self.stored: dict[str, pa.Array] = {}
         self.types: dict[str, ColumnType] = {}
         self.shared: list[str] = []
@@ -97,7 +98,9 @@ class Others:
         named = is_named_as_an_id(header) or is_hospital_number(self._table, header)
         if named and header not in self._subgroups:
             return True
-        return singles_out(self._read(name), self._patients)
+        if header not in self._singles_out:
+            self._singles_out[header] = singles_out(self._read(name), self._patients)
+        return self._singles_out[header]
 
     def offered(self) -> tuple[str, ...]:
         """The inputs of a model for which the custodian has named none, before any leak is withheld."""
@@ -106,7 +109,8 @@ class Others:
 
     def inputs(self) -> tuple[str, ...]:
         """The columns that a submitted model is given. Call `sort` first."""
-        return tuple(self._inputs.values()) or tuple(name for name in self.offered() if name in self.shared)
+        shared = set(self.shared)
+        return tuple(self._inputs.values()) or tuple(name for name in self.offered() if name in shared)
 
     def sort(self, cohort: Cohort, scores: Floats, rows: Ints, ask: Ask) -> Iterator[str]:
         """Type each column, and share or withhold it. It reads the labels of `rows` alone."""
