@@ -54,7 +54,7 @@ class Runner:
         hidden: Hidden = (),
         outputs: Sequence[str] = (),
     ) -> None:
-        self._given, self.task, self._limits, self._hidden = model, task, limits, hidden
+        self._given, self.task, self.limits, self._hidden = model, task, limits, hidden
         self.outputs, self.declared = tuple(outputs), Declared()
         self.unnamed_outputs = False
         """Whether its latest scores were told apart by their order alone."""
@@ -112,7 +112,7 @@ class Runner:
         """
         if not self._format.is_code:
             return [self.scores(first), *self._scores(others, None, 1)]
-        twin = Runner(self._given, self.task, self._limits, hidden=self._hidden, outputs=self.outputs)
+        twin = Runner(self._given, self.task, self.limits, hidden=self._hidden, outputs=self.outputs)
         with closing(self._start()) as child, ThreadPoolExecutor(1) as pool:
             try:
                 later = pool.submit(twin._scores, others, child, 1)
@@ -129,7 +129,7 @@ class Runner:
         is_new, found = self._child is None, list[Floats]()
         child = self._child = self._child or started or self._start()
         try:
-            with child.limited(self._limits):
+            with child.limited(self.limits):
                 if is_new:
                     self._load(child, inputs)
                 for batch in batches:
@@ -162,7 +162,7 @@ class Runner:
             "format": self._format.name,
             "inputs": inputs,
             "times": self.task.times,
-            "memory": self._limits.memory,
+            "memory": self.limits.memory,
         }
         answer, _ = child.ask(request, [self._model.content])
         if isinstance(names := answer.get("unapproved"), list):

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +27,7 @@ from medagentrx.store.model_as_table import if_a_model
 from medagentrx.store.readings import Readings
 from medagentrx.store.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
 from medagentrx.tables.alignment import Aligner
-from medagentrx.tables.columns import Text
+from medagentrx.tables.columns import Column, Text, joined
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.reader import Source, Upload
 from medagentrx.tables.table import Table
@@ -125,18 +125,23 @@ class LockedSets(Memo):
         readers = (plan.model if for_candidate else None, *(self.model_of(state, each) for each in releases))
         return Needs.of_all([needs, *(Needs(features=each.inputs) for each in readers if each)])
 
-    def patients(self, state: LedgerState, ref: SetRef, inputs: tuple[str, ...]) -> Patients:
-        """Those columns of a set, ready for a model."""
+    def patients(self, state: LedgerState, parts: Sequence[SetRef], inputs: tuple[str, ...]) -> Patients:
+        """Those columns of the parts, one part after another, ready for a model."""
+        labels = "".join(ref.labels for ref in parts)
+
+        def pooled(digests: Iterable[str]) -> Column:
+            return joined([unpack(self.evidence(digest)) for digest in digests])
 
         def arrange() -> Patients:
             secret = self._ledger.secret(state) if self._ledger else secrets.token_bytes(32)
-            columns = {name: unpack(self.evidence(ref.features[name])) for name in inputs}
-            clusters = ref.keys.get(self.plan.cluster_by or "")
-            patients = unpack(self.evidence(clusters)) if clusters else None
+            columns = {name: pooled(ref.features[name] for ref in parts) for name in inputs}
+            clusters = [ref.keys.get(self.plan.cluster_by or "", "") for ref in parts]
+            patients = pooled(clusters) if all(clusters) else None
             personal = {name for name in inputs if is_named_as_an_id(name)} - set(self.plan.strata)
-            return Patients(columns, secret + ref.labels.encode(), patients, personal)
+            return Patients(columns, secret + labels.encode(), patients, personal)
 
-        return self.remember(("patients", ref.labels, inputs), arrange)
+        # A pool is not kept: each new batch makes another, and a server would hold them all.
+        return self.remember(("patients", labels, inputs), arrange) if len(parts) == 1 else arrange()
 
     def bytes_of(self, model: HeldModel) -> Model:
         """From the ledger's evidence or, before its first use, from beside the plan."""
@@ -154,7 +159,7 @@ class LockedSets(Memo):
         def run() -> ScoresRef:
             spec, patients = (
                 self.plan.model or ModelSpec(()),
-                self.patients(state, loaded.ref, model.inputs),
+                self.patients(state, [loaded.ref], model.inputs),
             )
             # A model keeps the order of outputs and the known answers with which it was first run.
             earlier, is_new = state.conditions_of(release), not (release or state.first_model)

@@ -1,9 +1,11 @@
 """Where a candidate's scores come from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
+
+import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
@@ -11,7 +13,7 @@ from medagentrx.evidence import roles
 from medagentrx.evidence.evidence import Evidence
 from medagentrx.evidence.loader import scores_in
 from medagentrx.evidence.references import Conditions, Inputs, ScoresRef
-from medagentrx.models import Misfed, Model, ModelFailure, Runner, UnapprovedInputs, known
+from medagentrx.models import Limits, Misfed, Model, ModelFailure, Runner, UnapprovedInputs, known
 from medagentrx.models.recalibrated import recalibrated
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.plan.model import Plan
@@ -153,7 +155,7 @@ class ModelScores:
     def rehearsed(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
         """What the model shows on made-up rows. Its errors there are raised in full, and cost nothing."""
         if self._rehearsed is None:
-            spec, patients = self._spec, self._sets.patients(state, loaded.ref, self._spec.inputs)
+            spec, patients = self._spec, self._sets.patients(state, [loaded.ref], self._spec.inputs)
             runner = self._runner = runner_for(
                 self._model, loaded.task, spec, self._sets.hidden, spec.outputs
             )
@@ -174,18 +176,25 @@ class ModelScores:
                 ) from None
         return self._rehearsed
 
-    def run(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
-        """The scores of the real rows. A fault is never raised: the caller could time it, or read it."""
+    def run(self, state: LedgerState, parts: Sequence[LoadedSet]) -> list[ScoresRef]:
+        """Each part's scores. A fault is never raised: the caller could time it, or read it.
+
+        The parts are measured as one set, so they are scored as one, and start the model only once.
+        """
         assert self._runner is not None and self._rehearsed is not None
         waiting = replace(self._waiting, conditions=_beside_baseline(self._rehearsed.conditions, state))
-        patients = self._sets.patients(state, loaded.ref, self._spec.inputs)
+        patients = self._sets.patients(state, [each.ref for each in parts], self._spec.inputs)
+        # The plan's time is for one part, so that a model which fits it still does as batches are added.
+        self._runner.limits = Limits(self._spec.seconds * len(parts), self._spec.memory)
         try:
             scores = patients.scores(self._runner, state.last_look + 1)
         except Unsteady:
-            return replace(waiting, unscored="unsteady")
+            return [replace(waiting, unscored="unsteady")] * len(parts)
         except Exception:
-            return replace(waiting, unscored="failed")
-        return replace(waiting, scores=self._evidence.add_column(scores), unscored=None)
+            return [replace(waiting, unscored="failed")] * len(parts)
+        ends = np.cumsum([len(each.aligner.ids) for each in parts[:-1]], dtype=np.intp)
+        digests = map(self._evidence.add_column, np.split(scores, ends))
+        return [replace(waiting, scores=digest, unscored=None) for digest in digests]
 
     def close(self) -> None:
         """End the model's process."""

@@ -340,11 +340,16 @@ class SubmissionReader:
     def scored(self, state: LedgerState, inputs: Inputs) -> Inputs:
         """`inputs`, once a model has been run on the real rows. Its failure on any part is one on all."""
         assert self._model is not None
-        loaded, found = [*map(self._part, self._parts)], {}
-        for each in (*loaded, *filter(None, [self._secondary(loaded[0])])):
-            found[each.ref.labels] = scores = self._earlier_scores(each) or self._model.run(state, each)
-            if scores.unscored:
-                return replace(inputs, candidate=scores)
+        loaded = [*map(self._part, self._parts)]
+        second = [*filter(None, [self._secondary(loaded[0])])]
+        found = {each.ref.labels: self._earlier_scores(each) for each in (*loaded, *second)}
+        # The secondary holdout is another set, so it gets a run of its own.
+        for parts in (loaded, second):
+            if waiting := [each for each in parts if found[each.ref.labels] is None]:
+                scores = self._model.run(state, waiting)
+                if scores[0].unscored:
+                    return replace(inputs, candidate=scores[0])
+                found.update(zip((each.ref.labels for each in waiting), scores, strict=True))
 
         def with_scores(part: Inputs) -> Inputs:
             return replace(part, candidate=found[part.test_set.labels])

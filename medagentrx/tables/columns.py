@@ -1,7 +1,7 @@
 """Columns other than ids, labels and scores: numbers with NaN for missing, or text with null."""
 
-from collections.abc import Mapping
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,13 @@ Column: TypeAlias = Floats | Text
 Columns: TypeAlias = Mapping[str, Column]
 
 MISSING_LEVEL = "(missing)"
+
+
+def joined(parts: Sequence[Any]) -> Any:
+    """Arrays of one kind, NumPy's or Arrow's, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
 def levels_of(column: Column) -> tuple[Ints, list[str]]:

@@ -12,7 +12,15 @@ from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Text, numbers_of
 from medagentrx.tables.spelling import normalised
 from medagentrx.tables.table import Table, is_plain_decimal, may_hold
-from medagentrx.tables.values import all_match, all_true_or_false, feature_of, plainly, refuse_rows, with_decimal_points, written
+from medagentrx.tables.values import (
+    all_match,
+    all_true_or_false,
+    feature_of,
+    plainly,
+    refuse_rows,
+    with_decimal_points,
+    written,
+)
 
 ColumnType: TypeAlias = Literal["number", "code", "level", "date", "date_dmy", "date_mdy"]
 TYPES: tuple[ColumnType, ...] = get_args(ColumnType)
