@@ -16,6 +16,7 @@ from medagentrx.evidence.loader import Fetch, Loader, numbers, scores_in
 from medagentrx.evidence.references import Inputs, SetRef
 from medagentrx.models import Model
 from medagentrx.models.recalibrated import recalibrated
+from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.methods import Rule
@@ -87,6 +88,7 @@ class Recomputer:
         self._plan = plan_of(adoption, method)
         self._rules, self._loader = Rules.of(self._plan), Loader(self._plan)
         self._books, self._fetch, self._key, self._public_key = state, fetch, key, public_key
+        self._patients: dict[str, Cohort] = {}
 
     def differences(self, record: Record) -> Iterator[Difference]:
         """Each field in which `record` departs from what the plan and the evidence give."""
@@ -147,11 +149,15 @@ class Recomputer:
         plan = plan_of(revision, self._plan.method)
         return revisions.revise(self._books, plan, revision.by, revision.reason, revision.caller)
 
+    def _patients_of(self, ref: SetRef) -> Cohort:
+        """A part without its features. Each addition is compared with every part, so all are kept."""
+        if (key := repr(ref)) not in self._patients:
+            self._patients[key] = self._loader.cohort(self._fetch, ref)
+        return self._patients[key]
+
     def _of_addition(self, addition: Addition) -> Iterator[Difference]:
         state, ref, previous = self._books, addition.inputs.test_set, addition.inputs.previous
-        found = additions.checked(
-            state, self._plan, addition, lambda each: self._loader.cohort(self._fetch, each)
-        )
+        found = additions.checked(state, self._plan, addition, self._patients_of)
         in_service = previous and replace(previous, release=state.in_service)
         yield from _compared(replace(found, inputs=Inputs(ref, in_service)), addition)
         if not np.array_equal(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from medagentrx.outcomes.trial import Training, Trial
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Floats
-from medagentrx.tables.columns import Column, Columns, levels_of
+from medagentrx.tables.columns import Column, Columns, joined, levels_of
 from medagentrx.tables.spelling import has_one_spelling, one_spelling
 
 Fetch: TypeAlias = Callable[[str], bytes]
@@ -35,16 +35,10 @@ def _columns(fetch: Fetch, digests: Mapping[str, str], rows: int) -> dict[str, C
     return {name: _column(fetch, digest, rows) for name, digest in digests.items()}
 
 
-def _joined(parts: Sequence[Any]) -> Any:
-    if len(parts) == 1:
-        return parts[0]
-    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
-
-
 def _shared(parts: Sequence[Columns]) -> dict[str, Column]:
     """The columns that every part has, as the same kind of value."""
     alike = (name for name, first in parts[0].items() if all(type(p.get(name)) is type(first) for p in parts))
-    return {name: _joined([part[name] for part in parts]) for name in alike}
+    return {name: joined([part[name] for part in parts]) for name in alike}
 
 
 def sizes_of(cohort: Cohort) -> list[int]:
@@ -125,9 +119,9 @@ class Loader:
             keys = _shared([_columns(fetch, r.keys, n) for r, n in parts])
             if not (ref.features.keys() <= features.keys() and ref.keys.keys() <= keys.keys()):
                 raise VerificationError("the parts of a set do not have the same columns")
-            weights = _joined([numbers(fetch, r.weights or "", n) for r, n in parts]) if ref.weights else None
-            rows = self._spelt(Rows(_joined(ids), keys, features), like.rows.keys if like else {})
-            cohort = Cohort(rows, _joined(ys), task, self._plan.cluster_by, weights)
+            weights = joined([numbers(fetch, r.weights or "", n) for r, n in parts]) if ref.weights else None
+            rows = self._spelt(Rows(joined(ids), keys, features), like.rows.keys if like else {})
+            cohort = Cohort(rows, joined(ys), task, self._plan.cluster_by, weights)
             cohort.remember("sizes", lambda: sizes)
         self._cohorts[key] = cohort
         if len(self._cohorts) > _COHORTS_KEPT:
@@ -152,7 +146,7 @@ class Loader:
             found = [scores_in(fetch, digest, rows, cohort.task) for digest, (_, rows) in pairs]
             if Rule.FLOAT32_READ_AS_DECIMALS.applies(self._plan.method):
                 found = [*map(_as_decimals, found)]
-            return Scores(_joined(found))
+            return Scores(joined(found))
 
         def comparator(role: str) -> Scores | None:
             return (
@@ -171,7 +165,7 @@ class Loader:
             comparator("previous"),
             comparator("anchor"),
             {
-                name: _joined([numbers(fetch, p.controls[name], n) for p, n in parts])
+                name: joined([numbers(fetch, p.controls[name], n) for p, n in parts])
                 for name in inputs.controls
             },
             None if inputs.manifest is None else _training(fetch, inputs.manifest),

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
 from medagentrx.evidence.references import ScoresRef, SetRef
-from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort
+from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort, Rows
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.admission import set_refusals
@@ -17,7 +17,7 @@ from medagentrx.protocol.records import Addition
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Bools
 from medagentrx.tables.dates import Ambiguous
-from medagentrx.tables.ids import Ids, written_out
+from medagentrx.tables.ids import Ids
 
 
 def checked(state: LedgerState, plan: Plan, addition: Addition, cohort_of: CohortOf) -> Addition:
@@ -77,12 +77,17 @@ def _require_scores(state: LedgerState, addition: Addition) -> None:
             )
 
 
+def _ids(rows: Rows, column: str) -> Ids:
+    """Kept with the rows, since each part is compared with every other."""
+    return rows.remember(("ids", column), lambda: Ids(rows.ids if column == "row_id" else rows.keys[column]))
+
+
 def _among(column: str, ours: Cohort, theirs: Cohort, method: int) -> Bools:
-    mine, held = (each.rows.ids if column == "row_id" else each.rows.keys[column] for each in (ours, theirs))
+    mine, held = _ids(ours.rows, column), _ids(theirs.rows, column)
     try:
-        found = Ids(mine).among(Ids(held))
-        if Rule.IDS_COMPARED_WRITTEN_OUT.applies(method):
-            return found | Ids(written_out(mine)).among(Ids(written_out(held)))
+        found = mine.among(held)
+        if Rule.IDS_COMPARED_WRITTEN_OUT.applies(method) and (mine.rewritten or held.rewritten):
+            return found | (mine.rewritten or mine).among(held.rewritten or held)
         return found
     except Ambiguous:
         raise InputError(

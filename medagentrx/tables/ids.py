@@ -114,6 +114,11 @@ class Ids:
         self.text = text
 
     @cached_property
+    def rewritten(self) -> "Ids | None":
+        """The ids as `written_out` gives them, or None if that changes none."""
+        return None if (text := written_out(self.text)).equals(self.text) else Ids(text)
+
+    @cached_property
     def _stencil(self) -> tuple[int, ...] | None:
         """If each place of all ids holds one kind of character, or digits and small letters: those kinds."""
         lengths = pc.min_max(pc.binary_length(self.text)).as_py()
@@ -175,9 +180,9 @@ class Ids:
         """Which of these are also in `other`, however either is written."""
         if numbers := self._numbers_beside(other):
             # Most manifests share no id, and sorted numbers show that in a fraction of the time.
-            ours, theirs = np.sort(numbers[0]), other._rising
+            ours, theirs = self._rising, other._rising
             shared = ours[theirs.take(theirs.searchsorted(ours), mode="clip") == ours]
-            return np.isin(numbers[0], shared)
+            return np.isin(numbers[0], shared) if len(shared) else np.zeros(len(ours), dtype=np.bool_)
         if other._dates is not None and self._dates is not None:
             return _among(self._dates, other._dates.drop_null()) | _among(self._keys, other._keys)
         if self._has_stencil_of(other):

@@ -21,6 +21,7 @@ from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.reader import Upload, read_table
+from medagentrx.tables.types import misfits, numbers_in
 from medagentrx.tables.values import feature_of, ids_of, text_of
 from tests import support
 from tests.support import META, Site, better, cohort
@@ -329,3 +330,11 @@ def test_a_released_column_is_freed_and_comes_back_the_same_though_its_file_chan
     assert held() is None
     pd.DataFrame({"y_score": 1 - scores}).to_parquet(path)
     assert np.array_equal(table.column("y_score"), scores)
+
+
+@settings(max_examples=300, deadline=None)
+@given(st.lists(st.none() | st.text("0123456789.-", max_size=25), min_size=1, max_size=3))
+def test_plain_numbers_are_read_as_they_are_beside_other_text(cells):
+    plain, mixed = (pa.array(each, pa.large_string()) for each in (cells, [*cells, "<5"]))
+    np.testing.assert_array_equal(numbers_in(plain), numbers_in(mixed)[:-1])
+    np.testing.assert_array_equal(misfits(plain), misfits(mixed)[:-1])
