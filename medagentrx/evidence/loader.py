@@ -162,17 +162,17 @@ class Loader:
             cohort,
             # Nothing is measured for a model without scores. The label-free checks get a stand-in.
             scores("previous" if unscored and inputs.previous else "candidate"),
-            comparator("previous"),
-            comparator("anchor"),
-            {
+            previous=comparator("previous"),
+            anchor=comparator("anchor"),
+            controls={
                 name: joined([numbers(fetch, p.controls[name], n) for p, n in parts])
                 for name in inputs.controls
             },
-            None if inputs.manifest is None else _training(fetch, inputs.manifest),
-            None if inputs.secondary is None or unscored else self.trial(fetch, inputs.secondary),
-            None if stands_for is None else len(stands_for),
-            comparator("best"),
-            scores("leader") if inputs.leader else None,  # not kept, since it changes with each yes
+            training=None if inputs.manifest is None else _training(fetch, inputs.manifest),
+            secondary=None if inputs.secondary is None or unscored else self.trial(fetch, inputs.secondary),
+            stands_for=None if stands_for is None else len(stands_for),
+            best=comparator("best"),
+            leader=scores("leader") if inputs.leader else None,  # not kept, since it changes with each yes
         )
 
     def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:

@@ -125,7 +125,8 @@ def read_set(
 
     def stored(kind: str, names: Iterable[str]) -> dict[str, str]:
         return {
-            name: stored_column(table, kind, name, order, plan, pins(ref.labels), evidence) for name in names
+            name: stored_column(table, kind, name, order, plan, pins=pins(ref.labels), evidence=evidence)
+            for name in names
         }
 
     ref, every = replace(ref, keys=stored("text", needs.keys)), needs.all_features or needs.training_features

@@ -44,14 +44,14 @@ def declared_in(answer: dict[str, Any]) -> Declared:
     try:
         said = Declared(**answer["declared"])
         return Declared(
-            texts(said.reads),
-            levels(said.levels),
-            {name: None if gap is None else str(gap) for name, gap in said.gaps.items()},
-            texts(said.hides_gap_code),
-            texts(said.saved_with),
-            levels(said.example),
-            min(max(int(said.example_rows), 0), 10**9),
-            str(said.example_differs),
+            reads=texts(said.reads),
+            levels=levels(said.levels),
+            gaps={name: None if gap is None else str(gap) for name, gap in said.gaps.items()},
+            hides_gap_code=texts(said.hides_gap_code),
+            saved_with=texts(said.saved_with),
+            example=levels(said.example),
+            example_rows=min(max(int(said.example_rows), 0), 10**9),
+            example_differs=str(said.example_differs),
         )
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError):
         raise ModelFailure("output", f"{_NAME} is garbled.") from None

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from medagentrx.models.worker.columns import Column, label
-from medagentrx.models.worker.contract import Request
+from medagentrx.models.worker.contract import LoadRequest
 from medagentrx.models.worker.estimators import method_of
 from medagentrx.models.worker.frames import frame
 from medagentrx.models.worker.learnt import Learnt, is_gap
@@ -82,7 +82,7 @@ def outputs_in(table: Table) -> Predictions | None:
 
 def name_inputs(table: Table, inputs: Sequence[str]) -> None:
     """Have such a table answer to the plan's inputs, which are matched as they are for the model itself."""
-    request = Request(dict.fromkeys(inputs, False), ())
+    request = LoadRequest(dict.fromkeys(inputs, False), ())
     by_place = {f"{_INPUT}{place}": name for place, name in enumerate(inputs)}
     meant = {header: by_place.get(header) or request.meant_by(header) for header in table.columns}
     table.alias({name: header for header, name in meant.items() if name})

@@ -23,7 +23,7 @@ from medagentrx.power.inputs import (
     smallest_class,
 )
 from medagentrx.power.results import Chance, Forecast, Line, Outlook
-from medagentrx.power.simulation import BETTER, EQUAL, MODELS, Part, Simulation, Tally
+from medagentrx.power.simulation import BETTER, EQUAL, MODELS, LineKey, Simulation, Tally
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
 from medagentrx.power.stages import draws_for, passing_by, rows_for
 from medagentrx.power.upcoming import Upcoming
@@ -182,7 +182,7 @@ def _further_bits(plan: Plan, bits: Iterable[float] | None) -> list[float]:
 
 
 def _line(
-    tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, overall: float, part: Part
+    tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, overall: float, part: LineKey
 ) -> Line:
     def chance(model: int) -> Chance:
         rows = sizes.enough(model, overall, part)

@@ -28,7 +28,7 @@ def good_model(plan: Plan) -> int:
     return BETTER if superior else EQUAL
 
 
-class Part(NamedTuple):
+class LineKey(NamedTuple):
     """What a line of the forecast is about. `place` is the criterion's, in its suite."""
 
     place: int
@@ -41,7 +41,7 @@ class Part(NamedTuple):
     endpoint: str | None = None
 
 
-TOGETHER = Part(-1)
+TOGETHER = LineKey(-1)
 
 
 @dataclass
@@ -49,10 +49,10 @@ class Tally:
     """One model on sets of one size. A subgroup that is absent or untested neither passes nor fails."""
 
     draws: int = 0
-    passed: Counter[tuple[float, Part]] = field(default_factory=Counter)
-    tested: Counter[Part] = field(default_factory=Counter)
+    passed: Counter[tuple[float, LineKey]] = field(default_factory=Counter)
+    tested: Counter[LineKey] = field(default_factory=Counter)
 
-    def power(self, level: float, part: Part) -> float:
+    def power(self, level: float, part: LineKey) -> float:
         """The share of simulated checks at this level in which `part` passed."""
         return self.passed[level, part] / self.draws
 
@@ -119,14 +119,14 @@ class Simulation:
             tally.passed.update((level, part) for part in tested - failed)
         tally.tested.update(tested)
 
-    def _outcomes(self, measured: Measured) -> Iterator[tuple[Part, bool, bool]]:
+    def _outcomes(self, measured: Measured) -> Iterator[tuple[LineKey, bool, bool]]:
         for place, (criterion, found) in enumerate(
             zip(self._suite.criteria, measured.assessments, strict=True)
         ):
             for each in found.measurements if found else ():
                 # What a validator measures may vary with the data, so it has one line in all.
                 about = each.metric, each.test, each.vs, each.subgroup, each.threshold, each.endpoint
-                part = Part(place, each.check, *(() if isinstance(criterion, Validator) else about))
+                part = LineKey(place, each.check, *(() if isinstance(criterion, Validator) else about))
                 yield part, each.binding, each.passed
         yield TOGETHER, True, not measured.failed_checks
 

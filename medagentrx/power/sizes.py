@@ -6,7 +6,7 @@ from collections.abc import Callable
 from scipy.special import ndtri
 
 from medagentrx.outcomes.cohort import Cohort
-from medagentrx.power.simulation import MODELS, Part, Simulation, Tally
+from medagentrx.power.simulation import MODELS, LineKey, Simulation, Tally
 
 _STEP = math.sqrt(2)
 _FIRST_DRAWS = 4
@@ -55,7 +55,7 @@ class Sizes:
         for rows, tallies in zip(rungs, self._tallies, strict=True):
             simulation.run(rows, _FIRST_DRAWS, tallies)
 
-    def enough(self, model: int, level: float, part: Part) -> float | None:
+    def enough(self, model: int, level: float, part: LineKey) -> float | None:
         """The rows from which the chance stays at the target or above. None if the top rung falls short."""
         while True:
             powers = [tallies[model].power(level, part) for tallies in self._tallies]

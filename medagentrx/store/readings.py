@@ -44,7 +44,7 @@ class Readings:
             pinned = ref.labels in state.pins and all(columns.get(key) == each for key, each in ref.pinned)
             return pinned and self._has(ref.digests())
 
-        return self._noted(state, table, slot, asked, SetRef, is_pinned, read)
+        return self._noted(state, table, slot, asked, kind=SetRef, is_pinned=is_pinned, read=read)
 
     def of_scores(
         self, state: LedgerState, table: Table, role: str, on: SetRef, read: Callable[[], ScoresRef]
@@ -58,7 +58,8 @@ class Readings:
             )
             return bool(known) and self._has([ref.scores])
 
-        return self._noted(state, table, f"{role} {on.labels}", on.endpoints, ScoresRef, is_pinned, read)
+        slot = f"{role} {on.labels}"
+        return self._noted(state, table, slot, on.endpoints, kind=ScoresRef, is_pinned=is_pinned, read=read)
 
     def _noted(
         self,
@@ -66,6 +67,7 @@ class Readings:
         table: Table,
         slot: str,
         asked: object,
+        *,
         kind: type[Ref],
         is_pinned: Callable[[Ref], bool],
         read: Callable[[], Ref],

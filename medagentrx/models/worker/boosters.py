@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .contract import Batch, Output, Predict, Request, Unusable
+from .contract import Batch, LoadRequest, Output, Predict, Unusable
 from .frames import matrix, require_numbers
 from .learnt import of_booster
 
@@ -15,7 +15,7 @@ _Inputs: TypeAlias = tuple[list[str], dict[str, Sequence[Any]]]
 """The approved inputs that a model takes, in its order, and its categories for those that have them."""
 
 
-def xgboost(booster: Any, request: Request, declared: Sequence[str] = ()) -> Predict:
+def xgboost(booster: Any, request: LoadRequest, declared: Sequence[str] = ()) -> Predict:
     """Predictions as the class that saved the model would make them."""
     inputs = xgboost_inputs(booster, request, declared)
     # `missing` is an argument of the fit, and a Booster does not keep it.
@@ -47,7 +47,7 @@ def xgboost(booster: Any, request: Request, declared: Sequence[str] = ()) -> Pre
     return predict
 
 
-def xgboost_inputs(booster: Any, request: Request, declared: Sequence[str]) -> _Inputs:
+def xgboost_inputs(booster: Any, request: LoadRequest, declared: Sequence[str]) -> _Inputs:
     """The inputs of an XGBoost model, with its categories."""
     own = booster.feature_names or declared
     names = request.named(own) if own else request.unnamed(booster.num_features())
@@ -63,13 +63,13 @@ def xgboost_categories(booster: Any) -> dict[int, list[Any]]:
     return {place: levels.to_pylist() for place, (_, levels) in pairs if levels is not None}
 
 
-def lightgbm(booster: Any, request: Request, declared: Sequence[str] = ()) -> Predict:
+def lightgbm(booster: Any, request: LoadRequest, declared: Sequence[str] = ()) -> Predict:
     """Predictions as `Booster.predict` makes them."""
     inputs, classes = lightgbm_inputs(booster, request, declared), booster.num_model_per_iteration() > 1
     return lambda batch: Output(booster.predict(matrix(batch, *inputs)), classes=classes)
 
 
-def lightgbm_inputs(booster: Any, request: Request, declared: Sequence[str]) -> _Inputs:
+def lightgbm_inputs(booster: Any, request: LoadRequest, declared: Sequence[str]) -> _Inputs:
     """The inputs of a LightGBM model, with its categories."""
     own = booster.feature_name()
     if own == [f"Column_{place}" for place in range(len(own))]:
@@ -96,7 +96,7 @@ def lightgbm_categories(booster: Any, text: Collection[int]) -> dict[int, list[A
     return None
 
 
-def _inputs(names: list[str], categories: dict[int, list[Any]], request: Request) -> _Inputs:
+def _inputs(names: list[str], categories: dict[int, list[Any]], request: LoadRequest) -> _Inputs:
     by_name: dict[str, Sequence[Any]] = {names[place]: levels for place, levels in categories.items()}
     require_numbers([name for name in names if name not in by_name], request)
     request.declare({name: of_booster(levels) for name, levels in by_name.items()})

@@ -46,7 +46,7 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Request:
+class LoadRequest:
     """What a model is told before it sees a row, and the place for what it declares in return."""
 
     inputs: Mapping[str, bool]
@@ -74,8 +74,10 @@ class Request:
 
     def meant_by(self, name: str) -> str | None:
         """Exporters put underscores for punctuation and before a first digit. The guard ignores case."""
+        if name in self.inputs:  # first, since the search is slow among thousands of inputs
+            return name
         alike = [each for each in self.inputs if _loosely(each) == _loosely(name)]
-        return name if name in self.inputs else alike[0] if len(alike) == 1 else None
+        return alike[0] if len(alike) == 1 else None
 
     def unnamed(self, width: int | None) -> list[str]:
         """All the approved inputs, for a model that takes `width` columns by their order alone."""
@@ -128,7 +130,7 @@ class Format:
     """Given a file's bytes or else, for a folder, whether each of its files is executable.
 
     This alone runs in the guard's process, so it only looks at the bytes."""
-    load: Callable[[bytes, Request], Predict]
+    load: Callable[[bytes, LoadRequest], Predict]
     needs: tuple[str, ...]
     """The modules that must be installed."""
     extra: str = "models"

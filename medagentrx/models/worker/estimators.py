@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from . import boosters
-from .contract import Batch, Output, Predict, Request, Unusable
+from .contract import Batch, LoadRequest, Output, Predict, Unusable
 from .frames import as_learnt, chances_of_yes, frame, matrix, output_of
 from .pipelines import learnt_by
 
 
-def predictor(model: Any, request: Request, declared: Sequence[str] = ()) -> Predict:
+def predictor(model: Any, request: LoadRequest, declared: Sequence[str] = ()) -> Predict:
     """`declared` names the inputs of a model that does not know their names itself."""
     library = type(model).__module__.partition(".")[0]
     if type(model).__name__ == "Booster" and library in ("xgboost", "lightgbm"):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from .columns import label
-from .contract import BadOutput, Batch, Output, Request, Unusable
+from .contract import BadOutput, Batch, LoadRequest, Output, Unusable
 from .learnt import Learnt
 
 
-def require_numbers(names: Sequence[str], request: Request) -> None:
+def require_numbers(names: Sequence[str], request: LoadRequest) -> None:
     """Refuse a model that would be given text where it takes numbers."""
     if text := [name for name in names if request.inputs[name]]:
         raise Unusable(

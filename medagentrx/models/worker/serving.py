@@ -16,7 +16,7 @@ import numpy as np
 
 from . import wire
 from .columns import Column, label
-from .contract import BadOutput, Output, Predict, Request, TakesSingles, Unapproved, Unusable
+from .contract import BadOutput, LoadRequest, Output, Predict, TakesSingles, Unapproved, Unusable
 from .formats import formats
 
 _Answer: TypeAlias = tuple[dict[str, Any], list[Any]]
@@ -99,7 +99,7 @@ class _Run:
 
     def _load(self, header: dict[str, Any], parts: list[memoryview]) -> _Answer:
         self._confine(header["memory"])
-        request = Request(dict(header["inputs"]), header["times"])
+        request = LoadRequest(dict(header["inputs"]), header["times"])
         self._inputs = list(request.inputs)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

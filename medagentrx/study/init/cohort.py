@@ -87,7 +87,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     own = {role: table.header(role) for role, name in names.items() if name not in (NUMBERED, ROW_NAMES)}
     also_named = {role: name for role, name in own.items() if plain(name) != role}
     so_far = Schema(columns.types, also_named, missing_codes=missing_codes)
-    ran = run_current(table, order, choices, task, others, so_far, hidden) if model else None
+    ran = run_current(table, order, choices, task, others, schema=so_far, hidden=hidden) if model else None
     scores = ran.scores if ran else rows_of(task.read_scores(table), order)
     labels, scored = (
         ", ".join(f"`{table.header(name)}`" for name in part)
@@ -98,7 +98,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     read = f"Ids are `{names['row_id']}`, labels {labels}{event} and scores {scored}."
     told = [" ".join((read, *notes.on_outcomes(table, cohort.unclustered, scores)))]
     told += [ran.note] if ran else []
-    if patients := unnamed_patients(table, columns, grouping, cohort, scores, order, ask):
+    if patients := unnamed_patients(table, columns, grouping, cohort, scores, order=order, ask=ask):
         keys, cohort, others = grouped(grouping := replace(grouping, patients=patients))
     if by := grouping.cluster_by:
         notes.refuse_twin_patients(table, by, cohort.rows.keys[by])

@@ -22,7 +22,7 @@ from medagentrx.tables.table import Table, plain
 
 
 @dataclass(frozen=True)
-class Scored:
+class CurrentScores:
     """The current model's scores, in id order, and the known answers that it gave."""
 
     scores: Floats
@@ -45,7 +45,7 @@ class Scored:
 
 def run_current(
     table: Table, order: Ints, choices: Choices, task: Task, others: Others, schema: Schema, hidden: Hidden
-) -> Scored:
+) -> CurrentScores:
     """Run it on the cohort. Raises `InputError` unless it is fed as its author feeds it, as far as shows."""
     model, columns = choices.current_model, choices.columns
     assert model is not None
@@ -75,7 +75,7 @@ def run_current(
     def needs_no_others(kept: Sequence[str]) -> bool:
         return reads <= set(kept) if reads else bool(kept) and patients.score_alike(runner, kept)
 
-    return Scored(scores, known, _note(known, runner), inputs, needs_no_others)
+    return CurrentScores(scores, known, _note(known, runner), inputs, needs_no_others)
 
 
 def _logged(

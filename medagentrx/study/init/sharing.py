@@ -44,6 +44,7 @@ class Others:
         # One that `init` chose keeps the type that a model would be given without that.
         self._named_subgroups = self._headers(columns.subgroups)
         self._inputs, self._current = self._headers(columns.inputs), self._headers(columns.current_inputs)
+        self._names = self._subgroups | self._current | self._inputs
         self._kept = self._headers(columns.keep) | self._inputs
         self._given = {
             header: columns.types[name] for header, name in self._headers(tuple(columns.types)).items()
@@ -71,7 +72,7 @@ class Others:
 
     def _name(self, header: str) -> str:
         """A model knows its inputs by the names that the custodian typed."""
-        return (self._subgroups | self._current | self._inputs).get(header, header)
+        return self._names.get(header, header)
 
     def _column(self, name: str) -> Typed:
         if (header := self._table.header(name)) not in self._typed:

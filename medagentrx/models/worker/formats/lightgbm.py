@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from .. import boosters
-from ..contract import Format, Predict, Request
+from ..contract import Format, LoadRequest, Predict
 
 
 def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
     return content.startswith((b"tree\nversion=", b"tree\r\nversion="))
 
 
-def _load(content: bytes, request: Request) -> Predict:
+def _load(content: bytes, request: LoadRequest) -> Predict:
     from lightgbm import Booster
 
     # The file gives each tree's length in bytes, so the line endings that Git may add would break it.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Column, label
-from ..contract import Batch, Format, Output, Predict, Request
+from ..contract import Batch, Format, LoadRequest, Output, Predict
 from ..estimators import method_of, predictor
 from ..folders import unpacked
 from ..frames import frame, output_of
@@ -21,7 +21,7 @@ def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
     return "MLmodel" in files and "predict" not in files
 
 
-def _load(content: bytes, request: Request) -> Predict:
+def _load(content: bytes, request: LoadRequest) -> Predict:
     from mlflow import pyfunc
 
     model: Any = pyfunc.load_model(str(unpacked(content)), suppress_warnings=True)
@@ -58,7 +58,7 @@ def _load(content: bytes, request: Request) -> Predict:
 
 
 def _try_example(
-    example: Any, as_its_author: Callable[[Any], Output], ours: Predict, request: Request
+    example: Any, as_its_author: Callable[[Any], Output], ours: Predict, request: LoadRequest
 ) -> None:
     """MLflow keeps an example's rows without their scores. Those come from feeding it the rows unchanged."""
     try:
@@ -78,7 +78,7 @@ def _try_example(
         )
 
 
-def _as_the_guard_reads(example: Any, request: Request) -> Batch:
+def _as_the_guard_reads(example: Any, request: LoadRequest) -> Batch:
     import pandas as pd
 
     rows = example if hasattr(example, "columns") else pd.DataFrame(example, columns=list(request.inputs))
@@ -93,7 +93,7 @@ def _as_the_guard_reads(example: Any, request: Request) -> Batch:
     return batch
 
 
-def _python_model(model: Any, request: Request, declared: Sequence[str]) -> Predict:
+def _python_model(model: Any, request: LoadRequest, declared: Sequence[str]) -> Predict:
     schema = model.metadata.get_input_schema()
     by_column = schema is not None and not schema.is_tensor_spec()
     names = request.named(declared) or request.unnamed(len(schema.inputs) if by_column else None)

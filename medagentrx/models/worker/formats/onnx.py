@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..columns import Column
-from ..contract import BadOutput, Batch, Format, Output, Predict, Request, TakesSingles, Unusable
+from ..contract import BadOutput, Batch, Format, LoadRequest, Output, Predict, TakesSingles, Unusable
 from ..frames import chances_of_yes, require_numbers
 from ..learnt import Learnt
 from ..onnx_encoders import learnt_in
@@ -63,7 +63,7 @@ def _session(content: bytes, threads: int = 0) -> Any:
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
-def _load(content: bytes, request: Request) -> Predict:
+def _load(content: bytes, request: LoadRequest) -> Predict:
     model = _model_proto()()
     try:
         model.ParseFromString(content)
@@ -165,7 +165,7 @@ def _score_outputs(outputs: Sequence[Any]) -> list[str]:
     return chances if len(chances) == 1 else names
 
 
-def _feeder(inputs: Sequence[Any], request: Request, graph: Any) -> Callable[[Batch], dict[str, Any]]:
+def _feeder(inputs: Sequence[Any], request: LoadRequest, graph: Any) -> Callable[[Batch], dict[str, Any]]:
     """One tensor of all the approved inputs, or one tensor for each input that the model names."""
     if not inputs:
         raise Unusable("The ONNX model has no input. Export it again, with its inputs.")

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Mapping
 
-from ..contract import Format, Predict, Request, Unusable
+from ..contract import Format, LoadRequest, Predict, Unusable
 from ..estimators import predictor
 
 # Protocols 2 to 5, and what joblib compresses with: zlib, gzip, bz2, xz and lzma.
@@ -15,7 +15,7 @@ def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
     return bool(_START.match(content))
 
 
-def _load(content: bytes, request: Request) -> Predict:
+def _load(content: bytes, request: LoadRequest) -> Predict:
     import joblib
 
     try:

@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Mapping
 
-from ..contract import BadOutput, Batch, Format, Predict, Request, Unusable
+from ..contract import BadOutput, Batch, Format, LoadRequest, Predict, Unusable
 from ..folders import unpacked
 from ..wire import ending
 
@@ -14,7 +14,7 @@ def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
     return "predict" in files
 
 
-def _load(content: bytes, request: Request) -> Predict:
+def _load(content: bytes, request: LoadRequest) -> Predict:
     import pyarrow as pa
     from pyarrow import parquet
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..contract import Format, Predict, Request
+from ..contract import Format, LoadRequest, Predict
 from ..estimators import predictor
 
 
@@ -10,7 +10,7 @@ def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
     return content.startswith(b"PK\x03\x04") and b"schema.json" in content[-(1 << 16) :]
 
 
-def _load(content: bytes, request: Request) -> Predict:
+def _load(content: bytes, request: LoadRequest) -> Predict:
     from skops import io
 
     # It is the sandbox that protects, so every type may load.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from .. import boosters
-from ..contract import Format, Predict, Request
+from ..contract import Format, LoadRequest, Predict
 
 _START = re.compile(rb'\{(\s*"learner"|L\0{7}\x07learner)')
 
@@ -13,7 +13,7 @@ def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
     return bool(_START.match(content))
 
 
-def _load(content: bytes, request: Request) -> Predict:
+def _load(content: bytes, request: LoadRequest) -> Predict:
     from xgboost import Booster
 
     return boosters.xgboost(Booster(model_file=bytearray(content)), request)
