@@ -21,9 +21,8 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.looks import META, timed
 from benchmarks.speed import in_a_new_process
-from medagentrx import release
+from medagentrx import Study, release
 from medagentrx.audit.replay import replay
-from medagentrx.life import add_data
 from medagentrx.models import Model
 from medagentrx.power.advice import advice_on_power
 from medagentrx.study.init.choices import Choices, Columns
@@ -101,7 +100,7 @@ def batches(rng, folder, shrink):
         initialise(first, folder / str(count), choices, lambda question: "")
         plan = folder / str(count) / "change-plan.yaml"
         for part in np.array_split(np.arange(rows), count):
-            add_data(later.iloc[part], plan, by="A person")
+            Study.open(plan).add_data(later.iloc[part], by="A person")
         return by_the_clock(lambda: release.check(plan, model=candidate, model_meta=META, by="A person"))
 
     return "a check of a joblib model on ten batches, over the same rows in one", check(10), check(1)
@@ -111,7 +110,9 @@ def additions(rng, folder, shrink):
     rows, many, taken = 500, 120 // shrink, []
     initialise(patients(rng, 4000), folder, Choices(reuse="sealed"), lambda question: "")
     for count in range(1, many + 1):
-        add_data(patients(rng, rows, 4000 + rows * count), folder / "change-plan.yaml", by="A person")
+        Study.open(folder / "change-plan.yaml").add_data(
+            patients(rng, rows, 4000 + rows * count), by="A person"
+        )
         if count in (many // 10, many):
             taken.append(median(timed(replay, folder / "ledger.jsonl") for _ in range(REPEATS)))
     return f"replay at {many} additions, over {many // 10}", *reversed(taken)

@@ -22,8 +22,9 @@ from sklearn.metrics import roc_auc_score
 from SurvSet.data import SurvLoader
 from threadpoolctl import threadpool_limits
 
+from medagentrx import Study
 from medagentrx.guard import Guard, Validation
-from medagentrx.release import approve, check
+from medagentrx.release import check
 
 HORIZON = 730
 PERIODS = ((0, 7), (7, 30), (30, 90), (90, 180), (180, 365), (365, HORIZON))
@@ -171,7 +172,9 @@ def supervise(out, meta, model):
     if result.verdict == "PENDING":  # so large a gain changes who is alerted, which a person must want
         print("", *result.messages, sep="\n")
         why = "The model now reads vital signs and laboratory values."
-        result = approve(out / "change-plan.yaml", by="Clinical lead", reason=why, entry=result.entry)
+        result = Study.open(out / "change-plan.yaml").approve(
+            by="Clinical lead", reason=why, entry=result.entry
+        )
     print(f"\nFormal check of {meta['version']} on the sealed set: {result.verdict}")
     for each in (each for each in result.criteria if each.subgroup is None):
         gain = f"{each.estimate:+.3f} (SE {each.se:.3f})"

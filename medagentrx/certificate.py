@@ -99,7 +99,7 @@ def verify(
         status = None if ledger else Path(certificate_path).with_name(attestation.STATUS_FILE)
     sources: list[tuple[object, Callable[[], _Releases]]] = []
     if url is not None:
-        sources.append((url, lambda: _signed(_fetch(url, ca_file), key, url)))
+        sources.append((url, lambda: _signed(fetch_status(url, ca_file), key, url)))
     if ledger is not None:
         sources.append((ledger, partial(_recorded, Path(ledger), certificate)))
     if status is not None:
@@ -166,8 +166,8 @@ def _signed(content: bytes, key: str, source: object) -> _Releases:
     return releases
 
 
-def _fetch(url: str, ca_file: _Path | None) -> bytes:
-    """With no library beyond Python's, since a deployment should need no extra."""
+def fetch_status(url: str, ca_file: _Path | None) -> bytes:
+    """A server's signed status file. It uses only Python's own library, so a deployment needs no extra."""
     if not url.startswith(("http://", "https://")):
         raise InputError("`url` is not a guard's address. Give the one that `medagentrx serve` printed.")
     try:

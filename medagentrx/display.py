@@ -32,9 +32,7 @@ def html_table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) ->
 
     lines = (line("th", headers) if headers else "") + "".join(line("td", row) for row in rows)
     # Without these classes, Jupyter would typeset whatever lies between two dollar signs.
-    return (
-        f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'
-    )
+    return f'<table class="tex2jax_ignore mathjax_ignore">{lines}</table>'
 
 
 class Displayed:

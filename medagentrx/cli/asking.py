@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import typer
 
-from medagentrx.cli.output import printable
+from medagentrx.display import printable
 
 T = TypeVar("T")
 

@@ -2,20 +2,25 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, overload
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, overload
 
 from typer import Argument, Option
 
 from medagentrx import limits
 from medagentrx.errors import InputError
 from medagentrx.store import names
+from medagentrx.study import creating
 
 if TYPE_CHECKING:
+    from medagentrx.api import Study
     from medagentrx.tables.reader import Source
 
 PLAN, LEDGER = Path(names.PLAN), Path(names.LEDGER)
-USUAL_TASK = "binary"
 
+SigningKey: TypeAlias = creating.SigningKey
+KnownAnswers: TypeAlias = creating.KnownAnswers
+Task: TypeAlias = creating.TaskName
+Encoding: TypeAlias = creating.Encoding
 Plan = Annotated[Path, Argument(help="The change plan.")]
 LedgerArgument = Annotated[Path, Argument(help="A ledger, or a bundle from `ledger export`.")]
 Ledger = Annotated[Path | None, Option(help=f"The ledger. [default: {names.LEDGER}, beside the plan]")]
@@ -34,14 +39,7 @@ Anchor = Annotated[
 Best = Annotated[Path | None, Option(help="The best release's scores, for rows where the ledger lacks them.")]
 By = Annotated[str | None, Option(help="Your name, for the ledger. [default: your login]")]
 SecondaryHoldout = Annotated[Path | None, Option(help="The second cohort, where the plan has one.")]
-SigningKey = Annotated[
-    Path | None, Option(help="An Ed25519 key in PEM form, if it is not beside the ledger.")
-]
 Model = Annotated[Path | None, Option(help="The model itself, in place of --candidate. The guard runs it.")]
-KnownAnswers = Annotated[
-    Path | None,
-    Option(help="A few rows of the model's author, with their scores, which the guard must reproduce."),
-]
 Out = Annotated[
     Path | None,
     Option(
@@ -57,18 +55,12 @@ RequestId = Annotated[str | None, Option(help="Makes a retry free: the same id g
 NoiseScale = Annotated[float | None, Option(help="The noise, in SEs. [default: the plan's, or 0.5]")]
 Threshold = Annotated[float | None, Option(help="Thresholdout's T, in SEs. [default: 4 times the noise]")]
 NoiseSeed = Annotated[int | None, Option(help="Derives a new ledger's noise key. For tests and demos only.")]
+Url = Annotated[str | None, Option(help="Ask a served guard, and read no plan or ledger here.")]
 Token = Annotated[
     str | None,
     Option(help="The served guard's token. [default: MEDAGENTRX_TOKEN, which other users cannot see]"),
 ]
 CaFile = Annotated[Path | None, Option(help="The certificates to trust. [default: the system's]")]
-Task = Annotated[
-    str | None,
-    Option(help=f"binary, survival, multiclass, multilabel or regression. [default: {USUAL_TASK}]"),
-]
-Encoding = Annotated[
-    str | None, Option(help="That of the tables' text, such as windows-1252 or utf-16. [default: UTF-8]")
-]
 EndChecks = Annotated[
     list[int] | None,
     Option("--end-check", help="The entry of an open check that this may end for good. May be repeated."),
@@ -91,6 +83,41 @@ PublicKey = Annotated[str | None, Option(help="The key that must have signed, as
 def model_meta_at(given: Path | None, plan: Path) -> Path:
     """The model.yaml that was named or, failing that, the one in the agent's folder."""
     return plan.parent / names.MODEL_META if given is None else given
+
+
+def is_served(url: str | None, token: str | None, ca_file: Path | None, **local: object) -> bool:
+    """Whether a command goes to a server. `local` holds its options that need the custodian's folder."""
+    if url is None:
+        if token or ca_file:
+            raise InputError("--token and --ca-file are for a served guard. Give its --url too.")
+        return False
+    for name in (name for name, value in local.items() if value is not None):
+        if name in ("out", "csv", "sqlite"):
+            raise InputError(
+                f"--{name} needs the study's folder, so leave it out with --url. `--json` prints the whole "
+                "result, and the dashboard has the reports and certificates."
+            )
+        raise InputError(f"With --url, the server sets --{name.replace('_', '-')}. Leave it out.")
+    return True
+
+
+def study_at(
+    plan: Path,
+    url: str | None,
+    token: str | None,
+    ca_file: Path | None,
+    mode: str = "thresholdout",
+    **local: Any,
+) -> "Study":
+    """The study that a command names: the served one at `url`, or else that of `plan`."""
+    from medagentrx.api import Study
+
+    if not is_served(url, token, ca_file, **local):
+        return Study.open(plan, mode=mode, **local)
+    from medagentrx.client import RemoteGuard
+
+    # Not `Study.open`, which would take a mistyped address for a folder.
+    return Study(RemoteGuard(str(url), token, mode, ca_file=ca_file), mode, str(url))
 
 
 class Tables:

@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-
-def printable(text: str) -> str:
-    """The text with all that is not printable, but for line feeds, written as escapes."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+from medagentrx.display import printable
 
 
 def say(text: str) -> None:

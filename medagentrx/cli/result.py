@@ -3,32 +3,23 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
 
 from medagentrx.cli.output import say, say_table
 from medagentrx.criteria.label_free.verdict import Verdict
-from medagentrx.criteria.measurement import Measurement
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.result import Explanation
 from medagentrx.explanation.terms import titled
 from medagentrx.explanation.trust import level_said
-from medagentrx.release import CheckResult
-
-_STATES = {"pass": "pass", "fail": "FAIL", "untested": "not run"}
-_UNDECIDED = _STATES | {"pass": "met so far", "fail": "not yet"}
+from medagentrx.study.acts.checks import TEST_COLUMNS, CheckResult, comparison_table
 
 
 def say_result(result: CheckResult) -> None:
     """The verdict with its kind, the worst finding, the next step, and then every figure."""
     explained = result.explanation
-    told = {f"{each.check}: {each.text}" for each in explained.points} if explained else set()
-    if explained:
-        _say_explanation(result.verdict, explained)
-    else:
-        say(result.verdict)
+    told = {f"{each.check}: {each.text}" for each in explained.points}
+    _say_explanation(result.verdict, explained)
     if result.criteria:
-        states = _UNDECIDED if result.verdict == Verdict.UNDECIDED else _STATES
-        _say_tests(result.criteria, explained.endpoints if explained else {}, states)
+        _say_tests(result)
     say("")
     if result.level is not None:
         _paragraph(level_said(result.level, result.stage))
@@ -36,7 +27,7 @@ def say_result(result: CheckResult) -> None:
         if finding.validator not in result.failed_checks:
             _paragraph(f"{finding.validator}: {finding.severity}. {finding.summary} {finding.advice}")
     for message in result.messages:
-        if message not in told and not (explained and explained.replaces(message.partition(":")[0])):
+        if message not in told and not explained.replaces(message.partition(":")[0]):
             _paragraph(message)
     facts = {
         "Failed checks": ", ".join(map(titled, result.failed_checks)),
@@ -62,23 +53,12 @@ def _say_explanation(verdict: str, explained: Explanation) -> None:
             _paragraph(gap, "  - ")
 
 
-def _say_tests(
-    criteria: Sequence[Measurement], endpoints: Mapping[str, str], states: Mapping[str, str]
-) -> None:
+def _say_tests(result: CheckResult) -> None:
+    endpoints = result.explanation.endpoints
     say("")
-    compared = [Comparison(each, endpoints.get(each.endpoint or "", each.endpoint)) for each in criteria]
-    rows = (
-        (
-            "screened" if row.screened else states[row.state],
-            row.measurement.check,
-            row.name,
-            *row.figures,
-            row.rule,
-        )
-        for row in compared
-    )
-    say_table(("", "check", "test", "estimate", "worst case", "limit", "must be"), rows)
-    for row in compared:
+    say_table(TEST_COLUMNS, comparison_table(result.criteria, endpoints, result.verdict))
+    for each in result.criteria:
+        row = Comparison(each, endpoints.get(each.endpoint or "", each.endpoint))
         if row.cap:
             _paragraph(f"{row.name}: {row.own_values or row.figures[0]}. {row.cap}")
 

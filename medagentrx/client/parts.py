@@ -1,14 +1,14 @@
-"""Tables and metadata as the parts of a request."""
+"""A request as the parts of a multipart form. `server/forms.py` reads them back."""
 
 import hashlib
 import json
 from typing import Any, TypeAlias
 
-from medagentrx.errors import InputError
+from medagentrx.evidence.model_meta import plain_json, read_model_meta
 from medagentrx.models import Model
-from medagentrx.study.submission import Validation
+from medagentrx.protocol.codec import to_json
+from medagentrx.study.acts.base import Act, PartKind
 from medagentrx.tables.packing import packed
-from medagentrx.tables.reader import Source
 
 Parts: TypeAlias = dict[str, tuple[str, bytes, str]]
 
@@ -18,19 +18,49 @@ def file_part(name: str, data: bytes) -> Parts:
     return {name: (name, data, "application/octet-stream")}
 
 
-def json_part(name: str, value: Any) -> Parts:
-    """A value as a JSON file in a multipart form."""
+def _json_part(name: str, value: Any) -> Parts:
     return {name: (name, json.dumps(value, ensure_ascii=False).encode(), "application/json")}
 
 
-def of_model(model: Model) -> Parts:
-    """A model, with any known answers that travel with it."""
-    return file_part("model", model.content) | known(model.known_answers)
+def files_of(request: Act[Any], *kinds: PartKind) -> Parts:
+    """The request's fields of those kinds, as files. Those that were not given are left out."""
+    files: Parts = {}
+    for name, part in request.parts().items():
+        if part.kind not in kinds or (value := getattr(request, name)) is None:
+            continue
+        if part.kind == "table":
+            files |= file_part(name, packed(value, _table_called(name)))
+        elif part.kind == "model":
+            model = Model.of(value, getattr(request, "known_answers", None))
+            files |= file_part(name, model.content)
+            if model.known_answers is not None:  # a fitted estimator brings its own
+                files |= file_part(
+                    "known_answers", packed(model.known_answers, _table_called("known_answers"))
+                )
+        elif part.kind == "metadata":  # read here, so that a message names the caller's own file
+            files |= _json_part(name, to_json(read_model_meta(value)))
+        else:
+            files |= _json_part(name, plain_json(vars(value), "The finding"))
+    return files
 
 
-def known(answers: Source | None) -> Parts:
-    """A model's known answers, if there are any."""
-    return {} if answers is None else file_part("known_answers", packed(answers, "table of known answers"))
+def _table_called(name: str) -> str:
+    if name == "known_answers":
+        return "table of known answers"
+    return f"{name.replace('_', ' ')} table" if "_" in name else name
+
+
+def texts_of(request: Act[Any]) -> dict[str, str]:
+    """The request's fields that are not files, as text."""
+    texts = {}
+    for name, part in request.parts().items():
+        if part.is_file or (value := getattr(request, name)) is None:
+            continue
+        if part.kind != "entries":
+            texts[name] = str(value)
+        elif value:
+            texts[name] = ",".join(map(str, value))
+    return texts
 
 
 def digest(parts: Parts) -> str:
@@ -42,18 +72,3 @@ def digest(parts: Parts) -> str:
         whole.update(f"{name} {len(data)}\n".encode())
         whole.update(data)
     return whole.hexdigest()
-
-
-def tables(candidate: Source | None, manifest: Source | None, validation: Validation | None) -> Parts:
-    """The form's parts for a submission's tables, leaving out those that were not given."""
-    parts = {} if candidate is None else file_part("candidate", packed(candidate, "candidate"))
-    if manifest is not None:
-        parts |= file_part("manifest", packed(manifest, "manifest"))
-    if validation is None:
-        return parts
-    if not isinstance(validation, Validation):
-        raise InputError("`validation` must be a `Validation(candidate=..., previous=...)`.")
-    for role, source in vars(validation).items():
-        if source is not None or role != "anchor":
-            parts |= file_part(f"validation_{role}", packed(source, f"validation {role} table"))
-    return parts

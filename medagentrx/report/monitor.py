@@ -20,8 +20,8 @@ from medagentrx.report.rendering import render
 from medagentrx.store import names
 from medagentrx.store.ledger import PathLike
 from medagentrx.store.sets import Sources
+from medagentrx.study.acts.monitoring import gaps, open_charts
 from medagentrx.study.handling import Handler
-from medagentrx.study.monitoring import gaps, open_charts
 
 _TITLE = b"<title>Monitoring of "
 

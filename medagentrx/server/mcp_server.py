@@ -14,7 +14,7 @@ from pydantic import Field
 from medagentrx.client import RemoteGuard
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.guard import Decision, Modification, Validation, Verdict
-from medagentrx.replies import Remaining
+from medagentrx.study.acts.looks import Remaining
 
 _INSTRUCTIONS = """\
 You are improving a clinical model against a locked test set whose labels you cannot see. Call

@@ -1,31 +1,36 @@
 """The study as a server keeps it: warm, steady in time, and open only to callers whose token holds."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import cast
 
-from medagentrx.audit.history import state_of
+from ledger_store.entry import read_line
+from ledger_store.memory import lines_of
 from medagentrx.errors import CustodyError, InputError, PlanError
 from medagentrx.models import keep_ready
 from medagentrx.plan.model import Plan
-from medagentrx.protocol import approvals, budget
+from medagentrx.protocol.attestation import STATUS_HOURS
 from medagentrx.protocol.records import Record, Request, Result
-from medagentrx.protocol.status import Status
-from medagentrx.replies import Waiting
+from medagentrx.protocol.state import LedgerState
 from medagentrx.server.pacing import Pace, PacedSuite, rehearse
+from medagentrx.store.certification import signed_status
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.sets import Sources
-from medagentrx.study.handling import Caller, Handler
-from medagentrx.study.init.protections import protections_in
+from medagentrx.study.handling import Handler, Overview
 
 
 @dataclass(frozen=True)
-class FullStatus(Status):
-    """With the protections that the plan lacks, and a revision that adds them."""
+class Snapshot:
+    """The study as it stood when a look or a check took the ledger's lock.
 
-    lacking: tuple[str, ...] = ()
-    protective_revision: str | None = None
+    Nobody else can write while that lock is held, so this is true until that request has its reply.
+    """
+
+    overview: Overview
+    status_file: bytes
+    last_entry: tuple[int, str]
+    """Its number and its hash."""
 
 
 class ServedStudy(Handler):
@@ -36,6 +41,7 @@ class ServedStudy(Handler):
         self.pace, self._pad = Pace(), cast(float | None, None)
         self._pace_looks()
         self._confirm: Callable[[], None] | None = None
+        self.snapshot: Snapshot | None = None
         ledger.before_append = self._before_append
 
     def _pace_looks(self) -> None:
@@ -82,9 +88,34 @@ class ServedStudy(Handler):
         elif self._confirm:
             self._confirm()
 
-    def under_the_lock(self, request: Request) -> AbstractContextManager[object]:
-        """Pad the look. Outside the lock, the wait of another request would time the work."""
-        return self.pace.request(request.caller)
+    @contextmanager
+    def under_the_lock(self, request: Request, state: LedgerState) -> Iterator[None]:
+        """Pad the look, and leave a snapshot from which others can be answered meanwhile.
+
+        Outside the lock, the wait of another request would time the work. For the same reason the snapshot
+        stays as it is until the padding has ended.
+        """
+        self.snapshot = Snapshot(
+            self._overview_of(state), signed_status(self.ledger, state, STATUS_HOURS), state.at
+        )
+        try:
+            with self.pace.request(request.caller):
+                yield
+        finally:
+            self.snapshot = None
+
+    def state_before_running(self) -> LedgerState | None:
+        """Read the entries up to the snapshot again. They are never rewritten, so that needs no lock."""
+        if (snapshot := self.snapshot) is None:
+            return None
+        state, (last, _) = LedgerState(), snapshot.last_entry
+        for seq, line in enumerate(lines_of(self.ledger.path, 0, last + 1)):
+            entry = read_line(line, seq)
+            if seq and entry.fields["prev_hash"] != state.at[1]:
+                return None
+            state.apply(entry)
+        # If the file is not what was verified, the usual reading waits for the lock and names the fault.
+        return state if state.at == snapshot.last_entry else None
 
     def warm(self, pad: float | None = None) -> None:
         """Read and pin the tables now, so that a fault stops the start and the first look is not slower."""
@@ -101,36 +132,3 @@ class ServedStudy(Handler):
             self.pace.allowance, self.pace.recording = rehearse(suite, trial, level)
         if pad is not None:
             self.pace.allowance = pad
-
-    def looks_left(self, caller: Caller) -> int:
-        """The looks that this caller may still take, under both the plan's budget and its own quota."""
-        with self.ledger.peek() as state:
-            return budget.looks_left(state, self.in_force(state), caller.name, caller.quota)
-
-    def full_status(self) -> FullStatus:
-        """What `medagentrx status --json` prints."""
-        now, path = self.status(), self.ledger.path
-        found = protections_in(path, state_of(path), self.sources.folder or path.parent)
-        return FullStatus(**vars(now), lacking=found.lacking, protective_revision=found.revision)
-
-    def waiting(self) -> list[Waiting]:
-        """The held checks, with what an approver signs."""
-        with self.ledger.peek() as state:
-            return [
-                Waiting(
-                    each.entry,
-                    each.result.request.model.version,
-                    (*approvals.subject_of(state, each.result),),
-                )
-                for each in state.held.values()
-            ]
-
-    def require_another(self, entry: int | None, caller: Caller) -> None:
-        """Where no key vouches for a name, the token that asked for a check must not approve it."""
-        with self.ledger.peek() as state:
-            held = next((each for each in state.held.values() if each.entry == entry), None)
-        if held is None:  # the approval itself says why, or is a retry
-            return
-        asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
-        if not self.plan.approvals.approvers and caller.name in (each.caller for each in asked):
-            raise InputError("This token asked for the check, so cannot approve it. Use the approver's own.")

@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-import medagentrx
 from ledger_store.files import owner_only
 from medagentrx.limits import TABLE_BYTES
 from medagentrx.protocol.state import LedgerState
@@ -29,7 +28,7 @@ _READERS = ("tables", "evidence", "outcomes", "plan", "stats", "store")
 @cache
 def _version() -> bytes:
     """That of the code which reads tables. Any other could have read them otherwise."""
-    root, found = Path(medagentrx.__file__).parent, hashlib.sha256()
+    root, found = Path(__file__).parents[1], hashlib.sha256()
     found.update(f"{np.__version__} {pa.__version__}".encode())
     for path in sorted(path for package in _READERS for path in (root / package).rglob("*.py")):
         found.update(path.read_bytes())

@@ -44,7 +44,8 @@ def certificate_of(ledger: Ledger, update: Update) -> str | None:
     return attestation.to_bytes(envelope).decode()
 
 
-def _status(ledger: Ledger, state: LedgerState, hours: float) -> bytes:
+def signed_status(ledger: Ledger, state: LedgerState, hours: float) -> bytes:
+    """The status file, for a caller that holds the ledger already."""
     now = datetime.now(UTC)
     predicate = {
         "issued": now.isoformat(timespec="seconds"),
@@ -64,7 +65,7 @@ def status_file(ledger: Ledger, hours: float = STATUS_HOURS) -> bytes:
     with ledger.peek() as state:
         if state.adoption is None:
             raise InputError(f"There is no ledger at {ledger.path}. Name its .jsonl file.")
-        return _status(ledger, state, hours)
+        return signed_status(ledger, state, hours)
 
 
 def is_signed_file(path: Path) -> bool:
@@ -107,7 +108,7 @@ def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | 
             raise InputError(f"{ledger.path} has {len(state.updates)} releases. Name one that it has.")
         update = state.updates[number - 1]
         text, released = certificate_of(ledger, update), {each.model for each in state.updates}
-        status = _status(ledger, state, STATUS_HOURS)
+        status = signed_status(ledger, state, STATUS_HOURS)
     if text is None or update.model is None:
         raise InputError(
             f"{update} was a release of scores. Only a check with `--model` gives a certificate."

@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import medagentrx
 from medagentrx.plan.model import HeldModel
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import KEYS
@@ -39,7 +38,7 @@ def _classes() -> dict[tuple[str, str], type]:
 @cache
 def _version() -> bytes:
     """That of the code which folds the entries. Any other could have made another state of them."""
-    root = Path(medagentrx.__file__).parent
+    root = Path(__file__).parents[1]
     kept = {Path(sys.modules[kind.__module__].__file__ or "") for kind in (*KEYS, HeldModel)}
     files = sorted(kept | {*(root / "protocol").rglob("*.py")})
     return hashlib.sha256(b"".join(each.read_bytes() for each in files)).digest()

@@ -1,33 +1,34 @@
 """Where a request is handled, from refusal to result. A look and a formal check take the same steps."""
 
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from medagentrx.criteria.label_free.screen import LabelFreeResult
-from medagentrx.criteria.measurement import Finding
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError, LedgerError, custodians_fault
 from medagentrx.evidence.evidence import Evidence
 from medagentrx.evidence.loader import Loader, scores_in
-from medagentrx.evidence.model_meta import MetaSource, plain_json, read_model_meta
+from medagentrx.evidence.model_meta import read_model_meta
 from medagentrx.evidence.references import Inputs
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan, SetName
-from medagentrx.protocol import decisions, endings, revisions, rollbacks, screening
+from medagentrx.protocol import approvals, decisions, endings, screening
 from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.protocol.answers.thresholdout import Mode, Noise
-from medagentrx.protocol.codec import from_json
+from medagentrx.protocol.budget import looks_left
 from medagentrx.protocol.jobs import Job
 from medagentrx.protocol.observation import observe
 from medagentrx.protocol.people import checked_name
 from medagentrx.protocol.pinning import pin_of
 from medagentrx.protocol.plans import plan_of
-from medagentrx.protocol.records import Adoption, Pin, Refusal, Request, Reservation
+from medagentrx.protocol.records import Pin, Refusal, Request, Reservation
+from medagentrx.protocol.settings import noise_of
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import Status, status_of
 from medagentrx.store import names
@@ -49,19 +50,35 @@ class Caller:
     name: str | None = None
     quota: int | None = None
 
+    def named(self, by: str | None) -> str | None:
+        """The person to record. Without `by`, a token's name says who acted, and otherwise the login does."""
+        if by is not None:
+            return checked_name(by)
+        return None if self.name else login()
+
 
 ANYONE = Caller()
+"""Whoever calls in the study's own process, with no token."""
 
 
 @dataclass(frozen=True)
-class Withdrawing:
-    """A request for a rollback."""
+class Waiting:
+    """A passed check that waits for approval. An approver signs `subject`, their name and their reason."""
 
-    by: str
-    reason: str
-    release: int | None = None
-    to: int | None = None
-    end_checks: Collection[int] = ()
+    entry: int
+    candidate: str
+    subject: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The few facts that quick questions need. It is a copy, so it can be read without the ledger's lock."""
+
+    plan: Plan
+    """The one in force."""
+    looks_left: int
+    evaluations_by: Mapping[str | None, int]
+    waiting: tuple[Waiting, ...]
 
 
 @dataclass(frozen=True)
@@ -77,6 +94,8 @@ class Handler:
 
     def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
         self.ledger, self.sources, self._busy = ledger, sources, threading.RLock()
+        self.noise_scale: float | None = None
+        self.threshold: float | None = None
         self._run_under(plan)
 
     def _run_under(self, plan: Plan) -> None:
@@ -109,8 +128,35 @@ class Handler:
     def status(self) -> Status:
         """What is used and left today."""
         with self.ledger.peek() as state:
-            now = status_of(state, self.in_force(state), today(state.time), self.ledger.stored)
-            return replace(now, faults=tuple(filter(None, [from_the_future(*state.latest)])))
+            return self.status_at(state)
+
+    def status_at(self, state: LedgerState) -> Status:
+        """The same, for a state that is at hand."""
+        now = status_of(state, self.in_force(state), today(state.time), self.ledger.stored)
+        return replace(now, faults=tuple(filter(None, [from_the_future(*state.latest)])))
+
+    def state_before_running(self) -> LedgerState | None:
+        """On a server, while a look or a check holds the ledger's lock: the state when it took the lock."""
+        return None
+
+    def noise(self, mode: str) -> Noise | None:
+        """The noise of a look in that mode. Raises `InputError` for settings that the plan forbids."""
+        return noise_of(self.plan, mode, self.noise_scale, self.threshold)
+
+    def overview(self) -> Overview:
+        """The study as it stands now."""
+        with self.ledger.peek() as state:
+            return self._overview_of(state)
+
+    def _overview_of(self, state: LedgerState) -> Overview:
+        plan = self.in_force(state)
+        waiting = tuple(
+            Waiting(
+                each.entry, each.result.request.model.version, (*approvals.subject_of(state, each.result),)
+            )
+            for each in state.held.values()
+        )
+        return Overview(plan, looks_left(state, plan), dict(state.used_by), waiting)
 
     def require_calendar(self, state: LedgerState) -> None:
         """A limit for each year or month means nothing while the clock and the ledger disagree."""
@@ -139,15 +185,20 @@ class Handler:
             raise InputError(NO_METADATA)
         model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
         held, by = model_of(submission, model), None if submission.by is None else checked_name(submission.by)
-        asked = today(), caller.name, request_id, caller.quota, noise, held.digest if held else None, by
         request = Request(
-            job.name,
-            mode,
-            plan.digest,
-            model,
-            *asked,
-            question_of(submission.ask),
-            submission.continued is not None,
+            job=job.name,
+            mode=mode,
+            plan=plan.digest,
+            model=model,
+            date=today(),
+            caller=caller.name,
+            request_id=request_id,
+            quota=caller.quota,
+            noise=noise,
+            model_sha256=held.digest if held else None,
+            by=by,
+            ask=question_of(submission.ask),
+            continues=submission.continued is not None,
         )
         with self._alone(), ExitStack() as locked:
             submitted = SubmissionReader(self.rules, self._sets, job, submission, held, model)
@@ -157,13 +208,13 @@ class Handler:
             #    supervisor's refits must not keep others from one.
             if submission.supervision or not ledger.exists():
                 with ledger.peek() as state:
-                    ahead = self._admit(state, request, submitted)
-                if submission.supervision and isinstance(ahead, _Admitted) and not ahead.screened.failures:
-                    submitted.refit(submission.supervision, ahead.trial)
+                    tried = self._admit(state, request, submitted)
+                if submission.supervision and isinstance(tried, _Admitted) and not tried.screened.failures:
+                    submitted.refit(submission.supervision, tried.trial)
 
             # 2. Keep other writers out, so that the budget which is read is the one that is spent.
             state = locked.enter_context(ledger.hold(plan))
-            locked.enter_context(self.under_the_lock(request))
+            locked.enter_context(self.under_the_lock(request, state))
             ledger.mend()
             request = replace(request, date=today(state.time))
             if job.releases:
@@ -182,6 +233,8 @@ class Handler:
 
             # 4. Pin what is used for the first time, so that it cannot change between answers. A new
             #    set may so inherit an old one's spending, and have nothing left.
+            if job.releases and not admitted.resumed:
+                self._require_sound_comparators(inputs, evidence)
             for part in filter(None, (self._unseen_patients(state, job), *inputs.parts, inputs.secondary)):
                 if pin := self._pin_of(state, part, evidence):
                     ledger.append(pin, evidence)
@@ -213,7 +266,7 @@ class Handler:
             retry = None if (request.key, request.by) == (first.key, first.by) else request
             return ledger.record(decisions.conclude(state, self.rules, reservation, observed, key, retry))
 
-    def under_the_lock(self, request: Request) -> AbstractContextManager[object]:
+    def under_the_lock(self, request: Request, state: LedgerState) -> AbstractContextManager[object]:
         """Surrounds all that is done for a request while the ledger is held. A server pads the time here."""
         return nullcontext()
 
@@ -273,7 +326,11 @@ class Handler:
 
     @custodians_fault()
     def _unseen_patients(self, state: LedgerState, job: Job) -> Inputs | None:
-        """The locked set, if it answered before the plan named its patients. A sealed set must lack them."""
+        """The locked set with its patient ids, if those have yet to be pinned. Otherwise None.
+
+        A revision may add `cluster_by` after the locked set has answered looks. Its patients must then be
+        recorded before a sealed set is read, or a patient who is in both sets would go unnoticed.
+        """
         plan, pins = self.plan, state.pins.get(self.plan.locked_test_set.sha256)
         if not (job.set_name(plan) == "release set" and plan.cluster_by and pins):
             return None
@@ -286,13 +343,20 @@ class Handler:
 
     @custodians_fault()
     def _pin_of(self, state: LedgerState, inputs: Inputs, evidence: Evidence) -> Pin | None:
-        pin = pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
-        for role in ("previous", "anchor", "best") if pin else ():
-            if given := getattr(inputs, role):
-                cohort = self._loader.cohort(evidence, inputs.test_set)
-                scores = scores_in(evidence, given.scores, len(cohort), cohort.task)
-                require_not_backwards(cohort, scores, f"the {role} model")
-        return pin
+        return pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
+
+    @custodians_fault()
+    def _require_sound_comparators(self, inputs: Inputs, evidence: Evidence) -> None:
+        """Stop a formal check against scores that run the wrong way, since any candidate would pass it.
+
+        This reads labels, so a look must never call it: the error would tell an agent about them for free.
+        """
+        for part in inputs.parts:
+            cohort = self._loader.cohort(evidence, part.test_set)
+            for role in ("previous", "anchor", "best"):
+                if given := getattr(part, role):
+                    scores = scores_in(evidence, given.scores, len(cohort), cohort.task)
+                    require_not_backwards(cohort, scores, f"the {role} model")
 
     def holds_model(self, state: LedgerState, release: int) -> bool:
         """Whether the guard can score new rows with that release itself."""
@@ -347,24 +411,6 @@ class Handler:
             self.ledger.mend()
             yield state
 
-    def adopt(
-        self,
-        caller: Caller = ANYONE,
-        by: str | None = None,
-        reason: str | None = None,
-        end_checks: Collection[int] = (),
-    ) -> Recorded:
-        """Put this study's plan in force or, if it needs signatures, propose it."""
-        with self.held() as state:
-            if state.proposal and state.proposal.revision.plan_digest == self.plan.digest:
-                raise InputError("This revision is waiting already, for `medagentrx approve`.")
-            if by is None and not (caller.name or revisions.signatures_needed(state, self.plan)):
-                by = login()
-            revision = revisions.revise(state, self.plan, by, reason, caller.name)
-            if isinstance(revision, Adoption):
-                endings.require_named("This revision", endings.open_checks(state), end_checks)
-            return self.ledger.record(revision)
-
     def add(self, given: NewPatients, caller: Caller = ANYONE) -> Recorded:
         """Record a batch of new patients."""
         with self._busy:
@@ -377,27 +423,3 @@ class Handler:
                 self.ledger.mend()
                 self._require_in_force(state)
                 return reader.record(state, self.ledger, caller.name)
-
-    def roll_back(self, asked: Withdrawing, caller: Caller = ANYONE) -> Recorded:
-        """Put an earlier model back into service."""
-        with self.held() as state:
-            rollback = rollbacks.roll_back(
-                state, asked.to, asked.by, asked.reason, today(state.time), caller.name, asked.release
-            )
-            endings.require_named("This rollback", endings.open_checks(state), asked.end_checks)
-            return self.ledger.record(rollback)
-
-    def report(self, finding: Finding, model_meta: MetaSource, caller: Caller = ANYONE) -> Recorded:
-        """Record a finding from the agent's side."""
-        if not isinstance(finding, Finding) or not finding.validator:
-            raise InputError("`finding` must be a `medagentrx.criteria.Finding` that names its `validator`.")
-        try:
-            finding = from_json(Finding, plain_json(vars(finding), "The finding"))
-        except ValueError as error:
-            raise InputError(f"The finding's {error}.") from None
-        record = decisions.report(read_model_meta(model_meta), finding, caller.name)
-        with self.ledger.hold(self.plan):
-            return self.ledger.record(record)
-
-
-Study = Handler

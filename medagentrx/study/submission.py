@@ -41,7 +41,7 @@ class Validation:
     anchor: Source | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Submission:
     """All that a caller hands in. The candidate is a table of scores, a `model`, or a recalibration."""
 
@@ -323,8 +323,6 @@ class SubmissionReader:
         given = self._submission.validation
         if given is None:
             return None
-        if not isinstance(given, Validation):
-            raise InputError("`validation` must be a `Validation(candidate=..., previous=...)`.")
         sources = {
             role: source for role, source in vars(given).items() if source is not None or role != "anchor"
         }

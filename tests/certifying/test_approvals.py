@@ -11,14 +11,14 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 from ledger_store import VerificationError
-from medagentrx import InputError, PlanError
+from medagentrx import InputError, PlanError, Study
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.certificate import verify
 from medagentrx.criteria.gain import Additions
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.protocol import approvals
-from medagentrx.release import approve, check
+from medagentrx.release import check
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.criteria.trials import text
 from tests.naming import every_check, last_check
@@ -105,7 +105,7 @@ def test_another_person_releases_a_held_model(tmp_path):
         ({"entry": 1}, "no check"),
     ):
         with pytest.raises(InputError, match=said):
-            approve(clinic.plan, **BY | {"entry": last_check(clinic)} | wrong)
+            Study.open(clinic.plan).approve(**BY | {"entry": last_check(clinic)} | wrong)
     assert clinic.ledger.read_bytes() == before
     ran = run(
         *("approve", clinic.plan, "--check", last_check(clinic), "--by", BY["by"]),
@@ -132,7 +132,7 @@ def test_a_held_check_lapses_with_its_comparator_or_its_plan(tmp_path, by_releas
     else:
         clinic.revise(lambda plan: plan["performance"].update(max_gain=0.5))
     with pytest.raises(InputError, match="No check is waiting"):
-        approve(clinic.plan, entry=last_check(clinic), **BY)
+        Study.open(clinic.plan).approve(entry=last_check(clinic), **BY)
     with pytest.raises(InputError, match="Use a new one"):
         clinic.check(clinic.model("second", TRUTH), request_id="ci")
 
@@ -178,7 +178,7 @@ def test_an_auditor_finds_an_approval_that_the_custodian_made_up(tmp_path, monke
     site.check(better(site.table), by="Quality")
     with monkeypatch.context() as patch:
         patch.setattr(approvals, "require_signed", lambda *_: None)
-        assert approve(site.plan, entry=last_check(site), by="Lead", reason="Forged.")
+        assert Study.open(site.plan).approve(entry=last_check(site), by="Lead", reason="Forged.")
     with pytest.raises(VerificationError, match="not signed with the key"):
         replay(site.ledger)
 

@@ -19,11 +19,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from medagentrx import InputError
+from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
 from medagentrx.certificate import verify
 from medagentrx.guard import Guard
-from medagentrx.life import add_data
 from medagentrx.release import check
 from tests.certifying.clinic import INPUTS, TRUTH, Clinic, onnx_model, patients, scores_of
 from tests.certifying.test_every_way import COLUMNS, Linear
@@ -189,12 +188,10 @@ def test_a_level_that_is_new_to_the_model_stops_it_unless_its_author_shows_that_
     (tmp_path / "study/current.known-answers").unlink()
     new = coded(400, 2).assign(row_id=lambda t: t["row_id"] + 5000, unit=lambda t: t["unit"].map(UNITS))
     with pytest.raises(InputError, match="of the rows: 'intensive care'"):
-        add_data(
-            new.assign(unit=new["unit"].replace("icu", "intensive care")),
-            tmp_path / "study/change-plan.yaml",
-            to="locked",
+        Study.open(tmp_path / "study/change-plan.yaml").add_data(
+            new.assign(unit=new["unit"].replace("icu", "intensive care")), to="locked"
         )
-    add_data(new, tmp_path / "study/change-plan.yaml", to="locked")
+    Study.open(tmp_path / "study/change-plan.yaml").add_data(new, to="locked")
     assert replay(tmp_path / "study/ledger.jsonl", rerun_models=True).models_rerun == 2
 
 
@@ -344,7 +341,7 @@ def test_a_recalibrated_model_still_gives_its_known_answers_on_new_patients(tmp_
         model_meta=META | {"modification_id": "M2", "recalibration": {"intercept": -0.1, "slope": 1}},
     )
     assert found.verdict == "ACCEPTED", found.messages
-    add_data(patients(500, 3, "n")[20:], clinic.plan)
+    Study.open(clinic.plan).add_data(patients(500, 3, "n")[20:])
     assert clinic.entries("addition")[0]["inputs"]["previous"]["conditions"]["known_rows"] == 20
 
 

@@ -10,9 +10,9 @@ from contextlib import closing
 import pytest
 from markupsafe import escape
 
+from medagentrx import Study
 from medagentrx.audit.findings import Findings
 from medagentrx.audit.replay import replay
-from medagentrx.release import approve
 from medagentrx.report import write_audit_report, write_check_report
 from tests.certifying.clinic import SENTINEL, Clinic, patients
 from tests.certifying.test_approvals import BY, leaky, signed_site, with_scores
@@ -139,7 +139,7 @@ def test_a_lapsed_check_says_so(held, tmp_path, why):
 def test_one_approval_of_two_releases_nothing(tmp_path):
     site = signed_site(tmp_path, 2)
     result = site.check(better(site.table), by="Quality")
-    approve(site.plan, entry=last_check(site), by="Lead", reason="Read it.", key=tmp_path / "Lead")
+    Study.open(site.plan).approve(entry=last_check(site), by="Lead", reason="Read it.", key=tmp_path / "Lead")
     page, _, data = files(site.ledger, result.entry, tmp_path / "out")
     assert (
         "until it has 1 more approval" in page and "with their own key" in page and "✓ released" not in page
@@ -189,7 +189,7 @@ def test_findings_keep_a_model_whole_and_apart_from_another_of_its_version(tmp_p
 
 def test_only_a_full_bundle_holds_the_models_and_runs_them_again(held, tmp_path):
     clinic, result = held
-    approve(clinic.plan, entry=last_check(clinic), **BY)
+    Study.open(clinic.plan).approve(entry=last_check(clinic), **BY)
     for name, flags in (("full.zip", ()), ("redacted.zip", ("--redacted",))):
         assert run("ledger", "export", clinic.ledger, "--out", tmp_path / name, *flags).code == 0
     assert replay(tmp_path / "full.zip", rerun_models=True).models_rerun == 3
@@ -221,7 +221,7 @@ def test_a_running_dashboard_follows_approvals_and_revisions(tmp_path):
         clinic.revise(lambda plan: plan["performance"].update(max_gain=0.009))
         assert all("Lapsed without approval" in text for text in pages(first)) and "revision 2" in page("")
         second = supervisor.check(model=model, model_meta=META).entry
-        approve(clinic.plan, entry=last_check(clinic), **BY)
+        Study.open(clinic.plan).approve(entry=last_check(clinic), **BY)
         assert all(BY["reason"] in text and "(0.009)" in text for text in pages(second))
         assert "✓ accepted" in page("/cards") and "○ lapsed" in page("/cards")
 

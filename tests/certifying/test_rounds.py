@@ -7,11 +7,11 @@ import pytest
 import yaml
 from time_machine import travel
 
-from medagentrx import InputError
+from medagentrx import InputError, Study
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.criteria import Finding, LabelFreeValidator, Severity, registry
-from medagentrx.release import approve, check
+from medagentrx.release import check
 from medagentrx.store import sets
 from medagentrx.store.running import Patients
 from medagentrx.study import handling as study
@@ -170,7 +170,7 @@ def test_whoever_finishes_a_cut_off_check_cannot_approve_it(tmp_path, monkeypatc
         clinic.check(clinic.model("second"), by="Quality")
     assert clinic.check(clinic.model("second"), by=BY["by"]).verdict == "PENDING"
     with pytest.raises(InputError, match="asked for this check"):
-        approve(clinic.plan, entry=last_check(clinic), **BY)
+        Study.open(clinic.plan).approve(entry=last_check(clinic), **BY)
     assert replay(clinic.ledger).checks == 1
 
 
@@ -200,7 +200,7 @@ def test_an_approval_earns_alpha_and_counts_in_the_period_of_its_own_date(tmp_pa
     with travel("2001-01-31"):
         assert [each.check(better(site.table)).verdict for each in (plain, site)] == ["ACCEPTED", "PENDING"]
     assert status(site.ledger).alpha_remaining < 0.025
-    assert approve(site.plan, entry=last_check(site), **BY)
+    assert Study.open(site.plan).approve(entry=last_check(site), **BY)
     assert status(site.ledger).alpha_remaining == pytest.approx(status(plain.ledger).alpha_remaining)
     assert site.check(better(site.table)).failed_checks == ("PLAN-004",)
     assert replay(site.ledger).checks == 1
@@ -210,9 +210,9 @@ def test_an_approval_that_a_crash_left_unsigned_counts_once(tmp_path):
     clinic = Clinic(tmp_path, "--max-gain", 0.001)
     clinic.check(clinic.model("second"))
     signed = (head := clinic.study / "ledger.jsonl.head").read_bytes()
-    approve(clinic.plan, entry=last_check(clinic), **BY)
+    Study.open(clinic.plan).approve(entry=last_check(clinic), **BY)
     head.write_bytes(signed)
-    assert approve(clinic.plan, entry=last_check(clinic), **BY).certificate
+    assert Study.open(clinic.plan).approve(entry=last_check(clinic), **BY).certificate
     assert (len(status(clinic.ledger).releases), replay(clinic.ledger).checks) == (1, 1)
 
 

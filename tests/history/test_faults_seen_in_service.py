@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from medagentrx import InputError, life
+from medagentrx import InputError, Study
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.monitor.charts import Chart
 from medagentrx.protocol.answers import alarms as price
-from medagentrx.release import approve
-from medagentrx.study.monitoring import monitor
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.support import META, run
 
@@ -30,10 +28,10 @@ def clinic(tmp_path):
 def drifted(clinic):
     new = patients(800, 1, "n")
     risk = expit(new[["age", "lab", "dose"]].clip(upper=3) @ TRUTH + 1)
-    life.add_data(
-        new.assign(y_true=(np.random.default_rng(0).random(800) < risk) * 1), clinic.plan, to="locked"
+    Study.open(clinic.plan).add_data(
+        new.assign(y_true=(np.random.default_rng(0).random(800) < risk) * 1), to="locked"
     )
-    assert monitor(clinic.plan).alarms
+    assert Study.open(clinic.plan).monitor().alarms
 
 
 def gate(clinic):
@@ -48,21 +46,21 @@ def test_an_alarm_ends_only_with_a_persons_word_and_comes_back_with_its_model(cl
     drifted(clinic)
     result = clinic.check(clinic.model("v3", TRUTH * 0.99), model_meta=META | {"version": "3"})
     assert (result.verdict, result.warnings[0], gate(clinic)) == ("PENDING", "LIFE-008", "alarmed")
-    assert approve(clinic.plan, entry=result.entry, **WHO) and gate(clinic) == "current"
-    life.roll_back(clinic.plan, **WHO)
+    assert Study.open(clinic.plan).approve(entry=result.entry, **WHO) and gate(clinic) == "current"
+    Study.open(clinic.plan).roll_back(**WHO)
     assert (gate(clinic), len(status(clinic.ledger).alarms)) == ("alarmed", 1)
     assert replay(clinic.ledger).checks == 2
 
 
 def test_a_withdrawn_model_does_not_return_on_the_rows_that_it_had_passed(clinic):
-    life.roll_back(clinic.plan, **WHO)
+    Study.open(clinic.plan).roll_back(**WHO)
     result = clinic.check(clinic.model("again"), model_meta=META | {"version": "new name"})
     assert (result.verdict, "was withdrawn on" in result.messages[0]) == ("PENDING", True)
 
 
 def test_a_model_that_was_released_twice_is_withdrawn_as_a_whole(clinic):
     assert clinic.check(clinic.model("again"))
-    life.roll_back(clinic.plan, **WHO)
+    Study.open(clinic.plan).roll_back(**WHO)
     assert status(clinic.ledger).in_service == 0
     assert replay(clinic.ledger).checks == 2
 
@@ -72,8 +70,8 @@ def test_a_batch_must_give_the_scores_that_it_logs(clinic):
     old, now = (scores_of(new, each)["y_score"] for each in (Clinic.FIRST, TRUTH))
     new["y_score"] = now.where(new.index > 100, old).where(new.index != 5).round(4)
     with pytest.raises(InputError, match="wrong join"):
-        life.add_data(new.assign(lab=new["lab"].to_numpy()[::-1]), clinic.plan)
-    assert life.add_data(new, clinic.plan).rows == 300
+        Study.open(clinic.plan).add_data(new.assign(lab=new["lab"].to_numpy()[::-1]))
+    assert Study.open(clinic.plan).add_data(new).rows == 300
 
 
 def charts(alarmed):

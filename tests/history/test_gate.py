@@ -11,9 +11,8 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from time_machine import travel
 
-from medagentrx import life
+from medagentrx import Study
 from medagentrx.certificate import CertificateError, verify
-from medagentrx.study.monitoring import monitor
 from tests.certifying.clinic import Clinic, patients
 from tests.server.servers import in_thread
 from tests.support import META, run
@@ -59,7 +58,7 @@ def gate(key, *more):
 
 
 def withdraw(clinic):
-    life.roll_back(clinic.plan, **WHY)
+    Study.open(clinic.plan).roll_back(**WHY)
 
 
 def replace(clinic):
@@ -69,8 +68,8 @@ def replace(clinic):
 
 def alarm(clinic):
     new = patients(1500, 5, "n")
-    life.add_data(new.assign(y_true=new["y_true"] | (np.arange(1500) % 2)), clinic.plan)
-    assert monitor(clinic.plan).alarms
+    Study.open(clinic.plan).add_data(new.assign(y_true=new["y_true"] | (np.arange(1500) % 2)))
+    assert Study.open(clinic.plan).monitor().alarms
 
 
 @pytest.mark.parametrize(
@@ -130,7 +129,7 @@ def test_a_restored_backup_vouches_for_nothing(clinic):
     shutil.copytree("backup", "study")
     assert gate("study/public-key.txt") == (3, "unknown")
     assert run("model", "status", clinic.ledger).code == 3
-    life.recover(clinic.ledger, **WHY)
+    Study.open(clinic.plan).recover(**WHY)
     assert gate("study/public-key.txt") == (1, "withdrawn")
 
 

@@ -13,11 +13,10 @@ import httpx
 import pytest
 
 from ledger_store import files, writer
-from medagentrx import InputError, LedgerError, life
+from medagentrx import InputError, LedgerError, Study
 from medagentrx.audit.findings import Findings
 from medagentrx.cli import asking
 from medagentrx.guard import Guard
-from medagentrx.release import approve
 from tests.life.years import GOOD, Hospital, model
 from tests.server.servers import form, in_thread
 from tests.support import AUROC, META, Site, better, cohort, run, worse
@@ -51,14 +50,14 @@ def test_the_command_meant_for_a_lapsed_check_signs_neither_another_nor_a_plan(s
     assert signed.approve("--out", tmp_path / "v2").code == 0
     third = signed.checked("v3", 0.2)
     with pytest.raises(InputError, match=f"--end-check {third}"):
-        life.roll_back(signed.plan, **WHY)
-    life.roll_back(signed.plan, end_checks=[third], **WHY)
+        Study.open(signed.plan).roll_back(**WHY)
+    Study.open(signed.plan).roll_back(end_checks=[third], **WHY)
     fourth, before = signed.checked("v4", 0.0), signed.plan.read_text()
     signed.revise(2, criteria=[AUROC | {"margin": 0.2}])
-    assert not life.adopt_plan(signed.plan, by="Analyst", reason="Too strict.")
+    assert not Study.open(signed.plan).adopt_plan(by="Analyst", reason="Too strict.")
     signed.revise(2, criteria=[AUROC | {"margin": 0.3}])
     with pytest.raises(InputError, match="approvers sign by that number"):
-        life.adopt_plan(signed.plan, by="Analyst", reason="Too strict.")
+        Study.open(signed.plan).adopt_plan(by="Analyst", reason="Too strict.")
     signed.revise(2, criteria=[AUROC | {"margin": 0.2}])
     entries = signed.entries()
     for more, said in {
@@ -71,7 +70,7 @@ def test_the_command_meant_for_a_lapsed_check_signs_neither_another_nor_a_plan(s
     }.items():
         assert (ran := signed.approve(*more)).code == 3 and said in ran.err
     with pytest.raises(InputError, match="Name the check"):
-        approve(signed.plan, key=tmp_path / "key", **WHY)
+        Study.open(signed.plan).approve(key=tmp_path / "key", **WHY)
     assert signed.entries() == entries
     signed.plan.write_text(before)
     assert signed.approve("--check", fourth).code == 0
@@ -100,7 +99,7 @@ def test_over_http_an_approval_names_its_check_and_a_retry_gets_its_result(signe
         guard, lead = served.guard("supervisor"), WHY | {"key": tmp_path / "key"}
         first, second = signed.checked("v2", 0.4), signed.checked("v3", 0.2)
         texts = {name: (None, text) for name, text in WHY.items()}
-        assert "`entry` is missing" in served.request("supervisor", "POST", "/v1/approvals", files=texts).text
+        assert "These are waiting" in served.request("supervisor", "POST", "/v1/approvals", files=texts).text
         with pytest.raises(InputError, match=rf"{first} \(v2\), {second} \(v3\)"):
             guard.approve(**lead)
         with pytest.raises(InputError, match=f"--end-check {first}"):
@@ -122,7 +121,7 @@ def released_twice(tmp_path):
 
 def test_two_people_who_answer_one_alarm_withdraw_one_model(released_twice):
     site = released_twice
-    life.roll_back(site.plan, **WHY)
+    Study.open(site.plan).roll_back(**WHY)
     second = "rollback", "--by", "Nurse", "--reason", "It alarms."
     assert "add `--release 1`" in site.run(*second).err
     assert "already rolled back by Lead" in site.run(*second, "--release", 2).err
@@ -141,7 +140,7 @@ def test_on_a_full_disk_a_rollback_says_that_it_stands_and_status_shows_it(relea
     site = released_twice
     with monkeypatch.context() as patched, pytest.raises(LedgerError, match=r"\(rollback\).*stands") as told:
         patched.setattr(writer, "replace_durably", full)
-        life.roll_back(site.plan, **WHY)
+        Study.open(site.plan).roll_back(**WHY)
     assert "No answer" not in str(told.value)
     soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, hard))
@@ -151,7 +150,7 @@ def test_on_a_full_disk_a_rollback_says_that_it_stands_and_status_shows_it(relea
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
     assert (ran.code, ran.json["in_service"]) == (0, 1)
     with pytest.raises(InputError, match="already"):
-        life.roll_back(site.plan, by="Lead", reason="Once more.")
+        Study.open(site.plan).roll_back(by="Lead", reason="Once more.")
 
 
 def test_neither_a_revision_nor_a_new_check_ends_an_undecided_one_unasked(tmp_path):

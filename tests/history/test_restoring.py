@@ -15,15 +15,14 @@ from time_machine import travel
 from ledger_store import VerificationError
 from ledger_store.memory import state_folder
 from ledger_store.writer import Writer
-from medagentrx import InputError, LedgerError, life
+from medagentrx import InputError, LedgerError, Study
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.guard import Guard
 from medagentrx.protocol import stored_format
-from medagentrx.release import approve, check
+from medagentrx.release import check
 from medagentrx.server.tokens import Tokens
 from medagentrx.store.ledger import Ledger
 from medagentrx.study import scores
-from medagentrx.study.monitoring import monitor
 from tests.audit.test_replay import edit
 from tests.certifying.clinic import Clinic, patients
 from tests.life.years import BAD, GOOD, Hospital, model
@@ -67,7 +66,7 @@ def test_a_restored_backup_stops_until_all_that_it_lost_is_counted(site):
     restore = backup(site)
     look(site), Guard(site.plan).preflight(GOOD(site.table), META)
     assert not site.check(BAD, "3")
-    life.roll_back(site.plan, by="Lead", reason="It drifts.")
+    Study.open(site.plan).roll_back(by="Lead", reason="It drifts.")
     truth, last = site.status, site.entries("check")[-1]["look"]
     restore()
     for act in (lambda: look(site), lambda: site.check(GOOD, "4"), lambda: replay(site.ledger)):
@@ -81,10 +80,10 @@ def test_a_restored_backup_stops_until_all_that_it_lost_is_counted(site):
         assert site.status == truth
         assert len(replay(site.ledger).restorations) == 1
         with pytest.raises(InputError, match="nothing to recover"):
-            life.recover(site.ledger, **WHO)
+            Study.open(site.plan).recover(**WHO)
         recovered = site.ledger.read_bytes()
         restore()
-    life.recover(site.ledger, **WHO)
+    Study.open(site.plan).recover(**WHO)
     assert b"It drifts." in recovered
     look(site)
     assert site.entries("look")[-1]["look"] == last + 1, "no noise is used twice"
@@ -95,11 +94,11 @@ def test_a_lost_alarm_stands_until_the_rollback(site):
     assert site.check(GOOD)
     restore = backup(site)
     site.add(1500, lambda table: GOOD(table).assign(y_score=0.05))
-    alarms = [each.message for each in monitor(site.plan).alarms]
+    alarms = [each.message for each in Study.open(site.plan).monitor().alarms]
     restore()
-    assert "Add the lost tables again" in life.recover(site.ledger, **WHO).messages[0]
+    assert "Add the lost tables again" in Study.open(site.plan).recover(**WHO).messages[0]
     assert alarms and list(site.status.alarms) == alarms
-    life.roll_back(site.plan, **WHO)
+    Study.open(site.plan).roll_back(**WHO)
     assert not site.status.alarms and site.replays()
 
 
@@ -111,7 +110,7 @@ def test_a_lost_stage_ends_its_check_and_a_lost_release_counts(tmp_path):
     assert site.go_on(model(0.6))
     truth = site.status
     restore()
-    assert "no longer verifies" in life.recover(site.ledger, **WHO).messages[0]
+    assert "no longer verifies" in Study.open(site.plan).recover(**WHO).messages[0]
     now = site.status
     assert (now.undecided_check, now.updates_used, now.alpha_used) == (None, 1, truth.alpha_used)
 
@@ -122,13 +121,13 @@ def test_a_lost_approval_can_be_signed_again_unless_its_model_was_withdrawn(site
     site.revise(1)
     entry = site.check(GOOD, by="Analyst").entry
     restore = backup(site)
-    assert approve(site.plan, entry=entry, **lead)
+    assert Study.open(site.plan).approve(entry=entry, **lead)
     if withdrawn:
-        life.roll_back(site.plan, **WHO)
+        Study.open(site.plan).roll_back(**WHO)
     restore()
-    life.recover(site.ledger, **WHO)
+    Study.open(site.plan).recover(**WHO)
     assert bool(site.status.pending_checks) != withdrawn
-    assert withdrawn or approve(site.plan, entry=entry, **lead)
+    assert withdrawn or Study.open(site.plan).approve(entry=entry, **lead)
     assert site.status.updates_used == 1 and site.replays()
 
 
@@ -136,13 +135,13 @@ def test_lost_revisions_come_back_with_their_signatures(site, tmp_path):
     look(site)
     restore, lead = backup(site), signing(site, tmp_path, loosening=1)
     site.revise(2)
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     site.revise(3, criteria=[AUROC | {"margin": 0.03}])
-    life.adopt_plan(site.plan, **WHO)
-    assert life.approve_plan(site.plan, revision=3, **lead)
+    Study.open(site.plan).adopt_plan(**WHO)
+    assert Study.open(site.plan).approve_plan(revision=3, **lead)
     text = site.plan.read_text()
     restore()
-    life.recover(site.ledger, **WHO)
+    Study.open(site.plan).recover(**WHO)
     assert (site.status.revision, (site.folder / "change-plan-3.yaml").read_text()) == (3, text)
     assert site.replays()
 
@@ -150,7 +149,7 @@ def test_lost_revisions_come_back_with_their_signatures(site, tmp_path):
 def test_a_crash_at_each_write_of_a_recovery_leaves_it_stopped_or_done(site, monkeypatch):
     assert site.check(GOOD)
     restore, real = backup(site), os.fsync
-    look(site), life.roll_back(site.plan, **WHO)
+    look(site), Study.open(site.plan).roll_back(**WHO)
     truth = site.status
     for step in range(8):
         restore()
@@ -163,9 +162,9 @@ def test_a_crash_at_each_write_of_a_recovery_leaves_it_stopped_or_done(site, mon
 
         with monkeypatch.context() as patched, suppress(Crash):
             patched.setattr(os, "fsync", dying)
-            life.recover(site.ledger, **WHO)
+            Study.open(site.plan).recover(**WHO)
         if site.status.faults:
-            life.recover(site.ledger, **WHO)
+            Study.open(site.plan).recover(**WHO)
         assert site.status == truth
 
 
@@ -176,7 +175,7 @@ def test_a_copy_gives_no_second_check_but_can_be_audited_and_a_moved_folder_goes
     with pytest.raises(LedgerError, match="older copy"):
         check(copy / "change-plan.yaml", candidate=GOOD(site.everyone), model_meta=META)
     with pytest.raises(InputError, match="nothing is lost"):
-        life.recover(copy / "ledger.jsonl", **WHO)
+        Study.open(copy).recover(**WHO)
     for words in (["ledger", "verify"], ["ledger", "replay"], ["ledger", "show"], ["status"], ["releases"]):
         assert run(*words, copy / "ledger.jsonl").code == 0
     moved = site.folder.rename(tmp_path / "moved")
@@ -191,7 +190,7 @@ def test_two_branches_of_one_ledger_are_added_together(site, another_machine, mo
     another_machine()
     look(site), look(site)
     monkeypatch.setenv("XDG_STATE_HOME", here)
-    life.recover(site.ledger, **WHO)
+    Study.open(site.plan).recover(**WHO)
     assert site.status.looks_used == 4
 
 
@@ -233,7 +232,7 @@ def test_a_wrong_clock_is_a_fault_and_brings_no_further_checks(tmp_path, days):
         else:
             with pytest.raises(LedgerError, match="from the future"):
                 site.check(GOOD, "3")
-            life.roll_back(site.plan, **WHO)  # which never waits for a clock
+            Study.open(site.plan).roll_back(**WHO)  # which never waits for a clock
     times = [each["recorded_at"] for each in site.entries()]
     assert times == sorted(times)
     if days < 0:
@@ -267,12 +266,12 @@ def test_an_older_programs_revision_releases_nothing_and_can_be_set_aside(site, 
         with pytest.raises(VerificationError, match=f"older program.*--cut-at {at}"):
             act()
     with pytest.raises(InputError, match="only at entry"):
-        life.recover(site.ledger, cut_at=at - 1, **WHO)
-    assert "not in force" in life.recover(site.ledger, cut_at=at, **WHO).messages[0]
+        Study.open(site.plan).recover(cut_at=at - 1, **WHO)
+    assert "not in force" in Study.open(site.plan).recover(cut_at=at, **WHO).messages[0]
     site.plan.write_text(strict)
     assert site.check(GOOD, by="Analyst").verdict == "PENDING" and site.replays()
     with pytest.raises(InputError, match="No older program"):
-        life.recover(site.ledger, cut_at=at, **WHO)
+        Study.open(site.plan).recover(cut_at=at, **WHO)
 
     with monkeypatch.context() as newer:
         newer.setattr(stored_format, "METHOD", stored_format.METHOD + 1)

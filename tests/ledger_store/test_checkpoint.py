@@ -8,13 +8,12 @@ from unittest import mock
 import pytest
 
 from ledger_store import VerificationError, writer
-from medagentrx import life
+from medagentrx import Study
 from medagentrx.audit.replay import replay
 from medagentrx.guard import Guard
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import checkpoints
 from medagentrx.store.ledger import Ledger
-from medagentrx.study.monitoring import monitor
 from tests.life.years import GOOD, Hospital, model
 from tests.support import META
 
@@ -27,9 +26,9 @@ def original(tmp_path_factory):
     site.add(50)
     shutil.copytree(site.folder, folder / "earlier")
     assert site.check(GOOD, request_id="a")
-    life.roll_back(site.plan, by="Lead", reason="Why not.")
+    Study.open(site.plan).roll_back(by="Lead", reason="Why not.")
     site.add(50)
-    monitor(site.plan)
+    Study.open(site.plan).monitor()
     assert site.check(model(0.8), "3").verdict == "UNDECIDED"
     Guard(site.plan).submit(GOOD(site.table), META, ask="better")
     with mock.patch.object(writer, "CHECKPOINT_AFTER", 1):

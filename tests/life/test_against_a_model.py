@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from time_machine import travel
 
-from medagentrx import life
+from medagentrx import Study
 from medagentrx.study import handling as study
-from medagentrx.study.monitoring import monitor
 from tests.life.years import FIRST, Hospital, model
 from tests.naming import every_check
 from tests.support import AUROC
@@ -81,19 +80,19 @@ class Years(RuleBasedStateMachine):
     def roll_back(self):
         with travel(self.day):
             named = {"release": self.site.status.in_service, "end_checks": every_check(self.site)}
-            life.roll_back(self.site.plan, by="Lead", reason="Why not.", **named)
+            Study.open(self.site.plan).roll_back(by="Lead", reason="Why not.", **named)
         self.served, self.undecided = self.served[:-1], None
 
     @rule(what=st.sampled_from(["monitor", "revise"]))
     def other(self, what):
         if what == "monitor":
             with travel(self.day):
-                monitor(self.site.plan)
+                Study.open(self.site.plan).monitor()
             return
         self.revision, self.undecided = self.revision + 1, None
         self.site.revise(self.revision, looks=20 + self.revision)
         with travel(self.day):
-            life.adopt_plan(self.site.plan, end_checks=every_check(self.site))
+            Study.open(self.site.plan).adopt_plan(end_checks=every_check(self.site))
 
     @property
     def recent(self):

@@ -3,7 +3,7 @@
 import pytest
 from time_machine import travel
 
-from medagentrx import InputError, LedgerError, life
+from medagentrx import InputError, LedgerError, Study
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.guard import Guard
 from tests.life.years import BAD, FIRST, GOOD, Hospital, model
@@ -25,7 +25,7 @@ def test_each_year_brings_its_alpha_and_no_revision_gives_it_back(tmp_path):
     assert "next may start on 2018-01-10" in check_on("2018-01-09").messages[0]
     site.revise(2, performance=YEARLY | {"checks_a_year": 4})
     with travel("2018-01-09"):
-        life.adopt_plan(site.plan)
+        Study.open(site.plan).adopt_plan()
         assert (site.status.checks_remaining, site.status.alpha_remaining) == (0, 0)
     assert check_on("2018-01-09", add=False).failed_checks == ("LIFE-002",)
     assert [check_on("2018-01-10").level for _ in range(3)] == [0.00625, 0.00625, None]
@@ -92,7 +92,7 @@ def test_a_rollback_changes_the_comparator_and_the_best_stays(tmp_path):
     asked = {"by": "Clinical lead", "reason": "A lab changed its units."}
     site.add(100)
     with pytest.raises(InputError, match="first model is in service"):
-        life.roll_back(site.plan, **asked)
+        Study.open(site.plan).roll_back(**asked)
     assert site.check(model(0.4), request_id="a") and site.check(GOOD, "3", request_id="b")
     ran = site.run("rollback", "--by", asked["by"], "--reason", asked["reason"])
     assert "Withdrew 3@" in ran.out and "In service, after a rollback: 2@" in site.run("status").out
@@ -102,11 +102,13 @@ def test_a_rollback_changes_the_comparator_and_the_best_stays(tmp_path):
         ({"reason": " "}, "reason"),
     ):
         with pytest.raises(InputError, match=message):
-            life.roll_back(site.plan, **asked | options)
+            Study.open(site.plan).roll_back(**asked | options)
     with pytest.raises(InputError, match="has since replaced"):  # a pipeline would deploy it again
         site.check(GOOD, "3", request_id="b")
     previous, best = site.check(model(0.4), "4").criteria
     assert (previous.estimate, best.estimate < 0) == (0, True)
-    assert site.check(GOOD, "5", previous=GOOD(site.everyone)).criteria[0].estimate > 0
-    assert life.roll_back(site.plan, **asked, to=0).in_service == "the first model"
+    again = site.check(GOOD, "5", previous=GOOD(site.everyone))
+    assert again.criteria[0].estimate > 0 and again.verdict == "PENDING"
+    assert Study.open(site.plan).approve(by="Quality lead", reason="The units are mended.", entry=again.entry)
+    assert Study.open(site.plan).roll_back(**asked, to=0).in_service == "the first model"
     assert site.replays()

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from medagentrx import InputError, life
+from medagentrx import InputError, Study
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.release import check
 from tests.audit.test_replay import edit
@@ -31,7 +31,7 @@ def test_stages_on_added_rows_measure_what_one_table_of_them_all_gives(tmp_path,
     )
     staged, whole = world.site(tmp_path / "a", first, performance=accrual), world.site(tmp_path / "b", both)
     assert staged.check(world.scores(first, 0.69)).verdict == "UNDECIDED"
-    life.add_data(second, staged.plan)
+    Study.open(staged.plan).add_data(second)
     ours, theirs = (
         check(staged.plan, candidate=world.scores(both, 0.69), continues=True),
         whole.check(world.scores(both, 0.69)),
@@ -47,13 +47,13 @@ def test_the_guard_scores_new_patients_with_each_model_that_it_holds(tmp_path):
     clinic = Clinic(tmp_path, "--accrue-to", 2500, "--checks-a-year", 4, "--max-gain", 1, table=patients(400))
     near = clinic.model("near", (1.0, 0.25, 0.01))
     assert clinic.check(near).verdict == "UNDECIDED"
-    life.add_data(patients(2500, 1, "a"), clinic.plan)
+    Study.open(clinic.plan).add_data(patients(2500, 1, "a"))
     with pytest.raises(InputError, match="holds that model, so pass none"):
         check(clinic.plan, model=clinic.model("true"), continues=True)
     near.unlink()
     assert check(clinic.plan, continues=True).certificate
 
-    added = life.add_data(later := patients(3000, 2, "b"), clinic.plan)
+    added = Study.open(clinic.plan).add_data(later := patients(3000, 2, "b"))
     assert (len(added.scored_by), added.messages) == (2, ())
     assert clinic.guard(mode="exact").submit(model=clinic.model("true"), model_meta=META)
     previous, best, *_ = clinic.check(clinic.model("true"), model_meta=META | {"version": "3"}).criteria
@@ -96,8 +96,8 @@ def served_years(tmp_path_factory):
         ) == ([300, 150, 1200], 0)
         assert supervisor.roll_back(by="Lead", reason="Drift.").in_service == "the first model"
     site.revise(2, looks=99)
-    life.adopt_plan(site.plan, by="Scientist", reason="More looks.")
-    life.approve_plan(site.plan, revision=2, by="Lead", reason="Agreed.", key=folder / "key")
+    Study.open(site.plan).adopt_plan(by="Scientist", reason="More looks.")
+    Study.open(site.plan).approve_plan(revision=2, by="Lead", reason="Agreed.", key=folder / "key")
     return site
 
 

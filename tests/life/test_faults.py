@@ -12,9 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from medagentrx import InputError, life
+from medagentrx import InputError, Study
 from medagentrx.release import check
-from medagentrx.study.monitoring import monitor
 from tests.life.years import GOOD, Hospital, model
 from tests.support import AUROC, run
 
@@ -42,7 +41,7 @@ def prepared(tmp_path_factory):
     assert site.check(model(0.3), "3").verdict == "UNDECIDED"
     site.add(50, GOOD)
     site.revise(2, criteria=[AUROC | {"margin": 0.05}])
-    life.adopt_plan(site.plan, **ASKED)
+    Study.open(site.plan).adopt_plan(**ASKED)
     shutil.copy(site.plan, folder / "proposed.yaml")
     site.revise(3, looks=99)
     shutil.copy(site.plan, folder / "another.yaml")
@@ -52,16 +51,16 @@ def prepared(tmp_path_factory):
 
 
 COMMANDS = {
-    "addition": lambda site, at: life.add_data(site.waiting, at / "change-plan.yaml"),
+    "addition": lambda site, at: Study.open(at / "change-plan.yaml").add_data(site.waiting),
     "check": lambda site, at: check(
         at / "change-plan.yaml", candidate=model(0.3)(site.everyone), continues=True
     ),
-    "rollback": lambda site, at: life.roll_back(at / "change-plan.yaml", **ASKED, **ENDS),
-    "proposal": lambda site, at: life.adopt_plan(at / "another.yaml", **ASKED),
-    "plan": lambda site, at: life.approve_plan(
-        at / "proposed.yaml", by="Lead", reason="Agreed.", key=at / "key", revision=2, **ENDS
+    "rollback": lambda site, at: Study.open(at / "change-plan.yaml").roll_back(**ASKED, **ENDS),
+    "proposal": lambda site, at: Study.open(at / "another.yaml").adopt_plan(**ASKED),
+    "plan": lambda site, at: Study.open(at / "proposed.yaml").approve_plan(
+        by="Lead", reason="Agreed.", key=at / "key", revision=2, **ENDS
     ),
-    "monitor": lambda site, at: monitor(at / "change-plan.yaml"),
+    "monitor": lambda site, at: Study.open(at / "change-plan.yaml").monitor(),
 }
 
 

@@ -3,8 +3,7 @@
 import pandas as pd
 import pytest
 
-from medagentrx import InputError, life
-from medagentrx.release import approve
+from medagentrx import InputError, Study
 from tests.life.years import GOOD, Hospital, model
 from tests.naming import last_check
 from tests.support import AUROC, cohort, fingerprint, run
@@ -23,11 +22,11 @@ def test_fail_widen_the_margin_and_check_again_is_not_released(tmp_path):
 
     # Nor by way of a third revision, or with the set less one row.
     site.revise(3, criteria=WIDE, release=(trimmed := site.sealed[1:]))
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     assert site.check(WORSE, release_set=trimmed).failed_checks == ("PLAN-007",)
 
     site.revise(4, criteria=WIDE)
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     site.add(500)
     assert (bool(site.check(WORSE)), site.rows_read()) == (True, [500])
     assert site.replays()
@@ -38,7 +37,7 @@ def test_rows_open_again_under_the_strict_plan_and_a_larger_budget_closes_none(t
     site.check(WORSE)
     for revision, changes in ((2, {"criteria": WIDE}), (3, {"looks": 99})):
         site.revise(revision, **changes)
-        assert life.adopt_plan(site.plan).loosened
+        assert Study.open(site.plan).adopt_plan().loosened
     assert site.check(GOOD)
 
 
@@ -52,12 +51,12 @@ def test_new_patients_do_not_open_a_secondary_holdout_that_a_stricter_plan_has_r
 
     assert checked(WORSE).verdict == "FAILED"
     site.revise(2, criteria=[*WIDE, validator])
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     site.add(500)
     refused = checked(WORSE)
     assert refused.failed_checks == ("PLAN-007",) and "secondary holdout" in refused.messages[0]
     site.revise(3)
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     assert checked(GOOD) and site.replays()
 
 
@@ -76,7 +75,7 @@ def test_a_looser_plan_waits_for_the_old_plans_approvers(signed):
     site.revise(2, criteria=WIDE, approvals={"release": 0})
     for given in ({}, {"by": "Scientist"}, {"reason": "Too strict."}):
         with pytest.raises(InputError, match="Give your name as `by`, and a `reason`"):
-            life.adopt_plan(site.plan, **given)
+            Study.open(site.plan).adopt_plan(**given)
     assert site.run("plan", "adopt", "--by", "Scientist", "--reason", "Too strict.").code == 4
     assert site.check(GOOD).failed_checks == ("PLAN-001",)
     for by, key, message in (
@@ -85,10 +84,10 @@ def test_a_looser_plan_waits_for_the_old_plans_approvers(signed):
         ("Nobody", "Lead", "not one of the plan's approvers"),
     ):
         with pytest.raises(InputError, match=message):
-            life.approve_plan(site.plan, revision=2, by=by, reason="Agreed.", key=keys[key])
-    assert not life.approve_plan(site.plan, revision=2, by="Lead", reason="Agreed.", key=keys["Lead"])
+            Study.open(site.plan).approve_plan(revision=2, by=by, reason="Agreed.", key=keys[key])
+    assert not Study.open(site.plan).approve_plan(revision=2, by="Lead", reason="Agreed.", key=keys["Lead"])
     with pytest.raises(InputError, match="has approved this revision already"):
-        life.approve_plan(site.plan, revision=2, by="Lead", reason="Again.", key=keys["Lead"])
+        Study.open(site.plan).approve_plan(revision=2, by="Lead", reason="Again.", key=keys["Lead"])
     assert (site.status.revision, site.status.proposed_revision, len(site.entries("proposal"))) == (1, 2, 2)
     ran = site.run(
         "approve", "--revision", 2, "--by", "Quality", "--reason", "Agreed.", "--key", keys["Quality"]
@@ -100,11 +99,11 @@ def test_a_looser_plan_waits_for_the_old_plans_approvers(signed):
 
 def test_a_stricter_plan_waits_for_nobody_and_only_the_file_that_waits_is_signed(signed):
     signed.revise(2, criteria=WIDE)
-    life.adopt_plan(signed.plan, by="Scientist", reason="Too strict.")
+    Study.open(signed.plan).adopt_plan(by="Scientist", reason="Too strict.")
     signed.revise(2, criteria=[AUROC | {"margin": 0.01}])
     with pytest.raises(InputError, match="is not the revision that waits"):
-        life.approve_plan(signed.plan, revision=2, by="Lead", reason="Agreed.", key=signed.keys["Lead"])
-    assert life.adopt_plan(signed.plan)
+        Study.open(signed.plan).approve_plan(revision=2, by="Lead", reason="Agreed.", key=signed.keys["Lead"])
+    assert Study.open(signed.plan).adopt_plan()
     assert signed.status.proposed_revision is None
 
 
@@ -115,25 +114,29 @@ def test_a_revision_needs_enough_other_approvers_and_each_approval_a_reason(tmp_
     site.revise(2, criteria=WIDE)
     signing = {"by": "Lead", "key": tmp_path / "key"}
     with pytest.raises(InputError, match="leaves 0 of the plan's approvers"):
-        life.adopt_plan(site.plan, by="Lead", reason="Too strict.")
-    assert not life.adopt_plan(site.plan, by="Scientist", reason="Too strict.")
+        Study.open(site.plan).adopt_plan(by="Lead", reason="Too strict.")
+    assert not Study.open(site.plan).adopt_plan(by="Scientist", reason="Too strict.")
     with pytest.raises(InputError, match="reason"):
-        life.approve_plan(site.plan, revision=2, reason=" ", **signing)
-    assert life.approve_plan(site.plan, revision=2, reason="Agreed.", **signing)
+        Study.open(site.plan).approve_plan(revision=2, reason=" ", **signing)
+    assert Study.open(site.plan).approve_plan(revision=2, reason="Agreed.", **signing)
 
 
 def test_nobody_who_asked_for_a_stage_approves_the_check(signed):
     site = signed
     site.revise(2, performance={"accrual": {"max_events": 1500}})
-    if not life.adopt_plan(site.plan, by="Scientist", reason="Few events."):
+    if not Study.open(site.plan).adopt_plan(by="Scientist", reason="Few events."):
         for name in ("Lead", "Quality"):
-            life.approve_plan(site.plan, revision=2, by=name, reason="Agreed.", key=site.keys[name])
+            Study.open(site.plan).approve_plan(revision=2, by=name, reason="Agreed.", key=site.keys[name])
     assert site.check(model(0.68), by="Lead").verdict == "UNDECIDED"
     site.add(2500)
     assert site.go_on(model(0.68), by="Scientist").verdict == "PENDING"
     with pytest.raises(InputError, match="Lead asked for this check"):
-        approve(site.plan, entry=last_check(site), by="Lead", reason="Fine.", key=site.keys["Lead"])
-    assert approve(site.plan, entry=last_check(site), by="Quality", reason="Fine.", key=site.keys["Quality"])
+        Study.open(site.plan).approve(
+            entry=last_check(site), by="Lead", reason="Fine.", key=site.keys["Lead"]
+        )
+    assert Study.open(site.plan).approve(
+        entry=last_check(site), by="Quality", reason="Fine.", key=site.keys["Quality"]
+    )
     assert site.replays()
 
 
@@ -144,4 +147,4 @@ def test_nobody_can_put_their_own_key_in_an_approvers_place(tmp_path):
     )
     assert site.check(GOOD, by="Scientist").verdict == "PENDING"
     site.revise(2, approvals={"approvers": {"Lead": own}})
-    assert not life.adopt_plan(site.plan, by="Scientist", reason="A new key.")
+    assert not Study.open(site.plan).adopt_plan(by="Scientist", reason="A new key.")

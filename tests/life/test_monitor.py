@@ -9,10 +9,9 @@ from itertools import count
 import numpy as np
 import pytest
 
-from medagentrx import InputError, LedgerError, life
+from medagentrx import InputError, LedgerError, Study
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.report import write_audit_report
-from medagentrx.study.monitoring import monitor
 from tests.audit.test_replay import edit, entries_of, rewrite
 from tests.life.years import BAD, FIRST, GOOD, Hospital
 from tests.outcomes import WORLDS
@@ -36,7 +35,7 @@ def prepared(tmp_path_factory):
     site = Hospital(tmp_path_factory.mktemp("monitor"), sealed=1200)
     assert site.check(GOOD)
     site.add(500, GOOD, before=FIRST)
-    assert not monitor(site.plan).alarms
+    assert not Study.open(site.plan).monitor().alarms
     site.add(600, BAD, before=FIRST)
     return site
 
@@ -58,14 +57,14 @@ def test_an_alarm_stands_until_a_rollback_and_a_repeat_records_nothing(site):
     assert (again.code, again.json["entry"], again.json["bits"], site.snapshot()) == (1, None, 0, before)
     assert [each["action"] for each in again.json["alarms"]] == ["roll back"]
     site.add(300, GOOD, before=FIRST)
-    later = monitor(site.plan)
+    later = Study.open(site.plan).monitor()
     assert later.alarms[0].entry == again.json["alarms"][0]["entry"] and later.bits < 0.25
     assert later.alarms[0].message in site.run("status").out
 
-    life.roll_back(site.plan, by="Clinical lead", reason="The monitor's alarm")
+    Study.open(site.plan).roll_back(by="Clinical lead", reason="The monitor's alarm")
     assert site.status.alarms == () and site.run("monitor").code == 0
     site.add(400)
-    after = monitor(site.plan)
+    after = Study.open(site.plan).monitor()
     assert (after.in_service, after.patients, after.alarms) == ("the first model", 400, ())
     assert "No model came before" in after.messages[0]
     old, new = (each["charts"][0] for each in site.entries("monitor")[-2:])
@@ -77,8 +76,8 @@ def test_the_charts_go_on_from_one_reading_to_the_next(tmp_path):
     each_time, at_the_end = (Hospital(tmp_path / name) for name in "ab")
     for _ in range(3):
         each_time.add(40, halved), at_the_end.add(40, halved)
-        monitor(each_time.plan)
-    monitor(at_the_end.plan)
+        Study.open(each_time.plan).monitor()
+    Study.open(at_the_end.plan).monitor()
     charts = each_time.entries("monitor")[-1]["charts"]
     assert charts == at_the_end.entries("monitor")[-1]["charts"]
     assert max(each["patients"] for each in charts) == 120
@@ -89,13 +88,16 @@ def test_silence_is_cheap_and_an_alarm_is_paid_for_by_the_next_check(tmp_path):
     site.add()
     level = site.status.next_level
     site.add(to="locked")
-    quiet = monitor(site.plan)
+    quiet = Study.open(site.plan).monitor()
     assert quiet.bits == site.status.surprise_bits == pytest.approx(SILENCE)
     site.add(serving=halved, to="locked")  # its chart also rests on the sealed batch
-    alarmed = monitor(site.plan)
+    alarmed = Study.open(site.plan).monitor()
     assert raised(alarmed) == [("above_expected", "recalibrate")] and "treated" in str(alarmed.alarms[0])
     chance = 0.05 * 0.8 / 2 * 0.995  # an alarm, just one, that one of the two, and no gap
-    assert site.check(GOOD).level == pytest.approx(level * 2**-SILENCE * chance)
+    result = site.check(GOOD)
+    assert result.level == pytest.approx(level * 2**-SILENCE * chance)
+    assert result.verdict == "PENDING" and site.status.alarms
+    assert Study.open(site.plan).approve(by="Quality lead", reason="It is recalibrated.", entry=result.entry)
     assert site.status.alarms == ()
 
 
@@ -106,7 +108,7 @@ def test_the_answer_tells_nothing_of_the_outcomes_but_the_alarms(tmp_path):
         table = site.patients()
         table.loc[: 10 * (name == "b"), "y_true"] = 1
         site.add(table)
-        answers.append((monitor(site.plan), site.run("monitor").out))
+        answers.append((Study.open(site.plan).monitor(), site.run("monitor").out))
     assert answers[0] == answers[1]
 
 
@@ -115,7 +117,7 @@ def test_the_file_gives_the_order_of_arrival_and_not_the_ids(tmp_path):
     table = site.patients(1500).sample(frac=1, random_state=0)
     table["y_score"] *= np.where(np.arange(1500) < 1000, 1, 0.2)
     site.add(table)
-    monitor(site.plan)
+    Study.open(site.plan).monitor()
     assert 1000 < site.entries("monitor")[0]["charts"][0]["alarm_at"] < 1200
 
 
@@ -126,7 +128,7 @@ def test_it_says_what_it_has_not_seen(tmp_path):
     assert site.check(GOOD)
     site.add(200, scored_by=0)
     site.add(300, GOOD)
-    result = monitor(site.plan)
+    result = Study.open(site.plan).monitor()
     assert (result.patients, result.alarms, len(result.charts)) == (300, (), 2)
     expected = ("700 patients were added under", "200 patients are left out", "`--before`", "`rules` is")
     assert all(words in message for words, message in zip(expected, result.messages, strict=True))
@@ -134,9 +136,9 @@ def test_it_says_what_it_has_not_seen(tmp_path):
 
 def test_the_plan_in_force_sets_the_charts_and_dropping_one_is_a_loosening(site):
     site.revise(2, deployment_qc={"cusum_charts": {"watch": ["above_expected"]}})
-    assert monitor(site.plan).alarms
-    assert "watch" in life.adopt_plan(site.plan).loosened[0]
-    assert (monitor(site.plan).alarms, site.status.alarms) == ((), ())
+    assert Study.open(site.plan).monitor().alarms
+    assert "watch" in Study.open(site.plan).adopt_plan().loosened[0]
+    assert (Study.open(site.plan).monitor().alarms, site.status.alarms) == ((), ())
 
 
 @pytest.mark.parametrize("name", ["two horizons", "multiclass", "weighted multilabel", "weighted regression"])
@@ -146,8 +148,8 @@ def test_every_task_raises_an_alarm_draws_it_and_replays(tmp_path, name):
 
     def add(rows, seed, shift):
         table = world.cohort(rows, seed, f"q{seed}-")
-        life.add_data(table.assign(**world.scores(table.assign(x0=table["x0"] + shift), 0)), site.plan)
-        return monitor(site.plan)
+        Study.open(site.plan).add_data(table.assign(**world.scores(table.assign(x0=table["x0"] + shift), 0)))
+        return Study.open(site.plan).monitor()
 
     assert add(300, 1, 0).alarms == ()
     result = add(1200, 2, -2)
@@ -161,8 +163,8 @@ def test_every_task_raises_an_alarm_draws_it_and_replays(tmp_path, name):
 def test_a_batch_with_no_known_outcome_is_reported_and_priced(tmp_path):
     world = WORLDS["multilabel"]
     site = world.site(tmp_path, world.cohort(300))
-    life.add_data(world.cohort(100, 1, "q").assign(y_true_edema=np.nan), site.plan)
-    result = monitor(site.plan)
+    Study.open(site.plan).add_data(world.cohort(100, 1, "q").assign(y_true_edema=np.nan))
+    result = Study.open(site.plan).monitor()
     assert not result.alarms and result.bits > 5 and "left out of some chart" in result.messages[0]
     assert run("monitor", site.plan, "--out", tmp_path / "m.html").code == 0
 
@@ -174,7 +176,7 @@ def test_drawing_rows_that_a_check_may_read_is_recorded_once_and_that_check_warn
     (disclosure,) = site.entries("disclosure")
     assert (disclosure["of"], len(disclosure["sets"])) == ("charts", 2)
     assert "Alarm: roll back" in page.read_text() and page.read_text().count("<figure>") == 3
-    life.roll_back(site.plan, by="Clinical lead", reason="The monitor's alarm")
+    Study.open(site.plan).roll_back(by="Clinical lead", reason="The monitor's alarm")
     assert any("monitor's charts" in each for each in site.check(GOOD, "3").messages)
     site.run("monitor", "--out", page)
     assert "Nothing is charted yet" in page.read_text() and "Earlier: 2@" in page.read_text()
@@ -204,7 +206,7 @@ def test_a_bad_name_for_the_page_is_refused_before_anything_is_written(site, nam
     ],
 )
 def test_replay_finds_an_alarm_that_was_hidden(site, path, change):
-    monitor(site.plan)
+    Study.open(site.plan).monitor()
     seq = edit(site.ledger, "monitor", -1, path, change)
     with pytest.raises(ReplayError) as found:
         replay(site.ledger)
@@ -212,7 +214,7 @@ def test_replay_finds_an_alarm_that_was_hidden(site, path, change):
 
 
 def test_replay_refuses_a_reading_of_nothing_new(site):
-    monitor(site.plan)
+    Study.open(site.plan).monitor()
     rewrite(site.ledger, [*(entries := entries_of(site.ledger)), entries[-1]])
     with pytest.raises(ReplayError, match=f"entry {len(entries)}"):
         replay(site.ledger)
@@ -242,11 +244,11 @@ def test_a_fault_at_each_write_loses_no_alarm_and_pays_once(
         with monkeypatch.context() as patched:
             patched.setattr(os, call, faulty)
             try:
-                monitor(plan)
+                Study.open(plan).monitor()
                 break
             except (Crash, LedgerError):
                 pass
-        assert raised(monitor(plan)) == [("worse_than_before", "roll back")]
+        assert raised(Study.open(plan).monitor()) == [("worse_than_before", "roll back")]
         assert [each["kind"] for each in entries_of(folder / "ledger.jsonl")].count("monitor") == 2
         assert replay(folder / "ledger.jsonl").checks == 1
     assert step >= 1, "the faults were really injected"
@@ -262,6 +264,9 @@ def test_a_supervisor_monitors_a_served_guard_and_an_agent_cannot(tmp_path):
                 served.guard(role).monitor()
         result = supervisor.monitor()
         assert raised(result) == [("above_expected", "recalibrate")]
-        assert supervisor.monitor() == monitor(site.plan) and monitor(site.plan).alarms == result.alarms
+        assert (
+            supervisor.monitor() == Study.open(site.plan).monitor()
+            and Study.open(site.plan).monitor().alarms == result.alarms
+        )
     assert [each["caller"] for each in site.entries("monitor")] == ["supervisor"]
     assert replay(site.ledger, receipts=[result.receipt]).corrections == ()

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from medagentrx import InputError, PlanError, life
+from medagentrx import InputError, PlanError, Study
 from medagentrx.guard import Guard
 from tests.life.years import BAD, EQUAL, FIRST, GOOD, Hospital, model
 from tests.support import META, fingerprint, run
@@ -106,7 +106,7 @@ def grown(tmp_path_factory):
 def test_bad_input_names_its_cause_and_changes_nothing(grown, spoil, message):
     before = grown.snapshot()
     with pytest.raises(InputError, match=message):
-        life.add_data(spoil(grown, grown.patients(100)), grown.plan)
+        Study.open(grown.plan).add_data(spoil(grown, grown.patients(100)))
     assert grown.snapshot() == before
 
 
@@ -130,7 +130,7 @@ def test_the_same_patients_cannot_come_again_in_other_groups(tmp_path):
     regrouped = site.newest.assign(sex=site.newest["sex"].to_numpy()[::-1])
     for table in (regrouped, regrouped.assign(y_score=BAD(regrouped)["y_score"])):
         with pytest.raises(InputError, match="added table has changed in: sex"):
-            life.add_data(table, site.plan, scored_by=0)
+            Study.open(site.plan).add_data(table, scored_by=0)
 
 
 def test_scores_that_have_answered_cannot_be_replaced(tmp_path):
@@ -140,7 +140,7 @@ def test_scores_that_have_answered_cannot_be_replaced(tmp_path):
     rescored = site.newest.assign(y_score=BAD(site.newest)["y_score"])
     for scored_by, message in ((None, "say whose they are"), (0, "can no longer change")):
         with pytest.raises(InputError, match=message):
-            life.add_data(rescored, site.plan, scored_by=scored_by)
+            Study.open(site.plan).add_data(rescored, scored_by=scored_by)
 
 
 def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_result_in_a_new_process(tmp_path):
@@ -166,14 +166,14 @@ def test_a_later_revision_can_read_another_column_and_a_lost_table_can_be_put_ba
     table = site.patients()
     site.add(table.drop(columns="patient_id"))
     site.revise(2, performance={"subgroups": {"by": ["sex"], "max_drop": 0.1}}, **PATIENTS)
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     with pytest.raises(InputError, match="patient_id"):
         site.check(GOOD)
-    life.add_data(table, site.plan)
+    Study.open(site.plan).add_data(table)
     shutil.rmtree(tmp_path / "ledger.jsonl.added")
     with pytest.raises(InputError, match="give the same file to `medagentrx data add` again"):
         site.check(GOOD)
-    life.add_data(table, site.plan)
+    Study.open(site.plan).add_data(table)
     assert {each.subgroup for each in site.check(GOOD).criteria} == {None, "sex=F", "sex=M"}
     assert site.replays()
 
@@ -189,15 +189,15 @@ def test_after_a_change_of_model_nobody_guesses_whose_scores_a_table_holds(tmp_p
 
     # A wrong word can be put right until the rows have answered, but only by an entry.
     table, right = site.newest, site.newest.assign(y_score=GOOD(site.newest)["y_score"])
-    assert life.add_data(table, site.plan, scored_by=1).mended
+    assert Study.open(site.plan).add_data(table, scored_by=1).mended
     assert site.check(model(0.6), "3", previous=right).failed_checks == ("DATA-006",)
-    assert life.add_data(table, site.plan, scored_by=0).scored_by == ("the first model",)
+    assert Study.open(site.plan).add_data(table, scored_by=0).scored_by == ("the first model",)
     assert site.check(model(0.6), "3", previous=table.round(9)).failed_checks == ("DATA-006",)
-    life.add_data(right, site.plan, scored_by=1)
+    Study.open(site.plan).add_data(right, scored_by=1)
     assert (site.status.added_rows, site.status.unmonitored_rows) == (600, 600)
     assert site.check(model(0.6), "3").failed_checks == ("PERF-001",)
     with pytest.raises(InputError, match="can no longer change"):
-        life.add_data(table, site.plan, scored_by=1)
+        Study.open(site.plan).add_data(table, scored_by=1)
     added = site.add(serving=GOOD, scored_by=None)
     assert (added.messages, added.mended) == ((), False)
     assert site.replays()
@@ -209,7 +209,7 @@ def test_one_table_cannot_stand_for_two_models(tmp_path):
     with pytest.raises(InputError, match="also given for another model"):
         site.add(serving=FIRST, before=FIRST)
     site.add(serving=BAD)
-    life.roll_back(site.plan, by="Lead", reason="Broken.")
+    Study.open(site.plan).roll_back(by="Lead", reason="Broken.")
     assert "has the scores of 2@" in site.check(model(1.5), "3", previous=site.newest).messages[0]
     assert site.replays()
 
@@ -220,12 +220,12 @@ def test_a_plan_that_is_used_up_says_how_to_check_on_the_new_patients(tmp_path):
     table = site.patients()
     assert fingerprint(table) in site.add(table).messages[0]
     site.revise(2, release=table, **FRESH)
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     site.add(100)
     assert (site.check(BAD).level, site.rows_read()) == (0.025, [600, 100])
     site.revise(3, release=site.newest, **FRESH)
     with pytest.raises(PlanError, match="whom a check has read"):
-        life.adopt_plan(site.plan)
+        Study.open(site.plan).adopt_plan()
     assert site.replays()
 
 
@@ -245,6 +245,6 @@ def test_a_set_that_was_pooled_by_hand_is_not_counted_twice(tmp_path):
     site = Hospital(tmp_path)
     site.add()
     site.revise(2, release=(pooled := pd.concat([site.sealed, site.newest])))
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     with pytest.raises(InputError, match="has added already"):
         site.check(GOOD, release_set=pooled, previous=FIRST(site.everyone))

@@ -3,7 +3,7 @@
 import pytest
 from scipy.stats import multivariate_normal, norm
 
-from medagentrx import InputError, life
+from medagentrx import InputError, Study
 from medagentrx.criteria import Finding, Measurement, Severity
 from medagentrx.guard import Guard
 from medagentrx.plan.model import Accrual
@@ -104,7 +104,7 @@ def test_a_revision_ends_it(tmp_path):
     site.check(MODEST)
     site.revise(2, looks=10)
     assert "was undecided, and has ended" in site.run("plan", "adopt", "--end-check", last_check(site)).out
-    life.add_data(site.patients(), site.plan)
+    Study.open(site.plan).add_data(site.patients())
     assert "No check is undecided" in site.go_on(MODEST).messages[0]
 
 

@@ -5,7 +5,7 @@ from itertools import count
 import pandas as pd
 from scipy.special import expit
 
-from medagentrx import life
+from medagentrx import Study
 from medagentrx.audit import history
 from medagentrx.audit.replay import replay
 from medagentrx.release import check
@@ -41,7 +41,7 @@ class Hospital(Site):
         table = self.patients(rows, serving) if isinstance(rows, int) else rows
         models = {role: each(table) for role, each in options.items() if callable(each)}
         whose = {"scored_by": self.status.in_service} if self.entries("check") else {}
-        added = life.add_data(table, self.plan, **whose | options | models)
+        added = Study.open(self.plan).add_data(table, **whose | options | models)
         self.everyone, self.newest = pd.concat([self.everyone, table]), table
         return added
 

@@ -9,9 +9,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from medagentrx import certificate
+from medagentrx import Study, certificate
 from medagentrx.audit.export import export
-from medagentrx.release import approve
 from medagentrx.report.dossier import dossier_bytes, dossier_files
 from tests.certifying.clinic import SENTINEL, Clinic
 from tests.certifying.test_approvals import signed_site
@@ -110,7 +109,7 @@ def test_an_edited_ledger_gets_no_dossier_and_no_list(tmp_path):
 def test_the_signatures_are_those_of_the_ledger(tmp_path):
     site = signed_site(tmp_path, 1)
     site.check(better(site.table), by="Quality")
-    approve(site.plan, entry=last_check(site), by="Lead", reason="Read it.", key=tmp_path / "Lead")
+    Study.open(site.plan).approve(entry=last_check(site), by="Lead", reason="Read it.", key=tmp_path / "Lead")
     files, (entry,) = dossier_files(site.ledger), site.entries("approval")
     (said,) = json.loads(files["dossier.json"])["signatures"]
     assert (said["by"], said["signature"]) == ("Lead", entry["signature"])

@@ -5,12 +5,11 @@ import re
 
 import pytest
 
-from medagentrx import life
+from medagentrx import Study
 from medagentrx.audit.export import export
 from medagentrx.report import write_audit_report
 from medagentrx.report.check import check_files
 from medagentrx.report.dossier import dossier_files
-from medagentrx.study.monitoring import monitor
 from tests.certifying.clinic import Clinic
 from tests.explanation.test_results import words
 from tests.life.years import BAD, GOOD, Hospital, model
@@ -82,7 +81,9 @@ def test_patients_whose_scores_are_mended_are_counted_once(tmp_path):
     site = Hospital(tmp_path, 3000)
     assert site.check(model(0.4))
     site.add(700, scored_by=0)
-    life.add_data(site.newest.assign(y_score=model(0.4)(site.newest)["y_score"]), site.plan, scored_by=1)
+    Study.open(site.plan).add_data(
+        site.newest.assign(y_score=model(0.4)(site.newest)["y_score"]), scored_by=1
+    )
     result = site.check(GOOD, "3")
     assert all(text.count("(700 rows") == 1 and "3,700 rows" in text for text in pages(site, result.entry))
     with hosted(site.ledger) as client:
@@ -111,9 +112,9 @@ def test_a_loosened_plan_shows_in_every_later_report(tmp_path, reason):
     site = Hospital(tmp_path)
     before = site.check(BAD)
     site.revise(2, criteria=[AUROC | {"margin": 0.2}])
-    life.adopt_plan(site.plan, by="Analyst", reason=reason)
+    Study.open(site.plan).adopt_plan(by="Analyst", reason=reason)
     site.revise(3, criteria=[AUROC | {"margin": 0.19}])
-    life.adopt_plan(site.plan)
+    Study.open(site.plan).adopt_plan()
     site.add(500)
     result = site.check(model(1.1))
     dossier = words(dossier_files(site.ledger)["dossier.html"].decode())
@@ -129,7 +130,7 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
     site = Hospital(tmp_path, 3000, criteria=[AUROC | {"vs": ["previous", "best"]}])
     first, _ = site.check(model(0.4)), site.check(GOOD, "3")
     assert "takes that place" in pages(site, first.entry)[1]
-    life.roll_back(site.plan, **ASKED)
+    Study.open(site.plan).roll_back(**ASKED)
     listed = site.run("releases", "--json").json
     assert listed["current"] == 1
     assert [(each["state"], each["best"]) for each in listed["releases"]] == [
@@ -143,11 +144,11 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
     for text in (site.run("releases").out, audit(site), dossier):
         assert "rolled back by Clinical lead" in text and "A lab changed its units." in text
     third = site.check(GOOD, "4")
-    assert third
+    assert Study.open(site.plan).approve(by="Quality lead", reason="The units are mended.", entry=third.entry)
     assert "the best model released so far" in pages(site, third.entry)[0]
     states = [each["state"] for each in site.run("releases", "--json").json["releases"]]
     assert states == ["replaced", "rolled back", "current"]
-    life.roll_back(site.plan, **ASKED, to=0)
+    Study.open(site.plan).roll_back(**ASKED, to=0)
     assert site.run("releases").out.startswith("Current: the model that the study began with")
 
 
@@ -168,7 +169,7 @@ def test_a_rollback_ends_the_wait_of_a_held_check(tmp_path):
     assert site.check(model(0.66))
     held = site.check(GOOD, "3")
     assert held.verdict == "PENDING"
-    life.roll_back(site.plan, **ASKED, end_checks=[held.entry])
+    Study.open(site.plan).roll_back(**ASKED, end_checks=[held.entry])
     assert all(
         "Lapsed without approval" in text and "rolled back" in text for text in pages(site, held.entry)
     )
@@ -178,7 +179,7 @@ def test_an_alarm_shows_in_the_audit_and_the_dossier(tmp_path):
     site = Hospital(tmp_path, 3000)
     assert site.check(GOOD)
     site.add(1500, lambda table: GOOD(table).assign(y_score=lambda each: each["y_score"] / 3))
-    monitor(site.plan)
+    Study.open(site.plan).monitor()
     for text in (audit(site), words(dossier_files(site.ledger)["dossier.html"].decode())):
         assert "raised an alarm about the model in service" in text and "Outcomes run higher" in text
         assert "1,500 new patients; ALARM" in text
@@ -208,7 +209,7 @@ def test_a_withdrawn_model_fails_against_the_ledger_and_is_not_exported_unasked(
     assert (
         exported("last").code == 0 and "It is in service" in verified("last", "--ledger", clinic.ledger).out
     )
-    life.roll_back(clinic.plan, **ASKED)
+    Study.open(clinic.plan).roll_back(**ASKED)
     export(clinic.ledger, bundle := tmp_path / "b.zip", redacted=True)
     ran = verified("last", "--ledger", bundle)
     assert (ran.code, verified("last").code) == (1, 1) and "was withdrawn" in ran.err
@@ -216,7 +217,7 @@ def test_a_withdrawn_model_fails_against_the_ledger_and_is_not_exported_unasked(
     assert "Do not deploy it" in exported("old", "--release", 2).err
     (other := Site(tmp_path / "other")).check(better(other.table))
     assert verified("now", "--ledger", other.ledger).code == 3
-    life.roll_back(clinic.plan, **ASKED | {"reason": "Again."}, release=1)
+    Study.open(clinic.plan).roll_back(**ASKED | {"reason": "Again."}, release=1)
     assert "first model is in service" in exported("none").err
 
 

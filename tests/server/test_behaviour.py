@@ -66,7 +66,7 @@ def fresh(kind, tmp_path):
 
 
 def test_every_method_of_guard_is_there_with_the_same_signature():
-    methods = [name for name in vars(Guard) if not name.startswith("_")]
+    methods = [name for name in dir(Guard) if not name.startswith("_")]
     assert "submit" in methods
     for name in methods:
         ours, theirs = getattr(RemoteGuard, name), getattr(Guard, name)

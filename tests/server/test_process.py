@@ -23,7 +23,7 @@ from tests.support import META, Site, better, cohort, run, worse
 TABLE = cohort()
 GOOD = better(TABLE)
 STALL = "import time, medagentrx.study.handling as study; study.observe = lambda *_: time.sleep(3600)"
-MUTE = "import time, medagentrx.server.api as api; api.decision_of = lambda *_: time.sleep(3600)"
+MUTE = "import time, medagentrx.study.acts.looks as looks; looks.decision_of = lambda *_: time.sleep(3600)"
 
 
 def certificate(path):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from medagentrx import Study
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.certificate import verify
 from medagentrx.guard import Guard
-from medagentrx.release import approve
 from tests.support import META, run
 
 
@@ -34,8 +34,10 @@ def test_it_replays_with_its_models_and_gives_the_same_certificate(stored):
 def test_it_takes_an_approval_and_a_look(stored):
     plan, ledger = stored / "change-plan.yaml", stored / "ledger.jsonl"
     assert len(status(ledger).pending_checks) == 1
-    assert approve(
-        plan, entry=16, by="Clinical lead", reason="Read the report.", key=stored / "approver.key"
-    ).certificate
+    assert (
+        Study.open(plan)
+        .approve(entry=16, by="Clinical lead", reason="Read the report.", key=stored / "approver.key")
+        .certificate
+    )
     assert Guard(plan).submit(model=stored / "current.model", model_meta=META).looks_used == 3
     assert (len(status(ledger).releases), replay(ledger).looks) == (2, 3)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from medagentrx import life
+from medagentrx import Study
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.release import check
@@ -32,7 +32,7 @@ def test_it_replays_and_gives_its_papers(stored):
 
 def test_its_check_goes_on_with_new_patients(stored):
     plan, new = stored / "change-plan.yaml", cohort(700, 50, "n")
-    life.add_data(new.assign(y_score=FIRST(new)["y_score"]), plan, scored_by=0, best=BAD(new))
+    Study.open(plan).add_data(new.assign(y_score=FIRST(new)["y_score"]), scored_by=0, best=BAD(new))
     candidate = pd.concat([pd.read_parquet(stored / "candidate.parquet"), model(1.1)(new)])
     result = check(plan, candidate=candidate, continues=True, by="Data scientist")
     assert (len(result.stage.events), result.verdict != "UNDECIDED") == (2, True)

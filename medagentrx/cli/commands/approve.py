@@ -15,7 +15,7 @@ from medagentrx.errors import InputError
 from medagentrx.store import names
 
 if TYPE_CHECKING:
-    from medagentrx.study.handling import Handler
+    from medagentrx.store.ledger import Ledger
 
 
 @app.command()
@@ -33,6 +33,9 @@ def approve(
     out: options.Out = None,
     end_checks: options.EndChecks = None,
     as_json: options.AsJson = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
 ) -> None:
@@ -48,50 +51,45 @@ def approve(
     alpha-investing, on the day of the last approval. A signature covers the ledger, the plan, the check, the
     candidate, the name and the reason, and `ledger replay` verifies it.
     """
-    from medagentrx import life, release
+    from medagentrx.audit import history
     from medagentrx.protocol.codec import to_json
-    from medagentrx.store.sets import Sources
-    from medagentrx.study.handling import Handler
+    from medagentrx.store.ledger import Ledger
 
-    study = Handler.at(plan, ledger, Sources(), signing_key)
-    if not study.ledger.exists():
-        raise InputError(f"There is no ledger at {study.ledger.path}. Name the one that holds the check.")
     if revision is not None and (entry is not None or out is not None):
         raise InputError("--revision approves a plan, and --check and --out are for a check. Name one thing.")
-    if out is not None:
-        entry = _reported(study, out, entry)
-    if entry is None and revision is None:
-        entry, revision = _chosen(study)
+    served = options.is_served(url, token, ca_file, out=out)
+    study = options.study_at(plan, url, token, ca_file, ledger=ledger, signing_key=signing_key)
+    path = ledger or plan.parent / names.LEDGER
+    if not served:
+        if not (opened := Ledger(path, signing_key)).exists():
+            raise InputError(f"There is no ledger at {opened.path}. Name the one that holds the check.")
+        if out is not None:
+            entry = _reported(opened.path, out, entry)
+        if entry is None and revision is None:
+            entry, revision = _chosen(opened)
     if revision is not None:
         if key is None:
             raise InputError("A looser plan needs your signature. Pass your own key as --key.")
-        before = study.status()
+        if served:
+            raise InputError("A plan is approved in the study's folder, where its file is. Leave --url out.")
+        before = history.status(path)
         revised = asking.ending(
-            lambda ends: life.approve_plan(
-                plan,
-                ledger,
-                by=by,
-                reason=reason,
-                key=key,
-                revision=revision,
-                end_checks=ends,
-                signing_key=signing_key,
+            lambda ends: study.approve_plan(
+                by=by, reason=reason, key=key, revision=revision, end_checks=ends
             ),
             end_checks,
         )
         if as_json:
             say_json(to_json(revised))
             raise exit_with("PENDING", bool(revised))
-        say_revision(study, before, revised)
+        say_revision(plan, path, before, revised)
         return
     if out is not None:
         from medagentrx.report.check import prepare_folder
 
         prepare_folder(out)
     result = asking.ending(
-        lambda ends: release.approve(
-            plan, ledger, by=by, reason=reason, key=key, entry=entry, signing_key=signing_key, end_checks=ends
-        ),
+        lambda ends: study.approve(by=by, reason=reason, key=key, entry=entry, end_checks=ends),
         end_checks,
     )
     if as_json:
@@ -100,11 +98,11 @@ def approve(
         said = "is released" if result else "needs another person's approval"
         say(f"{result.verdict}: {result.candidate} {said}.\nReceipt: {result.receipt}")
     if out is not None:
-        write_release(ledger or plan.parent / names.LEDGER, signing_key, result, out, as_json)
+        write_release(path, signing_key, result, out, as_json)
     raise exit_with(result.verdict, bool(result))
 
 
-def _reported(study: "Handler", out: Path, named: int | None) -> int | None:
+def _reported(ledger: Path, out: Path, named: int | None) -> int | None:
     """The check whose report lies in `out`, which must be any that was named by number too."""
     from ledger_store.entry import sha256
     from ledger_store.memory import lines_of
@@ -113,7 +111,7 @@ def _reported(study: "Handler", out: Path, named: int | None) -> int | None:
     try:
         report = json.loads((out / JSON).read_bytes())
         entry, entry_hash = report["entry"], report["entry_hash"]
-        lines = [*lines_of(study.ledger.path, entry, entry + 1)]
+        lines = [*lines_of(ledger, entry, entry + 1)]
     except (FileNotFoundError, NotADirectoryError):
         return named
     except (OSError, ValueError, TypeError, KeyError):
@@ -128,12 +126,12 @@ def _reported(study: "Handler", out: Path, named: int | None) -> int | None:
     return int(entry)
 
 
-def _chosen(study: "Handler") -> tuple[int | None, int | None]:
+def _chosen(ledger: "Ledger") -> tuple[int | None, int | None]:
     """A check's entry or a revision's number, as a person confirms it."""
     from medagentrx.protocol import approvals, revisions
     from medagentrx.protocol.plans import plan_of
 
-    with study.ledger.peek() as state:
+    with ledger.peek() as state:
         offers: dict[tuple[int | None, int | None], str] = {}
         for held in state.held.values():
             asked = held.result.request

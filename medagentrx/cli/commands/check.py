@@ -35,6 +35,9 @@ def check(
     encoding: options.Encoding = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     ledger: options.Ledger = None,
     previous: options.Previous = None,
     test_set: options.TestSet = None,
@@ -56,33 +59,38 @@ def check(
     A check that fails before it measures, on overlap, the model card or MODEL-001, spends one of the set's
     evaluations and no alpha.
     """
-    from medagentrx import release
     from medagentrx.cli.result import say_result
     from medagentrx.protocol.codec import to_json
 
+    options.is_served(url, token, ca_file, out=out)
     if out is not None:
         from medagentrx.report.check import prepare_folder
 
         prepare_folder(out)
     table = options.Tables(encoding)
-    checked = partial(
-        release.check,
+    study = options.study_at(
         plan,
-        ledger,
-        table(previous),
-        candidate=table(candidate),
-        model_meta=model_meta if continues else options.model_meta_at(model_meta, plan),
-        manifest=table(manifest),
+        url,
+        token,
+        ca_file,
+        ledger=ledger,
+        previous=table(previous),
         test_set=table(test_set),
         anchor=table(anchor),
         release_set=table(release_set),
         secondary_holdout=table(secondary_holdout),
+        best=table(best),
         signing_key=signing_key,
-        request_id=request_id,
+    )
+    checked = partial(
+        study.check,
+        table(candidate),
+        model_meta if continues else options.model_meta_at(model_meta, plan),
+        table(manifest),
+        request_id,
         model=model,
         known_answers=table(known_answers),
         by=by,
-        best=table(best),
         continues=continues,
     )
     result = ending(lambda ends: checked(end_checks=ends), end_checks)

@@ -34,6 +34,9 @@ def add(
     ] = None,
     encoding: options.Encoding = None,
     as_json: options.AsJson = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     ledger: options.Ledger = None,
     previous: options.Previous = None,
     test_set: options.TestSet = None,
@@ -42,27 +45,31 @@ def add(
     signing_key: options.SigningKey = None,
 ) -> None:
     """Add new patients, in one entry. The plan needs no edit, and a server no restart."""
-    from medagentrx import life
     from medagentrx.audit import history
-    from medagentrx.cli.commands.status import of_rows
     from medagentrx.protocol.codec import to_json
+    from medagentrx.study.status import of_rows
 
     read = options.Tables(encoding)
-    added = life.add_data(
-        read(table),
+    study = options.study_at(
         plan,
-        ledger,
+        url,
+        token,
+        ca_file,
+        ledger=ledger,
+        previous=read(previous),
+        test_set=read(test_set),
+        release_set=read(release_set),
+        secondary_holdout=read(secondary_holdout),
+        signing_key=signing_key,
+    )
+    added = study.add_data(
+        read(table),
         to=to,
         by=by,
         scored_by=scored_by,
         anchor=read(anchor),
         best=read(best),
         before=read(before),
-        previous=read(previous),
-        test_set=read(test_set),
-        release_set=read(release_set),
-        secondary_holdout=read(secondary_holdout),
-        signing_key=signing_key,
         event_label=event_label,
     )
     if as_json:
@@ -72,5 +79,5 @@ def add(
     done = "No new patients. Mended the" if added.mended else "Added"
     use = "sealed" if added.sealed else "for looks"
     say(f"{done} {added.rows:,} rows{events}, {use}, in entry {added.entry}.")
-    now = history.status(ledger or plan.parent / names.LEDGER)
+    now = study.status() if url else history.status(ledger or plan.parent / names.LEDGER)
     say("\n".join((*added.messages, *of_rows(now), f"Receipt: {added.receipt}")))

@@ -9,13 +9,13 @@ from typer import Option
 from medagentrx.cli import options
 from medagentrx.cli.app import app
 from medagentrx.cli.commands.ledger import failing
-from medagentrx.cli.commands.releases import Study, ledger_of
+from medagentrx.cli.commands.releases import PlanOrLedger, ledger_of
 from medagentrx.cli.output import say
 
 
 @app.command()
 def dossier(
-    study: Study = options.PLAN,
+    study: PlanOrLedger = options.PLAN,
     *,
     out: Annotated[Path, Option(help="A folder for the dossier.", readable=False)],
     release: Annotated[

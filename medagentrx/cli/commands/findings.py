@@ -15,6 +15,7 @@ from medagentrx.cli.output import complain, progress, say, say_json, say_table
 @app.command()
 def findings(
     ledger: options.LedgerArgument = options.LEDGER,
+    *,
     validators: Annotated[
         list[str] | None, Option("--validator", help="A validator or a check id. May be repeated.")
     ] = None,
@@ -30,6 +31,9 @@ def findings(
     sqlite: Annotated[Path | None, Option(help="Also write the whole database to this file.")] = None,
     as_json: options.AsJson = False,
     opens: options.OpenLooks = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     signing_key: options.SigningKey = None,
 ) -> None:
     """List findings and failed checks, or the candidates that several validators flag. Not for agents."""
@@ -40,9 +44,14 @@ def findings(
     mode = mode or ("and" if len(set(names or ())) > 1 else None)
     severity = severity or ("blocker" if mode else "info")
     with failing(as_json), progress("Reading") as advance:
-        database = Findings(ledger, progress=advance, tell=cache(complain))
-        if opens:
-            database.open(signing_key)
+        if options.is_served(url, token, ca_file, csv=csv, sqlite=sqlite, signing_key=signing_key):
+            database = options.study_at(ledger, url, token, ca_file).findings
+            if opens:
+                database.open()
+        else:
+            database = Findings(ledger, progress=advance, tell=cache(complain))
+            if opens:
+                database.open(signing_key)
         if mode:
             candidates = database.correlations(names, severity, mode)
             # A finding without scores may count for several candidates. It is still one finding.
@@ -50,9 +59,9 @@ def findings(
             rows = sorted(distinct.values(), key=lambda row: row.entry)
         else:
             rows = database.rows(names, severity)
-        if csv:
+        if csv and isinstance(database, Findings):
             database.to_csv(csv, rows)
-        if sqlite:
+        if sqlite and isinstance(database, Findings):
             database.to_sqlite(sqlite)
     for path in filter(None, (csv, sqlite)):
         complain(f"Wrote {path}.")

@@ -1,12 +1,12 @@
 """Setting up: `init` and `fingerprint`."""
 
-import math
+import inspect
 import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, cast
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,9 +15,7 @@ from medagentrx.cli.app import app
 from medagentrx.cli.asking import at_terminal
 from medagentrx.cli.output import complain, say
 from medagentrx.errors import InputError
-
-if TYPE_CHECKING:
-    from medagentrx.tables.types import ColumnType
+from medagentrx.study import creating
 
 
 def _ask(question: str) -> str:
@@ -43,36 +41,6 @@ def _thresholds() -> list[float]:
             found = [float(word.removesuffix("%")) / (100 if word.endswith("%") else 1) for word in words]
             if all(0 < each < 1 for each in found):
                 return found
-
-
-def _types(given: list[str]) -> "dict[str, ColumnType]":
-    from medagentrx.tables.types import TYPES
-
-    pairs = {name.strip(): kind.strip() for name, _, kind in (each.rpartition("=") for each in given)}
-    if not all(name and kind in TYPES for name, kind in pairs.items()):
-        raise InputError(f"Write `--type COLUMN=TYPE`, with one of: {', '.join(TYPES)}.")
-    return cast("dict[str, ColumnType]", pairs)
-
-
-def _missing_codes(given: list[str]) -> tuple[tuple[str, float], ...]:
-    try:
-        pairs = [(name.strip(), float(code)) for name, _, code in (each.rpartition("=") for each in given)]
-    except ValueError:
-        pairs = [("", math.nan)]
-    if not all(math.isfinite(code) for _, code in pairs):
-        raise InputError("Write `--missing NUMBER` or `--missing COLUMN=NUMBER`, such as `--missing -99`.")
-    return tuple(pairs)
-
-
-def _approvers(given: list[str]) -> dict[str, str]:
-    pairs = {name.strip(): key.strip() for name, _, key in (each.rpartition("=") for each in given)}
-    if not all(name and re.fullmatch("[0-9a-fA-F]{64}", key) for name, key in pairs.items()):
-        raise InputError(
-            "Write `--approver NAME=PUBLIC_KEY`, with the 64 hex digits that `medagentrx key new` printed."
-        )
-    if len(pairs) < len(given):
-        raise InputError("`--approver` names one person twice. Give each person one key.")
-    return pairs
 
 
 _RULES = """\
@@ -115,247 +83,28 @@ answer is no, and gives no `max_gain`.
 `--approver` asks for one signature for a release, and one for a looser plan."""
 
 
-@app.command(epilog=_RULES)
-def init(
-    table: Annotated[
-        Path,
-        Argument(
-            help="A row for each case: id, label, the current model's score, features. `-` is standard input."
-        ),
-    ],
-    out: Annotated[Path, Option(help="The custodian's folder.")] = Path(),
-    row_id: Annotated[str | None, Option(help="The column of ids.")] = None,
-    number_rows: Annotated[bool, Option("--number-rows", help="Use 1, 2, 3, ... as the ids.")] = False,
-    row_names: Annotated[
-        bool, Option("--row-names", help="Use R's row names, or pandas' index, as the ids.")
-    ] = False,
-    y_true: Annotated[str | None, Option(help="The column of labels.")] = None,
-    event_label: Annotated[
-        str | None, Option(help="The label that means the event, such as Dead or 2.")
-    ] = None,
-    y_score: Annotated[
-        str | None,
-        Option(help="The column of the current model's scores. A `--current-model` must give the same."),
-    ] = None,
-    current_model: Annotated[
-        Path | None, Option(help="The model in service, in place of its scores. Agents then get no test row.")
-    ] = None,
-    known_answers: options.KnownAnswers = None,
-    inputs: Annotated[
-        list[str] | None,
-        Option(
-            help=(
-                "The columns that a model may have, in order, parted by commas. [default: all that look safe]"
-            )
-        ),
-    ] = None,
-    current_inputs: Annotated[
-        list[str] | None, Option(help="Those that the current model takes, if they are not the same.")
-    ] = None,
-    outputs: Annotated[
-        list[str] | None,
-        Option(
-            help="The classes or labels, in the order in which a model that does not name them gives them."
-        ),
-    ] = None,
-    max_gain: Annotated[
-        float | None,
-        Option(
-            help=(
-                "A larger gain in AUROC waits for a person. [default: 0.05, with a model or a suspect column]"
-            )
-        ),
-    ] = None,
-    alert_at: Annotated[
-        list[float] | None,
-        Option(
-            metavar="RISK",
-            help="A risk at which the model alerts, such as 0.1. Repeatable. [default: asked for]",
-        ),
-    ] = None,
-    max_shift: Annotated[
-        float | None,
-        Option(
-            help="A larger change in mean risk waits for a person, as one in alerts does. [default: 0.15]"
-        ),
-    ] = None,
-    subgroup: Annotated[
-        list[str] | None, Option(help="A further column whose levels are each tested. Repeatable.")
-    ] = None,
-    no_subgroups: Annotated[
-        bool, Option("--no-subgroups", help="Do not test the columns for sex, race, ethnicity and site.")
-    ] = False,
-    cluster_by: Annotated[
-        str | None, Option(help="The column of patients, if they have several rows. [default: looked for]")
-    ] = None,
-    independent_rows: Annotated[
-        bool, Option("--independent-rows", help="Each row is another patient, whatever values repeat.")
-    ] = False,
-    sites: Annotated[str | None, Option(help="The column of hospitals or wards.")] = None,
-    forbid_overlap_on: Annotated[
-        list[str] | None, Option(help="A column that training rows may not share. Repeatable.")
-    ] = None,
-    drop: Annotated[list[str] | None, Option(help="A column to keep from the agent. Repeatable.")] = None,
-    keep: Annotated[list[str] | None, Option(help="A column to share though it would be withheld.")] = None,
-    types: Annotated[
-        list[str] | None, Option("--type", help="COLUMN=TYPE, to correct a column's type. Repeatable.")
-    ] = None,
-    missing: Annotated[
-        list[str] | None,
-        Option(
-            metavar="[COLUMN=]NUMBER",
-            help="A number that means missing, such as -99, wherever it stands apart. Repeatable.",
-        ),
-    ] = None,
-    encoding: options.Encoding = None,
-    task: options.Task = None,
-    horizon: Annotated[
-        list[float] | None, Option(help="For survival: the time by which risk is predicted. Repeatable.")
-    ] = None,
-    time: Annotated[str | None, Option(help="For survival: the column of follow-up times.")] = None,
-    event: Annotated[
-        str | None, Option(help="For survival: the column of causes, with 0 for censored.")
-    ] = None,
-    event_of_interest: Annotated[
-        int | None, Option(help="For survival: the cause that is predicted. [default: 1]")
-    ] = None,
-    competing: Annotated[
-        Literal["as_competing", "as_censored"] | None,
-        Option(help="For survival: how other causes count. [default: as_competing]"),
-    ] = None,
-    weight_by: Annotated[
-        str | None, Option(help="The column of sampling weights, if the cohort is a sample.")
-    ] = None,
-    reuse: Annotated[
-        Literal["auto", "sealed", "adjusted"], Option(help="How a release stays valid after looks.")
-    ] = "auto",
-    seal: Annotated[
-        float | None, Option(help="The share of patients to seal. [default: what a good model needs to pass]")
-    ] = None,
-    looks: Annotated[
-        int | None,
-        Option(min=1, help="How many looks the agent gets. [default: 20; as many a check for ten years]"),
-    ] = None,
-    max_updates: Annotated[
-        int | None,
-        Option(
-            min=1, max=10_000, help="How many models may be released. [default: 1; any with yearly checks]"
-        ),
-    ] = None,
-    checks_a_year: Annotated[
-        int | None,
-        Option(min=1, max=365, help="Write a plan for years, with this many formal checks in each."),
-    ] = None,
-    accrue_to: Annotated[
-        int | None,
-        Option(
-            min=10,
-            max=10**9,
-            metavar="EVENTS",
-            help="Let an undecided check go on with new patients, to this many events (regression: rows).",
-        ),
-    ] = None,
-    approver: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=PUBLIC_KEY", help="A person who may sign releases. Repeatable."),
-    ] = None,
-    margin: Annotated[
-        float | None, Option(help="The loss to rule out. [default: 0.02 AUROC; 10% of MSE]")
-    ] = None,
-    superiority: Annotated[
-        bool, Option("--superiority", help="Release only a model that is shown to be better.")
-    ] = False,
-    plan_id: Annotated[str, Option(help="A name for the plan.")] = "PLAN-1",
-    seed: Annotated[int | None, Option(min=0, help="Makes the split repeatable.")] = None,
-    signing_key: options.SigningKey = None,
-) -> None:
+def init(**values: Any) -> None:
     """Lock a test set. Writes the sets, a plan, the ledger with its keys, and a folder for the agent.
 
     It asks for a column that it cannot tell, writes nothing until the table is usable, and overwrites
     nothing.
     """
-    from medagentrx.models import Model
     from medagentrx.power.advice import advice_on_power
-    from medagentrx.study.init.choices import Choices, Columns
     from medagentrx.study.init.folder import initialise
-    from medagentrx.study.init.outcome import task_from_options
-    from medagentrx.tables.table import ROW_NAMES
 
-    def once(names: list[str] | None) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(names or ()))
+    given = creating.InitOptions(**values)
+    tables = options.Tables(given.encoding)
+    choices = replace(creating.choices_of(given, tables(given.known_answers)), at_terminal=at_terminal())
+    if choices.of_risks and not choices.alert_at:
+        choices = replace(choices, alert_at=tuple(sorted(set(_thresholds()))))
+    say("\n".join(initialise(tables(given.table), given.out, choices, _ask)))
+    say(advice_on_power(given.out))
 
-    def listed(names: list[str] | None) -> tuple[str, ...]:
-        return once([name.strip() for each in names or () for name in each.split(",") if name.strip()])
 
-    if known_answers and not current_model:
-        raise InputError("`--known-answers` are those of a `--current-model`. Give that too.")
-    if outputs and not current_model:
-        raise InputError("`--outputs` are those of a `--current-model`. Give that too.")
-    if cluster_by and independent_rows:
-        raise InputError("Give one of `--cluster-by` and `--independent-rows`.")
-    if cluster_by and cluster_by == sites:
-        raise InputError(
-            "`--cluster-by` names patients, and `--sites` hospitals. Give the column as one of them."
-        )
-    if current_inputs and not current_model:
-        raise InputError("`--current-inputs` are those of a `--current-model`. Give that too.")
-    if max_gain is not None and not 0 < max_gain <= 1:
-        raise InputError(f"`--max-gain` is {max_gain}. Give a gain such as 0.05, or 1 so that none waits.")
-    if (row_id is not None) + number_rows + row_names > 1:
-        raise InputError("Give one of `--row-id`, `--number-rows` and `--row-names`.")
-    named = {
-        "row_id": ROW_NAMES if row_names else row_id,
-        "y_true": y_true,
-        "y_score": y_score,
-        "time": time,
-        "event": event,
-    }
-    outcome = {"horizons": horizon or None, "event_of_interest": event_of_interest, "competing": competing}
-    columns = Columns(
-        named=named,
-        subgroups=once(subgroup),
-        cluster_by=cluster_by,
-        forbid_overlap_on=once(forbid_overlap_on),
-        drop=once(drop),
-        keep=once(keep),
-        weight_by=weight_by,
-        types=_types(types or []),
-        missing=_missing_codes(missing or []),
-        event_label=event_label,
-        number_rows=number_rows,
-        inputs=listed(inputs),
-        current_inputs=listed(current_inputs),
-        sites=sites,
-        independent_rows=independent_rows,
-        usual_subgroups=not no_subgroups,
-    )
-    tables = options.Tables(encoding)
-    choices = Choices(
-        columns=columns,
-        task=task_from_options(task or options.USUAL_TASK, outcome),
-        task_given=task is not None,
-        reuse=reuse,
-        looks=looks,
-        max_updates=max_updates,
-        margin=margin,
-        plan_id=plan_id,
-        seed=seed,
-        signing_key=signing_key,
-        current_model=Model.of(current_model, tables(known_answers)) if current_model else None,
-        outputs=listed(outputs),
-        max_gain=max_gain,
-        superiority=superiority,
-        seal=seal,
-        accrue_to=accrue_to,
-        checks_a_year=checks_a_year,
-        approvers=_approvers(approver or []),
-        max_shift=max_shift,
-        at_terminal=at_terminal(),
-    )
-    thresholds = alert_at or (_thresholds() if choices.of_risks else [])
-    choices = replace(choices, alert_at=tuple(sorted(set(thresholds))))
-    say("\n".join(initialise(tables(table), out, choices, _ask)))
-    say(advice_on_power(out))
+# Typer reads a command's options from its signature and its annotations.
+init.__signature__ = inspect.signature(creating.InitOptions)  # type: ignore[attr-defined]
+init.__annotations__ = dict(creating.InitOptions.__annotations__)
+app.command(epilog=_RULES)(init)
 
 
 @app.command()
@@ -377,5 +126,5 @@ def fingerprint(
         raise InputError("The plan names the task. Leave `--task` out.")
     planned = load_plan(plan) if plan else None
     opened = (planned.schema if planned else Schema()).open(options.Tables(encoding)(table), "table")
-    outcome = planned.outcome if planned else kind_named(task or options.USUAL_TASK)()
+    outcome = planned.outcome if planned else kind_named(task or creating.USUAL_TASK)()
     say(roles.fingerprint(opened, outcome, planned.fingerprints if planned else ()))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -156,31 +156,43 @@ def replay(
 @ledger_app.command()
 def show(
     ledger: options.LedgerArgument = options.LEDGER,
+    *,
     entry: Annotated[int | None, typer.Option(help="Print this entry in full.")] = None,
     as_json: options.AsJson = False,
     opens: options.OpenLooks = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     signing_key: options.SigningKey = None,
 ) -> None:
-    """List what was told beside what was true. Not for agents."""
+    """List what was told beside what was true. Not for agents. With `--url` it prints the entries as JSON."""
     from ledger_store.reader import reading
     from medagentrx.audit import closed
     from medagentrx.audit.history import Line, events, lines
     from medagentrx.protocol.state import LedgerState
 
-    with failing(), reading(ledger) as reader:
-        opened = closed.open_looks(ledger, signing_key) if opens else closed.NONE
-        if entry is None and not as_json:
-            listed = lines(events(reader, state := LedgerState()))
-            shut = closed.closed_in(reader, state, opened)
-            say_table(Line._fields, (closed.as_told(e, "closed") if e.entry in shut else e for e in listed))
-            if shut:
-                complain(closed.notice(len(shut)))
-            return
-        chosen = [*closed.entries(ledger, lambda seq: entry in (None, seq), opened)]
+    if options.is_served(url, token, ca_file, signing_key=signing_key):
+        from medagentrx.client import RemoteGuard
+
+        with RemoteGuard(str(url), token, ca_file=ca_file) as guard:
+            chosen: list[Any] = guard.entries(entry, open_looks=opens)
+    else:
+        with failing(), reading(ledger) as reader:
+            opened = closed.open_looks(ledger, signing_key) if opens else closed.NONE
+            if entry is None and not as_json:
+                listed = lines(events(reader, state := LedgerState()))
+                shut = closed.closed_in(reader, state, opened)
+                say_table(
+                    Line._fields, (closed.as_told(e, "closed") if e.entry in shut else e for e in listed)
+                )
+                if shut:
+                    complain(closed.notice(len(shut)))
+                return
+            chosen = [*closed.entries(ledger, lambda seq: entry in (None, seq), opened)]
     if count := sum("closed" in each for each in chosen):
         complain(closed.notice(count))
     if entry is not None and not chosen:
-        raise InputError(f"{ledger} has no entry {entry}. `ledger show` lists them.")
+        raise InputError(f"{url or ledger} has no entry {entry}. `ledger show` lists them.")
     say_json(chosen if entry is None else chosen[0])
 
 
@@ -233,9 +245,9 @@ def recover(
     Lost looks, checks, alpha and bits stay spent. Lost rollbacks, alarms and revisions stand. A lost release
     is not put back, so look for a newer backup first. Run this as the account that last wrote to the ledger.
     """
-    from medagentrx import life
+    from medagentrx.store import recovery
 
-    done = life.recover(ledger, by=by, reason=reason, cut_at=cut_at, signing_key=signing_key)
+    done = recovery.recover(ledger, by, reason, cut_at, signing_key)
     if as_json:
         say_json(asdict(done))
         return

@@ -10,7 +10,7 @@ from medagentrx.cli import options
 from medagentrx.cli.app import BAD_INPUT, FAILED, model_app
 from medagentrx.cli.output import complain, say, say_json
 from medagentrx.errors import InputError
-from medagentrx.protocol.attestation import CERTIFICATE_FILE, STATUS_FILE, STATUS_HOURS
+from medagentrx.protocol.attestation import CERTIFICATE_FILE, PAYLOAD_TYPE, STATUS_FILE, STATUS_HOURS
 
 
 @model_app.command()
@@ -81,21 +81,33 @@ def write_status(
     ledger: Annotated[Path, Argument(help="The ledger.")] = options.LEDGER,
     *,
     out: Annotated[Path, Option(help="The file to write.")] = Path(STATUS_FILE),
-    hours: Annotated[float, Option(help="How long it lasts.")] = STATUS_HOURS,
+    hours: Annotated[float | None, Option(help=f"How long it lasts. [default: {STATUS_HOURS:g}]")] = None,
+    url: Annotated[str | None, Option(help="Fetch the file from a served guard. It needs no token.")] = None,
+    ca_file: options.CaFile = None,
     signing_key: options.SigningKey = None,
 ) -> None:
     """Sign the standing of every release, for a gate that cannot reach the study. The file expires."""
+    from medagentrx import certificate as certificates
     from medagentrx.store import certification
     from medagentrx.store.ledger import Ledger
 
-    content = certification.status_file(Ledger(ledger, signing_key), hours)
+    lasts = STATUS_HOURS if hours is None else hours
+    if options.is_served(url, None, ca_file, hours=hours, signing_key=signing_key):
+        try:
+            content = certificates.fetch_status(str(url), ca_file)
+        except certificates.CertificateError as error:
+            raise InputError(f"{error} Check the address, and that the guard is running.") from error
+        if PAYLOAD_TYPE.encode() not in content:  # a proxy's page must not replace a good file
+            raise InputError(f"{url} gave no status file. Check the address.")
+    else:
+        content = certification.status_file(Ledger(ledger, signing_key), lasts)
     try:
         if out.exists() and (out.name == CERTIFICATE_FILE or not certification.is_signed_file(out)):
             raise InputError(f"{out} exists, and is no status file. Name another.")
         certification.publish(out, content)
     except OSError as error:
         raise InputError(f"Cannot write {out} ({error.strerror}). Name another file.") from error
-    say(f"Wrote {out}. It expires in {hours:g} hours.")
+    say(f"Wrote {out}. It expires in {lasts:g} hours.")
 
 
 @model_app.command()

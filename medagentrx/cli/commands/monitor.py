@@ -10,7 +10,7 @@ from medagentrx.cli.app import FAILED, app
 from medagentrx.cli.output import complain, progress, say, say_json
 
 if TYPE_CHECKING:
-    from medagentrx.study.monitoring import MonitorResult
+    from medagentrx.study.acts.monitoring import MonitorResult
 
 
 @app.command()
@@ -23,19 +23,23 @@ def monitor(
     ] = None,
     by: options.By = None,
     as_json: options.AsJson = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
 ) -> None:
     """Watch the model in service on added patients. Exits with 1 while an alarm stands."""
     from medagentrx.protocol.codec import to_json
-    from medagentrx.study.monitoring import monitor as run
 
+    options.is_served(url, token, ca_file, out=out)
+    study = options.study_at(plan, url, token, ca_file, ledger=ledger, signing_key=signing_key)
     if out:
         from medagentrx.report.monitor import page_at, write_monitor_report
 
         page_at(out)  # so that a bad name is refused before anything is recorded
     with progress("Charting") as step:
-        result = run(plan, ledger, by=by, signing_key=signing_key, progress=step)
+        result = study.monitor(by=by, progress=step)
     if as_json:
         say_json(to_json(result))
     else:

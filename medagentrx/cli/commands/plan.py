@@ -1,5 +1,6 @@
 """Working with plans."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
@@ -8,11 +9,11 @@ from medagentrx.cli import options
 from medagentrx.cli.app import PENDING, plan_app
 from medagentrx.cli.asking import ending
 from medagentrx.cli.output import say, say_json
+from medagentrx.store import names
 
 if TYPE_CHECKING:
-    from medagentrx.life import Revision
     from medagentrx.protocol.status import Status
-    from medagentrx.study.handling import Handler
+    from medagentrx.study.acts.revisions import Revision
 
 
 @plan_app.command()
@@ -40,23 +41,22 @@ def adopt(
 
     A revision ends any check that waits, is undecided or was cut off. So it stops first, and names them.
     """
-    from medagentrx import life
-    from medagentrx.store.sets import Sources
-    from medagentrx.study.handling import Handler
+    from medagentrx.api import Study
+    from medagentrx.audit import history
 
-    study = Handler.at(plan, ledger, Sources(), signing_key)
-    before = study.status()
-    revision = ending(
-        lambda ends: life.adopt_plan(
-            plan, ledger, by=by, reason=reason, end_checks=ends, signing_key=signing_key
-        ),
-        end_checks,
+    study, path = (
+        Study.open(plan, ledger=ledger, signing_key=signing_key),
+        ledger or plan.parent / names.LEDGER,
     )
-    say_revision(study, before, revision)
+    before = history.status(path)
+    revision = ending(lambda ends: study.adopt_plan(by=by, reason=reason, end_checks=ends), end_checks)
+    say_revision(plan, path, before, revision)
 
 
-def say_revision(study: "Handler", before: "Status", revision: "Revision") -> None:
+def say_revision(plan: Path, ledger: Path, before: "Status", revision: "Revision") -> None:
     """What a revision loosens, ends and leaves. Exits with 4 if it still waits for signatures."""
+    from medagentrx.audit import history
+    from medagentrx.plan.loader import load_plan
     from medagentrx.protocol.status import PROVISIONAL
 
     for each in revision.loosened:
@@ -67,7 +67,7 @@ def say_revision(study: "Handler", before: "Status", revision: "Revision") -> No
             f"`medagentrx approve --revision {revision.revision}`."
         )
         raise Exit(PENDING)
-    now = study.status()
+    now = history.status(ledger)
     say(f"Revision {now.revision} is in force from entry {revision.entry}.")
     lapsed = [
         f"The check of {each} was waiting for approval, and has lapsed." for each in before.pending_checks
@@ -76,7 +76,7 @@ def say_revision(study: "Handler", before: "Status", revision: "Revision") -> No
         before.undecided_check
     )
     closed = (each for each in now.next_check_refused if each.startswith("PLAN-007"))
-    notices = (*lapsed, *closed, *[PROVISIONAL] * now.provisional, *study.plan.notices)
+    notices = (*lapsed, *closed, *[PROVISIONAL] * now.provisional, *load_plan(plan).notices)
     say("\n".join((f"Looks: {now.looks_used} used, {now.looks_remaining} left.", *notices)))
 
 

@@ -14,7 +14,7 @@ from medagentrx.store import names
 if TYPE_CHECKING:
     from medagentrx.audit.releases import Release
 
-Study = Annotated[Path, Argument(help="The change plan, the ledger itself, or a bundle.")]
+PlanOrLedger = Annotated[Path, Argument(help="The change plan, the ledger itself, or a bundle.")]
 
 
 def ledger_of(study: Path, ledger: Path | None) -> Path:
@@ -24,14 +24,23 @@ def ledger_of(study: Path, ledger: Path | None) -> Path:
 
 @app.command()
 def releases(
-    study: Study = options.PLAN, ledger: options.Ledger = None, as_json: options.AsJson = False
+    study: PlanOrLedger = options.PLAN,
+    ledger: options.Ledger = None,
+    *,
+    as_json: options.AsJson = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
 ) -> None:
     """List the releases: what is current, what was, who signed, and which digest."""
     from medagentrx.audit.releases import releases_of
     from medagentrx.protocol.codec import to_json
 
-    with failing(as_json):
-        found = releases_of(ledger_of(study, ledger))
+    if options.is_served(url, token, ca_file, ledger=ledger):
+        found = options.study_at(study, url, token, ca_file).releases()
+    else:  # an auditor has only a ledger or a bundle, and no plan to open a study with
+        with failing(as_json):
+            found = list(releases_of(ledger_of(study, ledger)))
     current = next((each for each in found if each.state == "current"), None)
     if as_json:
         say_json({"current": current and current.number, "releases": to_json(found)})

@@ -28,24 +28,18 @@ def rollback(
     ] = None,
     end_checks: options.EndChecks = None,
     as_json: options.AsJson = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
 ) -> None:
     """Withdraw the model in service, and record that an earlier one takes its place."""
-    from medagentrx import life
     from medagentrx.protocol.codec import to_json
 
+    study = options.study_at(plan, url, token, ca_file, ledger=ledger, signing_key=signing_key)
     done = ending(
-        lambda ends: life.roll_back(
-            plan,
-            ledger,
-            by=by,
-            reason=reason,
-            release=release,
-            to=to,
-            end_checks=ends,
-            signing_key=signing_key,
-        ),
+        lambda ends: study.roll_back(by=by, reason=reason, release=release, to=to, end_checks=ends),
         end_checks,
     )
     if as_json:

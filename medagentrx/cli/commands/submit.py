@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -10,9 +10,6 @@ from medagentrx.cli import options
 from medagentrx.cli.app import app, exit_with
 from medagentrx.cli.output import say, say_json
 from medagentrx.errors import InputError
-
-if TYPE_CHECKING:
-    from medagentrx import client
 
 
 @app.command()
@@ -41,7 +38,7 @@ def submit(
     encoding: options.Encoding = None,
     request_id: options.RequestId = None,
     as_json: options.AsJson = False,
-    url: Annotated[str | None, Option(help="Ask a served guard, and read no plan or ledger here.")] = None,
+    url: options.Url = None,
     token: options.Token = None,
     ca_file: options.CaFile = None,
     ledger: options.Ledger = None,
@@ -55,7 +52,7 @@ def submit(
     signing_key: options.SigningKey = None,
 ) -> None:
     """Ask whether a candidate is good enough. Spends one look and releases nothing."""
-    from medagentrx.guard import Guard, Validation
+    from medagentrx.study.submission import Validation
 
     table, validation = options.Tables(encoding), None
     if validation_candidate and validation_previous:
@@ -64,34 +61,28 @@ def submit(
         )
     elif validation_candidate or validation_previous or validation_anchor:
         raise InputError("Validation data need both --validation-candidate and --validation-previous.")
-    custodians: dict[str, Any] = {
-        "ledger": ledger,
-        "previous": table(previous),
-        "test_set": table(test_set),
-        "anchor": table(anchor),
-        "secondary_holdout": table(secondary_holdout),
-        "seed": seed,
-        "noise_scale": noise_scale,
-        "threshold": threshold,
-        "signing_key": signing_key,
-    }
-    guard: Guard | client.RemoteGuard
-    if url is None:
-        if token or ca_file:
-            raise InputError("--token and --ca-file are for a served guard. Give its --url too.")
-        guard = Guard(plan, mode=mode, **custodians)
-    else:
-        if given := [name for name, value in custodians.items() if value is not None]:
-            raise InputError(f"With --url, the server sets --{given[0].replace('_', '-')}. Leave it out.")
-        from medagentrx.client import RemoteGuard
-
-        guard = RemoteGuard(url, token, mode, ca_file=ca_file)
+    study = options.study_at(
+        plan,
+        url,
+        token,
+        ca_file,
+        mode,
+        ledger=ledger,
+        previous=table(previous),
+        test_set=table(test_set),
+        anchor=table(anchor),
+        secondary_holdout=table(secondary_holdout),
+        seed=seed,
+        noise_scale=noise_scale,
+        threshold=threshold,
+        signing_key=signing_key,
+    )
     inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
     known = table(known_answers)
     decision = (
-        guard.preflight(*inputs, model=model, known_answers=known)
+        study.preflight(*inputs, model=model, known_answers=known)
         if dry_run
-        else guard.submit(*inputs, request_id, model=model, known_answers=known, ask=ask)
+        else study.submit(*inputs, request_id, model=model, known_answers=known, ask=ask)
     )
     if as_json:
         say_json(asdict(decision))

@@ -8,7 +8,7 @@ from medagentrx.protocol import monitoring, rows
 from medagentrx.protocol.records import Addition
 from medagentrx.protocol.state import LedgerState
 from medagentrx.report.monitor import Period, periods
-from medagentrx.study.monitoring import gaps
+from medagentrx.study.acts.monitoring import gaps
 
 
 @dataclass(frozen=True)

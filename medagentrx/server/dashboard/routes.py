@@ -24,8 +24,8 @@ from medagentrx.server.dashboard.sessions import Identify, Sessions, Visitor
 from medagentrx.server.dashboard.sight import Sight
 from medagentrx.server.dashboard.watch import Watch
 from medagentrx.store.clock import today
+from medagentrx.study.acts.monitoring import open_charts
 from medagentrx.study.handling import Caller, Handler
-from medagentrx.study.monitoring import open_charts
 
 _Form: TypeAlias = Annotated[dict[str, str], Depends(visits.form_of)]
 

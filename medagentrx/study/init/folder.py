@@ -27,7 +27,7 @@ from medagentrx.plan.model import Plan
 from medagentrx.store import names
 from medagentrx.store.running import described
 from medagentrx.store.sets import Sources
-from medagentrx.study.handling import Study
+from medagentrx.study.handling import Handler
 from medagentrx.study.init.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.study.init.cohort import Prepared, prepare
 from medagentrx.study.init.naming import usual_names
@@ -152,10 +152,8 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         public["inputs.yaml"] = _inputs_text(parts["locked"], plan, prepared.personal)
         held = f"no patient's row, only the names and types of {', '.join(prepared.inputs)}"
     else:
-        shared = [
-            "row_id",
-            *(name for name in table.column_names if plain(name) in map(plain, prepared.features)),
-        ]
+        features = set(map(plain, prepared.features))
+        shared = ["row_id", *(name for name in table.column_names if plain(name) in features)]
         private[names.PREVIOUS] = _parquet(table.select(["row_id", *task.score_columns]))
         private |= (
             {names.RELEASE_FEATURES: _parquet(parts["release"].select(shared))} if "release" in parts else {}
@@ -195,7 +193,7 @@ def _write(out: Path, private: dict[str, bytes], public: dict[str, bytes], signi
             replace_durably(out / name, data)
         for name, data in public.items():
             replace_durably(out / names.AGENT / name, data)
-        study = Study.at(out / names.PLAN, None, Sources(), signing_key)
+        study = Handler.at(out / names.PLAN, None, Sources(), signing_key)
         study.pin("locked set")
         if names.RELEASE in private:
             study.pin("release set")

@@ -2,10 +2,9 @@
 
 import pytest
 
-from medagentrx import life
+from medagentrx import Study
 from medagentrx.client import RemoteGuard
 from medagentrx.report import write_audit_report, write_check_report, write_dossier
-from medagentrx.study.monitoring import monitor
 from tests.accessibility import DESKTOP, PHONE, on_paper, scrolling_sideways, smallest_text, violations
 from tests.report.browser import chromium, tab
 from tests.report.sites import harming_women, rich_site, searched
@@ -35,8 +34,8 @@ def test_every_page_is_accessible_fits_a_phone_and_prints_legibly(browser, tmp_p
     site = rich_site(tmp_path, rows=1000)
     searched(site, [worse])
     entry = site.check(harming_women(site.table)).entry
-    life.add_data(cohort(200, 1, "n"), site.plan)
-    monitor(site.plan)
+    Study.open(site.plan).add_data(cohort(200, 1, "n"))
+    Study.open(site.plan).monitor()
 
     def judge(*widths):
         for width in (DESKTOP, PHONE):

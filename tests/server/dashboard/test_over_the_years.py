@@ -1,7 +1,6 @@
 """Stages, added patients, alarms, rollbacks and looser plans, on a dashboard that stays up throughout."""
 
-from medagentrx import life
-from medagentrx.study.monitoring import monitor
+from medagentrx import Study
 from tests.life.years import BAD, EQUAL, FIRST, GOOD, Hospital
 from tests.server.dashboard.hosting import hosted, text_of
 from tests.support import AUROC
@@ -23,7 +22,7 @@ def test_a_check_in_stages_says_where_it_stands(tmp_path):
         second = site.go_on(EQUAL)
         assert f"The next stage or check is in entry {second.entry}" in said(f"/runs/{first.entry}")
         site.revise(2)
-        life.adopt_plan(site.plan, end_checks=[second.entry])
+        Study.open(site.plan).adopt_plan(end_checks=[second.entry])
         assert "It cannot be continued" in said(f"/cards/{second.entry}")
 
 
@@ -38,7 +37,7 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         assert "In service: version 2 , release 1" in said() and "Nothing is charted yet" in said("/patients")
         assert "lets this model go into service" in said(f"/runs/{released.entry}")
         site.add(600, BAD, before=FIRST)
-        assert monitor(site.plan).alarms
+        assert Study.open(site.plan).monitor().alarms
         assert all("Roll back" in said(path) for path in ("", "/releases", "/patients"))
         assert "Alarm since" in said(f"/runs/{released.entry}")
 
@@ -55,7 +54,7 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         ]
         assert "It reached its limit at patient" in said("/patients")
 
-        life.roll_back(site.plan, by="Clinical lead", reason="A <b>broken</b> input.")
+        Study.open(site.plan).roll_back(by="Clinical lead", reason="A <b>broken</b> input.")
         assert "In service: the model that the study began with" in said()
         for path in ("/releases", f"/runs/{released.entry}", f"/cards/{released.entry}"):
             assert "A &lt;b&gt;broken" in said(path) and "olled back" in said(path)
@@ -63,7 +62,7 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         assert all("✓ accepted ✕ rolled back since" in said(path) for path in ("", "/cards"))
 
         site.revise(2, criteria=[AUROC | {"margin": 0.05}])
-        life.adopt_plan(site.plan, by="Quality lead", reason="Too strict.")
+        Study.open(site.plan).adopt_plan(by="Quality lead", reason="Too strict.")
         later = site.check(GOOD, "3")
         for path in ("", "/releases", f"/runs/{later.entry}", f"/cards/{later.entry}.md"):
             assert "easier to pass" in said(path) and "Too strict." in said(path), path

@@ -1,27 +1,27 @@
-"""Watching the model in service, on the patients who have been added. See `docs/monitor.md`."""
+"""Watching the model in service, on the patients who have been added."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from medagentrx.display import Displayed
 from medagentrx.monitor.charts import MOST_SUBGROUP_CHARTS
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import PAIRED, Monitoring, notices_of_monitoring
 from medagentrx.protocol import monitoring
 from medagentrx.protocol.monitoring import Alarm
-from medagentrx.protocol.people import checked_name
 from medagentrx.protocol.state import LedgerState
-from medagentrx.store import names
 from medagentrx.store.clock import today
-from medagentrx.store.ledger import PathLike
-from medagentrx.store.login import login
-from medagentrx.store.sets import Sources
+from medagentrx.study.acts.base import (
+    OPTIONAL_BY,
+    SUPERVISORS,
+    Act,
+    Route,
+)
 from medagentrx.study.handling import ANYONE, Caller, Handler
 
-__all__ = ["Alarm", "MonitorResult", "monitor"]
 
-
-@dataclass(frozen=True)
-class MonitorResult:
+@dataclass(frozen=True, kw_only=True)
+class MonitorResult(Displayed):
     """Of the outcomes, it tells only what was priced. `entry` and `receipt` are None if nothing was new."""
 
     in_service: str
@@ -38,35 +38,43 @@ class MonitorResult:
     receipt: str | None = field(compare=False, repr=False)
 
 
-def run_monitor(
-    study: Handler,
-    by: str | None = None,
-    caller: Caller = ANYONE,
-    progress: Callable[[int, int], object] = lambda done, total: None,
-) -> MonitorResult:
-    """On an open study, for `monitor` and for the server."""
-    with study.held() as state:
-        plan, watch = study.in_force(state), state.watch
-        reading = monitoring.read(
-            state, plan, study.ledger.stored, (today(state.time), by, caller.name), progress
-        )
-        recorded = study.ledger.record(reading) if reading else None
-        settings = Monitoring.of(plan.values)
-        kept = (
-            each for found in watch.readings.values() for each in found.charts if each.kind in settings.watch
-        )
-        return MonitorResult(
-            in_service=state.name_of(state.in_service),
-            alarms=monitoring.standing(state, plan),
-            charts=tuple(dict.fromkeys(monitoring.title(plan, *each.key) for each in kept)),
-            patients=sum(each.rows for each in watch.readings.values()),
-            new_patients=reading.rows if reading else 0,
-            false_alarm_rate=settings.false_alarm_rate,
-            bits=reading.bits if reading else 0.0,
-            messages=(*gaps(state, plan), *notices_of_monitoring(plan.values)),
-            entry=recorded.seq if recorded else None,
-            receipt=recorded.receipt if recorded else None,
-        )
+@dataclass(frozen=True, kw_only=True)
+class MonitorRequest(Act[MonitorResult]):
+    """Chart the patients added since the last run, and give the alarms that stand. A repeat is free."""
+
+    route = Route("monitor", "POST", "monitor", MonitorResult, SUPERVISORS, needs_body=False)
+
+    by: str | None = field(default=None, metadata=OPTIONAL_BY)
+    progress: Callable[[int, int], object] = lambda done, total: None
+
+    def run(self, study: Handler, caller: Caller) -> MonitorResult:
+        """Read only the ledger's own evidence, under the plan in force. No model is run."""
+        by = caller.named(self.by)
+        with study.held() as state:
+            plan, watch = study.in_force(state), state.watch
+            reading = monitoring.read(
+                state, plan, study.ledger.stored, (today(state.time), by, caller.name), self.progress
+            )
+            recorded = study.ledger.record(reading) if reading else None
+            settings = Monitoring.of(plan.values)
+            kept = (
+                each
+                for found in watch.readings.values()
+                for each in found.charts
+                if each.kind in settings.watch
+            )
+            return MonitorResult(
+                in_service=state.name_of(state.in_service),
+                alarms=monitoring.standing(state, plan),
+                charts=tuple(dict.fromkeys(monitoring.title(plan, *each.key) for each in kept)),
+                patients=sum(each.rows for each in watch.readings.values()),
+                new_patients=reading.rows if reading else 0,
+                false_alarm_rate=settings.false_alarm_rate,
+                bits=reading.bits if reading else 0.0,
+                messages=(*gaps(state, plan), *notices_of_monitoring(plan.values)),
+                entry=recorded.seq if recorded else None,
+                receipt=recorded.receipt if recorded else None,
+            )
 
 
 def gaps(state: LedgerState, plan: Plan) -> Iterator[str]:
@@ -110,19 +118,3 @@ def open_charts(study: Handler, caller: Caller = ANYONE) -> int | None:
     with study.held() as state:
         needed = monitoring.disclosure(state, study.in_force(state), today(state.time), caller.name)
         return study.ledger.record(needed).seq if needed else None
-
-
-def monitor(
-    plan: PathLike = names.PLAN,
-    ledger: PathLike | None = None,
-    *,
-    by: str | None = None,
-    signing_key: PathLike | None = None,
-    progress: Callable[[int, int], object] = lambda done, total: None,
-) -> MonitorResult:
-    """Chart the patients who were added since the last run, in one entry, and give the alarms that stand.
-
-    The plan in force sets the charts. It reads no table but the ledger's own evidence, and runs no model.
-    """
-    who = login() if by is None else checked_name(by)
-    return run_monitor(Handler.at(plan, ledger, Sources(), signing_key), who, progress=progress)

@@ -1,0 +1,247 @@
+"""The methods that `Study`, `Guard` and `RemoteGuard` share. Each builds a request and sends it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ledger_store.head import read_signing_key
+from medagentrx.audit.releases import Release
+from medagentrx.criteria.measurement import Finding
+from medagentrx.display import DisplayedList
+from medagentrx.errors import InputError
+from medagentrx.evidence.model_meta import MetaSource
+from medagentrx.plan.model import Modification
+from medagentrx.protocol.people import checked_name, statement
+from medagentrx.protocol.records import Decision
+from medagentrx.store.ledger import PathLike
+from medagentrx.study.acts import additions, checks, looks, monitoring, readings, rollbacks
+from medagentrx.study.acts.base import Act, Reply
+from medagentrx.study.status import StudyStatus
+from medagentrx.study.submission import Validation
+from medagentrx.tables.reader import Source
+
+_RELEASE_COLUMNS = ("number", "state", "version", "released_at", "asked_by", "entry", "model_sha256")
+
+
+def _tables_of(validation: Validation | None) -> dict[str, Any]:
+    if validation is None:
+        return {}
+    if not isinstance(validation, Validation):
+        raise InputError("`validation` must be a `Validation(candidate=..., previous=...)`.")
+    if validation.candidate is None or validation.previous is None:
+        raise InputError("A `Validation`'s `candidate` and `previous` must each be a table, not NoneType.")
+    return {f"validation_{role}": table for role, table in vars(validation).items()}
+
+
+class AgentMethods(ABC):
+    """What an agent may ask."""
+
+    _mode: str
+
+    @abstractmethod
+    def _send(self, request: Act[Reply]) -> Reply:
+        """Run the request in this process, or have a server run it."""
+
+    def allowed_modifications(self) -> list[Modification]:
+        """The kinds of change that the plan lets an agent make without a supervisor."""
+        return list(self._send(looks.ModificationsRequest()))
+
+    def looks_remaining(self) -> int:
+        """How many more looks the plan's budget, and any token's quota, allow. Asking spends none."""
+        return self._send(looks.RemainingRequest()).looks_remaining
+
+    def submit(
+        self,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
+        manifest: Source | None = None,
+        validation: Validation | None = None,
+        request_id: str | None = None,
+        *,
+        model: Any = None,
+        known_answers: Source | None = None,
+        ask: str = "passes",
+    ) -> Decision:
+        """Spend a look. A refusal and bad input cost none, and nor does a repeat of a `request_id`.
+
+        Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
+        `known_answers` is a table of a few of your own rows, with the scores that the model gives you.
+        With `ask="better"` the answer is whether it beats your best so far, not whether it meets the plan.
+        """
+        return self._send(
+            looks.LookRequest(
+                candidate=candidate,
+                model=model,
+                known_answers=known_answers,
+                model_meta=model_meta,
+                manifest=manifest,
+                mode=self._mode,
+                request_id=request_id,
+                ask=ask,
+                **_tables_of(validation),
+            )
+        )
+
+    def preflight(
+        self,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
+        manifest: Source | None = None,
+        validation: Validation | None = None,
+        *,
+        model: Any = None,
+        known_answers: Source | None = None,
+    ) -> Decision:
+        """Run the label-free checks and spend no look. It is recorded, and the plan limits how often."""
+        return self._send(
+            looks.PreflightRequest(
+                candidate=candidate,
+                model=model,
+                known_answers=known_answers,
+                model_meta=model_meta,
+                manifest=manifest,
+                mode=self._mode,
+                **_tables_of(validation),
+            )
+        )
+
+    def report(self, finding: Finding, model_meta: MetaSource) -> str:
+        """Record a finding from the agent's side, such as the critic's, for free. Returns the receipt."""
+        return self._send(looks.ReportRequest(finding=finding, model_meta=model_meta)).receipt
+
+
+class SupervisorMethods(AgentMethods):
+    """What a supervisor may ask besides. An auditor's token allows `status` and `releases`."""
+
+    def check(
+        self,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
+        manifest: Source | None = None,
+        request_id: str | None = None,
+        *,
+        model: Any = None,
+        known_answers: Source | None = None,
+        by: str | None = None,
+        continues: bool = False,
+        end_checks: Collection[int] = (),
+    ) -> checks.CheckResult:
+        """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
+
+        The candidate is given as to `submit`, and `by` is your name. Under a plan with a release set only
+        that set is read, and a table must score its rows.
+
+        `continues` runs the next stage of the check that is UNDECIDED, on the patients added since. It needs
+        only a `candidate`, and not even that if the guard holds the model. If a new check would end an open
+        one, it stops first, unless `end_checks` holds that one's entry.
+        """
+        return self._send(
+            (checks.StageRequest if continues else checks.CheckRequest)(
+                candidate=candidate,
+                model=model,
+                known_answers=known_answers,
+                model_meta=model_meta,
+                manifest=manifest,
+                request_id=request_id,
+                by=by,
+                end_checks=end_checks,
+            )
+        )
+
+    def approve(
+        self,
+        *,
+        by: str,
+        reason: str,
+        key: PathLike | None = None,
+        entry: int | None = None,
+        end_checks: Collection[int] = (),
+    ) -> checks.CheckResult:
+        """Approve the PENDING check of that `entry`, which must be given, and return its result.
+
+        `key` is the approver's own, where the plan names approvers. It signs here, and is never sent. A
+        release ends every other open check, so `end_checks` must hold their entries. A repeat by the same
+        person gives the certificate again.
+        """
+        request = checks.ApprovalRequest(by=by, reason=reason, entry=entry, end_checks=end_checks)
+        if key is not None:
+            own = read_signing_key(Path(key))
+            # If that check is not waiting, the unsigned request is told what has become of it.
+            for each in self._send(checks.WaitingRequest()):
+                if each.entry == entry:
+                    signature = own.sign(statement(each.subject, checked_name(by), reason))
+                    request = replace(request, signature=signature.hex())
+        return self._send(request)
+
+    def add_data(
+        self,
+        table: Source,
+        *,
+        to: str = "release",
+        by: str | None = None,
+        scored_by: int | None = None,
+        anchor: Source | None = None,
+        best: Source | None = None,
+        before: Source | None = None,
+        event_label: str | None = None,
+    ) -> additions.Added:
+        """Add new patients, with the cohort's columns and in their order of arrival.
+
+        They are sealed for formal checks. With `to="locked"` they answer looks instead.
+
+        The guard scores them itself with the models that it holds. Otherwise the table's scores count as
+        those of the model in service. After a release or a rollback, say so once with `scored_by`, a
+        release's number. `anchor`, `best` and `before` are tables of the scores of the first model, the best
+        so far, and the one that the model in service replaced. The same patients may be given again, to mend
+        any of these. `event_label` names the event in a table that is not coded as the study is.
+        """
+        return self._send(
+            additions.AdditionRequest(
+                table=table,
+                to=to,
+                name=additions.file_name(table),
+                by=by,
+                scored_by=scored_by,
+                event_label=event_label,
+                anchor=anchor,
+                best=best,
+                before=before,
+            )
+        )
+
+    def monitor(
+        self, *, by: str | None = None, progress: Callable[[int, int], object] = lambda done, total: None
+    ) -> monitoring.MonitorResult:
+        """Chart the patients who were added since the last run, and return the alarms that stand.
+
+        A repeat is free. On a folder, `progress` is called with how much is done, and of how much.
+        """
+        return self._send(monitoring.MonitorRequest(by=by, progress=progress))
+
+    def roll_back(
+        self,
+        *,
+        by: str,
+        reason: str,
+        release: int | None = None,
+        to: int | None = None,
+        end_checks: Collection[int] = (),
+    ) -> rollbacks.RolledBack:
+        """Withdraw the model in service, for the one that it replaced or the earlier release `to`.
+
+        The first model is 0. `release` is the number of the one to withdraw, and a second rollback in a row
+        needs it. A rollback ends every open check, so it stops first, unless `end_checks` names them all.
+        """
+        return self._send(
+            rollbacks.RollbackRequest(by=by, reason=reason, release=release, to=to, end_checks=end_checks)
+        )
+
+    def status(self) -> StudyStatus:
+        """The looks, checks, alpha and bits that are used and left, and what the next check needs."""
+        return self._send(readings.StatusRequest())
+
+    def releases(self) -> list[Release]:
+        """Each release, oldest first: which is current, who signed it, and any rollback."""
+        return DisplayedList(self._send(readings.ReleasesRequest()), _RELEASE_COLUMNS)
