@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from medagentrx.certificate import CertificateError
 from medagentrx.models import Model
 from medagentrx.protocol.stored_format import KINDS
 from tests.server.servers import in_thread
@@ -45,6 +46,36 @@ def test_the_tutorial_leads_to_a_signed_certificate(tmp_path, monkeypatch):
     follow(DOCS / "guides/agent/models.md", in_this_process, names)
     assert names["certificate"].name == "v2"
     assert "Clinical lead" in str(names["certificate"].predicate)
+
+
+@pytest.fixture
+def tutorial_files(tmp_path, monkeypatch):
+    """The working folder has the cohort and the models that the tutorial's script makes."""
+    monkeypatch.chdir(tmp_path)
+    exec(dict(blocks(DOCS / "tutorial/first-release.md"))["python"], {})
+
+
+def test_the_readmes_loop_ends_with_a_model_that_passes(tutorial_files):
+    names = {"next_candidate": lambda: ("v2.onnx", "v2")}
+    exec(dict(blocks(ROOT / "README.md"))["python"], names)
+    assert names["result"].verdict in ("ACCEPTED", "PENDING")
+    assert names["study"].looks_remaining() < 20
+
+
+def test_the_python_page_releases_rolls_back_and_reaches_a_server(tutorial_files, tmp_path):
+    on_a_folder, on_a_server = (DOCS / "reference/python.md").read_text().split("## On a server")
+    names, page, study = {}, tmp_path / "part.md", tmp_path / "study"
+    page.write_text(on_a_folder)
+    follow(page, in_this_process, names)
+    assert names["released"].verdict == "ACCEPTED"
+    with pytest.raises(CertificateError, match="withdrawn"):
+        names["verify"]("v2.onnx", "certificate.json", "study/public-key.txt")
+
+    before = names["study"].looks_remaining()
+    with in_thread(SimpleNamespace(plan=study / "change-plan.yaml", ledger=study / "ledger.jsonl")) as served:
+        page.write_text(on_a_server)
+        follow(page, in_this_process, names | {"url": served.url, "token": served.tokens["agent"]})
+    assert names["study"].looks_remaining() == before - 1
 
 
 def test_the_tutorial_of_an_earlier_release_still_runs_as_written(tmp_path, monkeypatch):
