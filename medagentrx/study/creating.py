@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
 from numbers import Integral, Real
 from pathlib import Path
 from types import UnionType
@@ -43,7 +42,7 @@ Encoding = Annotated[
 _MAY_BE_IN_MEMORY = ("table", "current_model", "known_answers")
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)  # each generated method of so wide a class slows every command's start
 class InitOptions:
     """Each option, with its type, its limits, its help and its default."""
 
@@ -202,6 +201,8 @@ class InitOptions:
 
 def from_keywords(keywords: Mapping[str, Any]) -> InitOptions:
     """Check Python's values by the declarations by which the command line checks its words."""
+    from difflib import get_close_matches
+
     declared = {each.name: each.type for each in fields(InitOptions)}
     for name in keywords.keys() - declared.keys():
         near = get_close_matches(name, declared, 1)

@@ -7,7 +7,6 @@ from pathlib import Path
 from medagentrx.display import Displayed, html_table
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import PROVISIONAL, Status
-from medagentrx.study.init.protections import protections_in
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,8 @@ class StudyStatus(Status, Displayed):
 
 def with_protections(now: Status, ledger: Path, state: LedgerState, folder: Path) -> StudyStatus:
     """Add what the plan lacks to the status of that `state`. `folder` may hold the locked table."""
+    from medagentrx.study.init.protections import protections_in  # slow to import, and no look needs it
+
     found = protections_in(ledger, state, folder)
     return StudyStatus(**vars(now), lacking=found.lacking, protective_revision=found.revision)
 

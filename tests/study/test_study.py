@@ -167,3 +167,5 @@ def test_the_package_and_the_command_line_start_without_the_heavy_libraries():
     code = "import sys, medagentrx.cli as c; c.run(['init', '--help']); print('numpy' in sys.modules)"
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert ("--current-model" in ran.stdout, ran.stdout.splitlines()[-1]) == (True, "False")
+    code = "import sys; from medagentrx import Study; print('scipy.stats' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
