@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from medagentrx.client.parts import Parts
+from medagentrx.client.parts import FormFiles
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol.codec import from_json
 from medagentrx.replies import NOTICE, Problem
@@ -81,7 +81,7 @@ class Connection:
         """Fetch `v1/<path>` and read the reply as a `kind`. Reading is harmless, so it is retried."""
         return self._ask(kind, self._http.build_request("GET", f"v1/{path}", params=query), repeatable=True)
 
-    def post(self, kind: type[T], path: str, parts: Parts, texts: Mapping[str, str]) -> T:
+    def post(self, kind: type[T], path: str, parts: FormFiles, texts: Mapping[str, str]) -> T:
         """Send a form to `v1/<path>`. It is retried only with a `request_id`, which makes a repeat free."""
         # As files with no name, or a form of texts alone would not go as multipart.
         fields: dict[str, Any] = {name: (None, text) for name, text in texts.items()}

@@ -10,21 +10,21 @@ from medagentrx.protocol.codec import to_json
 from medagentrx.study.acts.base import Act, PartKind
 from medagentrx.tables.packing import packed
 
-Parts: TypeAlias = dict[str, tuple[str, bytes, str]]
+FormFiles: TypeAlias = dict[str, tuple[str, bytes, str]]
 
 
-def file_part(name: str, data: bytes) -> Parts:
+def file_part(name: str, data: bytes) -> FormFiles:
     """Bytes as a file in a multipart form."""
     return {name: (name, data, "application/octet-stream")}
 
 
-def _json_part(name: str, value: Any) -> Parts:
+def _json_part(name: str, value: Any) -> FormFiles:
     return {name: (name, json.dumps(value, ensure_ascii=False).encode(), "application/json")}
 
 
-def files_of(request: Act[Any], *kinds: PartKind) -> Parts:
+def files_of(request: Act[Any], *kinds: PartKind) -> FormFiles:
     """The request's fields of those kinds, as files. Those that were not given are left out."""
-    files: Parts = {}
+    files: FormFiles = {}
     for name, part in request.parts().items():
         if part.kind not in kinds or (value := getattr(request, name)) is None:
             continue
@@ -63,7 +63,7 @@ def texts_of(request: Act[Any]) -> dict[str, str]:
     return texts
 
 
-def digest(parts: Parts) -> str:
+def digest(parts: FormFiles) -> str:
     """A SHA-256 of all the parts. The order of an object's keys does not count."""
     whole = hashlib.sha256()
     for name, data, kind in sorted(parts.values()):

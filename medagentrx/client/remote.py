@@ -134,13 +134,13 @@ class RemoteGuard(SupervisorMethods):
                 raise unreadable from unreadable.__cause__
         return self._post(request, route, small | large)
 
-    def _post(self, request: Act[Reply], route: Route, files: parts.Parts) -> Reply:
+    def _post(self, request: Act[Reply], route: Route, files: parts.FormFiles) -> Reply:
         texts = parts.texts_of(request)
         if isinstance(request, CandidateRequest) and "request_id" in request.parts():
             texts["request_id"] = self._request_id(request, files)
         return cast(Reply, self._connection.post(route.reply, route.path, files, texts))
 
-    def _request_id(self, request: CandidateRequest[Any], files: parts.Parts) -> str:
+    def _request_id(self, request: CandidateRequest[Any], files: parts.FormFiles) -> str:
         if (given := vars(request)["request_id"]) is not None:
             # An id that cannot travel as text goes blank, which the guard refuses in its own words.
             return given[:201] if isinstance(given, str) and given.isprintable() else ""

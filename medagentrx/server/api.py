@@ -18,7 +18,7 @@ from medagentrx.server import forms
 from medagentrx.server.study import ServedStudy, Snapshot
 from medagentrx.server.tokens import Grant, Role, Tokens
 from medagentrx.store.certification import status_file
-from medagentrx.study.acts.base import READERS, SUPERVISORS, Act, Question, Route, served_acts
+from medagentrx.study.acts.base import READERS, SUPERVISORS, Act, QuickAct, Route, served_acts
 from medagentrx.study.handling import Caller
 
 T = TypeVar("T")
@@ -104,9 +104,9 @@ def router(
                 return await in_turn(request, lambda: act(**form.values()).run(study, caller))
         snapshot = await snapshot_if_busy()
         confirm(request)
-        if not issubclass(act, Question):
+        if not issubclass(act, QuickAct):
             return await run_in_threadpool(act().run, study, caller)
-        asked = cast(Question[T], act())
+        asked = cast(QuickAct[T], act())
         if snapshot:
             return asked.answer(snapshot.overview, caller)
         return await in_turn(request, lambda: asked.run(study, caller))

@@ -87,7 +87,7 @@ class Allowed:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolAnswer:
     """A decision as a language model gets it, with whether to stop and what to do next."""
 
     allowed: bool
@@ -99,7 +99,7 @@ class Answer:
     receipt: str
 
 
-def _answer(decision: Decision, *, measured: bool, ranked: bool = False) -> Answer:
+def _answer(decision: Decision, *, measured: bool, ranked: bool = False) -> ToolAnswer:
     stop = decision.looks_remaining == 0 or "PLAN-001" in decision.failed_checks
     if stop:
         step = "Stop searching. Report your best allowed candidate, or that there is none, to a supervisor."
@@ -114,8 +114,14 @@ def _answer(decision: Decision, *, measured: bool, ranked: bool = False) -> Answ
     else:
         step = "Do not send it again or tweak it to flip the answer. Improve it on your own data first."
     failed = list(decision.failed_checks)
-    return Answer(
-        decision.allowed, decision.reason, failed, decision.looks_remaining, stop, step, decision.receipt
+    return ToolAnswer(
+        allowed=decision.allowed,
+        reason=decision.reason,
+        failed_checks=failed,
+        looks_remaining=decision.looks_remaining,
+        stop=stop,
+        next_step=step,
+        receipt=decision.receipt,
     )
 
 
@@ -206,7 +212,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         validation_candidate: OwnCandidate = None,
         validation_previous: OwnPrevious = None,
         validation_anchor: OwnAnchor = None,
-    ) -> Answer:
+    ) -> ToolAnswer:
         """Check a candidate's files and training records before you submit. Costs no look.
 
         It says nothing about performance. The same faults would cost a look in submit, so call this
@@ -236,7 +242,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         validation_anchor: OwnAnchor = None,
         request_id: RequestId = None,
         ask: Ask = "passes",
-    ) -> Answer:
+    ) -> ToolAnswer:
         """Ask whether a candidate is good enough on the locked test set. Costs one look, for good.
 
         The answer is one noisy yes or no, with no metric. Submit only what beats the current model on

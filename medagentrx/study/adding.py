@@ -154,17 +154,17 @@ class BatchReader:
                 )
         named = {release: replace(found, release=release) for release, found in scores.items()}
         return Addition(
-            Inputs(ref, named.pop(state.in_service, None)),
-            given.sealed,
-            today(state.time),
-            len(ids),
-            None,
-            sets.evidence.add_column(order.astype(np.float64)),
-            tuple(named.values()),
-            given.name and "".join(filter(str.isprintable, given.name))[:200],
-            given.by,
-            caller,
-            self._encoding,
+            inputs=Inputs(ref, named.pop(state.in_service, None)),
+            sealed=given.sealed,
+            date=today(state.time),
+            rows=len(ids),
+            events=None,
+            arrival=sets.evidence.add_column(order.astype(np.float64)),
+            others=tuple(named.values()),
+            name=given.name and "".join(filter(str.isprintable, given.name))[:200],
+            by=given.by,
+            caller=caller,
+            encoding=self._encoding,
         )
 
     def _require_logged_scores(

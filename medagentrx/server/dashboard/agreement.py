@@ -8,7 +8,7 @@ from medagentrx.audit.findings import FindingRow
 from medagentrx.audit.findings_database import name_apart, rank, storable
 from medagentrx.criteria.label_free.verdict import titled
 from medagentrx.criteria.measurement import Severity
-from medagentrx.server.dashboard.sight import Sight
+from medagentrx.server.dashboard.visitor_view import VisitorView
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ def opinions(
     return sorted(found, key=lambda each: -rank(each.severity))
 
 
-def about(sight: Sight, entry: int, version: str) -> list[Opinion]:
+def about(visible: VisitorView, entry: int, version: str) -> list[Opinion]:
     """The opinions on the candidate of `entry`. Empty if it has no scores and `version` names several."""
-    view = sight.view
+    view = visible.view
     version, scores = storable(version), view.scores.get(entry)
     model = None if scores else view.models.get(entry)  # which then stands for the scores that it lacks
     given = (view.scores.get(seq) for seq, other in view.models.items() if other == model)
@@ -62,5 +62,5 @@ def about(sight: Sight, entry: int, version: str) -> list[Opinion]:
             return view.models.get(row.entry) != model
         return scores is None or view.scores.get(row.entry) != scores
 
-    own = (each for each in sight.candidates() if each.version == version and each.candidate in names)
+    own = (each for each in visible.candidates() if each.version == version and each.candidate in names)
     return opinions((row for each in own for row in each.findings), by_name)

@@ -12,7 +12,7 @@ from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.rendering import render
 from medagentrx.server.dashboard.faults import Faults
 from medagentrx.server.dashboard.replies import attachment
-from medagentrx.server.dashboard.sight import Sight
+from medagentrx.server.dashboard.visitor_view import VisitorView
 from medagentrx.store.certification import CERTIFICATE, certificate_of
 from medagentrx.store.ledger import Ledger
 
@@ -31,29 +31,29 @@ class Downloads:
     def __init__(self, ledger: Path, signer: Ledger | None, faults: Faults) -> None:
         self._ledger, self._signer, self._faults = ledger, signer, faults
 
-    def offered(self, sight: Sight, run: Evaluation) -> dict[str, str]:
+    def offered(self, visible: VisitorView, run: Evaluation) -> dict[str, str]:
         """The name of each file that this entry has, and what to call it."""
         if not run.is_check:
             return {}
         files = {PAGE: "Report", JSON: "Report as JSON", CARD: "Model card as Markdown"}
-        if self._signer and (release := sight.view.release_by(run.event.seq)):
+        if self._signer and (release := visible.view.release_by(run.event.seq)):
             files |= {CERTIFICATE: "Certificate"} if release.model_sha256 else {}
             files[_DOSSIER] = "Dossier"
         return files
 
-    def file(self, sight: Sight, run: Evaluation, name: str) -> Response | None:
+    def file(self, visible: VisitorView, run: Evaluation, name: str) -> Response | None:
         """One that is offered. None while a fault is known, since a file leaves the page's warning behind."""
         if self._faults.known:
             return None
-        return attachment(name, _TYPES[Path(name).suffix], self._content(sight, run, name))
+        return attachment(name, _TYPES[Path(name).suffix], self._content(visible, run, name))
 
-    def _content(self, sight: Sight, run: Evaluation, name: str) -> str | bytes:
+    def _content(self, visible: VisitorView, run: Evaluation, name: str) -> str | bytes:
         if name == CARD:
             state = state_of(self._ledger)
             return render("card.md", run=run.as_of(state), card=card_of(run), figures=None)
         if name in (PAGE, JSON):
-            return check_files(self._ledger, run.event.seq, opened=sight.opened_for)[name]
-        release = sight.view.release_by(run.event.seq)
+            return check_files(self._ledger, run.event.seq, opened=visible.opened_for)[name]
+        release = visible.view.release_by(run.event.seq)
         assert self._signer and release
         if name == _DOSSIER:
             return dossier_bytes(self._signer, release.number)

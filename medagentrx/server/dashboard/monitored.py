@@ -12,7 +12,7 @@ from medagentrx.study.acts.monitoring import gaps
 
 
 @dataclass(frozen=True)
-class Batch:
+class ListedBatch:
     """Added patients, and who may read them now."""
 
     addition: Addition
@@ -31,18 +31,20 @@ class Monitored:
     settings: Monitoring
     periods: list[Period] | None
     """None while the charts hold patients that a check may yet read, and nobody has opened them."""
-    batches: tuple[Batch, ...]
+    batches: tuple[ListedBatch, ...]
 
     @classmethod
     def of(cls, state: LedgerState, plan: Plan) -> "Monitored":
         """As things stand in `state`, which may then move on."""
         checked, looked_at = rows.for_next_stage(state, plan), rows.for_looks(state, plan)
         return cls(
-            state.name_of(state.in_service),
-            monitoring.standing(state, plan),
-            sum(each.rows for each in state.watch.readings.values()),
-            tuple(gaps(state, plan)),
-            Monitoring.of(plan.values),
-            None if monitoring.closed(state, plan) else periods(state, plan),
-            tuple(Batch(each, name in checked, name in looked_at) for name, each in state.batches.items()),
+            model=state.name_of(state.in_service),
+            alarms=monitoring.standing(state, plan),
+            patients=sum(each.rows for each in state.watch.readings.values()),
+            gaps=tuple(gaps(state, plan)),
+            settings=Monitoring.of(plan.values),
+            periods=None if monitoring.closed(state, plan) else periods(state, plan),
+            batches=tuple(
+                ListedBatch(each, name in checked, name in looked_at) for name, each in state.batches.items()
+            ),
         )

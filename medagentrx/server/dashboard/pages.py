@@ -17,7 +17,7 @@ from medagentrx.report.timeline import spending, told_and_true
 from medagentrx.server.dashboard import agreement
 from medagentrx.server.dashboard.downloads import Downloads
 from medagentrx.server.dashboard.query import Query
-from medagentrx.server.dashboard.sight import Sight
+from medagentrx.server.dashboard.visitor_view import VisitorView
 from medagentrx.server.dashboard.watch import Watch
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Part(Generic[T]):
+class PageOfItems(Generic[T]):
     """One page of a list, the newest first."""
 
     items: Sequence[T]
@@ -46,7 +46,7 @@ class Part(Generic[T]):
     pages: int
 
     @classmethod
-    def of(cls, items: Sequence[T], asked: str) -> "Part[T]":
+    def of(cls, items: Sequence[T], asked: str) -> "PageOfItems[T]":
         """Page number `asked` of the items, newest first."""
         pages = max(math.ceil(len(items) / PER_PAGE), 1)
         number = _whole(asked, 1, pages)
@@ -70,22 +70,22 @@ class Pages:
     def __init__(self, watch: Watch, downloads: Downloads) -> None:
         self._watch, self._downloads = watch, downloads
 
-    def overview(self, sight: Sight, page: str) -> Page:
+    def overview(self, visible: VisitorView, page: str) -> Page:
         """The budget and the list of entries. Only the first page has the plots."""
-        part = Part.of(sight.moments, page)
-        true = None if sight.closed else told_and_true(sight.moments)
-        charts = [true, *spending(sight.moments)] if part.number == 1 else []
+        part = PageOfItems.of(visible.moments, page)
+        true = None if visible.closed else told_and_true(visible.moments)
+        charts = [true, *spending(visible.moments)] if part.number == 1 else []
         return Page("overview.html", {"part": part, "charts": charts})
 
-    def findings(self, sight: Sight, query: Query, page: str) -> Page:
+    def findings(self, visible: VisitorView, query: Query, page: str) -> Page:
         """The candidates that answer a query, each with what flagged it."""
-        found = query.answer(sight)
-        part = Part.of(found, page)
-        explained = {each.line.entry: each for each in sight.moments if each.kind_of_result}
+        found = query.answer(visible)
+        part = PageOfItems.of(found, page)
+        explained = {each.line.entry: each for each in visible.moments if each.kind_of_result}
         values = {
             "query": query,
             "validators": sorted(
-                {*query.validators}.union(*(each.validators for each in sight.candidates()))
+                {*query.validators}.union(*(each.validators for each in visible.candidates()))
             ),
             "count": len(found),
             "part": part,
@@ -96,50 +96,50 @@ class Pages:
         }
         return Page("findings.html", values, 400 if query.complaint else 200)
 
-    def cards(self, sight: Sight, page: str) -> Page:
+    def cards(self, visible: VisitorView, page: str) -> Page:
         """The list of formal checks, each of which has a model card."""
-        return Page("cards.html", {"part": Part.of(sight.view.checks, page)})
+        return Page("cards.html", {"part": PageOfItems.of(visible.view.checks, page)})
 
-    def _entry(self, sight: Sight, entry: str) -> tuple[Event, Evaluation | None]:
-        event, run = self._watch.run(_whole(entry, 0, len(sight.view.places) - 1))
-        return event, run and replace(run, hold=sight.view.holds.get(event.seq))
+    def _entry(self, visible: VisitorView, entry: str) -> tuple[Event, Evaluation | None]:
+        event, run = self._watch.run(_whole(entry, 0, len(visible.view.places) - 1))
+        return event, run and replace(run, hold=visible.view.holds.get(event.seq))
 
-    def _check(self, sight: Sight, entry: str) -> Evaluation:
-        _, run = self._entry(sight, entry)
+    def _check(self, visible: VisitorView, entry: str) -> Evaluation:
+        _, run = self._entry(visible, entry)
         if run is None or not run.is_check:
             raise NoSuchPage
         return run
 
-    def run(self, sight: Sight, entry: str) -> Page:
+    def run(self, visible: VisitorView, entry: str) -> Page:
         """One entry in full, beside all else that was said of the same candidate."""
-        event, run = self._entry(sight, entry)
+        event, run = self._entry(visible, entry)
         if isinstance(event.record, Report):
-            opinions = agreement.about(sight, event.seq, event.record.model.version)
+            opinions = agreement.about(visible, event.seq, event.record.model.version)
             return Page(
                 "reported.html", {"event": event, "shown": shown(event.record.finding), "opinions": opinions}
             )
         if run is None:
             raise NoSuchPage
-        if moment := sight.closed.get(event.seq):
+        if moment := visible.closed.get(event.seq):
             told = {"moment": moment, "said": run.record.told.reason, "plan": event.plan, "terms": terms}
             return Page("told.html", told)
-        opinions = agreement.about(sight, event.seq, run.record.request.model.version)
-        files = self._downloads.offered(sight, run)
+        opinions = agreement.about(visible, event.seq, run.record.request.model.version)
+        files = self._downloads.offered(visible, run)
         return Page("run.html", {"run": run, "card": card_of(run), "opinions": opinions, "files": files})
 
-    def card(self, sight: Sight, entry: str) -> Page:
+    def card(self, visible: VisitorView, entry: str) -> Page:
         """A check's model card."""
-        run = self._check(sight, entry)
+        run = self._check(visible, entry)
         return Page(
-            "card.html", {"run": run, "card": card_of(run), "files": self._downloads.offered(sight, run)}
+            "card.html", {"run": run, "card": card_of(run), "files": self._downloads.offered(visible, run)}
         )
 
-    def download(self, sight: Sight, entry: str, name: str) -> Page | Response:
+    def download(self, visible: VisitorView, entry: str, name: str) -> Page | Response:
         """One of a check's files."""
-        run = self._check(sight, entry)
-        if name not in self._downloads.offered(sight, run):
+        run = self._check(visible, entry)
+        if name not in self._downloads.offered(visible, run):
             raise NoSuchPage
-        return self._downloads.file(sight, run, name) or message(
+        return self._downloads.file(visible, run, name) or message(
             "No download while the ledger is in doubt",
             "The file would not carry the warning above. Have the fault mended, and replay the ledger.",
             409,

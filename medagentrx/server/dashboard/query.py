@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 
 from medagentrx.audit.findings import Correlation
 from medagentrx.criteria.measurement import Severity
-from medagentrx.server.dashboard.sight import Sight
+from medagentrx.server.dashboard.visitor_view import VisitorView
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,16 @@ class Query:
         asked = {"validator": self.validators, "severity": self.severity, "mode": self.mode}
         return urlencode(asked | {"candidate": self.candidate}, doseq=True)
 
-    def answer(self, sight: Sight) -> list[Correlation]:
+    def answer(self, visible: VisitorView) -> list[Correlation]:
         """The candidates, by their last finding. A name under which nothing was found flags none."""
         mode: Literal["and", "or"] = "and" if self.mode == "and" else "or"
-        found = set(sight.validators()).intersection(self.validators) if self.validators else None
+        found = set(visible.validators()).intersection(self.validators) if self.validators else None
         if (
             self.complaint
             or found == set()
             or (found and mode == "and" and len(found) < len(self.validators))
         ):
             return []
-        flagged = sight.candidates(found, self.severity, mode)
+        flagged = visible.candidates(found, self.severity, mode)
         named = (each for each in flagged if self.candidate.casefold() in each.candidate.casefold())
         return sorted(named, key=lambda each: each.entries[-1])

@@ -21,7 +21,7 @@ from medagentrx.server.dashboard.query import Query
 from medagentrx.server.dashboard.replays import Replays
 from medagentrx.server.dashboard.replies import HOME, go
 from medagentrx.server.dashboard.sessions import Identify, Sessions, Visitor
-from medagentrx.server.dashboard.sight import Sight
+from medagentrx.server.dashboard.visitor_view import VisitorView
 from medagentrx.server.dashboard.watch import Watch
 from medagentrx.store.clock import today
 from medagentrx.study.acts.monitoring import open_charts
@@ -85,7 +85,7 @@ class Dashboard:
         return act(visitor) if visitor.admitted else _wrong_role(back)
 
     def show(
-        self, request: Request, build: Callable[[Sight], Page | Response], otherwise: Page | None = None
+        self, request: Request, build: Callable[[VisitorView], Page | Response], otherwise: Page | None = None
     ) -> Response:
         """A page of the ledger as it now stands. `otherwise` stands in while it is empty or broken."""
         return self.guarded(request, partial(self._shown, request, build, otherwise))
@@ -93,28 +93,28 @@ class Dashboard:
     def _shown(
         self,
         request: Request,
-        build: Callable[[Sight], Page | Response],
+        build: Callable[[VisitorView], Page | Response],
         otherwise: Page | None,
         visitor: Visitor,
     ) -> Response:
-        as_of, sight, unread = now(), None, None
+        as_of, visible, unread = now(), None, None
         # `running` is read before `last`, so a page that has stopped waiting always has the result.
         running, last = self._replays.running, self._replays.last
 
         def stamp() -> str:
             """Changes whenever a page could."""
-            read = sight.view.head.last_hash if sight else unread
-            state = read, today(), self.faults.known, running, last and last.at, sight and sight.opened
+            read = visible.view.head.last_hash if visible else unread
+            state = read, today(), self.faults.known, running, last and last.at, visible and visible.opened
             return f'"{hashlib.sha256(ascii(state).encode()).hexdigest()[:32]}"'
 
         # 1. The ledger is looked at for every request, so a fault reaches a page that is left open.
         page: Page | Response
         try:
             view = self._watch.view()
-            sight = Sight(view, visitor.opened) if view else None
+            visible = VisitorView(view, visitor.opened) if view else None
             if request.headers.get("if-none-match") == stamp():
                 return Response(None, 304, replies.HEADERS | {"X-As-Of": as_of})
-            page = build(sight) if sight else otherwise or _EMPTY
+            page = build(visible) if visible else otherwise or _EMPTY
         except NoSuchPage:
             page = message("No such page", "The overview lists every entry.", 404)
         except VerificationError as error:
@@ -130,7 +130,7 @@ class Dashboard:
             page.template,
             page.status,
             visitor=visitor,
-            sight=sight,
+            visible=visible,
             here=visits.address_of(request),
             as_of=as_of,
             stamp=stamp(),
@@ -183,12 +183,12 @@ class Dashboard:
 
     def _open(self, request: Request, form: _Form) -> Response:
         def act(visitor: Visitor) -> Response:
-            def opening(sight: Sight) -> Page | Response:
-                if sight.closed:
+            def opening(visible: VisitorView) -> Page | Response:
+                if visible.closed:
                     if self._study is None:
                         return _NO_RECORD
                     record_opening(self._study.ledger, visitor.name)  # first, so nothing is seen unrecorded
-                    self._sessions.open_looks(visitor, sight.view.closed.sets)
+                    self._sessions.open_looks(visitor, visible.view.closed.sets)
                 return go(visits.ours(form.get("next")))
 
             return self._shown(request, opening, None, visitor)
@@ -197,7 +197,7 @@ class Dashboard:
 
     def _open_charts(self, request: Request) -> Response:
         def act(visitor: Visitor) -> Response:
-            def opening(_: Sight) -> Page | Response:
+            def opening(_: VisitorView) -> Page | Response:
                 if self._study is None:
                     return _NO_RECORD
                 open_charts(self._study, Caller(visitor.name))
@@ -228,27 +228,29 @@ class Dashboard:
         @routes.get("")
         @routes.get("/")
         def overview(request: Request, page: str = "1") -> Response:
-            return show(request, lambda sight: pages.overview(sight, page))
+            return show(request, lambda visible: pages.overview(visible, page))
 
         @routes.get("/runs/{entry}")
         def run(request: Request, entry: str, download: str | None = None) -> Response:
             if download is not None:
-                return show(request, lambda sight: pages.download(sight, entry, download))
-            return show(request, lambda sight: pages.run(sight, entry))
+                return show(request, lambda visible: pages.download(visible, entry, download))
+            return show(request, lambda visible: pages.run(visible, entry))
 
         @routes.get("/findings")
         def findings(request: Request, page: str = "1") -> Response:
-            return show(request, lambda sight: pages.findings(sight, Query.of(request.query_params), page))
+            return show(
+                request, lambda visible: pages.findings(visible, Query.of(request.query_params), page)
+            )
 
         @routes.get("/cards")
         def cards(request: Request, page: str = "1") -> Response:
-            return show(request, lambda sight: pages.cards(sight, page))
+            return show(request, lambda visible: pages.cards(visible, page))
 
         @routes.get("/cards/{entry}")
         def card(request: Request, entry: str) -> Response:
             if entry.endswith(".md"):
-                return show(request, lambda sight: pages.download(sight, entry[:-3], "model-card.md"))
-            return show(request, lambda sight: pages.card(sight, entry))
+                return show(request, lambda visible: pages.download(visible, entry[:-3], "model-card.md"))
+            return show(request, lambda visible: pages.card(visible, entry))
 
         @routes.get("/releases")
         def releases(request: Request) -> Response:

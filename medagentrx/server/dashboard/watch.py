@@ -42,7 +42,7 @@ _RUNS_KEPT = 32
 
 
 @dataclass(frozen=True)
-class Place:
+class EntryPlace:
     """What an entry's page needs from the entries before it."""
 
     hash: str
@@ -50,7 +50,7 @@ class Place:
     """Gives its event again. Entries and records are large, so they are not kept."""
 
     @classmethod
-    def of(cls, event: Event) -> "Place":
+    def of(cls, event: Event) -> "EntryPlace":
         """All of an event but its entry and its record."""
         rest = {name: value for name, value in vars(event).items() if name not in ("entry", "record")}
         return cls(event.entry.hash, partial(Event, **rest))
@@ -61,7 +61,7 @@ class View:
     """A ledger whose chain ran to its signed head."""
 
     head: Head
-    places: tuple[Place, ...]
+    places: tuple[EntryPlace, ...]
     moments: tuple[Moment, ...]
     status: Status
     """As of today, which may be later than the last entry."""
@@ -103,7 +103,7 @@ class View:
 
 
 class _EveryFinding(Findings):
-    """One database serves all visitors, so it is a visitor's `Sight` that leaves closed looks out."""
+    """One database serves all visitors, so it is a visitor's `VisitorView` that leaves closed looks out."""
 
     def _closed(self, reader: Reader, state: LedgerState) -> frozenset[int]:
         return frozenset()
@@ -113,14 +113,14 @@ class _EveryFinding(Findings):
 class _Fold:
     state: LedgerState = field(default_factory=LedgerState)
     timeline: Timeline = field(default_factory=Timeline)
-    places: list[Place] = field(default_factory=list)
+    places: list[EntryPlace] = field(default_factory=list)
     plans: list[Event] = field(default_factory=list)
     evidence: set[str] = field(default_factory=set)
 
     def add(self, entry: Entry) -> None:
         event = event_of(entry, self.state)
         self.timeline.add(event)
-        self.places.append(Place.of(event))
+        self.places.append(EntryPlace.of(event))
         self.evidence.update(entry.evidence)
         if isinstance(event.record, Adoption):
             self.plans.append(event)
@@ -197,15 +197,15 @@ class Watch:
         assert fold.state.adoption is not None
         self._fold, plan = fold, plan_of(fold.state.adoption)
         return View(
-            snapshot[0],
-            tuple(fold.places),
-            tuple(fold.timeline.moments),
-            self._status(fold.state, plan, reader),
-            Closed.among(fold.timeline.moments, fold.state),
-            tuple(fold.plans),
-            Monitored.of(fold.state, plan),
-            releases_in(fold.state),
-            _EveryFinding(self._path),
+            head=snapshot[0],
+            places=tuple(fold.places),
+            moments=tuple(fold.timeline.moments),
+            status=self._status(fold.state, plan, reader),
+            closed=Closed.among(fold.timeline.moments, fold.state),
+            plans=tuple(fold.plans),
+            monitored=Monitored.of(fold.state, plan),
+            releases=releases_in(fold.state),
+            findings=_EveryFinding(self._path),
         )
 
     def _status(self, state: LedgerState, plan: Plan, reader: Reader) -> Status:

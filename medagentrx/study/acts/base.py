@@ -77,7 +77,7 @@ class Act(ABC, Generic[Reply]):
         return {each.name: each.metadata["part"] for each in fields(cls) if each.metadata}
 
 
-class Question(Act[Reply]):
+class QuickAct(Act[Reply]):
     """An act that needs only the study's `Overview`, so that a server can answer it during a slow look."""
 
     @abstractmethod

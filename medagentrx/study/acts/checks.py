@@ -31,7 +31,7 @@ from medagentrx.study.acts.base import (
     REASON,
     SUPERVISORS,
     Act,
-    Question,
+    QuickAct,
     Route,
     part,
 )
@@ -181,7 +181,7 @@ class StageRequest(_FormalRequest):
     model_meta: MetaSource | None = field(default=None, metadata=OPTIONAL_METADATA)
 
 
-class WaitingRequest(Question[tuple[Waiting, ...]]):
+class WaitingRequest(QuickAct[tuple[Waiting, ...]]):
     """The passed checks that wait for a person."""
 
     route = Route("waiting", "GET", "approvals", tuple[Waiting, ...], READERS)

@@ -13,7 +13,7 @@ from medagentrx.protocol.codec import from_json
 from medagentrx.protocol.jobs import LOOK, PREFLIGHT, Job
 from medagentrx.protocol.records import Decision, Preflight, Refusal, Result
 from medagentrx.store.ledger import Recorded
-from medagentrx.study.acts.base import ASKERS, EVERY_ROLE, Act, Question, Reply, Route, part
+from medagentrx.study.acts.base import ASKERS, EVERY_ROLE, Act, QuickAct, Reply, Route, part
 from medagentrx.study.handling import ANYONE, Caller, Handler, Overview
 from medagentrx.study.submission import NO_METADATA, Submission, Validation, question_of
 from medagentrx.tables.reader import Source
@@ -176,7 +176,7 @@ class ReportRequest(Act[Receipt]):
             return Receipt(study.ledger.record(record).receipt)
 
 
-class ModificationsRequest(Question[tuple[Modification, ...]]):
+class ModificationsRequest(QuickAct[tuple[Modification, ...]]):
     """The kinds of change that a look may ask about."""
 
     route = Route("allowed_modifications", "GET", "modifications", tuple[Modification, ...], EVERY_ROLE)
@@ -186,7 +186,7 @@ class ModificationsRequest(Question[tuple[Modification, ...]]):
         return tuple(each for each in overview.plan.modifications if each.automatic)
 
 
-class RemainingRequest(Question[Remaining]):
+class RemainingRequest(QuickAct[Remaining]):
     """The plan's looks or the token's quota, whichever has fewer left."""
 
     route = Route("looks_remaining", "GET", "looks", Remaining, EVERY_ROLE)

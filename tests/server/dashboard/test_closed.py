@@ -9,7 +9,7 @@ import pandas as pd
 from medagentrx.audit.replay import Replayed
 from medagentrx.report.audit import Audit
 from medagentrx.server.dashboard.faults import Faults
-from medagentrx.server.dashboard.sight import Sight
+from medagentrx.server.dashboard.visitor_view import VisitorView
 from medagentrx.server.dashboard.watch import Watch
 from tests.life.years import BAD, Hospital
 from tests.report.sites import blurred
@@ -159,11 +159,11 @@ def test_a_look_that_arrives_while_a_page_is_made_is_closed_too(tmp_path):
     site = Site(tmp_path, TABLE)
     watch, guard = Watch(site.ledger, Faults(site.ledger)), site.guard()
     guard.submit(worse(TABLE), META)
-    sight = Sight(watch.view())
+    visible = VisitorView(watch.view())
     guard.submit(worse(TABLE), META)
     later = watch.view().moments[-1]
-    assert later.line.slack < 0 and sight.shown(later).line.slack is None
-    assert sight.candidates() == sight.validators() == []
+    assert later.line.slack < 0 and visible.shown(later).line.slack is None
+    assert visible.candidates() == visible.validators() == []
     remarks = Replayed(None, 2, 0, 0, (3, 5), ("entry 3 was decided by an earlier method.",))
-    kept = sight.audit(Audit("replayed", None, remarks)).replayed
+    kept = visible.audit(Audit("replayed", None, remarks)).replayed
     assert kept.borderline == kept.corrections == ()

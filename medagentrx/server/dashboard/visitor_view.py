@@ -12,7 +12,7 @@ from medagentrx.server.dashboard.watch import View
 
 
 @dataclass(frozen=True)
-class Sight:
+class VisitorView:
     """A view, less the true results of closed looks unless the visitor has opened them."""
 
     view: View
