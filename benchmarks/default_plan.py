@@ -1,6 +1,6 @@
 """Worse models under a plan that nobody edited, each beside an equal model, through `init` and `check`.
 
-python -m benchmarks.default_plan [--studies N] [--only TEXT]. The table of docs/default-plan.md.
+python -m benchmarks.default_plan [--studies N] [--only TEXT]. The table of docs/explanation/default-plan.md.
 
 Every study draws a new cohort, runs `init` on it with the fewest options, and checks one candidate. The equal
 model is checked in a copy of the same folder. Unless a row says otherwise there are 20,000 rows, 10% events,

@@ -1,7 +1,7 @@
 """Each metric's false passes in its hardest case, and what `init`'s plan does about harm.
 
 python -m benchmarks.hard_cases [--trials N] [--only levels|screens]. The tables of
-docs/guarantee.md#hard-cases and docs/levels.md#caps-and-the-floor.
+docs/explanation/guarantee.md#hard-cases and docs/explanation/levels.md#caps-and-the-floor.
 
 "No cap" is a test as method 3 allowed it, with `se_floor: true` alone. Today's has `clip_scores: 0.01`, or
 the `max_error` that `init` would give a cohort of that size, and the adaptive floor. That also raises the SE

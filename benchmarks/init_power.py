@@ -1,6 +1,6 @@
 """How often a good model passes the plan that `init` writes, and what `plan power` forecasts of that.
 
-python -m benchmarks.init_power [--cohorts N] [--trials N]. Two tables of docs/power.md.
+python -m benchmarks.init_power [--cohorts N] [--trials N]. Two tables of docs/guides/custodian/power.md.
 
 "Real" is over 2,000 new sets, under the plans and splits that `init` wrote for eight cohorts. The forecasts'
 means and ranges are over those cohorts. The second table is for checks that were undecided after a first

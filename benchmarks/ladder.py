@@ -1,7 +1,7 @@
 """How much better a model an honest agent ends with for asking which is better.
 
 python -m benchmarks.ladder [--searches N] [--noise-scale S].
-The table of docs/guarantee.md#what-looks-are-worth.
+The table of docs/explanation/guarantee.md#what-looks-are-worth.
 
 The gain is over taking the best of 20 candidates on the agent's own rows. "Pass or fail" takes the allowed
 candidate that is best on those rows, and "Ladder" the last that heard yes. "All labels" takes the best on the

@@ -1,6 +1,6 @@
 """The gate: whether this very model was released, and whether the study still vouches for it.
 
-A service can call `verify` as it starts. `docs/gate.md` shows the set-up.
+A service can call `verify` as it starts. `docs/guides/supervisor/gate.md` shows the set-up.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""A formal check: the only thing that releases a model. `docs/guarantee.md` says what an acceptance means."""
+"""A formal check: the only thing that releases a model.
+
+`docs/explanation/guarantee.md` says what an acceptance means.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any

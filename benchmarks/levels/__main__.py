@@ -1,4 +1,6 @@
-"""How often each test passes with the truth on its margin: grid.md, and its summary in docs/levels.md.
+"""How often each test passes with the truth on its margin.
+
+It gives grid.md, and its summary in docs/explanation/levels.md.
 
 Each world is a population of 400,000 patients whose outcomes are all known. A metric's true value is computed
 on all of them, by scikit-learn or plain NumPy. Test sets are drawn with replacement, and only then censored,

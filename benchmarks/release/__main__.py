@@ -1,4 +1,6 @@
-"""How often each agent's model is released under each rule. The tables of docs/guarantee.md#measured-rates.
+"""How often each agent's model is released under each rule.
+
+The tables of docs/explanation/guarantee.md#measured-rates.
 
 Every look and check runs the product's own code. The plan asks for AUROC non-inferiority with a margin of
 0.02 at one-sided 0.025, and allows 20 looks. The unadjusted rule is a plain test, with no SE floor.

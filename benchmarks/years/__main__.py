@@ -1,4 +1,4 @@
-"""False releases, power and events over a model's life. The tables of docs/years.md."""
+"""False releases, power and events over a model's life. The tables of docs/tutorial/years.md."""
 
 import argparse
 from functools import partial

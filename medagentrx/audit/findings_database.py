@@ -1,4 +1,7 @@
-"""A ledger's findings and failed checks as a SQLite database. `docs/findings.md` describes the schema."""
+"""A ledger's findings and failed checks as a SQLite database.
+
+`docs/guides/auditor/findings.md` describes the schema.
+"""
 
 import json
 import sqlite3

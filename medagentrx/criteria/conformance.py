@@ -1,4 +1,4 @@
-"""A test for the author of a validator to run. See `docs/own-criteria.md`."""
+"""A test for the author of a validator to run. See `docs/guides/custodian/own-validator.md`."""
 
 import io
 import json

@@ -1,1 +1,1 @@
-"""Short stories on synthetic patients, played through the public interface. See `docs/demo.md`."""
+"""Short stories on synthetic patients, played through the public interface."""

@@ -1,4 +1,4 @@
-"""Columns as bytes that are named by their SHA-256. `docs/entries.md` gives the three layouts.
+"""Columns as bytes that are named by their SHA-256. `docs/reference/entries.md` gives the three layouts.
 
 A column is stored on its own, in id order, so the same values have the same name whatever file they
 came from. That name is what the ledger pins, and what makes a comparator cost its space only once.

@@ -1,4 +1,4 @@
-"""A model as bytes, and running it where it can do no harm. See `docs/model-formats.md`."""
+"""A model as bytes, and running it where it can do no harm. See `docs/reference/model-formats.md`."""
 
 from medagentrx.models.failures import Misfed, ModelFailure, UnapprovedInputs
 from medagentrx.models.limits import Limits

@@ -1,4 +1,4 @@
-"""The typed plan. `docs/plan-keys.md` says what each key means."""
+"""The typed plan. `docs/reference/plan-keys.md` says what each key means."""
 
 import unicodedata
 from collections.abc import Mapping

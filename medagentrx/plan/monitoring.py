@@ -12,7 +12,7 @@ ABOVE, BELOW, PAIRED = "above_expected", "below_expected", "worse_than_before"
 
 @dataclass(frozen=True)
 class Monitoring:
-    """`docs/monitor.md` says what each key means."""
+    """`docs/guides/supervisor/monitor.md` says what each key means."""
 
     false_alarm_rate: float = 0.1
     tolerance: float = 0.05

@@ -1,4 +1,6 @@
-"""How likely a good model is to pass the next formal check. `docs/power.md` says how to use it.
+"""How likely a good model is to pass the next formal check.
+
+`docs/guides/custodian/power.md` says how to use it.
 
 What is simulated:
 

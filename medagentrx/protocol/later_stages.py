@@ -1,7 +1,8 @@
 """What an undecided check may expect of its later stages, from its standard errors and not its estimates.
 
 Each test's estimate is taken to move as a Brownian motion in the events (Lan and Wittes, 1988). That needs no
-row, so every page and every undecided check can afford it. `docs/power.md` gives its accuracy.
+row, so every page and every undecided check can afford it.
+`docs/guides/custodian/power.md` gives its accuracy.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""The guard behind HTTP and MCP. `docs/serving.md` is its interface; nothing here is."""
+"""The guard behind HTTP and MCP. `docs/guides/custodian/serving.md` is its interface; nothing here is."""
