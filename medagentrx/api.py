@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from medagentrx.audit.findings import Findings
 from medagentrx.audit.releases import Release
 from medagentrx.display import printable
-from medagentrx.errors import InputError
+from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol.monitoring import Alarm
 from medagentrx.store import names, recovery
 from medagentrx.store.ledger import PathLike
@@ -45,7 +45,7 @@ class _Folder:
 
     def __init__(self, plan: Path, start: Callable[[], Handler], signing_key: PathLike | None) -> None:
         self._plan, self._start, self._signing_key = plan, start, signing_key
-        self._kept = start()
+        self._kept, self._stale = start(), False
 
     def _handler(self) -> Handler:
         # So that a plan which was edited, here or by another process, is the one that a command would read.
@@ -53,12 +53,16 @@ class _Folder:
             unchanged = self._plan.read_bytes() == self._kept.plan.source
         except OSError:  # opening it again says what is wrong
             unchanged = False
-        if not unchanged:
-            self._kept = self._start()
+        if self._stale or not unchanged:
+            self._kept, self._stale = self._start(), False
         return self._kept
 
     def _send(self, request: Act[Reply]) -> Reply:
-        return request.run(self._handler(), ANYONE)
+        try:
+            return request.run(self._handler(), ANYONE)
+        except LedgerError:  # another process may yet recover the ledger, so the next act reads it anew
+            self._stale = True
+            raise
 
     @property
     def findings(self) -> Findings:
@@ -180,6 +184,7 @@ class Study(SupervisorMethods):
         # Absolute paths, since a notebook may change its folder before the plan is read again.
         plan = Path(where, names.PLAN).absolute() if Path(where).is_dir() else Path(where).absolute()
         ledger, signing_key = (each and Path(each).absolute() for each in (ledger, signing_key))
+        tables = {k: Path(v).absolute() if isinstance(v, str | os.PathLike) else v for k, v in tables.items()}
 
         def start() -> Handler:
             handler = Handler.at(plan, ledger, Sources(**tables), signing_key, seed)

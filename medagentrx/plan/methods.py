@@ -108,12 +108,12 @@ class Rule(Enum):
     )
     DOUBTED_PASS_WAITS = (
         4,
-        "A passed check waits for a person if its model was withdrawn or left service under an alarm, or if "
-        "an alarm stands now.",
+        "A passed check waits for a person if its model was withdrawn or left service under an alarm, if "
+        "the last release was withdrawn, or if an alarm stands now.",
     )
     ROLLBACK_WITHDRAWS_THE_MODEL = (
         4,
-        "A rollback passes over earlier releases of the model that it withdraws.",
+        "A rollback passes over earlier releases of any model that has been withdrawn since.",
     )
     PASS_IS_ONE_ANSWER = (
         4,

@@ -68,8 +68,8 @@ def waiting(state: LedgerState, entry: int | None) -> Held:
         )
     if entry is None:
         raise InputError(
-            "Name the check whose report you read: its folder as `--out`, or its entry as `--check` (`entry` "
-            f"in Python and HTTP). These are waiting: {listed(state)}."
+            "Name the check whose report you read: its entry as `--check` (`entry` in Python and HTTP) or, "
+            f"in the study's folder, the report's as `--out`. These are waiting: {listed(state)}."
         )
     raise InputError(
         f"Entry {entry!r:.20} is no check that is waiting for approval, so nothing was signed. These are: "

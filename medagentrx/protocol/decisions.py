@@ -223,8 +223,7 @@ def _doubts(state: LedgerState, plan: Plan, inputs: Inputs) -> Iterator[Reason]:
     withdrawn = {each.withdrawn: f"was withdrawn on {each.date}" for each in state.rollbacks}
     faulted = dict.fromkeys(state.watch.left_alarmed, "left service under an alarm") | withdrawn
     for number, why in faulted.items():
-        held = state.release(number)
-        if (held and held.model and inputs.candidate and held.model == inputs.candidate.model) or any(
+        if ((held := state.model_of(number)) and inputs.candidate and held == inputs.candidate.model) or any(
             part.candidate and part.candidate.scores == state.scores_of(part.test_set.labels, number)
             for part in inputs.parts
         ):
@@ -240,6 +239,14 @@ def _doubts(state: LedgerState, plan: Plan, inputs: Inputs) -> Iterator[Reason]:
             f"The model in service is under the monitor's alarm of {alarms[0].date}, so being as good as "
             "that one is not enough. A release ends the alarm. Confirm that this model mends its cause. Then "
             "run `medagentrx approve`.",
+        )
+    elif (
+        newest := len(state.updates)
+    ) in withdrawn:  # saved anew, it has other bytes and passes just as well
+        yield Reason(
+            "LIFE-008",
+            f"The last release, {state.name_of(newest)}, passed these tests too, and {withdrawn[newest]}. "
+            "Confirm that this model does not have its fault. Then run `medagentrx approve`.",
         )
 
 

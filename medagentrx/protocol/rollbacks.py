@@ -16,6 +16,14 @@ def earlier_releases(state: LedgerState) -> list[int]:
     return found
 
 
+def way_back(state: LedgerState) -> list[int]:
+    """The releases that a rollback may go to, nearest first. A withdrawn model's other releases are not."""
+    earlier, gone = earlier_releases(state), (state.in_service, *(each.withdrawn for each in state.rollbacks))
+    if not Rule.ROLLBACK_WITHDRAWS_THE_MODEL.applies(state.method):
+        return earlier
+    return [n for n in earlier if not any(n < other and state.are_one_model(n, other) for other in gone)]
+
+
 def _require_named(state: LedgerState, release: int | None) -> None:
     """Two people may answer one alarm, and the second must not withdraw the model that came back."""
     last = state.rollbacks[-1] if state.rollbacks else None
@@ -44,11 +52,13 @@ def roll_back(
     """The entry that withdraws `release`. Without `to`, the model that it replaced comes back."""
     by, reason = checked_name(by), checked_reason(reason, "why the model is withdrawn")
     _require_named(state, release)
-    earlier = earlier_releases(state)
-    if Rule.ROLLBACK_WITHDRAWS_THE_MODEL.applies(state.method):
-        earlier = [each for each in earlier if not state.are_one_model(each, state.in_service)]
-    if not earlier:
-        raise InputError("The first model is in service, so there is none to go back to.")
+    if not (earlier := way_back(state)):
+        why = (
+            "Every earlier release is this very model, or was withdrawn"
+            if state.in_service
+            else "The first model is in service"
+        )
+        raise InputError(f"{why}, so there is none to go back to.")
     if to is not None and (type(to) is not int or to not in earlier):
         listed = ", ".join(f"{number} ({state.name_of(number)})" for number in earlier[:10])
         raise InputError(

@@ -181,12 +181,15 @@ class LedgerState:
         """That of the held check in this entry, or of the check that this entry approved."""
         return next((hold for hold in self.holds.values() if entry in hold.entries), None)
 
+    def model_of(self, release: int) -> str | None:
+        """The digest of that release's bytes, if the guard holds them."""
+        if update := self.release(release):
+            return update.model
+        return self.first_model.sha256 if self.first_model else None
+
     def are_one_model(self, first: int, second: int) -> bool:
         """Whether two releases have the same bytes or, without bytes, the same scores on some set."""
-        held = [
-            u.model if (u := self.release(n)) else self.first_model and self.first_model.sha256
-            for n in (first, second)
-        ]
+        held = self.model_of(first), self.model_of(second)
         if all(held):
             return held[0] == held[1]
         return any(
@@ -566,7 +569,10 @@ class LedgerState:
     def _put_in_service(self, release: int, why: str) -> None:
         leaving, self.in_service = self.in_service, release
         self._end_waiting(why)
-        self.watch.restart(self.unmonitored_rows, leaving, release)
+        # A model may have been released again since, and what was seen of it then holds for this release too.
+        later = range(release + 1, len(self.updates) + 1)
+        same = [release, *(each for each in later if self.are_one_model(each, release))]
+        self.watch.restart(self.unmonitored_rows, leaving, same)
 
     def _release(self, result: Result, date: str, approvers: tuple[str, ...]) -> None:
         if (candidate := result.inputs.candidate) is None:

@@ -9,6 +9,7 @@ from medagentrx.evidence.references import SetRef
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import budget, monitoring, rows
 from medagentrx.protocol.admission import next_check_refusals
+from medagentrx.protocol.rollbacks import way_back
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Pins
 
@@ -158,7 +159,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
             if each.result.inputs.candidate
         ),
         in_service=state.in_service,
-        rolls_back_to=state.serving.replaced if state.serving else None,
+        rolls_back_to=next(iter(way_back(state)), None),
         best=state.best if plan.against_best else None,
         checks_a_year=plan.checks_a_year,
         added_rows=sum(batch.rows for batch in state.batches.values()),

@@ -1,5 +1,6 @@
 """The monitor's part of the fold over the ledger."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from medagentrx.monitor.charts import Chart, Key
@@ -46,11 +47,11 @@ class MonitorState:
         """The readings that raised the alarms about the model in service, by entry."""
         return {entry: (each,) for entry, each in self.readings.items() if each.raised} | self.lost
 
-    def restart(self, missed: int, leaving: int, coming: int) -> None:
-        """Another release is in service. One that comes back brings its alarms with it."""
+    def restart(self, missed: int, leaving: int, coming: Sequence[int]) -> None:
+        """Another model is in service. It brings back the alarms of its releases, which are `coming`."""
         if alarmed := self.alarmed:
             self.left_alarmed[leaving] = alarmed
         self.earlier += [self.readings] if self.readings else []
         self.charts = {key: chart.restarted() for key, chart in self.charts.items()}
         self.readings, self.waiting, self.missed, self.arrived = {}, [], missed, []
-        self.lost = self.left_alarmed.pop(coming, {})
+        self.lost = {entry: kept for n in coming for entry, kept in self.left_alarmed.get(n, {}).items()}

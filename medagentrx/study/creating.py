@@ -287,9 +287,9 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
     def listed(names: list[str] | None) -> tuple[str, ...]:
         return once([name.strip() for each in names or () for name in each.split(",") if name.strip()])
 
-    if given.known_answers and not given.current_model:
+    if given.known_answers is not None and given.current_model is None:
         raise InputError("`--known-answers` are those of a `--current-model`. Give that too.")
-    if given.outputs and not given.current_model:
+    if given.outputs and given.current_model is None:
         raise InputError("`--outputs` are those of a `--current-model`. Give that too.")
     if given.cluster_by and given.independent_rows:
         raise InputError("Give one of `--cluster-by` and `--independent-rows`.")
@@ -297,7 +297,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         raise InputError(
             "`--cluster-by` names patients, and `--sites` hospitals. Give the column as one of them."
         )
-    if given.current_inputs and not given.current_model:
+    if given.current_inputs and given.current_model is None:
         raise InputError("`--current-inputs` are those of a `--current-model`. Give that too.")
     if given.max_gain is not None and not 0 < given.max_gain <= 1:
         raise InputError(
@@ -346,7 +346,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         plan_id=given.plan_id,
         seed=given.seed,
         signing_key=given.signing_key,
-        current_model=Model.of(given.current_model, known_answers) if given.current_model else None,
+        current_model=None if given.current_model is None else Model.of(given.current_model, known_answers),
         outputs=listed(given.outputs),
         max_gain=given.max_gain,
         superiority=given.superiority,

@@ -65,6 +65,20 @@ def test_a_model_that_was_released_twice_is_withdrawn_as_a_whole(clinic):
     assert replay(clinic.ledger).checks == 2
 
 
+def test_a_second_rollback_does_not_bring_back_what_the_first_withdrew(clinic):
+    assert clinic.check(clinic.model("v3", TRUTH * 0.99)) and clinic.check(clinic.model("v2 again"))
+    study = Study.open(clinic.plan)
+    study.roll_back(**WHO)
+    study.roll_back(**WHO, release=2)
+    assert (study.status().in_service, replay(clinic.ledger).checks) == (0, 3)
+
+
+def test_a_withdrawn_model_that_is_saved_anew_waits_too(clinic):
+    Study.open(clinic.plan).roll_back(**WHO)
+    result = clinic.check(clinic.model("saved anew", TRUTH * 1.0001), model_meta=META | {"version": "3"})
+    assert (result.verdict, "passed these tests too" in result.messages[0]) == ("PENDING", True)
+
+
 def test_a_batch_must_give_the_scores_that_it_logs(clinic):
     new = patients(300, 1, "n")
     old, now = (scores_of(new, each)["y_score"] for each in (Clinic.FIRST, TRUTH))

@@ -8,7 +8,7 @@ import pytest
 from medagentrx import InputError
 from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.plan.model import Accrual, SetSpec
-from medagentrx.protocol import admission, budget, rows
+from medagentrx.protocol import admission, approvals, budget, rows
 from medagentrx.protocol.records import Addition, Disclosure, Stage
 from medagentrx.protocol.rollbacks import earlier_releases, roll_back
 from tests.protocol.books import (
@@ -164,6 +164,8 @@ def test_a_rollback_follows_the_line_of_models_that_were_in_service():
     assert back() == (1, 2, "v1")
     assert books.refused("check", inputs(SEALED, "v2")) == ["LIFE-004"]
     release("v3")
+    (waiting,) = books.state.held  # as the last release was withdrawn
+    books.state.enter(approvals.approve(books.state, books.plan, waiting, "Lead", "Mended.", TODAY, None))
     assert (earlier_releases(books.state), books.status("in_service", "rolls_back_to")) == ([1, 0], (3, 1))
     for wrong in (2, 3, True):
         with pytest.raises(InputError, match="must be a release that came before"):

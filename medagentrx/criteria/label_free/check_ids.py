@@ -178,7 +178,7 @@ CHECK_IDS = {
     "LIFE-008": CheckId(
         "hold",
         "a fault that was seen in service",
-        "The candidate was once withdrawn or alarmed, or an alarm stands about the model in service.",
+        "The candidate was once withdrawn or alarmed, the last release was withdrawn, or an alarm stands.",
     ),
     "DOC-001": CheckId(
         "label-free",
