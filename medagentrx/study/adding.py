@@ -263,7 +263,8 @@ class BatchReader:
         addition = additions.checked(state, plan, addition, cohort_of)
         if labels not in state.batches:
             self._require_no_copies(state, addition)
-        for each in (each for each in addition.scored if not each.model):
+        # A batch cannot be taken out again, and backwards scores on it would stop every later check.
+        for each in (each for each in addition.scored if not each.model or each.release == state.in_service):
             cohort = cohort_of(addition.inputs.test_set)
             scores = scores_in(evidence, each.scores, len(cohort), cohort.task)
             require_not_backwards(cohort, scores, f"{state.name_of(each.release or 0)} on these patients")

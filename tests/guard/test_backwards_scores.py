@@ -2,7 +2,8 @@
 
 import pytest
 
-from medagentrx import InputError
+from medagentrx import InputError, Study
+from tests.certifying.clinic import Clinic, patients
 from tests.life.years import Hospital
 from tests.support import Site, better, cohort, worse
 
@@ -22,3 +23,10 @@ def test_a_batch_of_them_is_not_added(tmp_path):
     with pytest.raises(InputError, match="worse than chance"):
         site.add(new.assign(y_score=1 - new["y_score"]))
     assert site.add(new).rows == 200
+
+
+def test_a_batch_that_would_stop_every_later_check_is_not_added(tmp_path):
+    clinic, new = Clinic(tmp_path), patients(400, 1, "n")
+    with pytest.raises(InputError, match="worse than chance"):
+        Study.open(clinic.plan).add_data(new.assign(y_true=1 - new["y_true"]))
+    assert clinic.check(clinic.model("v2")).level == 0.025

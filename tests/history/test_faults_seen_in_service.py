@@ -79,6 +79,17 @@ def test_a_withdrawn_model_that_is_saved_anew_waits_too(clinic):
     assert (result.verdict, "passed these tests too" in result.messages[0]) == ("PENDING", True)
 
 
+def test_the_first_model_does_not_return_unseen_after_an_alarm(tmp_path):
+    clinic = Clinic(tmp_path, "--checks-a-year", 4, "--max-shift", 1, "--max-gain", 1, "--margin", 0.1)
+    study = Study.open(clinic.plan)
+    drifted(clinic)
+    held = clinic.check(clinic.model("v2", (1.0, 0.26, 0.0)))
+    assert study.approve(entry=held.entry, **WHO)
+    study.add_data(patients(3000, 2, "later"))  # on which the first model has no scores to be known by
+    result = clinic.check(clinic.model("first", Clinic.FIRST), model_meta=META | {"version": "3"})
+    assert (result.verdict, "left service under an alarm" in result.messages[0]) == ("PENDING", True)
+
+
 def test_a_batch_must_give_the_scores_that_it_logs(clinic):
     new = patients(300, 1, "n")
     old, now = (scores_of(new, each)["y_score"] for each in (Clinic.FIRST, TRUTH))
