@@ -135,6 +135,11 @@ class KnownAnswers:
         return _parquet(table)
 
 
+def logged_scores(table: Table, task: Task) -> Floats:
+    """A column for each of the task's scores, with NaN where a row logs none."""
+    return np.column_stack([Schema().feature(table, name, "number") for name in task.score_columns])
+
+
 def tolerance(scores: Floats, task: Task) -> float:
     """Scores that were saved with few decimals are matched to those decimals, but to two at least."""
     scale = 1.0 if np.isfinite(task.score_range).all() else float(scores.std())

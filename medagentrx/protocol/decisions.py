@@ -240,9 +240,8 @@ def _doubts(state: LedgerState, plan: Plan, inputs: Inputs) -> Iterator[Reason]:
             "that one is not enough. A release ends the alarm. Confirm that this model mends its cause. Then "
             "run `medagentrx approve`.",
         )
-    elif (
-        newest := len(state.updates)
-    ) in withdrawn:  # saved anew, it has other bytes and passes just as well
+    elif (newest := len(state.updates)) in withdrawn:
+        # Saved anew, that model has other bytes and passes just as well.
         yield Reason(
             "LIFE-008",
             f"The last release, {state.name_of(newest)}, passed these tests too, and {withdrawn[newest]}. "

@@ -16,7 +16,7 @@ from medagentrx.evidence.evidence import unpack, unpack_labels
 from medagentrx.evidence.loader import Loader, scores_in
 from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.evidence.roles import read_scores
-from medagentrx.models.known import tolerance
+from medagentrx.models.known import logged_scores, tolerance
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.task import rows_of
 from medagentrx.plan.loader import event_column
@@ -40,7 +40,6 @@ from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.events import recode_events
 from medagentrx.tables.packing import as_parquet, packed
 from medagentrx.tables.reader import Encoded, Source, Upload
-from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table
 
 
@@ -174,9 +173,7 @@ class BatchReader:
         task, table = loaded.task, self._table
         if not all(name in table for name in task.score_columns):
             return
-        logged = np.column_stack([Schema().feature(table, name, "number") for name in task.score_columns])[
-            order
-        ]
+        logged = logged_scores(table, task)[order]
         differ = filled = ~np.isnan(logged).any(axis=1)
         for release in dict.fromkeys((*found, *range(len(state.updates), -1, -1))):
             if differ.any() and (ref := found.get(release) or self._by_the_guard(state, loaded, release)):

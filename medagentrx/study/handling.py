@@ -353,10 +353,13 @@ class Handler:
         """
         for part in inputs.parts:
             cohort = self._loader.cohort(evidence, part.test_set)
+            roles: dict[str, str] = {}  # they are often one model, whose scores are then ranked once
             for role in ("previous", "anchor", "best"):
                 if given := getattr(part, role):
-                    scores = scores_in(evidence, given.scores, len(cohort), cohort.task)
-                    require_not_backwards(cohort, scores, f"the {role} model")
+                    roles.setdefault(given.scores, role)
+            for digest, role in roles.items():
+                scores = scores_in(evidence, digest, len(cohort), cohort.task)
+                require_not_backwards(cohort, scores, f"the {role} model")
 
     def holds_model(self, state: LedgerState, release: int) -> bool:
         """Whether the guard can score new rows with that release itself."""

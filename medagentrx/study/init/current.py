@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from medagentrx.errors import InputError
 from medagentrx.models import Misfed, Runner
-from medagentrx.models.known import KnownAnswers
+from medagentrx.models.known import KnownAnswers, logged_scores
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.task import Task, rows_of
 from medagentrx.plan.model import ModelSpec
@@ -86,7 +86,7 @@ def _logged(
     passed_over = {plain(table.header(name)) for name in dropped}
     if not all(name in table and plain(table.header(name)) not in passed_over for name in names):
         return None, order[:0]
-    numbers = np.column_stack([Schema().feature(table, name, "number") for name in names])[order]
+    numbers = logged_scores(table, task)[order]
     rows = np.flatnonzero(~np.isnan(numbers).any(axis=1))
     if not rows.size:
         return None, rows
