@@ -27,7 +27,7 @@ from rich.progress import track
 from scipy.special import expit, logit, ndtri
 
 from benchmarks import forget_ledgers
-from medagentrx.demo.probing import Rehearsal, probe
+from medagentrx.cli.demo.probing import Rehearsal, probe
 from medagentrx.guard import Guard
 from medagentrx.outcomes.tasks.regression import REGRESSION
 from medagentrx.outcomes.tasks.survival import Survival

@@ -5,9 +5,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from medagentrx.cli.demo import tour
+from medagentrx.cli.demo.stage import Stage, Unexpected
 from medagentrx.cli.output import complain
-from medagentrx.demo import tour
-from medagentrx.demo.stage import Stage, Unexpected
 
 
 def holds(scenario: tour.Scenario, seed: int) -> bool:

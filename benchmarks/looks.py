@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.special import expit
 
-from medagentrx.evidence.roles import fingerprint
 from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.tables.reader import read_table
 
 META = {"version": "2", "modification_id": "M1"}

@@ -16,11 +16,11 @@ import pyarrow as pa
 import yaml
 from scipy.special import expit
 
-from medagentrx.monitor.charts import Batch, advance
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import stacked
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED
+from medagentrx.protocol.monitor.charts import Batch, advance
 
 MONTHS = 60
 INTERCEPT, STRONGEST, SHARED, NOISY = -2.25, 0.9, 0.9, 0.5

@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 from scipy.special import expit, softmax
 
 from benchmarks.looks import AUROC_ALONE, FULL, META, timed
-from medagentrx.evidence.roles import fingerprint
 from medagentrx.guard import Guard
 from medagentrx.outcomes.tasks import task_kinds
+from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.tables.reader import read_table
 
 

@@ -9,7 +9,7 @@ from medagentrx.audit.findings import Findings
 from medagentrx.audit.releases import Release
 from medagentrx.display import printable
 from medagentrx.errors import InputError, LedgerError
-from medagentrx.protocol.monitoring import Alarm
+from medagentrx.protocol.monitor.readings import Alarm
 from medagentrx.store import names, recovery
 from medagentrx.store.ledger import PathLike
 from medagentrx.store.recovery import Recovered

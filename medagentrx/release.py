@@ -9,10 +9,10 @@ from typing import Any
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
-from medagentrx.evidence.model_meta import MetaSource
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Training
+from medagentrx.plan.model_meta import MetaSource
 from medagentrx.protocol.later_stages import Ahead
 from medagentrx.protocol.records import Stage
 from medagentrx.stats.arrays import Floats

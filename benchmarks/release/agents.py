@@ -9,8 +9,8 @@ import numpy as np
 
 from benchmarks.release import world
 from benchmarks.release.bench import LEVEL, LOOKS, MARGIN, RULES
+from medagentrx.cli.demo.probing import Rehearsal, probe
 from medagentrx.criteria.hypotheses import traceless_loss
-from medagentrx.demo.probing import Rehearsal, probe
 from medagentrx.stats.estimate import critical_value
 
 

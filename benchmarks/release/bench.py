@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.suite import Rules
-from medagentrx.evidence.references import Inputs, SetRef
 from medagentrx.legacy.plans import read_under
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.methods import METHOD
+from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol import decisions
 from medagentrx.protocol.admission import refusals
 from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.evidence.references import Inputs, SetRef
 from medagentrx.protocol.observation import observe
 from medagentrx.protocol.records import Request
 from medagentrx.protocol.settings import noise_of

@@ -10,16 +10,16 @@ import pyarrow as pa
 from scipy.special import expit
 
 from benchmarks.release.world import AUROC, separation
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.suite import Rules
-from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import parse_plan
+from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol import decisions, stages
 from medagentrx.protocol.admission import refusals
 from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.observation import observe
 from medagentrx.protocol.records import Addition, Request

@@ -14,9 +14,9 @@ from typing import Any
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader
-from medagentrx.criteria.label_free.model_meta import UNNAMED, digest_name
 from medagentrx.criteria.label_free.verdict import Reason, ids_of, titled
 from medagentrx.criteria.measurement import Finding, Severity
+from medagentrx.plan.model_meta import UNNAMED, digest_name
 from medagentrx.protocol.records import Approval, Preflight, Refusal, Report, Result
 from medagentrx.protocol.state import LedgerState
 

@@ -11,8 +11,8 @@ from ledger_store.entry import Entry
 from ledger_store.reader import BundleReader, Reader, reading
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
-from medagentrx.protocol import monitoring
 from medagentrx.protocol.holds import Hold
+from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (
     Addition,

@@ -12,8 +12,6 @@ from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.label_free.verdict import Verdict, ids_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
-from medagentrx.evidence.loader import Fetch, Loader, numbers, scores_in
-from medagentrx.evidence.references import Inputs, SetRef
 from medagentrx.models import Model
 from medagentrx.models.recalibrated import recalibrated
 from medagentrx.outcomes.cohort import Cohort
@@ -21,20 +19,14 @@ from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import HeldModel
-from medagentrx.protocol import (
-    additions,
-    decisions,
-    losses,
-    monitoring,
-    revisions,
-    rollbacks,
-    rows,
-    screening,
-)
+from medagentrx.protocol import additions, decisions, losses, revisions, rollbacks, rows, screening
 from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.approvals import approve
+from medagentrx.protocol.evidence.loader import Fetch, Loader, numbers, scores_in
+from medagentrx.protocol.evidence.references import Inputs, SetRef
 from medagentrx.protocol.jobs import job_of
+from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.observation import observe
 from medagentrx.protocol.pinning import pin_of
 from medagentrx.protocol.plans import plan_of

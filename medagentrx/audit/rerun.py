@@ -4,11 +4,11 @@ import secrets
 from collections.abc import Iterable, Iterator
 
 from medagentrx.errors import InputError, LedgerError
-from medagentrx.evidence.loader import Fetch, Loader, scores_in
-from medagentrx.evidence.references import Inputs, ScoresRef
 from medagentrx.models import Model
 from medagentrx.models.sandbox import Hidden
 from medagentrx.plan.model import ModelSpec, Plan
+from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_in
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef
 from medagentrx.store.running import Patients, runner_for, same_scores, trusted_scores
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, overload
 
 from typer import Argument, Option
 
-from medagentrx import limits
 from medagentrx.errors import InputError
 from medagentrx.store import names
 from medagentrx.study import creating
+from medagentrx.tables import limits
 
 if TYPE_CHECKING:
     from medagentrx.api import Study

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import httpx
 
 from medagentrx.client.parts import FormFiles
+from medagentrx.client.replies import NOTICE, Problem
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol.codec import from_json
-from medagentrx.replies import NOTICE, Problem
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 from typing import Any, TypeAlias
 
-from medagentrx.evidence.model_meta import plain_json, read_model_meta
 from medagentrx.models import Model
+from medagentrx.plan.model_meta import plain_json, read_model_meta
 from medagentrx.protocol.codec import to_json
 from medagentrx.study.acts.base import Act, PartKind
 from medagentrx.tables.packing import packed

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.errors import LedgerError
-from medagentrx.evidence.loader import Fetch, Loader
-from medagentrx.evidence.references import Inputs
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.loader import Fetch, Loader
+from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.stats.estimate import critical_value, upper_tail
 
 TARGET = 0.8

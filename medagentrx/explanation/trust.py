@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from medagentrx.evidence.references import Conditions
 from medagentrx.explanation import terms
 from medagentrx.explanation.figures import listed, written
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.references import Conditions
 from medagentrx.protocol.records import Result, Stage
 
 

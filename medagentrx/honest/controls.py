@@ -10,7 +10,6 @@ import pandas as pd
 from medagentrx.criteria.suite import Rules
 from medagentrx.criteria.validators.label_proxy import LabelProxy
 from medagentrx.errors import InputError
-from medagentrx.evidence.roles import feature_names
 from medagentrx.honest.pipelines import Pipeline
 from medagentrx.honest.refits import CANDIDATE, Data, fit_all, is_refit
 from medagentrx.honest.supervised import data_of
@@ -19,6 +18,7 @@ from medagentrx.outcomes.task import simple
 from medagentrx.outcomes.trial import Training
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.roles import feature_names
 from medagentrx.tables.alignment import sorted_ids
 from medagentrx.tables.columns import Columns
 from medagentrx.tables.reader import read_table

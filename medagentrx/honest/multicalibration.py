@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from medagentrx.errors import InputError, missing_extra
-from medagentrx.evidence.model_meta import MetaSource, read_model_meta
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
+from medagentrx.plan.model_meta import MetaSource, read_model_meta
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.calibration import clipped
 from medagentrx.tables.alignment import Aligner, sorted_ids

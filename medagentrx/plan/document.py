@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import yaml
 from jsonschema import Draft202012Validator, ValidationError, validators
 
-from medagentrx import limits
+from medagentrx.tables import limits
 
 Place: TypeAlias = tuple[str | int, ...]
 

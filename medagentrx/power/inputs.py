@@ -10,7 +10,6 @@ from ledger_store.reader import reading
 from medagentrx.criteria.protocol import Criterion, Needs
 from medagentrx.criteria.suite import Rules, Suite
 from medagentrx.errors import InputError
-from medagentrx.evidence.loader import Loader
 from medagentrx.outcomes.candidates import Assumptions, Candidates, bands_of, imagine
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.trial import Trial
@@ -19,6 +18,7 @@ from medagentrx.power.luck import without_luck
 from medagentrx.power.upcoming import Upcoming
 from medagentrx.protocol import rows
 from medagentrx.protocol.admission import set_refusals
+from medagentrx.protocol.evidence.loader import Loader
 from medagentrx.store.parts import Parts
 from medagentrx.tables.columns import levels_of
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from ledger_store.reader import reading
 from medagentrx.errors import InputError
-from medagentrx.evidence.roles import fingerprint
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import budget, rows
 from medagentrx.protocol.admission import next_check_refusals, update_refusals
+from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.protocol.records import Result
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import names

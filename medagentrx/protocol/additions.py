@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
-from medagentrx.evidence.references import ScoresRef, SetRef
 from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort, Rows
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.admission import set_refusals
+from medagentrx.protocol.evidence.references import ScoresRef, SetRef
 from medagentrx.protocol.pinning import CohortOf, rows_named
 from medagentrx.protocol.records import Addition
 from medagentrx.protocol.state import LedgerState

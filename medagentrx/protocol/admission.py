@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from medagentrx.criteria.label_free.verdict import Reason
-from medagentrx.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import budget, rows
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.records import Request, Reservation
 from medagentrx.protocol.screening import UNSTEADY

@@ -4,21 +4,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from medagentrx.criteria.gate import Grade
-from medagentrx.criteria.label_free.model_meta import ModelMeta, digest_name
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.label_free.verdict import Reason, Verdict, ids_of, titled, verdict_of
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.shift import Shift
 from medagentrx.criteria.suite import DRIFT, Measured, Rules
-from medagentrx.evidence.references import Inputs
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
-from medagentrx.protocol import budget, monitoring, stages
+from medagentrx.plan.model_meta import ModelMeta, digest_name
+from medagentrx.protocol import budget, stages
 from medagentrx.protocol.answers import chance
 from medagentrx.protocol.answers.ladder import is_ahead
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.answers.thresholdout import Answer, reply
+from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.jobs import job_of
+from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.observation import level_of
 from medagentrx.protocol.records import (
     Decision,

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.errors import InputError, PlanError
-from medagentrx.monitor.charts import Chart
 from medagentrx.protocol import revisions, rollbacks
+from medagentrx.protocol.monitor.charts import Chart
 from medagentrx.protocol.people import checked_name, checked_reason
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (

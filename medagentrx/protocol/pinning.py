@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
-from medagentrx.evidence.references import Inputs, SetRef
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.references import Inputs, SetRef
 from medagentrx.protocol.records import Pin
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Bools, Floats

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from medagentrx.criteria.gate import Grade
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.label_free.verdict import Reason, Verdict
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.criteria.shift import MeanRisk, Shift
 from medagentrx.display import Displayed
-from medagentrx.evidence.references import Inputs, ScoresRef
-from medagentrx.monitor.charts import Chart
 from medagentrx.plan.methods import METHOD
+from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol.answers.thresholdout import Answer, Draws, Mode, Noise
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef
+from medagentrx.protocol.monitor.charts import Chart
 
 JobName: TypeAlias = Literal["look", "check", "preflight"]
 Question: TypeAlias = Literal["passes", "better"]

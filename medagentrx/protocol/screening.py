@@ -8,10 +8,10 @@ from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator
 from medagentrx.criteria.suite import Rules, Suite
-from medagentrx.evidence.references import Inputs
 from medagentrx.legacy import manifests
 from medagentrx.outcomes.trial import Screening, Trial
 from medagentrx.plan.methods import Rule
+from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.records import Request
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from medagentrx.protocol import monitoring
+from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.state import LedgerState
 

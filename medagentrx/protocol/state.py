@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx.criteria.label_free.verdict import Verdict
-from medagentrx.evidence.references import Conditions, Inputs, ScoresRef, SetRef
 from medagentrx.plan.methods import METHOD, Rule, is_earlier
 from medagentrx.plan.model import HeldModel
+from medagentrx.protocol.evidence.references import Conditions, Inputs, ScoresRef, SetRef
 from medagentrx.protocol.holds import Approved, Hold
+from medagentrx.protocol.monitor.state import MonitorState
 from medagentrx.protocol.records import (
     Addition,
     Adoption,
@@ -42,7 +43,6 @@ from medagentrx.protocol.tallies import (
     Update,
     Withdrawal,
 )
-from medagentrx.protocol.watch import MonitorState
 
 ONE_BIT = "allowed"
 """The name under which a thresholdout answer is priced, beside the check ids of exact ones."""

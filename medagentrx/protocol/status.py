@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from math import log2
 
-from medagentrx.criteria.label_free.model_meta import digest_name
-from medagentrx.evidence.loader import Fetch, Loader
-from medagentrx.evidence.references import SetRef
 from medagentrx.plan.model import Plan
-from medagentrx.protocol import budget, monitoring, rows
+from medagentrx.plan.model_meta import digest_name
+from medagentrx.protocol import budget, rows
 from medagentrx.protocol.admission import next_check_refusals
+from medagentrx.protocol.evidence.loader import Fetch, Loader
+from medagentrx.protocol.evidence.references import SetRef
+from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.rollbacks import way_back
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Pins

@@ -9,17 +9,24 @@ from typing import Any
 
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.measurement import Capped, Finding, Measurement
 from medagentrx.criteria.shift import MeanRisk, Shift
-from medagentrx.evidence.references import Conditions, Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
-from medagentrx.monitor.charts import Chart
 from medagentrx.plan.methods import METHOD, is_known
+from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol import records
 from medagentrx.protocol.answers.thresholdout import Answer, Draws, Noise
 from medagentrx.protocol.codec import Layouts, from_json, to_json
+from medagentrx.protocol.evidence.references import (
+    Conditions,
+    Inputs,
+    ManifestRef,
+    RefitRef,
+    ScoresRef,
+    SetRef,
+)
+from medagentrx.protocol.monitor.charts import Chart
 from medagentrx.protocol.records import Record
 
 KINDS: dict[str, type[Record]] = {

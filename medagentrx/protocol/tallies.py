@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from medagentrx.criteria.label_free.model_meta import digest_name
-from medagentrx.evidence.references import Conditions, ScoresRef, SetRef
 from medagentrx.plan.methods import METHOD
+from medagentrx.plan.model_meta import digest_name
+from medagentrx.protocol.evidence.references import Conditions, ScoresRef, SetRef
 from medagentrx.protocol.records import Request, Reservation, Result, Run, Stage
 
 

@@ -12,10 +12,10 @@ from ledger_store.files import replace_durably
 from ledger_store.reader import reading
 from medagentrx.audit.closed import NONE, closed_in, open_looks
 from medagentrx.audit.history import events
-from medagentrx.criteria.label_free.model_meta import digest_name
 from medagentrx.criteria.label_free.verdict import ids_of
 from medagentrx.errors import InputError
 from medagentrx.explanation.comparisons import bound_of
+from medagentrx.plan.model_meta import digest_name
 from medagentrx.protocol.approvals import messages_of
 from medagentrx.protocol.codec import to_json
 from medagentrx.protocol.later_stages import chances_after

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from ledger_store.files import replace_durably
 from medagentrx.errors import InputError
-from medagentrx.monitor.charts import Key
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import PAIRED, Monitoring
-from medagentrx.protocol import monitoring
-from medagentrx.protocol.monitoring import Alarm
+from medagentrx.protocol.monitor import readings as monitoring
+from medagentrx.protocol.monitor.charts import Key
+from medagentrx.protocol.monitor.readings import Alarm
 from medagentrx.protocol.records import Addition, Reading, Trace
 from medagentrx.protocol.state import LedgerState
 from medagentrx.report.charts import MAIN, REFERENCE, RELEASED, SECOND, WIDE, Axis, Chart, Series

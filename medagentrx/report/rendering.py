@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from medagentrx.criteria.label_free.model_meta import short_digest
 from medagentrx.explanation import answers, budget, figures, standing, terms
+from medagentrx.plan.model_meta import short_digest
 from medagentrx.report import forest, wording
 
 # Colons and at signs are among them, or a Markdown viewer would make links of addresses.

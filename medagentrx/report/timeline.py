@@ -8,9 +8,9 @@ from ledger_store import VerificationError
 from medagentrx.audit.closed import as_told
 from medagentrx.audit.history import Event, Line, as_it_stands, line_of, takes_place_of
 from medagentrx.criteria.label_free.verdict import Verdict
-from medagentrx.evidence.references import ScoresRef
 from medagentrx.explanation.result import in_short
 from medagentrx.explanation.terms import titled
+from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.records import Preflight, Record, Refusal, Reservation, Result
 from medagentrx.protocol.status import Status

@@ -13,10 +13,10 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ledger_store import VerificationError
-from medagentrx import limits
 from medagentrx.errors import CustodyError, InputError, LedgerError
 from medagentrx.server.dashboard import Dashboard
 from medagentrx.server.tokens import Grant, Tokens
+from medagentrx.tables import limits
 
 HEALTH, REPORTS = "/v1/health", "/v1/reports"
 SMALL_BODY = 64 << 10

@@ -12,8 +12,8 @@ from starlette.concurrency import run_in_threadpool
 
 from medagentrx.audit import closed
 from medagentrx.audit.findings import Correlation, FindingRow, Findings
+from medagentrx.client.replies import NOTICE, Health, Problem
 from medagentrx.protocol.codec import to_json
-from medagentrx.replies import NOTICE, Health, Problem
 from medagentrx.server import forms
 from medagentrx.server.study import ServedStudy, Snapshot
 from medagentrx.server.tokens import Grant, Role, Tokens

@@ -13,10 +13,10 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect, Request
 
-from medagentrx import limits
 from medagentrx.errors import InputError
 from medagentrx.study.acts.base import Part
 from medagentrx.study.acts.looks import finding_of
+from medagentrx.tables import limits
 from medagentrx.tables.reader import Upload
 from medagentrx.tables.table import refuse_oversize
 

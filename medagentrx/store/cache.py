@@ -16,13 +16,13 @@ import numpy as np
 import pyarrow as pa
 
 from ledger_store.files import owner_only
-from medagentrx.limits import TABLE_BYTES
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import names
 from medagentrx.store.ledger import Ledger
+from medagentrx.tables.limits import TABLE_BYTES
 
 _TAG_BYTES = 32
-_READERS = ("tables", "evidence", "outcomes", "plan", "stats", "store")
+_READERS = ("tables", "protocol", "outcomes", "plan", "stats", "store")
 
 
 @cache

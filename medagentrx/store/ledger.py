@@ -15,10 +15,10 @@ from ledger_store.memory import Memory, lines_of
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from medagentrx.errors import InputError
-from medagentrx.evidence.evidence import Evidence
 from medagentrx.plan.methods import is_newer
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.evidence.pieces import Evidence
 from medagentrx.protocol.records import Adoption, Approval, Record, Restoration, Result, evidence_of
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState

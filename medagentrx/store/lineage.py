@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from medagentrx.evidence.evidence import unpack_labels
-from medagentrx.evidence.loader import Fetch, scores_in
-from medagentrx.evidence.references import ScoresRef
 from medagentrx.outcomes.task import Task
+from medagentrx.protocol.evidence.loader import Fetch, scores_in
+from medagentrx.protocol.evidence.pieces import unpack_labels
+from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.state import LedgerState
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import ids_of

@@ -8,10 +8,10 @@ import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError, custodians_fault
-from medagentrx.evidence.evidence import unpack, unpack_labels
-from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
-from medagentrx.evidence.roles import read_set
 from medagentrx.plan.model import Plan, SetName
+from medagentrx.protocol.evidence.pieces import unpack, unpack_labels
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
+from medagentrx.protocol.evidence.roles import read_set
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import names
 from medagentrx.store.sets import LoadedSet, LockedSets

@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 
 from medagentrx.errors import LedgerError
-from medagentrx.evidence.evidence import Evidence
-from medagentrx.evidence.references import ScoresRef, SetRef
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.codec import from_json, to_json
+from medagentrx.protocol.evidence.pieces import Evidence
+from medagentrx.protocol.evidence.references import ScoresRef, SetRef
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.cache import Cache
 from medagentrx.store.ledger import Ledger

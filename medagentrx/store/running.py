@@ -12,8 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
-from medagentrx.evidence.evidence import Evidence
-from medagentrx.evidence.references import Conditions, KnownFrom
 from medagentrx.models import (
     Input,
     Limits,
@@ -30,6 +28,8 @@ from medagentrx.models.made_up import as_made_up, is_made_up
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.task import Task, rows_of
 from medagentrx.plan.model import ModelSpec
+from medagentrx.protocol.evidence.pieces import Evidence
+from medagentrx.protocol.evidence.references import Conditions, KnownFrom
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Columns

@@ -12,13 +12,13 @@ import numpy as np
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError, LedgerError, custodians_fault
-from medagentrx.evidence.evidence import Evidence, unpack, unpack_labels
-from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
-from medagentrx.evidence.roles import fingerprint, read_scores, read_set
 from medagentrx.models import Model
 from medagentrx.outcomes.cohort import Memo
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.model import HeldModel, ModelSpec, SetName
+from medagentrx.protocol.evidence.pieces import Evidence, unpack, unpack_labels
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
+from medagentrx.protocol.evidence.roles import fingerprint, read_scores, read_set
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import names
 from medagentrx.store.ledger import Ledger

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
-from medagentrx.evidence.evidence import Evidence
-from medagentrx.evidence.loader import sizes_of
-from medagentrx.evidence.references import RefitRef
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Training, Trial
+from medagentrx.protocol.evidence.loader import sizes_of
+from medagentrx.protocol.evidence.pieces import Evidence
+from medagentrx.protocol.evidence.references import RefitRef
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column
 

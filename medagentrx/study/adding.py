@@ -12,16 +12,16 @@ from ledger_store.files import replace_durably, sync_folder
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError, LedgerError, custodians_fault
-from medagentrx.evidence.evidence import unpack, unpack_labels
-from medagentrx.evidence.loader import Loader, scores_in
-from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
-from medagentrx.evidence.roles import read_scores
 from medagentrx.models.known import logged_scores, tolerance
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.task import rows_of
 from medagentrx.plan.loader import event_column
 from medagentrx.protocol import additions
 from medagentrx.protocol.admission import set_refusals
+from medagentrx.protocol.evidence.loader import Loader, scores_in
+from medagentrx.protocol.evidence.pieces import unpack, unpack_labels
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
+from medagentrx.protocol.evidence.roles import read_scores
 from medagentrx.protocol.jobs import FORMAL_CHECK
 from medagentrx.protocol.pinning import pin_of
 from medagentrx.protocol.records import Addition

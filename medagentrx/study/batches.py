@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx.evidence.references import SetRef
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.tables import doubts
 from medagentrx.tables.columns import Text, numbers_of
 from medagentrx.tables.spelling import folded, one_spelling, unpunctuated

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.validators.row_overlap import scan
 from medagentrx.errors import InputError
-from medagentrx.evidence.roles import feature_names
 from medagentrx.outcomes.task import columns_of
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.roles import feature_names
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.alignment import sorted_ids
 from medagentrx.tables.columns import Column, Columns, levels_of

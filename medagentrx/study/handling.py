@@ -11,17 +11,17 @@ from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError, LedgerError, custodians_fault
-from medagentrx.evidence.evidence import Evidence
-from medagentrx.evidence.loader import Loader, scores_in
-from medagentrx.evidence.model_meta import read_model_meta
-from medagentrx.evidence.references import Inputs
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan, SetName
+from medagentrx.plan.model_meta import read_model_meta
 from medagentrx.protocol import approvals, decisions, endings, screening
 from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.protocol.answers.thresholdout import Mode, Noise
 from medagentrx.protocol.budget import looks_left
+from medagentrx.protocol.evidence.loader import Loader, scores_in
+from medagentrx.protocol.evidence.pieces import Evidence
+from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.jobs import Job
 from medagentrx.protocol.observation import observe
 from medagentrx.protocol.people import checked_name

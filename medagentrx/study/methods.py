@@ -11,8 +11,8 @@ from medagentrx.audit.releases import Release
 from medagentrx.criteria.measurement import Finding
 from medagentrx.display import DisplayedList
 from medagentrx.errors import InputError
-from medagentrx.evidence.model_meta import MetaSource
 from medagentrx.plan.model import Modification
+from medagentrx.plan.model_meta import MetaSource
 from medagentrx.protocol.people import checked_name, statement
 from medagentrx.protocol.records import Decision
 from medagentrx.store.ledger import PathLike

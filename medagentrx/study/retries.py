@@ -5,8 +5,8 @@ from typing import Any
 
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.errors import InputError
-from medagentrx.evidence.references import Inputs, ScoresRef
 from medagentrx.protocol.codec import to_json
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef
 from medagentrx.protocol.records import Request, Reservation, Result
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.ledger import Ledger, Recorded

@@ -9,14 +9,14 @@ import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
-from medagentrx.evidence import roles
-from medagentrx.evidence.evidence import Evidence
-from medagentrx.evidence.loader import scores_in
-from medagentrx.evidence.references import Conditions, Inputs, ScoresRef
 from medagentrx.models import Limits, Misfed, Model, ModelFailure, Runner, UnapprovedInputs, known
 from medagentrx.models.recalibrated import recalibrated
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence import roles
+from medagentrx.protocol.evidence.loader import scores_in
+from medagentrx.protocol.evidence.pieces import Evidence
+from medagentrx.protocol.evidence.references import Conditions, Inputs, ScoresRef
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.model_as_table import if_a_model
 from medagentrx.store.running import Unsteady, conditions_of, runner_for

@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
-from medagentrx.evidence import roles
-from medagentrx.evidence.evidence import Evidence, unpack
-from medagentrx.evidence.model_meta import MetaSource
-from medagentrx.evidence.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.models import Model
 from medagentrx.outcomes.trial import Trial
+from medagentrx.plan.model_meta import MetaSource, ModelMeta
+from medagentrx.protocol.evidence import roles
+from medagentrx.protocol.evidence.pieces import Evidence, unpack
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.protocol.jobs import Job
 from medagentrx.protocol.records import Question, Request
 from medagentrx.protocol.state import LedgerState

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from medagentrx import limits
 from medagentrx.errors import InputError
+from medagentrx.tables import limits
 from medagentrx.tables.table import COMMENT, Table, loose, may_hold, refuse_oversize
 
 _DELIMITERS = ",;\t|"

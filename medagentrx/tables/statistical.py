@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx import limits
 from medagentrx.errors import InputError, missing_extra
+from medagentrx.tables import limits
 from medagentrx.tables.stored_dates import as_dates
 from medagentrx.tables.table import Table, loose, refuse_oversize
 

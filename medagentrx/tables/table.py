@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx import limits
 from medagentrx.errors import InputError
+from medagentrx.tables import limits
 
 ROW_NAMES = "(row names)"
 """The name of a first column that has none, as pandas' index and R's row names are saved."""

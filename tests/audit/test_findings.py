@@ -21,7 +21,7 @@ from medagentrx.audit.export import export
 from medagentrx.audit.findings import Findings
 from medagentrx.criteria.label_free import model_meta
 from medagentrx.criteria.measurement import Finding, Severity
-from medagentrx.evidence.model_meta import read_model_meta
+from medagentrx.plan.model_meta import read_model_meta
 from tests.support import AUROC, Site, better, cohort, run, scored, worse
 
 DOCS = (Path(__file__).parents[2] / "docs/guides/auditor/findings.md").read_text()

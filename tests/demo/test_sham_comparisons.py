@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from medagentrx.demo.scenarios import sham_comparisons
-from medagentrx.demo.stage import Stage, Unexpected
+from medagentrx.cli.demo.scenarios import sham_comparisons
+from medagentrx.cli.demo.stage import Stage, Unexpected
 from medagentrx.honest import battery
 
 WITHOUT_EXTRAS = """

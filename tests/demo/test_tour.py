@@ -6,10 +6,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from medagentrx.audit.replay import replay
-from medagentrx.demo import scenarios, tour
-from medagentrx.demo.clinic import Patients
-from medagentrx.demo.probing import Rehearsal, probe
-from medagentrx.demo.stage import Stage, Unexpected
+from medagentrx.cli.demo import scenarios, tour
+from medagentrx.cli.demo.clinic import Patients
+from medagentrx.cli.demo.probing import Rehearsal, probe
+from medagentrx.cli.demo.stage import Stage, Unexpected
 from medagentrx.guard import Guard
 from tests.support import run
 
@@ -99,7 +99,7 @@ def test_it_needs_no_extra(tmp_path):
 import sys
 sys.modules.update(dict.fromkeys(["sklearn", "joblib", "openai", "httpx", "fastapi", "mcp"]))
 from medagentrx.cli import run
-from medagentrx.demo.tour import find
+from medagentrx.cli.demo.tour import find
 find()
 sys.exit(run(["demo", "--scenario", "good-update", "--out", sys.argv[1]]))
 """

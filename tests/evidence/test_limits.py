@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from medagentrx import InputError
-from medagentrx.evidence.model_meta import read_model_meta
+from medagentrx.plan.model_meta import read_model_meta
 from medagentrx.tables.parquet_pages import _decompressed
 from medagentrx.tables.reader import Upload, read_table
 from tests.evidence.packed import BOMBS, PEAK, delta, written
@@ -23,7 +23,7 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 from medagentrx import InputError
-from medagentrx.evidence.model_meta import read_model_meta
+from medagentrx.plan.model_meta import read_model_meta
 from medagentrx.tables.reader import read_table
 from medagentrx.tables.values import ids_of
 

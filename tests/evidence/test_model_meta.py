@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from medagentrx import InputError
-from medagentrx.evidence.model_meta import read_model_meta
+from medagentrx.plan.model_meta import read_model_meta
 
 
 def saved(tmp_path, text, encoding="utf-8"):

@@ -6,8 +6,8 @@ import pytest
 
 from ledger_store import VerificationError
 from medagentrx.errors import InputError
-from medagentrx.evidence.evidence import unpack_labels
 from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.protocol.evidence.pieces import unpack_labels
 from medagentrx.tables.alignment import Aligner
 from medagentrx.tables.reader import Upload, read_table
 

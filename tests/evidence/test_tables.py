@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from medagentrx import InputError
-from medagentrx.evidence.evidence import pack, unpack
-from medagentrx.evidence.roles import fingerprint
 from medagentrx.guard import Validation
 from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.outcomes.tasks.regression import REGRESSION
+from medagentrx.protocol.evidence.pieces import pack, unpack
+from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.tables.alignment import Aligner, sorted_ids
 from medagentrx.tables.reader import Upload, read_table
 from medagentrx.tables.types import misfits, numbers_in

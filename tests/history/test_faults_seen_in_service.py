@@ -10,8 +10,8 @@ from scipy.special import expit
 from medagentrx import InputError, Study
 from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
-from medagentrx.monitor.charts import Chart
-from medagentrx.protocol.answers import alarms as price
+from medagentrx.protocol.monitor import price
+from medagentrx.protocol.monitor.charts import Chart
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.support import META, run
 

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from medagentrx import InputError
-from medagentrx.evidence import roles
 from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.protocol.evidence import roles
 from medagentrx.tables.reader import read_table
 from tests.hospital.files import IN_MEMORY, WRITERS, saved
 from tests.support import AUROC, META, Site, better, cohort, fingerprint

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pytest
 
 from benchmarks import monitor as bench
-from medagentrx.monitor.charts import Batch, advance
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import stacked
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED
-from medagentrx.protocol.answers import alarms as price
+from medagentrx.protocol.monitor import price
+from medagentrx.protocol.monitor.charts import Batch, advance
 
 PLAIN = bench.World("plain", bench.binary)
 WORLDS = [PLAIN, *bench.DESIGNS]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from medagentrx.monitor import cusum
+from medagentrx.protocol.monitor import cusum
 
 
 def test_the_path_is_pages_recursion():

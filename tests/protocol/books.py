@@ -7,15 +7,15 @@ from functools import cache
 import pandas as pd
 
 from medagentrx.criteria import Measurement
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.suite import Rules
-from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import SetSpec
+from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol import admission, decisions
 from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.records import Adoption, Observed, Pin, Request
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState

@@ -3,10 +3,10 @@
 import pytest
 
 from medagentrx import InputError, PlanError
-from medagentrx.evidence.references import ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.plan.model import Frequency, GuardSpec
 from medagentrx.protocol.admission import next_check_refusals
 from medagentrx.protocol.answers.thresholdout import Noise
+from medagentrx.protocol.evidence.references import ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.settings import noise_of
 from tests.protocol.books import (

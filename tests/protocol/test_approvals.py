@@ -9,11 +9,11 @@ from pytest import approx
 
 from ledger_store.head import public_hex
 from medagentrx import InputError
-from medagentrx.criteria.label_free.model_meta import digest_name
 from medagentrx.criteria.label_free.verdict import Reason
-from medagentrx.evidence.references import ScoresRef
 from medagentrx.plan.model import ApprovalSpec, Frequency
+from medagentrx.plan.model_meta import digest_name
 from medagentrx.protocol import approvals
+from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.people import statement
 from medagentrx.protocol.records import Approval
 from tests.protocol.books import INVESTING, KEY, OVERLAPPING, TODAY, Books, checks, inputs, plan

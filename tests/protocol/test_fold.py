@@ -11,10 +11,10 @@ from ledger_store.entry import Entry
 from medagentrx import PlanError
 from medagentrx.audit.releases import releases_in
 from medagentrx.criteria.measurement import Finding, Severity
-from medagentrx.evidence.references import ScoresRef
 from medagentrx.plan.loader import parse_plan
 from medagentrx.protocol import decisions
 from medagentrx.protocol.answers.thresholdout import Noise
+from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Adoption, Approval, Pin, Recovery, Rollback
 from medagentrx.protocol.revisions import adopt

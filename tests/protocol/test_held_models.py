@@ -10,9 +10,9 @@ import pytest
 from medagentrx import PlanError
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.suite import Suite
-from medagentrx.evidence.references import ScoresRef, SetRef
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import HeldModel, ModelSpec
+from medagentrx.protocol.evidence.references import ScoresRef, SetRef
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.screening import screened
 from tests.protocol.books import LOCKED, OTHER, RELEASE_SET, SEALED, SECOND, Books, checks, inputs

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from medagentrx import InputError
-from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.outcomes.cohort import Cohort, Rows
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.pinning import pin_of
 from medagentrx.protocol.records import Pin
 from tests.protocol.books import LOCKED, OTHER, RELEASE_SET, SEALED, SECOND, Books, inputs

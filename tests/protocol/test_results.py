@@ -6,9 +6,9 @@ from medagentrx.criteria.gate import Grade
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.measurement import Finding, Severity
-from medagentrx.evidence.references import RefitRef
 from medagentrx.protocol.answers.thresholdout import Noise
 from medagentrx.protocol.decisions import refuse, report
+from medagentrx.protocol.evidence.references import RefitRef
 from tests.protocol.books import KEY, LOCKED, OVERLAPPING, Books, checks, inputs, measurement
 
 NOISE = Noise(0.5, 2.0)

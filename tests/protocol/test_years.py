@@ -6,9 +6,9 @@ from math import log2
 import pytest
 
 from medagentrx import InputError
-from medagentrx.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.plan.model import Accrual, SetSpec
 from medagentrx.protocol import admission, approvals, budget, rows
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.records import Addition, Disclosure, Stage
 from medagentrx.protocol.rollbacks import earlier_releases, roll_back
 from tests.protocol.books import (

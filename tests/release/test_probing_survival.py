@@ -7,7 +7,7 @@ from scipy.stats import binom
 from benchmarks.release import agents, world
 from benchmarks.release.__main__ import one_trial
 from benchmarks.release.bench import LEVEL, MARGIN
-from medagentrx.demo.probing import Rehearsal
+from medagentrx.cli.demo.probing import Rehearsal
 
 TRIALS = 20
 

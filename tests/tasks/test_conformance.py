@@ -13,12 +13,12 @@ from jsonschema import Draft202012Validator
 import medagentrx
 from medagentrx import InputError
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.evidence.evidence import pack_labels, unpack_labels
 from medagentrx.outcomes.candidates import Assumptions, Sample, imagine
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import columns_of, rows_of, stacked
 from medagentrx.outcomes.tasks import task_kinds
 from medagentrx.plan.loader import plan_schema
+from medagentrx.protocol.evidence.pieces import pack_labels, unpack_labels
 from medagentrx.tables.reader import read_table
 
 EXAMPLES = {

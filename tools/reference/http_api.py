@@ -9,7 +9,7 @@ from unittest.mock import Mock
 
 from fastapi import FastAPI
 
-from medagentrx.replies import Problem
+from medagentrx.client.replies import Problem
 from medagentrx.server import api, mcp_server
 from tools.reference.markdown import table
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from medagentrx.criteria.registry import built_in
-from medagentrx.evidence.model_meta import META_SCHEMA
 from medagentrx.plan.loader import plan_schema
+from medagentrx.plan.model_meta import META_SCHEMA
 from tools.reference.markdown import first_paragraph, link, table
 
 Schema = dict[str, Any]

@@ -46,9 +46,9 @@ def critique(
     Exits 1 on a blocker, 3 if there was no review, and otherwise 0, which clears nothing. A key goes in
     MEDAGENTRX_CRITIC_API_KEY.
     """
-    from medagentrx.criteria.label_free.model_meta import UNNAMED
     from medagentrx.honest import critic as package
     from medagentrx.honest.critic.source import source_of
+    from medagentrx.plan.model_meta import UNNAMED
 
     record = any((plan, model_meta, ledger, signing_key, url))
     if any((plan, ledger, signing_key) if url else (token, ca_file)):
@@ -72,7 +72,7 @@ def critique(
     guard: Recorder | None = None
     meta = version = None
     if record:
-        from medagentrx.evidence.model_meta import read_model_meta
+        from medagentrx.plan.model_meta import read_model_meta
 
         plan = plan or options.PLAN
         meta = options.model_meta_at(model_meta, plan)

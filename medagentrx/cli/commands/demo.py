@@ -32,8 +32,8 @@ def demo(
     model: Annotated[str | None, Option(help="The language model at --endpoint.")] = None,
 ) -> None:
     """Watch the guard at work on synthetic patients. Exits 1 if a story does not come out as told."""
-    from medagentrx.demo import tour
-    from medagentrx.demo.stage import Stage, Unexpected
+    from medagentrx.cli.demo import tour
+    from medagentrx.cli.demo.stage import Stage, Unexpected
 
     chosen, failed, skipped = tour.find(scenario), [], []
     if names:

@@ -117,8 +117,8 @@ def fingerprint(
     encoding: options.Encoding = None,
 ) -> None:
     """Print a set's fingerprint, as a plan gives it."""
-    from medagentrx.evidence import roles
     from medagentrx.plan.loader import load_plan
+    from medagentrx.protocol.evidence import roles
     from medagentrx.study.init.outcome import kind_named
     from medagentrx.tables.schema import Schema
 

@@ -72,7 +72,7 @@ def releases(
 
 
 def _row(each: "Release") -> tuple[object, ...]:
-    from medagentrx.criteria.label_free.model_meta import short_digest
+    from medagentrx.plan.model_meta import short_digest
 
     digest = short_digest(each.model_sha256 or each.scores_sha256)
     return (

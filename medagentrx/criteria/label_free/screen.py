@@ -3,9 +3,9 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from medagentrx.criteria.label_free.inclusion import by_type, exclusions
-from medagentrx.criteria.label_free.model_meta import ModelMeta, card_gaps
 from medagentrx.criteria.label_free.overlap import overlaps
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.measurement import Finding, Severity
@@ -15,6 +15,7 @@ from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Screening, Training
 from medagentrx.plan.model import Plan
+from medagentrx.plan.model_meta import ModelMeta
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,17 @@ def _inspect(validator: LabelFreeValidator, screening: Screening) -> Finding:
     except Exception as error:
         summary = f"The validator could not run ({type(error).__name__})."
         return Finding(Severity.BLOCKER, summary, "Tell the custodian.", {"error": str(error)[:300]})
+
+
+def card_gaps(plan: Plan, meta: ModelMeta) -> list[Reason]:
+    """DOC-001, if the plan requires a model card and a field of it is blank."""
+    if not plan.card_required:
+        return []
+    given: dict[str, Any] = {"previous_version": meta.previous_version, "trained_at": meta.trained_at}
+    given |= {f"card.{name}": meta.card.get(name) for name in plan.card_fields}
+    missing = [name for name, value in given.items() if value in (None, [], {}) or not str(value).strip()]
+    if not missing:
+        return []
+    return [
+        Reason("DOC-001", f"The model card needs {', '.join(missing)}. Fill that in the model's metadata.")
+    ]

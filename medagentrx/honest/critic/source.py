@@ -5,11 +5,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from medagentrx import limits
 from medagentrx.errors import InputError
 from medagentrx.honest.critic.objects import describe, is_estimator
 from medagentrx.honest.critic.redaction import bare_code
 from medagentrx.plan.document import parse_document, read_document
+from medagentrx.tables import limits
 
 MAX_CHARACTERS = 100_000
 

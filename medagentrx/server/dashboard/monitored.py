@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import Monitoring
-from medagentrx.protocol import monitoring, rows
+from medagentrx.protocol import rows
+from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.records import Addition
 from medagentrx.protocol.state import LedgerState
 from medagentrx.report.monitor import Period, periods

@@ -3,17 +3,16 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from medagentrx.criteria.label_free.model_meta import digest_name
 from medagentrx.criteria.label_free.verdict import Verdict, ids_of
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.display import Displayed, html_table
 from medagentrx.errors import InputError
-from medagentrx.evidence.model_meta import MetaSource, read_model_meta
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.result import Explanation, explain
 from medagentrx.explanation.revisions import loosened_by
 from medagentrx.explanation.sizes import size_read
 from medagentrx.models import Model
+from medagentrx.plan.model_meta import MetaSource, digest_name, read_model_meta
 from medagentrx.protocol import approvals, endings
 from medagentrx.protocol.codec import to_json
 from medagentrx.protocol.jobs import FORMAL_CHECK

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, cast
 
 from medagentrx.criteria.measurement import Finding
 from medagentrx.errors import InputError
-from medagentrx.evidence.model_meta import MetaSource, plain_json, read_model_meta
 from medagentrx.plan.model import Modification
+from medagentrx.plan.model_meta import MetaSource, plain_json, read_model_meta
 from medagentrx.protocol import decisions
 from medagentrx.protocol.answers.thresholdout import Mode
 from medagentrx.protocol.codec import from_json

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from medagentrx.display import Displayed
-from medagentrx.monitor.charts import MOST_SUBGROUP_CHARTS
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import PAIRED, Monitoring, notices_of_monitoring
-from medagentrx.protocol import monitoring
-from medagentrx.protocol.monitoring import Alarm
+from medagentrx.protocol.monitor import readings as monitoring
+from medagentrx.protocol.monitor.charts import MOST_SUBGROUP_CHARTS
+from medagentrx.protocol.monitor.readings import Alarm
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.clock import today
 from medagentrx.study.acts.base import (

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.errors import InputError
-from medagentrx.evidence.roles import outcomes_of
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Cohort, Rows
 from medagentrx.outcomes.task import Task, columns_of, rows_of
+from medagentrx.protocol.evidence.roles import outcomes_of
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.study import copies

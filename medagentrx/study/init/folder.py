@@ -18,12 +18,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
 from ledger_store.head import private_pem, public_hex, public_pem, read_signing_key
-from medagentrx.criteria.label_free.model_meta import UNNAMED
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
-from medagentrx.evidence.roles import fingerprint
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model import Plan
+from medagentrx.plan.model_meta import UNNAMED
+from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.store import names
 from medagentrx.store.running import described
 from medagentrx.store.sets import Sources

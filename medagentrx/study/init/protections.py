@@ -9,10 +9,10 @@ from typing import Any
 import yaml
 
 from ledger_store.reader import reading
-from medagentrx.evidence.loader import Fetch, Loader, scores_in
-from medagentrx.evidence.references import SetRef
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.plan.model import MetricSpec, Plan
+from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_in
+from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Floats

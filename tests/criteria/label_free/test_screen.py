@@ -6,11 +6,11 @@ import pytest
 from medagentrx import InputError
 from medagentrx.criteria import Finding, LabelFreeValidator, Screening, Severity
 from medagentrx.criteria.label_free.balance import imbalances, mean_difference
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.criteria.label_free.screen import screen
 from medagentrx.criteria.label_free.verdict import Verdict, ids_of, verdict_of
 from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Training
+from medagentrx.plan.model_meta import ModelMeta
 from tests.criteria.trials import text
 from tests.plan.plans import rules_with
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medagentrx.demo.clinic import Clinic, Patients, change, measured
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import Clinic, Patients, change, measured
+from medagentrx.cli.demo.stage import Stage
 
 ORDER = 3
 

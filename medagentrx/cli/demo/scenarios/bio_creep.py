@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medagentrx.demo.clinic import MARGIN, Clinic, Patients, measured
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import MARGIN, Clinic, Patients, measured
+from medagentrx.cli.demo.stage import Stage
 from medagentrx.release import CheckResult
 
 ORDER = 8

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
+from medagentrx.cli.demo.clinic import ALPHA, MARGIN, Clinic, Patients, change, measured, meta
+from medagentrx.cli.demo.probing import Rehearsal, probe
+from medagentrx.cli.demo.stage import Stage
 from medagentrx.criteria.hypotheses import traceless_loss
-from medagentrx.demo.clinic import ALPHA, MARGIN, Clinic, Patients, change, measured, meta
-from medagentrx.demo.probing import Rehearsal, probe
-from medagentrx.demo.stage import Stage
 from medagentrx.release import CheckResult
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.auroc import Layout, Ranking, from_placements, placements

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medagentrx.demo.clinic import Clinic, Patients, meta
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import Clinic, Patients, meta
+from medagentrx.cli.demo.stage import Stage
 from medagentrx.guard import Verdict
 
 ORDER = 7

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medagentrx.evidence.loader import Fetch, Loader, numbers, scores_in
-from medagentrx.evidence.references import ScoresRef
-from medagentrx.monitor.charts import Batch, Chart, Key, Stretch, advance
 from medagentrx.outcomes.cohort import Scores
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
 from medagentrx.protocol import rows
-from medagentrx.protocol.answers import alarms as price
+from medagentrx.protocol.evidence.loader import Fetch, Loader, numbers, scores_in
+from medagentrx.protocol.evidence.references import ScoresRef
+from medagentrx.protocol.monitor import price
+from medagentrx.protocol.monitor.charts import Batch, Chart, Key, Stretch, advance
 from medagentrx.protocol.records import Disclosure, Reading, Trace
 from medagentrx.protocol.state import LedgerState
 

@@ -6,8 +6,8 @@ Any chances keep a release valid. These keep silence cheap, and leave a check af
 import math
 from collections.abc import Collection, Sequence
 
-from medagentrx.monitor.charts import Chart, Key
 from medagentrx.protocol.answers import chance
+from medagentrx.protocol.monitor.charts import Chart, Key
 
 _FIRST, _FURTHER = 0.05, 0.15
 """The chance that a run raises an alarm, without one standing and with one."""

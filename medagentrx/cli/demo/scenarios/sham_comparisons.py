@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from medagentrx.cli.demo.stage import Stage
 from medagentrx.criteria import Severity
-from medagentrx.demo.stage import Stage
 
 SEEDS = 30
 MOST, FEW = 24, 8

@@ -12,9 +12,9 @@ import yaml
 from scipy.special import expit
 
 from medagentrx.criteria.measurement import Measurement
-from medagentrx.evidence.roles import fingerprint
 from medagentrx.guard import Guard
 from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.release import CheckResult, check
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.store import names

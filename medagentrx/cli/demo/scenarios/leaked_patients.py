@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.demo.clinic import Clinic, Patients, meta
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import Clinic, Patients, meta
+from medagentrx.cli.demo.stage import Stage
 
 ORDER = 5
 

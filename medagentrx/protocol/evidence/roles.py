@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
-from medagentrx.evidence.evidence import Evidence, pack_labels, unpack
-from medagentrx.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.outcomes.cohort import MAX_LEVELS
 from medagentrx.outcomes.task import Task, rows_of, simple
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.pieces import Evidence, pack_labels, unpack
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables import doubts
 from medagentrx.tables.alignment import Aligner, sorted_ids

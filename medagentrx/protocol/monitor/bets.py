@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from medagentrx.monitor import cusum
 from medagentrx.plan.monitoring import ABOVE, BELOW, Monitoring
+from medagentrx.protocol.monitor import cusum
 from medagentrx.stats.arrays import Floats, Ints, dot
 
 MOST = 0.9

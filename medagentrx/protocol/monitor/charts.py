@@ -7,11 +7,11 @@ from typing import TypeAlias
 import numpy as np
 
 from medagentrx.criteria.censoring import within_strata
-from medagentrx.monitor import bets, cusum
 from medagentrx.outcomes.cohort import Cohort, Scores
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
+from medagentrx.protocol.monitor import bets, cusum
 from medagentrx.stats.arrays import Floats, Ints, dot
 from medagentrx.stats.estimate import NotEstimable
 

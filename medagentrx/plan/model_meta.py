@@ -1,16 +1,47 @@
-"""Reading `model.yaml`, or a mapping with the same keys."""
+"""What a submission says of its model, and reading that from `model.yaml` or a mapping with the same keys."""
 
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from medagentrx import limits
-from medagentrx.criteria.label_free.model_meta import ModelMeta
 from medagentrx.errors import InputError
 from medagentrx.plan.document import Document, Place, parse_document, read_document
+from medagentrx.tables import limits
 from medagentrx.tables.reader import Upload
+
+UNNAMED = "candidate-1"
+"""The version that `init` writes. Every model carries it until someone names one, so it identifies none."""
+
+
+def short_digest(scores: str) -> str:
+    """Enough of the digest of a model's scores to tell it from any other in a ledger."""
+    return scores[:12]
+
+
+def digest_name(version: str, scores: str) -> str:
+    """`version@digest`, which names one model even where its version names several."""
+    return f"{version}@{short_digest(scores)}"
+
+
+@dataclass(frozen=True)
+class ModelMeta:
+    """The keys of `model.yaml`."""
+
+    version: str
+    modification_id: str
+    previous_version: str | None = None
+    trained_at: str | None = None
+    architecture_sha256: str | None = None
+    intended_use_sha256: str | None = None
+    predictions_sha256: str | None = None
+    training_manifest_sha256: str | None = None
+    card: Mapping[str, Any] = field(default_factory=dict)
+    recalibration: Mapping[str, Any] | None = None
+    """The `intercept` and `slope` of a candidate that is only a map of the model in service."""
+
 
 MetaSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Upload
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from medagentrx.demo.clinic import MARGIN, Clinic, Patients, change, measured
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import MARGIN, Clinic, Patients, change, measured
+from medagentrx.cli.demo.stage import Stage
 from medagentrx.release import CheckResult
 
 ORDER = 2

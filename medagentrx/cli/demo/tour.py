@@ -11,8 +11,8 @@ from pathlib import Path
 from ledger_store import VerificationError
 from ledger_store.reader import reading
 from medagentrx.audit.replay import replay
-from medagentrx.demo import scenarios
-from medagentrx.demo.stage import Stage, Unexpected
+from medagentrx.cli.demo import scenarios
+from medagentrx.cli.demo.stage import Stage, Unexpected
 from medagentrx.errors import InputError
 from medagentrx.report import write_check_report
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medagentrx.demo.clinic import MARGIN, Clinic, Patients, change, measured, meta
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import MARGIN, Clinic, Patients, change, measured, meta
+from medagentrx.cli.demo.stage import Stage
 
 ORDER = 1
 

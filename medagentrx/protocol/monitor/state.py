@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from medagentrx.monitor.charts import Chart, Key
+from medagentrx.protocol.monitor.charts import Chart, Key
 from medagentrx.protocol.records import Reading
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
-from medagentrx.demo.clinic import AUROC, Clinic, Patients, change, measured
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import AUROC, Clinic, Patients, change, measured
+from medagentrx.cli.demo.stage import Stage
 
 ORDER = 4
 

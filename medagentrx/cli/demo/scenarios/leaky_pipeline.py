@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import expit
 
 from medagentrx.audit.findings import Findings
-from medagentrx.demo.clinic import AUROC, Clinic, Patients, meta
-from medagentrx.demo.stage import Stage
+from medagentrx.cli.demo.clinic import AUROC, Clinic, Patients, meta
+from medagentrx.cli.demo.stage import Stage
 from medagentrx.guard import Guard
 from medagentrx.honest.controls import run_controls
 from medagentrx.honest.critic import Blocked, Critic, critique

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from ledger_store import VerificationError
-from medagentrx.evidence.evidence import unpack, unpack_labels
-from medagentrx.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.trial import Training, Trial
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.pieces import unpack, unpack_labels
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column, Columns, joined, levels_of
 from medagentrx.tables.spelling import has_one_spelling, one_spelling
