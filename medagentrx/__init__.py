@@ -6,6 +6,7 @@ from medagentrx.errors import InputError, LedgerError, PlanError
 
 if TYPE_CHECKING:
     from medagentrx.api import Study
+    from medagentrx.tables.database import Query
 else:
 
     def __getattr__(name: str) -> object:
@@ -14,7 +15,11 @@ else:
             from medagentrx.api import Study
 
             return Study
+        if name == "Query":
+            from medagentrx.tables.database import Query
+
+            return Query
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ["InputError", "LedgerError", "PlanError", "Study"]
+__all__ = ["InputError", "LedgerError", "PlanError", "Query", "Study"]

@@ -95,13 +95,14 @@ class Study(SupervisorMethods):
         self._link, self._mode, self._where = link, mode, where
 
     @classmethod
-    def create(cls, table: Source, *, quiet: bool = False, **options: Any) -> Self:
+    def create(cls, table: Source | None = None, *, quiet: bool = False, **options: Any) -> Self:
         """Lock a test set, as `medagentrx init` does, and open the new study.
 
         It asks no questions. Where it cannot tell, it raises `InputError` and names the option to give.
 
         Args:
-            table: A file or a data frame, with a row for each case.
+            table: A file, a data frame or a `Query`, with a row for each case. `database=` and `query=`
+                may stand in its place.
             quiet: Do not print what was decided, or the chance that a good model passes.
             **options: Those of `medagentrx init`, with underscores: `--y-true died` is `y_true="died"`. A
                 repeatable one takes a value or a list. `types` (for `--type`), `missing` and `approver`
@@ -116,8 +117,9 @@ class Study(SupervisorMethods):
         def encoded(source: Any) -> Any:
             return Encoded(source, given.encoding) if given.encoding and isinstance(source, Path) else source
 
+        source = creating.table_or_query(encoded(given.table), given.database, given.query)
         choices = creating.choices_of(given, encoded(given.known_answers))
-        notes = initialise(encoded(given.table), given.out, choices, lambda question: "")
+        notes = initialise(source, given.out, choices, lambda question: "")
         if not quiet:
             print(printable("\n".join((*notes, advice_on_power(given.out)))))
         return cls.open(given.out, signing_key=given.signing_key)

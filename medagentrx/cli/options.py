@@ -21,6 +21,8 @@ SigningKey: TypeAlias = creating.SigningKey
 KnownAnswers: TypeAlias = creating.KnownAnswers
 Task: TypeAlias = creating.TaskName
 Encoding: TypeAlias = creating.Encoding
+Database: TypeAlias = creating.Database
+QueryFile: TypeAlias = creating.QueryFile
 Plan = Annotated[Path, Argument(help="The change plan.")]
 LedgerArgument = Annotated[Path, Argument(help="A ledger, or a bundle from `ledger export`.")]
 Ledger = Annotated[Path | None, Option(help=f"The ledger. [default: {names.LEDGER}, beside the plan]")]
@@ -140,3 +142,7 @@ class Tables:
                 raise InputError("Only one table can come on standard input. Pass the other as a file.")
             source, self._piped = Upload(sys.stdin.buffer.read(limits.TABLE_BYTES.current() + 1)), True
         return Encoded(source, self._encoding) if source and self._encoding else source
+
+    def or_query(self, path: Path | None, database: str | None, query: Path | None) -> "Source":
+        """The table that an argument names, or else the rows of `--query` in `--database`."""
+        return creating.table_or_query(self(path), database, query)

@@ -38,6 +38,13 @@ TaskName = Annotated[
 Encoding = Annotated[
     str | None, Option(help="That of the tables' text, such as windows-1252 or utf-16. [default: UTF-8]")
 ]
+Database = Annotated[
+    str | None,
+    Option(metavar="URL", help="The database for `--query`, such as postgresql://reader@host/omop."),
+]
+QueryFile = Annotated[
+    Path | None, Option(help="A file with one SELECT, whose rows are the table. The ledger records its text.")
+]
 
 _MAY_BE_IN_MEMORY = ("table", "current_model", "known_answers")
 
@@ -47,11 +54,13 @@ class InitOptions:
     """Each option, with its type, its limits, its help and its default."""
 
     table: Annotated[
-        Path,
+        Path | None,
         Argument(
             help="A row for each case: id, label, the current model's score, features. `-` is standard input."
         ),
-    ]
+    ] = None
+    database: Database = None
+    query: QueryFile = None
     out: Annotated[Path, Option(help="The custodian's folder.")] = Path()
     row_id: Annotated[str | None, Option(help="The column of ids.")] = None
     number_rows: Annotated[bool, Option("--number-rows", help="Use 1, 2, 3, ... as the ids.")] = False
@@ -213,9 +222,21 @@ def from_keywords(keywords: Mapping[str, Any]) -> InitOptions:
         kind, option = get_args(declared[name])
         if get_origin(kind) in (Union, UnionType):
             kind = get_args(kind)[0]
-        if value is not None or name == "table":
-            values[name] = _converted(name, kind, option, value)
+        if value is not None:
+            # SQL is no path, and a message must not quote a URL. `Query` checks both.
+            values[name] = value if name in ("database", "query") else _converted(name, kind, option, value)
     return InitOptions(**values)
+
+
+def table_or_query(table: "Source | None", database: str | None, query: str | Path | None) -> "Source":
+    """The one source that these three options name."""
+    from medagentrx.tables.database import Query
+
+    if table is not None and database is None and query is None:
+        return table
+    if table is None and database is not None and query is not None:
+        return Query(database, query)
+    raise InputError("Give either a table, or both `--database URL` and `--query FILE`.")
 
 
 def _converted(name: str, kind: Any, option: Any, value: Any) -> Any:

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from medagentrx.errors import InputError
 from medagentrx.tables import feather, statistical, workbook
+from medagentrx.tables.database import Query
 from medagentrx.tables.delimited import read_delimited
 from medagentrx.tables.folders import read_folder
 from medagentrx.tables.parquet import read_parquet
@@ -38,7 +39,7 @@ class Encoded:
     encoding: str
 
 
-Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Upload, Encoded]
+Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Upload, Encoded, Query]
 
 
 def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",)) -> Table:
@@ -56,6 +57,9 @@ def _opened(source: Source, name: str, expected: Collection[str], encoding: str 
         return table
     if isinstance(source, Upload):
         return _from_bytes(source.data, name, expected, encoding)
+    if isinstance(source, Query):
+        name = f"{name} (from the query)"
+        return _opened(source.rows(name), name, expected)
     if isinstance(source, str | os.PathLike):
         return _from_path(Path(source), f"{name} ({source})", expected, encoding)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):

@@ -94,10 +94,11 @@ def init(**values: Any) -> None:
 
     given = creating.InitOptions(**values)
     tables = options.Tables(given.encoding)
+    source = tables.or_query(given.table, given.database, given.query)
     choices = replace(creating.choices_of(given, tables(given.known_answers)), at_terminal=at_terminal())
     if choices.of_risks and not choices.alert_at:
         choices = replace(choices, alert_at=tuple(sorted(set(_thresholds()))))
-    say("\n".join(initialise(tables(given.table), given.out, choices, _ask)))
+    say("\n".join(initialise(source, given.out, choices, _ask)))
     say(advice_on_power(given.out))
 
 

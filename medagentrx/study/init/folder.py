@@ -32,6 +32,7 @@ from medagentrx.study.init.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.study.init.cohort import Prepared, prepare
 from medagentrx.study.init.naming import usual_names
 from medagentrx.study.init.safeguards import of_subgroups
+from medagentrx.tables.database import Query
 from medagentrx.tables.reader import Encoded, Source, read_table
 from medagentrx.tables.table import plain
 from medagentrx.tables.values import ids_of
@@ -125,6 +126,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         for name in (columns.named.get(role), *usual)
     ]
     given = source.source if isinstance(source, Encoded) else source
+    given = given.file if isinstance(given, Query) else given
     hidden = (out, *(each for each in (given, choices.signing_key) if isinstance(each, Path)))
     prepared = prepare(read_table(source, "table", expected), choices, ask, hidden)
     table, task, sealed, model = prepared.table, prepared.task, prepared.split.sealed, choices.current_model
