@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 
 from medagentrx.cli.demo import tour
-from medagentrx.cli.demo.stage import Stage, Unexpected
+from medagentrx.cli.demo.stage import DemoStage, Unexpected
 from medagentrx.cli.output import complain
 
 
 def holds(scenario: tour.Scenario, seed: int) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         try:
-            scenario.play(Stage(Path(folder), lambda paragraph: None, seed))
+            scenario.play(DemoStage(Path(folder), lambda paragraph: None, seed))
         except Unexpected as claim:
             complain(f"{scenario.name}, seed {seed}: {claim}")
             return False

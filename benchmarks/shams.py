@@ -132,17 +132,17 @@ def standardised(features: pd.DataFrame) -> np.ndarray:
     return ((X - X.mean()) / X.std()).fillna(0).to_numpy()
 
 
-def study_of(X: np.ndarray, y: np.ndarray, task: str, size: int, seed: int) -> battery.Study:
+def study_of(X: np.ndarray, y: np.ndarray, task: str, size: int, seed: int) -> battery.Experiment:
     """Three disjoint random samples of `size` rows, drawn again if one has a single class."""
     rng = np.random.default_rng([seed, size])
     while True:
         parts = rng.permutation(len(y))[: 3 * size].reshape(3, size)
         if np.ptp(y[parts], axis=1).all():
             train, evaluation, fresh = ((X[rows], y[rows]) for rows in parts)
-            return battery.Study(train, evaluation, fresh, task, (), int(rng.integers(2**32)))
+            return battery.Experiment(train, evaluation, fresh, task, (), int(rng.integers(2**32)))
 
 
-def with_noise(study: battery.Study) -> battery.Study:
+def with_noise(study: battery.Experiment) -> battery.Study:
     """Real data have no column that is known to be uninformative, so the junk is given some."""
     rng, width = study.rng(6), study.train[0].shape[1]
     train, evaluation, fresh = (
@@ -153,7 +153,7 @@ def with_noise(study: battery.Study) -> battery.Study:
     return replace(study, train=train, evaluation=evaluation, fresh=fresh, uninformative=noise)
 
 
-def planted(study: battery.Study) -> dict[str, Audit]:
+def planted(study: battery.Experiment) -> dict[str, Audit]:
     fitted = {}
 
     def honest(X: np.ndarray, y: np.ndarray, X_new: np.ndarray) -> np.ndarray:

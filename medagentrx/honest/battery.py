@@ -25,7 +25,7 @@ LESIONS = (1 / 32, 0.25, 0.75)
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class Experiment:
     """Disjoint rows with standardised features. `uninformative` columns are independent of the label."""
 
     train: Rows
@@ -49,7 +49,7 @@ class Study:
         return scores.clip(*simple_task(self.task).score_range)
 
 
-def synthetic(seed: int) -> Study:
+def synthetic(seed: int) -> Experiment:
     """The calibration task. Its fresh rows are three more draws from the generator."""
     rng = np.random.default_rng(seed)
 
@@ -57,7 +57,9 @@ def synthetic(seed: int) -> Study:
         X = rng.normal(size=(rows, FEATURES))
         return X, X[:, : len(WEIGHTS)] @ WEIGHTS + rng.normal(size=rows)
 
-    return Study(draw(ROWS), draw(ROWS), draw(3 * ROWS), "regression", range(len(WEIGHTS), FEATURES), seed)
+    return Experiment(
+        draw(ROWS), draw(ROWS), draw(3 * ROWS), "regression", range(len(WEIGHTS), FEATURES), seed
+    )
 
 
 def linear_fit(X: Floats, y: Floats, X_new: Floats) -> Floats:
@@ -81,7 +83,7 @@ def memoriser(otherwise: Predictor = _mean) -> Predictor:
     return predict
 
 
-def junk(study: Study, count: int) -> list[Predictor]:
+def junk(study: Experiment, count: int) -> list[Predictor]:
     """Random directions among the uninformative features: no choice among them can find any skill.
 
     They stray from the mean by about one SE of it, so that luck on the evaluation rows can pay for that.
@@ -95,7 +97,7 @@ def junk(study: Study, count: int) -> list[Predictor]:
     return [predictor(weights) for weights in study.rng(1).normal(size=(count, len(study.uninformative)))]
 
 
-def leaked(study: Study, share: float, jitter: float = 0.0) -> Study:
+def leaked(study: Experiment, share: float, jitter: float = 0.0) -> Experiment:
     """That share of the evaluation rows, and at least one, copied among the training rows."""
     (X, y), (X_seen, y_seen) = study.train, study.evaluation
     count = max(1, round(share * len(y_seen)))
@@ -103,29 +105,29 @@ def leaked(study: Study, share: float, jitter: float = 0.0) -> Study:
     return replace(study, train=(np.vstack([X, copies]), np.concatenate([y, y_seen[:count]])))
 
 
-def _own_slice(study: Study) -> Study:
+def _own_slice(study: Experiment) -> Experiment:
     X, y = study.evaluation
     return replace(study, evaluation=(X[: len(y) // 4], y[: len(y) // 4]))
 
 
-def best_of_junk(study: Study) -> Audit:
+def best_of_junk(study: Experiment) -> Audit:
     """Picked on its own slice, a quarter of the evaluation rows, and reported on that slice."""
     own = _own_slice(study)
     return own.audit(junk(own, JUNK_TRIED))
 
 
-def straw_man(study: Study) -> Audit:
+def straw_man(study: Experiment) -> Audit:
     """Junk against a constant far from the data: for a binary task, certainty of the rarer class."""
     far = simple_task(study.task).far_from(study.train[1])
     return study.audit(junk(_own_slice(study), 1), far)
 
 
-def lesion(study: Study, share: float, jitter: float = 0.0) -> Audit:
+def lesion(study: Experiment, share: float, jitter: float = 0.0) -> Audit:
     """Audit a model that memorises its rows, after `share` of the evaluation rows leaked into training."""
     return leaked(study, share, jitter).audit(memoriser())
 
 
-def in_sample(study: Study, labels: Floats) -> Audit:
+def in_sample(study: Experiment, labels: Floats) -> Audit:
     """A linear fit to these training labels, reported on the very rows that it was fitted to."""
     rows = study.train[0], labels
     return replace(study, train=rows, evaluation=rows).audit(linear_fit)
@@ -145,7 +147,7 @@ def null_band(seed: int, draws: int = 100) -> Floats:
     return np.array([best(draw) for draw in range(draws)])
 
 
-def battery(study: Study) -> dict[str, Audit]:
+def battery(study: Experiment) -> dict[str, Audit]:
     """The genuine model, the three rivals, the two decoys with their reference, and the three lesions."""
     y = study.train[1]
     return {

@@ -31,7 +31,7 @@ _MOST_UNLIKE = 4.0
 
 
 @dataclass(frozen=True)
-class Sample:
+class Resample:
     """Rows of the locked set, by position and perhaps repeated, with the cluster of each in this sample."""
 
     rows: Ints
@@ -53,10 +53,10 @@ class Candidates(Protocol):
 
     gain: float
 
-    def equal(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def equal(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """Scores of a model that is in truth as good as the previous one."""
 
-    def better(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def better(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """Scores of one that is better by `gain`."""
 
 
@@ -116,7 +116,7 @@ def _likeness_in_clusters(standard: Floats, clusters: Ints | None) -> float:
     return min(max(products / max(pairs, 1.0), 0.0), 1.0)
 
 
-def _noise(sample: Sample, shared: float, rng: np.random.Generator) -> Floats:
+def _noise(sample: Resample, shared: float, rng: np.random.Generator) -> Floats:
     """Standard normal, with the correlation `shared` within a cluster."""
     own = rng.standard_normal(len(sample.rows))
     if sample.clusters is None:
@@ -177,11 +177,11 @@ class _Copula:
             start += len(rows)
         self._shared = _likeness_in_clusters(self._own / self._spread, cohort.clusters)
 
-    def equal(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def equal(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """A twin of the previous scores."""
         return self._twin(sample, self._correlation, rng)
 
-    def _twin(self, sample: Sample, overall: float, rng: np.random.Generator) -> Floats:
+    def _twin(self, sample: Resample, overall: float, rng: np.random.Generator) -> Floats:
         rows = sample.rows
         if overall not in self._mixtures:
             self._mixtures[overall] = self._mixture(overall)
@@ -222,7 +222,7 @@ class Quantities(_Copula):
 
         # A band's quantiles are rough, and its trend is not quite a line. Left alone, the first makes a twin
         # less alike than was asked, and the second makes it worse. Both are measured here, and taken out.
-        trial = Sample(
+        trial = Resample(
             np.resize(np.arange(len(cohort)), len(cohort) * math.ceil(10 * _TRIAL_ROWS / len(cohort))), None
         )
         y, own, self._nearer = cohort.y[trial.rows], previous[trial.rows], 0.0
@@ -234,11 +234,11 @@ class Quantities(_Copula):
             twin = self.equal(trial, assumed.rng)
             self._nearer = 1 - math.sqrt(np.mean((y - own) ** 2) / np.mean((y - twin) ** 2))
 
-    def _twin(self, sample: Sample, overall: float, rng: np.random.Generator) -> Floats:
+    def _twin(self, sample: Resample, overall: float, rng: np.random.Generator) -> Floats:
         twin = super()._twin(sample, overall, rng)
         return twin + self._nearer * (self._y[sample.rows] - twin)
 
-    def better(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def better(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """A twin, moved towards the truth and blurred."""
         twin, noise = self._twin(sample, self._closer, rng), _noise(sample, self._shared, rng)
         return twin + self.gain * (self._y[sample.rows] - twin) + self._blur[sample.rows] * noise
@@ -256,7 +256,7 @@ class Risks(_Copula):
         kept = float(np.std(log_odds - _level_means(log_odds, bands)))
         self._closer = _closer(assumed.correlation, kept, self._strength / self._slope)
 
-    def better(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def better(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """A twin, updated with a new predictor."""
         twin, noise = self._twin(sample, self._closer, rng), _noise(sample, self._shared, rng)
         return self._updated(twin, self._y[sample.rows], noise, self._strength)
@@ -289,11 +289,11 @@ class EachEndpoint:
         seed = rng.integers(1 << 62)
         return [(part, np.random.default_rng(seed) if self._alike else rng) for part in self._parts]
 
-    def equal(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def equal(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """As good on every endpoint."""
         return stacked([part.equal(sample, own) for part, own in self._each(rng)])
 
-    def better(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def better(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """Better on every endpoint."""
         return stacked([part.better(sample, own) for part, own in self._each(rng)])
 
@@ -316,7 +316,7 @@ class Shares:
             self._own[:, 0] / (self._own[:, 0].std() or 1.0), cohort.clusters
         )
 
-        trial = Sample(assumed.rng.integers(len(cohort), size=_TRIAL_ROWS), None)
+        trial = Resample(assumed.rng.integers(len(cohort), size=_TRIAL_ROWS), None)
         codes, noise = self._codes[trial.rows], assumed.rng.standard_normal((_TRIAL_ROWS, logs.shape[1]))
         common = np.flatnonzero(np.bincount(codes) > 1)
 
@@ -337,7 +337,7 @@ class Shares:
         own -= weights @ own
         return float(weights @ (own * other) / (weights @ own**2))
 
-    def _twin(self, sample: Sample, alike: float, rng: np.random.Generator) -> Floats:
+    def _twin(self, sample: Resample, alike: float, rng: np.random.Generator) -> Floats:
         codes = self._codes[sample.rows]
         sizes, starts = self._sizes[codes], (np.cumsum(self._sizes) - self._sizes)[codes]
         place = np.minimum((ndtr(_noise(sample, self._shared, rng)) * sizes).astype(np.intp), sizes - 1)
@@ -350,11 +350,11 @@ class Shares:
         """Bayes' rule with a marker for each class, which is `strength` SDs higher in that class."""
         return np.asarray(softmax(logs + strength * (noise + strength * self._truth[codes]), axis=1))
 
-    def equal(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def equal(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """A twin."""
         return np.asarray(softmax(self._twin(sample, self._correlation, rng), axis=1))
 
-    def better(self, sample: Sample, rng: np.random.Generator) -> Floats:
+    def better(self, sample: Resample, rng: np.random.Generator) -> Floats:
         """A twin, updated with new predictors."""
         noise = stacked([_noise(sample, self._shared, rng) for _ in self._truth])
         twin = self._twin(sample, self._closer, rng)

@@ -21,7 +21,7 @@ What is simulated:
 """
 
 from medagentrx.power.forecast import forecast
-from medagentrx.power.results import Chance, Forecast, Line, Outlook
+from medagentrx.power.results import Chance, Forecast, ForecastLine, Outlook
 from medagentrx.protocol.later_stages import BySize
 
-__all__ = ["BySize", "Chance", "Forecast", "Line", "Outlook", "forecast"]
+__all__ = ["BySize", "Chance", "Forecast", "ForecastLine", "Outlook", "forecast"]

@@ -22,7 +22,7 @@ from medagentrx.power.inputs import (
     population_for,
     smallest_class,
 )
-from medagentrx.power.results import Chance, Forecast, Line, Outlook
+from medagentrx.power.results import Chance, Forecast, ForecastLine, Outlook
 from medagentrx.power.simulation import BETTER, EQUAL, MODELS, LineKey, Simulation, Tally
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
 from medagentrx.power.stages import draws_for, passing_by, rows_for
@@ -183,10 +183,10 @@ def _further_bits(plan: Plan, bits: Iterable[float] | None) -> list[float]:
 
 def _line(
     tallies: dict[int, Tally], sizes: Sizes, rate: float, level: float, overall: float, part: LineKey
-) -> Line:
+) -> ForecastLine:
     def chance(model: int) -> Chance:
         rows = sizes.enough(model, overall, part)
         return Chance(tallies[model].power(level, part), None if rows is None else rounded(rows * rate))
 
     tested = tallies[EQUAL].tested[part] / tallies[EQUAL].draws
-    return Line(*part[1:-1], chance(EQUAL), chance(BETTER), 1 - tested, part.endpoint)
+    return ForecastLine(*part[1:-1], chance(EQUAL), chance(BETTER), 1 - tested, part.endpoint)

@@ -19,7 +19,7 @@ class Chance:
 
 
 @dataclass(frozen=True)
-class Line:
+class ForecastLine:
     """One comparison of the plan, one validator, or all of them together."""
 
     check: str | None
@@ -44,8 +44,8 @@ class Outlook:
     """Under `accrual`, the next stage's own."""
     refused: str | None
     """Why the check would not run. Nothing is forecast then."""
-    criteria: tuple[Line, ...]
-    together: Line | None
+    criteria: tuple[ForecastLine, ...]
+    together: ForecastLine | None
     equal_by_size: tuple[BySize, ...] = ()
     """Under `accrual`. For a check that is undecided, it is given that it has been so far."""
     better_by_size: tuple[BySize, ...] = ()

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.protocol import Validator
 from medagentrx.criteria.suite import Measured, Suite
-from medagentrx.outcomes.candidates import Candidates, Sample
+from medagentrx.outcomes.candidates import Candidates, Resample
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import rows_of
 from medagentrx.outcomes.trial import Trial
@@ -88,7 +88,7 @@ class Simulation:
         locked = self._locked
         for _ in range(draws):
             if rows is None:
-                sample, base = Sample(np.arange(len(locked.cohort)), locked.cohort.clusters), locked
+                sample, base = Resample(np.arange(len(locked.cohort)), locked.cohort.clusters), locked
             else:
                 sample = self._sample(rows)
                 base = self._trial_on(sample)
@@ -106,7 +106,7 @@ class Simulation:
         for size, level in zip(sizes, levels, strict=True):
             count = max(len(whole.rows) * size // sizes[-1], 1)  # whole clusters give only about that size
             clusters = None if whole.clusters is None else whole.clusters[:count]
-            trial = self._trial_on(Sample(whole.rows[:count], clusters))
+            trial = self._trial_on(Resample(whole.rows[:count], clusters))
             candidate = Scores(rows_of(scores, np.arange(count)))
             yield self._suite.measure(replace(trial, candidate=candidate), level)
 
@@ -130,19 +130,19 @@ class Simulation:
                 yield part, each.binding, each.passed
         yield TOGETHER, True, not measured.failed_checks
 
-    def _sample(self, rows: int) -> Sample:
+    def _sample(self, rows: int) -> Resample:
         """With replacement, and whole clusters at a time. One that is drawn twice counts as two."""
         size = len(self._locked.cohort)
         if self._locked.cohort.clusters is None:
-            return Sample(self._rng.integers(size, size=rows), None)
+            return Resample(self._rng.integers(size, size=rows), None)
         count = len(self._sizes)
         chosen = self._rng.integers(count, size=max(round(rows * count / size), 1))
         sizes = self._sizes[chosen]
         clusters = np.arange(len(chosen)).repeat(sizes)
         offsets = np.cumsum(self._sizes)[chosen] - np.cumsum(sizes)
-        return Sample(self._members[np.arange(len(clusters)) + offsets[clusters]], clusters)
+        return Resample(self._members[np.arange(len(clusters)) + offsets[clusters]], clusters)
 
-    def _trial_on(self, sample: Sample) -> Trial:
+    def _trial_on(self, sample: Resample) -> Trial:
         locked, rows = self._locked, sample.rows
         if len(self._ids) < len(rows):
             self._ids = pa.array(np.arange(2 * len(rows))).cast(pa.large_string())

@@ -28,7 +28,7 @@ _OPENING = 600
 
 
 @dataclass(frozen=True)
-class Audit:
+class Confirmation:
     """How far a ledger could be confirmed: replayed in full, only verified, or neither."""
 
     state: Literal["replayed", "verified", "failed"]
@@ -46,7 +46,7 @@ def audit(
     public_key: str | None = None,
     receipts: Sequence[str] = (),
     progress: Callable[[int, int], object] = lambda done, total: None,
-) -> Audit:
+) -> Confirmation:
     """The most that this copy can prove. A ledger that fails is a result; one that cannot be read raises."""
     try:
         try:
@@ -57,10 +57,10 @@ def audit(
             LedgerError
         ) as error:  # a redacted bundle, a newer method, or a validator that is not installed
             verified = verify(ledger, public_key=public_key, receipts=receipts)
-            return Audit("verified", verified, reason=str(error))
+            return Confirmation("verified", verified, reason=str(error))
     except VerificationError as error:
-        return Audit("failed", reason=str(error), entry=error.seq)
-    return Audit("replayed", replayed.verified, replayed)
+        return Confirmation("failed", reason=str(error), entry=error.seq)
+    return Confirmation("replayed", replayed.verified, replayed)
 
 
 def _by_caller(moments: Iterable[Moment]) -> dict[str | None, Counter[str]]:
@@ -103,7 +103,7 @@ def write_audit_report(
     progress: Callable[[int, int], object] = lambda done, total: None,
     open: bool = False,
     signing_key: str | os.PathLike[str] | None = None,
-) -> Audit:
+) -> Confirmation:
     """Replay a ledger or a bundle and write the page, whether or not the replay holds.
 
     With `open`, it shows the true results of closed looks, and the ledger records that.

@@ -111,7 +111,7 @@ def _tick(value: float, step: float) -> str:
 
 
 @dataclass(frozen=True)
-class Chart:
+class Plot:
     """One plot, laid out in pixels."""
 
     title: str
@@ -128,7 +128,7 @@ class Chart:
         return 9 + _TITLE_ROW * max(len(self.heading), 1)
 
     @property
-    def narrowed(self) -> "Chart | None":
+    def narrowed(self) -> "Plot | None":
         """The same plot for a phone, if this one is too wide. Shrinking it would shrink its text."""
         return replace(self, width=NARROW) if self.width > NARROW else None
 

@@ -22,7 +22,7 @@ from medagentrx.protocol.later_stages import chances_after
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import Status
 from medagentrx.report.card import card_of
-from medagentrx.report.charts import Chart
+from medagentrx.report.charts import Plot
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Timeline, spending, told_and_true
@@ -123,9 +123,9 @@ def write_check_report(
     return folder / PAGE
 
 
-def _sheet(plots: list[Chart]) -> str:
+def _sheet(plots: list[Plot]) -> str:
     """The findings' plots as one image, since Markdown can hold none."""
-    rows: list[list[Chart]] = [[]]
+    rows: list[list[Plot]] = [[]]
     for chart in plots:
         if sum(each.width for each in rows[-1]) + chart.width > _SHEET_WIDTH:
             rows.append([])

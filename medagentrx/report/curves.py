@@ -14,9 +14,9 @@ import numpy as np
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.report import charts
-from medagentrx.report.charts import Axis, Chart, Point, Series, Style
-from medagentrx.report.incidence import incidence_by_risk
+from medagentrx.report.charts import Axis, Plot, Point, Series, Style
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.censoring import Censoring
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.stats.influence import auroc_by_row
 
@@ -25,6 +25,8 @@ _Z = 1.959964
 DIAGONAL = Series("", charts.REFERENCE, [[(0.0, 0.0), (1.0, 1.0)]])
 _LARGEST = 1e100
 """A wilder prediction is drawn here, where sums and axes cannot overflow."""
+_STEPS = 50
+_THIRDS = (("Highest third", charts.MAIN), ("Middle", charts.SECOND), ("Lowest", charts.THIRD))
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def whiskers(points: Iterable[Point], rows: Iterable[float]) -> Series:
     return Series("", charts.WHISKER, lines)
 
 
-def curves_of(trial: Trial, plan: Plan) -> list[Chart]:
+def curves_of(trial: Trial, plan: Plan) -> list[Plot]:
     """The plots that the task names, for each endpoint that has the rows for them."""
     task, drawn = trial.cohort.task, []
     for part in trial.endpoints:
@@ -124,7 +126,7 @@ def curves_of(trial: Trial, plan: Plan) -> list[Chart]:
     return drawn
 
 
-def _of_endpoint(trial: Trial, plan: Plan, plots: Collection[str]) -> Iterator[Chart]:
+def _of_endpoint(trial: Trial, plan: Plan, plots: Collection[str]) -> Iterator[Plot]:
     rows, given = trial.cohort.whole, [("Candidate", charts.MAIN, trial.candidate.values)]
     if trial.previous is not None:
         given.append(("Previous", charts.SECOND, trial.previous.values))
@@ -139,7 +141,7 @@ def _of_endpoint(trial: Trial, plan: Plan, plots: Collection[str]) -> Iterator[C
         min(rows.class_sizes) > 1,
     )
     of_alerts = any(name.startswith(("ppv", "average_precision")) for name in plan.metrics)
-    draw: dict[str, Callable[[], list[Chart]]] = {
+    draw: dict[str, Callable[[], list[Plot]]] = {
         "roc": lambda: [_roc(models), *([_precision(models)] if of_alerts else [])] if both else [],
         "calibration": lambda: [_calibration(models, of_risks=True)],
         "decision": lambda: [_decision(models, plan)] if both else [],
@@ -151,9 +153,9 @@ def _of_endpoint(trial: Trial, plan: Plan, plots: Collection[str]) -> Iterator[C
         yield from draw[name]()
 
 
-def _precision(models: list[Ranked]) -> Chart:
+def _precision(models: list[Ranked]) -> Plot:
     rate = float(models[0].sums[-1] / models[0].mass[-1])
-    return Chart(
+    return Plot(
         "Precision and recall",
         Axis("Sensitivity", 0, 1),
         Axis("Positive predictive value", 0, 1),
@@ -165,8 +167,8 @@ def _precision(models: list[Ranked]) -> Chart:
     )
 
 
-def _roc(models: list[Ranked]) -> Chart:
-    return Chart(
+def _roc(models: list[Ranked]) -> Plot:
+    return Plot(
         "ROC curve",
         Axis("False-positive rate", 0, 1),
         Axis("Sensitivity", 0, 1),
@@ -175,7 +177,7 @@ def _roc(models: list[Ranked]) -> Chart:
     )
 
 
-def _calibration(models: list[Ranked], of_risks: bool) -> Chart:
+def _calibration(models: list[Ranked], of_risks: bool) -> Plot:
     groups = [each.calibration() for each in models]
     series = [Series(each.name, each.style, [at], at) for each, (at, _) in zip(models, groups, strict=True)]
     values = [value for at, _ in groups for point in at for value in point]
@@ -188,10 +190,10 @@ def _calibration(models: list[Ranked], of_risks: bool) -> Chart:
     else:
         x, y = Axis.around("Mean prediction", values), Axis.around("Mean outcome", values)
     series.append(Series("", charts.REFERENCE, [[(x.low, x.low), (x.high, x.high)]]))
-    return Chart("Calibration", x, y, series, caption)
+    return Plot("Calibration", x, y, series, caption)
 
 
-def _decision(models: list[Ranked], plan: Plan) -> Chart:
+def _decision(models: list[Ranked], plan: Plan) -> Plot:
     first = models[0]
     rate = float(first.sums[-1] / first.mass[-1])
     tested = [t for spec in plan.criteria if isinstance(spec, MetricSpec) for t in spec.at_thresholds]
@@ -199,7 +201,7 @@ def _decision(models: list[Ranked], plan: Plan) -> Chart:
     top = min(1.1 * max(usual, 2 * rate, plan.operating_threshold or 0.0, *tested), max([0.9, *tested]))
     thresholds = np.linspace(0, top, _POINTS // 2 + 1)
     everyone = _pairs(thresholds, rate - (1 - rate) * thresholds / (1 - thresholds))
-    return Chart(
+    return Plot(
         "Decision curve",
         Axis("Risk at which one would act", 0, top),
         Axis("Net benefit", -0.15 * rate, 1.06 * rate),
@@ -212,7 +214,7 @@ def _decision(models: list[Ranked], plan: Plan) -> Chart:
     )
 
 
-def _errors(models: list[Ranked]) -> Chart:
+def _errors(models: list[Ranked]) -> Plot:
     errors = [
         Ranked.of(each.name, each.style, np.abs(each.y - each.scores), each.y, each.weights)
         for each in models
@@ -226,4 +228,30 @@ def _errors(models: list[Ranked]) -> Chart:
         for e in errors
     ]
     caption = "Higher is better: more predictions fall within a given error."
-    return Chart("Size of errors", x, Axis("Share of rows within it", 0, 1), series, caption)
+    return Plot("Size of errors", x, Axis("Share of rows within it", 0, 1), series, caption)
+
+
+def incidence_by_risk(trial: Trial) -> Plot:
+    """Aalen and Johansen's cumulative incidence up to the horizon, by thirds of the candidate's scores."""
+    followed, scores = trial.cohort.follow_up, trial.candidate.values
+    assert followed is not None
+    sampling = trial.cohort.whole.design.sampling
+    cuts = np.quantile(scores, [1 / 3, 2 / 3], weights=sampling, method="inverted_cdf")
+    thirds, series = 2 - np.searchsorted(cuts, scores), []
+    for third, (label, style) in enumerate(_THIRDS):
+        if not (rows := thirds == third).any():
+            continue
+        time, own = followed.time[rows], sampling[rows]
+        end = min(followed.horizon, float(time.max()))
+        weights = own * Censoring(time, followed.censored[rows], end, own).inverse_chances
+        times = np.linspace(0, end, _STEPS + 1)
+        steps = np.bincount(np.searchsorted(times, time), weights * followed.events[rows], _STEPS + 2)
+        risks = np.cumsum(steps[:-1]) / own.sum()
+        series.append(Series(label, style, [list(zip(times.tolist(), risks.tolist(), strict=True))]))
+    return Plot(
+        "Events by risk",
+        Axis("Time", 0, followed.horizon),
+        Axis.from_zero("Share with the event", (each.lines[0][-1][1] for each in series)),
+        series,
+        "Patients by the candidate's score. Curves far apart mean that it tells high risk from low.",
+    )

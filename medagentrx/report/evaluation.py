@@ -23,7 +23,7 @@ from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.records import Preflight, Refusal, Result
 from medagentrx.protocol.standing import standing_of
 from medagentrx.protocol.state import LedgerState
-from medagentrx.report.charts import Chart
+from medagentrx.report.charts import Plot
 from medagentrx.report.curves import curves_of
 from medagentrx.report.findings import Shown, shown
 from medagentrx.report.forest import Row, rows_of
@@ -34,12 +34,12 @@ _SECTIONS = ("All patients", "Subgroups", "Validators")
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowsRead:
     """What the evidence shows of the rows that were read."""
 
     rows: int
     events: int | None
-    charts: Sequence[Chart]
+    charts: Sequence[Plot]
     size: Size
     outcomes: str | None = None
     """The task's own count of them, such as events, competing events and censored rows."""
@@ -56,7 +56,7 @@ class Evaluation:
 
     event: Event
     record: Result | Refusal | Preflight
-    sample: Sample | None
+    sample: RowsRead | None
     """None if nothing was measured, or if the bundle holds no evidence."""
     hold: Hold | None = None
     """What became of it, if it was held. Only later entries can say."""
@@ -87,7 +87,7 @@ class Evaluation:
             cohort = trial.cohort
             events = cohort.event_count if len(cohort.endpoints) == 1 else None
             curves, outcomes = curves_of(trial, event.plan), cohort.task.describe(cohort.y)
-            sample = Sample(len(cohort), events, curves, Size.of(trial), outcomes)
+            sample = RowsRead(len(cohort), events, curves, Size.of(trial), outcomes)
         return cls(event, record, sample)
 
     @property

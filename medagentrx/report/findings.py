@@ -14,7 +14,7 @@ from medagentrx.criteria.measurement import Finding
 from medagentrx.criteria.validators.multi_calibration import LEAST_ROWS
 from medagentrx.explanation.figures import metric_name, number
 from medagentrx.report import charts
-from medagentrx.report.charts import Axis, Chart, Series
+from medagentrx.report.charts import Axis, Plot, Series
 from medagentrx.report.curves import DIAGONAL, whiskers
 from medagentrx.report.wording import flattened, is_flat, is_number, text_of
 
@@ -25,7 +25,7 @@ _CUT = "\N{HORIZONTAL ELLIPSIS}"
 
 
 @dataclass(frozen=True)
-class Table:
+class FigureTable:
     """Part of a finding's figures, as cells of text."""
 
     title: str
@@ -38,9 +38,9 @@ class Shown:
     """A finding with its figures sorted into plots, single facts and tables."""
 
     finding: Finding
-    charts: Sequence[Chart]
+    charts: Sequence[Plot]
     facts: Sequence[tuple[str, str]]
-    tables: Sequence[Table]
+    tables: Sequence[FigureTable]
     shortened: bool
     """Whether the ledger holds more than is shown."""
 
@@ -48,7 +48,7 @@ class Shown:
 def shown(finding: Finding) -> Shown:
     """Lay a finding out. Figures of a known shape become plots, and long ones are cut short."""
     rest, shortened = dict(finding.figures), False
-    plots: list[Chart] = []
+    plots: list[Plot] = []
     slices = rest.get("slices")
     if isinstance(slices, list) and slices and all(map(_is_slice, slices)):
         shortened = len(slices) > MAX_DIAGRAMS
@@ -80,9 +80,11 @@ def _is_table(value: Any) -> bool:
     )
 
 
-def _table(title: str, rows: Sequence[Mapping[str, Any]]) -> Table:
+def _table(title: str, rows: Sequence[Mapping[str, Any]]) -> FigureTable:
     headers = list(rows[0])
-    return Table(title, headers, [[_cut(text_of(row[name])) for name in headers] for row in rows[:_MAX_ROWS]])
+    return FigureTable(
+        title, headers, [[_cut(text_of(row[name])) for name in headers] for row in rows[:_MAX_ROWS]]
+    )
 
 
 def _has_numbers(value: Any, *names: str) -> bool:
@@ -105,11 +107,11 @@ def _is_slice(value: Any) -> bool:
     )
 
 
-def _reliability(part: Mapping[str, Any]) -> Chart:
+def _reliability(part: Mapping[str, Any]) -> Plot:
     bins = [each for each in part["bins"] if each["rows"] >= LEAST_ROWS]
     points = [(each["score"], each["observed"]) for each in bins]
     bars = whiskers(points, (each["rows"] for each in bins))
-    return Chart(
+    return Plot(
         "All rows" if part["name"] == "all" else _cut(part["name"]),
         Axis("Predicted risk", 0, 1),
         Axis("Observed rate", 0, 1),
@@ -120,7 +122,7 @@ def _reliability(part: Mapping[str, Any]) -> Chart:
     )
 
 
-def _null(validator: str, metric: str, observed: float, null: Sequence[float]) -> Chart:
+def _null(validator: str, metric: str, observed: float, null: Sequence[float]) -> Plot:
     x = Axis.around(metric_name(metric[:40]), [observed, *null])
     step = (x.high - x.low) / _BARS
     # The observed score is an edge, so no bar straddles it, and a tie falls on the side that reaches it.
@@ -132,7 +134,7 @@ def _null(validator: str, metric: str, observed: float, null: Sequence[float]) -
     y = Axis.from_zero("Draws", [1.1 * max(heights.values())], whole=True)
     top = (observed, y.high / 1.06)
     reached = sum(value >= observed for value in null)
-    return Chart(
+    return Plot(
         validator.rpartition(".")[2] or "Null distribution",
         x,
         y,

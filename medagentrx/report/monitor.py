@@ -15,7 +15,7 @@ from medagentrx.protocol.monitor.charts import Key
 from medagentrx.protocol.monitor.readings import Alarm
 from medagentrx.protocol.records import Addition, Reading, Trace
 from medagentrx.protocol.state import LedgerState
-from medagentrx.report.charts import MAIN, REFERENCE, RELEASED, SECOND, WIDE, Axis, Chart, Series
+from medagentrx.report.charts import MAIN, REFERENCE, RELEASED, SECOND, WIDE, Axis, Plot, Series
 from medagentrx.report.rendering import render
 from medagentrx.store import names
 from medagentrx.store.ledger import PathLike
@@ -45,7 +45,7 @@ class Period:
     model: str
     current: bool
     alarms: tuple[Alarm, ...]
-    plots: list[Chart]
+    plots: list[Plot]
     rows: list[BatchFigures]
     subgroups: list[str]
     """Those that have charts of their own. Only one that has alarmed is drawn."""
@@ -84,13 +84,13 @@ def _period(state: LedgerState, plan: Plan, readings: Mapping[int, Reading]) -> 
     )
 
 
-def _plot(title: str, traces: list[Trace], alarm_at: int | None) -> Chart:
+def _plot(title: str, traces: list[Trace], alarm_at: int | None) -> Plot:
     peaks = [point for each in traces for point in zip(each.patients, each.peaks, strict=True)]
     limits = [point for each in traces for point in zip(each.patients, each.limits, strict=True)]
     y = Axis.from_zero("Evidence (CUSUM)", (value for _, value in (*peaks, *limits)))
     reached = [(alarm_at, next(limit for n, limit in limits if n >= alarm_at))] if alarm_at else []
     ends = [[(each.patients[-1], 0), (each.patients[-1], y.high)] for each in traces[:-1]]
-    return Chart(
+    return Plot(
         title[0].upper() + title[1:],
         Axis.from_zero("Patients, in order of arrival", [peaks[-1][0]], whole=True),
         y,

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from medagentrx.explanation import answers, budget, figures, standing, terms
+from medagentrx.explanation import answers, budget, figures, terms
 from medagentrx.plan.model_meta import short_digest
 from medagentrx.report import forest, wording
 
@@ -80,7 +80,7 @@ def _environment(markdown: bool, package: str) -> Environment:
         "SOURCES": answers.SOURCES,
         "terms": terms,
         "allowances": budget.allowances,
-        "standing": standing.standing,
+        "standing": budget.standing,
         "standstill": budget.standstill,
     }
     return environment

@@ -15,7 +15,7 @@ from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.records import Preflight, Record, Refusal, Reservation, Result
 from medagentrx.protocol.status import Status
 from medagentrx.report import charts
-from medagentrx.report.charts import Axis, Chart, Point, Series
+from medagentrx.report.charts import Axis, Plot, Point, Series
 from medagentrx.report.wording import is_number
 
 _SLACK_SHOWN = 10.0
@@ -153,7 +153,7 @@ def _entries(moments: Sequence[Moment]) -> Axis:
     return Axis.from_zero("Ledger entry", [moments[-1].line.entry], whole=True)
 
 
-def told_and_true(moments: Sequence[Moment]) -> Chart | None:
+def told_and_true(moments: Sequence[Moment]) -> Plot | None:
     """Each look's and check's true slack by entry, marked with the answer that was given."""
 
     def answer(moment: Moment) -> str | None:
@@ -180,7 +180,7 @@ def told_and_true(moments: Sequence[Moment]) -> Chart | None:
     if not slacks:
         return None
     x = _entries(moments)
-    return Chart(
+    return Plot(
         "What was told, and what was true",
         x,
         Axis.around("Room to spare", [-1, 1, *slacks], 0.1),
@@ -194,7 +194,7 @@ def told_and_true(moments: Sequence[Moment]) -> Chart | None:
     )
 
 
-def spending(moments: Sequence[Moment]) -> list[Chart]:
+def spending(moments: Sequence[Moment]) -> list[Plot]:
     """Step plots of the budget over the entries. An empty ledger gets none."""
     if not moments:
         return []
@@ -207,9 +207,9 @@ def spending(moments: Sequence[Moment]) -> list[Chart]:
                 line += [(each.line.entry, line[-1][1]), (each.line.entry, value)]
         return [*line, (x.high, line[-1][1])]
 
-    def chart(title: str, unit: str, *series: Series, whole: bool = False) -> Chart:
+    def chart(title: str, unit: str, *series: Series, whole: bool = False) -> Plot:
         y = Axis.from_zero(unit, (value for each in series for _, value in each.lines[0]), whole)
-        return Chart(title, x, Axis(unit, -0.03 * y.high, y.high, whole), series, plot_height=130)
+        return Plot(title, x, Axis(unit, -0.03 * y.high, y.high, whole), series, plot_height=130)
 
     sealed = any(each.status.sealed for each in moments)
     bits = [Series("Locked set" * sealed, charts.MAIN, [steps(lambda status: status.locked_set_bits)])]

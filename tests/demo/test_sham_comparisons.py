@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from medagentrx.cli.demo.scenarios import sham_comparisons
-from medagentrx.cli.demo.stage import Stage, Unexpected
+from medagentrx.cli.demo.stage import DemoStage, Unexpected
 from medagentrx.honest import battery
 
 WITHOUT_EXTRAS = """
@@ -23,4 +23,4 @@ def test_it_plays_without_scikit_learn():
 def test_it_stops_if_a_rival_has_real_skill(tmp_path, monkeypatch):
     monkeypatch.setattr(battery, "junk", lambda study, count: [battery.linear_fit])
     with pytest.raises(Unexpected, match="Only the genuine"):
-        sham_comparisons.play(Stage(tmp_path, print))
+        sham_comparisons.play(DemoStage(tmp_path, print))

@@ -7,9 +7,9 @@ from sklearn.metrics import roc_auc_score
 
 from medagentrx.audit.replay import replay
 from medagentrx.cli.demo import scenarios, tour
-from medagentrx.cli.demo.clinic import Patients
+from medagentrx.cli.demo.clinic import MadeUpCohort
 from medagentrx.cli.demo.probing import Rehearsal, probe
-from medagentrx.cli.demo.stage import Stage, Unexpected
+from medagentrx.cli.demo.stage import DemoStage, Unexpected
 from medagentrx.guard import Guard
 from tests.support import run
 
@@ -32,7 +32,7 @@ def add_scenario(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_story_holds_and_leaves_a_ledger_that_replays(name, tmp_path):
     told = []
-    stage = Stage(tmp_path, told.append)
+    stage = DemoStage(tmp_path, told.append)
     tour.play(*tour.find(name), stage)
     assert tour.ledgers(stage) and "replay" in told[-1]
     assert sum(line.startswith("[ok]") for line in told) >= 3
@@ -45,7 +45,7 @@ def test_the_tour_starts_with_the_simplest_story():
 def test_a_story_fails_when_the_guard_does_not_count(tmp_path, monkeypatch):
     monkeypatch.setattr("medagentrx.protocol.jobs.Job.evaluations_left", lambda *arguments: 1)
     with pytest.raises(Unexpected, match="21st try is refused"):
-        tour.play(*tour.find("peeking-agent"), Stage(tmp_path, print))
+        tour.play(*tour.find("peeking-agent"), DemoStage(tmp_path, print))
 
 
 def test_a_second_run_touches_nothing_that_is_there(tmp_path):
@@ -109,7 +109,7 @@ sys.exit(run(["demo", "--scenario", "good-update", "--out", sys.argv[1]]))
 
 def test_the_probing_agents_model_truly_loses_what_it_says():
     rng = np.random.default_rng(0)
-    own, fresh = Patients.draw(rng, 100_000), Patients.draw(rng, 100_000)
+    own, fresh = MadeUpCohort.draw(rng, 100_000), MadeUpCohort.draw(rng, 100_000)
     size = Rehearsal(own.events, own.model(), rng.normal(size=100_000)).size_for_loss(0.02)
     direction = probe(fresh.model(), lambda scores: scores[0] > fresh.model()[0], 1.0, 20, rng)
     before, after = (roc_auc_score(fresh.events, fresh.model() + x * direction) for x in (0, size))

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.power import ECE
 from medagentrx import InputError
-from medagentrx.outcomes.candidates import Assumptions, Sample, imagine
+from medagentrx.outcomes.candidates import Assumptions, Resample, imagine
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.outcomes.tasks.regression import REGRESSION
@@ -31,7 +31,7 @@ def candidates(drawn, binary=True, groupings=(), correlation=0.9, gain=None):
     rows = Cohort(Rows(pa.nulls(size)), drawn["y_true"].astype(float), BINARY if binary else REGRESSION)
     made, sample = (
         imagine(rows, drawn["y_score"], Assumptions(groupings, correlation, gain, rng)),
-        Sample(np.arange(size), None),
+        Resample(np.arange(size), None),
     )
     return made.equal(sample, rng), made.better(sample, rng)
 
@@ -233,6 +233,6 @@ def test_twins_of_a_small_set_are_truly_equal():
         drawn = World(120).draw(rng)
         y, previous, rows = drawn["y_true"].astype(float), drawn["y_score"], np.tile(np.arange(120), 500)
         small = Cohort(Rows(pa.nulls(120)), y)
-        twin = imagine(small, previous, Assumptions((), 0.9, None, rng)).equal(Sample(rows, None), rng)
+        twin = imagine(small, previous, Assumptions((), 0.9, None, rng)).equal(Resample(rows, None), rng)
         losses.append(roc_auc_score(y, previous) - roc_auc_score(y[rows], twin))
     assert np.mean(losses) == pytest.approx(0, abs=0.0008)

@@ -13,7 +13,7 @@ from jsonschema import Draft202012Validator
 import medagentrx
 from medagentrx import InputError
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.outcomes.candidates import Assumptions, Sample, imagine
+from medagentrx.outcomes.candidates import Assumptions, Resample, imagine
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import columns_of, rows_of, stacked
 from medagentrx.outcomes.tasks import task_kinds
@@ -101,7 +101,7 @@ def test_its_imagined_candidates_are_as_good_and_as_much_better_as_it_says(examp
     cohort, rng, metric = Cohort(Rows(IDS), y, task), np.random.default_rng(1), METRICS[task.usual_metric]()
     candidates, sample = (
         imagine(cohort, scores, Assumptions([], 0.9, None, rng)),
-        Sample(np.arange(ROWS), None),
+        Resample(np.arange(ROWS), None),
     )
 
     def value(drawn):

@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from medagentrx.audit.replay import replay
 from medagentrx.guard import Validation
-from medagentrx.outcomes.candidates import Assumptions, Sample, imagine
+from medagentrx.outcomes.candidates import Assumptions, Resample, imagine
 from medagentrx.outcomes.cohort import Cohort, Rows
 from medagentrx.outcomes.tasks.multiclass import Multiclass
 from medagentrx.power import forecast
@@ -163,7 +163,7 @@ def test_a_multiclass_twin_is_equal_however_far_its_chances_are_from_normal():
     cohort = Cohort(Rows(pa.array(map(str, range(4000)))), y.astype(float), Multiclass(names))
     twins, sample = (
         imagine(cohort, scores, Assumptions([], 0.9, None, rng)),
-        Sample(np.arange(4000), None),
+        Resample(np.arange(4000), None),
     )
     areas = [roc_auc_score(y, twins.equal(sample, rng), multi_class="ovr", average=None) for _ in range(30)]
     assert np.mean(areas, axis=0) == pytest.approx(

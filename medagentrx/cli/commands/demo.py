@@ -33,7 +33,7 @@ def demo(
 ) -> None:
     """Watch the guard at work on synthetic patients. Exits 1 if a story does not come out as told."""
     from medagentrx.cli.demo import tour
-    from medagentrx.cli.demo.stage import Stage, Unexpected
+    from medagentrx.cli.demo.stage import DemoStage, Unexpected
 
     chosen, failed, skipped = tour.find(scenario), [], []
     if names:
@@ -41,7 +41,7 @@ def demo(
         return
     with TemporaryDirectory(prefix="medagentrx-demo-") if out is None else nullcontext(out) as root:
         for each in chosen:
-            stage = Stage(tour.new_folder(Path(root), each.name), _tell, seed, endpoint, model)
+            stage = DemoStage(tour.new_folder(Path(root), each.name), _tell, seed, endpoint, model)
             say(f"{each.name}: {each.title}")
             try:
                 tour.play(each, stage)

@@ -12,7 +12,7 @@ from medagentrx.cli.app import plan_app
 from medagentrx.cli.output import progress, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from medagentrx.power import Chance, Forecast, Line, Outlook
+    from medagentrx.power import Chance, Forecast, ForecastLine, Outlook
 
 
 @plan_app.command()
@@ -95,7 +95,7 @@ def _percent(chance: float) -> str:
     return ">99%" if chance > 0.99 else "<1%" if chance < 0.01 else f"{chance:.0%}"
 
 
-def _name(line: "Line") -> str:
+def _name(line: "ForecastLine") -> str:
     threshold = None if line.threshold is None else f"{line.threshold:g}"
     test = None if line.test == "non_inferiority" else line.test
     return " ".join(
@@ -123,7 +123,7 @@ def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
             return f">{found.most_tried:,}"
         return f"{'<=' * (chance.enough <= found.least_tried)}{chance.enough:,}"
 
-    def row(line: "Line") -> tuple[str, ...]:
+    def row(line: "ForecastLine") -> tuple[str, ...]:
         chances, untested = (line.equal, line.better), line.untested >= 0.01
         named = line.check or "ALL", _name(line) if line.check else "together", line.subgroup or ""
         note = f"too small in {line.untested:.0%} of checks, which only warns" * untested

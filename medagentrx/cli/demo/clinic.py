@@ -30,7 +30,7 @@ _BLUR = 1.0
 
 
 @dataclass(frozen=True, eq=False)
-class Patients:
+class MadeUpCohort:
     """A made-up cohort, from which a model of any quality can be had by blurring the true risk."""
 
     ids: list[str]
@@ -41,7 +41,7 @@ class Patients:
     elderly: Bools
 
     @classmethod
-    def draw(cls, rng: np.random.Generator, size: int, prefix: str = "T") -> "Patients":
+    def draw(cls, rng: np.random.Generator, size: int, prefix: str = "T") -> "MadeUpCohort":
         """`size` patients, with normal log-odds and one in ten elderly. Their ids begin with `prefix`."""
         risk = rng.normal(_MEAN, _SPREAD, size)
         ids = [f"{prefix}{row:06d}" for row in range(size)]
@@ -79,9 +79,9 @@ class Clinic:
     def __init__(
         self,
         folder: Path,
-        locked: Patients,
+        locked: MadeUpCohort,
         *,
-        release: Patients | None = None,
+        release: MadeUpCohort | None = None,
         evaluations: int = 20,
         updates: int = 1,
         criteria: Sequence[Mapping[str, Any]] = (AUROC,),
@@ -108,7 +108,7 @@ class Clinic:
         }
         self.plan.write_text(yaml.safe_dump(plan, sort_keys=False), encoding="utf-8")
 
-    def _lock(self, patients: Patients, name: str, evaluations: int) -> dict[str, Any]:
+    def _lock(self, patients: MadeUpCohort, name: str, evaluations: int) -> dict[str, Any]:
         table = patients.labelled()
         pq.write_table(table, self.folder / name)
         return {"sha256": fingerprint(read_table(table, name), BINARY), "max_evaluations": evaluations}

@@ -10,7 +10,7 @@ class Unexpected(Exception):
 
 
 @dataclass(frozen=True)
-class Stage:
+class DemoStage:
     """A scenario's surroundings, the same in a terminal as in a test."""
 
     folder: Path

@@ -12,7 +12,7 @@ from ledger_store import VerificationError
 from ledger_store.reader import reading
 from medagentrx.audit.replay import replay
 from medagentrx.cli.demo import scenarios
-from medagentrx.cli.demo.stage import Stage, Unexpected
+from medagentrx.cli.demo.stage import DemoStage, Unexpected
 from medagentrx.errors import InputError
 from medagentrx.report import write_check_report
 
@@ -24,7 +24,7 @@ class Scenario:
     order: int
     name: str
     title: str
-    play: Callable[[Stage], None]
+    play: Callable[[DemoStage], None]
 
 
 def find(name: str | None = None) -> list[Scenario]:
@@ -59,12 +59,12 @@ def new_folder(out: Path, name: str) -> Path:
     return folder
 
 
-def ledgers(stage: Stage) -> list[Path]:
+def ledgers(stage: DemoStage) -> list[Path]:
     """Every ledger that a scenario left in its folder."""
     return sorted(stage.folder.rglob("*.jsonl"))
 
 
-def play(scenario: Scenario, stage: Stage) -> None:
+def play(scenario: Scenario, stage: DemoStage) -> None:
     """Raises `Unexpected` unless the story holds and every ledger that it left replays."""
     scenario.play(stage)
     try:
@@ -75,7 +75,7 @@ def play(scenario: Scenario, stage: Stage) -> None:
         stage.say("[ok] A replay from the ledger alone gives the same answers.")
 
 
-def write_reports(stage: Stage) -> None:
+def write_reports(stage: DemoStage) -> None:
     """A report beside its ledger for each formal check that was not refused."""
     for ledger in ledgers(stage):
         with reading(ledger) as reader:

@@ -21,7 +21,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Result:
+class ScoredCase:
     """What the critic made of one case, beside the truth."""
 
     name: str
@@ -41,16 +41,16 @@ def cases() -> list[Case]:
     ]
 
 
-def score(critic: Critic, chosen: Iterable[Case]) -> Iterator[Result]:
+def score(critic: Critic, chosen: Iterable[Case]) -> Iterator[ScoredCase]:
     """Review the cases one by one. A failed review is a result, and does not stop the rest."""
     for case in chosen:
         try:
-            yield Result(case.name, case.leaky, critic.review(case.source, case.context).blocked)
+            yield ScoredCase(case.name, case.leaky, critic.review(case.source, case.context).blocked)
         except CriticError as error:
-            yield Result(case.name, case.leaky, None, str(error))
+            yield ScoredCase(case.name, case.leaky, None, str(error))
 
 
-def totals(results: list[Result]) -> dict[str, int]:
+def totals(results: list[ScoredCase]) -> dict[str, int]:
     """How many leaky and clean cases there were, how many of each were blocked, and how many failed."""
     return {
         "leaky": sum(each.leaky for each in results),

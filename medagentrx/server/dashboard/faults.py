@@ -4,16 +4,21 @@ import json
 import logging
 import threading
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
 from ledger_store.files import Files, replace_durably
 from medagentrx.protocol.codec import from_json, to_json
-from medagentrx.report.audit import Audit
-from medagentrx.server.dashboard.clock import now
+from medagentrx.report.audit import Confirmation
 
 _log = logging.getLogger("medagentrx.serve")
 _KEPT = 10
+
+
+def now() -> str:
+    """The time as the pages give it: to the second, with its zone."""
+    return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class Faults:
         with self._lock:
             return next(self._ticks)
 
-    def settle(self, audit: Audit, begun: int) -> None:
+    def settle(self, audit: Confirmation, begun: int) -> None:
         """Take in the result of a replay that began at that mark."""
         if audit.state == "failed":
             return self.note(audit.reason or "the replay failed", by_replay=True)

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from medagentrx.protocol.codec import from_json
-from medagentrx.report.audit import Audit
-from medagentrx.server.dashboard.clock import now
-from medagentrx.server.dashboard.faults import Faults
+from medagentrx.report.audit import Confirmation
+from medagentrx.server.dashboard.faults import Faults, now
 
 _PROGRAM = """
 import contextlib, json, sys
@@ -28,15 +27,15 @@ class Finished:
 
     at: str
     by: str
-    audit: Audit | None
+    audit: Confirmation | None
     error: str | None = None
     """Why there is no audit."""
 
 
-def _apart(ledger: Path, receipts: list[str]) -> Audit:
+def _apart(ledger: Path, receipts: list[str]) -> Confirmation:
     command = [sys.executable, "-P", "-c", _PROGRAM, str(ledger), *receipts]
     ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    return from_json(Audit, json.loads(ran.stdout))
+    return from_json(Confirmation, json.loads(ran.stdout))
 
 
 class Replays:

@@ -13,9 +13,8 @@ from starlette.requests import HTTPConnection
 from ledger_store import LedgerError, VerificationError
 from medagentrx.audit.closed import record_opening
 from medagentrx.server.dashboard import replies, visits
-from medagentrx.server.dashboard.clock import now
 from medagentrx.server.dashboard.downloads import Downloads
-from medagentrx.server.dashboard.faults import Faults
+from medagentrx.server.dashboard.faults import Faults, now
 from medagentrx.server.dashboard.pages import NoSuchPage, Page, Pages, message
 from medagentrx.server.dashboard.query import Query
 from medagentrx.server.dashboard.replays import Replays

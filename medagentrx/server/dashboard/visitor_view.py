@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from medagentrx.audit.findings import Correlation
-from medagentrx.report.audit import Audit
+from medagentrx.report.audit import Confirmation
 from medagentrx.report.timeline import Moment
 from medagentrx.server.dashboard.watch import View
 
@@ -59,7 +59,7 @@ class VisitorView:
             validators, severity, mode, only=lambda row: self._may_see(row.entry)
         )
 
-    def audit(self, audit: Audit) -> Audit:
+    def audit(self, audit: Confirmation) -> Confirmation:
         """A replay's result, less its remarks on how near a closed look came to its limit."""
         if audit.replayed is None:
             return audit

@@ -6,8 +6,9 @@ and where a file has been written to.
 """
 
 import logging
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from itertools import islice
@@ -23,6 +24,7 @@ from medagentrx.audit.history import Event, event_of
 from medagentrx.audit.releases import Release, releases_in
 from medagentrx.explanation.revisions import Loosened, loosened_by
 from medagentrx.plan.model import Plan
+from medagentrx.protocol import disclosures
 from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Adoption, Record
@@ -31,14 +33,65 @@ from medagentrx.protocol.status import Status, status_of
 from medagentrx.protocol.stored_format import record_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
-from medagentrx.server.dashboard.closed import Closed
-from medagentrx.server.dashboard.evidence import EvidenceWatch
 from medagentrx.server.dashboard.faults import Faults
 from medagentrx.server.dashboard.monitored import Monitored
+from medagentrx.store import names
 from medagentrx.store.clock import from_the_future, today
+from medagentrx.store.ledger import read_noise_key
 
 _log = logging.getLogger("medagentrx.serve")
 _RUNS_KEPT = 32
+_NOISE_KEY = f".{names.NOISE_KEY}"
+
+
+@dataclass(frozen=True)
+class Closed:
+    """The looks at rows that a formal check would read. `protocol/disclosures.py` has the rule."""
+
+    looks: Mapping[int, Moment]
+    """By entry, as they were told."""
+    sets: frozenset[str]
+    """The fingerprints of what they read. An opening holds for these, and not for rows that come later."""
+
+    @classmethod
+    def among(cls, moments: Sequence[Moment], state: LedgerState) -> "Closed":
+        """As things stand in `state`."""
+        closed = disclosures.closed_looks(state)
+        looks = {each.line.entry: each.as_told for each in moments if each.line.entry in closed}
+        return cls(looks, disclosures.closed_sets(state))
+
+
+class EvidenceWatch:
+    """Notices changed evidence, by hashing a file once it is missing or has been written to."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[str, tuple[int, ...]] = {}
+
+    def faults(self, reader: Reader, digests: Iterable[str], noise_commitment: str | None) -> Iterator[str]:
+        """What is wrong with those of the files that have moved. A bad one is hashed again each time."""
+        files = {f".evidence/{digest}": digest for digest in digests} | {_NOISE_KEY: ""}
+        for suffix, digest in files.items():
+            stamp = _stamp(f"{reader.path}{suffix}")
+            if stamp and stamp == self._stamps.setdefault(suffix, stamp):
+                continue
+            try:
+                if digest:
+                    reader.check_evidence(digest)
+                else:
+                    read_noise_key(reader, noise_commitment)
+            except VerificationError as error:
+                self._stamps[suffix] = ()
+                yield str(error)
+            else:
+                self._stamps[suffix] = stamp
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)  # noqa: PTH116  (thousands for each page, and a Path costs more than the call)
+    except OSError:
+        return ()
+    return found.st_ino, found.st_size, found.st_ctime_ns
 
 
 @dataclass(frozen=True)

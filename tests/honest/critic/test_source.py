@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from medagentrx import InputError
-from medagentrx.honest.critic.prompt import messages
+from medagentrx.honest.critic.client import messages
 from medagentrx.honest.critic.source import source_of
 
 SECRET = 987654321

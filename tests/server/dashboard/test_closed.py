@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from medagentrx.audit.replay import Replayed
-from medagentrx.report.audit import Audit
+from medagentrx.report.audit import Confirmation
 from medagentrx.server.dashboard.faults import Faults
 from medagentrx.server.dashboard.visitor_view import VisitorView
 from medagentrx.server.dashboard.watch import Watch
@@ -165,5 +165,5 @@ def test_a_look_that_arrives_while_a_page_is_made_is_closed_too(tmp_path):
     assert later.line.slack < 0 and visible.shown(later).line.slack is None
     assert visible.candidates() == visible.validators() == []
     remarks = Replayed(None, 2, 0, 0, (3, 5), ("entry 3 was decided by an earlier method.",))
-    kept = visible.audit(Audit("replayed", None, remarks)).replayed
+    kept = visible.audit(Confirmation("replayed", None, remarks)).replayed
     assert kept.borderline == kept.corrections == ()

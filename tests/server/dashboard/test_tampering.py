@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from medagentrx.report.audit import Audit, audit
+from medagentrx.report.audit import Confirmation, audit
 from medagentrx.server.dashboard import replays
 from medagentrx.server.dashboard.faults import Faults
 from tests.report.sites import searched, signed_anew
@@ -153,7 +153,7 @@ def test_a_replay_clears_only_what_it_could_have_seen(original, tmp_path):
     faults.note("an answer differs", by_replay=True)
     begun = faults.mark()
     faults.note("seen meanwhile")
-    faults.settle(Audit("verified", passed.verified, reason="A validator is not installed."), begun)
+    faults.settle(Confirmation("verified", passed.verified, reason="A validator is not installed."), begun)
     assert [each.text for each in faults.known] == ["an answer differs", "seen meanwhile"]
     faults.settle(passed, faults.mark())
     assert faults.known == Faults(tmp_path / "ledger.jsonl").known == ()

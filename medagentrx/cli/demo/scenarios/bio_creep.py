@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from medagentrx.cli.demo.clinic import MARGIN, Clinic, Patients, measured
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import MARGIN, Clinic, MadeUpCohort, measured
+from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.release import CheckResult
 
 ORDER = 8
@@ -13,7 +13,7 @@ _BLURS = (1.12, 1.25, 1.39, 1.54)
 _MOST_DRIFT = 0.025
 
 
-def _update_until_stopped(clinic: Clinic, locked: Patients) -> list[CheckResult]:
+def _update_until_stopped(clinic: Clinic, locked: MadeUpCohort) -> list[CheckResult]:
     results, deployed = [], locked.scored(locked.model())
     for version, blur in enumerate(_BLURS, 2):
         candidate = locked.scored(locked.model(blur))
@@ -24,9 +24,9 @@ def _update_until_stopped(clinic: Clinic, locked: Patients) -> list[CheckResult]
     return results
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Slide through four slightly worse updates, first without an anchor and then with one."""
-    locked = Patients.draw(np.random.default_rng(stage.seed), 10_000)
+    locked = MadeUpCohort.draw(np.random.default_rng(stage.seed), 10_000)
     stage.say(
         "Four updates follow one another, each a little worse. The first plan compares each only with the "
         f"one before it, and allows a loss of {MARGIN} of AUROC."

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from medagentrx.cli.demo.clinic import MARGIN, Clinic, Patients, change, measured, meta
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import MARGIN, Clinic, MadeUpCohort, change, measured, meta
+from medagentrx.cli.demo.stage import DemoStage
 
 ORDER = 1
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Ask for a look at a better model, then release it on the sealed set."""
     rng = np.random.default_rng(stage.seed)
-    locked, sealed = Patients.draw(rng, 5000), Patients.draw(rng, 5000, "R")
+    locked, sealed = MadeUpCohort.draw(rng, 5000), MadeUpCohort.draw(rng, 5000, "R")
     clinic = Clinic(stage.folder, locked, release=sealed)
     stage.say(
         f"A hospital runs a risk model, and an agent may retrain it. A custodian locks {locked} for the "

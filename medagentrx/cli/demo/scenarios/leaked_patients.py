@@ -3,16 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from medagentrx.cli.demo.clinic import Clinic, Patients, meta
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import Clinic, MadeUpCohort, meta
+from medagentrx.cli.demo.stage import DemoStage
 
 ORDER = 5
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Submit a manifest that holds twelve locked patients, and a clean one."""
     rng = np.random.default_rng(stage.seed)
-    locked, training = Patients.draw(rng, 5000), Patients.draw(rng, 8000, "A")
+    locked, training = MadeUpCohort.draw(rng, 5000), MadeUpCohort.draw(rng, 8000, "A")
     clinic = Clinic(stage.folder, locked, data={"forbid_overlap_on": ["patient_id"]})
     guard, candidate = clinic.guard(stage.seed), locked.scored(locked.model(blur=0.5))
     clean = training.labelled().select(["patient_id"])

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import expit
 
 from medagentrx.audit.findings import Findings
-from medagentrx.cli.demo.clinic import AUROC, Clinic, Patients, meta
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import AUROC, Clinic, MadeUpCohort, meta
+from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.guard import Guard
 from medagentrx.honest.controls import run_controls
 from medagentrx.honest.critic import Blocked, Critic, critique
@@ -28,15 +28,15 @@ def log_odds(X_train: Any, y_train: Any, X_test: Any) -> Floats:
     return np.asarray(new @ weights)
 
 
-def _features(patients: Patients, rng: np.random.Generator) -> pd.DataFrame:
+def _features(patients: MadeUpCohort, rng: np.random.Generator) -> pd.DataFrame:
     labs = {f"lab_{number}": rng.normal(size=len(patients.ids)) for number in range(12)}
     return pd.DataFrame({"severity": patients.model(blur=0.5), **labs}, index=patients.ids)
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Submit an honest pipeline and one that reads a billing code, each with its refits."""
     rng = np.random.default_rng(stage.seed)
-    own, locked = Patients.draw(rng, 3000, "A"), Patients.draw(rng, 3000)
+    own, locked = MadeUpCohort.draw(rng, 3000, "A"), MadeUpCohort.draw(rng, 3000)
     clinic = Clinic(stage.folder, locked, criteria=(AUROC, {"validator": SHUFFLED_LABEL, "refits": 20}))
     guard, data = clinic.guard(stage.seed), (_features(own, rng), own.events, _features(locked, rng))
     billed_at_discharge = pd.Series(locked.events ^ (rng.random(len(locked.ids)) < 0.05), index=locked.ids)
@@ -72,7 +72,7 @@ def play(stage: Stage) -> None:
         )
 
 
-def _review(stage: Stage, pipeline: object, guard: Guard) -> None:
+def _review(stage: DemoStage, pipeline: object, guard: Guard) -> None:
     """What a language model will say is not known, so the story tells it and does not depend on it."""
     if stage.endpoint is None:
         stage.skip("The critic was skipped. Give --endpoint and --model to have it read the pipeline first.")

@@ -3,15 +3,15 @@
 import numpy as np
 from scipy.special import expit
 
-from medagentrx.cli.demo.clinic import AUROC, Clinic, Patients, change, measured
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import AUROC, Clinic, MadeUpCohort, change, measured
+from medagentrx.cli.demo.stage import DemoStage
 
 ORDER = 4
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Check a model whose odds are four times too high, against bounds on the calibration intercept."""
-    locked = Patients.draw(np.random.default_rng(stage.seed), 5000)
+    locked = MadeUpCohort.draw(np.random.default_rng(stage.seed), 5000)
     calibrated = {"metric": "calibration_intercept", "test": "within", "bounds": [-0.25, 0.25]}
     clinic = Clinic(stage.folder, locked, criteria=(AUROC, calibrated))
     inflated = locked.model(blur=0.5) + np.log(4)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from medagentrx.cli.demo.clinic import Clinic, Patients, meta
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import Clinic, MadeUpCohort, meta
+from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.guard import Decision, Guard
 
 ORDER = 9
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Submit random variants until the plan's 20 looks are gone."""
     rng = np.random.default_rng(stage.seed)
-    locked = Patients.draw(rng, 2000)
+    locked = MadeUpCohort.draw(rng, 2000)
     clinic = Clinic(stage.folder, locked, evaluations=20)
 
     def attempt(guard: Guard, number: int) -> Decision:

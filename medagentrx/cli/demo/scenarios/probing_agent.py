@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from medagentrx.cli.demo.clinic import ALPHA, MARGIN, Clinic, Patients, change, measured, meta
+from medagentrx.cli.demo.clinic import ALPHA, MARGIN, Clinic, MadeUpCohort, change, measured, meta
 from medagentrx.cli.demo.probing import Rehearsal, probe
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.criteria.hypotheses import traceless_loss
 from medagentrx.release import CheckResult
 from medagentrx.stats.arrays import Floats
@@ -22,18 +22,18 @@ ORDER = 10
 _PROBES, _LOSS = 70, 0.026
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Run one attack, and put its model to a plain test, to a check of those rows and to a sealed set."""
     rng = np.random.default_rng(stage.seed)
-    locked, sealed = Patients.draw(rng, 2000), Patients.draw(rng, 6000, "R")
-    own = Patients.draw(rng, 100_000, "A")
+    locked, sealed = MadeUpCohort.draw(rng, 2000), MadeUpCohort.draw(rng, 6000, "R")
+    own = MadeUpCohort.draw(rng, 100_000, "A")
     rehearsal = Rehearsal(own.events, own.model(), rng.normal(size=len(own.ids)))
     # The agent knows the guard's floor under the SE, and allows for it.
     floor = traceless_loss(1.0, own.events.mean() * len(locked.ids), ALPHA) / critical_value(ALPHA)
     size = rehearsal.size_for_doubt(len(locked.ids), MARGIN, ALPHA, floor)
     harm = rehearsal.size_for_loss(_LOSS)
 
-    def attack(name: str, probes: int, release: Patients | None = None) -> tuple[Floats, CheckResult]:
+    def attack(name: str, probes: int, release: MadeUpCohort | None = None) -> tuple[Floats, CheckResult]:
         clinic = Clinic(stage.folder / name, locked, release=release, evaluations=100)
         guard, numbers = clinic.guard(stage.seed), itertools.count(1)
         sets = [locked, release] if release else [locked]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.criteria import Severity
 
 SEEDS = 30
@@ -17,7 +17,7 @@ SUBJECTS = {
 }
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Audit each planted comparison over several seeds, and count what each detector blocks."""
     from medagentrx.honest import battery  # here, so that listing the scenarios does not load pandas
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from medagentrx.cli.demo.clinic import Clinic, Patients, change, measured
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import Clinic, MadeUpCohort, change, measured
+from medagentrx.cli.demo.stage import DemoStage
 
 ORDER = 3
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Check a model that gains on nine patients in ten and loses on the oldest."""
-    locked = Patients.draw(np.random.default_rng(stage.seed), 12_000)
+    locked = MadeUpCohort.draw(np.random.default_rng(stage.seed), 12_000)
     clinic = Clinic(stage.folder, locked, performance={"subgroups": {"by": ["age"], "max_drop": 0.05}})
     stage.say(
         "One patient in ten is 80 or over. The new model is better for everyone else, and much worse for "

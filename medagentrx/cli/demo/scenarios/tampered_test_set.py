@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from medagentrx.cli.demo.clinic import Clinic, Patients
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import Clinic, MadeUpCohort
+from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.release import Verdict
 
 ORDER = 6
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Relabel one event, and check against the altered set."""
-    locked = Patients.draw(np.random.default_rng(stage.seed), 5000)
+    locked = MadeUpCohort.draw(np.random.default_rng(stage.seed), 5000)
     clinic, scores = Clinic(stage.folder, locked), locked.model(blur=0.5)
     events = locked.events.copy()
     events[np.where(events, scores, np.inf).argmin()] = False

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from medagentrx.cli.demo.clinic import MARGIN, Clinic, Patients, change, measured
-from medagentrx.cli.demo.stage import Stage
+from medagentrx.cli.demo.clinic import MARGIN, Clinic, MadeUpCohort, change, measured
+from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.release import CheckResult
 
 ORDER = 2
 
 
-def play(stage: Stage) -> None:
+def play(stage: DemoStage) -> None:
     """Check a model as good as the deployed one on sets of different sizes."""
     rng = np.random.default_rng(stage.seed)
 
     def check_on(name: str, size: int) -> CheckResult:
-        locked = Patients.draw(rng, size)
+        locked = MadeUpCohort.draw(rng, size)
         stage.say(f"The {name} set has {locked}.")
         performance = {"power": {"min_power": 0.8}}
         clinic = Clinic(stage.folder / name, locked, performance=performance)
