@@ -17,7 +17,7 @@ from medagentrx.store.sets import Sources
 from medagentrx.study.acts.additions import Added
 from medagentrx.study.acts.base import Act, Reply
 from medagentrx.study.acts.monitoring import MonitorResult
-from medagentrx.study.acts.revisions import AdoptionRequest, EndorsementRequest, Revision
+from medagentrx.study.acts.revisions import AdoptionRequest, EndorsementRequest, RenewalRequest, Revision
 from medagentrx.study.acts.rollbacks import RolledBack
 from medagentrx.study.handling import ANYONE, Handler
 from medagentrx.study.methods import SupervisorMethods
@@ -225,6 +225,15 @@ class Study(SupervisorMethods):
         check, so it stops first, unless `end_checks` holds their entries.
         """
         return self._send(AdoptionRequest(by=by, reason=reason, end_checks=end_checks))
+
+    def renew_plan(
+        self, *, by: str | None = None, reason: str | None = None, end_checks: Collection[int] = ()
+    ) -> Revision:
+        """On a folder, after `add_data`: revise the plan so that the next check reads the fresh patients.
+
+        It edits the plan's file, and then does what `adopt_plan` does. The anchor stays the first model.
+        """
+        return self._send(RenewalRequest(by=by, reason=reason, end_checks=end_checks))
 
     def approve_plan(
         self,

@@ -58,6 +58,7 @@ guard:  # what is set here, a caller cannot choose otherwise
 performance:
   alpha_total: 0.025  # one-sided
   alpha_spending: bonferroni  # or alpha_investing, which bounds only a false discovery rate
+  checks_a_set: 4  # how many formal checks share alpha_total; the default is max_updates
   se_floor: adaptive
   operating_threshold: 0.3
   criteria:  # all must pass

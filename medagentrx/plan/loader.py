@@ -308,6 +308,10 @@ def _check_alpha(plan: Plan) -> None:
             ("max_updates",),
             "is missing. Add it, or give each year its alpha with `performance.checks_a_year`.",
         )
+    if plan.checks_a_year and plan.checks_a_set:
+        raise plan.document.complain(
+            ("performance", "checks_a_set"), "cannot go with `checks_a_year`. Remove one of them."
+        )
     if plan.checks_a_year and plan.alpha_spending != "bonferroni":
         raise plan.document.complain(
             ("performance", "alpha_spending"),

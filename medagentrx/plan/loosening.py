@@ -205,8 +205,20 @@ def _updates(old: Plan, new: Plan) -> Iterator[Loosening]:
     was, now = old.max_updates, new.max_updates
     if not no_higher(was, now):
         yield _change("max_updates", was, now, acceptance=False)
-    elif not new.checks_a_year and new.alpha_total / new.shares > old.alpha_total / old.shares and was != now:
+    elif was != now and (
+        _gives_more_alpha(old, new) or (new.checks_a_set and new.alpha_spending != "bonferroni")
+    ):  # alpha-investing shares its wealth among the updates that are left
         yield _change("max_updates", was, now, acceptance=True)
+
+
+@_judges(_PERFORMANCE, "checks_a_set")
+def _shares(old: Plan, new: Plan) -> Iterator[Loosening]:
+    if old.checks_a_set != new.checks_a_set and _gives_more_alpha(old, new):
+        yield _change(f"{_PERFORMANCE}.checks_a_set", old.checks_a_set, new.checks_a_set, acceptance=True)
+
+
+def _gives_more_alpha(old: Plan, new: Plan) -> bool:
+    return not new.checks_a_year and new.alpha_total / new.shares > old.alpha_total / old.shares
 
 
 # The data.

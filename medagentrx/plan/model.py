@@ -222,6 +222,7 @@ class Plan:
     # A move either way in how alpha is shared can favour some candidate.
     alpha_spending: Annotated[str, Key("performance.alpha_spending", eq)]
     checks_a_year: Annotated[int | None, Key("performance.checks_a_year", eq)]
+    checks_a_set: Annotated[int | None, Key("performance.checks_a_set")]
     fresh_rows: bool
     """Whether a formal check reads only rows that no ended one has read."""
     accrual: Accrual | None
@@ -332,7 +333,7 @@ class Plan:
     @property
     def shares(self) -> int:
         """How many formal checks share `alpha_total`: those of a year, or else of a set."""
-        return self.checks_a_year or self.max_updates or 1
+        return self.checks_a_year or self.checks_a_set or self.max_updates or 1
 
     @property
     def look_level(self) -> float:

@@ -123,7 +123,9 @@ class ServedStudy(Handler):
         self.pin()
         if self.plan.model and self.plan.model.current:
             keep_ready()
-        if self.sources.release_set is not None:
+        with self.ledger.peek() as state:  # a renewed plan's release set is a batch, and is pinned already
+            added = self.plan.checked_set.sha256 in state.batches
+        if self.sources.release_set is not None and not added:
             self.pin("release set")
         suite, level = self.rules.look, self.plan.look_level
         trial = self.unchanged_model()

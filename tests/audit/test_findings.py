@@ -19,9 +19,8 @@ from ledger_store import VerificationError, verify
 from medagentrx import InputError, LedgerError
 from medagentrx.audit.export import export
 from medagentrx.audit.findings import Findings
-from medagentrx.criteria.label_free import model_meta
 from medagentrx.criteria.measurement import Finding, Severity
-from medagentrx.plan.model_meta import read_model_meta
+from medagentrx.plan.model_meta import UNNAMED, read_model_meta
 from tests.support import AUROC, Site, better, cohort, run, scored, worse
 
 DOCS = (Path(__file__).parents[2] / "docs/guides/auditor/findings.md").read_text()
@@ -185,7 +184,7 @@ def test_the_default_version_is_the_one_that_init_writes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cohort(4000).to_csv("cohort.csv", index=False)
     assert run("init", "cohort.csv").code == 0
-    assert read_model_meta("agent/model.yaml").version == model_meta.UNNAMED
+    assert read_model_meta("agent/model.yaml").version == UNNAMED
 
 
 def test_checks_of_one_version_on_two_sets_are_two_candidates(tmp_path):

@@ -1,5 +1,6 @@
 """Working with plans."""
 
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +15,8 @@ from medagentrx.store import names
 if TYPE_CHECKING:
     from medagentrx.protocol.status import Status
     from medagentrx.study.acts.revisions import Revision
+
+_Reason = Annotated[str | None, Option(help="Why it changes. Reports show it beside what was loosened.")]
 
 
 @plan_app.command()
@@ -32,9 +35,7 @@ def adopt(
     ledger: options.Ledger = None,
     signing_key: options.SigningKey = None,
     by: options.By = None,
-    reason: Annotated[
-        str | None, Option(help="Why it changes. Reports show it beside what was loosened.")
-    ] = None,
+    reason: _Reason = None,
     end_checks: options.EndChecks = None,
 ) -> None:
     """Record a new revision of the plan. Looks, bits, alpha and updates that are spent stay spent.
@@ -42,15 +43,38 @@ def adopt(
     A revision ends any check that waits, is undecided or was cut off. So it stops first, and names them.
     """
     from medagentrx.api import Study
+
+    study = Study.open(plan, ledger=ledger, signing_key=signing_key)
+    _revise(plan, ledger, lambda ends: study.adopt_plan(by=by, reason=reason, end_checks=ends), end_checks)
+
+
+@plan_app.command()
+def renew(
+    plan: options.Plan = options.PLAN,
+    ledger: options.Ledger = None,
+    signing_key: options.SigningKey = None,
+    by: options.By = None,
+    reason: _Reason = None,
+    end_checks: options.EndChecks = None,
+) -> None:
+    """After `data add`: revise the plan so that the next check reads the fresh patients.
+
+    It edits the plan's file, adopts it and refreshes the agent's copy. The anchor stays the first model, and
+    whatever was spent stays spent. It exits with 4 if a looser plan must wait for its approvers.
+    """
+    from medagentrx.api import Study
+
+    study = Study.open(plan, ledger=ledger, signing_key=signing_key)
+    _revise(plan, ledger, lambda ends: study.renew_plan(by=by, reason=reason, end_checks=ends), end_checks)
+
+
+def _revise(
+    plan: Path, ledger: Path | None, act: Callable[[Collection[int]], "Revision"], ends: list[int] | None
+) -> None:
     from medagentrx.audit import history
 
-    study, path = (
-        Study.open(plan, ledger=ledger, signing_key=signing_key),
-        ledger or plan.parent / names.LEDGER,
-    )
-    before = history.status(path)
-    revision = ending(lambda ends: study.adopt_plan(by=by, reason=reason, end_checks=ends), end_checks)
-    say_revision(plan, path, before, revision)
+    before = history.status(path := ledger or plan.parent / names.LEDGER)
+    say_revision(plan, path, before, ending(act, ends))
 
 
 def say_revision(plan: Path, ledger: Path, before: "Status", revision: "Revision") -> None:
@@ -61,6 +85,8 @@ def say_revision(plan: Path, ledger: Path, before: "Status", revision: "Revision
 
     for each in revision.loosened:
         say(f"Loosened: {each}")
+    for each in revision.messages:
+        say(each)
     if not revision:
         say(
             f"PENDING: revision {revision.revision} waits for the plan's approvers to run "

@@ -33,7 +33,7 @@ CHECK_IDS = {
         "refusal",
         "the number of updates",
         "A formal check is asked for, and `max_updates` or `update_frequency` is used up.",
-        "Wait, or revise the plan.",
+        "Wait or, if it is `max_updates`, run `medagentrx data add` and then `medagentrx plan renew`.",
     ),
     "PLAN-005": CheckId(
         "refusal",
@@ -144,7 +144,7 @@ CHECK_IDS = {
         "refusal",
         "the alpha left",
         "A formal check has no alpha left, its level would be below 1e-9, or the year's checks are used.",
-        "Lock fresh data, or wait for the date that it gives.",
+        "Run `medagentrx data add` and then `medagentrx plan renew`, or wait for the date that it gives.",
     ),
     "LIFE-003": CheckId(
         "warning",

@@ -172,6 +172,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         f"{prepared.split.why} [`--seal`]",
         f"Locked {parts['locked'].num_rows:,} rows, for {choices.look_budget:,} looks. "
         f"Review {out / names.PLAN}. It allows {checks}, passed or not. "
+        f"{'' if choices.checks_a_year else 'New patients give more: `data add`, then `plan renew`. '}"
         "[`--looks`, `--max-updates`, `--checks-a-year`]",
         f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds {held}. "
         "[`--drop COLUMN`, if one was recorded after the outcome]",

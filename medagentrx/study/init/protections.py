@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ledger_store.reader import reading
 from medagentrx.outcomes.cohort import Cohort
+from medagentrx.plan.editing import edited
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_in
 from medagentrx.protocol.evidence.references import SetRef
@@ -54,7 +53,7 @@ def protections_in(ledger: Path, state: LedgerState, folder: Path) -> Protection
         *draft.anchors(),
     )
     draft.values["plan"]["revision"] += 1
-    revision = _rewritten(plan, draft.values) if lacking else None
+    revision = edited(plan, draft.values).decode() if lacking else None
     return Protections((*lacking, *(_repeated_patients(plan, table) if table else ())), revision)
 
 
@@ -176,26 +175,3 @@ def _repeated_patients(plan: Plan, table: Table) -> Iterator[str]:
             "too small: start a new study with `medagentrx init`. If not, add `independent_rows: true` to "
             "`data_management`."
         )
-
-
-def _rewritten(plan: Plan, values: dict[str, Any]) -> str:
-    """The plan's own YAML, in which only what differs is written anew. So `007` in a rule stays `007`."""
-
-    def merged(node: Any, old: Any, new: Any) -> Any:
-        if old == new:
-            return node
-        if isinstance(node, yaml.MappingNode):
-            kept = [(key, merged(item, old[key.value], new[key.value])) for key, item in node.value]
-            added = _node({key: item for key, item in new.items() if key not in old})
-            return yaml.MappingNode(node.tag, [*kept, *added.value], flow_style=node.flow_style)
-        if isinstance(node, yaml.SequenceNode):
-            items = [*map(merged, node.value, old, new), *(_node(each) for each in new[len(old) :])]
-            return yaml.SequenceNode(node.tag, items, flow_style=node.flow_style)
-        return _node(new)
-
-    root = merged(yaml.compose(plan.source, yaml.SafeLoader), plan.values, values)
-    return str(yaml.serialize(root, Dumper=yaml.SafeDumper, allow_unicode=True, width=10**6))
-
-
-def _node(value: Any) -> Any:
-    return yaml.compose(yaml.safe_dump(value, default_flow_style=True, sort_keys=False), yaml.SafeLoader)
