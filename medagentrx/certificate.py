@@ -19,6 +19,7 @@ from ledger_store import VerificationError
 from ledger_store.entry import DIGEST
 from ledger_store.head import Head, read_public_key
 from ledger_store.memory import Memory
+from medagentrx import registry
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol import attestation
 from medagentrx.protocol.attestation import CertificateError, Statement, to_bytes
@@ -70,7 +71,7 @@ def verify(
 ) -> Certificate:
     """Raise `CertificateError` unless this very model was released, is in service and has no alarm.
 
-    The model is a file or a folder. The key is 64 hex digits, PEM text, or a file that holds either.
+    The model is a file, a folder or an MLflow URI. The key is 64 hex digits, PEM text, or a file of either.
 
     The standing comes from the first that answers of `url`, `ledger` and `status`, a signed status file. With
     none of them, it comes from the study beside the key or on this account, or else from the status.json
@@ -85,7 +86,7 @@ def verify(
     certificate = Certificate(said.name, said.digest, said.predicate, key)
 
     # 2. It is for the bytes that are about to be deployed.
-    if (digest := _digest_of(Path(model_path))) != certificate.model_digest:
+    if (digest := _digest_of(model_path)) != certificate.model_digest:
         raise CertificateError(
             f"{model_path} is not the model that was certified: its SHA-256 is {digest}, "
             f"and the certificate is for {certificate.model_digest}."
@@ -197,15 +198,16 @@ def _read(path: _Path, what: str) -> bytes:
         raise CertificateError(f"The {what} ({path}) cannot be read ({error.strerror}).") from error
 
 
-def _digest_of(path: Path) -> str:
+def _digest_of(model: _Path) -> str:
     try:
-        if path.is_dir():
-            from medagentrx.models.archive import pack  # which brings in NumPy and Arrow
+        with registry.fetched(model) as path:
+            if path.is_dir():
+                from medagentrx.models.archive import pack  # which brings in NumPy and Arrow
 
-            return hashlib.sha256(pack(path)).hexdigest()
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+                return hashlib.sha256(pack(path)).hexdigest()
+            with path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise CertificateError(f"The model ({path}) cannot be read ({error.strerror}).") from error
+        raise CertificateError(f"The model ({model}) cannot be read ({error.strerror}).") from error
     except InputError as error:
         raise CertificateError(str(error)) from error

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, overload
 
 from typer import Argument, Option
 
+from medagentrx import registry
+from medagentrx.cli.output import complain
 from medagentrx.errors import InputError
 from medagentrx.store import names
 from medagentrx.study import creating
@@ -41,7 +43,10 @@ Anchor = Annotated[
 Best = Annotated[Path | None, Option(help="The best release's scores, for rows where the ledger lacks them.")]
 By = Annotated[str | None, Option(help="Your name, for the ledger. [default: your login]")]
 SecondaryHoldout = Annotated[Path | None, Option(help="The second cohort, where the plan has one.")]
-Model = Annotated[Path | None, Option(help="The model itself, in place of --candidate. The guard runs it.")]
+Model = Annotated[
+    str | None,
+    Option(metavar="PATH|URI", help="The model itself, in place of --candidate. The guard runs it."),
+]
 Out = Annotated[
     Path | None,
     Option(
@@ -146,3 +151,10 @@ class Tables:
     def or_query(self, path: Path | None, database: str | None, query: Path | None) -> "Source":
         """The table that an argument names, or else the rows of `--query` in `--database`."""
         return creating.table_or_query(self(path), database, query)
+
+
+def versioned(model: str) -> str:
+    """Look an MLflow alias up once, and say what it named: it may move before the model is deployed."""
+    if (version := registry.versioned(model)) != model:
+        complain(f"{model} is now {version}. The answer is about that version alone.")
+    return version

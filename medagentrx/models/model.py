@@ -7,11 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from medagentrx import registry
 from medagentrx.errors import InputError
 from medagentrx.models import archive
 from medagentrx.models.own_answers import own_answers
 from medagentrx.models.pickling import pickled
 from medagentrx.models.worker.contract import Unusable
+from medagentrx.models.worker.curves import library_of
 from medagentrx.models.worker.formats import formats
 from medagentrx.tables.reader import Source, Upload
 
@@ -44,7 +46,7 @@ class Model:
 
     @classmethod
     def of(cls, source: Any, known_answers: Source | None = None) -> "Model":
-        """From a file's or a folder's path, an upload, a `Model`, or a fitted estimator.
+        """From a path, an MLflow URI, an upload, a `Model`, or a fitted estimator.
 
         An estimator is saved as a pickle, and brings known answers of its own where it can.
         """
@@ -53,7 +55,8 @@ class Model:
         elif isinstance(source, Upload):
             model = cls.from_bytes(source.data)
         elif isinstance(source, str | os.PathLike):
-            model = cls.from_bytes(_read(Path(source)))
+            with registry.fetched(source) as path:
+                model = cls.from_bytes(_read(path))
         else:
             model = cls.from_bytes(_saved(source))
             known_answers = own_answers(source) if known_answers is None else known_answers
@@ -90,7 +93,10 @@ def _read(path: Path) -> bytes:
 
 
 def _saved(estimator: Any) -> bytes:
-    if isinstance(estimator, type) or not any(hasattr(estimator, m) for m in ("predict", "predict_proba")):
+    if library_of(estimator) == "lifelines" and not hasattr(estimator, "event_observed"):
+        raise InputError(f"The {type(estimator).__name__} is not fitted. Call `fit` first.")
+    methods = "predict", "predict_proba", "predict_survival_function"
+    if isinstance(estimator, type) or not any(hasattr(estimator, method) for method in methods):
         raise InputError(
             f"The model must be a path or a fitted scikit-learn estimator, not {type(estimator).__name__}."
         )

@@ -46,7 +46,9 @@ QueryFile = Annotated[
     Path | None, Option(help="A file with one SELECT, whose rows are the table. The ledger records its text.")
 ]
 
-_MAY_BE_IN_MEMORY = ("table", "current_model", "known_answers")
+_MAY_BE_IN_MEMORY = ("table", "known_answers")
+_AS_GIVEN = ("database", "query", "current_model")
+"""`Query` and `Model` check these. A path would rewrite a URI, and a message must not quote a password."""
 
 
 @dataclass(eq=False, repr=False)  # each generated method of so wide a class slows every command's start
@@ -76,7 +78,11 @@ class InitOptions:
         Option(help="The column of the current model's scores. A `--current-model` must give the same."),
     ] = None
     current_model: Annotated[
-        Path | None, Option(help="The model in service, in place of its scores. Agents then get no test row.")
+        str | None,
+        Option(
+            metavar="PATH|URI",
+            help="The model in service, in place of its scores. Agents then get no test row.",
+        ),
     ] = None
     known_answers: KnownAnswers = None
     inputs: Annotated[
@@ -223,8 +229,7 @@ def from_keywords(keywords: Mapping[str, Any]) -> InitOptions:
         if get_origin(kind) in (Union, UnionType):
             kind = get_args(kind)[0]
         if value is not None:
-            # SQL is no path, and a message must not quote a URL. `Query` checks both.
-            values[name] = value if name in ("database", "query") else _converted(name, kind, option, value)
+            values[name] = value if name in _AS_GIVEN else _converted(name, kind, option, value)
     return InitOptions(**values)
 
 

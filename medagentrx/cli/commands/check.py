@@ -88,7 +88,7 @@ def check(
         model_meta if continues else options.model_meta_at(model_meta, plan),
         table(manifest),
         request_id,
-        model=model,
+        model=model and options.versioned(model),
         known_answers=table(known_answers),
         by=by,
         continues=continues,

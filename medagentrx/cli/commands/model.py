@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from medagentrx import registry
 from medagentrx.cli import options
 from medagentrx.cli.app import BAD_INPUT, FAILED, model_app
 from medagentrx.cli.output import complain, say, say_json
@@ -15,7 +16,7 @@ from medagentrx.protocol.attestation import CERTIFICATE_FILE, PAYLOAD_TYPE, STAT
 
 @model_app.command()
 def verify(
-    model: Annotated[Path, Argument(help="The file or folder that is about to be deployed.", readable=False)],
+    model: Annotated[str, Argument(help="The file, folder or MLflow URI that is about to be deployed.")],
     *,
     certificate: Annotated[
         Path | None,
@@ -43,10 +44,11 @@ def verify(
     """
     from medagentrx import certificate as certificates
 
-    certificate = certificate or model.absolute().with_name(CERTIFICATE_FILE)
+    folder = Path() if registry.is_uri(model) else Path(model).absolute().parent
+    certificate = certificate or folder / CERTIFICATE_FILE
     try:
         found = certificates.verify(
-            model,
+            options.versioned(model),
             certificate,
             public_key,
             url=url,

@@ -78,7 +78,7 @@ def submit(
         signing_key=signing_key,
     )
     inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
-    known = table(known_answers)
+    known, model = table(known_answers), model and options.versioned(model)
     decision = (
         study.preflight(*inputs, model=model, known_answers=known)
         if dry_run
