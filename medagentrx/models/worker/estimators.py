@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import boosters
+from . import boosters, curves
 from .contract import Batch, LoadRequest, Output, Predict, Unusable
 from .frames import as_learnt, chances_of_yes, frame, matrix, output_of
 from .pipelines import learnt_by
@@ -16,6 +16,8 @@ def predictor(model: Any, request: LoadRequest, declared: Sequence[str] = ()) ->
     library = type(model).__module__.partition(".")[0]
     if type(model).__name__ == "Booster" and library in ("xgboost", "lightgbm"):
         return (boosters.xgboost if library == "xgboost" else boosters.lightgbm)(model, request, declared)
+    if curves.library_of(model) == "lifelines":
+        return curves.lifelines(model, request)
     method = method_of(model, request.times)
     # XGBoost's linear booster has no categories, and takes a matrix only if it was fitted on one.
     if library in ("xgboost", "lightgbm") and getattr(model, "booster", None) != "gblinear":
@@ -53,9 +55,8 @@ def predictor(model: Any, request: LoadRequest, declared: Sequence[str] = ()) ->
 def method_of(model: Any, horizons: Sequence[float] = ()) -> Callable[[Any], Output]:
     """A classifier gives probabilities, never its labels."""
     kind = type(model).__name__
-    if horizons and hasattr(model, "predict_survival_function"):
-        times = np.asarray(horizons)
-        return lambda rows: Output([1 - curve(times) for curve in model.predict_survival_function(rows)])
+    if horizons and (risks := curves.risks(model, horizons)):
+        return risks
     if hasattr(model, "predict_proba"):
         return lambda rows: _probabilities(model.predict_proba(rows), getattr(model, "classes_", ()))
     if hasattr(model, "classes_"):

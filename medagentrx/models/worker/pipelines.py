@@ -71,6 +71,9 @@ class _Walk:
                 self.through(each, origins)
         elif "_BaseEncoder" in kinds:
             self._encoded(origins, step.categories_)
+        elif "OneHotEncoder" in kinds and hasattr(step, "encoded_columns_"):  # scikit-survival's
+            places = list(step.feature_names_in_)
+            self._categories(origins, {places.index(n): list(own) for n, own in step.categories_.items()})
         elif "BaseHistGradientBoosting" in kinds and step.is_categorical_ is not None:
             chosen = [origins[place] for place in np.flatnonzero(step.is_categorical_)]
             encoder = step._preprocessor.named_transformers_["encoder"]

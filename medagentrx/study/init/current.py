@@ -10,7 +10,8 @@ from medagentrx.errors import InputError
 from medagentrx.models import Misfed, Runner
 from medagentrx.models.known import KnownAnswers, logged_scores
 from medagentrx.models.sandbox import Hidden
-from medagentrx.outcomes.task import Task, rows_of
+from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.task import Task, columns_of, rows_of
 from medagentrx.plan.model import ModelSpec
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.store.running import Patients, require_order_of_outputs, runner_for, trusted
@@ -19,6 +20,8 @@ from medagentrx.study.init.sharing import Others
 from medagentrx.tables.columns import Columns
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table, plain
+
+_TIMES_TOO_LOW, _FEWEST_EVENTS = 4, 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,20 @@ class CurrentScores:
                 f"{', '.join(withheld):.400}. Name its own columns with `--current-inputs` or, if all are "
                 "known at the moment of prediction, with `--inputs`."
             )
+
+    def require_same_unit_of_time(self, cohort: Cohort) -> None:
+        """A curve in days that is read at a horizon in months ranks well, but gives far too low a risk."""
+        if self.known is not None:
+            return
+        for endpoint, risks in zip(cohort.endpoints, columns_of(self.scores), strict=True):
+            events = endpoint.y == 1  # censoring hides some, so the true share is higher still
+            seen, said = (np.average(each, weights=cohort.weights) for each in (events, risks))
+            if events.sum() >= _FEWEST_EVENTS and seen > _TIMES_TOO_LOW * said:
+                raise InputError(
+                    f"The current model's mean risk by the horizon {endpoint.name} is {said:.1%}, but "
+                    f"{seen:.1%} of the patients had the event by then. Give `time` and `--horizon` in the "
+                    "unit that the model was fitted in. If they are, show it with `--known-answers`."
+                )
 
 
 def run_current(
