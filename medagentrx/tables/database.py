@@ -22,6 +22,8 @@ _NOT_CODE = re.compile(
 )
 """Comments, quoted text and quoted names."""
 _SECRET = re.compile("pass|pwd|secret|token|key|cred|odbc", re.IGNORECASE)
+_ANY_PASSWORD = re.compile(r"(?i)(://[^\s:/]*:(?=\S+@)|(?:password|pwd)\s*[=:]\s*['\"]*)[^\s@;'\"]+")
+"""As in a URL, or in the connection string of a link to another database."""
 _KEPT = (int, float, bool, str, date, bytes, timedelta)
 """The types that Arrow holds exactly. Any other becomes the text that a CSV file would have."""
 
@@ -45,11 +47,12 @@ class Query:
     def __init__(self, database: "str | URL", sql: str | os.PathLike[str]) -> None:
         self._url = _parsed(database)
         is_file = isinstance(sql, os.PathLike) or re.fullmatch(r"(?i)(?!select\s|with\s).*\.sql", sql)
-        self.sql: str = _text_of(Path(sql)) if is_file else str(sql)
-        """The query's text, which the ledger records."""
+        self._statement = _text_of(Path(sql)) if is_file else str(sql)
+        self.sql: str = _NOT_CODE.sub(lambda text: self._without_secrets(text[0]), self._statement)
+        """The query's text, which the ledger records. A password in a comment or in quotes is masked."""
         self._rows: pa.Table | None = None
         # Some databases commit a statement that is not a query, whatever the connection asks.
-        code = _NOT_CODE.sub(" ", self.sql).strip().rstrip("; \t\r\n")
+        code = _NOT_CODE.sub(" ", self._statement).strip().rstrip("; \t\r\n")
         if ";" in code or not re.match(r"(?i)[\s(]*(select|with)\b", code):
             raise InputError(
                 "The query must be one statement that begins with SELECT or WITH. "
@@ -85,7 +88,7 @@ class Query:
             with engine.connect() as connection:
                 fix = "None of its rows was used. Mend the query or, if it was cut off, run it again."
                 with connection.exec_driver_sql(
-                    self.sql, execution_options={"stream_results": True}
+                    self._statement, execution_options={"stream_results": True}
                 ) as result:
                     return _collected(name, list(result.keys()), result.partitions(_BATCH))
         except InputError:
@@ -96,9 +99,9 @@ class Query:
 
     def _without_secrets(self, text: str) -> str:
         secrets = [v for key, each in self._url.normalized_query.items() if _SECRET.search(key) for v in each]
-        for secret in filter(None, (self._url.password, *secrets)):
-            text = text.replace(secret, "***")
-        return text
+        for secret in filter(None, (self._url.password, os.environ.get("PGPASSWORD"), *secrets)):
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+        return _ANY_PASSWORD.sub(r"\1***", text)
 
 
 def _parsed(database: "str | URL") -> "URL":

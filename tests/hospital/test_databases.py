@@ -186,6 +186,15 @@ def test_no_message_shows_the_password(postgres):
     assert "***" in refusal(as_a_parameter, f"SELECT '{PASSWORD}'::int")
 
 
+def test_the_recorded_text_masks_a_password_and_the_query_runs_as_written(postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "stays")
+    for said in (PASSWORD, "stays", "psql postgresql://other:hunter2@host/db", "host=h password=hunter2"):
+        query = Query(postgres, f"-- {said}\nSELECT '{said}' AS said FROM stays LIMIT 1")
+        masked = said.replace("hunter2", "***") if " " in said else "***"
+        assert query.sql == f"-- {masked}\nSELECT '{masked}' AS said FROM stays LIMIT 1"
+        assert query.rows("The table")["said"].to_pylist() == [said]
+
+
 def test_init_takes_a_table_or_a_query_and_a_failure_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cohort.sql").write_text(FIRST)
