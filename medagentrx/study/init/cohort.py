@@ -24,6 +24,7 @@ from medagentrx.study.init.identifiers import require_harmless_ids
 from medagentrx.study.init.naming import NUMBERED, name_columns, name_event
 from medagentrx.study.init.sharing import Others
 from medagentrx.study.init.split import Split, choose_split
+from medagentrx.tables import meds
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import ROW_NAMES, Table, plain
 from medagentrx.tables.values import ids_of, weights_of
@@ -64,6 +65,9 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     names = name_columns(
         table, task, columns, ask, scored=model is None or bool(columns.named.get("y_score"))
     )
+    is_meds = names["row_id"] == meds.ROW_ID
+    if is_meds and not columns.independent_rows:  # even with one row each: a later batch may bring them back
+        columns = replace(columns, cluster_by=columns.cluster_by or meds.SUBJECT)
     event_label = name_event(table, task, columns.event_label)
     task = task if task.settled else task.named_by_outcomes(table)
     ids, order, y, _ = outcomes_of(table, task)
@@ -85,6 +89,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
 
     # 2. The current model's scores. They also show rows that are alike, where no name gave that away.
     own = {role: table.header(role) for role, name in names.items() if name not in (NUMBERED, ROW_NAMES)}
+    own |= {"row_id": meds.ROW_ID} if is_meds else {}
     also_named = {role: name for role, name in own.items() if plain(name) != role}
     so_far = Schema(columns.types, also_named, missing_codes=missing_codes)
     ran = run_current(table, order, choices, task, others, schema=so_far, hidden=hidden) if model else None
@@ -98,6 +103,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     read = f"Ids are `{names['row_id']}`, labels {labels}{event} and scores {scored}."
     told = [" ".join((read, *notes.on_outcomes(table, cohort.unclustered, scores)))]
     told += [ran.note] if ran else []
+    if model and ran and task.times and model.format != "onnx":  # a graph has its horizons built in
+        ran.require_same_unit_of_time(cohort)
     if patients := unnamed_patients(table, columns, grouping, cohort, scores, order=order, ask=ask):
         keys, cohort, others = grouped(grouping := replace(grouping, patients=patients))
     if by := grouping.cluster_by:

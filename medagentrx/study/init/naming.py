@@ -10,12 +10,14 @@ from medagentrx.errors import InputError
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.loader import event_column
 from medagentrx.study.init.choices import Ask, Columns
+from medagentrx.tables import meds
 from medagentrx.tables.events import CDISC_CENSORING, recode_events
 from medagentrx.tables.table import ROW_NAMES, Table, loose, plain
 from medagentrx.tables.values import ids_of, refuse_rows
 
 USUAL_IDS = ("id", "rowid", "record_id", "encounter_id", "visit_id", "case_id", "patient_id", "pid")
 NUMBERED = "(row numbers)"
+_MADE = (NUMBERED, meds.ROW_ID)
 
 _ROLES = {
     "row_id": "each row's id",
@@ -75,18 +77,21 @@ def name_columns(table: Table, task: Task, columns: Columns, ask: Ask, *, scored
         given = NUMBERED if role == "row_id" and columns.number_rows else columns.named.get(role)
         if given is None and role not in table:
             usual = [name for name in table.columns if loose(name) in map(loose, others)]
+            usual = usual or meds.names_for(table, role)
             given = usual[0] if len(usual) == 1 else _asked(table, role, ask)
         names[role] = given or role
         if given == ROW_NAMES and ROW_NAMES not in table:
             raise table.complain("has no row names. Number its rows with `--number-rows`.")
-        if given != NUMBERED:
+        if given not in _MADE:
             table.column(names[role])
     if len({plain(table.header(name)) for name in names.values()}) < len(names):
         count = {2: "two", 3: "three", 4: "four"}[len(names)]
         raise table.complain(
             f"needs {count} different columns for the id, the label and the score. Name them."
         )
-    table.alias({role: name for role, name in names.items() if name != NUMBERED})
+    table.alias({role: name for role, name in names.items() if name not in _MADE})
+    if names["row_id"] == meds.ROW_ID:
+        table.replace("row_id", meds.row_ids(table))
     if names["row_id"] == NUMBERED:
         if "row_id" in table:
             raise table.complain(
