@@ -37,8 +37,10 @@ def fetched(model: str | os.PathLike[str]) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory() as folder:
         with _mlflow(str(model)) as mlflow:
-            path = mlflow.artifacts.download_artifacts(model, dst_path=folder)
-        yield Path(path)
+            path = Path(mlflow.artifacts.download_artifacts(model, dst_path=folder))
+        if path.is_dir():  # some versions of MLflow add this file, which would change the digest
+            (path / "registered_model_meta").unlink(missing_ok=True)
+        yield path
 
 
 @contextmanager
