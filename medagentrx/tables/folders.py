@@ -23,6 +23,11 @@ def read_folder(folder: Path, name: str, read: Callable[[bytes, str], Table]) ->
     if any(path.suffix == ".parquet" for path in found):  # a note beside the parts is none of them
         found = [path for path in found if path.suffix in (".parquet", "") or path.name.startswith("part")]
     found = [path for path in found if path.stem.upper() != "README"]
+    if {"train", "held_out"} <= {part for path in found for part in path.parent.parts}:  # MEDS's splits
+        raise InputError(
+            f"{name} holds both `train` and `held_out`, and a model must not be tested on the patients that "
+            "it was trained on. Name just one of those folders: `held_out`, for a test set."
+        )
     refuse_oversize(name, size=sum((folder / path).stat().st_size for path in found))
     files = {path: (folder / path).read_bytes() for path in found}
     files = {path: data for path, data in files.items() if data or path.suffix == ".parquet"}

@@ -57,6 +57,15 @@ def test_a_subject_who_comes_back_is_no_fresh_patient():
         study.add_data(labels(cohort(1500, seed=1), np.arange(1500), "2027-01-01"))
 
 
+def test_the_shards_of_the_training_split_are_not_locked():
+    for place, shard in enumerate(("train/0", "tuning/0", "held_out/0", "held_out/1")):
+        (path := Path(f"labels/{shard}.parquet")).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(labels(cohort(400, seed=place), 400 * place + np.arange(400)), path)
+    assert "Name just one of those folders" in run("init", "labels").err
+    assert run("init", "labels/held_out").code == 0
+    assert len(pd.read_parquet("previous.parquet")) == 800
+
+
 def test_the_label_is_the_kind_that_is_filled():
     rows = cohort(600)
     table = labels(rows, np.arange(600)).to_pandas().drop(columns=SCORE)
