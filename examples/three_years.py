@@ -27,7 +27,7 @@ PLANNED = {0: "v2", 4: "harmful", 5: "v3"}
 """The quarter in which each candidate is ready. It waits if another check is still undecided."""
 BROKEN = 9
 """In this quarter, the laboratory reports creatinine and bilirubin in µmol/L where it had used mg/dL."""
-PASSED, FAILED, WAITING = 0, 1, 4
+PASSED, FAILED, STOPPED, WAITING = 0, 1, 3, 4
 
 
 def make_files(out, seed):
@@ -71,6 +71,14 @@ def check(how):
         medagentrx('approve --by "Clinical lead" --key lead.key --reason "Read the report." --out report')
 
 
+def add(quarter):
+    command = f'data add q{quarter}.csv --by "Custodian"'
+    if quarter == BROKEN:  # the model in service was really given these values, so the monitor must see them
+        medagentrx(command, (STOPPED,))
+        command += ' --accept --reason "The laboratory changed its units, and nobody told the model."'
+    medagentrx(command)
+
+
 def play(seed):
     waiting = []
     for quarter in range(QUARTERS + 1):
@@ -78,7 +86,7 @@ def play(seed):
         print(f"\n{'=' * 20} {day} {'=' * 20}")
         with travel(day):
             if quarter:
-                medagentrx(f'data add q{quarter}.csv --by "Custodian"')
+                add(quarter)
                 if (
                     medagentrx("monitor", (PASSED, FAILED)) == FAILED
                     and "roll back" in str(status()["alarms"]).lower()

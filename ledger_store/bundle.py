@@ -23,11 +23,11 @@ def write_bundle(reader: Reader, out: Path, *, evidence: bool, extras: Mapping[s
     try:
         with file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
             head, _ = snapshot = reader.snapshot()
-            named: set[str] = set()
+            named, replaced = set[str](), reader.replaced()
             with bundle.open(BUNDLE_LOG, "w", force_zip64=True) as log:
                 for entry in reader.entries(snapshot):
                     log.write(entry.line + b"\n")
-                    named.update(entry.evidence)
+                    named.update(replaced.get(digest, digest) for digest in entry.evidence)
             bundle.writestr(f"{BUNDLE_LOG}.head", head.to_bytes())
             for name, data in extras.items():
                 bundle.writestr(name, data)

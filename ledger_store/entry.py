@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 
 from ledger_store.errors import LedgerError, VerificationError
 
-FORMAT = 1
+FORMAT = 2
+"""That of new lines. Format 1 differs only in that no entry `replaces` evidence."""
 NO_HASH = "0" * 64
 MAX_LINE_BYTES = 32 << 20
 DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -48,6 +49,11 @@ class Entry:
         """The digests of the evidence files that this entry relies on."""
         return list(self.fields["evidence"])
 
+    @property
+    def replaces(self) -> dict[str, str]:
+        """The evidence that this entry destroys, and for each piece the one that stands in for it."""
+        return dict(self.fields.get("replaces", {}))
+
 
 def _salted(opening: bytes, secret: bytes) -> bytes:
     return opening + _SALT_OPENS + hmac.digest(secret, opening, "sha256").hex().encode() + b'"}'
@@ -68,6 +74,11 @@ def write_line(fields: Mapping[str, Any], secret: bytes) -> bytes:
 def written_with(entry: Entry, secret: bytes) -> bool:
     """Whether the line's salt was made with `secret`, which only the ledger's writer holds."""
     return hmac.compare_digest(entry.line, _salted(entry.line.rpartition(_SALT_OPENS)[0], secret))
+
+
+def forwarded(earlier: Mapping[str, str], replaces: Mapping[str, str]) -> dict[str, str]:
+    """What stands in for each destroyed piece of evidence, after one more entry has replaced some."""
+    return {old: replaces.get(new, new) for old, new in earlier.items()} | dict(replaces)
 
 
 class Unreadable(VerificationError):
@@ -93,12 +104,15 @@ def read_line(line: bytes, seq: int) -> Entry:
     for name, kind in _ENVELOPE.items():
         if type(fields.get(name)) is not kind:
             raise VerificationError(f"{where} has no valid `{name}`", seq)
-    if fields["format"] != FORMAT:
+    if not 1 <= fields["format"] <= FORMAT:
         raise VerificationError(
-            f"{where} has format {fields['format']}, and this release reads format {FORMAT}: "
+            f"{where} has format {fields['format']}, and this release reads up to format {FORMAT}: "
             "a newer release wrote it, or it was edited",
             seq,
         )
-    if not all(isinstance(digest, str) and DIGEST.fullmatch(digest) for digest in fields["evidence"]):
+    if type(replaces := fields.get("replaces", {})) is not dict or (replaces and fields["format"] == 1):
+        raise VerificationError(f"{where} has no valid `replaces`", seq)
+    named = (*fields["evidence"], *replaces, *replaces.values())
+    if not all(isinstance(digest, str) and DIGEST.fullmatch(digest) for digest in named):
         raise VerificationError(f"{where} names evidence by something other than a SHA-256", seq)
     return Entry(line, sha256(line), fields)

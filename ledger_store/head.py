@@ -11,8 +11,11 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from ledger_store.entry import DIGEST, FORMAT
+from ledger_store.entry import DIGEST
 from ledger_store.errors import LedgerError, VerificationError
+
+_FORMAT = 1
+"""A head and a receipt have one layout, whatever the format of the lines."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +32,14 @@ class Head:
     @classmethod
     def signed(cls, key: Ed25519PrivateKey, ledger: str, length: int, last_hash: str) -> "Head":
         """A head for the ledger with this id, signed with `key`."""
-        head = cls(FORMAT, ledger, length, last_hash, public_hex(key), "")
+        head = cls(_FORMAT, ledger, length, last_hash, public_hex(key), "")
         return replace(head, signature=key.sign(head._message()).hex())
 
     def _message(self) -> bytes:
         return f"ledger head {self.format}\n{self.ledger}\n{self.length}\n{self.last_hash}\n".encode()
 
     def _checked(self) -> "Head":
-        if self.format != FORMAT or type(self.length) is not int or self.length < 0:
+        if self.format != _FORMAT or type(self.length) is not int or self.length < 0:
             raise ValueError("not a head of this format")
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.public_key))
         key.verify(bytes.fromhex(self.signature), self._message())

@@ -5,16 +5,19 @@ import os
 import stat
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from ledger_store.chain import Position, Walk
-from ledger_store.entry import DIGEST, Entry, sha256
+from ledger_store.entry import DIGEST, MAX_LINE_BYTES, Entry, forwarded, read_line, sha256
 from ledger_store.errors import LedgerError, VerificationError
 from ledger_store.files import Files
 from ledger_store.head import Head
+
+T = TypeVar("T")
 
 BUNDLE_LOG = "ledger.jsonl"
 MAX_EVIDENCE_BYTES = 2 << 30
@@ -38,6 +41,7 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._replaced: dict[str, str] = {}
 
     def _open(self, suffix: str) -> IO[bytes]:
         return _regular(Path(f"{self.path}{suffix}"))
@@ -101,22 +105,41 @@ class Reader:
             for entry in Walk(log, size, head, Position()):
                 yield entry, entry.seq < head.length
 
-    def _evidence_file(self, digest: str) -> AbstractContextManager[IO[bytes]]:
+    def replaced(self) -> dict[str, str]:
+        """For each piece of evidence that an entry has destroyed, the one that now stands in for it.
+
+        This does not check the chain. `verify` does, over the same lines.
+        """
+        found: dict[str, str] = {}
+        with self.open("", "the log") as log:
+            for seq, line in enumerate(iter(partial(log.readline, MAX_LINE_BYTES + 2), b"")):
+                if b'"replaces":{"' in line:
+                    with suppress(VerificationError):  # half a line replaces nothing
+                        found = forwarded(found, read_line(line, seq).replaces)
+        self._replaced = found
+        return found
+
+    def _checked(self, digest: str, hashed: Callable[[IO[bytes]], tuple[str, T]]) -> T:
         if not DIGEST.fullmatch(digest):
             raise VerificationError(f"{digest[:70]!r} is not the name of any evidence")
-        return self.open(f".evidence/{digest}", f"evidence {digest}")
+        name = self._replaced.get(digest, digest)
+        try:
+            with self.open(f".evidence/{name}", f"evidence {name}") as file:
+                found, result = hashed(file)
+        except VerificationError:
+            if self.replaced().get(digest, digest) == name:
+                raise
+            return self._checked(digest, hashed)
+        _compare(name, found)
+        return result
 
     def check_evidence(self, digest: str) -> None:
-        """Raise `VerificationError` unless the evidence is there and has this digest."""
-        with self._evidence_file(digest) as file:
-            _compare(digest, hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
+        """Raise `VerificationError` unless the evidence, or what replaced it, is there and unchanged."""
+        self._checked(digest, lambda file: (hashlib.file_digest(file, "sha256").hexdigest(), None))  # type: ignore[call-overload]
 
     def evidence(self, digest: str) -> bytes:
-        """The bytes of one evidence file, checked against its digest."""
-        with self._evidence_file(digest) as file:
-            data = file.read()
-        _compare(digest, sha256(data))
-        return data
+        """The bytes of one evidence file, or of the one that replaced it, checked against its digest."""
+        return self._checked(digest, lambda file: (sha256(data := file.read()), data))
 
 
 def _compare(digest: str, found: str) -> None:

@@ -14,7 +14,6 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import IO, Any, Generic, Protocol, TypeVar
 
@@ -145,18 +144,6 @@ class Writer(Generic[State]):
         if self._at.length:
             self._append("recovery", {"unsigned": unsigned, "fragment": aside.name if aside else None}, [])
         return True
-
-    def cut_back(self, length: int) -> Path:
-        """Move all but the first `length` entries to a file, which is returned. The writer is then spent."""
-        with self.files.log.open("rb") as log:
-            kept = [*islice(log, length)]
-            replace_durably(aside := self.files.beside(f"cut-{length}"), log.read())
-        self.files.checkpoint.unlink(missing_ok=True)
-        # The head first: a crash then leaves lines past it, and never a log that is too short.
-        self._write_head(self._sign(length, sha256(kept[-1].rstrip(b"\r\n"))))
-        os.truncate(self.files.log, sum(map(len, kept)))
-        self._in_doubt = True
-        return aside
 
     def _store(self, evidence: Mapping[str, bytes | None]) -> None:
         found = False

@@ -14,8 +14,8 @@ from medagentrx.store import names, recovery
 from medagentrx.store.ledger import PathLike
 from medagentrx.store.recovery import Recovered
 from medagentrx.store.sets import Sources
-from medagentrx.study.acts.additions import Added
 from medagentrx.study.acts.base import Act, Reply
+from medagentrx.study.acts.data import Added, Changed, ListedPart
 from medagentrx.study.acts.monitoring import MonitorResult
 from medagentrx.study.acts.revisions import AdoptionRequest, EndorsementRequest, RenewalRequest, Revision
 from medagentrx.study.acts.rollbacks import RolledBack
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Added",
     "Alarm",
+    "Changed",
+    "ListedPart",
     "MonitorResult",
     "Recovered",
     "Release",
@@ -68,8 +70,8 @@ class _Folder:
     def findings(self) -> Findings:
         return Findings(self._kept.ledger.path)
 
-    def recover(self, by: str, reason: str, cut_at: int | None) -> Recovered:
-        done = recovery.recover(self._kept.ledger.path, by, reason, cut_at, self._signing_key)
+    def recover(self, by: str, reason: str) -> Recovered:
+        done = recovery.recover(self._kept.ledger.path, by, reason, self._signing_key)
         self._kept = self._start()  # the old one may remember entries that are lost
         return done
 
@@ -249,15 +251,14 @@ class Study(SupervisorMethods):
             EndorsementRequest(by=by, reason=reason, key=key, revision=revision, end_checks=end_checks)
         )
 
-    def recover(self, *, by: str, reason: str, cut_at: int | None = None) -> Recovered:
+    def recover(self, *, by: str, reason: str) -> Recovered:
         """On a folder: go on from an old backup. What was spent stays spent, and rollbacks and alarms stand.
 
         Run it as the account that last wrote to the ledger, since that account remembers what was lost.
-        `cut_at` first sets aside the entries from that one on, where an older program wrote it.
         """
         if not isinstance(self._link, _Folder):
             raise InputError("Only the custodian can do this, in the study's own folder. Open that folder.")
-        return self._link.recover(by, reason, cut_at)
+        return self._link.recover(by, reason)
 
 
 def _given(**values: Any) -> dict[str, Any]:

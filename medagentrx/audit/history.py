@@ -9,8 +9,10 @@ from typing import NamedTuple
 from ledger_store import LedgerError
 from ledger_store.entry import Entry
 from ledger_store.reader import BundleReader, Reader, reading
+from medagentrx.audit.data_changes import DataChange, data_changes
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
+from medagentrx.protocol import changes
 from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.plans import plan_of
@@ -18,6 +20,7 @@ from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Change,
     Disclosure,
     Preflight,
     Proposal,
@@ -36,7 +39,7 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import Status, status_of
 from medagentrx.protocol.stored_format import method_of
 from medagentrx.protocol.tallies import Update
-from medagentrx.store import memory
+from medagentrx.store import memory, tidying
 from medagentrx.store.clock import from_the_future, today
 
 
@@ -47,6 +50,8 @@ class Past:
     adoptions: tuple[Adoption, ...] = ()
     batches: tuple[Addition, ...] = ()
     """The added patients that it read."""
+    changes: tuple[DataChange, ...] = ()
+    """For a formal check, every change to the records."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,8 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     plan = plan_of(state.adoption, method_of(entry))
     release = state.updates[-1] if len(state.updates) > before else None
     read = record.inputs.fingerprints if isinstance(record, Result) else ()
-    past = Past(state.adoptions, tuple(state.batches[part] for part in read if part in state.batches))
+    changed = data_changes(state) if read and entry.kind == "check" else ()
+    past = Past(state.adoptions, tuple(state.batches[p] for p in read if p in state.batches), changed)
     mends = isinstance(record, Addition) and len(state.batches) == batches
     standing = status_of(state, plan, entry.fields["recorded_at"][:10])
     holds = tuple(hold for hold in state.holds.values() if hold.last_entry == entry.seq)
@@ -130,7 +136,7 @@ class Line(NamedTuple):
     detail: str | None = None
 
 
-def _detail(record: Adoption | Proposal | Addition | Rollback | Reading) -> str:
+def _detail(record: Adoption | Proposal | Addition | Change | Rollback | Reading) -> str:
     if isinstance(record, Adoption):
         return f"{record.plan_id}, revision {record.revision}" + f": {record.reason}" * bool(record.reason)
     if isinstance(record, Proposal):
@@ -140,6 +146,8 @@ def _detail(record: Adoption | Proposal | Addition | Rollback | Reading) -> str:
         events = "" if record.events is None else f" with {record.events:,} events"
         use = "sealed for formal checks" if record.sealed else "open to looks"
         return f"{record.name or 'a table'}: {record.rows:,} rows{events}, {use}"
+    if isinstance(record, Change):
+        return f"{changes.summary(record)}: {record.reason}"
     if isinstance(record, Rollback):
         back = f"release {record.to}" if record.to else "the first model"
         return f"from release {record.withdrawn} to {back}: {record.reason}"
@@ -153,9 +161,9 @@ def line_of(event: Event) -> Line:
     if isinstance(record, Addition) and event.mends:
         detail = f"{record.name or 'a table'}: no new patients; mends the scores or the table of earlier ones"
         return line._replace(caller=asker_of(record), detail=detail)
-    if isinstance(record, Adoption | Proposal | Addition | Rollback | Reading):
+    if isinstance(record, Adoption | Proposal | Addition | Change | Rollback | Reading):
         by = asker_of(record.revision if isinstance(record, Proposal) else record)
-        bits = record.bits if isinstance(record, Reading) else None
+        bits = record.bits if isinstance(record, Reading | Change) else None
         return line._replace(caller=by, bits=bits, detail=_detail(record))
     if isinstance(record, Disclosure):
         what = "the true results of looks" if record.of == "looks" else "the monitor's charts"
@@ -237,4 +245,6 @@ def status(ledger: str | os.PathLike[str], state: LedgerState | None = None) -> 
     faults = [from_the_future(*state.latest)]
     if (why := behind(ledger, state)) and not why.is_copy:
         faults.append(str(why))
+    if tidying.marker(Path(ledger)).exists():
+        faults.append("an erasure was cut off. `medagentrx ledger repair` finishes it, or takes it back")
     return replace(now, faults=tuple(filter(None, faults)))

@@ -1,8 +1,8 @@
 """What each entry should have been, by the code that wrote it, given the entries before it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ledger_store.entry import sha256
 from medagentrx.audit.comparison import PROSE, TOLERANCE, differences
 from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.label_free.verdict import Verdict, ids_of
+from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
 from medagentrx.models import Model
@@ -19,11 +20,12 @@ from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import HeldModel
-from medagentrx.protocol import additions, decisions, losses, revisions, rollbacks, rows, screening
+from medagentrx.protocol import additions, changes, decisions, losses, revisions, rollbacks, rows, screening
 from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.approvals import approve
-from medagentrx.protocol.evidence.loader import Fetch, Loader, numbers, scores_in
+from medagentrx.protocol.evidence.loader import Fetch, Loader, numbers, records_in, scores_in
+from medagentrx.protocol.evidence.pieces import Evidence, pack_labels
 from medagentrx.protocol.evidence.references import Inputs, SetRef
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.monitor import readings as monitoring
@@ -34,7 +36,9 @@ from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Change,
     Disclosure,
+    Observed,
     Pin,
     Preflight,
     Proposal,
@@ -48,6 +52,7 @@ from medagentrx.protocol.records import (
     Result,
     Rollback,
     Run,
+    evidence_of,
 )
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.settings import noise_of
@@ -55,6 +60,7 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import stored
 from medagentrx.store.supervision import submitted_scores
 
+T = TypeVar("T")
 Difference = tuple[str, Any, Any]
 """A field's path, what it should be, and what it is."""
 
@@ -76,15 +82,28 @@ class Recomputer:
         key: NoiseKey,
         public_key: str,
         method: int,
+        replaced: Collection[str],
     ) -> None:
         self._plan = plan_of(adoption, method)
         self._rules, self._loader = Rules.of(self._plan), Loader(self._plan)
         self._books, self._fetch, self._key, self._public_key = state, fetch, key, public_key
         self._patients: dict[str, Cohort] = {}
+        self._replaced = replaced
+        self.on_trust = False
+        """Whether the last record held a finding that rested on values which have since been erased."""
+
+    def _trusted(self, record: Record, ours: T, recorded: T) -> T:
+        """`ours`, unless it differs and an erasure has destroyed ids or inputs that it rests on."""
+        if any(each in self._replaced for each in evidence_of(record)) and any(
+            differences(stored(ours), stored(recorded))
+        ):
+            self.on_trust = True
+            return recorded
+        return ours
 
     def differences(self, record: Record) -> Iterator[Difference]:
         """Each field in which `record` departs from what the plan and the evidence give."""
-        state, plan = self._books, self._plan
+        state, plan, self.on_trust = self._books, self._plan, False
         if isinstance(record, Adoption):
             if plan.ledger_signing_key_sha256 not in (None, sha256(bytes.fromhex(self._public_key))):
                 yield "public_key", "the key that the plan pins", self._public_key
@@ -94,6 +113,8 @@ class Recomputer:
             yield from _compared(self._revised(record.revision), record)
         elif isinstance(record, Addition):
             yield from self._of_addition(record)
+        elif isinstance(record, Change):
+            yield from self._of_change(record)
         elif isinstance(record, Rollback):
             asked = record.to, record.by, record.reason, record.date, record.caller, state.in_service
             yield from _compared(rollbacks.roll_back(state, *asked), record)
@@ -151,14 +172,59 @@ class Recomputer:
         state, ref, previous = self._books, addition.inputs.test_set, addition.inputs.previous
         found = additions.checked(state, self._plan, addition, self._patients_of)
         in_service = previous and replace(previous, release=state.in_service)
+        if set(found.inherits_from) <= set(addition.inherits_from):
+            found = replace(
+                found, inherits_from=self._trusted(addition, found.inherits_from, addition.inherits_from)
+            )
         yield from _compared(replace(found, inputs=Inputs(ref, in_service)), addition)
-        if not np.array_equal(
-            np.sort(numbers(self._fetch, addition.arrival, found.rows)), np.arange(found.rows)
-        ):
+        yield from self._of_first_version(ref, planned=False)
+        rows = ref.version.rows if ref.version else found.rows
+        if not np.array_equal(np.sort(numbers(self._fetch, addition.arrival, rows)), np.arange(rows)):
             yield "arrival", "an order of its rows", addition.arrival
 
+    def _of_first_version(self, ref: SetRef, *, planned: bool) -> Iterator[Difference]:
+        """A part comes into the store whole, and one of the plan's sets as the plan's fingerprint has it."""
+        pins, version, task = (
+            self._books.pins.get(ref.labels),
+            ref.version,
+            self._plan.outcome.named(ref.endpoints),
+        )
+        if version is None or (pins and pins.version):
+            return
+        ids, y = records_in(self._fetch, ref, task)
+        if pins:  # in format 1 its outcomes were evidence already
+            y = records_in(self._fetch, SetRef(ref.labels), task)[1]
+        elif planned and version.ids not in self._replaced:
+            yield from differences(
+                sha256(pack_labels(ids, y, task)), ref.labels, path="inputs.test_set.labels"
+            )
+        outcomes = changes.first_outcomes(task, y, complete=planned or version.used > 0)
+        ours = outcomes.stored(Evidence(self._fetch), version.ids, version.table)
+        yield from differences(stored(ours), stored(version), path="inputs.test_set.version")
+
+    def _of_change(self, change: Change) -> Iterator[Difference]:
+        state, needs = self._books, self._rules.check.needs
+        for part in change.parts:
+            before, after = state.pins[part.records.labels].version, part.records.version
+            assert before and after
+            yield from differences(
+                change.replaces.get(before.ids, before.ids), after.ids, path="parts.records.version.ids"
+            )
+            if (part.records.keys or part.records.features or part.records.weights) and not part.columns:
+                yield "parts.columns", "the columns that changed", part.columns
+        found = changes.completed(state, self._plan, Evidence(self._fetch), change)
+        if (
+            self._replaced
+            and found.retests != change.retests
+            and (needs.features or needs.all_features or needs.manifest)
+        ):
+            found, self.on_trust = replace(found, retests=change.retests, bits=change.bits), True
+        yield from _compared(found, change)
+
     def _pin_of(self, inputs: Inputs) -> Pin | None:
-        return pin_of(self._books, self._plan, inputs, lambda ref: self._loader.cohort(self._fetch, ref))
+        return pin_of(
+            self._books, self._plan, inputs, lambda ref: self._loader.cohort(self._fetch, ref), self._fetch
+        )
 
     def objections(self, record: Record) -> Iterator[str]:
         """Why today's method would not have given a result that an earlier one did."""
@@ -200,7 +266,11 @@ class Recomputer:
         )
         if why:
             yield "kind", f"a refusal ({', '.join(ids_of(why))})", "pin"
-        yield from _compared(self._pin_of(pin.inputs), pin)
+        found = self._pin_of(pin.inputs)
+        if found and set(found.inherits_from) <= set(pin.inherits_from) and found.alters <= pin.alters:
+            found = self._trusted(pin, replace(found, query=pin.query), pin)
+        yield from _compared(found, pin)
+        yield from self._of_first_version(ref, planned=True)
 
     def _of_admitted(self, record: Preflight | Reservation) -> Iterator[Difference]:
         state, plan, request, inputs = self._books, self._plan, record.request, record.inputs
@@ -223,6 +293,8 @@ class Recomputer:
             gap = float(np.abs(numbers(self._fetch, inputs.refit.scores, len(submitted)) - submitted).max())
             yield from differences(gap, inputs.refit.gap, path="inputs.refit.gap")
         screened, candidate = screening.screened(self._rules, request, inputs, trial), inputs.candidate
+        screened = self._trusted(record, screened, record.screened)
+        yield from self._of_uncorrected(inputs)
         assert candidate is not None
         given: list[Any] = [
             request.model_sha256,
@@ -244,6 +316,31 @@ class Recomputer:
         decide = decisions.preflight if isinstance(record, Preflight) else decisions.reserve
         yield from _compared(decide(state, plan, request, inputs, screened), record)
 
+    def _of_uncorrected(self, inputs: Inputs) -> Iterator[Difference]:
+        """They must be the ledger's. They may be left out, since the check then waits for a person."""
+        if (former := inputs.uncorrected) is None:
+            return
+        ours, now = (
+            rows.uncorrected(self._books, inputs),
+            {part.test_set.labels: part for part in inputs.parts},
+        )
+        given = [
+            (ref.labels, ref.version if self._books.pins[ref.labels].version else None) for ref in former.sets
+        ]
+        yield from differences(stored(ours), stored(given), path="inputs.uncorrected")
+        for part in former.parts:
+            same = now.get(part.test_set.labels)
+            if (
+                same
+                and same.test_set.features == part.test_set.features
+                and same.candidate
+                and part.candidate
+                and not same.candidate.model
+            ):
+                yield from differences(
+                    same.candidate.scores, part.candidate.scores, path="inputs.uncorrected.candidate"
+                )
+
     def _recalibrated(self, request: Request, task: Task) -> list[Any]:
         """The digest and the inputs of what a check of this recalibration would release."""
         serving, first = self._books.serving, self._books.first_model
@@ -261,7 +358,7 @@ class Recomputer:
             ours, theirs = (
                 scores_in(self._fetch, e.scores, None, task) for e in (part.candidate, part.previous)
             )
-            if not np.allclose(ours, risk_map(theirs), rtol=1e-9, atol=0):
+            if not np.allclose(ours, risk_map(theirs), rtol=1e-9, atol=0, equal_nan=True):
                 yield "inputs.candidate.scores", "the previous scores, recalibrated", part.candidate.scores
 
     def _of_settings(self, request: Request) -> Iterator[Difference]:
@@ -314,12 +411,31 @@ class Recomputer:
         observed = observe(
             state, rules, reservation, trial, self._loader.validation(self._fetch, reservation.inputs)
         )
+        observed = self._trusted(result, observed, _but_for_inputs(observed, result.observed))
         skip = PROSE | {"passed", "severity"} if on_the_line(result) else PROSE
         yield from differences(stored(observed), stored(result.observed), skip, "observed")
         # From the recorded figures, now known to be right, so that no last bit can turn an answer.
         yield from _compared(
             decisions.conclude(state, rules, reservation, result.observed, self._key, retry), result
         )
+
+
+def _but_for_inputs(ours: Observed, recorded: Observed) -> Observed:
+    """`ours`, with all that reads patients' inputs as it was recorded. The tests of metrics read none."""
+    validators = {each.validator for each in recorded.findings}
+
+    def merged(own: tuple[Measurement, ...], theirs: tuple[Measurement, ...]) -> tuple[Measurement, ...]:
+        tests = iter([each for each in own if each.check not in validators])
+        return (*(each if each.check in validators else next(tests, each) for each in theirs), *tests)
+
+    return replace(
+        ours,
+        measurements=merged(ours.measurements, recorded.measurements),
+        uncorrected=merged(ours.uncorrected, recorded.uncorrected),
+        findings=recorded.findings,
+        imbalances=recorded.imbalances,
+        carriers=recorded.carriers,
+    )
 
 
 def _compared(expected: Record | None, record: Record) -> Iterator[Difference]:

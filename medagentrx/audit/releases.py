@@ -7,6 +7,7 @@ from typing import Literal
 from ledger_store.reader import reading
 from medagentrx.protocol.holds import Approved
 from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.standing import undermined
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Withdrawal
 
@@ -34,6 +35,8 @@ class Release:
     withdrawal: Withdrawal | None = None
     best: bool = False
     """Whether it is the best so far, under a plan that compares with that."""
+    undermined: str | None = None
+    """Why it would no longer pass its check, if the records have so changed."""
 
 
 def releases_in(state: LedgerState) -> tuple[Release, ...]:
@@ -63,6 +66,7 @@ def _release(state: LedgerState, number: int, best: int | None) -> Release:
         state="rolled back" if withdrawal else "current" if number == state.in_service else "replaced",
         withdrawal=withdrawal,
         best=number == best,
+        undermined=undermined(state, number),
     )
 
 

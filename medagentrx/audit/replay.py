@@ -16,11 +16,13 @@ from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
 from medagentrx.audit.rerun import Rerun
 from medagentrx.errors import PlanError
 from medagentrx.plan.methods import METHOD, Rule, is_earlier, is_known
+from medagentrx.protocol.erasure import Inventory
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Change,
     Pin,
     Record,
     Recovery,
@@ -62,6 +64,8 @@ class Replayed:
     """How many times a model was run on a set, and gave the stored scores."""
     restorations: tuple[int, ...] = ()
     """The entries at which the study went on from an old backup. What they count as lost is on trust."""
+    on_trust: tuple[int, ...] = ()
+    """Entries with a finding that is taken as recorded, since it rested on ids or inputs now erased."""
 
 
 class _Replay:
@@ -76,6 +80,8 @@ class _Replay:
         self.borderline: list[int] = []
         self.corrections: list[str] = []
         self.restorations: list[int] = []
+        self.on_trust: list[int] = []
+        self._replaced, self._inventory = reader.replaced(), Inventory()
 
     def step(self, entry: Entry) -> None:
         """A fault is held back until the chain has verified, since a broken chain explains it better."""
@@ -109,6 +115,7 @@ class _Replay:
         for field, expected, found in self._differences(entry, record):
             said = f"entry {entry.seq}: `{field}` is {found!r:.120}, where the replay gives {expected!r:.120}"
             raise ReplayError(said, entry.seq, field)
+        self.on_trust += [entry.seq] * bool(self._recomputer and self._recomputer(self.books.method).on_trust)
         if self._recomputer and is_earlier(self.books.method, than=METHOD):
             self.books.method = METHOD
             for objection in self._recomputer(METHOD).objections(record):
@@ -118,6 +125,8 @@ class _Replay:
             for fault in self.rerun.faults(plan_of(self.books.adoption), record.inputs, others):
                 raise ReplayError(f"entry {entry.seq}: {fault}", entry.seq, "inputs")
         self.books.apply(entry)
+        if self._replaced and self.books.adoption:
+            self._inventory.take(record, plan_of(self.books.adoption))
         self.kinds[entry.kind] = self.kinds.get(entry.kind, 0) + 1
         if isinstance(record, Result) and on_the_line(record):
             self.borderline.append(entry.seq)
@@ -149,7 +158,7 @@ class _Replay:
             ) from None
         try:
             made = partial(Recomputer, adoption, self.books, self._reader.evidence, key, self._public_key)
-            self._recomputer = cache(made)
+            self._recomputer = cache(partial(made, replaced=self._replaced))
             self._recomputer(self.books.method)
         except PlanError as error:
             raise LedgerError(f"The plan of entry {entry.seq} cannot be used here. {error}") from error
@@ -163,8 +172,13 @@ class _Replay:
         # Figures such as `slack` are stored for readers, and decoding passes over them.
         decoded = shared(stored(record), entry.fields)
         yield from differences(decoded, shared(entry.fields, decoded))
-        if isinstance(record, Addition | Reservation | Result):
-            yield from differences(sorted(set(evidence_of(record))), entry.evidence, path="evidence")
+        if isinstance(record, Addition | Change | Reservation | Result):
+            named = {self.books.replaced.get(digest, digest) for digest in evidence_of(record)}
+            yield from differences(sorted(named), entry.evidence, path="evidence")
+        for digest in entry.replaces.keys() - (
+            self._inventory.erasable if entry.kind == "erasure" else set()
+        ):
+            yield "replaces", "nothing but ids and inputs, in an erasure", digest
         if isinstance(record, Reservation | Approval) and self.books.adoption:
             plan, reserves = plan_of(self.books.adoption), isinstance(record, Reservation)
             dated = Rule.DATES_MATCH_THE_CLOCK.applies(self.books.method) or (reserves and plan.checks_a_year)
@@ -210,4 +224,5 @@ def replay(
         corrections=tuple(run.corrections),
         models_rerun=len(run.rerun.done) if run.rerun else 0,
         restorations=tuple(run.restorations),
+        on_trust=tuple(run.on_trust),
     )

@@ -2,14 +2,18 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.models import Model
 from medagentrx.models.sandbox import Hidden
 from medagentrx.plan.model import ModelSpec, Plan
-from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_in
+from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_on
+from medagentrx.protocol.evidence.pieces import placeholders
 from medagentrx.protocol.evidence.references import Inputs, ScoresRef
+from medagentrx.protocol.pinning import everyone
 from medagentrx.store.running import Patients, runner_for, same_scores, trusted_scores
+from medagentrx.tables.columns import only
 
 
 class Rerun:
@@ -24,9 +28,14 @@ class Rerun:
         for role, ref in (*named, *(("earlier", each) for each in others)):
             if ref is None or ref.model is None or ref.unscored or (ref.model, ref.scores) in self.done:
                 continue
-            cohort = Loader(plan).cohort(self._fetch, inputs.test_set)
+            cohort = Loader(plan).cohort(
+                self._fetch, replace(everyone(inputs.test_set), features=inputs.test_set.features)
+            )
+            if not (there := ~placeholders(cohort.rows.ids)).any():  # the inputs of an erased row are gone
+                continue
             patients = Patients(
-                {name: cohort.rows.features[name] for name in ref.inputs}, secrets.token_bytes(32)
+                {name: only(cohort.rows.features[name], there) for name in ref.inputs},
+                secrets.token_bytes(32),
             )
             model = Model.from_bytes(self._fetch(ref.model))
             try:
@@ -39,8 +48,8 @@ class Rerun:
             except InputError as error:
                 yield str(error)
                 continue
-            if not same_scores(scores, scores_in(self._fetch, ref.scores, len(cohort), cohort.task)):
+            if not same_scores(scores, scores_on(self._fetch, cohort, ref.scores)[there]):
                 yield f"Its {role} model does not give the scores that are stored."
             self.done.add((ref.model, ref.scores))
-        for part in filter(None, (*inputs.added, inputs.secondary)):
+        for part in filter(None, (*inputs.added, inputs.secondary, inputs.uncorrected)):
             yield from self.faults(plan, part)

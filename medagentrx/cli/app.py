@@ -23,7 +23,7 @@ model_app = typer.Typer(help="Verify or export a released model.", no_args_is_he
 key_app = typer.Typer(help="Make an approver's key.", no_args_is_help=True)
 app.add_typer(model_app, name="model")
 app.add_typer(key_app, name="key")
-data_app = typer.Typer(help="Add new patients.", no_args_is_help=True)
+data_app = typer.Typer(help="Add patients, and update, retract or erase records.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 
 

@@ -39,6 +39,8 @@ def files_of(request: Act[Any], *kinds: PartKind) -> FormFiles:
                 )
         elif part.kind == "metadata":  # read here, so that a message names the caller's own file
             files |= _json_part(name, to_json(read_model_meta(value)))
+        elif part.kind == "json":
+            files |= _json_part(name, to_json(value))
         else:
             files |= _json_part(name, plain_json(vars(value), "The finding"))
     return files
@@ -52,11 +54,13 @@ def _table_called(name: str) -> str:
 
 def texts_of(request: Act[Any]) -> dict[str, str]:
     """The request's fields that are not files, as text."""
-    texts = {}
+    texts: dict[str, str] = {}
     for name, part in request.parts().items():
         if part.is_file or (value := getattr(request, name)) is None:
             continue
-        if part.kind != "entries":
+        if part.kind == "flag":
+            texts |= {name: "true"} if value else {}
+        elif part.kind != "entries":
             texts[name] = str(value)
         elif value:
             texts[name] = ",".join(map(str, value))

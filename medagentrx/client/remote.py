@@ -120,7 +120,7 @@ class RemoteGuard(SupervisorMethods):
             raise InputError("Only the custodian can do this, in the study's own folder. Open that folder.")
         if route.method == "GET":
             return cast(Reply, self._connection.get(route.reply, route.path))
-        small = parts.files_of(request, "metadata", "finding")
+        small = parts.files_of(request, "metadata", "finding", "json")
         try:
             large = parts.files_of(request, "table", "model")
         except InputError as unreadable:

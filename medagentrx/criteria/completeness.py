@@ -161,6 +161,17 @@ def follow_up_gap(
     )
 
 
+def still_followed(task: Task, before: Floats, after: Floats) -> str | None:
+    """A message if many rows were followed further just now, and have yet to reach the last horizon."""
+    old, new = _follow_up(task, before), _follow_up(task, after)
+    if old is None or new is None:
+        return None
+    young = new.censored & (new.time < new.horizon) & (new.time > old.time)
+    if young.mean() <= 1 - _NEARLY_ALL:
+        return None
+    return f"{young.sum():,} of its {len(young):,} rows are still being followed to the last horizon"
+
+
 def _non_events(task: Task, y: Floats, known: Bools, scores: Floats) -> list[Ints]:
     """Groups of known rows that would be the last to arrive if events came first."""
     rows = np.flatnonzero(known)

@@ -376,7 +376,9 @@ def _of_rates(name: str, ours: _Rate, theirs: _Rate, level: float, *, forwards: 
     highest = min(_DRIFT * (theirs.most + slack), max(0.9, 1 - (1 - theirs.most) / _DRIFT))
     rose = _chance(ours.least, ours.units, highest) < level
     fell = _chance(1 - ours.most, ours.units, 1 - theirs.least / _DRIFT) < level
-    if (rose and ours.least > 1 - 1e-9) or (fell and not ours.most):
+    # A drift can explain few events in a small batch, but a default in an export explains none far better.
+    none = not ours.most and (fell or _chance(1, ours.units, 1 - theirs.least) < level**2)
+    if none or (ours.least > 1 - 1e-9 and (rose or _chance(1, ours.units, theirs.most) < level**2)):
         yield f"The {name} has one value in every row, which chance cannot explain: {figures}"
     # The rate has crossed a half, and has come within a fifth of the complement.
     up = rose and theirs.most < 0.5 < ours.least and ours.most > 0.8 - theirs.most

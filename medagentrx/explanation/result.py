@@ -14,6 +14,7 @@ from medagentrx.explanation.points import Point, sentence
 from medagentrx.explanation.sizes import TARGET, Size, identity, need_of, with_enough_patients
 from medagentrx.explanation.untested import untested
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.changes import CORRECTED
 from medagentrx.protocol.later_stages import chances_after
 from medagentrx.protocol.records import Preflight, Refusal, Result, Stage
 
@@ -229,6 +230,8 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
         return f"Not released: {short}"
     if not (isinstance(record, Result) and record.verdict == Verdict.PENDING):
         return "Accepted"
+    if fate == "waiting" and CORRECTED in ids_of(record.warnings):
+        return "Waiting for approval. It rests on records that were changed or doubted"
     if fate == "waiting" and "PERF-008" in ids_of(record.warnings):
         return "Waiting for approval: so large a gain may be a leak"
     if fate == "waiting" and "LIFE-008" in ids_of(record.warnings):

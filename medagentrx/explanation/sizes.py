@@ -56,7 +56,9 @@ def outcomes_and_scores(inputs: Inputs, plan: Plan, fetch: Fetch) -> Trial:
     def bare(part: Inputs) -> Inputs:
         strata = {name: digest for name, digest in part.test_set.keys.items() if name in plan.strata}
         rows = replace(part.test_set, keys=strata, features={}, other_features={})
-        return replace(part, test_set=rows, controls={}, manifest=None, secondary=None, validation=None)
+        return replace(
+            part, test_set=rows, controls={}, manifest=None, secondary=None, validation=None, uncorrected=None
+        )
 
     return Loader(plan).trial(fetch, inputs.each_part(bare))
 

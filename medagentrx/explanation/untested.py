@@ -39,10 +39,10 @@ def untested(rows: Sequence[Comparison], plan: Plan, endpoints: Sequence[str]) -
         yield f"Groups of patients other than by {listed([f'`{name}`' for name in plan.subgroups.by])}."
     not_run = [row for row in rows if row.state == "untested"]
     if small := [row.name for row in not_run if row.measurement.metric not in OF_MISCALIBRATION]:
-        yield f"For want of patients: {listed(small)}."
+        yield f"For want of patients: {listed([*dict.fromkeys(small)])}."
     yield from (f"{row.name}: {row.measurement.note}." for row in not_run if row.name not in small)
     if screened := [row.name for row in rows if row.screened and row.measurement.test == "screen"]:
-        yield f"Anything short of gross harm, for want of patients: {listed(screened)}."
+        yield f"Anything short of gross harm, for want of patients: {listed([*dict.fromkeys(screened)])}."
 
     covered = {each.endpoint for each in tested}
     if left := [task.title(name) for name in endpoints if name not in covered]:

@@ -15,7 +15,7 @@ from medagentrx.stats.influence import Skill
 from medagentrx.tables.columns import Text
 from medagentrx.tables.events import is_ones_alone
 from medagentrx.tables.table import Table, plain
-from medagentrx.tables.values import probabilities_of
+from medagentrx.tables.values import blank_rows, probabilities_of
 
 MAX_ENDPOINTS = 100
 PAST_BELIEF = 1e-4
@@ -203,6 +203,22 @@ class Task(ABC):
     def events(self, y: Floats) -> Bools | None:
         """Which rows are events, where the outcome itself is yes or no."""
         return None
+
+    def unknown_rows(self, table: Table) -> Bools:
+        """The rows of a table whose outcome is blank, and may yet arrive."""
+        return blank_rows(table, self.outcome_columns[-1])
+
+    def known(self, y: Floats) -> Bools:
+        """The rows that have an outcome."""
+        return np.asarray(~np.isnan(y).reshape(len(y), -1).any(axis=1))
+
+    def is_mature(self, y: Floats) -> bool:
+        """Whether these patients have been followed for long enough to answer every endpoint."""
+        return True
+
+    def extends(self, before: Floats, after: Floats) -> Bools:
+        """The rows whose outcome `after` says all that it said `before`, and perhaps more. NaN is unknown."""
+        return np.asarray((np.isnan(before) | (before == after)).reshape(len(before), -1).all(axis=1))
 
     def as_one_number(self, y: Floats) -> Floats:
         """Each row's outcome as one number. A row of another set is the same row if its id and this match."""

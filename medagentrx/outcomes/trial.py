@@ -40,6 +40,8 @@ class Trial:
     """The caller's best candidate so far, where a look asks whether this one is better."""
     ranks_as: tuple[str, ...] = ()
     """The comparators of which the candidate is known to be an increasing map, on any patients at all."""
+    uncorrected: "Trial | None" = None
+    """The same trial on the records as they were before any correction, retraction or erasure."""
 
     @property
     def endpoints(self) -> list["Trial"]:

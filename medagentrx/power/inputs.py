@@ -19,7 +19,7 @@ from medagentrx.power.upcoming import Upcoming
 from medagentrx.protocol import rows
 from medagentrx.protocol.admission import set_refusals
 from medagentrx.protocol.evidence.loader import Loader
-from medagentrx.store.parts import Parts
+from medagentrx.store.scores import Store
 from medagentrx.tables.columns import levels_of
 
 USUAL_CORRELATION = 0.9
@@ -54,11 +54,11 @@ def basis_of(rules: Rules, suite: Suite, check: Upcoming) -> tuple[Trial, bool]:
         with reading(ledger) as reader:
             return reader.evidence(digest)
 
-    sets = Parts(rules, check.sources, stored)
+    sets = Store(rules, check.sources, stored)
     sets.ledger_path, needs = ledger, sets.with_inputs(state, suite.needs, False)
 
     def trial_on(parts: Sequence[str], usual: SetName, *, checking: bool) -> Trial:
-        held = [sets.part(state, each, usual, needs) for each in parts]
+        held = [sets.part(state, each, needs) for each in parts]
         for loaded, each in zip(held, parts, strict=True):
             if why := tuple(set_refusals(state, loaded.ref, each, usual)):
                 raise InputError(" ".join(map(str, why)))

@@ -88,6 +88,8 @@ class Upcoming:
         """The size of the set that the plan pins for checks, which a file beside it may no longer be."""
         pinned, source = self.plan.checked_set.sha256, self.sources.release_set
         if source is None and pinned in self.state.pins:
+            if version := self.state.pins[pinned].version:
+                return version.used
             with reading(self.ledger) as reader:
                 return reader.evidence(pinned).count(b"\n")
         if source is None and not (source := self.sources.folder / names.RELEASE).exists():

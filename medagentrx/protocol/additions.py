@@ -1,8 +1,9 @@
-"""New patients. A batch may hold no row and no patient that any set or earlier batch holds."""
+"""New patients. A batch may share no row and no patient with any set, or any batch that is not retracted."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,8 +12,9 @@ from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort, Rows
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.admission import set_refusals
+from medagentrx.protocol.changes import review_bits
 from medagentrx.protocol.evidence.references import ScoresRef, SetRef
-from medagentrx.protocol.pinning import CohortOf, rows_named
+from medagentrx.protocol.pinning import CohortOf, everyone, rows_named
 from medagentrx.protocol.records import Addition
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Bools
@@ -31,25 +33,39 @@ def checked(state: LedgerState, plan: Plan, addition: Addition, cohort_of: Cohor
             "Patients can be added only once the plan's sets are pinned, and with its id columns."
         )
     _require_scores(state, addition)
-    ours, others = cohort_of(replace(ref, features={}, other_features={})), {}
-    for labels, pins in state.pins.items():
-        keys = {name: pins.keys[name.casefold()] for name in plan.identifiers if name.casefold() in pins.keys}
-        if labels != ref.labels or labels not in state.batches:
-            others[labels] = cohort_of(SetRef(labels, keys, endpoints=ref.endpoints))
-    patients = [name for name in plan.identifiers if not _names_sites(plan, name, (ours, *others.values()))]
+    ours, inherits_from = cohort_of(everyone(ref)), []
+    others = {
+        labels: cohort_of(everyone(state.ref_of(labels, plan.identifiers)))
+        for labels in state.pins
+        if labels != ref.labels or labels not in state.batches
+    }
+    patients = [name for name in plan.identifiers if not names_sites(plan, name, (ours, *others.values()))]
     for labels, theirs in others.items():
         for column in ("row_id", *(name for name in patients if name in theirs.rows.keys)):
-            if (shared := _among(column, ours, theirs, state.method)).any():
+            shared = _among(column, ours, theirs, state.method) if len(theirs) else np.zeros(0, np.bool_)
+            if shared.any() and labels in state.retracted:
+                inherits_from += [labels] * state.has_told(labels)
+            elif shared.any():
                 hint = " If those are hospitals, the plan must say `clusters_are: sites`."
                 raise InputError(
                     f"The table holds patients (`{column}`) who are {_where(state, plan, labels)} already: "
                     f"{rows_named(ours, shared)}. Add only patients who are new or, if these are other "
-                    f"patients, give them other ids.{hint * (column == plan.cluster_by)}"
+                    f"patients, give them other ids. To change their records, use `medagentrx data update`."
+                    f"{hint * (column == plan.cluster_by)}"
                 )
     first = state.batches.get(ref.labels, addition)
     if first is not addition:
         require_unchanged(state, ref)
-    return replace(addition, rows=len(ours), events=ours.event_count, sealed=first.sealed)
+    used = cohort_of(replace(everyone(ref), version=ref.version))
+    new = first is addition
+    return replace(
+        addition,
+        rows=len(used) or len(ours),
+        events=used.event_count if len(used) else None,
+        sealed=first.sealed,
+        inherits_from=tuple(dict.fromkeys(inherits_from)) if new else (),
+        bits=review_bits(addition.accepted) if ref.version and new and len(used) else 0.0,
+    )
 
 
 def require_unchanged(state: LedgerState, ref: SetRef) -> None:
@@ -95,7 +111,7 @@ def _among(column: str, ours: Cohort, theirs: Cohort, method: int) -> Bools:
         ) from None
 
 
-def _names_sites(plan: Plan, column: str, cohorts: Iterable[Cohort]) -> bool:
+def names_sites(plan: Plan, column: str, cohorts: Iterable[Cohort]) -> bool:
     """New patients may come from the same hospitals. A column of overlap names those if it has few values."""
     if column == plan.cluster_by:
         return plan.clusters_are == "sites"

@@ -38,6 +38,10 @@ def refusals(
         return (Reason("PLAN-001", message),)
     if found := tuple(_of_model(state, plan, request)):
         return found
+    if resumed and not request.continues and state.is_abandoned(resumed):
+        return (
+            Reason("DATA-001", "The records have changed since this was cut off. Send it as a new request."),
+        )
     if request.continues:
         found = tuple(_of_next_stage(state, plan, request, resumed))
     else:
@@ -145,6 +149,8 @@ def _of_new_check(state: LedgerState, plan: Plan, date: str) -> Iterator[Reason]
     if rows.for_new_check(state, plan):
         return
     remedy = "Add new patients with `medagentrx data add`"
+    if any(not (state.in_use(batch) or batch in state.retracted) for batch in state.batches):
+        remedy += ", or bring the outcomes that some still wait for with `medagentrx data update`"
     if looser := rows.closed_by(state, plan):
         yield Reason(
             "PLAN-007",
@@ -170,7 +176,7 @@ def _of_next_stage(
         )
         return
     yield from update_refusals(state, plan, resumed.request.date if resumed else request.date)
-    if not resumed and rows.for_next_stage(state, plan) == state.undecided.result.inputs.fingerprints:
+    if not resumed and not rows.has_news(state, plan):
         yield Reason(
             "LIFE-005", "No patients have come since the last stage. Add some with `medagentrx data add`."
         )
@@ -208,8 +214,12 @@ def _of_sets(
     planned = resumed.inputs.fingerprints if resumed else job.parts(state, plan, request)
     if not job.releases:  # a look may leave out added rows that it has no scores for
         planned = (planned[0], *(part for part in planned[1:] if part in read))
-    if len(read) != len(planned) or inputs.account != (
-        None if planned[0] == plan.sets[name] else plan.sets[name]
+    account = None if planned[0] == plan.sets[name] else plan.sets[name]
+    retracted = rows.retracted_from(state, plan) if job.releases else ()
+    if (
+        len(read) != len(planned)
+        or inputs.account != account
+        or not (resumed or inputs.retracted == retracted)
     ):
         yield Reason("DATA-001", f"The {name}'s rows changed while this was being prepared. Send it again.")
         return
@@ -227,9 +237,21 @@ def set_refusals(state: LedgerState, ref: SetRef, planned: str | None, name: str
     """Why a table is not the set that the plan and the ledger have fixed."""
     remedy = "The custodian must restore it, or lock the new one in a revised plan."
     if ref.labels != planned:
+        if planned in state.pins:
+            remedy = (
+                "The study holds that set, so the custodian can take the other table away, and change "
+                "records with `medagentrx data update`."
+            )
         yield Reason("DATA-001", f"The {name}'s ids or labels are not the ones that the plan pins. {remedy}")
         return
-    pinned = dict(ref.pinned) | state.pins.get(ref.labels, Pins()).columns
+    held = state.pins.get(ref.labels, Pins())
+    if ref.version and held.version and replace(ref.version, table=held.version.table) != held.version:
+        yield Reason(
+            "DATA-001", f"The {name}'s records changed while this was being prepared. Send it again."
+        )
+    elif held.changed_at and not ref.version:
+        yield Reason("DATA-001", f"The {name}'s records are not the latest.")
+    pinned = dict(ref.pinned) | held.columns
     if changed := {key.partition(" ")[2] for key, now in ref.pinned if pinned[key] != now}:
         if changed <= set(map(str.casefold, ref.from_candidate)):
             remedy = (

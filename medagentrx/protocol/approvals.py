@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from medagentrx.criteria.label_free.verdict import titled
+from medagentrx.criteria.label_free.verdict import ids_of, titled
 from medagentrx.errors import InputError
 from medagentrx.plan.model import Plan, person
 from medagentrx.protocol.admission import update_refusals
+from medagentrx.protocol.changes import CORRECTED, corrections_of
 from medagentrx.protocol.decisions import HOLDS
 from medagentrx.protocol.people import checked_name, checked_reason, people, require_signed, statement
 from medagentrx.protocol.records import Approval, Request, Result
@@ -95,6 +96,12 @@ def approve(
     asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
     if person(by) in people(name for each in asked for name in (each.by, each.caller)):
         raise InputError(f"{by} asked for this check, so cannot approve it. Someone else must.")
+    if CORRECTED in ids_of(held.result.warnings):
+        changed = (each for each in corrections_of(state, held.result.inputs).values())
+        if person(by) in people(name for each in changed for name in (each.by, each.caller)):
+            raise InputError(
+                f"{by} changed the records of this check, so cannot approve it. Someone else must."
+            )
     if person(by) in map(person, held.approvers):
         raise InputError(f"{by} has approved this check already. Someone else must too.")
     require_signed(plan, statement(subject_of(state, held.result), by, reason), by, signature)

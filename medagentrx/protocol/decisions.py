@@ -12,11 +12,12 @@ from medagentrx.criteria.suite import DRIFT, Measured, Rules
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.plan.model_meta import ModelMeta, digest_name
-from medagentrx.protocol import budget, stages
+from medagentrx.protocol import budget, changes, stages
 from medagentrx.protocol.answers import chance
 from medagentrx.protocol.answers.ladder import is_ahead
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.answers.thresholdout import Answer, reply
+from medagentrx.protocol.changes import CORRECTED
 from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.monitor import readings as monitoring
@@ -43,7 +44,7 @@ _NOT_YET = "Too few events to tell. Add patients, and continue this check."
 _BEST = "best"
 _GAIN, _SHIFT, _CHANCE_OF_NO_HOLD = "PERF-008", "PERF-009", 0.9
 _SHIFTS_TOLD = 4
-HOLDS = (_GAIN, _SHIFT, "LIFE-008", "PLAN-006")
+HOLDS = (_GAIN, _SHIFT, "LIFE-008", CORRECTED, "PLAN-006")
 """The ids of the warnings that hold a passed check for a person."""
 _SUPERSEDED = Reason(
     "LIFE-004",
@@ -136,7 +137,8 @@ def conclude(
     undecided = stages.goes_on(observed)
     failed = () if undecided else ids_of(screened.failures) or measured.failed_checks
     passed = job_of(request).releases and not (failed or undecided)
-    holds = (*_doubts(state, plan, inputs), *_holds(plan, observed)) if passed else ()
+    holds = (*_doubts(state, plan, inputs), *changes.holds(state, inputs, observed), *_holds(plan, observed))
+    holds = holds if passed else ()
     verdict = Verdict.UNDECIDED if undecided else Verdict.PENDING if holds else verdict_of(failed)
     answer, draws = Answer(request.mode, verdict == Verdict.ACCEPTED, "exact"), None
 
@@ -175,7 +177,12 @@ def conclude(
     if observed.beats_best is not None:
         replies[_BEST], chances[_BEST] = observed.beats_best, 0.5
     # Being held tells of the labels too. A shift reads none, but for the sampling weights.
-    for hold, tells in ((_GAIN, plan.max_gain), (_SHIFT, plan.max_shift and plan.weight_by)):
+    telling = {
+        _GAIN: plan.max_gain,
+        _SHIFT: plan.max_shift and plan.weight_by,
+        CORRECTED: observed.uncorrected,
+    }
+    for hold, tells in telling.items():
         if tells and passed:
             replies[hold], chances[hold] = hold not in ids_of(holds), _CHANCE_OF_NO_HOLD
     surprise = budget.bits_before(state, reservation)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 
 from medagentrx.errors import InputError
 from medagentrx.plan.model import Plan
-from medagentrx.protocol.records import Reservation
-from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.records import Change, Reservation
+from medagentrx.protocol.state import LedgerState, ends_stages
 
 
 class WouldEnd(InputError):
@@ -53,6 +53,16 @@ def open_checks(state: LedgerState) -> dict[int, str]:
 def ended_by_new_check(state: LedgerState, plan: Plan) -> dict[int, str]:
     """It ends an undecided one at once. It ends those that wait if it passes, and needs no approval."""
     return _undecided(state) | ({} if plan.approvals.release else _waiting(state))
+
+
+def ended_by_change(state: LedgerState, change: Change) -> dict[int, str]:
+    """It ends a check that was cut off on these records, and an undecided one that could not go on."""
+    parts, undecided = set(change.fingerprints), state.undecided
+    touched = {
+        e.entry for e in state.unanswered.values() if parts & {s.labels for s in e.reservation.inputs.sets}
+    }
+    ended = _undecided(state) if undecided and ends_stages(change, undecided.result.inputs) else {}
+    return ended | {entry: what for entry, what in _cut_off(state).items() if entry in touched}
 
 
 def require_named(act: str, ended: Mapping[int, str], named: Collection[int]) -> None:

@@ -14,6 +14,7 @@ from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Change,
     Cost,
     Disclosure,
     Preflight,
@@ -64,7 +65,10 @@ def cost_of(seq: int, entry_hash: str, record: Record) -> Cost:
         note = "alarm" if raised else cost.note
         return replace(cost, note=note, sets=record.batches, bits=record.bits, reading=bare)
     if isinstance(record, Addition):
-        return replace(cost, note=f"addition of {record.name or 'patients'}")
+        note = f"addition of {record.name or 'patients'}"
+        return replace(cost, note=note, sets=record.inputs.fingerprints, bits=record.bits or None)
+    if isinstance(record, Change):
+        return replace(cost, sets=record.fingerprints, bits=record.bits or None)
     return cost
 
 

@@ -9,6 +9,7 @@ from medagentrx.criteria.gain import carriers, gain_of
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.label_free.balance import imbalances
 from medagentrx.criteria.lead import beats_best, lead_of
+from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.shift import mean_risks, shifts
 from medagentrx.criteria.suite import Measured, Rules, Suite
 from medagentrx.outcomes.trial import Trial
@@ -83,7 +84,15 @@ def _of_check(
         mean_risks=tuple(mean_risks(trial)) if Rule.MEAN_RISKS_ARE_RECORDED.applies(plan.method) else (),
         shifts=tuple(shifts(plan, trial)),
         censoring_by=tuple(trial.cohort.censoring_by),
+        uncorrected=_uncorrected(suite, trial, level),
     )
+
+
+def _uncorrected(suite: Suite, trial: Trial, level: float) -> tuple[Measurement, ...]:
+    if trial.uncorrected is None:
+        return ()
+    former = replace(trial.uncorrected, ranks_as=trial.ranks_as)
+    return suite.measure(allowing_for_censoring(suite.plan, former, by_candidate=True), level).measurements
 
 
 def _ranks_as(state: LedgerState, reservation: Reservation) -> tuple[str, ...]:
@@ -106,10 +115,11 @@ def _stage(
 ) -> Stage | None:
     if plan.accrual is None:
         return None
-    earlier = state.unanswered[reservation.look].earlier_stage
-    return stages.stage_of(
-        plan.accrual, level, earlier.events if earlier else (), stages.information(trial.cohort)
-    )
+    waited, events = state.unanswered[reservation.look], stages.information(trial.cohort)
+    if not (waited.after and (earlier := waited.earlier_stage)):
+        return stages.stage_of(plan.accrual, level, (), events)
+    revised = earlier.revised or state.changed_since(waited.after.entry, waited.after.result.inputs)
+    return stages.stage_of(plan.accrual, level, earlier.events, events, revised=revised)
 
 
 def _gain(trial: Trial, most: float) -> tuple[float | None, dict[str, float]]:

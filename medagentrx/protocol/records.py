@@ -13,10 +13,11 @@ from medagentrx.display import Displayed
 from medagentrx.plan.methods import METHOD
 from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol.answers.thresholdout import Answer, Draws, Mode, Noise
-from medagentrx.protocol.evidence.references import Inputs, ScoresRef
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef, Version
 from medagentrx.protocol.monitor.charts import Chart
 
 JobName: TypeAlias = Literal["look", "check", "preflight"]
+Action: TypeAlias = Literal["update", "retraction", "erasure"]
 Question: TypeAlias = Literal["passes", "better"]
 
 
@@ -88,6 +89,8 @@ class Stage:
     """The one-sided level that all the stages share."""
     level: float
     """This stage's own. At 0 it cannot pass."""
+    revised: bool = False
+    """Whether rows that an earlier stage read have changed since, as by longer follow-up."""
 
     @property
     def fraction(self) -> float:
@@ -128,6 +131,8 @@ class Observed:
     """In a formal check: the changes in mean risk and in alerts that are past `max_shift`."""
     censoring_by: tuple[str, ...] = ()
     """In a formal check: what censoring was found to depend on, and was estimated within."""
+    uncorrected: tuple[Measurement, ...] = ()
+    """The same tests on `inputs.uncorrected`."""
 
 
 @dataclass(frozen=True)
@@ -186,7 +191,19 @@ class Addition:
     by: str | None = None
     caller: str | None = None
     encoding: str | None = None
-    """That of the copy of its table, which lies beside the ledger."""
+    """In format 1: that of the copy of its table, which lies beside the ledger."""
+    inherits_from: tuple[str, ...] = ()
+    """The retracted batches whose patients it brings back."""
+    reason: str | None = None
+    query: str | None = None
+    """The text of the database query that gave the table."""
+    renames: Mapping[str, str] = field(default_factory=dict)
+    """Columns of the table, each with the study's name for it. Later tables are read the same way."""
+    accepted: tuple["Doubt", ...] = ()
+    bits: float = 0.0
+    """The price of the review of its outcomes."""
+    monitored: bool = True
+    """False for patients of the first cohort, who met no model in service."""
 
     @property
     def scored(self) -> tuple[ScoresRef, ...]:
@@ -197,6 +214,93 @@ class Addition:
         """All the evidence that it names."""
         yield from (*self.inputs.digests(), self.arrival)
         yield from (digest for each in self.others for digest in each.digests())
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """What the review of a table found, and a person accepted as really so."""
+
+    column: str
+    message: str
+    of_outcomes: bool = False
+
+
+@dataclass(frozen=True)
+class PartChange:
+    """What an update or an erasure does to one set or batch."""
+
+    records: SetRef
+    """Its new version, with those of its pinned columns that have changed."""
+    complete: bool = False
+    """Whether tests now read all the outcomes that have been reported."""
+    overwritten: int = 0
+    """Rows in which an input that was not blank has another value."""
+    columns: tuple[str, ...] = ()
+    """The inputs that are new or have changed."""
+    uncorrected: Version | None = None
+    """Once records that had been read are corrected or erased: as they were, with what was added since."""
+    filled: int = 0
+    """Rows that had no outcome, and now have one."""
+    extended: int = 0
+    """Rows whose outcome says more than it did, as after longer follow-up."""
+    corrected: int = 0
+    """Rows whose outcome contradicts the one that was reported before."""
+    erased: int = 0
+    events: int | None = None
+    """Among the rows that tests now read."""
+    moves_charts: bool = False
+    """Whether an endpoint, a subgroup or a weight that the monitor reads is not what it was."""
+
+    @property
+    def alters(self) -> bool:
+        """Whether it does more than add information."""
+        return bool(self.corrected or self.erased or self.overwritten)
+
+
+@dataclass(frozen=True)
+class Retest:
+    """The check of that `look`, which had passed, on the changed records and at its own level."""
+
+    look: int
+    failed_checks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Change:
+    """Records are updated, a batch is retracted, or patients are erased. Nothing spent comes back."""
+
+    action: Action
+    by: str | None
+    reason: str
+    date: str
+    parts: tuple[PartChange, ...] = ()
+    retracted: str | None = None
+    """The batch."""
+    caller: str | None = None
+    name: str | None = None
+    """That of an update's table. It has a `query`, `renames` and `accepted` doubts as an addition does."""
+    query: str | None = None
+    renames: Mapping[str, str] = field(default_factory=dict)
+    accepted: tuple[Doubt, ...] = ()
+    replaces: Mapping[str, str] = field(default_factory=dict)
+    """The evidence that an erasure destroys, and for each piece the same without the patients."""
+    refused: tuple[str, ...] = ()
+    """A keyed hash of each erased id, by which a later table that holds it is known."""
+    retests: tuple[Retest, ...] = ()
+    """Of the model in service and of each check that waits, if they read these records."""
+    bits: float = 0.0
+
+    @property
+    def fingerprints(self) -> tuple[str, ...]:
+        """Those of the parts that it touches."""
+        return (*(each.records.labels for each in self.parts), *filter(None, [self.retracted]))
+
+    def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
+        yield from self.replaces.values()
+        for part in self.parts:
+            yield from part.records.digests()
+            yield from part.uncorrected.digests() if part.uncorrected else ()
 
 
 @dataclass(frozen=True)
@@ -273,6 +377,10 @@ class Pin:
     inputs: Inputs
     inherits_from: tuple[str, ...] = ()
     """The earlier sets whose rows it shares."""
+    alters: bool = False
+    """Whether it corrects or leaves out records of theirs that had been read."""
+    query: str | None = None
+    """The text of the database query that gave the set."""
 
 
 @dataclass(frozen=True)
@@ -342,7 +450,7 @@ class Result:
     """The lowest of any measurement. This and the next four are the truth, without noise."""
     failed_checks: tuple[str, ...]
     warnings: tuple[Reason, ...]
-    """For a `PENDING` check, these say why it is held: PERF-008, PERF-009, LIFE-008 or PLAN-006."""
+    """For a `PENDING` check, these say why it is held: PERF-008, PERF-009, LIFE-008, LIFE-009 or PLAN-006."""
     verdict: Verdict
     outcome: Grade
     """How far the candidate got, whether or not the plan has a gate.
@@ -460,6 +568,7 @@ Record: TypeAlias = (
     Adoption
     | Proposal
     | Addition
+    | Change
     | Rollback
     | Disclosure
     | Reading
@@ -478,12 +587,22 @@ Record: TypeAlias = (
 
 def evidence_of(record: Record) -> Iterator[str]:
     """The digests of all that is kept with its entry."""
-    if isinstance(record, Addition):
+    if isinstance(record, Addition | Change):
         return record.digests()
     return record.inputs.digests() if isinstance(record, Pin | Preflight | Reservation | Result) else iter(())
 
 
-def asker_of(request: Request | Adoption | Addition | Rollback | Reading) -> str | None:
+def tables_of(record: Record) -> list[str]:
+    """The digests of the tables that the study keeps from its entry on."""
+    versions: list[Version | None] = []
+    if isinstance(record, Pin | Addition):
+        versions = [record.inputs.test_set.version]
+    elif isinstance(record, Change):
+        versions = [each for part in record.parts for each in (part.records.version, part.uncorrected)]
+    return [*dict.fromkeys(each.table for each in versions if each and each.table)]
+
+
+def asker_of(request: Request | Adoption | Addition | Change | Rollback | Reading) -> str | None:
     """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
     if request.by and request.caller and request.by != request.caller:
         return f"{request.by} (token {request.caller})"

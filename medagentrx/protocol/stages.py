@@ -19,15 +19,23 @@ def information(cohort: Cohort) -> int:
     return len(cohort) if cohort.event_count is None else cohort.event_count
 
 
-def stage_of(accrual: Accrual, overall: float, earlier: Sequence[int], events: int) -> Stage:
+def stage_of(
+    accrual: Accrual, overall: float, earlier: Sequence[int], events: int, *, revised: bool = False
+) -> Stage:
     """The stage after those with `earlier` events, of a check whose stages share the level `overall`."""
-    level = 0.0
-    if events > max(earlier, default=0):
-        fractions = [count / accrual.max_events for count in sorted({*earlier, events} - {0})]
-        level = upper_tail(critical_values(overall, fractions, accrual.spending)[-1])
+
+    def last_level(*counts: int) -> float:
+        fractions = [count / accrual.max_events for count in sorted({*counts} - {0})]
+        return upper_tail(critical_values(overall, fractions, accrual.spending)[-1]) if fractions else 0.0
+
+    level, most = 0.0, max(earlier, default=0)
+    if events > most:
+        # The boundaries count on the correlation that new patients give. Once old rows have changed it can
+        # be lower, so the stage gets just the alpha that is newly spent, which holds for any correlation.
+        level = last_level(events) - last_level(most) if revised else last_level(*earlier, events)
     if level < LEAST_LEVEL and events < accrual.max_events:
         level = 0.0
-    return Stage((*earlier, events), accrual.max_events, overall, level)
+    return Stage((*earlier, events), accrual.max_events, overall, level, revised)
 
 
 def measured_at(stage: Stage) -> float:

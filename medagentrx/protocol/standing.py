@@ -2,8 +2,10 @@
 
 from typing import Literal, TypeAlias
 
+from medagentrx.criteria.label_free.verdict import titled
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.plans import plan_of
+from medagentrx.protocol.records import asker_of
 from medagentrx.protocol.state import LedgerState
 
 Standing: TypeAlias = Literal["current", "replaced", "withdrawn", "alarmed"]
@@ -25,7 +27,23 @@ def standing_of(state: LedgerState, number: int) -> tuple[Standing, str]:
             f"Release {number} is under an alarm that the monitor raised on {alarms[0].date}. The advice is "
             f"to {alarms[0].action}."
         )
-    return "current", f"Release {number} is in service, and no alarm stands."
+    doubt = ", but it would fail its check on today's records" * bool(undermined(state, number))
+    return "current", f"Release {number} is in service, and no alarm stands{doubt}."
+
+
+def undermined(state: LedgerState, number: int) -> str | None:
+    """A sentence, if the records of that release's check have so changed that it would now fail."""
+    update = state.release(number)
+    if update is None or update.look not in state.undermined:
+        return None
+    entry, failed = state.undermined[update.look]
+    change = state.changes[entry]
+    return (
+        f"On today's records, release {number} ({update}) would have failed "
+        f"{', '.join(map(titled, failed))}. "
+        f"That dates from the {change.action} of {change.date} by {asker_of(change)}, in entry {entry}. "
+        "Consider a rollback, or a new check on fresh patients."
+    )
 
 
 def standings(state: LedgerState) -> dict[str, dict[str, str]]:

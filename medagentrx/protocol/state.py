@@ -1,23 +1,25 @@
 """The fold over the ledger: what each set has spent and told. Each entry costs the same to add."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ledger_store import VerificationError
-from ledger_store.entry import Entry
+from ledger_store.entry import Entry, forwarded
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.methods import METHOD, Rule, is_earlier
 from medagentrx.plan.model import HeldModel
-from medagentrx.protocol.evidence.references import Conditions, Inputs, ScoresRef, SetRef
+from medagentrx.protocol.evidence.references import LIST_OF_FEATURES, Conditions, Inputs, ScoresRef, SetRef
 from medagentrx.protocol.holds import Approved, Hold
 from medagentrx.protocol.monitor.state import MonitorState
 from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Change,
     Cost,
     Disclosure,
+    PartChange,
     Pin,
     Preflight,
     Proposal,
@@ -52,10 +54,6 @@ PASSED = "passed"
 """Whether a formal check passed every test."""
 DECIDED = "decided"
 """The same for whether a stage ends its check."""
-
-
-class MethodFell(VerificationError):
-    """An older program has written to the ledger, under rules that it had left behind."""
 
 
 @dataclass
@@ -97,8 +95,26 @@ class LedgerState:
     """By fingerprint, in order of arrival."""
     mended: set[str] = field(default_factory=set)
     """Those of them that were added again."""
+    added_at: dict[str, int] = field(default_factory=dict)
+    """The entry that first added each."""
     last_addition: int = 0
-    """The entry of the latest."""
+    """The entry of the latest addition."""
+    retracted: dict[str, int] = field(default_factory=dict)
+    """Those of the batches that no test or chart reads any more, each with the entry that says so."""
+    changes: dict[int, Change] = field(default_factory=dict)
+    """The updates, retractions and erasures, by entry."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """The names that tables have had for the study's columns."""
+    replaced: dict[str, str] = field(default_factory=dict)
+    """The evidence that erasures have destroyed, and what stands in for each piece."""
+    refused: set[str] = field(default_factory=set)
+    """The keyed hashes of the erased ids."""
+    passed: dict[int, Result] = field(default_factory=dict)
+    """The check behind each release, by its `look`."""
+    undermined: dict[int, tuple[int, tuple[str, ...]]] = field(default_factory=dict)
+    """Those of them that would fail on today's records: the entry that changed those, and the check ids."""
+    last_tested: int = 0
+    """The entry of the latest formal check that tested its candidate."""
     undecided: Undecided | None = None
     """A new check, a release, a rollback or a revision ends it."""
     check_days: dict[int, tuple[str, float]] = field(default_factory=dict)
@@ -146,6 +162,49 @@ class LedgerState:
     def pinned(self, fingerprint: str) -> dict[str, str]:
         """The digest of each column of that set that is fixed under the plan in force."""
         return self.pins.get(fingerprint, Pins()).columns
+
+    @property
+    def last_change(self) -> int:
+        """The entry of the latest update, retraction or erasure."""
+        return next(reversed(self.changes), 0)
+
+    def ref_of(self, fingerprint: str, keys: Iterable[str] = ()) -> SetRef:
+        """A pinned part as it is now, with those of the `keys` that the ledger has."""
+        pins = self.pins[fingerprint]
+        held = {name: digest for name in keys if (digest := pins.latest.get(f"text {name.casefold()}"))}
+        return SetRef(fingerprint, held, endpoints=pins.endpoints, version=pins.version)
+
+    def as_it_is(self, ref: SetRef) -> SetRef:
+        """A part that an earlier entry names, with the outcomes, groups and weights that it has now."""
+        if not (pins := self.pins[ref.labels]).changed_at:
+            return ref
+        weights = ref.weights and pins.latest.get("sampling weights")
+        return replace(
+            ref, keys=self.ref_of(ref.labels, ref.keys).keys, weights=weights, version=pins.version
+        )
+
+    def in_use(self, fingerprint: str) -> bool:
+        """Whether tests and charts may read a part: it is not retracted, and waits for no outcome."""
+        version = self.pins[fingerprint].version if fingerprint in self.pins else None
+        return fingerprint not in self.retracted and (version is None or version.used > 0)
+
+    def was_read(self, fingerprint: str) -> bool:
+        """Whether a look or a check has been spent on this part, or on an earlier edition of it."""
+        return any(self.pins[each].read for each in self.account(fingerprint).sets & self.pins.keys())
+
+    def has_told(self, batch: str) -> bool:
+        """Whether a batch was read or charted, or its outcomes doubted. If not, to retract it is free."""
+        watch, addition = self.watch, self.batches[batch]
+        updates = (each for each in self.changes.values() if batch in each.fingerprints)
+        doubts = (*addition.accepted, *(doubt for each in updates for doubt in each.accepted))
+        doubted = any(doubt.of_outcomes for doubt in doubts)
+        return self.was_read(batch) or batch in watch.ever_charted or doubted or bool(addition.inherits_from)
+
+    def changed_since(self, entry: int, inputs: Inputs) -> bool:
+        """Whether any part that `inputs` name has been updated or retracted since that entry."""
+        parts = {each.labels for each in inputs.sets}
+        changes = (change for at, change in self.changes.items() if at > entry)
+        return any(parts.intersection(change.fingerprints) for change in changes)
 
     def _read_with(self, fingerprints: Iterable[str]) -> list[float]:
         family = set().union(*(self.account(fingerprint).sets for fingerprint in fingerprints))
@@ -220,7 +279,8 @@ class LedgerState:
     @property
     def unscored_rows(self) -> int:
         """Those that it would leave out, for want of the scores of the model in service."""
-        return sum(self.batches[name].rows for name in self.watch.arrived) - self.unmonitored_rows
+        usable = filter(self.in_use, self.watch.arrived)
+        return sum(self.batches[name].rows for name in usable) - self.unmonitored_rows
 
     def name_of(self, release: int) -> str:
         """A release, as messages call it."""
@@ -260,9 +320,10 @@ class LedgerState:
         return inputs.each_part(led)
 
     def is_stale(self, ref: SetRef, scores: str) -> bool:
-        """Whether a revision has since mended a column from which the guard worked out these scores."""
+        """Whether a column from which the guard worked out these scores has changed since."""
         given = self.pins.get(ref.labels, Pins()).scored_from.get(scores, {})
-        return any(ref.features.get(name, digest) != digest for name, digest in given.items())
+        now = {name.casefold(): digest for name, digest in ref.features.items()}
+        return any(now.get(name.casefold(), digest) != digest for name, digest in given.items())
 
     def release_of(self, fingerprint: str, previous: ScoresRef) -> int:
         """Which release `previous` is. Unknown scores are the one in service, on the caller's word."""
@@ -280,8 +341,10 @@ class LedgerState:
         )
 
     def is_abandoned(self, reservation: Reservation) -> bool:
-        """Whether it is a stage that was cut off, of a check that has since ended or gone on without it."""
-        return reservation.request.continues and self.unanswered[reservation.look].after != self.undecided
+        """Whether its records have changed, or it is a stage of a check that ended or went on without it."""
+        waited = self.unanswered[reservation.look]
+        overtaken = reservation.request.continues and waited.after != self.undecided
+        return overtaken or self.changed_since(waited.entry, reservation.inputs)
 
     def unfinished_checks(self, plan: str) -> list[Reservation]:
         """The formal checks that were cut off under the plan of that digest, against the current model."""
@@ -322,16 +385,15 @@ class LedgerState:
         return record
 
     def require_method(self, entry: Entry) -> int:
-        """The entry's method. Raises `MethodFell` if an older program wrote it and was not allowed to."""
+        """The entry's method. Raises `VerificationError` if the ledger had left those rules behind."""
         method = entry.fields.get("method")
         if type(method) is not int:  # the store's own entries have none
             return 0
         binding = Rule.METHOD_NEVER_FALLS.applies(self.highest_method) or entry.kind == "plan"
         if binding and is_earlier(method, than=self.highest_method):
-            raise MethodFell(
-                f"entry {entry.seq} was written by an older program, under method {method}, when the ledger "
-                f"had reached method {self.highest_method}. Remove that program. `medagentrx ledger recover "
-                f"--cut-at {entry.seq}` sets that entry and all later ones aside, and counts them as spent",
+            raise VerificationError(
+                f"entry {entry.seq} claims method {method}, when the ledger had reached method "
+                f"{self.highest_method}",
                 entry.seq,
             )
         return method
@@ -347,8 +409,10 @@ class LedgerState:
                 pins.columns.clear()
                 pins.from_candidate.clear()
         elif isinstance(record, Pin):
-            self._open_account(record.inputs.test_set.labels, record.inherits_from)
             self._pin(record.inputs)
+            self._inherit(record.inputs.test_set.labels, record.inherits_from, altered=record.alters)
+        elif isinstance(record, Change):
+            self._change(record)
         elif isinstance(record, Addition):
             self._add(record)
         elif isinstance(record, Rollback):
@@ -394,11 +458,15 @@ class LedgerState:
 
     def _end_waiting(self, why: str) -> None:
         """Held and undecided checks lapse, since the plan or the model that they were run against is gone."""
-        for look in self.held:
-            self.holds[look] = replace(
-                self.holds[look], last_entry=self.at[0], state="lapsed", lapsed_because=why
-            )
-        self.held, self.undecided = {}, None
+        for look in [*self.held]:
+            self._lapse(look, why)
+        self.undecided = None
+
+    def _lapse(self, look: int, why: str) -> None:
+        del self.held[look]
+        self.holds[look] = replace(
+            self.holds[look], last_entry=self.at[0], state="lapsed", lapsed_because=why
+        )
 
     def _open_account(self, fingerprint: str, inherits_from: Iterable[str] = ()) -> Account:
         account = self.account(fingerprint)
@@ -408,11 +476,23 @@ class LedgerState:
         self._accounts |= dict.fromkeys(account.sets, account)
         return account
 
+    def _inherit(self, fingerprint: str, earlier: Sequence[str], *, altered: bool) -> None:
+        """A new edition of some patients takes over their account, and the memory of what was corrected."""
+        pins = self.pins[fingerprint]
+        for name in earlier:
+            theirs = self.pins[name]
+            own = [name] if theirs.uncorrected or (altered and self.was_read(name)) else []
+            pins.former = tuple(dict.fromkeys((*pins.former, *(theirs.former or own))))
+        self._open_account(fingerprint, earlier)
+
     def _pin(self, inputs: Inputs) -> None:
         ref = inputs.test_set
         pins = self.pins.setdefault(ref.labels, Pins())
-        pins.columns = dict(ref.pinned) | pins.columns
-        pins.keys |= {name.casefold(): digest for name, digest in ref.keys.items()}
+        mended = any(pins.latest.get(key, digest) != digest for key, digest in ref.pinned)
+        if mended and pins.read and pins.version and ref.version != pins.version:  # from a new table
+            pins.uncorrected = pins.uncorrected or pins.version
+        pins.columns, pins.version = dict(ref.pinned) | pins.columns, ref.version or pins.version
+        pins.latest |= dict(ref.pinned)
         pins.from_candidate.update(ref.from_candidate)
         pins.anchor, pins.endpoints = pins.anchor or inputs.anchor, ref.endpoints
         for each in (inputs.previous, inputs.anchor):
@@ -439,8 +519,9 @@ class LedgerState:
         for release, each in given.items():
             pins.note(each, release, ref)
         if first is None:
-            self.batches[ref.labels] = addition
-            watch.arrived.append(ref.labels)
+            self.batches[ref.labels], self.added_at[ref.labels] = addition, self.at[0]
+            self._inherit(ref.labels, addition.inherits_from, altered=True)
+            watch.arrived += [ref.labels] * addition.monitored
         else:
             self.mended.add(ref.labels)
         if first and ref.labels in watch.arrived:
@@ -450,14 +531,72 @@ class LedgerState:
             read = Inputs(first.inputs.test_set, others.pop(self.in_service, None))
             self.batches[ref.labels] = replace(first, inputs=read, others=(*others.values(),))
         self.batches[ref.labels] = replace(self.batches[ref.labels], encoding=addition.encoding)
-        watch.waiting = [name for name in watch.arrived if self.batches[name].inputs.previous]
+        self.renames |= addition.renames
+        self._price([ref.labels], addition.bits)
+        self._line_up()
+
+    def _price(self, parts: Iterable[str], bits: float) -> None:
+        if bits:
+            self._bits[frozenset(parts)] += bits
+
+    def _line_up(self) -> None:
+        """Find the batches that the monitor's next run will chart."""
+        watch = self.watch
+        watch.arrived = [name for name in watch.arrived if name not in self.retracted]
+        watch.waiting = [n for n in watch.arrived if self.batches[n].inputs.previous and self.in_use(n)]
+
+    def _change(self, change: Change) -> None:
+        entry, read = self.at[0], {*change.fingerprints}
+        if self.undecided and ends_stages(change, self.undecided.result.inputs):
+            self.undecided = None
+        self.changes[entry] = replace(change, replaces={}, refused=())  # those are long, and kept below
+        self.renames |= change.renames
+        self.refused.update(change.refused)
+        if change.replaces:
+            self.replaced = forwarded(self.replaced, change.replaces)
+            for pins in self.pins.values():
+                for digests in (pins.columns, pins.latest, *pins.scored_from.values()):
+                    digests |= {key: change.replaces.get(each, each) for key, each in digests.items()}
+        for part in change.parts:
+            self._change_part(part)
+        if change.retracted:
+            self.retracted[change.retracted] = entry
+            self.watch.rewind(change.retracted, alarms_stand=False)
+        self._line_up()
+        for retest in change.retests:
+            held = self.held.get(retest.look)
+            read.update(
+                each.labels for each in (held.result if held else self.passed[retest.look]).inputs.sets
+            )
+            if not retest.failed_checks:
+                self.undermined.pop(retest.look, None)
+            elif held:
+                self._lapse(retest.look, "its records were changed, and it would now fail")
+            else:
+                self.undermined.setdefault(retest.look, (entry, retest.failed_checks))
+        self._price(read, change.bits)
+
+    def _change_part(self, part: PartChange) -> None:
+        ref, pins = part.records, self.pins[part.records.labels]
+        pins.version, pins.uncorrected, pins.changed_at = ref.version, part.uncorrected, self.at[0]
+        pins.latest |= dict(ref.pinned)
+        pins.columns |= {key: digest for key, digest in ref.pinned if key in pins.columns}
+        if part.columns:
+            pins.columns.pop(LIST_OF_FEATURES, None)
+        # Or a candidate would be given the mended inputs, and compared with scores from the old ones.
+        if pins.anchor and self.is_stale(ref, pins.anchor.scores):
+            pins.anchor = pins.first_previous = None
+        if (batch := self.batches.get(ref.labels)) and ref.version:
+            self.batches[ref.labels] = replace(batch, rows=ref.version.used or batch.rows, events=part.events)
+            if part.moves_charts:
+                self.watch.rewind(ref.labels, alarms_stand=not part.alters)
 
     def _reserve(self, reservation: Reservation) -> None:
         request, inputs = reservation.request, reservation.inputs
         undecided = self.undecided
         tests = request.job == "check" and not reservation.screened.failures
         self.last_look = reservation.look
-        bits = self.bits(*(each.labels for each in inputs.sets))
+        bits = self.bits(*(each.labels for each in inputs.sets), *inputs.retracted)
         after = undecided if tests or request.continues else None
         self.unanswered[reservation.look] = Unanswered(reservation, bits, after, self.at[0])
         if request.request_id is not None:
@@ -471,6 +610,7 @@ class LedgerState:
             self.check_days[undecided.began] = request.date, self.check_days[undecided.began][1]
             return
         if tests:
+            self.last_tested = self.at[0]
             self.check_days[reservation.look], self.undecided = (request.date, reservation.alpha), None
         self._charge(inputs.payer, request.job, request.caller, reservation.alpha)
 
@@ -528,7 +668,7 @@ class LedgerState:
             self._bits[frozenset((*cost.sets, *charted))] += cost.bits
             if answered := self.unanswered.pop(cost.look, None):
                 self.pending.pop(answered.reservation.request.key, None)
-        for part in self.pins.keys() & set(cost.sets):
+        for part in self.pins.keys() & set(cost.sets if cost.look or cost.reading else ()):
             self.pins[part].read = True
         if cost.disclosure:
             self.enter(cost.disclosure)
@@ -580,6 +720,7 @@ class LedgerState:
         request, plan = result.request, self.adoption
         account = self._open_account(result.inputs.payer)
         account.passes += 1
+        self.passed[result.look] = result
         account.wealth_lost -= _stake(result.alpha)
         self.updates.append(
             Update(
@@ -611,6 +752,13 @@ class LedgerState:
         scored += [(SetRef(labels), ScoresRef(scores)) for labels, scores in result.inputs.elsewhere.items()]
         for ref, scores in scored:
             self.pins.setdefault(ref.labels, Pins()).note(scores, self.in_service, ref)
+
+
+def ends_stages(change: Change, read: Inputs) -> bool:
+    """Whether it ends an undecided check, which keeps its scores on the rows that it has `read`."""
+    given = {name.casefold() for name in read.candidate.inputs} if read.candidate else set()
+    rescored = (part.records.labels for part in change.parts if given & {*map(str.casefold, part.columns)})
+    return bool({change.retracted, *rescored} & {each.labels for each in read.sets})
 
 
 def _stake(alpha: float) -> float:

@@ -8,9 +8,9 @@ from medagentrx.plan.model_meta import digest_name
 from medagentrx.protocol import budget, rows
 from medagentrx.protocol.admission import next_check_refusals
 from medagentrx.protocol.evidence.loader import Fetch, Loader
-from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.rollbacks import way_back
+from medagentrx.protocol.standing import undermined
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Pins
 
@@ -88,6 +88,10 @@ class Status:
     alarms: tuple[str, ...] = ()
     """The monitor's, about the model in service."""
     unmonitored_rows: int = 0
+    waiting_batches: tuple[str, ...] = ()
+    """Those that no test or chart reads until their outcomes are complete."""
+    undermined: str | None = None
+    """Why the model in service would no longer pass its check, if records have so changed."""
     faults: tuple[str, ...] = ()
     """What is wrong with the ledger itself, such as an entry from the future."""
 
@@ -163,7 +167,13 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         rolls_back_to=next(iter(way_back(state)), None),
         best=state.best if plan.against_best else None,
         checks_a_year=plan.checks_a_year,
-        added_rows=sum(batch.rows for batch in state.batches.values()),
+        added_rows=sum(batch.rows for name, batch in state.batches.items() if state.in_use(name)),
+        waiting_batches=tuple(
+            _named(state, plan, name)
+            for name in state.batches
+            if not (state.in_use(name) or name in state.retracted)
+        ),
+        undermined=undermined(state, state.in_service),
         check_parts=tuple(_named(state, plan, part) for part in parts),
         check_rows=counted[0],
         check_events=counted[1],
@@ -172,7 +182,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         if undecided and undecided.inputs.candidate
         else None,
         undecided_events=undecided.stage.events[-1] if undecided and undecided.stage else None,
-        can_continue=undecided is not None and parts != undecided.inputs.fingerprints,
+        can_continue=rows.has_news(state, plan),
         proposed_revision=state.proposal.revision.revision if state.proposal else None,
         alarms=tuple(map(str, monitoring.standing(state, plan))),
         unmonitored_rows=state.unmonitored_rows,
@@ -192,6 +202,6 @@ def _counted(
         return 0, None
     if not state.pins.keys() >= set(parts):
         return None, None
-    first, *rest = (SetRef(part, endpoints=state.pins[part].endpoints) for part in parts)
+    first, *rest = map(state.ref_of, parts)
     cohort = Loader(plan).cohort(fetch, first, added=rest)
     return len(cohort), cohort.event_count

@@ -1,4 +1,4 @@
-"""Ledger format 1, written down: the kinds of entry, and the keys of all that an entry holds.
+"""The ledger's format, written down: the kinds of entry, and the keys of all that an entry holds.
 
 Nothing here is derived from a class. To rename an attribute, write `key=attribute` below. A new key needs a
 default, and a stored one never changes its meaning. `records.py` describes each.
@@ -25,6 +25,7 @@ from medagentrx.protocol.evidence.references import (
     RefitRef,
     ScoresRef,
     SetRef,
+    Version,
 )
 from medagentrx.protocol.monitor.charts import Chart
 from medagentrx.protocol.records import Record
@@ -34,6 +35,9 @@ KINDS: dict[str, type[Record]] = {
     "plan": records.Adoption,
     "proposal": records.Proposal,
     "addition": records.Addition,
+    "update": records.Change,
+    "retraction": records.Change,
+    "erasure": records.Change,
     "rollback": records.Rollback,
     "disclosure": records.Disclosure,
     "monitor": records.Reading,
@@ -54,14 +58,21 @@ KEYS: dict[type, str] = {
     records.Adoption: "plan_id revision plan_digest plan_text noise_commitment caller by reason approvals",
     records.Endorsement: "by reason date signature",
     records.Proposal: "revision",
-    records.Addition: "inputs sealed date rows events arrival others name by caller encoding",
+    records.Addition: "inputs sealed date rows events arrival others name by caller encoding "
+    "inherits_from reason query renames accepted bits monitored",
+    records.Doubt: "column message of_outcomes",
+    records.Change: "action by reason date parts retracted caller name query renames accepted replaces "
+    "refused retests bits",
+    records.PartChange: "records complete overwritten columns uncorrected filled extended corrected erased "
+    "events moves_charts",
+    records.Retest: "look failed_checks",
     records.Rollback: "to withdrawn by reason date caller",
     records.Disclosure: "sets date caller of",
     records.Reading: "release batches rows charts traces raised bits date by caller",
     records.Trace: "batch kind endpoint patients peaks limits observed expected subgroup",
     Chart: "kind endpoint information value alarm_at patients weight errors differences subgroup",
-    records.Stage: "events max_events overall level",
-    records.Pin: "inputs kin=inherits_from",
+    records.Stage: "events max_events overall level revised",
+    records.Pin: "inputs kin=inherits_from alters query",
     records.Refusal: "request inputs failures told outcome resumes",
     records.Preflight: "request inputs screened told outcome",
     records.Run: "request payer",
@@ -76,15 +87,16 @@ KEYS: dict[type, str] = {
     "adoption disclosure reading",
     records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
-    "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by",
+    "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by uncorrected",
     MeanRisk: "endpoint candidate previous event_rate",
     Shift: "vs endpoint subgroup threshold before after both",
     Answer: "mode allowed source",
     Draws: "gamma comparison answer",
     Noise: "scale threshold",
     Inputs: "test_set previous anchor candidate controls manifest refit secondary validation best leader "
-    "added account elsewhere",
-    SetRef: "labels keys features other_features every_feature from_candidate weights endpoints",
+    "added account elsewhere retracted uncorrected",
+    SetRef: "labels keys features other_features every_feature from_candidate weights endpoints version",
+    Version: "ids outcomes rows used table unused erased reported",
     ScoresRef: "scores file release model inputs unscored unapproved conditions",
     Conditions: "libraries sandboxed outputs known_answers known_rows known_from baseline_known_rows",
     ManifestRef: "rows file keys features labels scores",
@@ -132,6 +144,8 @@ def kind_of(record: Record) -> str:
         return "open" if record.noise_commitment else "plan"
     if isinstance(record, records.Result):
         return record.request.job
+    if isinstance(record, records.Change):
+        return record.action
     return next(name for name, kind in KINDS.items() if isinstance(record, kind))
 
 

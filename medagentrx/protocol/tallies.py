@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from medagentrx.plan.methods import METHOD
 from medagentrx.plan.model_meta import digest_name
-from medagentrx.protocol.evidence.references import Conditions, ScoresRef, SetRef
+from medagentrx.protocol.evidence.references import Conditions, ScoresRef, SetRef, Version
 from medagentrx.protocol.records import Request, Reservation, Result, Run, Stage
 
 
@@ -37,8 +37,16 @@ class Pins:
     """What is fixed about one set."""
 
     columns: dict[str, str] = field(default_factory=dict)
-    keys: dict[str, str] = field(default_factory=dict)
-    """Each key column as it was last pinned. Unlike `columns`, these outlive a revision."""
+    latest: dict[str, str] = field(default_factory=dict)
+    """Each column as it was last pinned. Unlike `columns`, these outlive a revision."""
+    version: Version | None = None
+    """That of its records. A part of format 1 gets one when it is next used."""
+    uncorrected: Version | None = None
+    """Its records without the corrections and erasures that came after they had been read."""
+    former: tuple[str, ...] = ()
+    """The earlier parts, which had been read, of which this is a corrected edition."""
+    changed_at: int = 0
+    """The entry of its latest update or erasure."""
     from_candidate: set[str] = field(default_factory=set)
     first_previous: ScoresRef | None = None
     anchor: ScoresRef | None = None
@@ -51,6 +59,11 @@ class Pins:
     """Whether a look or a check has been spent on it."""
     scored_from: dict[str, dict[str, str]] = field(default_factory=dict)
     """For those of them that the guard worked out: the digest of each column that the model was given."""
+
+    @property
+    def keys(self) -> dict[str, str]:
+        """The key columns among `latest`."""
+        return {key[len("text ") :]: each for key, each in self.latest.items() if key.startswith("text ")}
 
     def note(self, scored: ScoresRef, release: int, ref: SetRef) -> None:
         """Keep a release's scores, and which columns of the set gave them."""

@@ -12,6 +12,7 @@ from ledger_store import LedgerError, VerificationError, Verified, verify
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
 from medagentrx.audit.closed import NONE, closed_in, notice, open_looks
+from medagentrx.audit.data_changes import data_changes
 from medagentrx.audit.history import Event, events
 from medagentrx.audit.releases import Release, releases_in
 from medagentrx.audit.replay import Replayed, replay
@@ -142,6 +143,7 @@ def write_audit_report(
         plans=plans,
         looser=loosened_by(plans[-1].past.adoptions) if plans else (),
         releases=releases,
+        changes=() if unread else data_changes(state),
         moments=moments,
         closed=closed and notice(len(closed)),
         callers=_by_caller(moments),

@@ -21,7 +21,7 @@ from medagentrx.plan.model import Modification
 from medagentrx.protocol.decisions import HOLDS
 from medagentrx.protocol.holds import Hold
 from medagentrx.protocol.records import Preflight, Refusal, Result
-from medagentrx.protocol.standing import standing_of
+from medagentrx.protocol.standing import standing_of, undermined
 from medagentrx.protocol.state import LedgerState
 from medagentrx.report.charts import Plot
 from medagentrx.report.curves import curves_of
@@ -62,13 +62,16 @@ class Evaluation:
     """What became of it, if it was held. Only later entries can say."""
     since: str | None = None
     """Why its model must not go into service today, if it was released and must not."""
+    undermined: str | None = None
+    """Why it would fail on today's records, if it released a model and those have changed."""
 
     def as_of(self, state: LedgerState) -> "Evaluation":
         """With what has become of its release by the end of the ledger."""
         look = self.result.look if self.result and self.is_check else None
         number = next((n for n, each in enumerate(state.updates, 1) if each.look == look), None)
         standing, why = standing_of(state, number) if number else ("current", "")
-        return self if standing == "current" else replace(self, since=why)
+        doubt = undermined(state, number) if number else None
+        return replace(self, since=None if standing == "current" else why, undermined=doubt)
 
     @classmethod
     def of(cls, event: Event, reader: Reader) -> "Evaluation | None":
@@ -178,6 +181,17 @@ class Evaluation:
     def rows(self) -> list[Row]:
         """Every measurement, as a line of the forest plot."""
         return rows_of(self.result.observed.measurements if self.result else (), self.event.plan.outcome)
+
+    @cached_property
+    def both_ways(self) -> list[tuple[Row, Row | None]]:
+        """If records were corrected or removed: each test as they were, and the same test as they are."""
+
+        def named(row: Row) -> tuple[object, ...]:
+            return row.name, row.measurement.check, row.measurement.vs, row.measurement.test
+
+        now = {named(row): row for row in self.rows}
+        then = rows_of(self.result.observed.uncorrected if self.result else (), self.event.plan.outcome)
+        return [(row, now.get(named(row))) for row in then]
 
     @property
     def sections(self) -> list[tuple[str, list[Row]]]:

@@ -14,6 +14,7 @@ from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.monitor.charts import Key
 from medagentrx.protocol.monitor.readings import Alarm
 from medagentrx.protocol.records import Addition, Reading, Trace
+from medagentrx.protocol.standing import undermined
 from medagentrx.protocol.state import LedgerState
 from medagentrx.report.charts import MAIN, REFERENCE, RELEASED, SECOND, WIDE, Axis, Plot, Series
 from medagentrx.report.rendering import render
@@ -149,6 +150,7 @@ def write_monitor_report(
                 waiting=state.unmonitored_rows,
                 gaps=list(gaps(state, in_force)),
                 settings=Monitoring.of(in_force.values),
+                undermined=undermined(state, state.in_service),
                 shown=periods(state, in_force),
             )
             break

@@ -70,6 +70,15 @@ class Form:
                 return self.texts[name]
             case "number":
                 return _whole(name, self.texts[name])
+            case "flag":
+                if self.texts[name] not in ("true", "false"):
+                    raise InputError(f"`{name}` is {self.texts[name]!r:.40}. Send `true` or `false`.")
+                return self.texts[name] == "true"
+            case "json":
+                try:
+                    return json.loads(self._small(name))
+                except (ValueError, RecursionError):
+                    raise InputError(f"`{name}` is not JSON. Send it as JSON, in UTF-8.") from None
             case "entries":
                 return tuple(_whole(name, each) for each in self.texts[name].replace(",", " ").split())
             case "table" | "model":

@@ -4,13 +4,13 @@ import logging
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ledger_store import LedgerError, VerificationError
 from ledger_store.entry import read_line, sha256
-from ledger_store.files import replace_durably
+from ledger_store.files import replace_durably, sync_folder
 from ledger_store.memory import Memory, lines_of
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
@@ -18,13 +18,22 @@ from medagentrx.errors import InputError
 from medagentrx.plan.methods import is_newer
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.answers.noise import NoiseKey
+from medagentrx.protocol.evidence.erased import Erased
 from medagentrx.protocol.evidence.pieces import Evidence
-from medagentrx.protocol.records import Adoption, Approval, Record, Restoration, Result, evidence_of
+from medagentrx.protocol.records import (
+    Adoption,
+    Approval,
+    Record,
+    Restoration,
+    Result,
+    evidence_of,
+    tables_of,
+)
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import body_of, kind_of, record_of
 from medagentrx.protocol.tallies import Update
-from medagentrx.store import memory, names
+from medagentrx.store import memory, names, tidying
 from medagentrx.store.checkpoints import StateCodec
 
 PathLike = str | os.PathLike[str]
@@ -108,8 +117,12 @@ class Ledger:
         return self.noise_key(state).secret if state.noise_commitment else secrets.token_bytes(32)
 
     def stored(self, digest: str) -> bytes:
-        """A piece of evidence."""
-        return self._reader.evidence(digest)
+        """A piece of evidence or, once an erasure has destroyed it, the one that stands in for it."""
+        return self._reader.evidence(self._writer.state.replaced.get(digest, digest))
+
+    def erased(self, state: LedgerState) -> Erased:
+        """The means to know its erased patients again."""
+        return Erased(self.noise_key(state).secret if state.noise_commitment else b"", state.refused)
 
     def exists(self) -> bool:
         """Whether it has been begun."""
@@ -123,7 +136,14 @@ class Ledger:
             return
         with self._writer.hold() as state:
             self._require_newest(state)
+            self.settle(state)
             yield state
+
+    def settle(self, state: LedgerState) -> None:
+        """Finish an erasure, or take it back if a kill came before its entry. Only inside `hold`."""
+        if tidying.marker(self.path).exists():
+            self._writer.repair()  # the entry is signed before anything is destroyed on its word
+            tidying.settle(self.path, state)
 
     def _require_newest(self, state: LedgerState) -> None:
         if why := memory.behind(state, self.path):
@@ -171,6 +191,7 @@ class Ledger:
                     memory.remember(remembered, self.path, state.at)
                 self._memory = remembered
             try:
+                self.settle(state)
                 yield
             finally:
                 self._memory = None
@@ -211,8 +232,14 @@ class Ledger:
     def append(self, record: Record, evidence: Evidence | None = None) -> tuple[int, str]:
         """Make `record` durable, with the evidence that it names. Only inside `hold`."""
         self.before_append(record)
-        blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in evidence_of(record)}
+        state = self._writer.state
+        named = (state.replaced.get(digest, digest) for digest in evidence_of(record))
+        blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in named}
+        kept = [self._keep_table(digest, evidence) for digest in tables_of(record)]
         entry = self._writer.append(kind_of(record), body_of(record), blobs)
+        if any(kept):
+            with suppress(OSError):  # the entry stands, and the next table tidies again
+                tidying.remove_old_tables(self.path, state)
         remembered = memory.memory_of(self._writer.state) if isinstance(record, Restoration) else self._memory
         try:
             if remembered:
@@ -220,6 +247,15 @@ class Ledger:
         except (LedgerError, OSError) as error:  # the entry stands, so it is told. The next act stops.
             _log.warning("%s", error)
         return entry.seq, entry.hash
+
+    def _keep_table(self, digest: str, evidence: Evidence | None) -> bool:
+        """Write a new table, before the entry that names it. Returns whether it was new."""
+        path, data = names.tables(self.path) / digest, evidence.in_memory(digest) if evidence else None
+        if data is not None:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            sync_folder(path.parent.parent)
+            replace_durably(path, data)
+        return data is not None
 
     def record(self, record: Record, evidence: Evidence | None = None) -> Recorded:
         """As `append`, with a receipt."""

@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from medagentrx.outcomes.task import Task
-from medagentrx.protocol.evidence.loader import Fetch, scores_in
-from medagentrx.protocol.evidence.pieces import unpack_labels
+from medagentrx.protocol.evidence.loader import Fetch, records_in, scores_in
 from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.state import LedgerState
 from medagentrx.tables.table import Table
@@ -21,7 +20,7 @@ def release_in(table: Table, state: LedgerState, fingerprint: str, fetch: Fetch,
     for other, pins in state.pins.items():
         if other == fingerprint or not pins.lineage:
             continue
-        places = pc.index_in(unpack_labels(fetch(other), task)[0], value_set=ids)
+        places = pc.index_in(records_in(fetch, state.ref_of(other), task)[0], value_set=ids)
         shared, ours = np.asarray(places.is_valid()), values[np.asarray(places.drop_null())]
         if len(ours) >= _LEAST_ROWS:
             found += [

@@ -16,6 +16,7 @@ AGENT = "agent"
 NOISE_KEY = "noise-key"
 """Follows the ledger's own name."""
 MODEL_META = f"{AGENT}/model.yaml"
+AGENT_FEATURES = f"{AGENT}/features.parquet"
 
 
 def cache(ledger: Path) -> Path:
@@ -23,6 +24,11 @@ def cache(ledger: Path) -> Path:
     return ledger.with_name(f"{ledger.name}.cache")
 
 
-def added(ledger: Path, fingerprint: str) -> Path:
-    """Where the table of a batch of added patients is kept."""
-    return ledger.with_name(f"{ledger.name}.added") / fingerprint
+def tables(ledger: Path) -> Path:
+    """The folder of the tables that the study keeps, each named by its digest."""
+    return ledger.with_name(f"{ledger.name}.tables")
+
+
+def added(ledger: Path) -> Path:
+    """Where format 1 kept the table of each batch, under its fingerprint."""
+    return ledger.with_name(f"{ledger.name}.added")

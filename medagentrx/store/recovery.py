@@ -4,16 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ledger_store.entry import Entry
 from ledger_store.files import Files, replace_durably
-from ledger_store.memory import Memory
 from ledger_store.reader import Reader
-from ledger_store.writer import Writer
 from medagentrx.errors import InputError
 from medagentrx.protocol import losses
 from medagentrx.protocol.people import checked_name, checked_reason
 from medagentrx.protocol.records import Cost
-from medagentrx.protocol.state import LedgerState, MethodFell
+from medagentrx.protocol.state import LedgerState
 from medagentrx.store import memory
 from medagentrx.store.clock import today
 from medagentrx.store.ledger import Ledger, PathLike
@@ -31,11 +28,6 @@ class Recovered:
     receipt: str = field(compare=False, repr=False)
 
 
-class _NoFold:
-    def apply(self, entry: Entry) -> None:
-        """The entries are only moved, so what they mean does not matter."""
-
-
 def _state_of(log: Path) -> LedgerState:
     state = LedgerState()
     for entry, _ in Reader(log).written():
@@ -43,30 +35,12 @@ def _state_of(log: Path) -> LedgerState:
     return state
 
 
-def _cut(log: Path, at: int, signing_key: PathLike | None) -> None:
-    """Only an older program's entries may be cut off: anything else would let a custodian undo an act."""
-    try:
-        _state_of(log)
-    except MethodFell as fell:
-        if fell.seq != at:
-            raise InputError(f"The ledger can be cut only at entry {fell.seq}.") from None
-    else:
-        raise InputError("No older program has written to this ledger. Leave `--cut-at` out.")
-    writer = Writer(log, _NoFold, Path(signing_key) if signing_key else None)
-    head = Reader(log).snapshot()[0]
-    with writer.hold(), (remembered := Memory(head.ledger, head.public_key)).held():
-        memory.remember(remembered, log, (writer.length - 1, head.last_hash))
-        writer.cut_back(at)
-
-
-def recover(ledger: PathLike, by: str, reason: str, cut_at: int | None, key: PathLike | None) -> Recovered:
+def recover(ledger: PathLike, by: str, reason: str, key: PathLike | None) -> Recovered:
     """Record again what was withdrawn or revised, and then the restoration."""
     opened, by = Ledger(ledger, key), checked_name(by)
     checked_reason(reason, "what happened to it")
     if not opened.exists():
         raise InputError(f"There is no ledger at {ledger}. Restore the newest backup first.")
-    if cut_at is not None:
-        _cut(opened.path, cut_at, key)
     if (why := memory.behind(_state_of(opened.path), opened.path)) is None:
         raise InputError(
             f"{ledger} holds all that this account remembers of it. There is nothing to recover."
@@ -103,6 +77,12 @@ def _left_to_do(state: LedgerState, lost: list[Cost]) -> list[str]:
         ),
         "Add the lost tables again, with the very same rows, so that what they told stays counted.": any(
             each.note.startswith("addition") for each in lost
+        ),
+        "Make the lost updates and retractions again.": any(
+            each.note in ("update", "retraction") for each in lost
+        ),
+        "The backup still holds patients who were erased since. Erase them again.": any(
+            each.note == "erasure" for each in lost
         ),
         "A lost revision is not in force. If it is still wanted, adopt it again.": any(
             each.adoption and each.adoption.plan_digest not in adopted for each in lost

@@ -1,36 +1,46 @@
-"""The custodian's tables. Each is read when it is first needed, and then kept for every later look."""
+"""The sets and batches of a study. A table is read once, and from then on its rows come from the store.
 
+A part's ids, its outcomes and each column that a plan has used are evidence. Its other columns are in the
+table that the study keeps. A table that is given again, or lies beside the plan, is only compared with those.
+"""
+
+import hashlib
 import os
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
-from medagentrx.errors import InputError, LedgerError, custodians_fault
-from medagentrx.models import Model
+from medagentrx.errors import InputError, custodians_fault
 from medagentrx.outcomes.cohort import Memo
-from medagentrx.outcomes.task import Task
-from medagentrx.plan.model import HeldModel, ModelSpec, SetName
-from medagentrx.protocol.evidence.pieces import Evidence, unpack, unpack_labels
-from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
-from medagentrx.protocol.evidence.roles import fingerprint, read_scores, read_set
+from medagentrx.outcomes.task import Task, rows_of
+from medagentrx.plan.model import Plan, SetName
+from medagentrx.protocol.changes import Outcomes, first_outcomes
+from medagentrx.protocol.evidence.erased import Erased
+from medagentrx.protocol.evidence.loader import records_in, rows_at
+from medagentrx.protocol.evidence.pieces import SALT_BYTES, Evidence, salt_of, unpack
+from medagentrx.protocol.evidence.references import SetRef, Version
+from medagentrx.protocol.evidence.roles import ColumnStore, fingerprint, outcomes_of
 from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.tallies import Pins
+from medagentrx.stats.arrays import Bools, Ints
 from medagentrx.store import names
+from medagentrx.store.cache import RowOrders
+from medagentrx.store.kept import KeptTable, file_behind, read_kept
 from medagentrx.store.ledger import Ledger
-from medagentrx.store.lineage import is_the_anchor, release_in
 from medagentrx.store.model_as_table import if_a_model
-from medagentrx.store.readings import Readings
-from medagentrx.store.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
 from medagentrx.tables.alignment import Aligner
-from medagentrx.tables.columns import Column, Text, joined
-from medagentrx.tables.headers import is_named_as_an_id
-from medagentrx.tables.reader import Source, Upload
+from medagentrx.tables.columns import Text, spread
+from medagentrx.tables.reader import Encoded, Source
 from medagentrx.tables.table import Table
+from medagentrx.tables.types import ColumnType, type_of_text
 
 _PASSED_AS: dict[SetName, tuple[str, str | None]] = {
     "locked set": ("test_set", names.LOCKED),
@@ -42,10 +52,6 @@ _NOT_PREVIOUS = (
     "`previous` takes a table of scores. The guard scores the model in service itself, if it is the plan's "
     "`model.current` or was released as a model: leave `previous` out."
 )
-
-
-class CannotScore(InputError):
-    """A model in service was run, and failed on the rows of a set."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,12 @@ class LoadedSet:
     """The plan's, with its endpoints named."""
 
 
-class LockedSets(Memo):
-    """The sets of one plan, by name, with their comparators."""
+_Asked: TypeAlias = tuple[Needs, bool, SetRef | None]
+"""The columns that are needed, whether all other features are too, and the set that a batch is like."""
+
+
+class Sets(Memo):
+    """The parts of a study under one plan, each as evidence."""
 
     def __init__(
         self, rules: Rules, sources: Sources, stored: Callable[[str], bytes], ledger: Ledger | None = None
@@ -92,7 +102,25 @@ class LockedSets(Memo):
         self.hidden = (*paths, *(ledger.private if ledger else ()))
         """What no model may see."""
         self.evidence, self.open = Evidence(stored), plan.schema.open
-        self.readings = Readings(plan, ledger, self.evidence)
+        self._orders = RowOrders(ledger) if ledger else None
+        self._last_change = 0
+
+    def follow(self, state: LedgerState) -> bool:
+        """Forget all that was read before the records last changed. Returns whether they have."""
+        if changed := state.last_change != self._last_change:
+            self._last_change = state.last_change
+            self._memo.clear()
+            self.evidence.forget()
+        return changed
+
+    def erased(self, state: LedgerState) -> Erased:
+        """The means to know an erased patient again."""
+        return self._ledger.erased(state) if self._ledger else Erased()
+
+    def save_notes(self) -> None:
+        """Leave the next process what spares it some work. Only while the ledger is held."""
+        if self._orders:
+            self._orders.save()
 
     def forget_tables(self) -> None:
         """After bad input, so that a file which has been mended since is read again."""
@@ -103,88 +131,10 @@ class LockedSets(Memo):
         for key in [key for key in self._memo if isinstance(key, tuple) and key[0] == "lacking"]:
             del self._memo[key]
 
-    def _first_model(self, state: LedgerState) -> HeldModel | None:
-        """As the ledger first ran it, whatever a revision has since done to the plan's `model`."""
-        return state.first_model or (self.plan.model.current if self.plan.model else None)
-
     @property
     def _no_previous(self) -> bool:
         """Whether no table of the previous model was given, and none lies beside the plan."""
         return self._sources.previous is None and not (self._sources.folder / names.PREVIOUS).exists()
-
-    def model_of(self, state: LedgerState, release: int) -> HeldModel | None:
-        """That release or, for 0, the plan's model, if the guard holds it."""
-        if (update := state.release(release)) is None:
-            return self._first_model(state)
-        return HeldModel(update.model, update.inputs) if update.model else None
-
-    def with_inputs(self, state: LedgerState, needs: Needs, for_candidate: bool) -> Needs:
-        """`needs`, with the columns that the comparators' models read and, if asked, those of a candidate."""
-        plan = self.plan
-        releases = [state.in_service, *[0] * plan.uses_anchor, *[state.best] * bool(plan.against_best)]
-        readers = (plan.model if for_candidate else None, *(self.model_of(state, each) for each in releases))
-        return Needs.of_all([needs, *(Needs(features=each.inputs) for each in readers if each)])
-
-    def patients(self, state: LedgerState, parts: Sequence[SetRef], inputs: tuple[str, ...]) -> Patients:
-        """Those columns of the parts, one part after another, ready for a model."""
-        labels = "".join(ref.labels for ref in parts)
-
-        def pooled(digests: Iterable[str]) -> Column:
-            return joined([unpack(self.evidence(digest)) for digest in digests])
-
-        def arrange() -> Patients:
-            secret = self._ledger.secret(state) if self._ledger else secrets.token_bytes(32)
-            columns = {name: pooled(ref.features[name] for ref in parts) for name in inputs}
-            clusters = [ref.keys.get(self.plan.cluster_by or "", "") for ref in parts]
-            patients = pooled(clusters) if all(clusters) else None
-            personal = {name for name in inputs if is_named_as_an_id(name)} - set(self.plan.strata)
-            return Patients(columns, secret + labels.encode(), patients, personal)
-
-        # A pool is not kept: each new batch makes another, and a server would hold them all.
-        return self.remember(("patients", labels, inputs), arrange) if len(parts) == 1 else arrange()
-
-    def bytes_of(self, model: HeldModel) -> Model:
-        """From the ledger's evidence or, before its first use, from beside the plan."""
-        with suppress(LedgerError, OSError):
-            return Model.from_bytes(self.evidence(model.sha256))
-        path = self._sources.folder / names.CURRENT_MODEL
-        if (found := Model.of(path)).digest != model.sha256:
-            raise InputError(f"{path} is not the model with the SHA-256 {model.sha256}. Put that one there.")
-        self.evidence.add(found.content)
-        return found
-
-    def run(self, state: LedgerState, model: HeldModel, release: int, loaded: LoadedSet) -> ScoresRef:
-        """A comparator's scores by the guard's own hand, so that nothing is pinned on someone's word."""
-
-        def run() -> ScoresRef:
-            spec, patients = (
-                self.plan.model or ModelSpec(()),
-                self.patients(state, [loaded.ref], model.inputs),
-            )
-            # A model keeps the order of outputs and the known answers with which it was first run.
-            earlier, is_new = state.conditions_of(release), not (release or state.first_model)
-            outputs = earlier.outputs if earlier else spec.outputs if is_new else ()
-            runner = runner_for(self.bytes_of(model), loaded.task, spec, self.hidden, outputs)
-            answers: Source | None = self._sources.folder / names.CURRENT_ANSWERS
-            if earlier and earlier.known_answers:
-                answers = Upload(self.evidence(earlier.known_answers))
-            elif release or not (self._sources.folder / names.CURRENT_ANSWERS).exists():
-                answers = None
-            name = f"The model of release {release}" if release else "The current model"
-            try:
-                with trusted(runner, name):
-                    known = patients.known_answers(answers, runner, self.plan.schema)
-                    scores, known = patients.vetted_scores(runner, known)
-                    if is_new:
-                        require_order_of_outputs(runner, scores, known)
-            except InputError as error:
-                raise CannotScore(
-                    f"{error} Mend the set, or pass that model's scores as `previous`."
-                ) from None
-            ref = ScoresRef(self.evidence.add_column(scores), None, release, model.sha256, model.inputs)
-            return replace(ref, conditions=conditions_of(runner, known, self.evidence))
-
-        return self.remember(("run", model, release, loaded.ref.labels), run)
 
     def _previous(self) -> Table:
         given = self._sources.previous
@@ -205,9 +155,12 @@ class LockedSets(Memo):
             self._rules.require_endpoints(task)
         return task
 
-    def is_previous(self, name: SetName) -> bool:
+    def is_previous(self, state: LedgerState, name: SetName) -> bool:
         """Whether the previous model's table is also this set's."""
         if name != "locked set" or self._sources.test_set is not None:
+            return False
+        pins = state.pins.get(self.plan.locked_test_set.sha256, Pins())
+        if pins.changed_at or (self.plan.locked_test_set.sha256 in state.pins and self._no_previous):
             return False
         spec = self.plan.model
         if self._sources.previous is None and spec and spec.current:
@@ -223,55 +176,221 @@ class LockedSets(Memo):
         return fingerprint(self._previous(), task, [locked]) == locked
 
     @custodians_fault()
-    def lacking(self, name: SetName, needs: Needs) -> tuple[str, ...]:
+    def lacking(self, state: LedgerState, name: SetName, needs: Needs) -> tuple[str, ...]:
         """The columns that are left to the candidate's table, as PyPI's `medagentrx` lays them out."""
 
         def find() -> tuple[str, ...]:
             wanted = dict.fromkeys((*needs.keys, *needs.features))
-            return tuple(n for n in wanted if n not in self._previous()) if self.is_previous(name) else ()
+            return (
+                tuple(n for n in wanted if n not in self._previous()) if self.is_previous(state, name) else ()
+            )
 
+        self.follow(state)
         return self.remember(("lacking", name, needs), find)
 
-    def _table(self, name: SetName) -> Table:
+    def label(self, state: LedgerState, fingerprint: str) -> str:
+        """What messages call a part."""
+        if batch := state.batches.get(fingerprint):
+            return f"patients added on {batch.date}" + f" ({batch.name})" * bool(batch.name and batch.sealed)
+        named = (name for name, planned in self.plan.sets.items() if planned == fingerprint)
+        return next(named, "set of an earlier plan")
+
+    def _given(self, state: LedgerState, part: str) -> Table | None:
+        """The table that is passed for a part, or that lies where it would be looked for, if any."""
+        pins = state.pins.get(part, Pins())
+        if batch := state.batches.get(part):
+            if pins.version or not (path := names.added(self.ledger_path) / part).is_file():
+                return None
+            return self.open(Encoded(path, batch.encoding) if batch.encoding else path, "added table")
+        if (name := next((name for name, each in self.plan.sets.items() if each == part), None)) is None:
+            return None
         sources, (keyword, written) = self._sources, _PASSED_AS[name]
         if (given := getattr(sources, keyword)) is not None:
             return self.open(given, name)
-        beside = sources.folder / written if written and (sources.folder / written).exists() else None
-        if self.is_previous(name):
+        if self.is_previous(state, name):
             return self._previous()
-        if beside:
-            return self.open(beside, name)
+        if written and (sources.folder / written).exists():
+            return self.open(sources.folder / written, name)
+        if part in state.pins:
+            return None
         labels = "`, `".join(self.task().outcome_columns)
         also = f", or give `previous` a column `{labels}`" if name == "locked set" else ""
         raise InputError(f"The plan needs the {name}. Pass its table as `{keyword}`{also}.")
 
-    @custodians_fault()
     def loaded(
         self, state: LedgerState, name: SetName, needs: Needs, other_features: bool = False
     ) -> LoadedSet:
-        """A set, with the columns that `needs` names."""
-        plan = self.plan
+        """One of the plan's sets, with the columns that `needs` names."""
+        return self.part(state, self.plan.sets[name], needs, other_features)
 
-        def read() -> LoadedSet:
-            table, task, evidence = self._table(name), self.task(), self.evidence
-            ids: Text | None = None
+    @custodians_fault()
+    def part(self, state: LedgerState, part: str, needs: Needs, other_features: bool = False) -> LoadedSet:
+        """The set or the batch with that fingerprint, with the columns that `needs` names."""
+        self.follow(state)
+        key, version = (part, needs, other_features), state.pins.get(part, Pins()).version
+        # Another process may have pinned the part since, under a salt of its own.
+        if key not in self._memo or version not in (self._memo[key][0], self._memo[key][1].ref.version):
+            self._memo[key] = version, self._read(state, part, needs, other_features)
+        loaded: LoadedSet = self._memo[key][1]
+        return loaded
 
-            def afresh() -> SetRef:
-                nonlocal ids
-                ref, ids = read_set(
-                    table, plan, task, needs, evidence, state.pinned, other_features=other_features
-                )
-                table.release()
-                return ref
+    def _read(self, state: LedgerState, part: str, needs: Needs, others: bool) -> LoadedSet:
+        pins, table = state.pins.get(part, Pins()), self._given(state, part)
+        kept = pins.version.table if pins.version else None
+        if table is None or (kept and table.sha256 and table.sha256 == file_behind(self.ledger_path, kept)):
+            return self.held(state, part, needs, others)
+        task = self.task()
+        ids, order, y, packed = outcomes_of(table, task, [*self.plan.fingerprints, part])
+        name = hashlib.sha256(packed).hexdigest()
+        if name == part and pins.changed_at:
+            return self.held(state, part, needs, others)
+        if part not in state.batches:
+            task.require_usable(table, y)
+        task.require_measurable(table, y, self.plan.metrics)
+        like = self.like(state, needs, others) if part in state.batches else None
+        ref = self.read_table(
+            state, name, table, (ids, order, first_outcomes(task, rows_of(y, order))), needs, others, like
+        )
+        table.release()
+        return self._aligned(state, ref, self.label(state, part), ids)
 
-            ref = self.readings.of_set(state, table, f"{name} {needs} {other_features}", task.names, afresh)
-            aligner = Aligner(
-                (lambda: unpack_labels(evidence(ref.labels), task)[0]) if ids is None else ids, name
+    def like(self, state: LedgerState, needs: Needs, others: bool = False) -> SetRef:
+        """The set whose columns and types a batch must have, so that the two can be pooled."""
+        checked = self.plan.release_test_set and self.plan.checked_set.sha256 not in state.batches
+        name: SetName = "release set" if checked else "locked set"
+        return self.loaded(state, name, needs.without(self.lacking(state, name, needs)), others).ref
+
+    def typed_like(self, ref: SetRef | None) -> Plan:
+        """The plan, with the types that a set's features have where it gives none itself."""
+
+        def type_of(digest: str) -> ColumnType:
+            column = unpack(self.evidence(digest))
+            return "number" if isinstance(column, np.ndarray) else type_of_text(column)
+
+        schema, features = self.plan.schema, ref.features if ref else {}
+        found = {name: type_of(digest) for name, digest in features.items() if not schema.declared(name)}
+        return (
+            replace(self.plan, schema=replace(schema, types={**found, **schema.types}))
+            if found
+            else self.plan
+        )
+
+    def _with_columns(
+        self, store: ColumnStore, ref: SetRef, table: Callable[[], Table], asked: "_Asked", *, trusted: bool
+    ) -> SetRef:
+        needs, others, like = asked
+        if like is None:
+            return store.read(ref, table, needs, others=others, trusted=trusted)
+        needs = Needs(keys=needs.keys, features=tuple(dict.fromkeys((*needs.features, *like.features))))
+        store = replace(store, plan=self.typed_like(like))
+        found = store.read(ref, table, needs, others=others and not like.every_feature, trusted=trusted)
+        return replace(found, every_feature=like.every_feature)
+
+    def salt(self, state: LedgerState, part: str) -> bytes:
+        """That of a part's ids and inputs. One that was pinned in format 1 has none until an erasure."""
+        if (pins := state.pins.get(part)) is None:
+            return self.remember(("salt", part), lambda: secrets.token_bytes(SALT_BYTES))
+        return salt_of(self.evidence(pins.version.ids)) if pins.version else b""
+
+    def read_table(
+        self,
+        state: LedgerState,
+        part: str,
+        table: Table,
+        records: tuple[Text, Ints, Outcomes],
+        needs: Needs,
+        others: bool = False,
+        like: SetRef | None = None,
+    ) -> SetRef:
+        """A table as that part. `records` are its ids in order, the row of each, and their outcomes."""
+        (ids, order, outcomes), pins, salt = records, state.pins.get(part, Pins()), self.salt(state, part)
+        store = ColumnStore(self.plan, self.evidence, salt, pins.columns, lambda column: column.take(order))
+        ref = SetRef(part, endpoints=self.task().names)
+        ref = self._with_columns(store, ref, lambda: table, (needs, others, like), trusted=False)
+        version = pins.version or outcomes.stored(self.evidence, self.evidence.add_column(ids, salt), None)
+        if version.table is None or any(pins.latest.get(key) != digest for key, digest in ref.pinned):
+            kept = KeptTable.of(table, order, self.plan, table.respelt)
+            with suppress(InputError):  # a damaged one is replaced
+                kept = self.kept(version).beside(kept)
+            version = replace(version, table=self.evidence.add(kept.packed(salt)))
+        return replace(ref, version=version)
+
+    def version_of(self, state: LedgerState, part: str) -> Version:
+        """That of a pinned part. One of format 1 whose table is gone still has its ids and outcomes."""
+        if version := state.pins[part].version:
+            return version
+        task = self.plan.outcome.named(state.pins[part].endpoints)
+        ids, y = records_in(self.evidence, SetRef(part), task)
+        return first_outcomes(task, y).stored(self.evidence, self.evidence.add_column(ids), None)
+
+    def kept(self, version: Version) -> KeptTable:
+        """The table of that version. Raises `InputError` if the study has none."""
+        if version.table is None:
+            raise InputError(
+                "The study lacks the table of one of its sets or batches. Pass that table again."
             )
-            self.readings.follow(state, aligner, ref.labels)
-            return LoadedSet(ref, aligner, task)
+        return KeptTable.unpacked(
+            self.evidence.in_memory(version.table) or read_kept(self.ledger_path, version.table)
+        )
 
-        return self.remember((name, needs, other_features), read)
+    def table_of(self, state: LedgerState, part: str, version: Version | None = None) -> Table:
+        """The kept table of a pinned part, under the study's names. It has no erased row."""
+        kept = self.kept(version or self.version_of(state, part))
+        return self.plan.schema.named(kept.as_table(f"The {self.label(state, part)}"))
+
+    def present(self, version: Version | None) -> Bools | None:
+        """The rows that are not erased, unless all are there."""
+        return ~rows_at(self.evidence, version.erased, version.rows) if version and version.erased else None
+
+    def column_store(
+        self, state: LedgerState, part: str, version: Version, pins: Mapping[str, str]
+    ) -> ColumnStore:
+        """For the columns of a kept table."""
+        present = self.present(version)
+        salt = salt_of(self.evidence(version.ids))
+        return ColumnStore(
+            self.plan, self.evidence, salt, pins, lambda c: c if present is None else spread(c, present)
+        )
+
+    def held(
+        self,
+        state: LedgerState,
+        part: str,
+        needs: Needs,
+        others: bool = False,
+        version: Version | None = None,
+    ) -> LoadedSet:
+        """A pinned part from the store alone, as it is now or in that `version`."""
+        now = self.version_of(state, part)
+        version = version or now
+        pins = state.pins[part].columns if version.table == now.table else {}
+        ref = SetRef(part, endpoints=self.task().names, version=version)
+        like = self.like(state, needs, others) if part in state.batches else None
+        table = cache(lambda: self.table_of(state, part, version))
+        store = self.column_store(state, part, version, pins)
+        ref = self._with_columns(store, ref, table, (needs, others, like), trusted=True)
+        return self._aligned(state, ref, self.label(state, part))
+
+    def _aligned(self, state: LedgerState, ref: SetRef, name: str, ids: Text | None = None) -> LoadedSet:
+        assert ref.version is not None
+        version = ref.version
+
+        def aligner() -> Aligner:
+            found = Aligner(
+                (lambda: unpack(self.evidence(version.ids))) if ids is None else ids,
+                name,
+                self.present(version),
+            )
+            if self._orders and ref.labels in state.pins:
+                self._orders.follow(ref.labels, version, found)
+            return found
+
+        return LoadedSet(ref, self.remember(("aligner", ref.labels, version.ids), aligner), self.task())
+
+    def aligner(self, state: LedgerState, part: str) -> Aligner:
+        """For a part that is pinned. No table is opened."""
+        ref = SetRef(part, version=self.version_of(state, part))
+        return self._aligned(state, ref, self.label(state, part)).aligner
 
     @custodians_fault()
     def secondary(
@@ -290,121 +409,3 @@ class LockedSets(Memo):
             ("apart", beside.ref.labels), lambda: beside.aligner.refuse_shared(loaded.aligner.ids, name)
         )
         return loaded
-
-    def _scores(
-        self, state: LedgerState, name: str, table: Callable[[], Table], loaded: LoadedSet
-    ) -> ScoresRef:
-        def afresh(found: Table) -> ScoresRef:
-            ref = read_scores(found, loaded.aligner.rows_in(found), loaded.task, self.evidence)
-            found.release()
-            return ref
-
-        def read() -> ScoresRef:
-            found = table()
-            return self.readings.of_scores(state, found, name, loaded.ref, lambda: afresh(found))
-
-        return self.remember((name, loaded.ref.labels), read)
-
-    def agree(self, ours: ScoresRef, theirs: ScoresRef) -> bool:
-        """Whether they differ by no more than a second run or a spreadsheet could make them."""
-        if ours.scores == theirs.scores:
-            return True
-        a, b = (np.asarray(unpack(self.evidence(each.scores))) for each in (ours, theirs))
-        return a.shape == b.shape and bool(np.allclose(a, b, rtol=1e-6, atol=1e-9))
-
-    def _given(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
-        """From the table passed as `role`, unless it lacks these rows or is known as another release's."""
-        if (source := getattr(self._sources, role)) is None:
-            return None
-
-        def read() -> ScoresRef | None:
-            table = self.remember(
-                ("given", role), lambda: self.open(source, f"{role} model's table", labels=False)
-            )
-            if not loaded.aligner.count_in(table):
-                return None
-            if release_in(table, state, loaded.ref.labels, self.evidence, loaded.task) not in (None, release):
-                return None
-            found = read_scores(table, loaded.aligner.rows_in(table), loaded.task, self.evidence)
-            return replace(found, release=release)
-
-        found = self.remember(("given", role, release, loaded.ref.labels), read)
-        return found and self.as_stored(state, loaded.ref.labels, found)
-
-    def as_stored(self, state: LedgerState, fingerprint: str, scores: ScoresRef) -> ScoresRef:
-        """Under the digest that the ledger has for them, if it has them but for rounding."""
-        stored = state.pins[fingerprint].lineage if fingerprint in state.pins else {}
-        return replace(
-            scores, scores=next((s for s in stored if self.agree(ScoresRef(s), scores)), scores.scores)
-        )
-
-    def scores_of(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
-        """A release's scores on a part: by the guard's own hand, else as passed, else from the ledger."""
-        digest = state.scores_of(loaded.ref.labels, release)
-        stored = ScoresRef(digest) if digest and not state.is_stale(loaded.ref, digest) else None
-        if model := self.model_of(state, release):
-            try:
-                return stored or self.run(state, model, release, loaded)
-            except CannotScore:
-                if getattr(self._sources, role) is None:
-                    raise
-        given = self._given(state, loaded, release, role)
-        return stored if stored and (given is None or self.agree(stored, given)) else given
-
-    def _current(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
-        """The model in service, from the ledger where it has those scores, and else as it was given."""
-        labels, releases = loaded.ref.labels, len(state.updates)
-        if model := self.model_of(state, state.in_service):
-            if (stored := state.current(labels)) and not state.is_stale(loaded.ref, stored):
-                return ScoresRef(stored)
-            try:
-                return self.run(state, model, state.in_service, loaded)
-            except CannotScore:  # or a model that fails on new patients could never be replaced
-                if self._sources.previous is None:
-                    raise
-        stored = state.current(labels) if releases or state.batches else None
-        if stored and self._sources.previous is None:
-            return ScoresRef(stored)
-        if stored and state.batches and not loaded.aligner.count_in(self._previous()):
-            return ScoresRef(stored)  # the table is for added rows
-        if self._no_previous and state.first_model and (pins := state.pins.get(labels)) and pins.lineage:
-            return ScoresRef(max(pins.lineage, key=pins.lineage.__getitem__))  # the latest, though retired
-        given = self._scores(state, "previous", self._previous, loaded)
-        if stored:
-            return ScoresRef(stored) if state.superseded(Inputs(loaded.ref, given)) else given
-        if not releases:
-            return given
-
-        def recognise() -> int | None:
-            return release_in(self._previous(), state, labels, self.evidence, loaded.task)
-
-        return replace(given, release=self.remember(("release", labels, releases), recognise))
-
-    @custodians_fault()
-    def baseline(self, state: LedgerState, loaded: LoadedSet) -> Inputs:
-        """A set with its comparators. An anchor that is left out is the pinned one, so it cannot creep."""
-        previous, given = self._current(state, loaded), self._sources.anchor
-        pins = state.pins.get(loaded.ref.labels)
-        if (
-            given is not None
-            and state.batches
-            and pins
-            and pins.anchor
-            and not self._given(state, loaded, 0, "anchor")
-        ):
-            given = None  # the table is for added rows
-        if given is not None:
-            anchor = self._scores(state, "anchor", lambda: self.open(given, "anchor", labels=False), loaded)
-            if previous.release is None and is_the_anchor(state, loaded.ref.labels, previous, anchor):
-                previous = replace(previous, release=0)
-            return Inputs(loaded.ref, previous, anchor)
-        if not self.plan.uses_anchor:
-            return Inputs(loaded.ref, previous)
-        pinned = pins and (pins.anchor or pins.first_previous)
-        if not pinned and state.updates and (first := self._first_model(state)):
-            return Inputs(loaded.ref, previous, self.run(state, first, 0, loaded))
-        if not pinned and state.updates:
-            raise InputError(
-                "An update was released before this set's first use. Pass `anchor`, scored on it."
-            )
-        return Inputs(loaded.ref, previous, pinned or previous)

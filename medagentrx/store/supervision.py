@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from medagentrx.errors import InputError
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Training, Trial
-from medagentrx.protocol.evidence.loader import sizes_of
+from medagentrx.protocol.evidence.loader import pooling_of
 from medagentrx.protocol.evidence.pieces import Evidence
 from medagentrx.protocol.evidence.references import RefitRef
 from medagentrx.stats.arrays import Floats
@@ -34,12 +33,13 @@ class Supervision:
         assert trial.training is not None
         scores, controls = self.refit(rules, trial.training, _all_rows(trial), hidden)
         gap = float(np.abs(scores - submitted_scores(trial)).max())
-        edges, names = pairwise(accumulate(sizes_of(trial.cohort), initial=0)), rules.check.needs.controls
+        pooling, rows = pooling_of(trial.cohort), len(trial.cohort)
+        parted = {name: pooling.parted(controls[name][:rows]) for name in rules.check.needs.controls}
         return (
             RefitRef(evidence.add_column(scores), self.seed, gap),
             [
-                {name: evidence.add_column(controls[name][start:end]) for name in names}
-                for start, end in edges
+                {name: evidence.add_column(columns[place]) for name, columns in parted.items()}
+                for place in range(len(pooling.sizes))
             ],
         )
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Cohort
-from medagentrx.outcomes.task import columns_of
 from medagentrx.stats.arrays import Floats
-from medagentrx.stats.auroc import Ranking
 
 _MOST_ERROR = 1.1
 """Times that of the cohort's own mean, which no model could have known exactly."""
@@ -30,27 +28,6 @@ def require_better_than_chance(cohort: Cohort, scores: Floats, areas: Mapping[st
         )
     elif len(task.names) > 1 and not task.times:
         _require_own_columns(cohort, scores)
-
-
-def require_not_backwards(cohort: Cohort, scores: Floats, whose: str) -> None:
-    """For any later set or batch. One may be small, so only scores that plainly run the wrong way stop it."""
-    for endpoint, own in zip(cohort.endpoints, columns_of(scores), strict=True):
-        known = slice(None) if endpoint.known is None else endpoint.known
-        y, own = endpoint.y[known], own[known]
-        if not (len(y) > 1 and np.ptp(y) and np.ptp(own)):
-            continue
-        # Spearman's correlation, whose SE is 1 / sqrt(n - 1) if the scores are noise.
-        if np.corrcoef(_midranks(y), _midranks(own))[0, 1] * np.sqrt(len(y) - 1) < -_SES:
-            raise InputError(
-                f"The scores of {whose} are worse than chance: they are lowest where the outcome is "
-                "highest, so any candidate would pass. Check that they are not chances of "
-                f"{'surviving' if cohort.task.times else 'the other class'}, and how the outcome is coded."
-            )
-
-
-def _midranks(values: Floats) -> Floats:
-    """Less a constant. Importing `scipy.stats` for them would take longer than the rest of a first look."""
-    return np.asarray(np.mean(Ranking.of(values).ranks, axis=0))
 
 
 def _require_better_than_the_mean(cohort: Cohort, scores: Floats) -> None:

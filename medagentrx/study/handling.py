@@ -9,23 +9,23 @@ from typing import Any
 
 from medagentrx.criteria.label_free.screen import LabelFreeResult
 from medagentrx.criteria.protocol import Needs
+from medagentrx.criteria.review import require_not_backwards
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError, LedgerError, custodians_fault
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan, SetName
 from medagentrx.plan.model_meta import read_model_meta
-from medagentrx.protocol import approvals, decisions, endings, screening
+from medagentrx.protocol import approvals, changes, decisions, endings, screening
 from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.protocol.answers.thresholdout import Mode, Noise
 from medagentrx.protocol.budget import looks_left
-from medagentrx.protocol.evidence.loader import Loader, scores_in
+from medagentrx.protocol.evidence.loader import Loader, scores_on
 from medagentrx.protocol.evidence.pieces import Evidence
 from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.jobs import Job
 from medagentrx.protocol.observation import observe
 from medagentrx.protocol.people import checked_name
-from medagentrx.protocol.pinning import pin_of
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Pin, Refusal, Request, Reservation
 from medagentrx.protocol.settings import noise_of
@@ -35,10 +35,9 @@ from medagentrx.store import names
 from medagentrx.store.clock import from_the_future, today
 from medagentrx.store.ledger import Ledger, PathLike, Recorded
 from medagentrx.store.login import login
-from medagentrx.store.parts import Parts
+from medagentrx.store.scores import Store
 from medagentrx.store.sets import Sources
-from medagentrx.study.adding import BatchReader, NewPatients
-from medagentrx.study.baseline import require_not_backwards
+from medagentrx.study.data.incoming import first_pin
 from medagentrx.study.retries import checked_id, earlier_attempt
 from medagentrx.study.submission import NO_METADATA, Submission, SubmissionReader, model_of, question_of
 
@@ -117,8 +116,12 @@ class Handler:
         opened.refuse_twin(loaded, folder / names.LEDGER)
         return cls(loaded, opened, replace(sources, folder=folder))
 
-    def _fresh_sets(self) -> Parts:
-        return Parts(self.rules, self.sources, self.ledger.stored, self.ledger)
+    def _fresh_sets(self) -> Store:
+        return Store(self.rules, self.sources, self.ledger.stored, self.ledger)
+
+    def store_under(self, plan: Plan) -> Store:
+        """The study's parts as another plan reads them, such as one that was adopted just now."""
+        return Store(Rules.of(plan), self.sources, self.ledger.stored, self.ledger)
 
     def in_force(self, state: LedgerState) -> Plan:
         """The plan that the ledger runs under, which may not be this study's own."""
@@ -234,14 +237,14 @@ class Handler:
             # 4. Pin what is used for the first time, so that it cannot change between answers. A new
             #    set may so inherit an old one's spending, and have nothing left.
             if job.releases and not admitted.resumed:
-                self._require_sound_comparators(inputs, evidence)
+                self._require_sound_comparators(state, inputs, evidence)
             for part in filter(None, (self._unseen_patients(state, job), *inputs.parts, inputs.secondary)):
                 if pin := self._pin_of(state, part, evidence):
                     ledger.append(pin, evidence)
                     read = inputs if state.batches else None  # it may have closed just some of them
                     if pin.inherits_from and (why := refusals(state, plan, request, read)):
                         return ledger.record(decisions.refuse(state, plan, request, read, why))
-            self._sets.readings.save(state)
+            self._sets.save_notes()
             if not job.measures:
                 return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
 
@@ -252,6 +255,11 @@ class Handler:
                     ledger.append(run)
                 admitted = self._scored(state, request, submitted, admitted, may_run=run is not None)
                 inputs, screened = admitted.inputs, admitted.screened
+            trial = admitted.trial
+            if job.releases and not (admitted.resumed or screened.failures):
+                # A correction must not buy a release, so the check is also worked out without it.
+                inputs = submitted.with_uncorrected(state, inputs)
+                trial = self._loader.trial(evidence, inputs) if inputs.uncorrected else trial
 
             # 6. Pay before any label is read. From here on it stays paid, whatever fails.
             reservation = admitted.resumed or decisions.reserve(state, plan, request, inputs, screened)
@@ -259,7 +267,7 @@ class Handler:
                 ledger.append(reservation, evidence)
 
             # 7. Read the labels: measure every criterion, with no early exit.
-            observed = observe(state, self.rules, reservation, admitted.trial, validation)
+            observed = observe(state, self.rules, reservation, trial, validation)
 
             # 8. Decide what is told, price it, and record it before it leaves.
             first = reservation.request
@@ -341,24 +349,24 @@ class Handler:
             raise InputError(" ".join(map(str, why)))
         return Inputs(ref)
 
-    @custodians_fault()
     def _pin_of(self, state: LedgerState, inputs: Inputs, evidence: Evidence) -> Pin | None:
-        return pin_of(state, self.plan, inputs, lambda ref: self._loader.cohort(evidence, ref))
+        return first_pin(self._sets, state, self._loader, inputs, evidence)
 
     @custodians_fault()
-    def _require_sound_comparators(self, inputs: Inputs, evidence: Evidence) -> None:
+    def _require_sound_comparators(self, state: LedgerState, inputs: Inputs, evidence: Evidence) -> None:
         """Stop a formal check against scores that run the wrong way, since any candidate would pass it.
 
         This reads labels, so a look must never call it: the error would tell an agent about them for free.
         """
-        for part in inputs.parts:
+        accepted = changes.doubted_outcomes(state, inputs)  # a check on those waits for a person instead
+        for part in (part for part in inputs.parts if part.test_set.labels not in accepted):
             cohort = self._loader.cohort(evidence, part.test_set)
             roles: dict[str, str] = {}  # they are often one model, whose scores are then ranked once
             for role in ("previous", "anchor", "best"):
                 if given := getattr(part, role):
                     roles.setdefault(given.scores, role)
             for digest, role in roles.items():
-                scores = scores_in(evidence, digest, len(cohort), cohort.task)
+                scores = scores_on(evidence, cohort, digest)
                 require_not_backwards(cohort, scores, f"the {role} model")
 
     def holds_model(self, state: LedgerState, release: int) -> bool:
@@ -371,8 +379,11 @@ class Handler:
                 "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
             )
 
-    def pin(self, name: SetName = "locked set") -> None:
-        """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks."""
+    def pin(self, name: SetName = "locked set", query: str | None = None) -> None:
+        """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks.
+
+        `query` is the text of the database query that gave the set.
+        """
         needs = (self.rules.check if name == "release set" else self.rules.look).needs
         required = bool(self.plan.model and self.plan.model.required)
 
@@ -392,14 +403,14 @@ class Handler:
                 inputs = baseline(state)
                 self._loader.cohort(self._sets.evidence, inputs.test_set)
                 if pin := self._pin_of(state, inputs, self._sets.evidence):
-                    self.ledger.append(pin, self._sets.evidence)
+                    self.ledger.append(replace(pin, query=query), self._sets.evidence)
 
     def unchanged_model(self) -> Trial:
         """The previous model as a candidate on the locked set, with every table of a look read and kept."""
         needs, required = self.rules.look.needs, bool(self.plan.model and self.plan.model.required)
         with self.ledger.peek() as state:
             loaded = self._sets.loaded(state, "locked set", self._sets.with_inputs(state, needs, required))
-            loaded.aligner.ids  # noqa: B018  (they may still be packed with the labels, which no look may time)
+            loaded.aligner.ids  # noqa: B018  (no look may be timed while they are unpacked)
             if needs.secondary_holdout:
                 self._sets.secondary(state, loaded, False)
             inputs = self._sets.compared(state, [loaded], False)
@@ -414,15 +425,16 @@ class Handler:
             self.ledger.mend()
             yield state
 
-    def add(self, given: NewPatients, caller: Caller = ANYONE) -> Recorded:
-        """Record a batch of new patients."""
+    @contextmanager
+    def under_its_plan(self, *, writes: bool) -> Iterator[tuple[Store, LedgerState]]:
+        """For an act on the records: the state, held, and its own store, since a table may be refused."""
         with self._busy:
-            reader = BatchReader(self.rules, self._fresh_sets(), given)
-            with self.ledger.peek() as state:  # so that bad input starts no ledger
+            with self.ledger.peek() as state:
                 self._require_in_force(state)
-                if state.adoption is None:
-                    reader.addition(state, caller.name)
+                if not writes:
+                    yield self._fresh_sets(), state
+                    return
             with self.ledger.hold(self.plan) as state:
                 self.ledger.mend()
                 self._require_in_force(state)
-                return reader.record(state, self.ledger, caller.name)
+                yield self._fresh_sets(), state

@@ -1,7 +1,7 @@
 """The methods that `Study`, `Guard` and `RemoteGuard` share. Each builds a request and sends it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,14 @@ from medagentrx.plan.model_meta import MetaSource
 from medagentrx.protocol.people import checked_name, statement
 from medagentrx.protocol.records import Decision
 from medagentrx.store.ledger import PathLike
-from medagentrx.study.acts import additions, checks, looks, monitoring, readings, rollbacks
+from medagentrx.study.acts import checks, data, looks, monitoring, readings, rollbacks
 from medagentrx.study.acts.base import Act, Reply
 from medagentrx.study.status import StudyStatus
 from medagentrx.study.submission import Validation
 from medagentrx.tables.reader import Source
 
 _RELEASE_COLUMNS = ("number", "state", "version", "released_at", "asked_by", "entry", "model_sha256")
+PART_COLUMNS = ("number", "name", "added", "use", "rows", "waiting", "erased")
 
 
 def _tables_of(validation: Validation | None) -> dict[str, Any]:
@@ -113,7 +114,7 @@ class AgentMethods(ABC):
 
 
 class SupervisorMethods(AgentMethods):
-    """What a supervisor may ask besides. An auditor's token allows `status` and `releases`."""
+    """What a supervisor may ask besides. An auditor's token allows `status`, `releases` and `list_data`."""
 
     def check(
         self,
@@ -186,7 +187,12 @@ class SupervisorMethods(AgentMethods):
         best: Source | None = None,
         before: Source | None = None,
         event_label: str | None = None,
-    ) -> additions.Added:
+        rename: Mapping[str, str] | None = None,
+        reason: str | None = None,
+        accept: bool = False,
+        complete: bool = False,
+        dry_run: bool = False,
+    ) -> data.Added:
         """Add new patients, with the cohort's columns and in their order of arrival.
 
         They are sealed for formal checks. With `to="locked"` they answer looks instead.
@@ -196,20 +202,98 @@ class SupervisorMethods(AgentMethods):
         release's number. `anchor`, `best` and `before` are tables of the scores of the first model, the best
         so far, and the one that the model in service replaced. The same patients may be given again, to mend
         any of these. `event_label` names the event in a table that is not coded as the study is.
+
+        The table is looked over, and stopped if it is unlike the study's rows. `accept`, with a `reason`,
+        says that it is really so, and `dry_run` only shows the review. `rename` gives the study's name for a
+        column, and is remembered. A batch with blank outcomes waits for `update_data`, unless `complete`.
         """
         return self._send(
-            additions.AdditionRequest(
-                table=table,
+            data.AdditionRequest(
+                **data.described(table),
                 to=to,
-                name=additions.file_name(table),
                 by=by,
                 scored_by=scored_by,
                 event_label=event_label,
                 anchor=anchor,
                 best=best,
                 before=before,
+                rename=rename,
+                reason=reason,
+                accept=accept,
+                complete=complete,
+                dry_run=dry_run,
             )
         )
+
+    def update_data(
+        self,
+        table: Source,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        rename: Mapping[str, str] | None = None,
+        event_label: str | None = None,
+        accept: bool = False,
+        complete: bool = False,
+        dry_run: bool = False,
+        end_checks: Collection[int] = (),
+    ) -> data.Changed:
+        """Update records, from a table with `row_id` and the outcomes or inputs that are new or were wrong.
+
+        A blank cell changes nothing. Longer follow-up and filled blanks need no `reason`, but a correction
+        does. New outcomes wait until their period has no blank left, or you say that it is `complete`. The
+        other options are those of `add_data`. No look, bit or alpha is given back.
+        """
+        return self._send(
+            data.UpdateRequest(
+                **data.described(table),
+                by=by,
+                reason=reason,
+                rename=rename,
+                event_label=event_label,
+                accept=accept,
+                complete=complete,
+                dry_run=dry_run,
+                end_checks=end_checks,
+            )
+        )
+
+    def retract_data(
+        self,
+        batch: str | int | PathLike,
+        *,
+        by: str | None = None,
+        reason: str,
+        end_checks: Collection[int] = (),
+    ) -> data.Changed:
+        """Take a batch out of every later test and chart, by its name or its number in `list_data`."""
+        return self._send(
+            data.RetractionRequest(batch=str(batch), by=by, reason=reason, end_checks=end_checks)
+        )
+
+    def erase_data(
+        self,
+        ids: str | int | Iterable[str | int],
+        *,
+        by: str | None = None,
+        reason: str,
+        column: str | None = None,
+        end_checks: Collection[int] = (),
+    ) -> data.Changed:
+        """Destroy the ids and inputs of all these patients' rows, in every file of the study, for good.
+
+        An id is a patient's or a row's, and `column` can say which. The result says what stays.
+        """
+        listed = [
+            str(id) for id in (ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids])
+        ]
+        return self._send(
+            data.ErasureRequest(ids=listed, column=column, by=by, reason=reason, end_checks=end_checks)
+        )
+
+    def list_data(self) -> list[data.ListedPart]:
+        """The plan's sets and each batch: its rows, what it is used for, and what has changed in it."""
+        return DisplayedList(self._send(data.ListingRequest()), PART_COLUMNS)
 
     def monitor(
         self, *, by: str | None = None, progress: Callable[[int, int], object] = lambda done, total: None

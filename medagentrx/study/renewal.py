@@ -32,7 +32,7 @@ def renewed(state: LedgerState, plan: Plan, date: str) -> Plan:
     unread = rows.for_new_check(state, replace(plan, fresh_rows=True))
     fresh = [part for part in unread if part in state.batches and state.batches[part].sealed]
     read = any(part in state.pins and state.pins[part].read for part in rows.for_new_check(state, plan))
-    if not (refused or read):
+    if _is_funded(state, plan) and not (refused or read):
         raise InputError(_NOT_NEEDED)
     if not (fresh or (plan.release_test_set and unread)):
         raise InputError(
@@ -59,6 +59,11 @@ def renewed(state: LedgerState, plan: Plan, date: str) -> Plan:
     return new
 
 
+def _is_funded(state: LedgerState, plan: Plan) -> bool:
+    """Whether the next check would get as much alpha as a first one."""
+    return budget.next_alpha(state, plan) >= plan.look_level * (1 - 1e-9)
+
+
 def _make_room_for_updates(state: LedgerState, plan: Plan, values: dict[str, Any]) -> None:
     if budget.updates_left(state, plan) != 0:
         return
@@ -76,8 +81,7 @@ def _make_room_for_updates(state: LedgerState, plan: Plan, values: dict[str, Any
 def _fund_checks(state: LedgerState, plan: Plan, values: dict[str, Any], fresh: list[str]) -> None:
     """New alpha is another chance of a false release. So a sealed set's own is used up first."""
     data, spare = values["data_management"], 2 * plan.shares
-    funded = budget.next_alpha(state, plan) >= plan.look_level * (1 - 1e-9)
-    if plan.release_test_set and (funded or not fresh):
+    if plan.release_test_set and (_is_funded(state, plan) or not fresh):
         if not budget.evaluations_for_checks(state, plan):
             used = state.account(plan.checked_set.sha256).evaluations
             data["release_test_set"]["max_evaluations"] = used + spare

@@ -1,16 +1,19 @@
 """Recognising a request that was made before, so that it is not paid for twice."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.errors import InputError
 from medagentrx.protocol.codec import to_json
-from medagentrx.protocol.evidence.references import Inputs, ScoresRef
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.protocol.records import Request, Reservation, Result
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.ledger import Ledger, Recorded
 from medagentrx.study.submission import SubmissionReader
+
+Sent = TypeVar("Sent", SetRef, ManifestRef)
 
 
 def checked_id(request_id: object) -> str | None:
@@ -48,7 +51,9 @@ def earlier_attempt(
     for place in state.undelivered:
         recorded = ledger.recall(*place)
         assert isinstance(recorded.record, Result)
-        recent = place[0] > state.last_addition  # after new patients, the same command asks anew
+        recent = place[0] > max(
+            state.last_addition, state.last_change
+        )  # after new data, the same command asks anew
         if (
             recent
             and not _outdated(state, recorded.record, request)
@@ -87,7 +92,7 @@ def _outdated(state: LedgerState, result: Result, request: Request) -> str | Non
     return None
 
 
-def _content(inputs: Inputs, request: Request) -> Any:
+def _content(inputs: Inputs, request: Request, unsalted: Callable[[str], str]) -> Any:
     """What the caller submitted, whatever files it came in. A recalibration is all in the metadata."""
 
     def without_files(value: Any) -> Any:
@@ -97,22 +102,29 @@ def _content(inputs: Inputs, request: Request) -> Any:
             key: without_files(item) for key, item in value.items() if key not in ("file", "anchor", "best")
         }
 
+    def by_values(table: Sent) -> Sent:
+        keys, features = ({n: unsalted(d) for n, d in each.items()} for each in (table.keys, table.features))
+        return replace(table, keys=keys, features=features)
+
     def own(part: Inputs) -> Inputs:
         assert part.candidate is not None
         # A model is not run again, so its digest stands for its scores.
         candidate = ScoresRef(part.candidate.model) if part.candidate.model else part.candidate
         return replace(
             part,
-            test_set=replace(
-                part.test_set, features={}, other_features={}
-            ),  # a release can add its model's inputs
+            test_set=SetRef(part.test_set.labels),  # its records and columns are not the caller's
+            manifest=part.manifest and by_values(part.manifest),
+            validation=part.validation
+            and replace(part.validation, test_set=by_values(part.validation.test_set)),
+            retracted=(),
+            uncorrected=None,
             previous=None,
             leader=None,
             refit=None,
             elsewhere={},
             controls={} if inputs.refit else part.controls,  # a supervisor's own were not submitted
             candidate=None if request.model.recalibration else candidate,
-            secondary=None if part.candidate.model else part.secondary,
+            secondary=None if part.candidate.model else part.secondary and own(part.secondary),
         )
 
     return without_files(to_json(inputs.each_part(own)))
@@ -126,7 +138,10 @@ def _same(earlier: Reservation | Result, request: Request, submitted: Submission
         return False
     try:
         ours = submitted.own_part(earlier.inputs.fingerprints)
-        return bool(_content(earlier.inputs, request) == _content(ours, request))
+        return bool(
+            _content(earlier.inputs, request, submitted.unsalted)
+            == _content(ours, request, submitted.unsalted)
+        )
     except InputError:
         if submitted.reads(earlier.inputs):
             raise

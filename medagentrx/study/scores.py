@@ -20,7 +20,8 @@ from medagentrx.protocol.evidence.references import Conditions, Inputs, ScoresRe
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.model_as_table import if_a_model
 from medagentrx.store.running import Unsteady, conditions_of, runner_for
-from medagentrx.store.sets import LoadedSet, LockedSets
+from medagentrx.store.scores import Store
+from medagentrx.store.sets import LoadedSet
 from medagentrx.tables.reader import Source
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table
@@ -51,14 +52,13 @@ class ScoreTable:
 
     def scores_on(self, loaded: LoadedSet) -> ScoresRef:
         """The table's scores for the set's rows."""
-        return roles.read_scores(self.table, loaded.aligner.rows_in(self.table), loaded.task, self._evidence)
+        return roles.read_scores(self.table, loaded.aligner, loaded.task, self._evidence)
 
     def controls_on(self, loaded: LoadedSet, needs: Needs) -> Mapping[str, str]:
         """The table's further score columns for the set's rows."""
         if not needs.controls:
             return {}
-        rows = loaded.aligner.rows_in(self.table)
-        return roles.read_controls(self.table, rows, loaded.task, needs, self._evidence)
+        return roles.read_controls(self.table, loaded.aligner, loaded.task, needs, self._evidence)
 
     def release(self) -> None:
         """Free what was decoded, once it has all become evidence."""
@@ -69,7 +69,7 @@ class ScoreTable:
 class MappedScores:
     """The previous model's scores, put through the `recalibration` that the caller handed in."""
 
-    def __init__(self, written: Mapping[str, Any], sets: LockedSets, evidence: Evidence) -> None:
+    def __init__(self, written: Mapping[str, Any], sets: Store, evidence: Evidence) -> None:
         self._written, self._sets, self._evidence = written, sets, evidence
 
     def scores_on(self, loaded: LoadedSet) -> ScoresRef:
@@ -126,7 +126,7 @@ def _beside_baseline(conditions: Conditions | None, state: LedgerState) -> Condi
 class ModelScores:
     """Scores that the guard works out itself. Until `run`, a model has met only made-up rows."""
 
-    def __init__(self, model: Model, plan: Plan, sets: LockedSets, evidence: Evidence) -> None:
+    def __init__(self, model: Model, plan: Plan, sets: Store, evidence: Evidence) -> None:
         if plan.model is None:
             raise InputError(
                 "The plan does not say which columns a model may have. Submit scores, or ask the custodian "
@@ -193,7 +193,8 @@ class ModelScores:
         except Exception:
             return [replace(waiting, unscored="failed")] * len(parts)
         ends = np.cumsum([len(each.aligner.ids) for each in parts[:-1]], dtype=np.intp)
-        digests = map(self._evidence.add_column, np.split(scores, ends))
+        whole = (each.aligner.whole(own) for each, own in zip(parts, np.split(scores, ends), strict=True))
+        digests = map(self._evidence.add_column, whole)
         return [replace(waiting, scores=digest, unscored=None) for digest in digests]
 
     def close(self) -> None:

@@ -74,6 +74,9 @@ def of_rows(now: Status) -> Iterator[str]:
 def advice(now: Status) -> Iterator[str]:
     """Sentences on what stands, what waits, and what the next check needs."""
     yield from now.alarms
+    yield from filter(None, [now.undermined])
+    if now.waiting_batches:
+        yield f"These wait for outcomes from `medagentrx data update`: {'; '.join(now.waiting_batches)}."
     if now.unmonitored_rows:
         yield f"{now.unmonitored_rows:,} added patients wait for `medagentrx monitor`."
     if now.releases:

@@ -1,5 +1,6 @@
 """What a caller hands in, and the steps that turn it into the inputs of an evaluation."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,13 +14,14 @@ from medagentrx.errors import InputError
 from medagentrx.models import Model
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model_meta import MetaSource, ModelMeta
+from medagentrx.protocol import rows
 from medagentrx.protocol.evidence import roles
-from medagentrx.protocol.evidence.pieces import Evidence, unpack
-from medagentrx.protocol.evidence.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef
+from medagentrx.protocol.evidence.pieces import Evidence, pack, unpack
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef, Version
 from medagentrx.protocol.jobs import Job
 from medagentrx.protocol.records import Question, Request
 from medagentrx.protocol.state import LedgerState
-from medagentrx.store.parts import Parts
+from medagentrx.store.scores import Store
 from medagentrx.store.sets import LoadedSet
 from medagentrx.store.supervision import Supervision
 from medagentrx.study.scores import MappedScores, ModelScores, ScoreSource, ScoreTable
@@ -94,7 +96,7 @@ class SubmissionReader:
     def __init__(
         self,
         rules: Rules,
-        sets: Parts,
+        sets: Store,
         job: Job,
         submission: Submission,
         model: Model | None,
@@ -113,25 +115,29 @@ class SubmissionReader:
         self._request: Request
         self._chosen: tuple[str, ...] | None = None
         self._loaded_parts: dict[str, LoadedSet] = {}
-        self._own_parts: dict[tuple[str, ...], Inputs] = {}
+        self._own_parts: dict[str, Inputs] = {}
         self.supervised = submission.supervision is not None
         if self.supervised:
             self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)
 
-    def _part(self, fingerprint: str) -> LoadedSet:
-        if fingerprint in self._loaded_parts:
-            return self._loaded_parts[fingerprint]
-        plan, given = self._rules.plan, self._submission
-        name, needs = self._job.set_name(plan), self._job.suite(self._rules).needs
+    def _needed(self, fingerprint: str) -> tuple[Needs, bool, tuple[str, ...]]:
+        """A part's columns to read, whether all its other features too, and those left to the candidate."""
+        plan, given, needs = self._rules.plan, self._submission, self._job.suite(self._rules).needs
         compared = (given.continued.manifest if given.continued else given.manifest) is not None
-        own = fingerprint not in self._state.batches and given.in_process and self._is_table
-        lacking = self._sets.lacking(name, needs) if own else ()
+        name = self._job.set_name(plan)
+        own = fingerprint == plan.sets[name] and given.in_process and self._is_table
+        lacking = self._sets.lacking(self._state, name, needs) if own else ()
         read = self._sets.with_inputs(self._state, needs.without(lacking), self._model is not None)
-        others = self._job.releases and (compared or plan.max_gain is not None)
-        loaded = self._sets.part(self._state, fingerprint, name, read, others)
-        if lacking:
-            loaded = replace(loaded, ref=self._completed(loaded, needs, lacking))
-        return self._loaded_parts.setdefault(fingerprint, loaded)
+        return read, self._job.releases and (compared or plan.max_gain is not None), lacking
+
+    def _part(self, fingerprint: str) -> LoadedSet:
+        if fingerprint not in self._loaded_parts:
+            needs, others, lacking = self._needed(fingerprint)
+            loaded = self._sets.part(self._state, fingerprint, needs, others)
+            self._loaded_parts[fingerprint] = (
+                replace(loaded, ref=self._completed(loaded, lacking)) if lacking else loaded
+            )
+        return self._loaded_parts[fingerprint]
 
     @property
     def _parts(self) -> tuple[str, ...]:
@@ -150,16 +156,19 @@ class SubmissionReader:
                     loaded.append(self._part(part))
         return (parts[0], *self._sets.compared(self._state, loaded, False).fingerprints[1:])
 
-    def _completed(self, loaded: LoadedSet, needs: Needs, lacking: tuple[str, ...]) -> SetRef:
+    def _completed(self, loaded: LoadedSet, lacking: tuple[str, ...]) -> SetRef:
         """The set with the candidate's columns or, where it has none, those that an earlier one supplied."""
         table, plan, ref = self._table.table, self._rules.plan, loaded.ref
-        pinned = self._state.pinned(ref.labels)
+        pinned, needs = self._state.pinned(ref.labels), self._job.suite(self._rules).needs
+        salt = self._sets.salt(self._state, ref.labels)
+        store = roles.ColumnStore(
+            plan, self.evidence, salt, pinned, lambda c: c.take(loaded.aligner.rows_in(table))
+        )
 
         def digests(kind: str, wanted: tuple[str, ...]) -> Iterator[tuple[str, str]]:
             for name in (name for name in wanted if name in lacking):
                 if name in table:
-                    rows = loaded.aligner.rows_in(table)
-                    yield name, roles.stored_column(table, kind, name, rows, plan, pinned, self.evidence)
+                    yield name, store.add(table, kind, name)
                 elif digest := pinned.get(f"{kind} {name.casefold()}"):
                     yield name, digest
                 else:
@@ -175,7 +184,9 @@ class SubmissionReader:
 
     def begin(self, state: LedgerState, request: Request) -> None:
         """Call before anything is read, with the state that the request is judged by."""
-        self._state, self._request, self._chosen = state, request, None
+        self._state, self._request, self._chosen, self._loaded_parts = state, request, None, {}
+        if self._sets.follow(state):
+            self._own_parts, self._refitted = {}, None
 
     def reads(self, earlier: Inputs) -> bool:
         """Whether a new request would read the rows that an earlier one read."""
@@ -195,6 +206,9 @@ class SubmissionReader:
         planned = self._rules.plan.sets[self._job.set_name(self._rules.plan)]
         return planned if first != planned and first in self._state.batches else None
 
+    def _retracted(self) -> tuple[str, ...]:
+        return rows.retracted_from(self._state, self._rules.plan) if self._job.releases else ()
+
     def sets(self, state: LedgerState) -> Inputs:
         """The custodian's sets that the job reads."""
         first, *rest = map(self._part, self._parts)
@@ -204,6 +218,7 @@ class SubmissionReader:
             secondary=Inputs(second.ref) if second else None,
             added=tuple(Inputs(each.ref) for each in rest),
             account=self._account(self._parts[0]),
+            retracted=self._retracted(),
         )
 
     def comparators(self, state: LedgerState) -> Inputs:
@@ -212,7 +227,7 @@ class SubmissionReader:
             self._sets.compared(state, [*map(self._part, self._parts)], self._job.releases),
             self.sets(state),
         )
-        return replace(compared, secondary=sets.secondary, account=sets.account)
+        return replace(compared, secondary=sets.secondary, account=sets.account, retracted=sets.retracted)
 
     def everything(self, state: LedgerState) -> Inputs:
         """The sets and the comparators, with all that the caller handed in."""
@@ -225,7 +240,7 @@ class SubmissionReader:
                 part, previous=theirs.previous, anchor=theirs.anchor, best=theirs.best, controls=controls
             )
 
-        inputs = self.own_part(self._parts).each_part(completed)
+        inputs = replace(self.own_part(self._parts).each_part(completed), retracted=self._retracted())
         if self._submission.ask == "better":
             inputs = state.with_leader(self._request.caller, inputs)
         if own := inputs.validation:
@@ -246,17 +261,16 @@ class SubmissionReader:
     def _elsewhere(self, state: LedgerState) -> Iterator[tuple[str, str]]:
         table, locked = self._table.table, self._rules.plan.locked_test_set.sha256
         for part in dict.fromkeys((locked, self._rules.plan.checked_set.sha256, *state.batches)):
-            if part in state.pins and part not in self._parts:
+            if part in state.pins and part not in self._parts and part not in state.retracted:
                 aligner = self._sets.aligner(state, part)
                 if aligner.count_in(table) == len(aligner.ids):
-                    rows = aligner.rows_in(table)
-                    yield part, roles.read_scores(table, rows, self._sets.task(), self.evidence).scores
+                    yield part, roles.read_scores(table, aligner, self._sets.task(), self.evidence).scores
 
     def own_part(self, parts: tuple[str, ...]) -> Inputs:
         """The caller's part of the inputs on those rows, without the comparators."""
-        if parts not in self._own_parts:
-            loaded = [*map(self._part, parts)]
-            second = self._secondary(loaded[0])
+        loaded = [*map(self._part, parts)]
+        second = self._secondary(loaded[0])
+        if (key := repr([each.ref for each in (*loaded, second) if each])) not in self._own_parts:
             first, *rest = (
                 Inputs(
                     each.ref,
@@ -265,7 +279,7 @@ class SubmissionReader:
                 )
                 for each in loaded
             )
-            self._own_parts[parts] = replace(
+            self._own_parts[key] = replace(
                 first,
                 manifest=self._manifest(first.test_set),
                 secondary=Inputs(second.ref, candidate=self._scores_on(second)) if second else None,
@@ -273,7 +287,7 @@ class SubmissionReader:
                 added=tuple(rest),
                 account=self._account(parts[0]),
             )
-        return self._own_parts[parts]
+        return self._own_parts[key]
 
     def _earlier_scores(self, loaded: LoadedSet) -> ScoresRef | None:
         """The candidate's on those rows, if an earlier stage read them."""
@@ -283,15 +297,30 @@ class SubmissionReader:
 
     def _scores_on(self, loaded: LoadedSet) -> ScoresRef:
         scores, earlier = self._candidate.scores_on(loaded), self._earlier_scores(loaded)
+        if self._is_table and loaded.aligner.present is not None and earlier is None:
+            # Without its erased rows, a release that comes back must still be known.
+            stored = self._state.pins[loaded.ref.labels].lineage
+            return replace(
+                scores,
+                scores=next((s for s in stored if not self._differing(scores.scores, s)), scores.scores),
+            )
         if earlier is None or not self._is_table:
             return scores
-        ours, theirs = (np.asarray(unpack(self.evidence(each.scores))) for each in (scores, earlier))
-        if changed := int(np.count_nonzero(~np.isclose(ours, theirs, rtol=1e-6, atol=1e-9))):
+        if changed := self._differing(scores.scores, earlier.scores):
             raise InputError(
                 f"{changed:,} scores of rows that the check has read are not those that it was given. To "
                 "continue, keep them unchanged. A different candidate is a new check."
             )
         return replace(scores, scores=earlier.scores)
+
+    def _differing(self, ours: str, theirs: str) -> int:
+        """How many scores differ by more than rounding. An erased row has none."""
+        a, b = (np.asarray(unpack(self.evidence(each))) for each in (ours, theirs))
+        return int(np.count_nonzero(~(np.isclose(a, b, rtol=1e-6, atol=1e-9) | np.isnan(a - b))))
+
+    def unsalted(self, digest: str) -> str:
+        """A name for a column's values alone, by which two tables that an agent sent can be compared."""
+        return hashlib.sha256(pack(unpack(self.evidence(digest)))).hexdigest()
 
     def _manifest(self, test_set: SetRef) -> ManifestRef | None:
         source, needs, earlier = self._submission.manifest, self._needs, self._submission.continued
@@ -310,10 +339,14 @@ class SubmissionReader:
         table = self._rules.plan.schema.open(
             source, "manifest", ("row_id", "y_true", *needs.training_keys), labels=needs.training_labels
         )
-        found = roles.read_manifest(table, self._rules.plan, needs, test_set, self.evidence)
+        found = roles.read_manifest(
+            table, self._rules.plan, needs, test_set, self.evidence, self._sets.erased(self._state)
+        )
         if earlier and (
             earlier.manifest is None
-            or (found.rows, found.keys) != (earlier.manifest.rows, earlier.manifest.keys)
+            or found.rows != earlier.manifest.rows
+            or [*map(self.unsalted, found.keys.values())]
+            != [*map(self.unsalted, earlier.manifest.keys.values())]
         ):
             raise InputError("This is not the manifest that the check began with. Leave it out.")
         return earlier.manifest if earlier else found
@@ -331,7 +364,13 @@ class SubmissionReader:
         }
         aligners = [each.aligner for each in loaded]
         return roles.read_validation(
-            tables, self._rules.plan, loaded[0].task, self._needs, aligners, self.evidence
+            tables,
+            self._rules.plan,
+            loaded[0].task,
+            self._needs,
+            aligners,
+            self.evidence,
+            self._sets.erased(self._state),
         )
 
     def scored(self, state: LedgerState, inputs: Inputs) -> Inputs:
@@ -354,6 +393,44 @@ class SubmissionReader:
         return replace(
             inputs.each_part(with_scores), secondary=inputs.secondary and with_scores(inputs.secondary)
         )
+
+    def with_uncorrected(self, state: LedgerState, inputs: Inputs) -> Inputs:
+        """A check's scored `inputs`, with the records as they were before anything that was read had changed.
+
+        They are left out if some model cannot be scored on them, and the check then waits for a person.
+        """
+        now = {part.test_set.labels: part for part in (*inputs.parts, *filter(None, [inputs.secondary]))}
+        try:
+            parts = [
+                self._uncorrected(name, version, now.get(name))
+                for name, version in rows.uncorrected(state, inputs)
+            ]
+        except InputError:
+            return inputs
+        if not parts:
+            return inputs
+        second = parts.pop() if inputs.secondary else None
+        former = replace(parts[0], added=(*parts[1:],), manifest=inputs.manifest, secondary=second)
+        return replace(inputs, uncorrected=former)
+
+    def _uncorrected(self, name: str, version: Version | None, now: Inputs | None) -> Inputs:
+        state, current = self._state, now and now.test_set.version
+        if now and current and (version is None or version.table == current.table):  # only outcomes differ
+            ref = replace(now.test_set, version=version or current, other_features={})
+            return Inputs(ref, now.previous, now.anchor, now.candidate, now.controls, best=now.best)
+        if self.supervised:
+            raise InputError("The refits are not of these rows.")
+        loaded = self._sets.held(state, name, self._needed(name)[0], version=version)
+        part = self._sets.compared(state, [loaded], True)
+        if self._model:
+            (candidate,) = self._model.run(state, [loaded])
+        elif self._map and part.previous:
+            candidate = ScoresRef(self._map.mapped(part.previous.scores))
+        else:
+            candidate = self._table.scores_on(loaded)
+        if candidate.unscored:
+            raise InputError("The model fails on these rows.")
+        return replace(part, candidate=candidate, controls=self._candidate.controls_on(loaded, self._needs))
 
     def close(self) -> None:
         """End any process that the submission started."""

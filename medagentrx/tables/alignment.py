@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
-from medagentrx.stats.arrays import Ints, blocks
+from medagentrx.stats.arrays import Bools, Ints, blocks
 from medagentrx.stats.sorting import sort_by_keys
-from medagentrx.tables.columns import Text
+from medagentrx.tables.columns import Column, Text, only, spread
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import ids_of, refuse_rows
 
@@ -71,24 +71,33 @@ def _longest(ids: Text) -> int:
 class Aligner:
     """Finds one set's rows in tables. A loop sends its ids in one order, so the last is remembered."""
 
-    def __init__(self, ids: Text | Callable[[], Text], set_name: str) -> None:
+    def __init__(self, ids: Text | Callable[[], Text], set_name: str, present: Bools | None = None) -> None:
         self._ids, self._set_name = ids, set_name
+        self.present = present
+        """Which of the set's rows are not erased, unless all are there. No table need hold the others."""
         self._last: tuple[pa.Array, Ints] | None = None
         self.last_file: tuple[bytes, Ints] | None = None
         """The last ids as their file encoded them, and the set's places there. The same need no decoding."""
+        self.recall: Callable[[bytes], Ints | None] = lambda encoded: None
+        """Gives the places that another process found for such bytes."""
 
     @cached_property
     def ids(self) -> Text:
-        """The set's, in order."""
-        return self._ids() if callable(self._ids) else self._ids
+        """The set's, in order, without those that are erased."""
+        return only(self._ids() if callable(self._ids) else self._ids, self.present)
 
     def rows_in(self, table: Table) -> Ints:
-        """For each row of the set, its place in `table`, which may hold other rows too."""
+        """For each of `ids`, its place in `table`, which may hold other rows too."""
         if (encoded := table.encoded("row_id")) is None:
             return self._decoded_rows_in(table)
         if self.last_file is None or self.last_file[0] != encoded:
-            self.last_file = encoded, self._decoded_rows_in(table, keep=False)
+            places = self.recall(encoded) if self.last_file is None else None
+            self.last_file = encoded, self._decoded_rows_in(table, keep=False) if places is None else places
         return self.last_file[1]
+
+    def whole(self, column: Column) -> Column:
+        """A column with a row for each of `ids`, as one with a row for each of the set's."""
+        return column if self.present is None else spread(column, self.present)
 
     def _decoded_rows_in(self, table: Table, keep: bool = True) -> Ints:
         raw = table.column("row_id")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.arrays import Bools, Floats, Ints
 
 Text: TypeAlias = pa.LargeStringArray
 Column: TypeAlias = Floats | Text
@@ -40,3 +40,21 @@ def numbers_of(column: Column) -> Floats | None:
         return np.asarray(pc.cast(column, pa.float64()).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         return None
+
+
+def spread(column: Column, present: Bools) -> Column:
+    """A column with a row for each of `present`, and a gap wherever that is false."""
+    if isinstance(column, np.ndarray):
+        whole = np.full((len(present), *column.shape[1:]), np.nan, order="F")
+        whole[present] = column
+        return whole
+    return column.take(pa.array(np.cumsum(present) - 1, mask=~present))
+
+
+def only(column: Column, rows: Bools | None) -> Column:
+    """Those rows of a column or, with None, all of them."""
+    if rows is None:
+        return column
+    if not isinstance(column, np.ndarray):
+        return column.filter(rows)
+    return column[rows] if column.ndim == 1 else np.asfortranarray(column[rows])

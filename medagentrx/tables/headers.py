@@ -35,3 +35,9 @@ def names_one_person(header: str) -> bool:
     return bool(
         re.fullmatch(f"(patient|pat|pt|full)name|ssn|(medicalrecord|socialsecurity){_NUMBER}", loose(header))
     )
+
+
+def numbers_patients(header: str) -> bool:
+    """Whether a column's name says that each of its values is one patient's, and no other's."""
+    whose = "patient|pat|pt|subject|person|medicalrecord|socialsecurity|nhs"
+    return bool(re.fullmatch(f"(mrn|ssn|pid|u?subjid){_NUMBER}?|({whose})({_NUMBER}|key)", loose(header)))

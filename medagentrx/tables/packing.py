@@ -25,7 +25,9 @@ def packed(source: Source, role: str) -> bytes:
 
 def as_parquet(table: Table, instead: Mapping[str, tuple[str, pa.Array]]) -> bytes:
     """The file's own columns. Where a header is a key of `instead`, that gives another name and values."""
-    pairs = [instead.get(each) or (each, _column(table, place)) for place, each in enumerate(table.headers)]
+    pairs = [
+        instead.get(each) or (each, usable_column(table, place)) for place, each in enumerate(table.headers)
+    ]
     sink, columns = (
         pa.BufferOutputStream(),
         pa.table([pair[1] for pair in pairs], [pair[0] for pair in pairs]),
@@ -37,7 +39,7 @@ def as_parquet(table: Table, instead: Mapping[str, tuple[str, pa.Array]]) -> byt
     return bytes(sink.getvalue().to_pybytes())
 
 
-def _column(table: Table, place: int) -> pa.Array:
+def usable_column(table: Table, place: int) -> pa.Array:
     """A column that nothing can use goes empty: as with `Guard`, it matters only if the plan reads it."""
     try:
         column = table.at(place)

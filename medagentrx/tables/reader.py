@@ -39,7 +39,7 @@ class Encoded:
     encoding: str
 
 
-Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Upload, Encoded, Query]
+Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Upload, Encoded, Query, Table]
 
 
 def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",)) -> Table:
@@ -47,7 +47,7 @@ def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",
 
     Among them, `meds.ROW_ID` says that the study makes its ids from a subject and a time.
     """
-    table = _opened(source, f"The {role}", expected)
+    table = open_table(source, f"The {role}", expected)
     if not table.rows:
         raise table.complain("has no rows. Check that the step which wrote it finished.")
     if meds.ROW_ID in expected and "row_id" not in table and meds.names_for(table, "row_id"):
@@ -55,16 +55,19 @@ def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",
     return table
 
 
-def _opened(source: Source, name: str, expected: Collection[str], encoding: str | None = None) -> Table:
+def open_table(source: Source, name: str, expected: Collection[str], encoding: str | None = None) -> Table:
+    """As `read_table`, for a table that may have no rows. `name` is all that messages call it."""
+    if isinstance(source, Table):
+        return source
     if isinstance(source, Encoded):
-        table = _opened(source.source, name, expected, source.encoding)
+        table = open_table(source.source, name, expected, source.encoding)
         table.encoding = source.encoding
         return table
     if isinstance(source, Upload):
         return _from_bytes(source.data, name, expected, encoding)
     if isinstance(source, Query):
         name = f"{name} (from the query)"
-        return _opened(source.rows(name), name, expected)
+        return open_table(source.rows(name), name, expected)
     if isinstance(source, str | os.PathLike):
         return _from_path(Path(source), f"{name} ({source})", expected, encoding)
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):

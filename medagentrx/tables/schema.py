@@ -35,13 +35,21 @@ class Schema:
         self, source: Source, role: str, expected: Collection[str] = ("row_id",), *, labels: bool = True
     ) -> Table:
         """A table under the study's names. Its labels are not touched unless `labels` says so."""
-        table = read_table(source, role, (*expected, *self.also_named.values()))
+        table = self.named(read_table(source, role, (*expected, *self.also_named.values())))
+        return self.with_events(table) if labels else table
+
+    def named(self, table: Table) -> Table:
+        """From now on, read the table under the study's names, and its `missing_codes` as missing."""
         table.alias({r: name for r, name in self.also_named.items() if r not in table and name in table})
+        self.blank_codes(table)
+        return table
+
+    def with_events(self, table: Table) -> Table:
+        """From now on, read the table's events as 1 and 0, if the study has a label for them."""
         column, event = self.event_column, self.event_label
         renamed = column in self.also_named
-        if labels and event and column in table and not is_recoded(table, column, event, renamed=renamed):
+        if event and column in table and not is_recoded(table, column, event, renamed=renamed):
             recode_events(table, column, event)
-        self.blank_codes(table)
         return table
 
     def blank_codes(self, table: Table) -> None:

@@ -1,5 +1,6 @@
 """A table as every format presents it: named columns, each decoded when it is first asked for."""
 
+import copy
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
+from medagentrx.stats.arrays import Ints
 from medagentrx.tables import limits
 
 ROW_NAMES = "(row names)"
@@ -112,6 +114,10 @@ class Table:
         self._load, self._data, self._encoded, self._codes = load, data, encoded, codes
         self.encoding: str | None = None
         """That of its text, if its owner named one."""
+        self.respelt: dict[str, pa.Array] = {}
+        """The columns whose levels were rewritten as the study spells them."""
+        self.places: Ints | None = None
+        """Where each row stands in the file, if this is only a part of it."""
         self._loaded: dict[int, pa.Array] = {}
         self._room = room or Room(name)
         self.headers = [header.strip() for header in headers]
@@ -169,6 +175,42 @@ class Table:
         for role, places in {role: self._find(name) for role, name in names.items()}.items():
             self._places[plain(role)] = places
             self._names[places[0]] = role
+
+    def take(self, rows: Ints) -> "Table":
+        """Those rows, under the same names. Messages still give each row's number in the file."""
+        taken = copy.copy(self)
+        taken.rows, taken.places = len(rows), rows if self.places is None else self.places[rows]
+        taken._load = lambda place: pa.chunked_array([self.at(place).take(rows)])
+        taken._codes = lambda place: None if (codes := self._codes(place)) is None else codes.take(rows)
+        taken._replaced = {name: values.take(rows) for name, values in self._replaced.items()}
+        taken._places, taken._names = dict(self._places), dict(self._names)
+        taken._data, taken._encoded = None, lambda place: None
+        taken._loaded, taken._room = {}, Room(self.name)
+        vars(taken).pop("sha256", None)
+        return taken
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        """The same table, as if the file had each key of `names` under the header that is its value."""
+        headers = list(self.headers)
+        for old, new in names.items():
+            for place in self._find(old):
+                headers[place] = new
+        renamed = Table(
+            self.name,
+            headers,
+            self.rows,
+            self._load,
+            self._data,
+            self.delimiter,
+            self._room,
+            codes=self._codes,
+        )
+        renamed._replaced = dict(self._replaced)
+        return renamed
+
+    def row_number(self, row: int) -> int:
+        """What a message calls a row."""
+        return 1 + int(row if self.places is None else self.places[row])
 
     def replace(self, column: str, values: pa.Array) -> None:
         """From now on, read these values as that column, which need not exist."""

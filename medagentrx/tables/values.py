@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
-from medagentrx.stats.arrays import Floats
+from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables.columns import Column, Text, numbers_of
 from medagentrx.tables.table import Table, is_plain_decimal, may_hold
 
@@ -53,7 +53,8 @@ def refuse_rows(table: Table, column: str, bad: pa.BooleanArray, what: str, fix:
         shown = "blank" if value in (None, "") else f"{value!r:.60}"
         rows = "1 row" if count == 1 else f"{count:,} rows"
         raise table.complain(
-            f"has {rows} whose `{table.header(column)}` {what}, first data row {first + 1:,} ({shown}). {fix}"
+            f"has {rows} whose `{table.header(column)}` {what}, first data row {table.row_number(first):,} "
+            f"({shown}). {fix}"
         )
 
 
@@ -99,6 +100,14 @@ def written(table: Table, column: str) -> Text:
     if raw.type != pa.large_string() or not may_hold(text, b".\\T#"):
         return text
     return _blanked(text, MORE_MISSING)
+
+
+def blank_rows(table: Table, column: str) -> Bools:
+    """The rows in which a column says nothing."""
+    raw = _raw(table, column)
+    return np.asarray(
+        (written(table, column) if raw.type == pa.large_string() else raw).is_null(nan_is_null=True)
+    )
 
 
 def with_decimal_points(table: Table, column: str, text: Text, numbers: str = _NUMBER) -> Text:

@@ -135,7 +135,7 @@ def test_every_kind_of_table_gives_one_result_and_is_stored_once(tmp_path):
     for source in sources:
         site.guard().submit(source, META)
     assert len({str(look["observed"]) for look in site.entries("look")}) == 1
-    assert len(list((tmp_path / "ledger.jsonl.evidence").iterdir())) == 3  # labels, previous, candidate
+    assert len(list((tmp_path / "ledger.jsonl.evidence").iterdir())) == 4  # ids, labels and two models
 
 
 def test_a_frame_that_changes_between_looks_is_read_afresh(tmp_path):

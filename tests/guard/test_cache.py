@@ -1,6 +1,5 @@
-"""The notes that spare a new process from reading a large table again may cost time, and nothing else."""
+"""A new process reads no table twice. The notes that spare it matching ids can only cost time."""
 
-import json
 import shutil
 import stat
 import zipfile
@@ -10,7 +9,7 @@ import pytest
 from medagentrx.audit.export import export
 from medagentrx.errors import LedgerError
 from medagentrx.guard import Guard
-from medagentrx.store import cache, readings, sets
+from medagentrx.store import cache, scores, sets
 from medagentrx.tables.alignment import Aligner
 from medagentrx.tables.reader import Encoded
 from tests.support import META, Site, better, cohort, run, worse
@@ -53,9 +52,9 @@ def read(monkeypatch):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, **named: found.add(what) or real(*given, **named))
 
-    monkeypatch.setattr(readings, "LEAST_ROWS", 100)
-    watch(sets, "read_set", "set")
-    watch(sets, "read_scores", "scores")
+    monkeypatch.setattr(cache, "LEAST_ROWS", 100)
+    watch(sets, "outcomes_of", "set")
+    watch(scores, "read_scores", "scores")
     watch(Aligner, "_decoded_rows_in", "ids")
     return found
 
@@ -75,7 +74,7 @@ def test_a_new_guard_measures_the_same_without_working_through_the_table(site):
     assert (site.read, site.measured()) == ({"ids"}, site.first)
     site.look(order=1)
     assert (site.read, site.measured()) == (set(), site.first)
-    assert len(site.notes()) == 3
+    assert len(site.notes()) == 1
     assert site.replays()
 
 
@@ -113,25 +112,16 @@ def test_a_damaged_note_is_passed_over_and_made_again(site, damage):
     for path in site.notes():
         DAMAGE[damage](path)
     site.look()
-    assert (site.read, site.measured()) == (EVERYTHING, site.first)
+    assert (site.read, site.measured()) == ({"ids"}, site.first)
     site.look()
     assert site.read == set()
-
-
-def test_a_note_does_not_hold_in_another_slot(site):
-    paths = site.notes()
-    contents = [path.read_bytes() for path in paths]
-    for path, content in zip(paths, contents[1:] + contents[:1], strict=True):
-        path.write_bytes(content)
-    site.look()
-    assert (site.read, site.measured()) == (EVERYTHING, site.first)
 
 
 def test_a_folder_that_cannot_be_written_costs_no_answer(site):
     shutil.rmtree(site.cache)
     site.cache.write_text("in the way")
     site.look()
-    assert (site.read, site.measured()) == (EVERYTHING, site.first)
+    assert (site.read, site.measured()) == ({"ids"}, site.first)
 
 
 def test_another_keys_notes_on_the_same_files_are_passed_over(tmp_path, read):
@@ -144,13 +134,7 @@ def test_another_keys_notes_on_the_same_files_are_passed_over(tmp_path, read):
     )
     read.clear()
     ours.guard().submit(candidate, META)
-    assert read == EVERYTHING
-
-
-def test_other_code_passes_a_note_over(site, monkeypatch):
-    monkeypatch.setattr(cache, "_version", lambda: bytes(32))
-    site.look()
-    assert site.read == EVERYTHING
+    assert read == {"ids"}
 
 
 @pytest.mark.parametrize(
@@ -177,40 +161,26 @@ def test_the_same_bytes_in_another_encoding_are_another_table(tmp_path, read):
     assert guard.submit(better(site.table), META).failed_checks == ("DATA-001",)
 
 
-def test_a_revised_plan_reads_the_table_again(site):
+def test_a_revised_plan_needs_no_table(site):
     site.write_plan(performance=SUBGROUPS, looks=19, plan={"id": "TEST", "revision": 2})
     assert run("plan", "adopt", site.plan).code == 0
+    site.previous.unlink()
+    site.look(previous=None)
+    assert (site.read, site.measured()) == (set(), site.first)
+
+
+@pytest.mark.parametrize("piece", ["column", "scores", "outcomes"])
+def test_changed_evidence_is_never_measured(site, piece):
+    test_set, previous, _ = site.first
+    digest = {"column": test_set["keys"]["sex"], "scores": previous["scores"], **test_set["version"]}[piece]
+    path = site.folder / "ledger.jsonl.evidence" / digest
+    path.write_bytes(_flipped(kept := path.read_bytes(), 14))
+    with pytest.raises(LedgerError, match=digest[:12]):
+        site.look()
+    assert len(site.entries("reservation")) == 1 and not site.replays()
+    path.write_bytes(kept)
     site.look()
-    assert site.read >= {"set", "scores"}
-
-
-def test_a_note_holds_only_for_what_the_ledger_has_pinned(site, monkeypatch):
-    """Even one that passes for the key's own."""
-    site.look(worse)
-    other = site.entries("look")[-1]["inputs"]["candidate"]["scores"]
-    genuine = cache.Cache.get
-
-    def forged(self, state, slot, stamp):
-        if slot.startswith("order"):
-            return None
-        note = json.loads(bytes(genuine(self, state, slot, stamp)))
-        return json.dumps(note | {"scores": other, "keys": {"sex": other}}).encode()
-
-    monkeypatch.setattr(cache.Cache, "get", forged)
-    site.look()
-    assert (site.read, site.measured()) == (EVERYTHING, site.first)
-
-
-def test_changed_or_missing_evidence_is_never_measured(site):
-    evidence, (test_set, previous, _) = site.folder / "ledger.jsonl.evidence", site.first
-    (evidence / test_set["keys"]["sex"]).unlink()
-    scores = evidence / previous["scores"]
-    scores.write_bytes(_flipped(kept := scores.read_bytes(), 14))
-    site.look()
-    assert (site.read, site.measured()) == (EVERYTHING, site.first)
-    assert not site.replays()
-    scores.write_bytes(kept)
-    assert site.replays()
+    assert site.measured() == site.first and site.replays()
 
 
 @pytest.mark.parametrize("change", ["edited", "rolled back", "removed"])
@@ -237,7 +207,7 @@ def test_a_new_ledger_takes_nothing_from_an_old_ones_notes(site):
 
 def test_verification_and_replay_open_no_note(site, monkeypatch):
     site.look()
-    monkeypatch.setattr(cache.Cache, "__init__", pytest.fail)
+    monkeypatch.setattr(cache.RowOrders, "__init__", pytest.fail)
     assert run("ledger", "verify", site.ledger).code == 0
     assert site.replays()
 

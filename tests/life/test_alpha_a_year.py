@@ -6,7 +6,7 @@ from time_machine import travel
 from medagentrx import InputError, LedgerError, Study
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.guard import Guard
-from tests.life.years import BAD, FIRST, GOOD, Hospital, model
+from tests.life.years import BAD, FIRST, GOOD, REVIEWED, Hospital, model
 from tests.support import AUROC, META
 
 YEARLY = {"checks_a_year": 2, "release_rows": "fresh"}
@@ -21,14 +21,17 @@ def test_each_year_brings_its_alpha_and_no_revision_gives_it_back(tmp_path):
                 site.add(200)
             return site.check(BAD)
 
-    assert [check_on(day).level for day in ("2017-01-10", "2017-04-01")] == [0.0125] * 2
+    assert [check_on(day).level for day in ("2017-01-10", "2017-04-01")] == pytest.approx(
+        [0.0125 * REVIEWED] * 2
+    )
     assert "next may start on 2018-01-10" in check_on("2018-01-09").messages[0]
     site.revise(2, performance=YEARLY | {"checks_a_year": 4})
     with travel("2018-01-09"):
         Study.open(site.plan).adopt_plan()
         assert (site.status.checks_remaining, site.status.alpha_remaining) == (0, 0)
     assert check_on("2018-01-09", add=False).failed_checks == ("LIFE-002",)
-    assert [check_on("2018-01-10").level for _ in range(3)] == [0.00625, 0.00625, None]
+    levels = [check_on("2018-01-10").level for _ in range(3)]
+    assert levels == pytest.approx([0.00625 * REVIEWED, 0.00625 * REVIEWED, None])
     with pytest.raises(LedgerError, match="from the future"):  # nor does a clock that is put back
         check_on("2016-01-01", add=False)
     assert site.replays()

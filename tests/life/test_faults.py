@@ -74,8 +74,8 @@ def finish(prepared, at, kind):
     assert len(site.entries(kind)) == len(prepared.entries(kind)) + 1
     assert site.status.alpha_used == prepared.status.alpha_used
     assert site.replays()
-    added = (each["inputs"]["test_set"]["labels"] for each in site.entries("addition"))
-    assert all((at / "ledger.jsonl.added" / labels).exists() for labels in added)
+    added = (each["inputs"]["test_set"]["version"]["table"] for each in site.entries("addition"))
+    assert all((at / "ledger.jsonl.tables" / table).exists() for table in added)
 
 
 @pytest.mark.parametrize("kind", COMMANDS)

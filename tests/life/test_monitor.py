@@ -13,7 +13,7 @@ from medagentrx import InputError, LedgerError, Study
 from medagentrx.audit.replay import ReplayError, replay
 from medagentrx.report import write_audit_report
 from tests.audit.test_replay import edit, entries_of, rewrite
-from tests.life.years import BAD, FIRST, GOOD, Hospital
+from tests.life.years import BAD, FIRST, GOOD, REVIEWED, Hospital
 from tests.outcomes import WORLDS
 from tests.server.servers import in_thread
 from tests.support import run
@@ -89,7 +89,8 @@ def test_silence_is_cheap_and_an_alarm_is_paid_for_by_the_next_check(tmp_path):
     level = site.status.next_level
     site.add(to="locked")
     quiet = Study.open(site.plan).monitor()
-    assert quiet.bits == site.status.surprise_bits == pytest.approx(SILENCE)
+    assert quiet.bits == pytest.approx(SILENCE)
+    assert 2**-site.status.surprise_bits == pytest.approx(2**-SILENCE * REVIEWED)
     site.add(serving=halved, to="locked")  # its chart also rests on the sealed batch
     alarmed = Study.open(site.plan).monitor()
     assert raised(alarmed) == [("above_expected", "recalibrate")] and "treated" in str(alarmed.alarms[0])

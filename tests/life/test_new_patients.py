@@ -1,6 +1,7 @@
 """`data add`, and the rows that looks and checks then read."""
 
 import shutil
+from math import log2
 
 import pandas as pd
 import pytest
@@ -8,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from medagentrx import InputError, PlanError, Study
 from medagentrx.guard import Guard
-from tests.life.years import BAD, EQUAL, FIRST, GOOD, Hospital, model
-from tests.support import META, fingerprint, run
+from tests.life.years import BAD, EQUAL, FIRST, GOOD, REVIEWED, Hospital, model
+from tests.support import META, run
 
 FRESH = {"performance": {"release_rows": "fresh"}}
 PATIENTS = {"data": {"cluster_by": "patient_id"}}
@@ -30,7 +31,7 @@ def test_a_check_pools_the_added_rows_and_pays_for_what_the_old_ones_told(tmp_pa
     assert (added.rows, bool(second), second.level, site.rows_read()) == (
         500,
         True,
-        first.level / 2,
+        pytest.approx(first.level / 2 * REVIEWED**2),
         [600, 500, 400],
     )
     assert site.replays()
@@ -47,7 +48,11 @@ def test_fresh_rows_pay_nothing_for_the_old_ones_and_those_then_answer_looks(tmp
     guard.submit(GOOD(site.everyone), META)
     assert site.rows_read("look") == [300, 600]
     second = site.check(GOOD)
-    assert (bool(second), second.level, site.rows_read()) == (True, first.level, [700])
+    assert (bool(second), second.level, site.rows_read()) == (
+        True,
+        pytest.approx(first.level * REVIEWED),
+        [700],
+    )
     # The checks share the plan's alpha, though no row is read twice.
     assert (site.status.checks_used, site.status.alpha_used) == (2, 0.0125)
 
@@ -70,7 +75,7 @@ def test_rows_for_looks_reach_a_check_only_where_nothing_is_sealed(tmp_path):
         assert (site.rows_read("look"), site.rows_read(), result.surprise_bits) == (
             [300, 200],
             read,
-            0 if sealed else 1,
+            0 if sealed else pytest.approx(1 - log2(REVIEWED)),
         )
         assert site.replays()
 
@@ -170,10 +175,10 @@ def test_a_later_revision_can_read_another_column_and_a_lost_table_can_be_put_ba
     with pytest.raises(InputError, match="patient_id"):
         site.check(GOOD)
     Study.open(site.plan).add_data(table)
-    shutil.rmtree(tmp_path / "ledger.jsonl.added")
-    with pytest.raises(InputError, match="give the same file to `medagentrx data add` again"):
+    backup = shutil.move(tmp_path / "ledger.jsonl.tables", tmp_path / "backup")
+    with pytest.raises(InputError, match="Restore it from a backup"):
         site.check(GOOD)
-    Study.open(site.plan).add_data(table)
+    shutil.move(backup, tmp_path / "ledger.jsonl.tables")
     assert {each.subgroup for each in site.check(GOOD).criteria} == {None, "sex=F", "sex=M"}
     assert site.replays()
 
@@ -218,11 +223,11 @@ def test_a_plan_that_is_used_up_says_how_to_check_on_the_new_patients(tmp_path):
     site = Hospital(tmp_path, max_updates=1)
     site.check(BAD)
     table = site.patients()
-    assert fingerprint(table) in site.add(table).messages[0]
+    assert "`medagentrx plan renew`" in site.add(table).messages[0]
     site.revise(2, release=table, **FRESH)
     Study.open(site.plan).adopt_plan()
     site.add(100)
-    assert (site.check(BAD).level, site.rows_read()) == (0.025, [600, 100])
+    assert (site.check(BAD).level, site.rows_read()) == (pytest.approx(0.025 * REVIEWED**2), [600, 100])
     site.revise(3, release=site.newest, **FRESH)
     with pytest.raises(PlanError, match="whom a check has read"):
         Study.open(site.plan).adopt_plan()

@@ -15,7 +15,7 @@ from medagentrx.plan.loader import load_plan, parse_plan
 from medagentrx.plan.loosening import loosenings
 from medagentrx.store.ledger import Ledger
 from tests.certifying.clinic import Clinic, patients
-from tests.life.years import BAD, FIRST, GOOD, Hospital, model
+from tests.life.years import BAD, FIRST, GOOD, REVIEWED, Hospital, model
 from tests.support import AUROC, META, cohort, plan_for, run
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -55,7 +55,9 @@ def test_round_after_round_reads_only_new_patients_at_the_same_level(tmp_path, s
         result = site.check(candidate, version=str(number))
         assert result.verdict == ("FAILED" if candidate is BAD else "ACCEPTED")
         assert site.rows_read() == [1500 + number]
-        assert first <= site.entries("check")[-1]["level"] <= 0.025  # a pass earns alpha-investing a little
+        assert (
+            first * REVIEWED - 1e-12 <= site.entries("check")[-1]["level"] <= 0.025
+        )  # a pass earns alpha-investing a little
         serving = serving if candidate is BAD else candidate
     assert site.replays()
 

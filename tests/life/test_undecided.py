@@ -10,7 +10,7 @@ from medagentrx.plan.model import Accrual
 from medagentrx.protocol.records import Observed
 from medagentrx.protocol.stages import goes_on, stage_of
 from medagentrx.release import check
-from tests.life.years import BAD, GOOD, Hospital, model
+from tests.life.years import BAD, GOOD, REVIEWED, Hospital, model
 from tests.naming import last_check
 from tests.support import META
 
@@ -94,8 +94,11 @@ def test_giving_a_check_up_costs_its_alpha_and_its_rows_or_its_bit(tmp_path, row
     Guard(site.plan).submit(GOOD(site.everyone), META)
     assert site.rows_read("look") == [300]
     new = site.check(BAD, "3", end_checks=[last_check(site)])
-    assert (site.rows_read(), new.surprise_bits, "LIFE-006" in new.warnings) == (read, bits, True)
-    assert (site.status.alpha_used, new.stage.overall) == (0.0125, 0.00625 / 2**bits)
+    assert (site.rows_read(), "LIFE-006" in new.warnings) == (read, True)
+    assert (site.status.alpha_used, new.stage.overall) == (
+        0.0125,
+        pytest.approx(0.00625 / 2**bits * REVIEWED),
+    )
     assert site.replays()
 
 

@@ -18,6 +18,8 @@ def model(blur):
 
 
 FIRST, EQUAL, GOOD, BAD = model(0.7), model(-0.68), model(0.0), model(2.5)
+REVIEWED = 0.999
+"""What is left of a level once a batch has been looked over, and its outcomes were not doubted."""
 
 
 class Hospital(Site):
@@ -66,7 +68,6 @@ class Hospital(Site):
         return replay(self.ledger).corrections == ()
 
     def rows_read(self, kind="check"):
-        """The parts of the last such entry, as the sizes that their evidence has."""
-        inputs, folder = self.entries(kind)[-1]["inputs"], self.folder / "ledger.jsonl.evidence"
-        labels = (part["test_set"]["labels"] for part in (inputs, *inputs["added"]))
-        return [(folder / each).read_bytes().count(b"\n") for each in labels]
+        """The sizes of the parts that the last such entry read."""
+        inputs = self.entries(kind)[-1]["inputs"]
+        return [part["test_set"]["version"]["used"] for part in (inputs, *inputs["added"])]

@@ -147,6 +147,11 @@ def replay(
         say(f"Spent and never answered, as after a crash: {found.unanswered}.")
     for seq in found.restorations:
         say(f"In entry {seq} the study went on from an old backup. The lost entries cannot be replayed.")
+    for seq in found.on_trust:
+        say(
+            f"Entry {seq} has a finding that read ids or inputs which were erased since. It stands as "
+            "recorded."
+        )
     for seq in found.borderline:
         say(f"Entry {seq} has a slack within rounding of zero. The recorded side stands.")
     for correction in found.corrections:
@@ -234,9 +239,6 @@ def recover(
     *,
     by: Annotated[str, Option(help="Your name, for the ledger.")],
     reason: Annotated[str, Option(help="What happened. It goes in the ledger.")],
-    cut_at: Annotated[
-        int | None, Option(help="First set aside this entry, which an older program wrote, and all after it.")
-    ] = None,
     as_json: options.AsJson = False,
     signing_key: options.SigningKey = None,
 ) -> None:
@@ -247,7 +249,7 @@ def recover(
     """
     from medagentrx.store import recovery
 
-    done = recovery.recover(ledger, by, reason, cut_at, signing_key)
+    done = recovery.recover(ledger, by, reason, signing_key)
     if as_json:
         say_json(asdict(done))
         return

@@ -110,7 +110,7 @@ def say_revision(plan: Path, ledger: Path, before: "Status", revision: "Revision
 def share(plan: options.Plan = options.PLAN) -> None:
     """Print the plan without its fingerprints, for an agent."""
     from medagentrx.plan.loader import load_plan
-    from medagentrx.study.init.folder import for_agents
+    from medagentrx.study.agent_folder import for_agents
 
     print(for_agents(load_plan(plan)).decode(), end="")
 

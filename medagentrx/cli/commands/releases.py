@@ -67,6 +67,8 @@ def releases(
     )
     say_table(headers, map(_row, found))
     for each in found:
+        if each.undermined:
+            say(f"\n{each.undermined}")
         if why := each.withdrawal:
             say(f"\nRelease {each.number} was rolled back by {why.by}, in entry {why.entry}: {why.reason}")
 

@@ -180,6 +180,12 @@ CHECK_IDS = {
         "a fault that was seen in service",
         "The candidate was once withdrawn or alarmed, the last release was withdrawn, or an alarm stands.",
     ),
+    "LIFE-009": CheckId(
+        "hold",
+        "records that were changed",
+        "The check passes only because records were corrected or removed after they had been read, or it "
+        "reads outcomes that were accepted in spite of a doubt.",
+    ),
     "DOC-001": CheckId(
         "label-free",
         "the model card",

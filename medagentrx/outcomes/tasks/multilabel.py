@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from medagentrx.outcomes.named import NAMES_SCHEMA, NamedTask, suffixes
 from medagentrx.outcomes.task import Endpoint, columns_of, stacked
-from medagentrx.stats.arrays import Floats
+from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import yes_or_no
 
@@ -38,6 +38,14 @@ class Multilabel(NamedTask):
     def read_outcomes(self, table: Table) -> Floats:
         """A column of 1, 0 and NaN for each label."""
         return stacked([yes_or_no(table, column, blanks=True) for column in self.outcome_columns])
+
+    def unknown_rows(self, table: Table) -> Bools:
+        """None: a blank is left out of its own label's tests, and the row serves for the others."""
+        return np.zeros(table.rows, dtype=np.bool_)
+
+    def known(self, y: Floats) -> Bools:
+        """All of them, for the same reason."""
+        return np.ones(len(y), dtype=np.bool_)
 
     def require_measurable(self, table: Table, y: Floats, metrics: Collection[str]) -> None:
         """Refuse a set with a label that the plan would leave untested."""

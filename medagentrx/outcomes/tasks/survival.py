@@ -21,13 +21,15 @@ from medagentrx.outcomes.task import (
     refuse_ones_alone,
     stacked,
 )
-from medagentrx.stats.arrays import Floats
+from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables import doubts
 from medagentrx.tables.events import CDISC_CENSORING, causes_of
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import NO_PATIENT, finite_numbers, probabilities_of, refuse_rows
 
 _LARGEST_CODE = 1000
+_TIMES_EXPECTED = 4
+"""A batch that has reached no horizon is only young, unless it has so many times the expected events."""
 
 
 @dataclass(frozen=True)
@@ -170,10 +172,8 @@ class Survival(Task):
         if event.min() > 0 and events.min() == 0 and (unseen.any() or (unlikely and np.ptp(event))):
             raise _uncensored(table, event, "The study has 0 for censored.")
         refuse_ones_alone(table, "event", float(np.mean(events == 1)))
-        fix = (
-            "Give the times in the study's unit, or add these patients once some have been followed so long."
-        )
-        self._require_reached(table, time, fix)
+        if np.count_nonzero(event) > _TIMES_EXPECTED * (_expected_events(time, times, events) + 1):
+            self._require_reached(table, time, "Give the times in the study's unit.")
         ours, theirs = (t[(e > 0) & (t > 0)] > self.horizons[-1] for t, e in ((time, event), (times, events)))
         if ours.all() and len(theirs) and theirs.mean() ** len(ours) < PAST_BELIEF:
             raise table.complain(
@@ -220,6 +220,16 @@ class Survival(Task):
             for name, horizon in zip(self.names, self.horizons, strict=True)
         ]
 
+    def is_mature(self, y: Floats) -> bool:
+        """Whether someone has reached the last horizon."""
+        return bool((y[:, 0] >= self.horizons[-1]).any())
+
+    def extends(self, before: Floats, after: Floats) -> Bools:
+        """A patient who was censored may have been followed for longer, with any ending."""
+        return np.asarray(
+            super().extends(before, after) | ((before[:, 1] == 0) & (after[:, 0] > before[:, 0]))
+        )
+
     def title(self, endpoint: str) -> str:
         """The horizon, in words."""
         return f"by time {endpoint}"
@@ -246,6 +256,13 @@ class Survival(Task):
         time = rng.uniform(edges[interval], edges[interval + 1])
         lost = rng.uniform(0, 3 * self.horizons[-1], len(scores))
         return stacked([np.minimum(time, lost), (time <= lost) * float(self.event_of_interest)])
+
+
+def _expected_events(followed: Floats, times: Floats, events: Floats) -> float:
+    """In patients `followed` so long, by the Nelson-Aalen hazard of the study's `times` and `events`."""
+    order = np.argsort(times)
+    hazard = np.cumsum(np.concatenate(([0], (events[order] > 0) / np.arange(len(times), 0, -1))))
+    return float(hazard[np.searchsorted(times[order], followed, side="right")].sum())
 
 
 def _uncensored(table: Table, event: Floats, otherwise: str) -> InputError:

@@ -1,6 +1,7 @@
 """From digests to arrays. A look, a formal check and a replay all get their trial this way."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -9,14 +10,14 @@ import pyarrow as pa
 
 from ledger_store import VerificationError
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
-from medagentrx.outcomes.task import Task
+from medagentrx.outcomes.task import Task, columns_of, stacked
 from medagentrx.outcomes.trial import Training, Trial
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
-from medagentrx.protocol.evidence.pieces import unpack, unpack_labels
+from medagentrx.protocol.evidence.pieces import placeholders, unpack, unpack_labels
 from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
-from medagentrx.stats.arrays import Floats
-from medagentrx.tables.columns import Column, Columns, joined, levels_of
+from medagentrx.stats.arrays import Bools, Floats
+from medagentrx.tables.columns import Column, Columns, Text, joined, levels_of, only, spread
 from medagentrx.tables.spelling import has_one_spelling, one_spelling
 
 Fetch: TypeAlias = Callable[[str], bytes]
@@ -35,15 +36,60 @@ def _columns(fetch: Fetch, digests: Mapping[str, str], rows: int) -> dict[str, C
     return {name: _column(fetch, digest, rows) for name, digest in digests.items()}
 
 
-def _shared(parts: Sequence[Columns]) -> dict[str, Column]:
+def _shared(parts: Sequence[Columns], pooling: "Pooling") -> dict[str, Column]:
     """The columns that every part has, as the same kind of value."""
     alike = (name for name, first in parts[0].items() if all(type(p.get(name)) is type(first) for p in parts))
-    return {name: joined([part[name] for part in parts]) for name in alike}
+    return {name: pooling.pooled([part[name] for part in parts]) for name in alike}
 
 
-def sizes_of(cohort: Cohort) -> list[int]:
-    """The rows of each part of a cohort that a `Loader` gave."""
-    return cohort.remember("sizes", lambda: [len(cohort)])
+def rows_at(fetch: Fetch, digest: str | None, rows: int) -> Bools:
+    """Which of so many rows a piece of evidence lists."""
+    found = np.zeros(rows, dtype=np.bool_)
+    if digest:
+        found[np.asarray(unpack(fetch(digest))).astype(np.intp)] = True
+    return found
+
+
+def records_in(fetch: Fetch, ref: SetRef, task: Task) -> tuple[Text, Floats]:
+    """The ids and the outcomes of all a part's rows, whether or not tests read them."""
+    if (version := ref.version) is None:
+        return unpack_labels(fetch(ref.labels), task)
+    return _column(fetch, version.ids, version.rows), outcomes_in(fetch, version.outcomes, version.rows)
+
+
+def outcomes_in(fetch: Fetch, digest: str, rows: int) -> Floats:
+    """The outcomes of so many rows, which may take several numbers each."""
+    values = np.asarray(unpack(fetch(digest)), dtype=np.float64)
+    return values if len(values) == rows else values.reshape(-1, rows).T
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """How a cohort's rows come from its parts, which may hold rows that no test reads."""
+
+    sizes: Sequence[int]
+    used: Bools | None = None
+
+    def pooled(self, columns: Sequence[Column]) -> Column:
+        """Each part's column, as one for the cohort."""
+        return only(joined(columns), self.used)
+
+    def parted(self, column: Floats) -> list[Floats]:
+        """The other way round."""
+        whole = column if self.used is None else spread(column, self.used)
+        return np.split(whole, np.cumsum(self.sizes[:-1], dtype=np.intp))
+
+
+def pooling_of(cohort: Cohort) -> Pooling:
+    """That of a cohort that a `Loader` gave."""
+    return cohort.remember("pooling", lambda: Pooling([len(cohort)]))
+
+
+def scores_on(fetch: Fetch, cohort: Cohort, *digests: str) -> Floats:
+    """A model's scores on a cohort that a `Loader` gave, from those on each of its parts."""
+    pooling = pooling_of(cohort)
+    pairs = zip(digests, pooling.sizes, strict=True)
+    return np.asarray(pooling.pooled([scores_in(fetch, digest, rows, cohort.task) for digest, rows in pairs]))
 
 
 def numbers(fetch: Fetch, digest: str, rows: int) -> Floats:
@@ -66,7 +112,7 @@ def _as_decimals(scores: Floats) -> Floats:
 
     def is_float32(values: Floats) -> bool:  # a spreadsheet keeps 15 digits of one
         single = values.astype(np.float32)
-        return np.array_equal(single, values) or np.allclose(single, values, rtol=1e-14, atol=0)
+        return np.array_equal(single, values) or np.allclose(single, values, 1e-14, 0, equal_nan=True)
 
     with np.errstate(over="ignore", invalid="ignore"):
         if not (is_float32(scores[:64]) and is_float32(scores)):
@@ -75,10 +121,25 @@ def _as_decimals(scores: Floats) -> Floats:
         return np.where(short.astype(np.float32) == single, short, single)
 
 
+def _with_stand_ins(scores: Floats, cohort: Cohort, *, worst: bool) -> Floats:
+    """No model can score an erased row. It gets the worst, or the best, score that the model gives anyone."""
+    filled = []
+    for own, endpoint in zip(columns_of(scores), cohort.endpoints, strict=True):
+        low, high, y = np.nanmin(own), np.nanmax(own), endpoint.y
+        stand_in = np.where(y - low > high - y, low, high) if worst else np.clip(y, low, high)
+        filled.append(np.where(np.isnan(own), stand_in, own))
+    return stacked(filled)
+
+
 def _training(fetch: Fetch, ref: ManifestRef) -> Training:
     y, scores = (None if d is None else numbers(fetch, d, ref.rows) for d in (ref.labels, ref.scores))
     keys, features = _columns(fetch, ref.keys, ref.rows), _columns(fetch, ref.features, ref.rows)
-    return Training(ref.rows, keys, features, y, scores)
+    erased = np.any([placeholders(each) for each in keys.values() if isinstance(each, pa.Array)], axis=0)
+    if not erased.any():
+        return Training(ref.rows, keys, features, y, scores)
+    keys, features = ({name: only(each, ~erased) for name, each in part.items()} for part in (keys, features))
+    y, scores = (None if each is None else each[~erased] for each in (y, scores))
+    return Training(int((~erased).sum()), keys, features, y, scores)
 
 
 class Loader:
@@ -113,16 +174,24 @@ class Loader:
         cohort = self._cohorts.pop(key, None)
         if cohort is None:
             refs, task = (ref, *added), self._plan.outcome.named(ref.endpoints)
-            ids, ys = zip(*(unpack_labels(fetch(each.labels), task) for each in refs), strict=True)
+            ids, ys = zip(*(records_in(fetch, each, task) for each in refs), strict=True)
             parts = list(zip(refs, sizes := [len(y) for y in ys], strict=True))
-            features = _shared([_columns(fetch, {**r.other_features, **r.features}, n) for r, n in parts])
-            keys = _shared([_columns(fetch, r.keys, n) for r, n in parts])
+            unused = [rows_at(fetch, r.version.unused if r.version else None, n) for r, n in parts]
+            pooling = Pooling(sizes, ~joined(unused) if any(each.any() for each in unused) else None)
+            features = _shared(
+                [_columns(fetch, {**r.other_features, **r.features}, n) for r, n in parts], pooling
+            )
+            keys = _shared([_columns(fetch, r.keys, n) for r, n in parts], pooling)
             if not (ref.features.keys() <= features.keys() and ref.keys.keys() <= keys.keys()):
                 raise VerificationError("the parts of a set do not have the same columns")
-            weights = joined([numbers(fetch, r.weights or "", n) for r, n in parts]) if ref.weights else None
-            rows = self._spelt(Rows(joined(ids), keys, features), like.rows.keys if like else {})
-            cohort = Cohort(rows, joined(ys), task, self._plan.cluster_by, weights)
-            cohort.remember("sizes", lambda: sizes)
+            weights = (
+                pooling.pooled([numbers(fetch, r.weights or "", n) for r, n in parts])
+                if ref.weights
+                else None
+            )
+            rows = self._spelt(Rows(pooling.pooled(ids), keys, features), like.rows.keys if like else {})
+            cohort = Cohort(rows, pooling.pooled(ys), task, self._plan.cluster_by, weights)
+            cohort.remember("pooling", lambda: pooling)
         self._cohorts[key] = cohort
         if len(self._cohorts) > _COHORTS_KEPT:
             del self._cohorts[next(iter(self._cohorts))]
@@ -135,7 +204,9 @@ class Loader:
     def trial(self, fetch: Fetch, inputs: Inputs, stands_for: Cohort | None = None) -> Trial:
         """All that an entry's criteria read. Validation data name the cohort that they stand for."""
         cohort = self.pooled(fetch, inputs, stands_for)
-        parts = list(zip(inputs.parts, sizes_of(cohort), strict=True))
+        pooling = pooling_of(cohort)
+        parts = list(zip(inputs.parts, pooling.sizes, strict=True))
+        has_erased = any(part.test_set.version and part.test_set.version.erased for part in inputs.parts)
 
         def digests(role: str) -> tuple[str, ...]:
             refs: list[ScoresRef | None] = [getattr(part, role) for part, _ in parts]
@@ -146,7 +217,14 @@ class Loader:
             found = [scores_in(fetch, digest, rows, cohort.task) for digest, (_, rows) in pairs]
             if Rule.FLOAT32_READ_AS_DECIMALS.applies(self._plan.method):
                 found = [*map(_as_decimals, found)]
-            return Scores(joined(found))
+            values = pooling.pooled(found)
+            if has_erased and np.isnan(values).any():  # only uncorrected records hold such rows
+                values = _with_stand_ins(values, cohort, worst=role == "candidate")
+            return Scores(values)
+
+        def control(name: str) -> Floats:
+            values = pooling.pooled([numbers(fetch, part.controls[name], rows) for part, rows in parts])
+            return np.asarray(_with_stand_ins(values, cohort, worst=False) if has_erased else values)
 
         def comparator(role: str) -> Scores | None:
             return (
@@ -164,15 +242,13 @@ class Loader:
             scores("previous" if unscored and inputs.previous else "candidate"),
             previous=comparator("previous"),
             anchor=comparator("anchor"),
-            controls={
-                name: joined([numbers(fetch, p.controls[name], n) for p, n in parts])
-                for name in inputs.controls
-            },
+            controls={name: control(name) for name in inputs.controls},
             training=None if inputs.manifest is None else _training(fetch, inputs.manifest),
             secondary=None if inputs.secondary is None or unscored else self.trial(fetch, inputs.secondary),
             stands_for=None if stands_for is None else len(stands_for),
             best=comparator("best"),
             leader=scores("leader") if inputs.leader else None,  # not kept, since it changes with each yes
+            uncorrected=self.trial(fetch, inputs.uncorrected) if inputs.uncorrected else None,
         )
 
     def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:

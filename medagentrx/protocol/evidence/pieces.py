@@ -2,6 +2,9 @@
 
 A column is stored on its own, in id order, so the same values have the same name whatever file they
 came from. That name is what the ledger pins, and what makes a comparator cost its space only once.
+
+Ids and inputs are stored behind a salt. The ledger keeps their digests for ever, and without a salt anyone
+could find an erased value again, by trying values until the column had its old digest.
 """
 
 import hashlib
@@ -15,10 +18,12 @@ import pyarrow.compute as pc
 
 from ledger_store import VerificationError
 from medagentrx.outcomes.task import Task
-from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.tables.columns import Column, Text
 
-_NUMBERS, _TEXT = b"float64\n", b"text\n"
+_NUMBERS, _TEXT, _SALTED = b"float64\n", b"text\n", b"salted:\n"
+SALT_BYTES = 32
+_PLACEHOLDER = "(erased) "
 
 
 def _terminated(text: Text, end: str) -> bytes:
@@ -40,22 +45,53 @@ def _split(data: bytes, marks: bytes) -> tuple[Text, Ints]:
     return pieces, stored.take(ends)
 
 
-def pack(column: Column) -> bytes:
+def pack(column: Column, salt: bytes = b"") -> bytes:
     """A column's bytes. Several endpoints' numbers go one endpoint after another."""
     if isinstance(column, np.ndarray):
-        return b"".join((_NUMBERS, np.ascontiguousarray(column.T, dtype="<f8").data))
-    return _TEXT + _terminated(column, "\0")
+        return b"".join((salted(_NUMBERS, salt), np.ascontiguousarray(column.T, dtype="<f8").data))
+    return salted(_TEXT, salt) + _terminated(column, "\0")
+
+
+def salted(data: bytes, salt: bytes) -> bytes:
+    """A packed column behind that salt, if there is one."""
+    return _SALTED + salt + data if salt else data
+
+
+def salt_of(data: bytes) -> bytes:
+    """The salt of a packed column, which may have none."""
+    return data[len(_SALTED) : len(_SALTED) + SALT_BYTES] if data.startswith(_SALTED) else b""
 
 
 def unpack(data: bytes) -> Column:
     """The column that `pack` gave these bytes for."""
-    if data.startswith(_NUMBERS) and len(data) % 8 == 0:
-        return np.frombuffer(data, dtype="<f8", offset=len(_NUMBERS))
-    if not data.startswith(_TEXT):
+    start = len(_SALTED) + SALT_BYTES if data.startswith(_SALTED) else 0
+    if data.startswith(_NUMBERS, start) and len(data) % 8 == 0:
+        return np.frombuffer(data, dtype="<f8", offset=start + len(_NUMBERS))
+    if not data.startswith(_TEXT, start):
         raise VerificationError("a piece of evidence is not a column")
-    text = _split(data[len(_TEXT) :], b"\0")[0]
+    text = _split(data[start + len(_TEXT) :], b"\0")[0]
     blank = pc.equal(pc.binary_length(text), 0)
     return pc.if_else(blank, None, text) if pc.any(blank).as_py() else text
+
+
+def blanked(column: Column, rows: Bools, ids_of: str | None = None) -> Column:
+    """A column with nothing left of those rows.
+
+    The `ids_of` a table become placeholders. Equal ids stay equal, and differ from those of any other table.
+    """
+    if isinstance(column, np.ndarray):
+        return np.where(rows, np.nan, column)
+    if ids_of is None:
+        return pc.if_else(rows, None, column)
+    codes = np.asarray(pc.dictionary_encode(column.filter(rows), "encode").indices)
+    firsts = np.flatnonzero(rows)[np.unique(codes, return_index=True)[1]][codes]
+    standing_in = pa.array([f"{_PLACEHOLDER}{ids_of[:12]} {row}" for row in firsts], column.type)
+    return pc.replace_with_mask(column, pa.array(rows), standing_in)
+
+
+def placeholders(ids: Text) -> Bools:
+    """The rows whose id is erased."""
+    return np.asarray(pc.starts_with(ids, _PLACEHOLDER).fill_null(False))
 
 
 def pack_labels(ids: Text, y: Floats, task: Task) -> bytes:
@@ -88,13 +124,17 @@ class Evidence:
         self._added[digest] = data
         return digest
 
-    def add_column(self, column: Column) -> str:
+    def add_column(self, column: Column, salt: bytes = b"") -> str:
         """Keep the column, and give its digest."""
-        return self.add(pack(column))
+        return self.add(pack(column, salt))
 
-    def keep(self, digest: str) -> None:
-        """Fetch those bytes now, and keep them."""
-        self._added[digest] = self(digest)
+    def add_rows(self, rows: Bools) -> str | None:
+        """Keep the places of some rows, if there are any."""
+        return self.add_column(np.flatnonzero(rows).astype(np.float64)) if rows.any() else None
+
+    def forget(self) -> None:
+        """Let go of all that was added here."""
+        self._added = {}
 
     def in_memory(self, digest: str) -> bytes | None:
         """The bytes, if they can be had without reading a file."""

@@ -6,6 +6,31 @@ from typing import Literal, TypeAlias
 
 Unscored: TypeAlias = Literal["not run", "unsteady on made-up rows", "failed", "unsteady"]
 KnownFrom: TypeAlias = Literal["author", "estimator", "example"]
+LIST_OF_FEATURES = "set its list of features"
+
+
+@dataclass(frozen=True)
+class Version:
+    """One state of a part's records. A row keeps its place in every version, so scores stay aligned."""
+
+    ids: str
+    outcomes: str
+    """As tests read them. NaN is unknown."""
+    rows: int
+    used: int
+    """How many of the rows tests read. With none, the part waits for its outcomes."""
+    table: str | None = None
+    """The part's table, which the study keeps so that a plan can use further columns. It is no evidence."""
+    unused: str | None = None
+    """The places of the rows that no test reads."""
+    erased: str | None = None
+    """The places of those of them that are erased."""
+    reported: str | None = None
+    """The outcomes with all that has arrived since, while that waits for the rest of its period."""
+
+    def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
+        yield from filter(None, (self.ids, self.outcomes, self.unused, self.erased, self.reported))
 
 
 @dataclass(frozen=True)
@@ -13,7 +38,7 @@ class SetRef:
     """A set of labelled rows, and those of its columns that were read."""
 
     labels: str
-    """The set's fingerprint."""
+    """The set's name for life, which is its fingerprint when it was first read."""
     keys: Mapping[str, str] = field(default_factory=dict)
     features: Mapping[str, str] = field(default_factory=dict)
     other_features: Mapping[str, str] = field(default_factory=dict)
@@ -26,6 +51,8 @@ class SetRef:
     """The sampling weights."""
     endpoints: tuple[str, ...] = ()
     """The names of the task's endpoints, in the order of the columns of scores."""
+    version: Version | None = None
+    """Without one, as in format 1 and for validation data, `labels` is the evidence of ids and outcomes."""
 
     @property
     def pinned(self) -> list[tuple[str, str]]:
@@ -38,11 +65,12 @@ class SetRef:
         listed = repr(sorted({name.casefold() for name in self.features}))
         pins += [("sampling weights", self.weights)] if self.weights else []
         pins += [("set its endpoints", repr(self.endpoints).casefold())] if self.endpoints else []
-        return pins + [("set its list of features", listed)] * self.every_feature
+        return pins + [(LIST_OF_FEATURES, listed)] * self.every_feature
 
     def digests(self) -> Iterator[str]:
         """All the evidence that it names."""
-        yield from filter(None, (self.labels, self.weights))
+        yield from self.version.digests() if self.version else [self.labels]
+        yield from filter(None, [self.weights])
         for part in (self.keys, self.features, self.other_features):
             yield from part.values()
 
@@ -137,6 +165,10 @@ class Inputs:
     """The plan's set whose budget is spent, where `test_set` is not that one."""
     elsewhere: Mapping[str, str] = field(default_factory=dict)
     """The candidate's scores on parts that a check does not read. Once it is released, looks use them."""
+    retracted: tuple[str, ...] = ()
+    """The retracted batches that a check would have read. It still pays for what they have told."""
+    uncorrected: "Inputs | None" = None
+    """For a check: the parts as they were before any correction, retraction or erasure, with their scores."""
 
     @property
     def parts(self) -> "tuple[Inputs, ...]":
@@ -168,5 +200,12 @@ class Inputs:
         for scored in filter(None, (self.previous, self.anchor, self.candidate, self.best, self.leader)):
             yield from scored.digests()
         yield from [self.refit.scores] if self.refit else ()
-        for part in (self.test_set, self.manifest, self.secondary, self.validation, *self.added):
+        for part in (
+            self.test_set,
+            self.manifest,
+            self.secondary,
+            self.validation,
+            self.uncorrected,
+            *self.added,
+        ):
             yield from part.digests() if part else ()

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,12 +13,13 @@ from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import MAX_LEVELS
 from medagentrx.outcomes.task import Task, rows_of, simple
 from medagentrx.plan.model import Plan
-from medagentrx.protocol.evidence.pieces import Evidence, pack_labels, unpack
+from medagentrx.protocol.evidence.erased import Erased
+from medagentrx.protocol.evidence.pieces import Evidence, blanked, pack, pack_labels, salted, unpack
 from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
-from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.tables import doubts
 from medagentrx.tables.alignment import Aligner, sorted_ids
-from medagentrx.tables.columns import Column, Text
+from medagentrx.tables.columns import Column, Columns, Text
 from medagentrx.tables.table import Table, plain
 from medagentrx.tables.types import as_numbers, cells_of, measurements_of, misfits, type_of, type_of_text
 from medagentrx.tables.values import (
@@ -75,94 +76,121 @@ def outcomes_of(table: Table, task: Task, planned: Collection[str] = ()) -> tupl
     return outcomes_of(table, task, planned)
 
 
+def read_outcomes(table: Table, task: Task) -> Floats:
+    """The outcomes of a table that no plan pins. A float32 is the decimal that a CSV file of it holds."""
+    for name in (name for name in task.outcome_columns if table.column(name).type == pa.float32()):
+        table.replace(name, written(table, name))
+    return task.read_outcomes(table)
+
+
 def fingerprint(table: Table, task: Task, planned: Collection[str] = ()) -> str:
     """The SHA-256 of a table's ids and outcomes, by which a plan names a set."""
     task = task if task.settled else task.named_by_outcomes(table)
     return hashlib.sha256(outcomes_of(table, task, planned)[-1]).hexdigest()
 
 
-def stored_column(
-    table: Table, kind: str, name: str, rows: Ints, plan: Plan, pins: Mapping[str, str], evidence: Evidence
-) -> str:
-    """Store a set's `text` or `feature` column. One that method 1 pinned is read as it was then."""
-    pinned = pins.get(f"{kind} {name.casefold()}")
-
-    def was_pinned_so() -> bool:
-        earlier = text_of if kind == "text" else feature_of
-        return pinned is not None and evidence.add_column(_taken(earlier(table, name), rows)) == pinned
-
-    try:
-        column = grouping(table, name, plan) if kind == "text" else plan.schema.feature(table, name)
-    except InputError:
-        if pinned and name not in plan.identifiers and not plan.schema.declared(name) and was_pinned_so():
-            return pinned
-        raise
-    digest = evidence.add_column(_taken(column, rows))
-    return pinned if pinned and pinned != digest and was_pinned_so() else digest
+def is_personal(plan: Plan, kind: str, name: str) -> bool:
+    """Whether an erasure destroys that column's values. A subgroup stays, since answers rest on it."""
+    return kind == "feature" or (name in plan.identifiers and name not in plan.strata)
 
 
-def read_set(
-    table: Table,
-    plan: Plan,
-    task: Task,
-    needs: Needs,
-    evidence: Evidence,
-    pins: Callable[[str], Mapping[str, str]],
-    *,
-    other_features: bool = False,
-    whole: bool = True,
-) -> tuple[SetRef, Text]:
-    """A custodian's set, and its ids in order. `task` is settled, and `pins` gives a set's pinned columns.
+@dataclass(frozen=True)
+class ColumnStore:
+    """Stores the columns of one part. `pins` are the digests that the ledger has for them."""
 
-    A batch of added patients is not `whole`: it is only ever measured together with other rows.
-    """
-    ids, order, y, packed = outcomes_of(table, task, plan.fingerprints)
-    if whole:
-        task.require_usable(table, y)
-    task.require_measurable(table, y, plan.metrics)
-    weights = evidence.add_column(weights_of(table, plan.weight_by)[order]) if plan.weight_by else None
-    ref = SetRef(evidence.add(packed), weights=weights, endpoints=task.names)
+    plan: Plan
+    evidence: Evidence
+    salt: bytes
+    pins: Mapping[str, str]
+    arranged: Callable[[Column], Column]
+    """Puts a column of the table in the part's order."""
 
-    def stored(kind: str, names: Iterable[str]) -> dict[str, str]:
-        return {
-            name: stored_column(table, kind, name, order, plan, pins=pins(ref.labels), evidence=evidence)
-            for name in names
-        }
+    def add(self, table: Table, kind: str, name: str) -> str:
+        """Store a `text` or `feature` column. One that method 1 pinned is read as it was then."""
+        plan, pinned = self.plan, self.pins.get(f"{kind} {name.casefold()}")
 
-    ref, every = replace(ref, keys=stored("text", needs.keys)), needs.all_features or needs.training_features
-    named = {table.header(name) for name in needs.features}
-    rest = (
-        [n for n in feature_names(table, plan) if table.header(n) not in named]
-        if every or other_features
-        else []
-    )
-    if every:
-        return replace(ref, features=stored("feature", [*needs.features, *rest]), every_feature=True), ids
-    rest = [name for name in rest if is_readable(table, name)]
-    return replace(
-        ref, features=stored("feature", needs.features), other_features=stored("feature", rest)
-    ), ids
+        def stored(column: Column) -> str:
+            return self.evidence.add_column(self.arranged(column), self.salt * is_personal(plan, kind, name))
+
+        def was_pinned_so() -> bool:
+            return (
+                pinned is not None
+                and stored((text_of if kind == "text" else feature_of)(table, name)) == pinned
+            )
+
+        try:
+            digest = stored(
+                grouping(table, name, plan) if kind == "text" else plan.schema.feature(table, name)
+            )
+        except InputError:
+            if pinned and name not in plan.identifiers and not plan.schema.declared(name) and was_pinned_so():
+                return pinned
+            raise
+        return pinned if pinned and pinned != digest and was_pinned_so() else digest
+
+    def add_weights(self, table: Table) -> str | None:
+        """Store the sampling weights, if the plan has any. An erased row stands for just itself."""
+        by = self.plan.weight_by
+        return (
+            self.evidence.add_column(np.nan_to_num(self.arranged(weights_of(table, by)), nan=1))
+            if by
+            else None
+        )
+
+    def read(
+        self, ref: SetRef, table: Callable[[], Table], needs: Needs, *, others: bool, trusted: bool
+    ) -> SetRef:
+        """`ref` with the columns that `needs` names and, with `others`, all further features.
+
+        If the pins are `trusted`, the table is opened only for a column that has none.
+        """
+        held = self.pins if trusted else {}
+
+        def stored(kind: str, names: Iterable[str]) -> dict[str, str]:
+            return {
+                name: held.get(f"{kind} {name.casefold()}") or self.add(table(), kind, name) for name in names
+            }
+
+        weights = (held.get("sampling weights") or self.add_weights(table())) if self.plan.weight_by else None
+        ref = replace(ref, keys=stored("text", needs.keys), weights=weights)
+        every, rest = needs.all_features or needs.training_features, []
+        if every or others:
+            named = {table().header(name) for name in needs.features}
+            rest = [name for name in feature_names(table(), self.plan) if table().header(name) not in named]
+        if every:
+            return replace(ref, features=stored("feature", [*needs.features, *rest]), every_feature=True)
+        rest = [name for name in rest if is_readable(table(), name)]
+        return replace(
+            ref, features=stored("feature", needs.features), other_features=stored("feature", rest)
+        )
 
 
-def _stored(scores: Floats, rows: Ints, evidence: Evidence) -> str:
+def _stored(scores: Floats, rows: Ints, aligner: Aligner, evidence: Evidence) -> str:
     scores = rows_of(scores, rows)
     scores += 0.0  # -0.0 and 0.0 are one score, and must have one digest
-    return evidence.add_column(scores)
+    return evidence.add_column(aligner.whole(scores))
 
 
-def read_scores(table: Table, rows: Ints, task: Task, evidence: Evidence) -> ScoresRef:
-    """A model's scores for those rows of its table."""
-    return ScoresRef(_stored(task.read_scores(table), rows, evidence), table.sha256)
+def read_scores(table: Table, aligner: Aligner, task: Task, evidence: Evidence) -> ScoresRef:
+    """A model's scores for the rows of a set."""
+    rows = aligner.rows_in(table)
+    return ScoresRef(_stored(task.read_scores(table), rows, aligner, evidence), table.sha256)
 
 
-def read_controls(table: Table, rows: Ints, task: Task, needs: Needs, evidence: Evidence) -> dict[str, str]:
-    """The refits' scores for those rows of the candidate's table, by name."""
+def read_controls(
+    table: Table, aligner: Aligner, task: Task, needs: Needs, evidence: Evidence
+) -> dict[str, str]:
+    """The refits' scores in the candidate's table, for the rows of a set, by name."""
     if missing := [name for name in needs.controls if name not in table]:
         raise table.complain(
             f"lacks {len(missing)} of the refits that the plan's validators read, first `{missing[0]}`. "
             "Make the table with `medagentrx.honest.run_controls`, under this plan."
         )
-    return {name: _stored(simple(task).read_scores(table, name), rows, evidence) for name in needs.controls}
+    rows = aligner.rows_in(table)
+    return {
+        name: _stored(simple(task).read_scores(table, name), rows, aligner, evidence)
+        for name in needs.controls
+    }
 
 
 def _training_feature(table: Table, name: str, plan: Plan, locked: bytes | None, needed: bool) -> Column:
@@ -184,8 +212,28 @@ def _training_feature(table: Table, name: str, plan: Plan, locked: bytes | None,
     return plan.schema.feature(table, name)
 
 
+def _stored_together(
+    keys: Columns, features: Columns, gone: Bools, plan: Plan, evidence: Evidence
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The columns of an agent's table, without the rows of erased patients.
+
+    Their salt is a hash of them all. So a table is stored once, and no value can be guessed alone.
+    """
+    if gone.any():
+        keys = {n: blanked(c, gone, "submitted" if n in plan.identifiers else None) for n, c in keys.items()}
+        features = {name: blanked(column, gone) for name, column in features.items()}
+    packed = [{name: pack(column) for name, column in part.items()} for part in (keys, features)]
+    salt = hashlib.sha256(b"salt")
+    for data in (data for part in packed for data in part.values()):
+        salt.update(data)
+    first, second = (
+        {name: evidence.add(salted(data, salt.digest())) for name, data in part.items()} for part in packed
+    )
+    return first, second
+
+
 def read_manifest(
-    table: Table, plan: Plan, needs: Needs, test_set: SetRef, evidence: Evidence
+    table: Table, plan: Plan, needs: Needs, test_set: SetRef, evidence: Evidence, erased: Erased
 ) -> ManifestRef:
     """The training rows' columns that the plan reads, with features under the test set's names for them."""
     locked = {**test_set.other_features, **test_set.features}
@@ -213,11 +261,15 @@ def read_manifest(
             )
         return written(table, name) if plan.schema.declared(name) == "code" else cells_of(table, name)
 
+    keys, features = (
+        {name: key(name) for name in needs.training_keys},
+        {name: feature(name) for name in names},
+    )
+    gone = erased.rows_in(table, plan)
     return ManifestRef(
         table.rows,
         table.sha256,
-        {name: evidence.add_column(key(name)) for name in needs.training_keys},
-        {name: evidence.add_column(feature(name)) for name in names},
+        *_stored_together(keys, features, gone, plan, evidence),
         evidence.add_column(simple(plan.outcome).read_outcomes(table)) if needs.training_labels else None,
         evidence.add_column(simple(plan.outcome).read_scores(table)) if needs.training_scores else None,
     )
@@ -230,6 +282,7 @@ def read_validation(
     needs: Needs,
     locked: Iterable[Aligner],
     evidence: Evidence,
+    erased: Erased,
 ) -> Inputs:
     """The agent's own rows: those of its `candidate` table. Labels and subgroups may be in any table."""
     candidate, named = tables["candidate"], "`, `".join(task.outcome_columns)
@@ -260,12 +313,15 @@ def read_validation(
     features = {
         n: _taken(plan.schema.feature(t, n), places) for n in needs.features for t, places in holding(n)[:1]
     }
+    gone = np.any([erased.rows_in(table, plan)[rows[role]] for role, table in tables.items()], axis=0)
     ref = SetRef(
-        evidence.add(pack_labels(ids, labels[0], task)),
-        {name: evidence.add_column(column) for name, column in keys.items()},
-        {name: evidence.add_column(column) for name, column in features.items()},
+        evidence.add(pack_labels(blanked(ids, gone, "submitted") if gone.any() else ids, labels[0], task)),
+        *_stored_together(keys, features, gone, plan, evidence),
         weights=evidence.add_column(weights[0]) if weights else None,
         endpoints=task.names,
     )
-    scored = {role: read_scores(table, rows[role], task, evidence) for role, table in tables.items()}
+    scored = {
+        role: ScoresRef(_stored(task.read_scores(table), rows[role], aligner, evidence), table.sha256)
+        for role, table in tables.items()
+    }
     return Inputs(ref, scored["previous"], scored.get("anchor"), scored["candidate"])

@@ -10,7 +10,7 @@ from medagentrx.outcomes.cohort import Scores
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
 from medagentrx.protocol import rows
-from medagentrx.protocol.evidence.loader import Fetch, Loader, numbers, scores_in
+from medagentrx.protocol.evidence.loader import Fetch, Loader, numbers, pooling_of, scores_on
 from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.monitor import price
 from medagentrx.protocol.monitor.charts import Batch, Chart, Key, Stretch, advance
@@ -84,7 +84,7 @@ def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
 def standing(state: LedgerState, plan: Plan) -> tuple[Alarm, ...]:
     """The alarms about the model in service, on the charts that the plan keeps."""
     lost = (alarms_in({entry: each}, plan) for entry, kept in state.watch.lost.items() for each in kept)
-    found = sum(lost, alarms_in(state.watch.readings, plan))
+    found = sum(lost, alarms_in(state.watch.undone | state.watch.readings, plan))
     return tuple(each for each in found if each.chart in Monitoring.of(plan.values).watch)
 
 
@@ -102,13 +102,15 @@ def before_on(state: LedgerState, batch: str) -> ScoresRef | None:
 
 def _batch(state: LedgerState, plan: Plan, fetch: Fetch, name: str) -> Batch:
     addition = state.batches[name]
-    cohort = Loader(plan).cohort(fetch, addition.inputs.test_set)
+    cohort = Loader(plan).cohort(fetch, state.as_it_is(addition.inputs.test_set))
     scores, before = (
-        Scores(scores_in(fetch, ref.scores, len(cohort), cohort.task)) if ref else None
+        Scores(scores_on(fetch, cohort, ref.scores)) if ref else None
         for ref in (addition.inputs.previous, before_on(state, name))
     )
     assert scores is not None
-    return Batch(cohort, scores, before, np.argsort(numbers(fetch, addition.arrival, len(cohort))))
+    pooling = pooling_of(cohort)
+    arrival = pooling.pooled([numbers(fetch, addition.arrival, pooling.sizes[0])])
+    return Batch(cohort, scores, before, np.argsort(arrival))
 
 
 def _traces(name: str, stretches: tuple[Stretch, ...]) -> Iterator[Trace]:
@@ -153,7 +155,7 @@ def read(
         traces += _traces(name, stretches)
         progress(done, len(watch.waiting))
     gap = any(not each.patients for each in traces if each.subgroup is None)
-    earlier = {chart.key for reading in watch.readings.values() for chart in reading.alarms}
+    earlier = {chart.key for reading in (watch.undone | watch.readings).values() for chart in reading.alarms}
     raised, bits = price.told([*moved.values()], earlier, gap=gap)
     patients = sum(state.batches[name].rows for name in watch.waiting)
     found = tuple(watch.waiting), patients, tuple(moved.values()), tuple(traces), raised, bits

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 from medagentrx.protocol.monitor.charts import Chart, Key
 from medagentrx.protocol.records import Reading
@@ -30,6 +31,11 @@ class MonitorState:
     model's earlier time in service."""
     left_alarmed: dict[int, dict[int, tuple[Reading, ...]]] = field(default_factory=dict)
     """The same for each release that left service under an alarm."""
+    ever_charted: set[str] = field(default_factory=set)
+    opening: dict[Key, Chart] = field(default_factory=dict)
+    """The charts as this period began."""
+    undone: dict[int, Reading] = field(default_factory=dict)
+    """This period's readings whose batches are charted again with longer follow-up. Their alarms stand."""
 
     @property
     def charted(self) -> list[str]:
@@ -41,11 +47,25 @@ class MonitorState:
         self.arrived = [name for name in self.arrived if name not in self.waiting]
         self.readings[entry], self.waiting = reading, []
         self.charts |= {each.key: each for each in reading.charts}
+        self.ever_charted.update(reading.batches)
 
     @property
     def alarmed(self) -> dict[int, tuple[Reading, ...]]:
         """The readings that raised the alarms about the model in service, by entry."""
-        return {entry: (each,) for entry, each in self.readings.items() if each.raised} | self.lost
+        readings = self.undone | self.readings
+        return {entry: (each,) for entry, each in readings.items() if each.raised} | self.lost
+
+    def rewind(self, batch: str, *, alarms_stand: bool) -> None:
+        """Take the charts back to before that batch. It and all later ones then wait to be charted again."""
+        every = self.undone | self.readings
+        if not alarms_stand:
+            since = min((entry for entry, each in every.items() if batch in each.batches), default=inf)
+            self.undone = {entry: each for entry, each in self.undone.items() if entry < since}
+        since = min((entry for entry, each in self.readings.items() if batch in each.batches), default=inf)
+        later = {entry: self.readings.pop(entry) for entry in [*self.readings] if entry >= since}
+        self.undone |= later if alarms_stand else {}
+        self.arrived[:0] = (name for each in later.values() for name in each.batches)
+        self.charts = self.opening | {c.key: c for each in self.readings.values() for c in each.charts}
 
     def restart(self, missed: int, leaving: int, coming: Sequence[int]) -> None:
         """Another model is in service. It brings back the alarms of its releases, which are `coming`."""
@@ -53,5 +73,6 @@ class MonitorState:
             self.left_alarmed[leaving] = alarmed
         self.earlier += [self.readings] if self.readings else []
         self.charts = {key: chart.restarted() for key, chart in self.charts.items()}
+        self.opening, self.undone = dict(self.charts), {}
         self.readings, self.waiting, self.missed, self.arrived = {}, [], missed, []
         self.lost = {entry: kept for n in coming for entry, kept in self.left_alarmed.get(n, {}).items()}

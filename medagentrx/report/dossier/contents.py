@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
+from medagentrx.audit.data_changes import DataChange, data_changes
 from medagentrx.audit.history import Event, Line, events
 from medagentrx.audit.releases import Release, releases_in
 from medagentrx.errors import InputError
@@ -71,6 +72,8 @@ class Contents:
     """The monitor's runs while the release was in service. They hold only what was priced."""
     alarms: tuple[str, ...]
     """Those that stand, if it is in service."""
+    changes: tuple[DataChange, ...]
+    """To the records, before the check and since."""
 
     @property
     def sets(self) -> list[tuple[str, str]]:
@@ -112,6 +115,7 @@ def contents_of(ledger: str | os.PathLike[str], number: int | None) -> Contents:
         timeline.moments[-1].line.time,
         tuple(line for line, serving in watched if serving == release.number),
         timeline.moments[-1].status.alarms if release.state == "current" else (),
+        data_changes(state),
     )
 
 

@@ -34,9 +34,11 @@ def without_small_groups(result: Result, plan: Plan) -> Result:
     def graded(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
         return tuple(Finding(each.severity, "", validator=each.validator) for each in findings)
 
-    # A validator's slices have no recorded size here, so none is shown.
-    kept = (e for e in result.observed.measurements if e.check == _OF_SUBGROUPS or e.subgroup is None)
-    measurements = tuple(blanked(each) if is_small(each) else each for each in kept)
+    def shown(measurements: tuple[Measurement, ...]) -> tuple[Measurement, ...]:
+        # A validator's slices have no recorded size here, so none is shown.
+        kept = (each for each in measurements if each.check == _OF_SUBGROUPS or each.subgroup is None)
+        return tuple(blanked(each) if is_small(each) else each for each in kept)
+
     # The warnings of subgroups give their counts, and those of the features' balance their levels.
     warnings = (
         _IMBALANCE if e.check == _IMBALANCE.check else e for e in result.warnings if e.check != _OF_SUBGROUPS
@@ -44,7 +46,10 @@ def without_small_groups(result: Result, plan: Plan) -> Result:
     return replace(
         result,
         observed=replace(
-            result.observed, measurements=measurements, findings=graded(result.observed.findings)
+            result.observed,
+            measurements=shown(result.observed.measurements),
+            uncorrected=shown(result.observed.uncorrected),
+            findings=graded(result.observed.findings),
         ),
         screened=replace(result.screened, findings=graded(result.screened.findings)),
         warnings=tuple(dict.fromkeys(warnings)),

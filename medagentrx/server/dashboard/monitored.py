@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from medagentrx.audit.data_changes import DataChange, data_changes
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import Monitoring
 from medagentrx.protocol import rows
@@ -19,6 +20,9 @@ class ListedBatch:
     addition: Addition
     for_checks: bool
     for_looks: bool
+    retracted: bool
+    waits: bool
+    """For its outcomes."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Monitored:
     periods: list[Period] | None
     """None while the charts hold patients that a check may yet read, and nobody has opened them."""
     batches: tuple[ListedBatch, ...]
+    changes: tuple[DataChange, ...]
 
     @classmethod
     def of(cls, state: LedgerState, plan: Plan) -> "Monitored":
@@ -46,6 +51,14 @@ class Monitored:
             settings=Monitoring.of(plan.values),
             periods=None if monitoring.closed(state, plan) else periods(state, plan),
             batches=tuple(
-                ListedBatch(each, name in checked, name in looked_at) for name, each in state.batches.items()
+                ListedBatch(
+                    each,
+                    for_checks=name in checked,
+                    for_looks=name in looked_at,
+                    retracted=name in state.retracted,
+                    waits=not state.in_use(name),
+                )
+                for name, each in state.batches.items()
             ),
+            changes=data_changes(state),
         )

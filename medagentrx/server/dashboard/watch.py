@@ -215,7 +215,9 @@ class Watch:
                 if self._broken:
                     raise VerificationError(self._broken)
                 if fold := self._fold:
-                    for fault in self._evidence.faults(reader, fold.evidence, fold.state.noise_commitment):
+                    for fault in self._evidence.faults(
+                        reader, fold.evidence - fold.state.replaced.keys(), fold.state.noise_commitment
+                    ):
                         self._faults.note(fault)
                         self.run.cache_clear()
             return self._view

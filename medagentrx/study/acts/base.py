@@ -11,7 +11,9 @@ from medagentrx.study.handling import Caller, Handler, Overview
 
 Reply = TypeVar("Reply")
 Role: TypeAlias = Literal["agent", "supervisor", "auditor"]
-PartKind: TypeAlias = Literal["text", "number", "entries", "table", "model", "metadata", "finding"]
+PartKind: TypeAlias = Literal[
+    "text", "number", "flag", "entries", "json", "table", "model", "metadata", "finding"
+]
 
 EVERY_ROLE: tuple[Role, ...] = ("agent", "supervisor", "auditor")
 ASKERS: tuple[Role, ...] = ("agent", "supervisor")
@@ -43,7 +45,7 @@ class Part:
     @property
     def is_file(self) -> bool:
         """Whether it is sent as a file, and not as plain text."""
-        return self.kind not in ("text", "number", "entries")
+        return self.kind not in ("text", "number", "flag", "entries")
 
 
 def part(kind: PartKind, description: str, *, required: bool = False) -> dict[str, Part]:

@@ -9,6 +9,7 @@ from medagentrx.plan.monitoring import PAIRED, Monitoring, notices_of_monitoring
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.monitor.charts import MOST_SUBGROUP_CHARTS
 from medagentrx.protocol.monitor.readings import Alarm
+from medagentrx.protocol.standing import undermined
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.clock import today
 from medagentrx.study.acts.base import (
@@ -71,7 +72,11 @@ class MonitorRequest(Act[MonitorResult]):
                 new_patients=reading.rows if reading else 0,
                 false_alarm_rate=settings.false_alarm_rate,
                 bits=reading.bits if reading else 0.0,
-                messages=(*gaps(state, plan), *notices_of_monitoring(plan.values)),
+                messages=(
+                    *filter(None, [undermined(state, state.in_service)]),
+                    *gaps(state, plan),
+                    *notices_of_monitoring(plan.values),
+                ),
                 entry=recorded.seq if recorded else None,
                 receipt=recorded.receipt if recorded else None,
             )
@@ -87,6 +92,8 @@ def gaps(state: LedgerState, plan: Plan) -> Iterator[str]:
             f"{watch.missed:,} patients were added under the model before, and never charted. Run "
             "`medagentrx monitor` after each `data add`."
         )
+    if waiting := sum(state.batches[name].rows for name in watch.arrived if not state.in_use(name)):
+        yield f"{waiting:,} patients are not charted yet, since their batch waits for outcomes."
     if state.unscored_rows:
         yield (
             f"{state.unscored_rows:,} patients are left out: they lack the scores of the model in service. "

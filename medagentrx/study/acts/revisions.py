@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ledger_store.files import replace_durably
 from ledger_store.head import read_signing_key
 from medagentrx.display import Displayed
 from medagentrx.errors import InputError
@@ -18,7 +17,9 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.store import names
 from medagentrx.store.clock import today
 from medagentrx.store.ledger import PathLike
+from medagentrx.store.tidying import rewrite
 from medagentrx.study.acts.base import Act
+from medagentrx.study.agent_folder import for_agents, refresh
 from medagentrx.study.handling import Caller, Handler
 from medagentrx.study.renewal import renewed
 
@@ -33,7 +34,7 @@ class Revision(Displayed):
     entry: int
     receipt: str = field(compare=False, repr=False)
     messages: tuple[str, ...] = ()
-    """What a renewal means for the next check."""
+    """What a renewal means for the next check, and which of the agent's files have changed."""
 
     def __bool__(self) -> bool:
         return self.in_force
@@ -81,7 +82,7 @@ class RenewalRequest(AdoptionRequest):
                     "`medagentrx plan adopt`, or undo them. Then renew the plan."
                 )
             if state.proposal and state.proposal.revision.plan_digest == new.digest:
-                _replace(path, new.source)  # the old file was put back meanwhile, and approvers need this one
+                rewrite(path, new.source)  # the old file was put back meanwhile, and approvers need this one
                 raise InputError(
                     f"This renewal is waiting already, and {path} now holds it. The approvers can run "
                     f"`medagentrx approve --revision {new.revision}`."
@@ -90,13 +91,14 @@ class RenewalRequest(AdoptionRequest):
             endings.require_named("This revision", endings.open_checks(state), self.end_checks)
             record, messages = self._record(state, new, caller), [*_meaning(state, old, new)]
             if isinstance(record, Proposal):
-                _replace(kept := path.with_stem(f"{path.stem}.revision-{old.revision}"), old.source)
+                rewrite(kept := path.with_stem(f"{path.stem}.revision-{old.revision}"), old.source)
                 messages.append(
                     f"To go on working until it is signed, put the old plan back from {kept}. Run "
                     "`medagentrx plan renew` again when the approvers are ready."
                 )
-            _replace(path, new.source)
-            return replace(_recorded(study, state, record, self.end_checks), messages=tuple(messages))
+            rewrite(path, new.source)
+            done = _recorded(study, state, record, self.end_checks)
+            return replace(done, messages=(*messages, *done.messages))
 
 
 def _meaning(state: LedgerState, old: Plan, new: Plan) -> Iterator[str]:
@@ -119,16 +121,6 @@ def _meaning(state: LedgerState, old: Plan, new: Plan) -> Iterator[str]:
             if old.uses_anchor
             else "Candidates must now match the study's first model too, so that small losses cannot add up."
         )
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """Whoever could read the file before still can."""
-    try:
-        mode = path.stat().st_mode if path.exists() else 0o600
-        replace_durably(path.resolve(), data)
-        path.chmod(mode)
-    except OSError as error:
-        raise InputError(f"Cannot write {path} ({error.strerror}). Mend that, and run this again.") from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,15 +162,15 @@ def _recorded(
         endings.require_named("This revision", endings.open_checks(state), end_checks)
         # Before the entry, since a command that is cut off here can be run again.
         if (copy := study.sources.folder / names.AGENT / names.PLAN).exists():
-            from medagentrx.study.init.folder import for_agents
-
-            _replace(copy, for_agents(plan_of(new)))
+            rewrite(copy, for_agents(plan_of(new)))
     looser = tuple(map(str, revisions.loosened(state, plan_of(new))))
     recorded = study.ledger.record(record)
+    sets = study.store_under(plan_of(new))
     return Revision(
         revision=new.revision,
         in_force=new is record,
         loosened=looser,
         entry=recorded.seq,
         receipt=recorded.receipt,
+        messages=tuple(refresh(study.sources.folder, sets, state)) if new is record else (),
     )

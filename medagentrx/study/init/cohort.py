@@ -14,8 +14,10 @@ from medagentrx.outcomes.task import Task, columns_of, rows_of
 from medagentrx.protocol.evidence.roles import outcomes_of
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
-from medagentrx.study import copies
+from medagentrx.study.data import copies
+from medagentrx.study.data.review import of_blank_labels
 from medagentrx.study.init import notes, safeguards
+from medagentrx.study.init.blanks import set_aside
 from medagentrx.study.init.choices import USUAL_MAX_GAIN, Ask, Choices, Columns
 from medagentrx.study.init.column_types import blank_missing_codes, require_plain_outcomes
 from medagentrx.study.init.current import run_current
@@ -54,6 +56,8 @@ class Prepared:
     notes: tuple[str, ...]
     known_answers: bytes | None
     """Some of those that the current model gave."""
+    waiting: Table | None
+    """The rows of patients who lack an outcome."""
 
 
 def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepared:
@@ -68,6 +72,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     is_meds = names["row_id"] == meds.ROW_ID
     if is_meds and not columns.independent_rows:  # even with one row each: a later batch may bring them back
         columns = replace(columns, cluster_by=columns.cluster_by or meds.SUBJECT)
+    table, waiting = set_aside(table, task, columns)
     event_label = name_event(table, task, columns.event_label)
     task = task if task.settled else task.named_by_outcomes(table)
     ids, order, y, _ = outcomes_of(table, task)
@@ -107,6 +112,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         ran.require_same_unit_of_time(cohort)
     if patients := unnamed_patients(table, columns, grouping, cohort, scores, order=order, ask=ask):
         keys, cohort, others = grouped(grouping := replace(grouping, patients=patients))
+        if waiting:
+            raise table.complain(f"has blank outcomes, and patients in `{patients}`. Say `--cluster-by`.")
     if by := grouping.cluster_by:
         notes.refuse_twin_patients(table, by, cohort.rows.keys[by])
     if not columns.independent_rows:
@@ -116,6 +123,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     if model is None:  # the agent gets the ids
         require_harmless_ids(table, cohort, columns)
     _require_follow_up(table, cohort, grouping, order)
+    if why := of_blank_labels(cohort.y, scores):
+        raise table.complain(f"cannot be locked. {why}")
 
     # 3. The split. It comes before any choice that reads labels, so that no sealed label shapes one.
     margin, caps = _margin(choices.margin, cohort, scores), safeguards.caps_for(cohort, scores)
@@ -162,6 +171,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         caps=caps,
         notes=tuple(told),
         known_answers=ran.known.packed() if ran and ran.known else None,
+        waiting=waiting,
     )
 
 

@@ -1,17 +1,15 @@
 """Writing the custodian's folder. All is checked before the first file, and a failure leaves none."""
 
 import json
-import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import pyarrow as pa
-import pyarrow.parquet as pq
 import yaml
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -21,13 +19,13 @@ from ledger_store.head import private_pem, public_hex, public_pem, read_signing_
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
 from medagentrx.plan.loader import parse_plan
-from medagentrx.plan.model import Plan
 from medagentrx.plan.model_meta import UNNAMED
 from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.store import names
-from medagentrx.store.running import described
 from medagentrx.store.sets import Sources
+from medagentrx.study.agent_folder import INPUTS, for_agents, inputs_text, parquet
 from medagentrx.study.handling import Handler
+from medagentrx.study.init.blanks import add_waiting
 from medagentrx.study.init.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.study.init.cohort import Prepared, prepare
 from medagentrx.study.init.naming import usual_names
@@ -35,12 +33,7 @@ from medagentrx.study.init.safeguards import of_subgroups
 from medagentrx.tables.database import Query
 from medagentrx.tables.reader import Encoded, Source, read_table
 from medagentrx.tables.table import plain
-from medagentrx.tables.values import ids_of
 
-_INPUTS = """\
-# The only columns that a model is given, in this order. A number comes as a float, and all else as text: a
-# date as 2024-12-31. Rare levels are not listed, so a model must cope with one that it has not met.
-"""
 _ONE_LINE: dict[str, Any] = {
     "default_flow_style": True,
     "sort_keys": False,
@@ -54,20 +47,6 @@ modification_id: M1
 """
 
 
-def for_agents(plan: Plan) -> bytes:
-    """The plan without its fingerprints, against which an agent could try out guesses of the labels."""
-    text = plan.source.decode()
-    for number, digest in enumerate(sorted(plan.fingerprints, key=text.lower().find)):
-        text = re.sub(digest, f"{'f' * 63}{number}", text, flags=re.IGNORECASE)
-    return f"# A copy for agents: the sets' fingerprints are blanked.\n{text.lstrip(chr(0xFEFF))}".encode()
-
-
-def _parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink)
-    return bytes(sink.getvalue())
-
-
 def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, prints: dict[str, str]) -> bytes:
     source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text("utf-8")
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
@@ -77,28 +56,6 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, pri
     values |= {"looks": choices.look_budget, "checks": choices.check_budget, "shares": choices.shares}
     values |= {"vs": list(choices.comparators), "of_subgroups": of_subgroups(prepared.margin)}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
-
-
-def _inputs_text(locked: pa.Table, plan: Plan, personal: frozenset[str]) -> bytes:
-    """What an agent needs to build a model for the plan's inputs, with no patient's row."""
-    assert plan.model is not None
-    table, listed = read_table(locked, "locked set"), []
-    for name in plan.model.inputs:
-        found = described(
-            name,
-            plan.schema.feature(table, name),
-            ids_of(table, plan.cluster_by) if plan.cluster_by else None,
-        )
-        kind = (plan.schema.declared(name) or found.kind).partition("_")[0]
-        levels = (
-            {"levels": list(found.levels)} if found.levels and kind != "date" and name not in personal else {}
-        )
-        listed.append({"name": name, "type": kind, **levels, "may_be_missing": found.missing})
-    outputs = {"order_of_unnamed_outputs": list(plan.model.outputs)} if plan.model.outputs else {}
-    return (
-        _INPUTS.encode()
-        + yaml.safe_dump({"inputs": listed, **outputs}, sort_keys=False, allow_unicode=True).encode()
-    )
 
 
 def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
@@ -126,6 +83,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         for name in (columns.named.get(role), *usual)
     ]
     given = source.source if isinstance(source, Encoded) else source
+    query = given.sql if isinstance(given, Query) else None
     given = given.file if isinstance(given, Query) else given
     hidden = (out, *(each for each in (given, choices.signing_key) if isinstance(each, Path)))
     prepared = prepare(read_table(source, "table", expected), choices, ask, hidden)
@@ -143,7 +101,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
 
     private = {names.PLAN: plan.source}
     for name, file in (("locked", names.LOCKED), ("release", names.RELEASE))[: len(parts)]:
-        private[file] = _parquet(parts[name].drop_columns(list(task.score_columns)))
+        private[file] = parquet(parts[name].drop_columns(list(task.score_columns)))
     if choices.signing_key is None:
         private[ledger.signing_key.name] = private_pem(key)
     public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
@@ -151,24 +109,29 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
         private[names.PUBLIC_KEY_PEM] = public_pem(public_hex(key))
         private |= {names.CURRENT_ANSWERS: prepared.known_answers} if prepared.known_answers else {}
-        public["inputs.yaml"] = _inputs_text(parts["locked"], plan, prepared.personal)
+        public[INPUTS] = inputs_text(read_table(parts["locked"], "locked set"), plan, prepared.personal)
         held = f"no patient's row, only the names and types of {', '.join(prepared.inputs)}"
     else:
         features = set(map(plain, prepared.features))
         shared = ["row_id", *(name for name in table.column_names if plain(name) in features)]
-        private[names.PREVIOUS] = _parquet(table.select(["row_id", *task.score_columns]))
+        private[names.PREVIOUS] = parquet(table.select(["row_id", *task.score_columns]))
         private |= (
-            {names.RELEASE_FEATURES: _parquet(parts["release"].select(shared))} if "release" in parts else {}
+            {names.RELEASE_FEATURES: parquet(parts["release"].select(shared))} if "release" in parts else {}
         )
-        public["features.parquet"] = _parquet(parts["locked"].select(shared))
+        public["features.parquet"] = parquet(parts["locked"].select(shared))
         held = f"the ids and {', '.join(prepared.features) or 'no other column'}"
-    _write(out, private, public, choices.signing_key or ledger.signing_key)
+    with _written(out, private, public):
+        study = Handler.at(out / names.PLAN, None, Sources(), choices.signing_key or ledger.signing_key)
+        for name in plan.sets:
+            study.pin(name, query)
+        blanks = [add_waiting(study, prepared.waiting)] if prepared.waiting else []
 
     checks = (
         f"{choices.shares} formal check{'s' * (choices.shares > 1)}{' a year' * bool(choices.checks_a_year)}"
     )
     return [
         *prepared.notes,
+        *blanks,
         f"{prepared.split.why} [`--seal`]",
         f"Locked {parts['locked'].num_rows:,} rows, for {choices.look_budget:,} looks. "
         f"Review {out / names.PLAN}. It allows {checks}, passed or not. "
@@ -181,7 +144,9 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     ]
 
 
-def _write(out: Path, private: dict[str, bytes], public: dict[str, bytes], signing_key: Path) -> None:
+@contextmanager
+def _written(out: Path, private: dict[str, bytes], public: dict[str, bytes]) -> Iterator[None]:
+    """Write the files. If that fails, or anything inside the block, remove them and any ledger."""
     try:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A folder that holds other things may be shared on purpose. What is written in it is private anyway.
@@ -196,10 +161,7 @@ def _write(out: Path, private: dict[str, bytes], public: dict[str, bytes], signi
             replace_durably(out / name, data)
         for name, data in public.items():
             replace_durably(out / names.AGENT / name, data)
-        study = Handler.at(out / names.PLAN, None, Sources(), signing_key)
-        study.pin("locked set")
-        if names.RELEASE in private:
-            study.pin("release set")
+        yield
     except BaseException as error:
         for path in {*(out / name for name in (*private, names.AGENT)), *out.glob(f"{names.LEDGER}*")}:
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,7 @@ from ledger_store.reader import reading
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.plan.editing import edited
 from medagentrx.plan.model import MetricSpec, Plan
-from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_in
-from medagentrx.protocol.evidence.references import SetRef
+from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_on
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Floats
@@ -63,13 +62,12 @@ def _locked_set(plan: Plan, state: LedgerState, fetch: Fetch | None) -> tuple[Co
     pins = state.pins.get(labels)
     if not (fetch and pins and pins.first_previous and "auroc" in plan.outcome.metrics):
         return None, None
-    patients = pins.keys.get((plan.cluster_by or "").casefold()) if plan.clusters_are == "patients" else None
-    keys = {plan.cluster_by: patients} if plan.cluster_by and patients else {}
-    ref = SetRef(labels, keys, weights=pins.columns.get("sampling weights"), endpoints=pins.endpoints)
+    patients = filter(None, [plan.cluster_by] if plan.clusters_are == "patients" else ())
+    ref = replace(state.ref_of(labels, patients), weights=pins.columns.get("sampling weights"))
     cohort = Loader(plan).cohort(fetch, ref)
     if not all(min(each.whole.class_sizes) for each in cohort.endpoints):
         return None, None
-    return cohort, scores_in(fetch, pins.first_previous.scores, len(cohort), cohort.task)
+    return cohort, scores_on(fetch, cohort, pins.first_previous.scores)
 
 
 class _Draft:

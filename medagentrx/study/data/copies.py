@@ -1,8 +1,9 @@
 """The same rows under new ids. Counted twice, they would make every SE too small."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,13 @@ import pyarrow.compute as pc
 from medagentrx.criteria.validators.row_overlap import scan
 from medagentrx.errors import InputError
 from medagentrx.outcomes.task import columns_of
-from medagentrx.plan.model import Plan
+from medagentrx.protocol.evidence.loader import records_in, scores_in
+from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.protocol.evidence.roles import feature_names
+from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Floats, Ints
-from medagentrx.tables.alignment import sorted_ids
-from medagentrx.tables.columns import Column, Columns, levels_of
+from medagentrx.store.scores import Store
+from medagentrx.tables.columns import Column, Columns, levels_of, only
 from medagentrx.tables.table import Table, loose
 
 _BY_CHANCE, _IF_RARE = 1e-7, 1e-4
@@ -33,16 +36,42 @@ class Values:
     features: Columns
 
 
-def features_of(table: Table, plan: Plan) -> dict[str, Column]:
-    """In id order, and without a column that merely numbers or names the rows."""
-    order, found = sorted_ids(table)[1], {}
-    for name in feature_names(table, plan):
-        with suppress(InputError):
-            column = plan.schema.feature(table, name).take(order)
-            discrete = not isinstance(column, np.ndarray) or (column == column.round()).all()
-            if not (discrete and pc.count_distinct(column).as_py() == len(column)):
-                found[f"feature {loose(name)}"] = column
-    return found
+def values_of(sets: Store, state: LedgerState, ref: SetRef, scores: Iterable[str]) -> Values:
+    """Those of a part's rows that are not erased, without a column that merely numbers or names them."""
+    plan, task, features = sets.plan, sets.task(), {}
+    present = sets.present(ref.version)
+    with suppress(InputError):  # without its table, a part still has its outcomes and scores
+        table = sets.table_of(state, ref.labels, ref.version)
+        for name in feature_names(table, plan):
+            with suppress(InputError):
+                column = plan.schema.feature(table, name)
+                discrete = not isinstance(column, np.ndarray) or (column == column.round()).all()
+                if not (discrete and pc.count_distinct(column).as_py() == len(column)):
+                    features[f"feature {loose(name)}"] = column
+    found = [only(scores_in(sets.evidence, digest, None, task), present) for digest in set(scores)]
+    return Values(only(records_in(sets.evidence, ref, task)[1], present), found, features)
+
+
+def require_new(
+    sets: Store,
+    state: LedgerState,
+    ref: SetRef,
+    scores: Iterable[str],
+    others: Iterable[str],
+    subject: str = "",
+) -> None:
+    """The ids of `ref` are new. Raise `InputError` if its values are those of one of the `others`."""
+    ours = cache(lambda: values_of(sets, state, ref, scores))
+    for part in others:
+        theirs = values_of(sets, state, state.ref_of(part), state.pins[part].releases.values())
+        if len(theirs.y) and (count := copied(ours(), theirs)):
+            raise InputError(
+                f"{subject or f'The {sets.label(state, ref.labels)}'} repeats rows of the "
+                f"{sets.label(state, part)} under other ids: {count:,} of its {len(ours().y):,} have the "
+                "same "
+                f"values, which chance cannot explain. {'Add' if subject else 'Lock'} only patients who are "
+                "new."
+            )
 
 
 def _named(kind: str, values: Floats) -> dict[str, Column]:

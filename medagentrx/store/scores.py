@@ -1,0 +1,304 @@
+"""The scores of each release on each part: from the ledger, worked out by the guard, or as passed."""
+
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from medagentrx.criteria.protocol import Needs
+from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.models import Model
+from medagentrx.plan.model import HeldModel, ModelSpec
+from medagentrx.protocol.evidence.pieces import unpack
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
+from medagentrx.protocol.evidence.roles import read_scores
+from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.tallies import Pins
+from medagentrx.store import names
+from medagentrx.store.lineage import is_the_anchor, release_in
+from medagentrx.store.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
+from medagentrx.store.sets import LoadedSet, Sets
+from medagentrx.tables.columns import Column, joined, only
+from medagentrx.tables.headers import is_named_as_an_id
+from medagentrx.tables.reader import Source, Upload
+from medagentrx.tables.table import Table
+
+
+class CannotScore(InputError):
+    """A model in service was run, and failed on the rows of a set."""
+
+
+class Store(Sets):
+    """A study's parts, with the models that a candidate is compared with."""
+
+    def _first_model(self, state: LedgerState) -> HeldModel | None:
+        """As the ledger first ran it, whatever a revision has since done to the plan's `model`."""
+        return state.first_model or (self.plan.model.current if self.plan.model else None)
+
+    def model_of(self, state: LedgerState, release: int) -> HeldModel | None:
+        """That release or, for 0, the plan's model, if the guard holds it."""
+        if (update := state.release(release)) is None:
+            return self._first_model(state)
+        return HeldModel(update.model, update.inputs) if update.model else None
+
+    def with_inputs(self, state: LedgerState, needs: Needs, for_candidate: bool) -> Needs:
+        """`needs`, with the columns that the comparators' models read and, if asked, those of a candidate."""
+        plan = self.plan
+        releases = [state.in_service, *[0] * plan.uses_anchor, *[state.best] * bool(plan.against_best)]
+        readers = (plan.model if for_candidate else None, *(self.model_of(state, each) for each in releases))
+        return Needs.of_all([needs, *(Needs(features=each.inputs) for each in readers if each)])
+
+    def patients(self, state: LedgerState, parts: Sequence[SetRef], inputs: tuple[str, ...]) -> Patients:
+        """Those columns of the parts, one part after another, ready for a model."""
+        labels = "".join(ref.labels for ref in parts)
+
+        def pooled(digests: Iterable[str]) -> Column:
+            present = (self.present(ref.version) for ref in parts)
+            return joined(
+                [only(unpack(self.evidence(d)), rows) for d, rows in zip(digests, present, strict=True)]
+            )
+
+        def arrange() -> Patients:
+            secret = self._ledger.secret(state) if self._ledger else secrets.token_bytes(32)
+            columns = {name: pooled(ref.features[name] for ref in parts) for name in inputs}
+            clusters = [ref.keys.get(self.plan.cluster_by or "", "") for ref in parts]
+            patients = pooled(clusters) if all(clusters) else None
+            personal = {name for name in inputs if is_named_as_an_id(name)} - set(self.plan.strata)
+            return Patients(columns, secret + labels.encode(), patients, personal)
+
+        # A pool is not kept: each new batch makes another, and a server would hold them all.
+        key = ("patients", labels, *((name, parts[0].features[name]) for name in inputs))
+        return self.remember(key, arrange) if len(parts) == 1 else arrange()
+
+    def bytes_of(self, model: HeldModel) -> Model:
+        """From the ledger's evidence or, before its first use, from beside the plan."""
+        with suppress(LedgerError, OSError):
+            return Model.from_bytes(self.evidence(model.sha256))
+        path = self._sources.folder / names.CURRENT_MODEL
+        if (found := Model.of(path)).digest != model.sha256:
+            raise InputError(f"{path} is not the model with the SHA-256 {model.sha256}. Put that one there.")
+        self.evidence.add(found.content)
+        return found
+
+    def run(self, state: LedgerState, model: HeldModel, release: int, loaded: LoadedSet) -> ScoresRef:
+        """A comparator's scores by the guard's own hand, so that nothing is pinned on someone's word."""
+
+        def run() -> ScoresRef:
+            spec, patients = (
+                self.plan.model or ModelSpec(()),
+                self.patients(state, [loaded.ref], model.inputs),
+            )
+            # A model keeps the order of outputs and the known answers with which it was first run.
+            earlier, is_new = state.conditions_of(release), not (release or state.first_model)
+            outputs = earlier.outputs if earlier else spec.outputs if is_new else ()
+            runner = runner_for(self.bytes_of(model), loaded.task, spec, self.hidden, outputs)
+            answers: Source | None = self._sources.folder / names.CURRENT_ANSWERS
+            if earlier and earlier.known_answers:
+                answers = Upload(self.evidence(earlier.known_answers))
+            elif release or not (self._sources.folder / names.CURRENT_ANSWERS).exists():
+                answers = None
+            name = f"The model of release {release}" if release else "The current model"
+            try:
+                with trusted(runner, name):
+                    known = patients.known_answers(answers, runner, self.plan.schema)
+                    scores, known = patients.vetted_scores(runner, known)
+                    if is_new:
+                        require_order_of_outputs(runner, scores, known)
+            except InputError as error:
+                raise CannotScore(
+                    f"{error} Mend the set, or pass that model's scores as `previous`."
+                ) from None
+            ref = ScoresRef(
+                self.evidence.add_column(loaded.aligner.whole(scores)),
+                None,
+                release,
+                model.sha256,
+                model.inputs,
+            )
+            return replace(ref, conditions=conditions_of(runner, known, self.evidence))
+
+        given = tuple(loaded.ref.features[name] for name in model.inputs)
+        return self.remember(("run", model, release, loaded.ref.labels, given), run)
+
+    def _scores(
+        self, state: LedgerState, name: str, table: Callable[[], Table], loaded: LoadedSet
+    ) -> ScoresRef:
+        def read() -> ScoresRef:
+            found, pins = table(), state.pins.get(loaded.ref.labels, Pins())
+            for pinned in (pins.first_previous, pins.anchor):
+                if pinned and found.sha256 and pinned.file == found.sha256:  # it has been read before
+                    return replace(pinned, release=None)
+            ref = read_scores(found, loaded.aligner, loaded.task, self.evidence)
+            found.release()
+            if loaded.aligner.present is None:
+                return ref
+            stored = (*pins.lineage, *([pins.anchor.scores] if pins.anchor else ()))
+            return replace(ref, scores=next((s for s in stored if self.agree(ScoresRef(s), ref)), ref.scores))
+
+        return self.remember((name, loaded.ref.labels), read)
+
+    def agree(self, ours: ScoresRef, theirs: ScoresRef) -> bool:
+        """Whether they differ by no more than a second run or a spreadsheet could make them."""
+        if ours.scores == theirs.scores:
+            return True
+        a, b = (np.asarray(unpack(self.evidence(each.scores))) for each in (ours, theirs))
+        # A row has no score once it is erased.
+        return a.shape == b.shape and bool((np.isclose(a, b, rtol=1e-6, atol=1e-9) | np.isnan(a - b)).all())
+
+    def _passed(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
+        """From the table passed as `role`, unless it lacks these rows or is known as another release's."""
+        if (source := getattr(self._sources, role)) is None:
+            return None
+
+        def read() -> ScoresRef | None:
+            table = self.remember(
+                ("given", role), lambda: self.open(source, f"{role} model's table", labels=False)
+            )
+            if not loaded.aligner.count_in(table):
+                return None
+            if release_in(table, state, loaded.ref.labels, self.evidence, loaded.task) not in (None, release):
+                return None
+            found = read_scores(table, loaded.aligner, loaded.task, self.evidence)
+            return replace(found, release=release)
+
+        found = self.remember(("given", role, release, loaded.ref.labels), read)
+        return found and self.as_stored(state, loaded.ref.labels, found)
+
+    def as_stored(self, state: LedgerState, fingerprint: str, scores: ScoresRef) -> ScoresRef:
+        """Under the digest that the ledger has for them, if it has them but for rounding."""
+        stored = state.pins[fingerprint].lineage if fingerprint in state.pins else {}
+        return replace(
+            scores, scores=next((s for s in stored if self.agree(ScoresRef(s), scores)), scores.scores)
+        )
+
+    def scores_of(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
+        """A release's scores on a part: by the guard's own hand, else as passed, else from the ledger."""
+        digest = state.scores_of(loaded.ref.labels, release)
+        stored = ScoresRef(digest) if digest and not state.is_stale(loaded.ref, digest) else None
+        if model := self.model_of(state, release):
+            try:
+                return stored or self.run(state, model, release, loaded)
+            except CannotScore:
+                if getattr(self._sources, role) is None:
+                    raise
+        given = self._passed(state, loaded, release, role)
+        return stored if stored and (given is None or self.agree(stored, given)) else given
+
+    def _current(self, state: LedgerState, loaded: LoadedSet) -> ScoresRef:
+        """The model in service, from the ledger where it has those scores, and else as it was given."""
+        labels, releases = loaded.ref.labels, len(state.updates)
+        if model := self.model_of(state, state.in_service):
+            if (stored := state.current(labels)) and not state.is_stale(loaded.ref, stored):
+                return ScoresRef(stored)
+            try:
+                return self.run(state, model, state.in_service, loaded)
+            except CannotScore:  # or a model that fails on new patients could never be replaced
+                if self._sources.previous is None:
+                    raise
+        stored = state.current(labels) if releases or state.batches else None
+        if stored and self._sources.previous is None:
+            return ScoresRef(stored)
+        if (
+            self._no_previous
+            and (first := state.pins.get(labels, Pins()).first_previous)
+            and not state.first_model
+        ):
+            return replace(first, release=0) if releases else first
+        if stored and state.batches and not loaded.aligner.count_in(self._previous()):
+            return ScoresRef(stored)  # the table is for added rows
+        if self._no_previous and state.first_model and (pins := state.pins.get(labels)) and pins.lineage:
+            return ScoresRef(max(pins.lineage, key=pins.lineage.__getitem__))  # the latest, though retired
+        given = self._scores(state, "previous", self._previous, loaded)
+        if stored:
+            return ScoresRef(stored) if state.superseded(Inputs(loaded.ref, given)) else given
+        if not releases:
+            return given
+
+        def recognise() -> int | None:
+            return release_in(self._previous(), state, labels, self.evidence, loaded.task)
+
+        return replace(given, release=self.remember(("release", labels, releases), recognise))
+
+    @custodians_fault()
+    def baseline(self, state: LedgerState, loaded: LoadedSet) -> Inputs:
+        """A set with its comparators. An anchor that is left out is the pinned one, so it cannot creep."""
+        previous, given = self._current(state, loaded), self._sources.anchor
+        pins = state.pins.get(loaded.ref.labels)
+        if (
+            given is not None
+            and state.batches
+            and pins
+            and pins.anchor
+            and not self._passed(state, loaded, 0, "anchor")
+        ):
+            given = None  # the table is for added rows
+        if given is not None:
+            anchor = self._scores(state, "anchor", lambda: self.open(given, "anchor", labels=False), loaded)
+            if previous.release is None and is_the_anchor(state, loaded.ref.labels, previous, anchor):
+                previous = replace(previous, release=0)
+            return Inputs(loaded.ref, previous, anchor)
+        if not self.plan.uses_anchor:
+            return Inputs(loaded.ref, previous)
+        pinned = pins and (pins.anchor or pins.first_previous)
+        if not pinned and state.updates and (first := self._first_model(state)):
+            return Inputs(loaded.ref, previous, self.run(state, first, 0, loaded))
+        if not pinned and state.updates:
+            raise InputError(
+                "An update was released before this set's first use. Pass `anchor`, scored on it."
+            )
+        return Inputs(loaded.ref, previous, pinned or previous)
+
+    def compared(self, state: LedgerState, parts: Sequence[LoadedSet], checking: bool) -> Inputs:
+        """The parts with their comparators. A look leaves out the added ones that lack any."""
+        found: list[Inputs] = []
+        for loaded in parts:
+            if loaded.ref.labels not in state.batches and (checking or not found):
+                found.append(self.baseline(state, loaded))
+            elif checking:
+                found.append(self._beside(state, loaded, state.in_service))
+            else:
+                assert found[0].previous is not None
+                with suppress(InputError):
+                    release = state.release_of(found[0].test_set.labels, found[0].previous)
+                    found.append(self._beside(state, loaded, release))
+        if self.plan.against_best:
+            found = self._with_best(state, found, {each.ref.labels: each for each in parts}, checking)
+        return replace(found[0], added=tuple(found[1:]))
+
+    @custodians_fault()
+    def _beside(self, state: LedgerState, loaded: LoadedSet, release: int) -> Inputs:
+        previous = self._required(state, loaded, release, "previous")
+        if not self.plan.uses_anchor:
+            return Inputs(loaded.ref, previous)
+        pinned = state.pins[loaded.ref.labels].anchor
+        first = pinned or (self._required(state, loaded, 0, "anchor") if release else previous)
+        return Inputs(loaded.ref, previous, first)
+
+    @custodians_fault()
+    def _with_best(
+        self, state: LedgerState, parts: list[Inputs], loaded: dict[str, LoadedSet], checking: bool
+    ) -> list[Inputs]:
+        def best(part: Inputs) -> ScoresRef:
+            labels, previous = part.test_set.labels, part.previous
+            if previous and state.release_of(labels, previous) == state.best:
+                return ScoresRef(previous.scores, release=state.best)
+            return replace(self._required(state, loaded[labels], state.best, "best"), release=state.best)
+
+        try:
+            return [replace(part, best=best(part)) for part in parts]
+        except InputError:
+            if checking and not state.superseded(replace(parts[0], added=tuple(parts[1:]))):
+                raise
+            # A look is only advice, and such a check is refused. `previous` stands in, as no release.
+            return [replace(p, best=p.previous and ScoresRef(p.previous.scores)) for p in parts]
+
+    def _required(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef:
+        if found := self.scores_of(state, loaded, release, role):
+            return found
+        raise InputError(
+            f"The ledger has no scores of {state.name_of(release)} for the "
+            f"{self.label(state, loaded.ref.labels)}, and the plan compares with that model. Score those "
+            f"rows with it, and pass the table as `{role}`."
+        )

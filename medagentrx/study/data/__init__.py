@@ -1,0 +1,1 @@
+"""What a study does with records after `init`: adding, updating, retracting and erasing them."""
