@@ -17,9 +17,14 @@ _COLUMNS = {
 }
 
 
+def is_meds(table: Table) -> bool:
+    """Whether it has a subject and a time."""
+    return SUBJECT in table and TIME in table
+
+
 def names_for(table: Table, role: str) -> list[str]:
     """What a MEDS table offers for a role. Many tools write all four kinds of label, and fill only one."""
-    if SUBJECT not in table or TIME not in table:
+    if not is_meds(table):
         return []
     if role == "row_id":
         return [ROW_ID]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import pyarrow as pa
 
 from medagentrx.errors import InputError
-from medagentrx.tables import feather, meds, statistical, workbook
+from medagentrx.tables import feather, statistical, workbook
 from medagentrx.tables.database import Query
 from medagentrx.tables.delimited import read_delimited
 from medagentrx.tables.folders import read_folder
@@ -43,15 +43,10 @@ Source: TypeAlias = Union[str, os.PathLike[str], "pd.DataFrame", pa.Table, Uploa
 
 
 def read_table(source: Source, role: str, expected: Collection[str] = ("row_id",)) -> Table:
-    """`role` names the table in messages. `expected` columns help to find a header below a title.
-
-    Among them, `meds.ROW_ID` says that the study makes its ids from a subject and a time.
-    """
+    """`role` names the table in messages. `expected` columns help to find a header below a title."""
     table = open_table(source, f"The {role}", expected)
     if not table.rows:
         raise table.complain("has no rows. Check that the step which wrote it finished.")
-    if meds.ROW_ID in expected and "row_id" not in table and meds.names_for(table, "row_id"):
-        table.replace("row_id", meds.row_ids(table))
     return table
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow.compute as pc
 
+from medagentrx.tables import meds
 from medagentrx.tables.columns import Column, Text
 from medagentrx.tables.events import is_recoded, recode_events
 from medagentrx.tables.reader import Source, read_table
@@ -41,6 +42,8 @@ class Schema:
     def named(self, table: Table) -> Table:
         """From now on, read the table under the study's names, and its `missing_codes` as missing."""
         table.alias({r: name for r, name in self.also_named.items() if r not in table and name in table})
+        if meds.ROW_ID in self.also_named.values() and "row_id" not in table and meds.is_meds(table):
+            table.replace("row_id", meds.row_ids(table))
         self.blank_codes(table)
         return table
 

@@ -1,6 +1,8 @@
 """Tables that come from a query, in SQLite and in a real PostgreSQL."""
 
+import re
 import traceback
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -114,6 +116,37 @@ def test_init_locks_the_same_sets_as_from_a_file_and_keeps_no_password(url, stay
     assert not [f for f in tmp_path.rglob("*") if f.is_file() and PASSWORD.encode() in f.read_bytes()]
 
 
+def test_a_study_lives_on_queries_and_records_each_without_a_password_or_an_id(
+    url, stays, tmp_path, monkeypatch
+):
+    def from_query(sql, *command):
+        file.write_text(f"-- psql postgresql://reader:{PASSWORD}@host/db\n{sql}")
+        return run(*command, "--database", url, "--query", file)
+
+    def files():
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    (tmp_path / "study").mkdir()
+    monkeypatch.chdir(tmp_path / "study")
+    file, columns = tmp_path / "query.sql", "row_id, y_score, creatinine"
+    some = ", ".join(stays.row_id[:9])
+    first = f"SELECT y_true, {columns} FROM stays WHERE arrival < 1500 OR row_id IN ({some})"
+    later = f"SELECT NULL AS y_true, {columns} FROM stays WHERE arrival >= 1500 ORDER BY arrival"
+    outcomes = "SELECT row_id, y_true FROM stays WHERE arrival >= 1500"
+    assert from_query(first, "init").code == 0
+    for sql, command in ((later, "add"), (outcomes, "update")):
+        before = files()
+        failed = from_query(sql.replace("stays", "mistyped"), "data", command)
+        assert failed.code == 3 and "None of its rows was used" in failed.err and files() == before
+        ran = from_query(sql, "data", command)
+        assert ran.code == 0 and "300" in ran.out, ran
+
+    ledger, first = Path("ledger.jsonl").read_text(), re.sub(r"\d{19}", "(id)", first)
+    assert all(f"reader:***@host/db\\n{sql}" in ledger for sql in (first, later, outcomes))
+    assert not [path for path, data in files().items() if PASSWORD.encode() in data]
+    assert run("ledger", "replay").code == 0
+
+
 def test_a_served_study_is_sent_the_rows_of_one_run(url, tmp_path):
     Study.create(Query(url, FIRST), out=tmp_path, seed=0, independent_rows=True, quiet=True)
     later, asked = Query(url, "SELECT * FROM stays WHERE arrival >= 1500 AND zip NOT LIKE '%:x;'"), []
@@ -126,7 +159,7 @@ def test_a_served_study_is_sent_the_rows_of_one_run(url, tmp_path):
             assert Study.open(served.url, served.tokens["supervisor"]).add_data(later).rows == 300
     finally:
         sqlalchemy.event.remove(*listener)
-    assert asked.count(later.sql) == 1
+    assert asked.count(later.sql) == 1 and later.sql in site.ledger.read_text()
 
 
 @pytest.mark.parametrize(

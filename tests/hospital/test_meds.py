@@ -50,6 +50,25 @@ def test_init_a_look_a_batch_and_a_check_need_no_flags():
     assert result.verdict in ("ACCEPTED", "PENDING")
 
 
+def test_a_label_is_filled_in_under_another_name_and_a_subject_is_erased():
+    table = labels(cohort(1600), 70_000 + np.arange(1600) // 2).to_pandas()
+    first = table.assign(boolean_value=table.boolean_value.astype("boolean").mask(table.index >= 1400))
+    study = Study.create(first, seed=0, quiet=True)
+    filled = table[1400:].drop(columns=SCORE).rename(columns={"boolean_value": "label"})
+    assert "200" in study.update_data(filled, rename={"label": "boolean_value"}).summary
+
+    def traces():
+        tables = (pq.read_table(path) for path in Path().rglob("*.parquet"))
+        return sum(each["row_id"].to_pandas().str.startswith("70003@").sum() for each in tables)
+
+    assert traces()
+    study.erase_data(70_003, reason="Withdrew.")
+    assert not traces()
+    with pytest.raises(InputError, match="erased"):
+        study.add_data(labels(cohort(50, seed=1), [70_003, *range(49)], "2027-01-01"))
+    assert run("ledger", "replay").code == 0
+
+
 def test_a_subject_who_comes_back_is_no_fresh_patient():
     rows = cohort(1500)
     study = Study.create(labels(rows, np.arange(1500)), seed=0, quiet=True)
@@ -83,7 +102,7 @@ def test_a_table_with_an_id_of_its_own_keeps_it():
 def test_a_row_has_one_id_however_its_time_is_written():
     def ids(times):
         table = pa.table({"subject_id": [7] * len(times), "prediction_time": times})
-        return read_table(table, "table", [meds.ROW_ID]).column("row_id").to_pylist()
+        return meds.row_ids(read_table(table, "table")).to_pylist()
 
     written = ["2024-03-01", "2024-03-01T08:30:00", "2024-03-01 08:30:00.250"]
     expected = ["7@2024-03-01", "7@2024-03-01T08:30:00", "7@2024-03-01T08:30:00.25"]

@@ -97,10 +97,7 @@ def without_ids(
     sets: Store, state: LedgerState, texts: list[str | None], more: Collection[str] = ()
 ) -> list[str | None]:
     """The texts with `(id)` for each word that is a patient's id, since no entry can ever be erased."""
-    words = pa.array(
-        {word for text in texts for word in _WORD_LIKE_AN_ID.findall(text or "")}, pa.large_string()
-    )
-    if not len(words):
+    if not len(words := _words_of(texts)):
         return texts
     columns = [pa.array(more, pa.large_string())]
     for part, pins in state.pins.items():
@@ -109,9 +106,19 @@ def without_ids(
             *state.ref_of(part, sets.plan.identifiers).keys.values(),
         )
         columns += [unpack(sets.evidence(digest)) for digest in digests if digest]
-    ids = {id for each in columns for id in each.filter(pc.is_in(each, value_set=words)).to_pylist()}
     for name in ("row_id", *sets.plan.identifiers, "mrn") if state.refused else ():
-        ids.update(words.filter(sets.erased(state).among(name, words)).to_pylist())
+        columns.append(words.filter(sets.erased(state).among(name, words)))
+    return masked(texts, columns)
+
+
+def _words_of(texts: list[str | None]) -> pa.Array:
+    return pa.array({w for text in texts for w in _WORD_LIKE_AN_ID.findall(text or "")}, pa.large_string())
+
+
+def masked(texts: list[str | None], columns: list[pa.Array]) -> list[str | None]:
+    """The texts with `(id)` for each word that is in one of these columns of ids."""
+    words = _words_of(texts)
+    ids = {id for each in columns for id in each.filter(pc.is_in(each, value_set=words)).to_pylist()}
     return [
         text and _WORD_LIKE_AN_ID.sub(lambda word: "(id)" if word[0] in ids else word[0], text)
         for text in texts

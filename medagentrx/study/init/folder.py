@@ -24,6 +24,7 @@ from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.store import names
 from medagentrx.store.sets import Sources
 from medagentrx.study.agent_folder import INPUTS, for_agents, inputs_text, parquet
+from medagentrx.study.data.incoming import masked
 from medagentrx.study.handling import Handler
 from medagentrx.study.init.blanks import add_waiting
 from medagentrx.study.init.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
@@ -33,6 +34,7 @@ from medagentrx.study.init.safeguards import of_subgroups
 from medagentrx.tables.database import Query
 from medagentrx.tables.reader import Encoded, Source, read_table
 from medagentrx.tables.table import plain
+from medagentrx.tables.types import read_as_text
 
 _ONE_LINE: dict[str, Any] = {
     "default_flow_style": True,
@@ -86,7 +88,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     query = given.sql if isinstance(given, Query) else None
     given = given.file if isinstance(given, Query) else given
     hidden = (out, *(each for each in (given, choices.signing_key) if isinstance(each, Path)))
-    prepared = prepare(read_table(source, "table", expected), choices, ask, hidden)
+    prepared = prepare(whole := read_table(source, "table", expected), choices, ask, hidden)
     table, task, sealed, model = prepared.table, prepared.task, prepared.split.sealed, choices.current_model
 
     parts = (
@@ -98,6 +100,9 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     key = read_signing_key(choices.signing_key) if choices.signing_key else Ed25519PrivateKey.generate()
     plan = parse_plan(_plan_text(choices, prepared, key, prints), "The plan that these options give")
     Rules.of(plan)
+    if query:
+        ids = [read_as_text(whole, name, "code", strict=False) for name in ("row_id", *plan.identifiers)]
+        (query,) = masked([query], ids)
 
     private = {names.PLAN: plan.source}
     for name, file in (("locked", names.LOCKED), ("release", names.RELEASE))[: len(parts)]:
