@@ -50,6 +50,7 @@ nav:
       - tutorial/years.md
   - For custodians:
       - guides/custodian/locking.md
+      - guides/custodian/changing-records.md
       - guides/custodian/databases.md
       - guides/custodian/outcomes.md
       - guides/custodian/plans.md

@@ -173,7 +173,7 @@ class Rule(Enum):
     ONE_PLAN_TO_A_REVISION = 4, "Two different plans cannot be proposed under one revision number."
     METHOD_NEVER_FALLS = (
         4,
-        "An older program can no longer write to the ledger. It used to be able to write any entry but a "
+        "No entry has an earlier method than one before it. An older program could write any entry but a "
         "revision.",
     )
     CERTIFICATE_NAMES_ITS_STUDY = (

@@ -1,10 +1,13 @@
 """The example of two years of changing records, on SUPPORT2."""
 
 import json
+import subprocess
 import sys
 
 from examples import changing_records
-from tests.records.ward import traces
+from tests.records.ward import BAD, Ward, hurting, traces
+from tests.test_docs import DOCS, in_this_process
+from tools.walkthrough import blocks, follow
 
 
 def test_it_tells_the_whole_story_and_replays(tmp_path, monkeypatch, capsys):
@@ -24,3 +27,17 @@ def test_it_tells_the_whole_story_and_replays(tmp_path, monkeypatch, capsys):
         assert change in dossier
     erased = printed.out.partition("data erase ")[2].split()[0]
     assert all(each.endswith(".csv") for each in traces(tmp_path, erased))  # the hospital's own exports
+
+
+def test_the_guide_runs_as_written(tmp_path, monkeypatch):
+    ward = Ward(tmp_path / "study")
+    monkeypatch.chdir(ward.folder)
+    table = ward.arrivals()
+    table.assign(y_true=None).rename(columns={"creatinine": "creat_serum"}).to_csv("q2.csv", index=False)
+    table[["row_id", "y_true"]].to_csv("outcomes.csv", index=False)
+    hurting(ward.sealed, BAD, 5).to_csv("audit.csv", index=False)
+    follow(DOCS / "guides/custodian/changing-records.md", in_this_process, {})
+    kinds = [each["kind"] for each in ward.entries()]
+    assert kinds[-5:] == ["addition", "update", "update", "retraction", "erasure"]
+    script = dict(blocks(DOCS / "reference/ledger.md"))["python"]
+    assert subprocess.run([sys.executable, "-c", script, ward.ledger], check=False).returncode == 0
