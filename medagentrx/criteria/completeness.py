@@ -2,6 +2,7 @@
 
 `known` marks the rows that have an outcome, and `scores` are those of the model in service for every row.
 Sampling weights do not enter the tests on scores: they say who was drawn, and not who of those was verified.
+A row with no reference has no grade, so a graded task's blanks are tested only against the strata.
 """
 
 from types import MappingProxyType
@@ -11,6 +12,7 @@ from scipy.special import betainc, ndtr
 
 from medagentrx.criteria.review import FEWEST_QUOTED, correlation, ranks_of, some_of, worth
 from medagentrx.outcomes.cohort import MAX_LEVELS
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import FollowUp, Task, columns_of, rows_of
 from medagentrx.stats.arrays import Bools, Floats, Ints, dot
 from medagentrx.stats.estimate import cluster_sums
@@ -35,7 +37,7 @@ def verified_by_score(
 
     Blanks that are random, or that wait behind the events, score no lower than the known non-events do.
     """
-    if known.all() or not known.any():
+    if known.all() or not known.any() or isinstance(task, GradedTask):
         return None
     blank, columns = some_of(np.flatnonzero(~known)), columns_of(scores)
     groups = [some_of(each) for each in _non_events(task, y, known, scores)]
@@ -75,7 +77,7 @@ def missing_by_score(
     rows = np.concatenate([some_of(np.flatnonzero(each)) for each in (known, ~known)])
     has, columns, patients = (
         known[rows] * 1.0,
-        columns_of(scores),
+        [] if isinstance(task, GradedTask) else columns_of(scores),
         None if clusters is None else clusters[rows],
     )
 
@@ -112,8 +114,7 @@ def missing_by_score(
                 return (
                     f"Who has an outcome depends on `{name}`: it is known for {inside[level]:.0%} of the "
                     f"rows with {levels[level]!r:.30}, and for {outside[level]:.0%} of the others. "
-                    f"{_by_band(task, 0, columns[0], known)} {fix}"
-                )
+                ) + (f"{_by_band(task, 0, columns[0], known)} {fix}" if columns else "Fill in the blanks.")
     return None
 
 

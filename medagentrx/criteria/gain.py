@@ -1,7 +1,8 @@
 """How much better a candidate is than the previous model, and how much one column could add to that model.
 
 No statistic can tell a column that was recorded after the outcome from a good new predictor. A large gain is
-only a reason to ask a person. It is in AUROC or, where the outcome is a number, in R squared.
+only a reason to ask a person. It is in AUROC or, where the outcome is a number, in R squared. Where
+outputs are graded, it is in the task's usual metric.
 """
 
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
+from medagentrx.criteria.graded import trials_of
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.trial import Trial
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
@@ -33,8 +36,10 @@ class ColumnGain:
 
 def _gain(cohort: Cohort, scores: Scores, previous: Scores) -> ColumnGain:
     rows = cohort.whole
-    if rows.class_count == 2:
-        found = METRICS["auroc"]().kept_estimate(rows, scores, previous)
+    if rows.class_count == 2 or isinstance(cohort.task, GradedTask):
+        found = METRICS["auroc" if rows.class_count == 2 else cohort.task.usual_metric]().kept_estimate(
+            rows, scores, previous
+        )
         return ColumnGain(found.value, found.se)
     found = METRICS["mse"]().kept_estimate(rows, scores, previous)
     spread = float(np.cov(cohort.y, aweights=cohort.weights, ddof=0))
@@ -45,8 +50,8 @@ def _gain(cohort: Cohort, scores: Scores, previous: Scores) -> ColumnGain:
 
 def gain_of(trial: Trial) -> float | None:
     """The candidate's largest gain on any endpoint. None if no endpoint has one."""
-    found = []
-    for each in trial.endpoints:
+    found, task = [], trial.cohort.task
+    for each in trials_of(trial, task.usual_metric) if isinstance(task, GradedTask) else trial.endpoints:
         try:
             found.append(_gain(each.cohort, each.candidate, each.comparator("previous")).size)
         except NotEstimable:
@@ -119,7 +124,8 @@ class Additions:
     """What single columns add to a model, on the endpoint where each adds most."""
 
     def __init__(self, cohort: Cohort, previous: Scores) -> None:
-        pairs = enumerate(zip(cohort.endpoints, previous.endpoints, strict=True))
+        graded = isinstance(cohort.task, GradedTask)  # no column can be added to a grade
+        pairs = enumerate(() if graded else zip(cohort.endpoints, previous.endpoints, strict=True))
         usable = ((place, pair) for place, pair in pairs if min(pair[0].whole.class_sizes) >= 2 * _FOLDS)
         self._endpoints = {place: _Endpoint(*pair) for place, pair in usable}
 

@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from medagentrx.criteria import caps
+from medagentrx.criteria import caps, graded
 from medagentrx.criteria.measurement import Assessment, Measurement, on_or_inside
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.metrics.base import Metric
 from medagentrx.criteria.metrics.calibration import Miscalibration
+from medagentrx.criteria.metrics.grades import MeanOfGrades
 from medagentrx.criteria.metrics.thresholds import OfPatients
 from medagentrx.criteria.protocol import Criterion
 from medagentrx.outcomes.cohort import Stratum
@@ -53,10 +54,14 @@ class Hypothesis:
     def trials_in(self, trial: Trial) -> list[Trial]:
         """What it is measured on: each endpoint that the plan names, or the trial as a whole."""
         task = trial.cohort.task
-        if self.metric.macro or self.metric.name in task.row_metrics:
+        if isinstance(self.metric, MeanOfGrades):
+            parts = graded.trials_of(trial, self.metric.name, macro=self.spec.average is not None)
+        elif self.metric.macro or self.metric.name in task.row_metrics:
             return [trial]
+        else:
+            parts = trial.endpoints
         chosen = {task.place_of(name) for name in self.spec.endpoints}
-        return [each for place, each in enumerate(trial.endpoints) if place in chosen or not chosen]
+        return [each for place, each in enumerate(parts) if place in chosen or not chosen]
 
     @property
     def _boundary(self) -> float:
@@ -118,6 +123,16 @@ class Hypothesis:
         if among_sites:
             return self._across_sites(self._tested(trial, rows.unclustered, level), estimate, level)
         beyond = estimate.value - self._boundary
+        if isinstance(self.metric, MeanOfGrades):
+            # As `test_se`, the gap makes the slack positive just when Gaffke's bound clears the boundary.
+            gap = graded.gap_to_bound(self.metric, trial, rows, self.vs, level, below=self._passes_above)
+            return replace(
+                found,
+                distance=beyond if self._passes_above else -beyond,
+                critical=critical_value(level),
+                test_se=gap / critical_value(level),
+                comparator=None if minus is None else self.metric.kept_value(rows, minus),
+            )
         if trial.stands_for and Rule.VALIDATION_USES_LOCKED_FLOOR.applies(self.metric.method):
             # Validation data foretell the locked set's test, whose floor shrinks faster with rows than an SE.
             growth = trial.stands_for / len(trial.cohort)
@@ -296,6 +311,9 @@ def hypotheses_of(spec: MetricSpec, plan: Plan) -> tuple[Hypothesis, ...]:
     settings = spec.bins, spec.rate, spec.specificity, spec.average is not None
     under: dict[str, Any] = {"method": plan.method, "clip": plan.clip_scores, "max_error": plan.max_error}
     floor = plan.se_floor, plan.adaptive_floor, plan.clusters_are == "sites"
+    if issubclass(kind, MeanOfGrades):  # a mean over endpoints is taken case by case, before the metric
+        metric = kind(method=plan.method, by_patient=plan.clusters_are != "sites")
+        return tuple(Hypothesis(metric, spec, vs, *floor) for vs in spec.vs or (None,))
     return tuple(
         Hypothesis(
             kind(threshold if kind.needs_threshold else math.nan, *settings, **under), spec, vs, *floor

@@ -17,6 +17,7 @@ from scipy.special import betainc, ndtr
 
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import PAST_BELIEF, columns_of
 from medagentrx.stats.arrays import Bools, Floats, Ints, dot
 from medagentrx.stats.auroc import Ranking
@@ -76,6 +77,10 @@ def of_outcomes(
     batch: Cohort, study: Cohort, batch_scores: Floats | None, study_scores: Floats | None
 ) -> list[Summary]:
     """A line for each endpoint. Every row must have its outcome: those that come first are no fair sample."""
+    if isinstance(task := batch.task, GradedTask):
+        # Only the references: lower grades are for the monitor to find, and no reason to stop a batch.
+        new, old = (_of_references(task, each.y) for each in (batch, study))
+        return of_columns(new, old, clusters=(batch.clusters, study.clusters))
     found, count = [], len(batch.endpoints)
     scores = [[None] * count if each is None else columns_of(each) for each in (batch_scores, study_scores)]
     for ours, theirs, own, usual in zip(batch.endpoints, study.endpoints, *scores, strict=True):
@@ -104,8 +109,15 @@ def of_outcomes(
     return found
 
 
+def _of_references(task: GradedTask, y: Floats) -> Columns:
+    named = list(enumerate([f" ({name})" for name in task.names] or [""]))
+    return {f"{by}{where}": task.levels(by, y, place) for by in task.groupings for place, where in named}
+
+
 def require_not_backwards(cohort: Cohort, scores: Floats, whose: str) -> None:
     """For any later set. One may be small, so only scores that plainly run the wrong way stop it."""
+    if isinstance(cohort.task, GradedTask):  # a grade has no direction to mistake
+        return
     for endpoint, own in zip(cohort.endpoints, columns_of(scores), strict=True):
         if ndtr(_direction(endpoint, own)[1]) < _BACKWARDS / len(cohort.endpoints):
             raise InputError(_backwards(cohort, whose))

@@ -53,7 +53,7 @@ class _Levels:
     hypothesis: Hypothesis
 
     def measure(self, trial: Trial, level: float) -> list[Measurement]:
-        strata = [rows for by in self.spec.by for rows in trial.cohort.strata(by)]
+        strata = [rows for by in (*self.spec.derived, *self.spec.by) for rows in trial.cohort.strata(by)]
         found = [self._level(trial, rows, level) for rows in strata]
         if self.spec.multiplicity != "none":
             # Bonferroni's or Holm's levels. Holm stops stepping down at its first failure.

@@ -7,7 +7,7 @@ The better one is such a twin updated, by Bayes' rule, with one new independent 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
@@ -16,13 +16,15 @@ from scipy.special import expit, logit, ndtr, ndtri, softmax
 
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import columns_of, stacked
 from medagentrx.stats.arrays import Floats, Ints, dot
 from medagentrx.stats.auroc import auroc
 from medagentrx.stats.calibration import Recalibration, clipped
 from medagentrx.stats.estimate import NotEstimable, cluster_sums
+from medagentrx.tables.columns import levels_of
 
-AUROC_GAIN, MSE_GAIN = 0.02, 0.05
+AUROC_GAIN, MSE_GAIN, GRADE_GAIN = 0.02, 0.05, 0.02
 _MOST_BANDS, _LEAST_BAND = 10, 100
 _SWEEPS, _TRIAL_ROWS = 4, 20_000
 _GRID, _STRETCH, _SMALL_BAND = np.linspace(-6, 6, 97), 13, 2000
@@ -361,6 +363,38 @@ class Shares:
         return self._updated(twin, self._codes[sample.rows], noise, self._strength)
 
 
+class Grades:
+    """A twin of each grade, among cases with like references. The better model adds `gain` to the usual one.
+
+    It does so by closing the same share of every grade's distance from 1.
+    """
+
+    def __init__(self, cohort: Cohort, previous: Floats, assumed: Assumptions) -> None:
+        task, flat = cohort.task, replace(cohort, y=np.zeros(len(cohort)))
+        assert isinstance(task, GradedTask)
+        self._parts, rooms = [], []
+        for place in range(len(task.names) or 1):
+            codes = [levels_of(task.levels(name, cohort.y, place))[0] for name in task.groupings]
+            bands = np.unique(np.column_stack([flat.y, *codes]), axis=0, return_inverse=True)[1].ravel()
+            own = {metric: task.grades_in(previous, metric, place) for metric in task.metrics}
+            self._parts.append([_Copula(flat, grades, bands, assumed) for grades in own.values()])
+            rooms.append(1 - float(own[task.usual_metric].mean()))
+        self.gain = min(GRADE_GAIN, min(rooms) / 2) if assumed.gain is None else assumed.gain
+        if self.gain > min(rooms):
+            raise InputError(f"`gain` is {self.gain:g}, and grades can rise by {min(rooms):.3f}. Give less.")
+        self._shares = np.repeat([self.gain / (room or 1) for room in rooms], len(task.metrics))
+
+    def equal(self, sample: Resample, rng: np.random.Generator) -> Floats:
+        """One endpoint's grades share their noise, since one output earns them all."""
+        seeded = zip(self._parts, rng.integers(1 << 62, size=len(self._parts)), strict=True)
+        return stacked([each.equal(sample, np.random.default_rng(s)) for own, s in seeded for each in own])
+
+    def better(self, sample: Resample, rng: np.random.Generator) -> Floats:
+        """A twin, moved towards the best grade."""
+        twin = self.equal(sample, rng)
+        return np.asarray(twin + self._shares * (1 - twin))
+
+
 def _calibration_slope(y: Floats, scores: Floats) -> float:
     try:
         return max(Recalibration(y, scores).slope().value, 0.1)
@@ -372,6 +406,7 @@ KINDS: dict[str, Callable[[Cohort, Floats, Assumptions], Candidates]] = {
     "risks": Risks,
     "values": Quantities,
     "shares": Shares,
+    "grades": Grades,
     "labels": partial(EachEndpoint, alike=False),
     "horizons": partial(EachEndpoint, alike=True),
 }

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from medagentrx.outcomes.cohort import Cohort, Memo, Rows, Scores
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Columns
 
@@ -80,5 +83,8 @@ class Screening:
 
     @classmethod
     def of(cls, trial: Trial) -> "Screening":
-        """That trial, less its labels."""
-        return cls(trial.cohort.rows, trial.candidate.values, trial.training)
+        """That trial, less its labels. Grades depend on those, so they are blank."""
+        scores = trial.candidate.values
+        if isinstance(trial.cohort.task, GradedTask):
+            scores = np.full_like(scores, np.nan)
+        return cls(trial.cohort.rows, scores, trial.training)

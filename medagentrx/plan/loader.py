@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from medagentrx.errors import PlanError
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.tasks import task_kinds
 from medagentrx.plan.document import Document, Place, nearest, parse_document, read_document
@@ -99,6 +100,9 @@ def parse_plan(source: bytes, name: str) -> Plan:
     signers = approvals.get("release") or int(bool(approvals.get("approvers")))
     inclusion, drift = data.get("training_inclusion"), performance.get("cumulative_drift")
     task = _task(document, top)
+    if subgroups and isinstance(task, GradedTask):
+        derived = tuple(name for name in subgroups.by if name in task.groupings)
+        subgroups = replace(subgroups, by=tuple(n for n in subgroups.by if n not in derived), derived=derived)
     plan = Plan(
         **{name: key.read(top, plan_schema()) for name, key in KEYS.items()},
         outcome=task,
@@ -115,7 +119,9 @@ def parse_plan(source: bytes, name: str) -> Plan:
         model=_model(top["model"]) if "model" in top else None,
         approvals=ApprovalSpec(**{"loosening": signers, **approvals}),
         fresh_rows=performance.get("release_rows") == "fresh",
-        accrual=Accrual(**performance["accrual"]) if "accrual" in performance else None,
+        accrual=Accrual(**performance["accrual"], exact=isinstance(task, GradedTask))
+        if "accrual" in performance
+        else None,
         se_floor=True,
         adaptive_floor=performance.get("se_floor") is not True,
         criteria=tuple(
@@ -159,7 +165,14 @@ def notices_of_retired_switches(values: Mapping[str, Any]) -> Iterator[str]:
 def _check_scales(plan: Plan) -> None:
     """Some keys are about risks, and one is about other numbers."""
     risks = math.isfinite(plan.outcome.score_range[1])
-    for idle in ("max_error",) if risks else ("clip_scores", "max_shift"):
+    unused: tuple[str, ...] = ("max_error",) if risks else ("clip_scores", "max_shift")
+    if isinstance(plan.outcome, GradedTask):
+        unused = ("max_error", "clip_scores", "max_shift", "operating_threshold")
+        if plan.weight_by:
+            raise plan.document.complain(
+                (_DATA, "weight_by"), "cannot go with a test of grades, which takes no weights. Remove it."
+            )
+    for idle in unused:
         if getattr(plan, idle):
             raise plan.document.complain(
                 ("performance", idle), f"has no meaning when the task is {plan.task}. Remove it."

@@ -162,6 +162,8 @@ def _subgroups(old: Plan, new: Plan) -> Iterator[Loosening]:
     for name, holds in kept.items():
         if not holds(getattr(was, name), getattr(now, name)):
             yield _change(f"{key}.{name}", getattr(was, name), getattr(now, name), acceptance=True)
+    if not none_dropped(was.derived, now.derived):
+        yield _change(f"{key}.by", was.derived, now.derived, acceptance=True)
 
 
 def _has_validator(plan: Plan) -> bool:

@@ -120,6 +120,8 @@ class SubgroupSpec:
     multiplicity: str = "none"
     vs: tuple[str, ...] = ("previous",)
     screen_low_power: bool = False
+    derived: tuple[str, ...] = ()
+    """Those of the plan's `by` that are no column, but that a graded task derives from the references."""
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,8 @@ class Accrual:
 
     max_events: int
     spending: str = "quadratic"
+    exact: bool = False
+    """Whether the stages must hold their level with no normal approximation, as tests of grades do."""
 
 
 def person(name: str) -> str:

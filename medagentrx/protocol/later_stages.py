@@ -20,7 +20,7 @@ from medagentrx.outcomes.candidates import AUROC_GAIN, MSE_GAIN
 from medagentrx.plan.model import Accrual, Plan
 from medagentrx.protocol.budget import LEAST_LEVEL
 from medagentrx.protocol.records import Result, Stage
-from medagentrx.protocol.stages import ENOUGH, PLAINLY, measured_at
+from medagentrx.protocol.stages import ENOUGH, PLAINLY, measured_at, stage_of
 from medagentrx.stats.estimate import critical_value, upper_tail
 from medagentrx.stats.sequential import critical_values
 
@@ -54,6 +54,8 @@ def stages_ahead(accrual: Accrual, overall: float, earlier: Sequence[int], ready
     reached = max(counts, default=0)
     counts += [size for step in range(1, _STEPS) if (size := most * step // _STEPS) > reached + most / 20]
     counts += [most] * (reached < most)
+    if accrual.exact:
+        return [stage_of(accrual, overall, counts[:place], count) for place, count in enumerate(counts)]
     levels = map(upper_tail, critical_values(overall, [count / most for count in counts], accrual.spending))
     return [
         Stage(

@@ -32,7 +32,9 @@ def stage_of(
     if events > most:
         # The boundaries count on the correlation that new patients give. Once old rows have changed it can
         # be lower, so the stage gets just the alpha that is newly spent, which holds for any correlation.
-        level = last_level(events) - last_level(most) if revised else last_level(*earlier, events)
+        # Nor can a test that is exact at any size count on it.
+        apart = revised or accrual.exact
+        level = last_level(events) - last_level(most) if apart else last_level(*earlier, events)
     if level < LEAST_LEVEL and events < accrual.max_events:
         level = 0.0
     return Stage((*earlier, events), accrual.max_events, overall, level, revised)

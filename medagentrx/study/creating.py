@@ -33,7 +33,9 @@ KnownAnswers = Annotated[
 ]
 TaskName = Annotated[
     str | None,
-    Option(help=f"binary, survival, multiclass, multilabel or regression. [default: {USUAL_TASK}]"),
+    Option(
+        help=f"binary, survival, multiclass, multilabel, regression or segmentation. [default: {USUAL_TASK}]"
+    ),
 ]
 Encoding = Annotated[
     str | None, Option(help="That of the tables' text, such as windows-1252 or utf-16. [default: UTF-8]")
@@ -167,6 +169,23 @@ class InitOptions:
         Literal["as_competing", "as_censored"] | None,
         Option(help="For survival: how other causes count. [default: as_competing]"),
     ] = None
+    structure: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUE",
+            help="For segmentation: a structure, and its value in a mask. Repeatable. [default: each value]",
+        ),
+    ] = None
+    tolerance: Annotated[
+        float | None, Option(help="For segmentation: how far apart two edges may lie, in mm. [default: 2]")
+    ] = None
+    small_under: Annotated[
+        list[float] | None,
+        Option(
+            metavar="SIZE",
+            help="For segmentation: a smaller lesion is small. Repeatable. [default: the lower quartile]",
+        ),
+    ] = None
     weight_by: Annotated[
         str | None, Option(help="The column of sampling weights, if the cohort is a sample.")
     ] = None
@@ -204,7 +223,7 @@ class InitOptions:
         Option(metavar="NAME=PUBLIC_KEY", help="A person who may sign releases. Repeatable."),
     ] = None
     margin: Annotated[
-        float | None, Option(help="The loss to rule out. [default: 0.02 AUROC; 10% of MSE]")
+        float | None, Option(help="The loss to rule out. [default: 0.02 of AUROC or Dice; 10% of MSE]")
     ] = None
     superiority: Annotated[
         bool, Option("--superiority", help="Release only a model that is shown to be better.")
@@ -289,6 +308,13 @@ def _missing_codes(given: list[str]) -> tuple[tuple[str, float], ...]:
     return tuple(pairs)
 
 
+def _structures(given: list[str]) -> dict[str, int]:
+    pairs = {name.strip(): value.strip() for name, _, value in (each.rpartition("=") for each in given)}
+    if len(pairs) < len(given) or not all(name and value.isdecimal() for name, value in pairs.items()):
+        raise InputError("Write `--structure NAME=VALUE` once for each, such as `--structure liver=1`.")
+    return {name: int(value) for name, value in pairs.items()}
+
+
 def _approvers(given: list[str]) -> dict[str, str]:
     pairs = {name.strip(): key.strip() for name, _, key in (each.rpartition("=") for each in given)}
     if not all(name and re.fullmatch("[0-9a-fA-F]{64}", key) for name, key in pairs.items()):
@@ -342,6 +368,9 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         "horizons": given.horizon or None,
         "event_of_interest": given.event_of_interest,
         "competing": given.competing,
+        "structures": _structures(given.structure) if given.structure else None,
+        "tolerance": given.tolerance,
+        "small_under": given.small_under or None,
     }
     columns = Columns(
         named=named,

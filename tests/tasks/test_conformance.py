@@ -15,6 +15,7 @@ from medagentrx import InputError
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.outcomes.candidates import Assumptions, Resample, imagine
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import columns_of, rows_of, stacked
 from medagentrx.outcomes.tasks import task_kinds
 from medagentrx.plan.loader import plan_schema
@@ -30,9 +31,11 @@ EXAMPLES = {
 }
 ROWS = 4000
 IDS = pa.array([f"{row:05}" for row in range(ROWS)], pa.large_string())
+SCORED = [name for name, kind in task_kinds().items() if not issubclass(kind, GradedTask)]
+"""`tests/graded/` has the same for the others."""
 
 
-@pytest.fixture(params=[(name, each) for name in task_kinds() for each in EXAMPLES[name]], ids=str)
+@pytest.fixture(params=[(name, each) for name in SCORED for each in EXAMPLES[name]], ids=str)
 def example(request):
     """A task, outcomes that it invented, and the scores that they were invented for."""
     (name, outcome), rng = request.param, np.random.default_rng(0)

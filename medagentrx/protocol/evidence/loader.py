@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ledger_store import VerificationError
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of, stacked
 from medagentrx.outcomes.trial import Training, Trial
 from medagentrx.plan.methods import Rule
@@ -123,6 +124,8 @@ def _as_decimals(scores: Floats) -> Floats:
 
 def _with_stand_ins(scores: Floats, cohort: Cohort, *, worst: bool) -> Floats:
     """No model can score an erased row. It gets the worst, or the best, score that the model gives anyone."""
+    if isinstance(cohort.task, GradedTask):
+        return np.where(np.isnan(scores), float(not worst), scores)
     filled = []
     for own, endpoint in zip(columns_of(scores), cohort.endpoints, strict=True):
         low, high, y = np.nanmin(own), np.nanmax(own), endpoint.y

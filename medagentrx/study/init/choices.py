@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from medagentrx.errors import InputError
 from medagentrx.models import Model
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.tables.types import ColumnType
@@ -76,6 +77,11 @@ class Choices:
                 f"`--alert-at` and `--max-shift` are about risks, which the task {self.task.name} has not. "
                 "Leave them out."
             )
+        if isinstance(self.task, GradedTask):
+            if self.columns.weight_by:
+                raise InputError("A test of grades takes no sampling weights. Leave `--weight-by` out.")
+            for name in self.task.groupings.keys() & {*self.columns.subgroups}:
+                raise InputError(f"`{name}` is a subgroup of the task's own. Give the column another name.")
         for threshold in (each for each in self.alert_at if not 0 < each < 1):
             raise InputError(
                 f"`--alert-at` is {threshold:g}. Give a risk between 0 and 1, such as 0.1 for 10%."

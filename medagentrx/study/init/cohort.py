@@ -10,6 +10,7 @@ from medagentrx.criteria.metrics import METRICS
 from medagentrx.errors import InputError
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Cohort, Rows
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of, rows_of
 from medagentrx.protocol.evidence.roles import outcomes_of
 from medagentrx.stats.arrays import Floats, Ints
@@ -75,6 +76,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     table, waiting = set_aside(table, task, columns)
     event_label = name_event(table, task, columns.event_label)
     task = task if task.settled else task.named_by_outcomes(table)
+    task = task.fitted_to(table) if isinstance(task, GradedTask) else task
     ids, order, y, _ = outcomes_of(table, task)
     task.require_usable(table, y)
     task.require_measurable(table, y, ())
@@ -138,9 +140,14 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         raise table.complain("has no column that a model could be given. Name them with `--inputs`.")
     if ran and not columns.current_inputs:
         ran.require_among(others.inputs())
+    outcomes = (
+        [task.read_references(table).take(order)]
+        if isinstance(task, GradedTask)
+        else task.outcome_arrays(cohort.y)
+    )
     out = {
         "row_id": ids,
-        **dict(zip(task.outcome_columns, task.outcome_arrays(cohort.y), strict=True)),
+        **dict(zip(task.outcome_columns, outcomes, strict=True)),
         **dict(zip(task.score_columns, map(pa.array, columns_of(scores)), strict=True)),
         **keys,
     }
@@ -152,7 +159,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     told += [
         notes.on_rows(cohort, grouping, columns),
         notes.on_criteria(choices, grouping, margin),
-        notes.on_subgroups(grouping, columns, safeguards.of_subgroups(margin)["max_drop"]),
+        notes.on_subgroups(grouping, columns, safeguards.of_subgroups(margin, task)["max_drop"]),
+        *notes.on_groupings(task, safeguards.of_subgroups(margin, task)),
         *notes.on_holds(max_gain, max_shift),
     ]
     return Prepared(
@@ -178,6 +186,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
 def _criteria(
     choices: Choices, grouping: Grouping, cohort: Cohort, scores: Floats, margin: float
 ) -> dict[str, list[safeguards.Written]]:
+    if isinstance(cohort.task, GradedTask):
+        return {"grades": safeguards.of_grades(cohort.task, choices.comparators, margin)}
     if not choices.of_risks:
         return {}
     vs, at = choices.comparators, choices.alert_at

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.errors import InputError
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.study.init.choices import Columns
@@ -104,7 +105,7 @@ def _doubts(table: Table, name: str, kind: ColumnType, values: Column, given: bo
 
 def require_plain_outcomes(table: Table, task: Task, columns: Columns) -> None:
     """An outcome that is a number may hold a code for a gap too, and there it cannot count as one."""
-    if task.outcome_columns != ("y_true",) or "auroc" in task.metrics:
+    if task.outcome_columns != ("y_true",) or "auroc" in task.metrics or isinstance(task, GradedTask):
         return
     name = table.header("y_true")
     if not any(table.header(each) == name for each in columns.types):

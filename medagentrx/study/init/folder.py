@@ -56,7 +56,7 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, pri
     environment.filters["flow"] = lambda value: yaml.safe_dump(value, **_ONE_LINE).strip()
     values = vars(choices) | vars(prepared) | prints | {"alpha": ALPHA, "usual_max_gain": USUAL_MAX_GAIN}
     values |= {"looks": choices.look_budget, "checks": choices.check_budget, "shares": choices.shares}
-    values |= {"vs": list(choices.comparators), "of_subgroups": of_subgroups(prepared.margin)}
+    values |= {"vs": list(choices.comparators), "of_subgroups": of_subgroups(prepared.margin, prepared.task)}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 

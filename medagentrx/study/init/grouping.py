@@ -6,6 +6,7 @@ import numpy as np
 
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.study.init import groups, repeats
@@ -88,7 +89,10 @@ def unnamed_patients(
     # Where stays are clustered already, one row of each shows whether patients come back.
     clusters = cohort.clusters if grouping.patients else None
     rows = np.arange(len(cohort)) if clusters is None else np.unique(clusters, return_index=True)[1]
-    measures = [columns_of(scores)[-1][rows], cohort.endpoints[-1].y[rows]]
+    if isinstance(cohort.task, GradedTask):
+        measures = [columns_of(scores)[0][rows], cohort.task.as_one_number(cohort.y)[rows]]
+    else:
+        measures = [columns_of(scores)[-1][rows], cohort.endpoints[-1].y[rows]]
     if (found := repeats.may_name_patients(table, among, order[rows], measures)) is None:
         return None
     name, why = found

@@ -8,6 +8,7 @@ from scipy.special import bdtrc
 from scipy.stats import rankdata
 
 from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import simple
 from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.stats.influence import CORRELATION
@@ -48,6 +49,9 @@ def strength(column: Column, cohort: Cohort) -> float:
 
 
 def _strength(column: Column, cohort: Cohort) -> float:
+    if isinstance(cohort.task, GradedTask):
+        y = cohort.task.as_one_number(cohort.y)
+        return CORRELATION.strength(y, _as_scores(column, y))
     found = []
     for endpoint in cohort.endpoints:
         known = np.arange(len(cohort)) if endpoint.known is None else np.flatnonzero(endpoint.known)

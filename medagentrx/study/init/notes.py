@@ -7,11 +7,14 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.metrics.ranks import Auroc
 from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort, Scores
+from medagentrx.outcomes.graded import GradedTask
+from medagentrx.outcomes.task import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.study.baseline import require_better_than_chance
 from medagentrx.study.init.choices import Choices, Columns
 from medagentrx.study.init.grouping import Grouping
+from medagentrx.study.init.safeguards import Written, of_grades
 from medagentrx.tables.columns import MISSING_LEVEL, Text
 from medagentrx.tables.ids import loosely, written_out
 from medagentrx.tables.spelling import one_spelling, spellings
@@ -26,6 +29,12 @@ _MOST_VISITS = 20
 def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
     """How the labels and the scores were understood. Raises `InputError` where they cannot be tested."""
     yield from filter(None, [cohort.task.describe(cohort.y)])
+    if isinstance(task := cohort.task, GradedTask):
+        task.require_skill(cohort.y, scores)
+        named = enumerate([f" ({name})" for name in task.names] or [""])
+        means = (f"{task.grades_in(scores, task.usual_metric, i).mean():.3f}{where}" for i, where in named)
+        yield f"The current model's mean `{task.usual_metric}` is {', '.join(means)}."
+        return
     areas = {}
     for endpoint, own in zip(cohort.endpoints, Scores(scores).endpoints, strict=True):
         where = f" ({endpoint.name})" if endpoint.name else ""
@@ -79,10 +88,23 @@ def on_subgroups(grouping: Grouping, columns: Columns, max_drop: float) -> str:
     )
 
 
+def on_groupings(task: Task, settings: Written) -> Iterator[str]:
+    """The subgroups that a graded task derives from its references."""
+    for name, meaning in task.groupings.items() if isinstance(task, GradedTask) else ():
+        yield (
+            f"`{name}` is {meaning}. No level of it may lose more than {settings['max_drop']:g}. One with "
+            f"under {settings['min_events']:,} patients is only screened: it fails if it plainly loses more."
+        )
+
+
 def on_criteria(choices: Choices, grouping: Grouping, margin: float) -> str:
     """What a model must show."""
-    metric = "AUROC" if choices.of_risks else "mean squared error"
+    task, metric = choices.task, "AUROC" if choices.of_risks else "mean squared error"
+    metric = f"mean `{task.usual_metric}`" if isinstance(task, GradedTask) else metric
     first = f"have a better {metric}" if choices.superiority else f"lose under {margin:g} of {metric}"
+    if isinstance(task, GradedTask):
+        others = (f"`{each['metric']}` by under {each['margin']:g}" for each in of_grades(task, (), margin))
+        first += f", and worsen {' and '.join(others)}" * bool(task.safeguards)
     if not choices.of_risks:
         return f"A new model must {first}. [`--margin`]"
     said = f"A new model must {first}, and be about as well calibrated as the current one."

@@ -135,7 +135,7 @@ class _Draft:
             new = {
                 "by": [],
                 "metric": plan.outcome.usual_metric,
-                **safeguards.of_subgroups(self._auroc_margin),
+                **safeguards.of_subgroups(self._auroc_margin, plan.outcome),
             }
             performance.setdefault("subgroups", new)["by"] += missing
             yield f"Harm to one group of {', '.join(f'`{name}`' for name in missing)} is not tested."

@@ -13,7 +13,11 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtri
 
 from medagentrx.criteria import caps
+from medagentrx.criteria.metrics import METRICS
+from medagentrx.criteria.metrics.grades import MeanOfGrades
 from medagentrx.outcomes.cohort import Cohort, Scores
+from medagentrx.outcomes.graded import GradedTask
+from medagentrx.outcomes.task import Task
 from medagentrx.stats.arrays import Floats
 
 Written: TypeAlias = dict[str, Any]
@@ -28,6 +32,9 @@ _MARGINS = {
     "patient_specificity_at_threshold": 0.05,
 }
 _LEAST_AUROC, _MOST_AUROC = 0.55, 0.9
+_GRADES_NEED = 1.04
+"""The margin times the root of a level's size at which an equal model mostly passes, even where the grades
+are all 0 or 1 and two models differ on a tenth of the cases."""
 
 
 def rounded(value: float) -> float:
@@ -38,16 +45,22 @@ def rounded(value: float) -> float:
 def widening(metric: str, margin: float) -> float:
     """How a metric's margin grows with `margin`, that of AUROC. A wide one is chosen for want of patients."""
     times = margin / USUAL_MARGIN
+    if issubclass(METRICS[metric], MeanOfGrades):
+        return times
     return {"mean_risk_error": 1, "slope_error": max(times * 2 / 3, 1), "brier": times}.get(
         metric, max(times, 1)
     )
 
 
-def of_subgroups(margin: float) -> Written:
+def of_subgroups(margin: float, task: Task) -> Written:
     """The settings of their test. A level is smaller than the whole, so it needs a wider margin."""
+    max_drop, fewest = float(f"{3 * margin:g}"), 100
+    if isinstance(task, GradedTask):
+        max_drop = min(max_drop, 0.9)
+        fewest = max(round(rounded((_GRADES_NEED / max_drop) ** 2)), fewest)
     return {
-        "max_drop": float(f"{3 * margin:g}"),
-        "min_events": 100,
+        "max_drop": max_drop,
+        "min_events": fewest,
         "on_insufficient": "screen",
         "screen_low_power": True,
     }
@@ -55,6 +68,8 @@ def of_subgroups(margin: float) -> Written:
 
 def caps_for(cohort: Cohort, scores: Floats) -> dict[str, float]:
     """The key and the value of the cap that the task takes."""
+    if isinstance(cohort.task, GradedTask):
+        return {}
     if math.isfinite(cohort.task.score_range[1]):
         return {"clip_scores": caps.usual_clip(cohort)}
     cap = caps.usual_max_error(cohort.y - scores, cohort.weights)
@@ -79,6 +94,11 @@ def _endpoints(cohort: Cohort) -> Iterator[tuple[Cohort, float, list[str | None]
 def of_calibration(vs: Sequence[str], margin: float) -> list[Written]:
     """Both compare two models, so one that is badly calibrated today can still be updated."""
     return [_criterion(metric, vs, _usual(metric, margin)) for metric in ("mean_risk_error", "slope_error")]
+
+
+def of_grades(task: GradedTask, vs: Sequence[str], margin: float) -> list[Written]:
+    """Those that the task names. They vary more between equal models than its usual metric does."""
+    return [_criterion(metric, vs, min(times * margin, 0.9)) for metric, times in task.safeguards.items()]
 
 
 def of_alerts(cohort: Cohort, vs: Sequence[str], margin: float, thresholds: Sequence[float]) -> list[Written]:

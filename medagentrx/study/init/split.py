@@ -7,8 +7,9 @@ import numpy as np
 
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.errors import InputError
-from medagentrx.outcomes.candidates import AUROC_GAIN, MSE_GAIN
+from medagentrx.outcomes.candidates import AUROC_GAIN, GRADE_GAIN, MSE_GAIN
 from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.study.init.choices import ALPHA, Choices
 from medagentrx.study.init.rough_power import RoughPower
@@ -19,6 +20,8 @@ _AMPLE, _ENOUGH, _HOPELESS = 0.97, 0.83, 0.2
 """Chances that a good model passes. The first two are 95% and 80%, with room for the forecast's error."""
 _LEAST_OF_A_CLASS, _LEAST_ROWS, _LEAST_CLUSTERS = 25, 100, 4
 """What looks are left with: rows of each class or, for regression, rows; and clusters."""
+_LEAST_GRADED = 50
+"""On twice as many, a look could still never pass an equal model. These serve to compare two."""
 _SELDOM_YES = " On so few, even a good model will often hear no. `submit --ask better` still compares two."
 
 
@@ -46,6 +49,7 @@ def _smallest_class(cohort: Cohort, part: Bools) -> int:
 def _most_sealed(cohort: Cohort, patients: int) -> int:
     """The percentage that still leaves the looks something to read."""
     least = _LEAST_OF_A_CLASS if cohort.event_count else _LEAST_ROWS
+    least = _LEAST_GRADED if isinstance(cohort.task, GradedTask) else least
     kept = max(
         least / max(_smallest_class(cohort, np.ones(len(cohort), bool)), 1), _LEAST_CLUSTERS / patients
     )
@@ -55,6 +59,8 @@ def _most_sealed(cohort: Cohort, patients: int) -> int:
 def _forecast(
     cohort: Cohort, scores: Floats, choices: Choices, margin: float, cap: float | None
 ) -> RoughPower:
+    if isinstance(cohort.task, GradedTask):
+        return RoughPower(cohort, ALPHA / choices.shares, GRADE_GAIN if choices.superiority else margin, 1)
     mse = None if cohort.event_count else float(np.average((cohort.y - scores) ** 2, weights=cohort.weights))
     gain = AUROC_GAIN if mse is None else MSE_GAIN * mse
     worst = METRICS[cohort.task.usual_metric](max_error=cap).worst_loss(cohort.task)
