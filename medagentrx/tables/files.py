@@ -37,6 +37,8 @@ class File:
     """Along each axis but the channels, in mm or seconds. Empty if the file does not say."""
     affine: tuple[float, ...] = ()
     """The first three rows of the matrix from an index to the patient's RAS+ space, if the file has one."""
+    channels: tuple[str, ...] = ()
+    """The name and unit of each signal, if the file says."""
     signature: str = ""
     """A digest of what it shows, by which it is known again after it has been saved anew."""
     counts: Mapping[str, int] = field(default_factory=dict)

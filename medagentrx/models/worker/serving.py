@@ -18,6 +18,7 @@ from . import wire
 from .columns import Column, label
 from .contract import BadOutput, LoadRequest, Output, Predict, TakesSingles, Unapproved, Unusable
 from .formats import formats
+from .readers.steps import read
 
 _Answer: TypeAlias = tuple[dict[str, Any], list[Any]]
 _THREADS = 4096
@@ -80,7 +81,7 @@ class _Run:
         self._inputs: list[str]
 
     def serve(self, requests: IO[bytes], answers: IO[bytes]) -> None:
-        steps = {"load": self._load, "score": self._score, "call": self._call}
+        steps = {"load": self._load, "score": self._score, "call": self._call, "read": read}
         while (message := wire.receive(requests))[0]["do"] != "end":
             answer: _Answer
             try:
