@@ -129,8 +129,9 @@ class Hypothesis:
             return replace(
                 found,
                 distance=beyond if self._passes_above else -beyond,
-                critical=critical_value(level),
-                test_se=gap / critical_value(level),
+                critical=critical_value(level, estimate.df),
+                test_se=gap / critical_value(level, estimate.df),
+                df=estimate.df,
                 comparator=None if minus is None else self.metric.kept_value(rows, minus),
             )
         if trial.stands_for and Rule.VALIDATION_USES_LOCKED_FLOOR.applies(self.metric.method):

@@ -20,6 +20,8 @@ _METRICS = {
     "slope_error": "Error in calibration slope",
     "patient_sensitivity_at_threshold": "Patients alerted in time",
     "patient_specificity_at_threshold": "Patients spared a false alert",
+    "surface_dice": "Surface Dice",
+    "failure_rate": "Share of outright failures",
     "two_sample_auc": "Two-sample AUC",
 }
 _MOST_DECIMALS, _LARGEST_IN_FULL = 12, 1e15

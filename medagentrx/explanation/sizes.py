@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.errors import LedgerError
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.evidence.loader import Fetch, Loader
 from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.stats.estimate import critical_value, upper_tail
+from medagentrx.stats.gaffke import usual_gap
 
 TARGET = 0.8
 """The chance of passing at which a set counts as large enough."""
@@ -87,7 +89,10 @@ def chance_if_equal(each: Measurement, growth: float, level: float, plan: Plan) 
     if min(rooms) <= 0:
         return None
     se, scale = each.se / math.sqrt(growth), each.scale / math.sqrt(growth)
-    if each.vs and each.scale > each.se and (floor := _floor_of(each, plan)):
+    if isinstance(plan.outcome, GradedTask) and each.df and plan.clusters_are != "sites":
+        patients = (each.df + 1) * growth
+        scale = usual_gap(patients, se * math.sqrt(patients), level) / each.critical
+    elif each.vs and each.scale > each.se and (floor := _floor_of(each, plan)):
         # On few rows the floor is set by a loss that leaves no trace, which shrinks as 1/n. The plain floor
         # also has a term that shrinks as the root, and follows from the first: see `Hypothesis._floor`.
         root = math.sqrt(rooms[0] * each.scale * critical_value(level) / -math.log(level))

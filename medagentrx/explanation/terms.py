@@ -16,6 +16,12 @@ OF_METRICS = {
     "log_loss": "Log loss is an overall error that punishes confident mistakes most. Lower is better.",
     "mse": "Mean squared error is in the outcome's units, squared. Its root is given as the typical error.",
     "mae": "Mean absolute error is how far off a prediction is on average. Lower is better.",
+    "dice": "Dice is how well a mask overlaps the reference: 1 is exactly, and 0 is not at all. Two empty "
+    "masks score 1.",
+    "surface_dice": "Surface Dice is the share of two masks' edges that lie within the plan's tolerance of "
+    "each other. 1 is perfect.",
+    "failure_rate": "An outright failure is an output of no use at all. For a mask that is a Dice under 0.1: "
+    "a missed structure, or a mark where there is none. Lower is better.",
     "net_benefit": "Net benefit is true alerts for each patient, less the harm of the false ones.",
     "calibration_slope": "The calibration slope is 1 when risks are spread rightly, and below 1 when they "
     "are too extreme.",

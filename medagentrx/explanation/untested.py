@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from medagentrx.explanation.comparisons import Comparison
-from medagentrx.explanation.figures import listed
+from medagentrx.explanation.figures import listed, metric_name
 from medagentrx.explanation.kinds import OF_MISCALIBRATION, OF_RANKS
 from medagentrx.explanation.sizes import CALIBRATED
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import Plan, ValidatorSpec
 
 
@@ -15,7 +16,10 @@ def untested(rows: Sequence[Comparison], plan: Plan, endpoints: Sequence[str]) -
     metrics, task = {each.metric for each in tested}, plan.outcome
     validators = {spec.name for spec in plan.criteria if isinstance(spec, ValidatorSpec)}
 
-    if "auroc" not in task.metrics:
+    if isinstance(task, GradedTask):
+        yield "Any one case: the tests are of means, and a model that passes can still fail on some."
+        yield from (f"{metric_name(name)}." for name in task.metrics if name not in metrics)
+    elif "auroc" not in task.metrics:
         yield "Bias: whether the predictions run too high or too low."
     else:
         if not metrics & {*CALIBRATED, *OF_MISCALIBRATION, "ece"} and "multi_calibration" not in validators:
@@ -36,7 +40,8 @@ def untested(rows: Sequence[Comparison], plan: Plan, endpoints: Sequence[str]) -
     if plan.subgroups is None:
         yield "Any group of patients on its own, such as one site or one sex."
     else:
-        yield f"Groups of patients other than by {listed([f'`{name}`' for name in plan.subgroups.by])}."
+        columns = [f"`{name}`" for name in (*plan.subgroups.derived, *plan.subgroups.by)]
+        yield f"Groups of patients other than by {listed(columns)}."
     not_run = [row for row in rows if row.state == "untested"]
     if small := [row.name for row in not_run if row.measurement.metric not in OF_MISCALIBRATION]:
         yield f"For want of patients: {listed([*dict.fromkeys(small)])}."

@@ -23,7 +23,11 @@ class GradedTask(Task):
     metric of which less is better, such as `failure_rate`, is 1 less its grade.
     """
 
-    imagined_as, plots, separate_risks = "grades", ("differences",), False
+    imagined_as, plots, separate_risks = "grades", (), False
+    assumptions: ClassVar[tuple[str, ...]] = (
+        "Grades were tested by Gaffke's bound, which holds on any number of independent patients. Each "
+        "patient counts once, by the mean of their cases.",
+    )
     safeguards: ClassVar[Mapping[str, float]] = {}
     """The metrics that `init` tests beside `usual_metric`, with their margins as multiples of its own."""
     groupings: ClassVar[Mapping[str, str]] = {}

@@ -12,6 +12,7 @@ from ledger_store.files import Files
 from medagentrx.audit.history import state_of
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan
 from medagentrx.power.inputs import (
@@ -158,6 +159,7 @@ def forecast(
         read_sealed=sealed and is_checked,
         basis=smallest_class(cohort),
         continues=bool(check.earlier),
+        grade=cohort.task.usual_metric if isinstance(cohort.task, GradedTask) else None,
     )
 
 

@@ -77,3 +77,5 @@ class Forecast:
     """The rows of the smallest class that it was simulated from."""
     continues: bool = False
     """Whether it is for the next stage of a check that is undecided."""
+    grade: str | None = None
+    """The metric that `gain` is in, for a graded task."""

@@ -9,6 +9,7 @@ from medagentrx.criteria.label_free.verdict import Reason, Verdict, ids_of, titl
 from medagentrx.criteria.measurement import Assessment, Finding, Measurement, Severity
 from medagentrx.criteria.shift import Shift
 from medagentrx.criteria.suite import DRIFT, Measured, Rules
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.plan.model_meta import ModelMeta, digest_name
@@ -263,6 +264,8 @@ def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:
         size = "cannot be estimated" if observed.gain is None else f"is {observed.gain:.3f}"
         listed = ", ".join(f"`{name}` ({gain:+.3f})" for name, gain in observed.carriers.items())
         where = f"It goes with {listed}." if listed else "No single column of the set accounts for it."
+        if isinstance(plan.outcome, GradedTask):
+            where = "Confirm that it was not trained on these cases."
         yield Reason(
             _GAIN,
             f"The gain over the previous model {size}, and `max_gain` is {plan.max_gain:g}. {where} "

@@ -16,12 +16,14 @@ from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.metrics.calibration import Miscalibration
-from medagentrx.outcomes.candidates import AUROC_GAIN, MSE_GAIN
+from medagentrx.criteria.metrics.grades import MeanOfGrades
+from medagentrx.outcomes.candidates import AUROC_GAIN, GRADE_GAIN, MSE_GAIN
 from medagentrx.plan.model import Accrual, Plan
 from medagentrx.protocol.budget import LEAST_LEVEL
 from medagentrx.protocol.records import Result, Stage
 from medagentrx.protocol.stages import ENOUGH, PLAINLY, measured_at, stage_of
 from medagentrx.stats.estimate import critical_value, upper_tail
+from medagentrx.stats.gaffke import usual_gap
 from medagentrx.stats.sequential import critical_values
 
 _STEPS, _PATHS, _FEWEST_PATHS = 5, 10_000, 100
@@ -111,6 +113,8 @@ def _se_of(test: Measurement) -> float:
 
 def _usual_gain(test: Measurement) -> float:
     """That of the better model in `plan power`, or 0 for a metric that has none."""
+    if issubclass(kind := METRICS[test.metric], MeanOfGrades):
+        return GRADE_GAIN * kind.higher_is_better
     return {"auroc": AUROC_GAIN, "mse": MSE_GAIN * (test.comparator or 0.0)}.get(test.metric, 0.0)
 
 
@@ -131,6 +135,8 @@ def _test_at(test: Measurement, plan: Plan, last: Stage, stage: Stage) -> tuple[
     df = math.inf if test.df is None else test.df if sites else max((test.df + 1) * growth - 1, 1)
     units = stage.events[-1] if sites or test.df is None else df + 1
     critical, threshold = critical_value(level, df), math.nan if test.threshold is None else test.threshold
+    if issubclass(METRICS[test.metric], MeanOfGrades):
+        return critical, max(se, usual_gap(units, se * math.sqrt(units), level) / critical)
     metric = METRICS[test.metric](
         threshold, macro=bool(test.average), clip=plan.clip_scores, max_error=plan.max_error
     )

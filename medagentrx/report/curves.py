@@ -11,6 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from medagentrx.criteria.graded import trials_of
+from medagentrx.explanation.figures import metric_name
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.report import charts
@@ -114,9 +117,10 @@ def whiskers(points: Iterable[Point], rows: Iterable[float]) -> Series:
 def curves_of(trial: Trial, plan: Plan) -> list[Plot]:
     """The plots that the task names, for each endpoint that has the rows for them."""
     task, drawn = trial.cohort.task, []
-    for part in trial.endpoints:
+    graded = isinstance(task, GradedTask)
+    for part in trials_of(trial, task.usual_metric) if graded else trial.endpoints:
         with suppress(NotEstimable):
-            found = list(_of_endpoint(part, plan, task.plots))
+            found = list(_of_grades(part) if graded else _of_endpoint(part, plan, task.plots))
             name = part.cohort.name
             drawn += (
                 [replace(each, title=f"{each.title}: {task.title(name)}") for each in found]
@@ -151,6 +155,34 @@ def _of_endpoint(trial: Trial, plan: Plan, plots: Collection[str]) -> Iterator[P
     }
     for name in plots:
         yield from draw[name]()
+
+
+def _of_grades(trial: Trial) -> Iterator[Plot]:
+    """The paired differences, and each model's own grades. Cases are sorted, so no point names one."""
+    name, ours = metric_name(trial.cohort.task.usual_metric), trial.candidate.values
+    shares, x = np.linspace(0, 1, _POINTS + 1), Axis("Share of cases, lowest first", 0, 1)
+
+    def line(values: Floats) -> list[list[Point]]:
+        return [_pairs(shares, np.quantile(values, shares))]
+
+    models = [Series(f"Candidate {ours.mean():.3f}", charts.MAIN, line(ours))]
+    if trial.previous is not None:
+        theirs = trial.previous.values
+        models.append(Series(f"Previous {theirs.mean():.3f}", charts.SECOND, line(theirs)))
+        reach = 1.06 * max(float(np.abs(ours - theirs).max()), 0.05)
+        yield Plot(
+            "Paired differences",
+            x,
+            Axis(f"Change in {name}", -reach, reach),
+            [
+                Series("Candidate less previous", charts.MAIN, line(ours - theirs)),
+                Series("", charts.RULE, [[(0.0, 0.0), (1.0, 0.0)]]),
+            ],
+            f"Above the line the candidate does better. It does so on {np.mean(ours > theirs):.0%} of the "
+            f"cases, and worse on {np.mean(ours < theirs):.0%}. A steep left end is a few large losses.",
+        )
+    caption = "Higher is better. The left end shows the worst cases. The legend gives each mean over cases."
+    yield Plot(f"{name} by case", x, Axis(name, 0, 1.03), models, caption)
 
 
 def _precision(models: list[Ranked]) -> Plot:

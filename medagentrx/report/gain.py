@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from medagentrx.explanation.figures import number
+from medagentrx.explanation.figures import metric_name, number
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.records import Result
 from medagentrx.report.wording import is_number
@@ -53,6 +54,8 @@ def gain_shown(result: Result, plan: Plan) -> Gain | None:
         for name in sorted(carriers, key=lambda name: (-carriers[name], name))
     ]
     unit = "AUROC" if "auroc" in plan.outcome.metrics else "R squared"
+    if graded := isinstance(plan.outcome, GradedTask):
+        unit = metric_name(plan.outcome.usual_metric)
     where = ", on its best endpoint," * (len(result.inputs.test_set.endpoints) > 1)
     said = [
         f"The gain in {unit} over the previous model{where} is {number(gain, signed=True)}, which is "
@@ -65,5 +68,9 @@ def gain_shown(result: Result, plan: Plan) -> Gain | None:
             "alone adds to the previous model. Was each known at the moment of prediction?"
         )
     elif gain > most:
-        said.append("No single column of the set accounts for it.")
+        said.append(
+            "Were any of these cases among those that it was trained on? Does an input show the answer?"
+            if graded
+            else "No single column of the set accounts for it."
+        )
     return Gain(said, [bar("The candidate", gain), *bars], round(most * scale, 2))

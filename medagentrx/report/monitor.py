@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ledger_store.files import replace_durably
 from medagentrx.errors import InputError
+from medagentrx.explanation.figures import metric_name
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import PAIRED, Monitoring
 from medagentrx.protocol.monitor import readings as monitoring
@@ -50,6 +52,8 @@ class Period:
     rows: list[BatchFigures]
     subgroups: list[str]
     """Those that have charts of their own. Only one that has alarmed is drawn."""
+    grade: str | None = None
+    """The metric whose means the `rows` hold, for a graded task."""
 
 
 def periods(state: LedgerState, plan: Plan) -> list[Period]:
@@ -82,6 +86,7 @@ def _period(state: LedgerState, plan: Plan, readings: Mapping[int, Reading]) -> 
             for (name, endpoint), found in by_batch.items()
         ],
         list(dict.fromkeys(name for *_, name in alarm_at if name is not None)),
+        metric_name(plan.outcome.usual_metric) if isinstance(plan.outcome, GradedTask) else None,
     )
 
 

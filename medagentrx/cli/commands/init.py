@@ -79,6 +79,10 @@ alike in score or outcome. It does not ask where such rows differ freely in age 
 One honest predictor often adds over 0.05 of R², so for regression such a column is shared unless the
 answer is no, and gives no `max_gain`.
 
+For segmentation, the plan tests Dice, and with 2.5 times its margin surface Dice and the share of outright
+failures. Empty, small and large references are subgroups, and a level with under 300 patients is only
+screened. Looks keep about 50 cases, and two equal models' Dice is taken to differ with an SD of 0.09.
+
 `--checks-a-year` also writes `release_rows: fresh`, `best` in place of `anchor`, and budgets for ten years.
 `--approver` asks for one signature for a release, and one for a looser plan."""
 

@@ -24,7 +24,7 @@ def power(
     gain: Annotated[
         float | None,
         Option(
-            help="The better model's gain in AUROC, or the share of MSE it removes. [default: 0.02; 0.05]"
+            help="The better model's gain in AUROC or Dice, or the share of MSE gone. [default: 0.02; 0.05]"
         ),
     ] = None,
     bits: Annotated[
@@ -154,6 +154,7 @@ def _say_assumptions(found: "Forecast") -> None:
     gain = (
         f"adds {found.gain:.3g} to AUROC" if counts_events else f"removes {100 * found.gain:.3g}% of the MSE"
     )
+    gain = f"adds {found.gain:.3g} to the mean `{found.grade}`" if found.grade else gain
     for text in (
         f"equal: a model as good as the previous one. Among patients with the same outcome, the scores "
         f"of the two correlate {found.correlation:g} (--correlation).",

@@ -34,7 +34,7 @@ class Segmentation(GradedTask):
         "reference_size": "whether the reference is empty, small or large, which guards small lesions and "
         "false marks on empty cases"
     }
-    assumptions = ("The reference masks were taken to be right.",)
+    assumptions = (*GradedTask.assumptions, "The reference masks were taken to be right.")
     outcome_schema: ClassVar[Mapping[str, Any]] = {
         "structures": {
             "type": "object",
@@ -172,7 +172,7 @@ class Segmentation(GradedTask):
         return (
             f"The {'structures are' if said[1:] else 'one structure is'} {', '.join(said)}. A lesion is "
             f"small under a size of {under}, and edges may lie {self.tolerance:g} apart. Those are in mm, or "
-            "in pixels where a file has no spacing. [`--structure`, `--small-under`, `--tolerance`]"
+            "in pixels where a file has no spacing."
         )
 
     def invent(self, scores: Floats, rng: np.random.Generator) -> Floats:

@@ -8,6 +8,8 @@ For outcome y, score p and the earlier model's score q:
     worse_than_before   0.9 ((y - p)^2 - (y - q)^2 - margin)
 
 A regression bets its error, or the difference of squared errors, scaled by the errors of earlier patients.
+A graded task bets the grade of the model before less this one's, and the first patients' mean grade less
+this patient's. A rise in grades is no fault, so it has no chart `above_expected`.
 
 The limit h solves exp(h) - h - 1 = (10 + I) (3 + log(1 + I / 10))^2 / (3 r). I sums the expected
 b - log(1 + b) over the ledger's life, from the scores alone, and r is the chart's share of the false-alarm

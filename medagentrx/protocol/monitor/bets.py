@@ -15,12 +15,16 @@ MOST = 0.9
 
 WARM_UP = 30
 """The patients from whom a regression's chart first learns the size of errors. It does not bet on them."""
+FIRST_GRADES = 200
+"""No model foretells its own grade. So what is expected is that of so many first patients, less two SEs."""
 
 _ON_RISKS = 0.4
 """Near the likelihood ratio's stake for odds that are 1.5 times too high or too low."""
 _ON_ERRORS = 0.125
 """The best stake for a mean error of this share of the root mean squared error."""
 _ON_SQUARED_ERRORS = 0.1
+_LOST_GRADE = 0.05
+"""The fall in a mean grade for which the stakes are near Kelly's."""
 _LARGEST_ERROR = 1e60
 _WILD, _SHARE_WILD = 100, 0.02
 """A square counts towards a chart's scale as at most so many times the mean. That is ten SDs."""
@@ -28,7 +32,7 @@ _WILD, _SHARE_WILD = 100, 0.02
 
 @dataclass(frozen=True, eq=False)
 class Bets:
-    """In order of arrival. `errors` and `differences` add to the sums that scale a regression's bets."""
+    """In order of arrival. `errors` and `differences` add to the sums that scale later bets."""
 
     values: Floats
     information: Floats
@@ -98,6 +102,30 @@ def on_values(
         stakes = np.minimum(MOST / 4 * inverse, _ON_SQUARED_ERRORS * np.sqrt(of_differences))
         bets, stake = stakes * (difference - settings.margin), _ON_SQUARED_ERRORS
     return Bets(np.clip(bets, -MOST, MOST), np.full(len(y), stake**2 / 2), errors, differences)
+
+
+def on_grades(
+    kind: str, grades: Floats, before: Floats, settings: Monitoring, so_far: tuple[int, float, float]
+) -> Bets:
+    """`so_far` is the chart's patients, and the sums of their values and of the squares, before these.
+
+    Grades depend on labels, so the information is the most that any bet can have.
+    """
+    patients, *sums = so_far
+    values, earlier = grades if kind == BELOW else before - grades, patients + np.arange(len(grades))
+    # A mean that went on learning would follow a fall, and hide it.
+    most = FIRST_GRADES if kind == BELOW else math.inf
+    learnt, count = values * (earlier < most), np.clip(earlier, 1, most)
+    total, squares = (start + np.cumsum(v) - v for start, v in zip(sums, (learnt, learnt**2), strict=True))
+    variance = (squares - total**2 / count + 1) / (count + 4)  # with four imagined patients, spread widest
+    stakes = np.minimum(_LOST_GRADE / variance, MOST)
+    if kind == BELOW:
+        expected = total / count / (1 + settings.tolerance) - 2 * np.sqrt(variance / count)
+        found = stakes * (expected - values) * (earlier >= most)
+    else:
+        found = stakes * (values - settings.margin)
+    information = cusum.information(np.full(len(grades), -MOST))
+    return Bets(np.maximum(found, -MOST), information, float(learnt.sum()), dot(learnt, learnt))
 
 
 def _tamed(squares: Floats, total: float, patients: int) -> tuple[Floats, float]:

@@ -7,7 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from medagentrx.criteria.censoring import within_strata
+from medagentrx.criteria.graded import trials_of
 from medagentrx.outcomes.cohort import Cohort, Scores
+from medagentrx.outcomes.graded import GradedTask
+from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
@@ -68,6 +71,7 @@ class Stretch:
 
     It has none if nobody in the batch was followed to the horizon. `observed` and `expected` are the batch's
     mean outcome and mean score or, for a paired chart, the losses of the model and of the one before.
+    For a graded task they are the mean grade, beside that of the first patients or of the model before.
     """
 
     chart: Chart
@@ -89,14 +93,17 @@ def _stretches(charts: dict[Key, Chart], batch: Batch, plan: Plan) -> Iterator[S
     settings, whole = Monitoring.of(plan.values), batch.cohort
     if Rule.CENSORING_WITHIN_STRATA.applies(plan.method):
         whole = within_strata(whole, plan.strata, batch.scores)
-    endpoints = whole.endpoints
+    trial, graded = (
+        Trial(whole, batch.scores, batch.before or batch.scores),
+        isinstance(whole.task, GradedTask),
+    )
+    endpoints = trials_of(trial, whole.task.usual_metric) if graded else trial.endpoints
     for subgroup, share, order in _groups(charts, batch, plan):
-        for place, cohort in enumerate(endpoints):
-            scores, before = (
-                each.endpoints[place].values[order] for each in (batch.scores, batch.before or batch.scores)
-            )
+        for part in endpoints:
+            cohort = part.cohort
+            scores, before = (each.values[order] for each in (part.candidate, part.comparator("previous")))
             for kind in settings.watch:
-                if kind == PAIRED and batch.before is None:
+                if (kind == PAIRED and batch.before is None) or (kind == ABOVE and graded):
                     continue
                 chart = charts.get((kind, cohort.name, subgroup)) or Chart(
                     kind, cohort.name, subgroup=subgroup
@@ -122,7 +129,7 @@ def _groups(charts: dict[Key, Chart], batch: Batch, plan: Plan) -> Iterator[tupl
         for rows in sorted(cohort.strata(column), key=lambda each: -len(each.y)):
             assert rows.name is not None and rows.partition.codes is not None
             place, name = places.setdefault(rows.name.casefold(), (len(places), rows.name))
-            if (place + 1) * len(SHARES) * len(cohort.endpoints) <= MOST_SUBGROUP_CHARTS:
+            if (place + 1) * len(SHARES) * (len(cohort.task.names) or 1) <= MOST_SUBGROUP_CHARTS:
                 share = _USUAL_LEVELS / ((place + _USUAL_LEVELS) * (place + _USUAL_LEVELS + 1))
                 yield name, _OF_SUBGROUPS * share, order[rows.partition.codes[order] == rows.level]
 
@@ -131,10 +138,12 @@ def _stretch(
     chart: Chart, cohort: Cohort, scores: Floats, before: Floats, *, order: Ints, plan: Plan, rate: float
 ) -> Stretch:
     settings, y = Monitoring.of(plan.values), cohort.y[order]
-    if cohort.whole.class_count == 2:  # an endpoint of any task but regression
+    so_far, graded = (chart.patients, chart.errors, chart.differences), isinstance(cohort.task, GradedTask)
+    if graded:
+        found = bets.on_grades(chart.kind, scores, before, settings, so_far)
+    elif cohort.whole.class_count == 2:  # an endpoint of any other task but regression
         found = bets.on_risks(chart.kind, y, scores, before, settings)
     else:
-        so_far = chart.patients, chart.errors, chart.differences
         tame = Rule.MONITOR_RESISTS_OUTLIERS.applies(plan.method)
         found = bets.on_values(
             chart.kind, y, scores, before, settings, cap=plan.max_error, so_far=so_far, tame=tame
@@ -162,6 +171,10 @@ def _stretch(
         errors=chart.errors + found.errors,
         differences=chart.differences + found.differences,
     )
+    if graded:
+        usual = after.errors / min(patients, bets.FIRST_GRADES)
+        expected = float(before.mean()) if chart.kind == PAIRED else usual
+        return Stretch(after, values, limits, float(scores.mean()), expected)
     shown = [np.clip(each, -1e100, 1e100) for each in (y, scores, before)]
     sides = [(shown[0] - each) ** 2 for each in shown[1:]] if chart.kind == PAIRED else shown[:2]
     return Stretch(after, values, limits, *(dot(weights / weights.sum(), side) for side in sides))
@@ -175,15 +188,12 @@ def _order(batch: Batch, plan: Plan) -> Ints:
     """
     cohort = batch.cohort
     order = np.arange(len(cohort)) if batch.arrival is None else batch.arrival
+    task = cohort.task
+    ys = [task.as_one_number(cohort.y)] if isinstance(task, GradedTask) else [e.y for e in cohort.endpoints]
     censored = any(
         each.follow_up and each.known is not None and not each.known.all() for each in cohort.endpoints
     )
-    if (
-        censored
-        or plan.sites
-        or plan.clusters_are == "sites"
-        or any(_grouped(each.y[order]) for each in cohort.endpoints)
-    ):
+    if censored or plan.sites or plan.clusters_are == "sites" or any(_grouped(y[order]) for y in ys):
         # Knuth's multiplicative hash: a fixed order that spreads every run of rows over the whole batch.
         return order[np.argsort(np.arange(len(order), dtype=np.uint32) * np.uint32(2654435761))]
     return order

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from medagentrx.outcomes.cohort import Scores
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED, Monitoring
 from medagentrx.protocol import rows
@@ -33,6 +34,12 @@ _ADVICE = {
     PAIRED: "On the same patients, its squared errors are larger than those of the model that it replaced. "
     "Roll back, with `medagentrx rollback`, and look for a broken input.",
 }
+_OF_GRADES = {
+    BELOW: "Its grades have fallen below those of its first patients. Look for a change in the inputs, "
+    "such as a new device, or in how references are made. Then retrain.",
+    PAIRED: "On the same patients, its grades are lower than those of the model that it replaced. "
+    "Roll back, with `medagentrx rollback`, and look for a broken input.",
+}
 _TREATED = (
     "But an alert that works moves this chart too, as treated patients do better than predicted. If that is "
     "the cause, recalibrating would silence the alert."
@@ -46,7 +53,7 @@ class Alarm:
     chart: str
     endpoint: str | None
     action: str
-    """`recalibrate` or `roll back`."""
+    """`recalibrate` or `roll back`. For a graded task, `retrain` in place of the first."""
     message: str
     entry: int
     date: str
@@ -64,13 +71,15 @@ def title(plan: Plan, kind: str, endpoint: str | None, subgroup: str | None = No
 
 def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
     """Those of one period, with any that says to roll back first."""
+    graded = isinstance(plan.outcome, GradedTask)
+    advice, remedy = (_OF_GRADES, "retrain") if graded else (_ADVICE, "recalibrate")
     found = (
         Alarm(
             chart.kind,
             chart.endpoint,
-            "roll back" if chart.kind == PAIRED else "recalibrate",
-            f"Alarm of {reading.date}: {title(plan, *chart.key)}. {_ADVICE[chart.kind]}"
-            + f" {_TREATED}" * (chart.kind != PAIRED),
+            "roll back" if chart.kind == PAIRED else remedy,
+            f"Alarm of {reading.date}: {title(plan, *chart.key)}. {advice[chart.kind]}"
+            + f" {_TREATED}" * (chart.kind != PAIRED and not graded),
             entry=entry,
             date=reading.date,
             subgroup=chart.subgroup,

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from medagentrx.display import Displayed
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import Plan
 from medagentrx.plan.monitoring import PAIRED, Monitoring, notices_of_monitoring
 from medagentrx.protocol.monitor import readings as monitoring
+from medagentrx.protocol.monitor.bets import FIRST_GRADES
 from medagentrx.protocol.monitor.charts import MOST_SUBGROUP_CHARTS
 from medagentrx.protocol.monitor.readings import Alarm
 from medagentrx.protocol.standing import undermined
@@ -87,6 +89,11 @@ def gaps(state: LedgerState, plan: Plan) -> Iterator[str]:
     watch, serving = state.watch, state.serving
     if not watch.readings:
         yield "No patients are charted for this model yet. Add them with `medagentrx data add`."
+    elif isinstance(plan.outcome, GradedTask):
+        yield (
+            f"This model's first {FIRST_GRADES} charted patients set the grade that is expected of it. A "
+            "fall that came before them shows only against the model before, if there was one."
+        )
     if watch.missed:
         yield (
             f"{watch.missed:,} patients were added under the model before, and never charted. Run "

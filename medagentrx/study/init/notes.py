@@ -14,6 +14,7 @@ from medagentrx.stats.estimate import NotEstimable
 from medagentrx.study.baseline import require_better_than_chance
 from medagentrx.study.init.choices import Choices, Columns
 from medagentrx.study.init.grouping import Grouping
+from medagentrx.study.init.outcome import flag
 from medagentrx.study.init.safeguards import Written, of_grades
 from medagentrx.tables.columns import MISSING_LEVEL, Text
 from medagentrx.tables.ids import loosely, written_out
@@ -33,7 +34,8 @@ def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
         task.require_skill(cohort.y, scores)
         named = enumerate([f" ({name})" for name in task.names] or [""])
         means = (f"{task.grades_in(scores, task.usual_metric, i).mean():.3f}{where}" for i, where in named)
-        yield f"The current model's mean `{task.usual_metric}` is {', '.join(means)}."
+        options = ", ".join(map(flag, task.outcome_schema))
+        yield f"The current model's mean `{task.usual_metric}` is {', '.join(means)}. [{options}]"
         return
     areas = {}
     for endpoint, own in zip(cohort.endpoints, Scores(scores).endpoints, strict=True):

@@ -19,7 +19,8 @@ def kind_named(name: str) -> type[Task]:
     return task_kinds()[name]
 
 
-def _flag(key: str) -> str:
+def flag(key: str) -> str:
+    """The option that sets a key of the plan's `outcome`."""
     return f"`--{key.replace('_', '-').removesuffix('s')}`"
 
 
@@ -29,14 +30,14 @@ def task_from_options(name: str, options: Mapping[str, Any]) -> Task:
     for key, value in given.items():
         if key not in kind.outcome_schema:
             takers = " or ".join(other for other, each in task_kinds().items() if key in each.outcome_schema)
-            raise InputError(f"{_flag(key)} has no meaning when the task is {name}. Add `--task {takers}`.")
+            raise InputError(f"{flag(key)} has no meaning when the task is {name}. Add `--task {takers}`.")
         for error in Draft202012Validator(kind.outcome_schema[key]).iter_errors(value):
-            raise InputError(f"{_flag(key)} cannot be used: {error.message:.200}.")
+            raise InputError(f"{flag(key)} cannot be used: {error.message:.200}.")
         if isinstance(value, list) and not all(map(math.isfinite, value)):
-            raise InputError(f"{_flag(key)} must be a finite number.")
+            raise InputError(f"{flag(key)} must be a finite number.")
     for key, schema in kind.outcome_schema.items():
         if key not in given and "default" not in schema:
-            raise InputError(f"The task {name} needs {_flag(key)}. {schema['description']}")
+            raise InputError(f"The task {name} needs {flag(key)}. {schema['description']}")
     try:
         return kind.of(given)
     except ValueError as error:
