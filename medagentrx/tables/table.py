@@ -264,7 +264,9 @@ class Table:
         """The values under the header at that place."""
         if place not in self._loaded:
             try:
-                self._loaded[place] = self._decoded(self._load(place))
+                column = self._decoded(self._load(place))
+                column.validate(full=True)  # Parquet's reader takes any bytes for text
+                self._loaded[place] = column
             except (pa.ArrowException, OSError, OverflowError, UnicodeError) as error:
                 raise self.complain(
                     f"has a column `{self.headers[place]}` that cannot be read ({error!s:.200}). "

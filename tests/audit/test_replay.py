@@ -239,7 +239,7 @@ def test_an_unknown_method_is_not_judged(ledger, method):
 def test_an_earlier_method_excuses_no_edit(ledger):
     edit(ledger, "check", 1, "method", lambda v: 1)
     edit(ledger, "check", 1, "bits", lambda v: v + 1)
-    with pytest.raises(VerificationError, match="older program"):
+    with pytest.raises(VerificationError, match="claims method 1"):
         replay(ledger)
 
 

@@ -189,7 +189,7 @@ def test_a_level_that_is_new_to_the_model_stops_it_unless_its_author_shows_that_
     new = coded(400, 2).assign(row_id=lambda t: t["row_id"] + 5000, unit=lambda t: t["unit"].map(UNITS))
     with pytest.raises(InputError, match="of the rows: 'intensive care'"):
         Study.open(tmp_path / "study/change-plan.yaml").add_data(
-            new.assign(unit=new["unit"].replace("icu", "intensive care")), to="locked"
+            new.assign(unit=new["unit"].replace("icu", "intensive care")), accept=True, reason="Renamed."
         )
     Study.open(tmp_path / "study/change-plan.yaml").add_data(new, to="locked")
     assert replay(tmp_path / "study/ledger.jsonl", rerun_models=True).models_rerun == 2

@@ -12,7 +12,6 @@ from medagentrx.audit.history import status
 from medagentrx.audit.replay import replay
 from medagentrx.criteria import Finding, LabelFreeValidator, Severity, registry
 from medagentrx.release import check
-from medagentrx.store import sets
 from medagentrx.store.running import Patients
 from medagentrx.study import handling as study
 from tests.certifying.clinic import INPUTS, TRUTH, Clinic, onnx_model, patients, scores_of
@@ -92,7 +91,7 @@ def test_a_table_stands_in_only_for_a_model_that_ran_and_failed(clinic, monkeypa
     clinic.seal(fresh := patients(2000, 1, "n"))
     model, weak = clinic.model("second"), scores_of(fresh, [0, 0, 1])
     with monkeypatch.context() as patch, pytest.raises(InputError, match="bubblewrap"):
-        patch.setattr(sets, "runner_for", no_sandbox)
+        patch.setattr("medagentrx.store.scores.runner_for", no_sandbox)
         clinic.check(model, previous=weak)
     assert clinic.check(model, previous=weak).gain < 0.05
 

@@ -114,7 +114,13 @@ def evaluated(folder, save):
     given = Validation(save(better(own), "vc"), save(own, "vp"))
     site.guard(mode="exact", test_set=save(locked, "t"), **shared).submit(candidate, META, manifest, given)
     site.check(candidate, manifest=manifest, release_set=save(release, "r"), **shared)
-    return [(entry["observed"]["measurements"], entry["evidence"]) for entry in site.entries("look", "check")]
+
+    def unsalted(digest):
+        data = (folder / "ledger.jsonl.evidence" / digest).read_bytes()
+        return data[8 + 32 :] if data.startswith(b"salted:") else data
+
+    entries = site.entries("look", "check")
+    return [(each["observed"]["measurements"], {*map(unsalted, each["evidence"])}) for each in entries]
 
 
 @pytest.fixture(scope="module")
@@ -338,3 +344,9 @@ def test_plain_numbers_are_read_as_they_are_beside_other_text(cells):
     plain, mixed = (pa.array(each, pa.large_string()) for each in (cells, [*cells, "<5"]))
     np.testing.assert_array_equal(numbers_in(plain), numbers_in(mixed)[:-1])
     np.testing.assert_array_equal(misfits(plain), misfits(mixed)[:-1])
+
+
+def test_parquet_text_that_is_no_utf_8_is_refused():
+    data = pd.DataFrame({"row_id": ["abcd", "efgh"]}).to_parquet(compression=None, write_statistics=False)
+    with pytest.raises(InputError, match="`row_id` that cannot be read"):
+        sorted_ids(table(Upload(data.replace(b"abcd", b"ab\x80d"))))

@@ -252,27 +252,21 @@ def test_a_replay_finds_time_that_runs_backwards(site):
         replay(site.ledger)
 
 
-def test_an_older_programs_revision_releases_nothing_and_can_be_set_aside(site, tmp_path, monkeypatch):
+def test_a_revision_that_claims_an_earlier_method_releases_nothing(site, tmp_path):
     signing(site, tmp_path, release=1, loosening=1)
     site.revise(1)
     look(site)
-    strict, at = site.plan.read_text(), len(site.entries())
     site.revise(2, approvals={})
     old = {"plan_id": "TEST", "revision": 2, "plan_digest": "0" * 64, "plan_text": site.plan.read_text()}
     writer = Writer(site.ledger, lambda: type("Blind", (), {"apply": lambda self, entry: None})())
     with writer.hold():
         writer.append("plan", {"method": 1, **old}, {})
     for act in (lambda: site.check(GOOD), lambda: replay(site.ledger), lambda: site.status):
-        with pytest.raises(VerificationError, match=f"older program.*--cut-at {at}"):
+        with pytest.raises(VerificationError, match="claims method 1"):
             act()
-    with pytest.raises(InputError, match="only at entry"):
-        Study.open(site.plan).recover(cut_at=at - 1, **WHO)
-    assert "not in force" in Study.open(site.plan).recover(cut_at=at, **WHO).messages[0]
-    site.plan.write_text(strict)
-    assert site.check(GOOD, by="Analyst").verdict == "PENDING" and site.replays()
-    with pytest.raises(InputError, match="No older program"):
-        Study.open(site.plan).recover(cut_at=at, **WHO)
 
+
+def test_nothing_is_written_after_an_entry_of_a_newer_release(site, monkeypatch):
     with monkeypatch.context() as newer:
         newer.setattr(stored_format, "METHOD", stored_format.METHOD + 1)
         Guard(site.plan).preflight(GOOD(site.table), META)

@@ -106,5 +106,5 @@ def test_a_model_is_given_the_studys_spelling_of_a_level(tmp_path):
     ]
     assert init(tmp_path, table, "--inputs", "lab,ward", "--reuse", "adjusted").code == 0
     assert add(tmp_path, batch.assign(ward=["ME\u0301DECINE", "day case"] * 100)).code == 0
-    for path in (tmp_path / "study/locked.parquet", *(tmp_path / "study/ledger.jsonl.added").iterdir()):
-        assert set(pd.read_parquet(path)["ward"]) == {"M\u00e9decine", "Day case"}
+    kept = [set(pd.read_feather(path)["ward"]) for path in (tmp_path / "study/ledger.jsonl.tables").iterdir()]
+    assert kept == [{"M\u00e9decine", "Day case"}] * 2

@@ -42,9 +42,9 @@ def export(path):
     return bundle
 
 
-def test_the_first_line_has_format_1_and_follows_a_hash_of_zeros(path, receipts):
+def test_the_first_line_has_format_2_and_follows_a_hash_of_zeros(path, receipts):
     first = json.loads(path.read_bytes().splitlines()[0])
-    assert (first["format"], first["prev_hash"], len(first["ledger"])) == (1, "0" * 64, 32)
+    assert (first["format"], first["prev_hash"], len(first["ledger"])) == (2, "0" * 64, 32)
     assert path.read_bytes().count(b'"public_key"') == 1
 
 
@@ -53,7 +53,7 @@ def test_the_first_line_has_format_1_and_follows_a_hash_of_zeros(path, receipts)
     [
         ({"seq": True}, "no valid `seq`"),
         ({"kind": None}, "no valid `kind`"),
-        ({"format": 2}, "has format 2"),
+        ({"format": 3}, "has format 3"),
         ({"evidence": [1]}, "other than a SHA-256"),
         ({"evidence": ["a" * 64, "a" * 63]}, "other than a SHA-256"),
         ({"figure": float("nan")}, "not a whole line"),

@@ -30,6 +30,7 @@ class Given:
     cohort: Rows
     training: str | None
     ranks_as: tuple = ()
+    uncorrected: None = None
 
 
 def trial(*measurements, rows=4, training=None):

@@ -29,7 +29,7 @@ class Sets(Books):
         )
 
     def meet(self, read):
-        if pin := pin_of(self.state, self.plan, read, self.cohort_of):
+        if pin := pin_of(self.state, self.plan, read, self.cohort_of, pytest.fail):
             self.state.enter(pin)
         return pin
 

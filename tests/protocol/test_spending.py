@@ -177,6 +177,7 @@ def test_bits_can_end_the_checks_that_alpha_would_fund():
 
 def test_a_new_edition_inherits_each_account_once_and_shares_it_from_then_on():
     books = Books(locked_test_set=SetSpec(OTHER, 20))
+    books.pin(inputs(OTHER)), books.pin(inputs(SECOND))
     books.tell(2, inputs(OTHER))
     books.check(read=inputs(OTHER))
     books.preflight(inputs(OTHER))

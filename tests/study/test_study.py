@@ -160,7 +160,9 @@ def test_every_served_act_is_a_method_of_both_and_a_field_is_sent_unless_it_is_c
         if route.name not in ("continue_check", "waiting"):  # parts of `check` and `approve`
             assert getattr(Study, route.name) is getattr(RemoteGuard, route.name)
         unsent = inspect.signature(act).parameters.keys() - act.parts().keys()
-        assert unsent <= {"supervision", "progress"} | ({"end_checks"} if "continue" in route.name else set())
+        assert unsent <= {"supervision", "progress", "monitored"} | (
+            {"end_checks"} if "continue" in route.name else set()
+        )
 
 
 def test_the_package_and_the_command_line_start_without_the_heavy_libraries():

@@ -45,7 +45,7 @@ def test_it_opens_before_the_first_look_and_follows_the_ledger(site):
 
 def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, monkeypatch):
     guard = searched(site)
-    folded, read = counting(monkeypatch, watch, "event_of"), counting(monkeypatch, Reader, "_evidence_file")
+    folded, read = counting(monkeypatch, watch, "event_of"), counting(monkeypatch, Reader, "evidence")
     with hosted(site.ledger) as client:
         for path in ("", "", "/findings", "/cards", "/verification"):
             assert client.get(f"/dashboard{path}").status_code == 200
