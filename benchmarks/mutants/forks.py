@@ -3,23 +3,31 @@
 import gc
 import json
 import os
+import resource
 import signal
 import sys
-import threading
-import time
 import traceback
-from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 
 import pytest
 
-PROJECT = ("medagentrx", "ledger_store", "tests")
+from benchmarks.mutants.probes import MET
+
+PROJECT = ("medagentrx", "ledger_store", "tests", "benchmarks", "tools")
 PATIENCE = 3.0
-"""A test hangs if it takes this many seconds more than five times its usual time."""
-HUNG = " (hung)"
-"""Marks such a killer in the record, since on a busy machine a sound test can run out of time too."""
+"""A test loops for ever if it takes this many seconds of CPU time more than five times its usual time."""
+STALL, SLOWDOWN = 8.0, 60.0
+"""A test hangs if, by the clock, it takes this many seconds more than so many times its usual time."""
+SLOW = 4.0
+"""A test that needs more seconds of CPU time is left out."""
+CODE = {}
+"""What to import in place of a file's own code, by its path."""
+_SHARED = {}
+"""The seconds and the mutants met of each fixture that several tests share."""
+_usual_code = SourceFileLoader.get_code
+SourceFileLoader.get_code = lambda self, name: CODE.get(self.path) or _usual_code(self, name)
 
 
 class Broken(Exception):
@@ -31,43 +39,32 @@ def forked(work):
     reading, writing = os.pipe()
     sys.stdout.flush()
     if (child := os.fork()) == 0:
-        code = 2
+        code, errors = 2, os.fdopen(os.dup(2), "w")
         try:
-            work(lambda value: os.write(writing, json.dumps(value).encode() + b"\n"))
+            os.setpgid(0, 0)
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            pipe = os.fdopen(writing, "w")
+            work(lambda value: print(json.dumps(value), file=pipe, flush=True))
             code = 0
         except BaseException:
-            traceback.print_exc()
+            traceback.print_exc(file=errors)
+            errors.flush()
         finally:
             os._exit(code)
     os.close(writing)
     with os.fdopen(reading) as pipe:
         said = [json.loads(line) for line in pipe]
+    with suppress(ProcessLookupError):
+        os.killpg(child, signal.SIGKILL)  # whatever a test that was cut short has left running
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code == 2:
         raise Broken("A fork failed outside any test.")
     return said, code
 
 
-@contextmanager
-def tracing(paths):
-    """Gives the lines of `paths` that run inside the block, by file."""
-    lines, names = defaultdict(set), set(map(str, paths))
-
-    def note(frame, event, _):
-        if event == "line":
-            lines[frame.f_code.co_filename].add(frame.f_lineno)
-        return note
-
-    def enter(frame, *_):
-        return note if frame.f_code.co_filename in names else None
-
-    sys.settrace(enter)
-    threading.settrace(enter)
-    try:
-        yield lines
-    finally:
-        sys.settrace(None)
-        threading.settrace(None)
+def _cpu():
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 class _Plugin:
@@ -76,63 +73,69 @@ class _Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session):
-        if not session.testsfailed:
-            self.result = self.loop({item.nodeid: item for item in session.items})
+        self.result = self.loop({item.nodeid: item for item in session.items})
         return True
+
+    def pytest_collectreport(self, report):
+        if report.failed:
+            print(report.longrepr)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call):
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             os._exit(1)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef):
+        start = _cpu()
+        value = yield
+        if fixturedef.scope != "function":
+            _SHARED[fixturedef.argname] = _cpu() - start, set(MET)
+        return value
+
 
 def collected(arguments, loop):
-    """What `loop(items by id)` returns, or None if the tests cannot be imported."""
+    """What `loop(items by id)` returns, or None if pytest cannot start."""
     plugin = _Plugin(loop)
     quiet = ["-o", "addopts=", "--import-mode=importlib", "--assert=plain", "--capture=no"]
-    quiet += ["-p", "no:terminal", "-p", "no:cacheprovider", "-p", "no:faulthandler"]
+    for name in ("terminal", "cacheprovider", "faulthandler", "unraisableexception"):
+        quiet += ["-p", f"no:{name}"]
     pytest.main([*quiet, *arguments], [plugin])
     return getattr(plugin, "result", None)
 
 
-def _silence():
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+def _limit(usual, most=None):
+    signal.setitimer(signal.ITIMER_PROF, most or PATIENCE + 5 * usual)
+    signal.setitimer(signal.ITIMER_REAL, STALL + SLOWDOWN * usual)
 
 
-def _run(item, following):
-    item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+def _in_turn(items):
+    return zip(items, [*items[1:], None], strict=True)
 
 
-def survey(item, paths):
-    """The seconds that a test takes, the lines that it runs and the modules that it imports."""
+def survey(items):
+    """Each test's seconds, mutants met and imports, until one fails or is slow. Then the exit code."""
 
     def work(say):
-        _silence()
-        known, start = set(sys.modules), time.perf_counter()
-        with tracing(paths) as lines:
-            _run(item, None)
-        ran = {path: sorted(numbers) for path, numbers in lines.items()}
-        say([time.perf_counter() - start, ran, [name for name in sys.modules if name not in known]])
+        for item, following in _in_turn(items):
+            MET.clear()
+            known, ready, start = set(sys.modules), dict(_SHARED), _cpu()
+            _limit(SLOW / 5, most=SLOW)
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+            shared = [ready[name] for name in item.fixturenames if name in ready]
+            seconds = _cpu() - start + sum(seconds for seconds, _ in shared)
+            met = MET.union(*(met for _, met in shared))
+            say([seconds, list(met), [name for name in list(sys.modules) if name not in known]])
 
-    said, code = forked(work)
-    if code:
-        raise Broken(f"{item.nodeid} fails without any mutant.")
-    return said[0]
+    return forked(work)
 
 
 def _run_all(items, seconds, say):
-    names = list(seconds)
-    for name, following in zip(names, [*names[1:], None], strict=True):
-        say(name)
-        signal.setitimer(signal.ITIMER_REAL, PATIENCE + 5 * seconds[name])
-        _run(items[name], items.get(following))
-    return True
-
-
-def _killer(work):
-    said, code = forked(work)
-    return said[-1] + (HUNG if code == -signal.SIGALRM else "") if code else None
+    for item, following in _in_turn([items[name] for name in seconds]):
+        say(item.nodeid)
+        _limit(seconds[item.nodeid])
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+    os._exit(0)
 
 
 def live_functions(paths):
@@ -154,34 +157,29 @@ def mutated_code(code, name):
     return None
 
 
-def killer_by_swap(function, code, items, seconds):
-    """The first of the tests in `seconds` that fails once `function` runs `code`, or None."""
+def by_swap(function, items, code, seconds):
+    """The tests in `seconds` that were begun once `function` ran `code`, and the exit code of the last."""
 
     def work(say):
-        _silence()
-        function.__code__ = code
+        function.__code__ = code or function.__code__
         _run_all(items, seconds, say)
 
-    return _killer(work)
+    return forked(work)
 
 
-def killer_by_import(path, code, options, seconds):
+def by_import(path, options, code, seconds):
     """The same for a change that acts as its module is imported, so that the project is imported anew."""
 
     def work(say):
-        _silence()
         for name in [name for name in sys.modules if name.partition(".")[0] in PROJECT]:
             del sys.modules[name]
-        usual = SourceFileLoader.get_code
-        SourceFileLoader.get_code = lambda self, name: code if self.path == str(path) else usual(self, name)
-        say("import")
-        signal.alarm(60)
+        CODE[str(path)] = code
+        say(next(iter(seconds)))
+        _limit(PATIENCE)
         files = dict.fromkeys(name.partition("::")[0] for name in seconds)
+        collected(
+            [*options, *files], lambda items: seconds.keys() <= items.keys() and _run_all(items, seconds, say)
+        )
+        os._exit(1)
 
-        def loop(items):
-            return seconds.keys() <= items.keys() and _run_all(items, seconds, say)
-
-        if not collected([*options, *files], loop):
-            os._exit(1)
-
-    return _killer(work)
+    return forked(work)

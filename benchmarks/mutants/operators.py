@@ -2,8 +2,10 @@
 
 import ast
 import copy
+import hashlib
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 SWAPS = {
@@ -22,14 +24,17 @@ SWAPS = {
     ast.Mult: ast.Div,
     ast.Div: ast.Mult,
     ast.FloorDiv: ast.Div,
+    ast.Mod: ast.FloorDiv,
     ast.Pow: ast.Mult,
+    ast.MatMult: ast.Mult,
+    ast.BitXor: ast.BitOr,
     ast.BitOr: ast.BitAnd,
     ast.BitAnd: ast.BitOr,
     ast.LShift: ast.RShift,
     ast.RShift: ast.LShift,
 }
 OPPOSITES = {"min": "max", "max": "min", "any": "all", "all": "any"}
-NOT_BEHAVIOUR = {"annotation", "returns", "decorator_list", "bases", "cause"}
+NOT_BEHAVIOUR = {"annotation", "returns", "decorator_list", "bases", "exc", "cause"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,27 +44,34 @@ class Mutant:
     scope: str
     """The class and the outermost function that it is in."""
     function: ast.FunctionDef | None
-    lines: range
+    statement: ast.stmt
+    digest: str
+    """Of the code of its function, or of its statement if it is in none."""
     change: str
     slot: tuple[ast.AST, str, int | None]
+    old: ast.AST
     node: ast.AST
 
-    def compiled(self):
-        old = _put(self.slot, self.node)
+    def compiled(self, whole=True):
+        """The module with the fault in it or, which is quicker, only the function and its class."""
+        put(self.slot, self.node)
         try:
-            return compile(ast.fix_missing_locations(self.tree), str(self.path), "exec")
+            return compile(self.tree if whole else _only(self.function, self.tree), str(self.path), "exec")
         finally:
-            _put(self.slot, old)
+            put(self.slot, self.old)
 
 
-def _put(slot, node):
+def _only(function, parent):
+    holder = next(each for each in parent.body if each.end_lineno >= function.end_lineno)
+    return _but(parent, body=[_only(function, holder) if isinstance(holder, ast.ClassDef) else holder])
+
+
+def put(slot, node):
     parent, field, index = slot
     if index is None:
-        old = getattr(parent, field)
         setattr(parent, field, node)
     else:
-        old, getattr(parent, field)[index] = getattr(parent, field)[index], node
-    return old
+        getattr(parent, field)[index] = node
 
 
 def _but(node, **fields):
@@ -163,10 +175,18 @@ def _change(slot, old, new):
     return f"{_short(before)} -> {_short(after)}"
 
 
+@cache
+def _digest(node):
+    """A comment, a docstring or a new layout leaves it as it was."""
+    if isinstance(node, ast.FunctionDef) and ast.get_docstring(node):
+        node = _but(node, body=node.body[1:])
+    return hashlib.sha256(ast.dump(node).encode()).hexdigest()[:16]
+
+
 def mutants_of(path):
     tree, seen = ast.parse(path.read_text()), Counter()
 
-    def visit(parent, scope, function, lines):
+    def visit(parent, scope, function, statement):
         for field, value in ast.iter_fields(parent):
             inner = function
             if function is None and isinstance(parent, ast.FunctionDef) and field == "body":
@@ -174,16 +194,16 @@ def mutants_of(path):
             for index, node in enumerate(value) if isinstance(value, list) else [(None, value)]:
                 if field in NOT_BEHAVIOUR or not isinstance(node, ast.AST) or _passed_over(node):
                     continue
-                here, slot = lines, (parent, field, index)
-                if isinstance(node, ast.stmt):
-                    end = node.body[0].lineno if hasattr(node, "body") else node.end_lineno + 1
-                    here = range(node.lineno, end)
+                here, slot = node if isinstance(node, ast.stmt) else statement, (parent, field, index)
                 for new in _replacements(node, field, inner):
                     change = _change(slot, node, new)
                     seen[scope, change] += 1
                     change += f" #{seen[scope, change]}" if seen[scope, change] > 1 else ""
-                    yield Mutant(path, tree, scope, inner, here, change, slot, new)
+                    ast.fix_missing_locations(new)
+                    yield Mutant(
+                        path, tree, scope, inner, here, _digest(inner or here), change, slot, node, new
+                    )
                 named = inner is None and isinstance(node, ast.FunctionDef | ast.ClassDef)
                 yield from visit(node, f"{scope}.{node.name}".lstrip(".") if named else scope, inner, here)
 
-    return list(visit(tree, "", None, range(0)))
+    return list(visit(tree, "", None, None))
