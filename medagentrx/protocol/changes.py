@@ -21,7 +21,7 @@ from medagentrx.protocol import rows
 from medagentrx.protocol.answers import chance
 from medagentrx.protocol.evidence.loader import Fetch, Loader, outcomes_in, rows_at
 from medagentrx.protocol.evidence.pieces import Evidence
-from medagentrx.protocol.evidence.references import Inputs, Version
+from medagentrx.protocol.evidence.references import Inputs, SetRef, Version
 from medagentrx.protocol.people import checked_name, checked_reason
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Change, Doubt, Observed, PartChange, Result, Retest, asker_of
@@ -166,6 +166,8 @@ def completed(state: LedgerState, plan: Plan, evidence: Evidence, asked: Change)
     )
     if any(part.erased and asked.action != "erasure" for part in parts):
         raise InputError("Only an erasure removes rows.")
+    for part in (each.records for each in parts if each.erased):
+        _require_rows_left(state, plan, evidence, part)
     change = replace(asked, parts=parts)
 
     retests = tuple(_retests(state, evidence, change))
@@ -181,6 +183,26 @@ def completed(state: LedgerState, plan: Plan, evidence: Evidence, asked: Change)
     return replace(
         change, retests=retests, bits=sum(told, review_bits(asked.accepted) * (reviewed or doubted))
     )
+
+
+def _require_rows_left(state: LedgerState, plan: Plan, fetch: Fetch, part: SetRef) -> None:
+    """A part with no row would drop out of later checks unnoticed, and with it all that it has told."""
+    old, new = state.pins[part.labels].version, part.version
+    assert old is not None and new is not None
+    emptied = not new.used if old.used else rows_at(fetch, new.erased, new.rows).all()
+    if not emptied or part.labels in state.retracted:
+        return
+    if part.labels in state.batches:
+        number = [*state.batches].index(part.labels) + 1
+        raise InputError(
+            f"That would leave batch {number} with no row for tests to read. Nothing was erased. Run "
+            f"`medagentrx data retract {number}` first, and then erase them."
+        )
+    for name in (name for name, each in plan.sets.items() if each == part.labels):
+        raise InputError(
+            f"That would leave the {name} with no row. Nothing was erased. Name another set in a revised "
+            "plan first or, to destroy the whole study, delete its folder."
+        )
 
 
 def _retests(state: LedgerState, fetch: Fetch, change: Change) -> Iterator[Retest]:

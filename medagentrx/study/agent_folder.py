@@ -80,11 +80,12 @@ def refresh(folder: Path, sets: Store, state: LedgerState) -> Iterator[str]:
 def _files(folder: Path, sets: Store, state: LedgerState) -> Iterator[tuple[Path, bytes]]:
     plan = sets.plan
     inputs = plan.model.inputs if plan.model else ()
-    if plan.model:
-        path, locked = folder / names.AGENT / INPUTS, _table(sets, state, "locked set")
+    first, path = plan_of(state.adoptions[0]).model, folder / names.AGENT / INPUTS
+    if plan.model and (path.exists() or plan.model != first):  # `init` writes none for a study of scores
+        locked = _table(sets, state, "locked set")
         personal = {name for name in inputs if is_named_as_an_id(name) and name not in plan.strata}
         yield path, inputs_text(locked, plan, personal | _without_levels(path))
-    first = plan_of(state.adoptions[0]).model  # of its inputs, `init` has shared what the custodian chose to
+    # Of the first plan's inputs, `init` has shared what the custodian chose to.
     approved = [n for n in inputs if n not in (first.inputs if first else ()) and not is_named_as_an_id(n)]
     shared: dict[SetName, str] = {"locked set": names.AGENT_FEATURES, "release set": names.RELEASE_FEATURES}
     for name, path in ((name, folder / file) for name, file in shared.items() if name in plan.sets):

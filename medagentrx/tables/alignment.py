@@ -65,7 +65,7 @@ class _Shuffle:
 
 
 def _longest(ids: Text) -> int:
-    return int(pc.max(pc.binary_length(ids)).as_py())
+    return int(pc.max(pc.binary_length(ids)).as_py() or 1)
 
 
 class Aligner:
@@ -113,7 +113,7 @@ class Aligner:
 
     def count_in(self, table: Table) -> int:
         """How many of the set's rows `table` has."""
-        return int(pc.sum(pc.is_in(self.ids, value_set=ids_of(table))).as_py())
+        return int(pc.sum(pc.is_in(self.ids, value_set=ids_of(table)), min_count=0).as_py())
 
     @cached_property
     def _shuffle(self) -> "_Shuffle":

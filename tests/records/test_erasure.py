@@ -19,7 +19,7 @@ from medagentrx.protocol.plans import plan_of
 from medagentrx.tables.id_lists import ids_in
 from tests.certifying.clinic import onnx_model
 from tests.certifying.clinic import patients as with_inputs
-from tests.records.ward import BAD, GOOD, SAID, Ward, hurting, patients, traces
+from tests.records.ward import BAD, GOOD, SAID, Ward, blurred, hurting, patients, traces
 from tests.support import META, run
 
 MARKER, NOTE = 1.2345678912345, "zebra-crossing"
@@ -212,3 +212,44 @@ def test_evidence_that_an_erasure_did_not_replace_is_still_missed(ward):
 def test_a_file_of_ids_is_read_as_people_save_it(tmp_path, text):
     (tmp_path / "ids.csv").write_text(text, newline="")
     assert ids_in(tmp_path / "ids.csv") == ["A17", "B18"]
+
+
+def test_erasing_the_whole_batch_that_failed_a_model_does_not_release_it(tmp_path):
+    ward = Ward(tmp_path / "study")
+    ward.study.add_data(batch := ward.arrivals(1500))
+
+    def uneven(table):
+        return GOOD(table).where(~table["row_id"].isin(batch["row_id"]), blurred(2)(table))
+
+    assert ward.check(uneven).verdict == "FAILED"
+    with pytest.raises(InputError, match="data retract 1` first"):
+        ward.study.erase_data([*batch["row_id"]], **SAID)
+    ward.study.retract_data("1", **SAID)
+    assert ward.study.erase_data([*batch["row_id"]], **SAID).erased == 1500
+    assert ward.check(uneven).verdict == "PENDING"
+    ward.study.add_data(ward.arrivals(), reason="After MRN200001 left.")
+    assert ward.study.erase_data(ward.sealed["row_id"].iloc[0], **SAID).erased == 1
+    assert traces(ward.folder, "MRN200001") == [] and ward.replays()
+
+
+def test_a_set_is_not_left_without_rows(ward):
+    with pytest.raises(InputError, match="leave the locked set with no row"):
+        ward.study.erase_data([*ward.locked["row_id"]], **SAID)
+    ward.look()
+
+
+@pytest.mark.parametrize("act", ["add_data", "update_data"])
+def test_an_id_in_a_files_name_or_a_reason_never_reaches_the_ledger(tmp_path, act):
+    def numbered(table):
+        return table.assign(mrn="7" + table["row_id"].str[3:], row_id=table["row_id"] + ".A")
+
+    ward = Ward(tmp_path / "study", numbered(patients(1500, 0)))
+    table = numbered(patients(300, 1)) if act == "add_data" else hurting(ward.sealed, BAD, 1)
+    row = table["row_id"].iloc[0]
+    mrn = f"7{row[3:-2]}"
+    table.to_csv(path := tmp_path / f"fix_{mrn}.csv", index=False)
+    getattr(ward.study, act)(path, reason=f"Review 2024-17 of {row.lower()}, #{mrn}.")
+    entry = ward.entries()[-1]
+    assert (entry["name"], entry["reason"]) == ("fix_(id).csv", "Review 2024-17 of (id), #(id).")
+    ward.study.erase_data(mrn, **SAID)
+    assert traces(ward.folder, mrn, row, row.lower()) == []

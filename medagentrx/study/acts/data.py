@@ -39,7 +39,7 @@ from medagentrx.study.acts.base import (
 from medagentrx.study.agent_folder import refresh
 from medagentrx.study.data.adding import BatchReader, NewPatients
 from medagentrx.study.data.erasing import Eraser
-from medagentrx.study.data.incoming import Incoming, missing_pins, without_ids
+from medagentrx.study.data.incoming import Incoming, earlier_sets, missing_pins, without_ids
 from medagentrx.study.data.updating import UpdateReader
 from medagentrx.study.handling import Caller, Handler
 from medagentrx.tables.database import Query
@@ -364,6 +364,11 @@ class ErasureRequest(_RemovalRequest):
             messages = [_WHAT_STAYS, _OUT_OF_REACH]
             if deleted := [name for name, data in files.items() if not data]:
                 messages.append(f"Deleted {' and '.join(deleted)}. The study holds those rows itself.")
+            if others := len(eraser.rows.keys() - state.pins.keys()):
+                messages.append(
+                    f"The study also held them in {others:,} of the tables of training or validation rows "
+                    "that were submitted, and those are erased too."
+                )
             if typed := eraser.mentions():
                 messages.append(
                     f"Someone typed an id into entry {', '.join(map(str, typed[:10]))}. That stays."
@@ -442,12 +447,13 @@ class ListingRequest(Act[tuple[ListedPart, ...]]):
 
 
 def listed_parts(state: LedgerState, plan: Plan, fetch: Fetch) -> tuple[ListedPart, ...]:
-    """The plan's sets, and then the batches in order of arrival."""
+    """The plan's sets, those of earlier plans, and then the batches in order of arrival."""
     uses = {
         "looks": rows.for_looks(state, plan),
         "checks": (*rows.for_next_stage(state, plan), plan.secondary_holdout_sha256),
     }
-    sets = {part: name for name, part in plan.sets.items() if part not in state.batches}
+    own = {part: name for name, part in plan.sets.items() if part not in state.batches}
+    sets = {**own, **earlier_sets(state, plan)}
     numbers = {part: number for number, part in enumerate(state.batches, 1)}
 
     def listed(part: str) -> ListedPart:

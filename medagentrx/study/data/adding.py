@@ -102,7 +102,7 @@ class BatchReader:
             self.review.of_outcomes(ref, outcomes, digest)
             ref = replace(ref, version=outcomes.stored(sets.evidence, ref.version.ids, ref.version.table))
         named = {release: replace(found, release=release) for release, found in scores.items()}
-        said = given.recorded(sets, state, self._ids.to_pylist() if given.reason or given.query else ())
+        said = given.recorded(sets, state, self._table)
         first = state.batches.get(ref.labels)
         return Addition(
             inputs=Inputs(ref, named.pop(state.in_service, None)),

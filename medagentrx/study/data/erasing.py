@@ -35,6 +35,7 @@ from medagentrx.protocol.stored_format import record_of
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.store import names, tidying
 from medagentrx.store.scores import Store
+from medagentrx.study.data.incoming import unnamed
 from medagentrx.tables.columns import Column, Text, only
 from medagentrx.tables.headers import numbers_patients
 from medagentrx.tables.ids import Ids
@@ -67,8 +68,8 @@ class Eraser:
     def __init__(self, sets: Store, state: LedgerState, ids: Collection[str], column: str | None) -> None:
         self._sets, self._state, self._plan, self._asked = sets, state, sets.plan, set(ids)
         self.inventory = self._inventory()
-        parts = (part for part in (*self._plan.sets.values(), *state.batches) if part in state.pins)
-        self._columns = {part: self._id_columns(part, column) for part in parts}
+        # Those of earlier plans too, or a patient's other rows would stay there, as another cluster.
+        self._columns = {part: self._id_columns(part, column) for part in state.pins}
         self.rows = self._patients_rows(column)
         """For each table that holds the patients, their rows."""
         self.ids = self._their_ids(column)
@@ -177,7 +178,7 @@ class Eraser:
         return found
 
     def _find_elsewhere(self) -> None:
-        """In manifests, validation data and the sets of earlier plans."""
+        """In manifests and validation data."""
         evidence = self._sets.evidence
         for table, held in self.inventory.tables.items():
             if table in self._columns:
@@ -309,15 +310,13 @@ class Eraser:
 
     def unnamed(self, text: str) -> str:
         """A reason, without any of the ids that were given or found."""
-        ids = sorted({*self._asked, *(id for ids in self.ids.values() for id in ids)}, key=len, reverse=True)
-        lengthy = [re.escape(id) for id in ids if len(id) > 2]
-        return re.sub(rf"(?i)(?<![^\W_])({'|'.join(lengthy)})(?![^\W_])", "(id)", text) if lengthy else text
+        return unnamed(text, [id for id in self._asked.union(*self.ids.values()) if len(id) > 2])
 
     def mentions(self) -> list[int]:
         """The entries in which someone typed one of the ids. Those are signed, and cannot be changed."""
         ids = [
             re.escape(id).encode() for ids in self.ids.values() for id in ids if _DISTINCTIVE.fullmatch(id)
         ]
-        typed = re.compile(rb"(?<![\w.])(" + b"|".join(ids) + rb")(?!\w)")
+        typed = re.compile(rb"(?i)(?<![a-z0-9.])(" + b"|".join(ids) + rb")(?![a-z0-9])")
         lines = lines_of(self._sets.ledger_path, 0) if ids else ()
         return [seq for seq, line in enumerate(lines) if typed.search(line)]

@@ -13,24 +13,28 @@ from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError, custodians_fault
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.loader import event_column
+from medagentrx.plan.model import Plan
 from medagentrx.protocol.admission import set_refusals
+from medagentrx.protocol.evidence.erased import id_columns
 from medagentrx.protocol.evidence.loader import Loader
 from medagentrx.protocol.evidence.pieces import Evidence, unpack
 from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.evidence.roles import read_outcomes
 from medagentrx.protocol.pinning import pin_of
+from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Pin
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Floats
 from medagentrx.store.scores import Store
 from medagentrx.study.data import copies
-from medagentrx.tables.columns import spread
+from medagentrx.tables.columns import Text, spread
 from medagentrx.tables.events import recode_events
 from medagentrx.tables.reader import Source, Upload, read_table
 from medagentrx.tables.table import Table, loose
 
 _LONGEST_NAME = 200
-_WORD_LIKE_AN_ID = re.compile(r"(?=[\w-]*[0-9])\w[\w-]{3,}\w")
+_WORD, _LIKE_AN_ID = re.compile(r"[^\W_]+"), re.compile(r"(?=\S*[0-9])\S{5,}")
+_MOST_WORDS_IN_AN_ID = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,10 +84,10 @@ class Incoming:
         task.require_measurable(known, y, plan.metrics)
         return np.asarray(spread(y, ~unknown)), known
 
-    def recorded(self, sets: Store, state: LedgerState, more: Collection[str] = ()) -> "Incoming":
-        """As the ledger may keep it, which is for ever. `more` are ids that the study does not hold yet."""
+    def recorded(self, sets: Store, state: LedgerState, new: Table | None = None) -> "Incoming":
+        """As the ledger may keep it, which is for ever. `new` has ids that the study does not hold yet."""
         name = self.name and "".join(filter(str.isprintable, self.name))[:_LONGEST_NAME]
-        name, query, reason = without_ids(sets, state, [name, self.query, self.reason], more)
+        name, query, reason = without_ids(sets, state, [name, self.query, self.reason], new)
         return replace(self, name=name, query=query, reason=reason)
 
 
@@ -94,35 +98,62 @@ def unknown_outcomes(task: Task, rows: int) -> Floats:
 
 
 def without_ids(
-    sets: Store, state: LedgerState, texts: list[str | None], more: Collection[str] = ()
+    sets: Store, state: LedgerState, texts: list[str | None], new: Table | None = None
 ) -> list[str | None]:
     """The texts with `(id)` for each word that is a patient's id, since no entry can ever be erased."""
     if not len(words := _words_of(texts)):
         return texts
-    columns = [pa.array(more, pa.large_string())]
-    for part, pins in state.pins.items():
-        digests = (
-            *[pins.version.ids if pins.version else ""],
-            *state.ref_of(part, sets.plan.identifiers).keys.values(),
-        )
-        columns += [unpack(sets.evidence(digest)) for digest in digests if digest]
-    for name in ("row_id", *sets.plan.identifiers, "mrn") if state.refused else ():
-        columns.append(words.filter(sets.erased(state).among(name, words)))
-    return masked(texts, columns)
+    held = [*(id_columns(new, sets.plan).items() if new is not None else ()), *_ids_held(sets, state)]
+    erased = (sets.erased(state).among(name, words) for name in dict(held) if state.refused)
+    return masked(texts, [*(column for _, column in held), *map(words.filter, erased)])
 
 
-def _words_of(texts: list[str | None]) -> pa.Array:
-    return pa.array({w for text in texts for w in _WORD_LIKE_AN_ID.findall(text or "")}, pa.large_string())
+def _words_of(texts: list[str | None]) -> Text:
+    return pa.array({word.lower() for text in texts for word in _like_ids(text or "")}, pa.large_string())
 
 
-def masked(texts: list[str | None], columns: list[pa.Array]) -> list[str | None]:
+def masked(texts: list[str | None], columns: list[Text]) -> list[str | None]:
     """The texts with `(id)` for each word that is in one of these columns of ids."""
-    words = _words_of(texts)
-    ids = {id for each in columns for id in each.filter(pc.is_in(each, value_set=words)).to_pylist()}
-    return [
-        text and _WORD_LIKE_AN_ID.sub(lambda word: "(id)" if word[0] in ids else word[0], text)
-        for text in texts
-    ]
+    words, lower = _words_of(texts), map(pc.utf8_lower, columns)
+    ids = {id for each in lower for id in each.filter(pc.is_in(each, value_set=words)).to_pylist()}
+    return [text and unnamed(text, ids) for text in texts]
+
+
+def unnamed(text: str, ids: Collection[str]) -> str:
+    """The text with `(id)` for each of these, in either case, unless it is part of a longer word."""
+    found = "|".join(map(re.escape, sorted(ids, key=len, reverse=True)))
+    return re.sub(rf"(?i)(?<![^\W_])({found})(?![^\W_])", "(id)", text) if ids else text
+
+
+def _like_ids(text: str) -> Iterator[str]:
+    """An id can hold punctuation, and be joined to other words by more, as in `fix_MRN-17.2.csv`."""
+    words = [*_WORD.finditer(text)]
+    for place, first in enumerate(words):
+        spans = (text[first.start() : last.end()] for last in words[place : place + _MOST_WORDS_IN_AN_ID])
+        yield from filter(_LIKE_AN_ID.fullmatch, spans)
+
+
+def _ids_held(sets: Store, state: LedgerState) -> Iterator[tuple[str, Text]]:
+    """Each column of ids in each part, whether the plan reads it or not."""
+    for part in state.pins:
+        try:
+            yield from id_columns(sets.table_of(state, part), sets.plan).items()
+        except InputError:  # without its table, the evidence still has these
+            yield "row_id", sets.aligner(state, part).ids
+            for name, digest in state.ref_of(part, sets.plan.identifiers).keys.items():
+                yield name, unpack(sets.evidence(digest))
+
+
+def earlier_sets(state: LedgerState, plan: Plan) -> dict[str, str]:
+    """The names of those that only an earlier plan had, and of which the study holds no later edition."""
+    found, order = {}, [*state.pins]
+    for earlier in map(plan_of, state.adoptions):
+        for name, part in earlier.sets.items():
+            if part in state.pins and part not in (*state.batches, *plan.fingerprints):
+                editions = state.account(part).sets.intersection(order[order.index(part) + 1 :])
+                if not editions and earlier.outcome == plan.outcome:
+                    found[part] = f"{name} of revision {earlier.revision}"
+    return found
 
 
 @custodians_fault()

@@ -20,7 +20,7 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.store.clock import today
 from medagentrx.store.scores import Store
-from medagentrx.study.data.incoming import Incoming
+from medagentrx.study.data.incoming import Incoming, earlier_sets
 from medagentrx.study.data.review import Review
 from medagentrx.tables.alignment import sorted_ids
 from medagentrx.tables.columns import Column
@@ -76,9 +76,12 @@ class UpdateReader:
     def _located(self, table: Table) -> list[_Match]:
         state, ids, found = self._state, ids_of(table), []
         unknown = np.ones(table.rows, dtype=np.bool_)
-        for part in dict.fromkeys((*self._plan.sets.values(), *state.batches)):
-            if part in state.retracted:
-                continue
+        current = [p for p in (*self._plan.sets.values(), *state.batches) if p not in state.retracted]
+        # The model in service may rest on a set that a renewal has put aside.
+        earlier = [*earlier_sets(state, self._plan)]
+        for part in dict.fromkeys((*current, *earlier)):
+            if part in earlier[:1]:  # a later set may have reused the ids of these
+                ids = pc.if_else(unknown, ids, None)
             aligner = self._sets.aligner(state, part)
             at = pc.index_in(aligner.ids, value_set=ids)
             if at.null_count < len(at):

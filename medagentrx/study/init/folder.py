@@ -20,6 +20,7 @@ from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model_meta import UNNAMED
+from medagentrx.protocol.evidence.erased import id_columns
 from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.store import names
 from medagentrx.store.sets import Sources
@@ -34,7 +35,6 @@ from medagentrx.study.init.safeguards import of_subgroups
 from medagentrx.tables.database import Query
 from medagentrx.tables.reader import Encoded, Source, read_table
 from medagentrx.tables.table import plain
-from medagentrx.tables.types import read_as_text
 
 _ONE_LINE: dict[str, Any] = {
     "default_flow_style": True,
@@ -101,8 +101,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     plan = parse_plan(_plan_text(choices, prepared, key, prints), "The plan that these options give")
     Rules.of(plan)
     if query:
-        ids = [read_as_text(whole, name, "code", strict=False) for name in ("row_id", *plan.identifiers)]
-        (query,) = masked([query], ids)
+        (query,) = masked([query], [*id_columns(whole, plan).values()])
 
     private = {names.PLAN: plan.source}
     for name, file in (("locked", names.LOCKED), ("release", names.RELEASE))[: len(parts)]:
