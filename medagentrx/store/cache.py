@@ -37,7 +37,7 @@ class RowOrders:
             tag.update(each)
         return tag.digest()
 
-    def follow(self, part: str, version: Version, aligner: Aligner) -> None:
+    def follow(self, part: str, version: Version, aligner: Aligner, *, pinned: bool) -> None:
         """Let `aligner` use the last process's note on that part. If it cannot, `save` writes one."""
 
         def recall(encoded: bytes) -> Ints | None:
@@ -52,7 +52,9 @@ class RowOrders:
             return None
 
         if version.rows >= LEAST_ROWS:
-            aligner.recall, self._unsaved[part] = recall, (aligner, version)
+            self._unsaved[part] = aligner, version
+            if pinned:  # or there may be no key yet
+                aligner.recall = recall
 
     def save(self) -> None:
         """No sync and no error: a torn or missing note only costs time."""

@@ -28,7 +28,7 @@ class KeptTable:
     codes: Mapping[str, pa.Array] = field(default_factory=dict)
     delimiter: str | None = None
     file: str | None = None
-    """The SHA-256 of the file that it was read from. The same file need not be read again."""
+    """The `origin` of the table that it was made from. The same file need not be read again."""
 
     @classmethod
     def of(cls, table: Table, order: Ints, plan: Plan, instead: Mapping[str, pa.Array] = {}) -> "KeptTable":
@@ -44,7 +44,7 @@ class KeptTable:
         codes = {
             header: found.take(order) for header in labelled if (found := table.codes(header)) is not None
         }
-        return cls(columns, codes, table.delimiter, table.sha256)
+        return cls(columns, codes, table.delimiter, origin(table))
 
     def beside(self, newer: "KeptTable") -> "KeptTable":
         """The `newer` table of the same rows, with the columns that only this one has."""
@@ -102,6 +102,11 @@ class KeptTable:
         ]
         own = len(pairs) - len(about["codes"])
         return cls(pairs[:own], dict(pairs[own:]), about["delimiter"], about["file"])
+
+
+def origin(table: Table) -> str | None:
+    """The SHA-256 of a table's file, and any encoding in which it was read."""
+    return table.sha256 and table.sha256 + (table.encoding or "")
 
 
 def read_kept(ledger: Path, digest: str) -> bytes:

@@ -33,7 +33,7 @@ from medagentrx.protocol.tallies import Pins
 from medagentrx.stats.arrays import Bools, Ints
 from medagentrx.store import names
 from medagentrx.store.cache import RowOrders
-from medagentrx.store.kept import KeptTable, file_behind, read_kept
+from medagentrx.store.kept import KeptTable, file_behind, origin, read_kept
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.model_as_table import if_a_model
 from medagentrx.tables.alignment import Aligner
@@ -237,7 +237,7 @@ class Sets(Memo):
     def _read(self, state: LedgerState, part: str, needs: Needs, others: bool) -> LoadedSet:
         pins, table = state.pins.get(part, Pins()), self._given(state, part)
         kept = pins.version.table if pins.version else None
-        if table is None or (kept and table.sha256 and table.sha256 == file_behind(self.ledger_path, kept)):
+        if table is None or (kept and table.sha256 and origin(table) == file_behind(self.ledger_path, kept)):
             return self.held(state, part, needs, others)
         task = self.task()
         ids, order, y, packed = outcomes_of(table, task, [*self.plan.fingerprints, part])
@@ -381,8 +381,8 @@ class Sets(Memo):
                 name,
                 self.present(version),
             )
-            if self._orders and ref.labels in state.pins:
-                self._orders.follow(ref.labels, version, found)
+            if self._orders:
+                self._orders.follow(ref.labels, version, found, pinned=ref.labels in state.pins)
             return found
 
         return LoadedSet(ref, self.remember(("aligner", ref.labels, version.ids), aligner), self.task())

@@ -267,6 +267,7 @@ def test_a_revision_that_claims_an_earlier_method_releases_nothing(site, tmp_pat
 
 
 def test_nothing_is_written_after_an_entry_of_a_newer_release(site, monkeypatch):
+    look(site)
     with monkeypatch.context() as newer:
         newer.setattr(stored_format, "METHOD", stored_format.METHOD + 1)
         Guard(site.plan).preflight(GOOD(site.table), META)

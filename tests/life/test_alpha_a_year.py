@@ -31,7 +31,7 @@ def test_each_year_brings_its_alpha_and_no_revision_gives_it_back(tmp_path):
         assert (site.status.checks_remaining, site.status.alpha_remaining) == (0, 0)
     assert check_on("2018-01-09", add=False).failed_checks == ("LIFE-002",)
     levels = [check_on("2018-01-10").level for _ in range(3)]
-    assert levels == pytest.approx([0.00625 * REVIEWED, 0.00625 * REVIEWED, None])
+    assert levels == pytest.approx([0.00625 * REVIEWED**2, 0.00625 * REVIEWED, None])
     with pytest.raises(LedgerError, match="from the future"):  # nor does a clock that is put back
         check_on("2016-01-01", add=False)
     assert site.replays()

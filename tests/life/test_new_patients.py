@@ -177,7 +177,7 @@ def test_a_later_revision_can_read_another_column_and_a_lost_table_can_be_put_ba
     Study.open(site.plan).add_data(table)
     backup = shutil.move(tmp_path / "ledger.jsonl.tables", tmp_path / "backup")
     with pytest.raises(InputError, match="Restore it from a backup"):
-        site.check(GOOD)
+        Study.open(site.plan).update_data(table[["row_id"]].assign(age=50))
     shutil.move(backup, tmp_path / "ledger.jsonl.tables")
     assert {each.subgroup for each in site.check(GOOD).criteria} == {None, "sex=F", "sex=M"}
     assert site.replays()

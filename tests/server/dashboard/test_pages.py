@@ -53,7 +53,7 @@ def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, m
         guard.submit(candidate=better(site.table), model_meta=META)
         for _ in range(2):
             assert client.get("/dashboard/runs/11").status_code == 200
-        assert (len(folded), len(read)) == (12, 3)
+        assert (len(folded), len(read)) == (12, 4)
 
 
 def test_a_run_shows_who_agrees_and_keeps_two_models_of_one_version_apart(tmp_path):
