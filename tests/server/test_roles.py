@@ -47,7 +47,7 @@ ADMITTED = {
 }
 NEED_MORE = {
     ("POST", f"/v1/{name}") for name in ["checks/continue", "approvals", "data", "rollbacks", "monitor"]
-}
+} | {("POST", f"/v1/data/{name}") for name in ["updates", "retractions", "erasures"]}
 """These let a supervisor in, and may then refuse the form that is sent here. `tests/life/` uses them."""
 
 
