@@ -37,7 +37,8 @@ ADMITTED = {
     ("GET", "/v1/approvals"): READERS,
     ("POST", "/v1/checks/continue"): {"supervisor"},
     ("POST", "/v1/approvals"): {"supervisor"},
-    ("POST", "/v1/data"): {"supervisor"},
+    ("GET", "/v1/data"): {"supervisor", "auditor"},
+    **{("POST", f"/v1/data{act}"): {"supervisor"} for act in ("", "/updates", "/retractions", "/erasures")},
     ("POST", "/v1/rollbacks"): {"supervisor"},
     ("POST", "/v1/monitor"): {"supervisor"},
     ("GET", "/v1/entries"): READERS,
@@ -46,7 +47,7 @@ ADMITTED = {
 }
 NEED_MORE = {
     ("POST", f"/v1/{name}") for name in ["checks/continue", "approvals", "data", "rollbacks", "monitor"]
-}
+} | {("POST", f"/v1/data/{name}") for name in ["updates", "retractions", "erasures"]}
 """These let a supervisor in, and may then refuse the form that is sent here. `tests/life/` uses them."""
 
 

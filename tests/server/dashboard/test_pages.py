@@ -45,7 +45,7 @@ def test_it_opens_before_the_first_look_and_follows_the_ledger(site):
 
 def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, monkeypatch):
     guard = searched(site)
-    folded, read = counting(monkeypatch, watch, "event_of"), counting(monkeypatch, Reader, "_evidence_file")
+    folded, read = counting(monkeypatch, watch, "event_of"), counting(monkeypatch, Reader, "evidence")
     with hosted(site.ledger) as client:
         for path in ("", "", "/findings", "/cards", "/verification"):
             assert client.get(f"/dashboard{path}").status_code == 200
@@ -53,7 +53,7 @@ def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, m
         guard.submit(candidate=better(site.table), model_meta=META)
         for _ in range(2):
             assert client.get("/dashboard/runs/11").status_code == 200
-        assert (len(folded), len(read)) == (12, 3)
+        assert (len(folded), len(read)) == (12, 4)
 
 
 def test_a_run_shows_who_agrees_and_keeps_two_models_of_one_version_apart(tmp_path):
