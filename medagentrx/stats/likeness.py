@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 SIGNATURE = np.dtype(
-    [("exact", "<u8"), ("shape", "<u4"), ("step", "<f4"), ("grain", "<f4"), ("sketch", "<f2", 48)]
+    [("exact", "<u8"), ("shape", "<u4"), ("scale", "<u4"), ("grain", "<f4"), ("sketch", "<f2", 48)]
 )
 """As `models/worker/readers/signatures.py` writes and explains it. A worker cannot import this module."""
 
-_REACH = 2.5
+_REACH = 2.0
 """In grains."""
-_NEAREST, _FARTHEST = 0.002, 0.15
+_NEAREST, _FARTHEST = 0.002, 0.1
 """Bounds on the reach. The first is a sketch's own precision. Unrelated images lie 1.4 apart."""
 _NEIGHBOURS = 4
 
@@ -35,15 +35,15 @@ def alike(ours: NDArray[Any], theirs: NDArray[Any]) -> set[tuple[int, int]]:
             np.flatnonzero((each["shape"] == shape) & each["sketch"].any(1)) for each in (ours, theirs)
         )
         a, b = ours[here], theirs[there]
-        steps = np.union1d(a["step"], b["step"])
-        if not (len(a) and len(b)) or (len(steps) == 1 and steps[0] >= 0):
+        scales = np.union1d(a["scale"], b["scale"])
+        if not (len(a) and len(b)) or (len(scales) == 1 and scales[0]):
             continue
         bound = float(_reach(max(a["grain"].max(), b["grain"].max())))
         distance, near = KDTree(b["sketch"]).query(a["sketch"], _NEIGHBOURS, distance_upper_bound=bound)
         i, rank = np.nonzero(np.isfinite(distance))
         j = near[i, rank]
-        # Values that were saved without loss, in equal steps, would have stayed equal.
-        moved = (a["step"][i] != b["step"][j]) | (a["step"][i] < 0)
+        # Values that were saved without loss, on one scale, would have stayed equal.
+        moved = (a["scale"][i] != b["scale"][j]) | (a["scale"][i] == 0)
         close = moved & (distance[i, rank] <= _reach(np.maximum(a["grain"][i], b["grain"][j])))
         pairs.update(zip(here[i[close]].tolist(), there[j[close]].tolist(), strict=True))
     return pairs

@@ -37,7 +37,7 @@ def _signatures(cells: Sequence[str | None]) -> tuple[list[int], NDArray[Any]]:
     try:
         each = [base64.b64decode(File.of(cell).signature) for cell in cells if cell]
         found = np.frombuffer(b"".join(each), SIGNATURE)
-        numbers = (found[name] for name in ("step", "grain", "sketch"))
+        numbers = (found[name] for name in ("grain", "sketch"))
         if all(len(one) == SIGNATURE.itemsize for one in each) and all(
             np.isfinite(one).all() for one in numbers
         ):

@@ -32,8 +32,9 @@ def unpack_mask(text: str) -> Array:
         shape = [int(size) for size in sizes.split("x", 3)]
         if min(shape) < 1 or (count := math.prod(shape)) > _MOST_MARKS:
             raise ValueError
-        bits = zlib.decompressobj().decompress(base64.b64decode(packed), count // 8 + 2)
-        if len(bits) != (count + 7) // 8:
+        stream = zlib.decompressobj()
+        bits = stream.decompress(base64.b64decode(packed), count // 8 + 2)
+        if len(bits) != (count + 7) // 8 or not stream.eof:
             raise ValueError
         return np.unpackbits(np.frombuffer(bits, np.uint8), count=count).view(bool).reshape(shape)
     except (ValueError, zlib.error):

@@ -16,9 +16,10 @@ from .grids import upright
 
 _SUMS = 48
 SIGNATURE = np.dtype(
-    [("exact", "<u8"), ("shape", "<u4"), ("step", "<f4"), ("grain", "<f4"), ("sketch", "<f2", _SUMS)]
+    [("exact", "<u8"), ("shape", "<u4"), ("scale", "<u4"), ("grain", "<f4"), ("sketch", "<f2", _SUMS)]
 )
-"""`step` is -1 after lossy compression. `grain` is how far its saving may have moved the sketch."""
+"""The first three are digests. `scale` is that of the values which the file can hold, or 0 after lossy
+compression. `grain` is how far its saving may have moved the sketch."""
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _BLOCKS = 8
@@ -27,27 +28,31 @@ _BLOCKS = 8
 
 def signature(found: Decoded) -> str:
     """One `SIGNATURE`, in base64."""
-    values = upright(found.values, found.affine)[0].squeeze().astype(np.float32, order="C")
-    values = np.nan_to_num(np.atleast_1d(values) + np.float32(0), copy=False, posinf=0, neginf=0)
-    if found.axes == "nnn" and values.ndim == 3 and len(values) <= 4 < values.shape[2]:
-        values = np.moveaxis(values, 0, 2)
-    if found.axes in ("hwc", "nnn") and values.ndim == 3 and values.shape[2] in (3, 4):
-        if found.axes == "hwc" or np.ptp(values[..., 3:].ravel() if values.shape[2] == 4 else 0) == 0:
-            values = values[..., :3]
-        grey = values[..., 0] if (values == values[..., :1]).all() else None
-        exact, values = (grey, grey) if grey is not None else (values, values[..., :3] @ _LUMA)
-    else:
-        exact = values
-    means, width = _block_means(values)
-    spread = float(means.std())
+    values = _plain(found)
+    grey = values @ _LUMA if found.axes in ("hwc", "nnn") and values.shape[2:] == (3,) else values
+    means, width = _block_means(grey)
     made = np.zeros((), SIGNATURE)
-    made["shape"] = shape = _digest(repr(values.shape).encode(), 4)
-    made["exact"] = _digest(np.ascontiguousarray(exact).tobytes(), 8) ^ shape
-    made["step"] = -1 if found.loss else found.step
-    if spread:
+    made["exact"] = _digest(repr(values.shape).encode() + values.tobytes(), 8)
+    made["shape"] = _digest(repr(grey.shape).encode(), 4)
+    if not found.loss:
+        made["scale"] = _digest(f"{found.step:.6g} {found.values.dtype} {grey is values}".encode(), 4) | 1
+    if spread := float(means.std()):
         made["grain"] = min(_error(found, width) / spread, 1)
         made["sketch"] = _sketch((means.ravel() - means.mean()) / spread)
     return base64.b64encode(made.tobytes()).decode()
+
+
+def _plain(found: Decoded) -> Array:
+    """Without what a format may change: the type, the order of axes, alpha, and grey as three channels."""
+    values = np.atleast_1d(upright(found.values, found.affine)[0].squeeze())
+    if found.axes in ("hwc", "nnn") and values.ndim == 3:
+        if found.axes == "nnn" and len(values) == 3 < values.shape[2]:
+            values = np.moveaxis(values, 0, 2)
+        if values.shape[2] == 4 and (values[..., 3] == values[0, 0, 3]).all():
+            values = values[..., :3]
+        if (values == values[..., :1]).all():
+            values = values[..., 0]
+    return np.nan_to_num(values.astype(np.float32) + np.float32(0), copy=False, posinf=0, neginf=0)
 
 
 def _digest(content: bytes, size: int) -> int:
@@ -65,8 +70,10 @@ def _block_means(values: Array) -> tuple[Array, int]:
 
 def _error(found: Decoded, width: int) -> float:
     """In a block's mean. To round to a step makes an error of that step over the root of 12."""
-    kept = np.reshape(found.loss or [0] * 64, (8, 8))[: 8 // width, : 8 // width]
-    return math.sqrt((found.step**2 + np.mean(kept**2.0) / width**2) / 12)
+    if not found.loss:  # on a flat patch, the pixels' errors do not cancel
+        return found.step / math.sqrt(12)
+    kept = np.reshape(found.loss, (8, 8))[: 8 // width, : 8 // width]
+    return math.sqrt((found.step**2 / width + np.mean(kept**2.0) / width**2) / 12)
 
 
 def _sketch(values: Array) -> Array:
