@@ -82,6 +82,7 @@ nav:
       - reference/checks.md
       - reference/http-api.md
       - reference/tables.md
+      - reference/files.md
       - reference/model-formats.md
       - reference/ledger.md
       - reference/entries.md

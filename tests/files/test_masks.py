@@ -76,6 +76,7 @@ def test_each_structure_is_graded_with_the_images_spacing_and_none_is_dropped(tm
     how = {"values": [1, 2, 3], "tolerance": 1.0, "spec": FileSpec(roots=(tmp_path,))}
     expected = [[[0, 1], [0, 0], [1, 1]], [[0, 0], [1, 1], [0, 0]]]
     assert graded(outputs, masks, images=images, **how).tolist() == expected
+    outputs[0] = pack_mask(unpack_mask(outputs[0])[:, None])
     with pytest.raises(BadFile, match="shape") as raised:
         graded([outputs[0], pack_mask(np.zeros((3, 12, 1), bool))], masks, **how)
     assert raised.value.row == 1

@@ -1,5 +1,6 @@
 import gzip
 import io
+from importlib.util import find_spec
 
 import nibabel
 import numpy as np
@@ -73,7 +74,7 @@ class TestEveryReader:
     def test_made_up_files_are_described_as_the_real_ones_are(self, kind, tmp_path):
         real = [making.cell_of(_example(kind, tmp_path))]
         cells = made_up(real, 3)
-        assert len(set(cells)) == 3 and cells == made_up(real, 3)
+        assert len(set(cells)) == 3 and cells == made_up(real, 4)[:3]
         told, again = described(real), described(cells)
         assert told["range"][0] <= again["range"][0] < again["range"][1] <= told["range"][1]
         assert told | {"range": 0} == again | {"range": 0}
@@ -134,6 +135,12 @@ def test_pydicoms_samples_are_read_as_it_reads_them(name):
         read(path).values, pydicom.pixels.apply_modality_lut(file.pixel_array, file)
     )
     _assert_cleaning_keeps(*loaded(path))
+
+
+@pytest.mark.skipif(any(map(find_spec, ("gdcm", "pylibjpeg"))), reason="a decoder is installed")
+def test_a_compression_that_needs_another_library_names_it():
+    with pytest.raises(Unreadable, match="pip install python-gdcm"):
+        read(DICOM_SAMPLES / "SC_rgb_jpeg_gdcm.dcm")
 
 
 def test_a_palette_gives_colours():

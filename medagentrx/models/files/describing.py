@@ -1,9 +1,11 @@
 """What an agent may know of a column of files, and made-up files that fit it."""
 
 import base64
+import json
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +20,7 @@ _T = TypeVar("_T", bound=Hashable)
 _FEWEST = 5
 """How many cases must share a fact for it to be told."""
 _MOST_SHAPES = 4
-_DIFFERENT, _MADE_UP_VALUES = 16, 1 << 22
+_DIFFERENT, _MADE_UP_VALUES = 16, 1 << 24
 """How many made-up files differ, unless together they would hold more values than this."""
 
 
@@ -80,12 +82,18 @@ def _rounded_up(value: float) -> float:
 
 def made_up(cells: Iterable[str | None], n: int, tags: Sequence[str] = ()) -> list[str]:
     """`n` cells that hold their own files. They are made from `described` alone, so they are no secret."""
-    told = described(cells)
+    made = _different(json.dumps(described(cells)), min(n, _DIFFERENT), tuple(tags))
+    return [made[row % len(made)] for row in range(n)]
+
+
+@lru_cache(8)
+def _different(description: str, most: int, tags: tuple[str, ...]) -> list[str]:
+    """Remembered, since each request rehearses on them, and a whole CT takes seconds to write."""
+    told = json.loads(description)
     forms = [(form, shape) for form in (told, *told.get("also", ())) for shape in _shapes(form)]
     require_readers(form["kind"] for form, _ in forms)
-    different = max(2, len(forms), min(_DIFFERENT, _MADE_UP_VALUES // max(math.prod(s) for _, s in forms)))
-    made = [_made(*forms[seed % len(forms)], seed, tags) for seed in range(min(n, different))]
-    return [made[row % len(made)] for row in range(n)]
+    room = max(2, _MADE_UP_VALUES // max(math.prod(shape) for _, shape in forms))
+    return [_made(*forms[seed % len(forms)], seed, tags) for seed in range(min(most, room))]
 
 
 def _shapes(form: dict[str, Any]) -> list[tuple[int, ...]]:
@@ -114,7 +122,7 @@ def _made(form: dict[str, Any], shape: tuple[int, ...], seed: int, tags: Sequenc
     )
     content = readers()[form["kind"]].written(made, tags)
     data = tuple(base64.b64encode(each).decode() for each in content)
-    found = facts(form["kind"], content)  # in this process, since the guard wrote it
+    found = facts(form["kind"], content, signed=False)  # in this process, since the guard wrote it
     return File(
         kind=form["kind"], sha256=digest(content), data=data, size=sum(map(len, content)), **found
     ).cell

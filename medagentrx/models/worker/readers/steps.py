@@ -9,7 +9,7 @@ import numpy as np
 
 from ..masks import grades, structures_in, unpack_mask
 from . import cleaned, decode, read_mask
-from .contract import Members, Unreadable
+from .contract import Array, Members, Unreadable
 from .grids import spacing_of, upright
 from .overlays import drawn
 from .signatures import signature
@@ -20,16 +20,16 @@ _MOST_MASK_VALUES = 256
 _ENOUGH_BYTES = 32 << 20
 
 
-def facts(kind: str, members: Members, mask: bool = False) -> dict[str, Any]:
+def facts(kind: str, members: Members, mask: bool = False, signed: bool = True) -> dict[str, Any]:
     """The fields of a `File` that only a reader can find."""
     found = read_mask(members, kind) if mask else decode(kind, members)
     values = found.values
-    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    finite = values if np.isfinite(values).all() else values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     told = {name: getattr(found, name) for name in ("shape", "axes", "spacing", "affine", "channels")}
     told |= {"dtype": values.dtype.name, "low": low, "high": high}
     if not mask:
-        return told | {"signature": signature(found)}
+        return told | {"signature": signature(found) if signed else ""}
     marks, counts = np.unique(values[values > 0], return_counts=True)
     if len(marks) > _MOST_MASK_VALUES:
         raise Unreadable(f"has {len(marks):,} different values, so it seems to be an image and not a mask.")
@@ -57,9 +57,8 @@ def _grade(
     found = read_mask(files[0][1], files[0][0])
     reference, affine = upright(found.values, found.affine)
     spacing = spacing_of(affine)[: reference.ndim] if affine else found.spacing or pixel
-    marks, wanted = unpack_mask(output), structures_in(reference, values)
-    if marks.shape != wanted.shape:
-        raise Unreadable(f"has structures of the shape {wanted.shape}, and the model's are {marks.shape}.")
+    wanted = structures_in(reference, values)
+    marks = _marks(output, wanted)
     spacing = spacing if len(spacing) == reference.ndim else [1.0] * reference.ndim
     return [grades(*pair, spacing, tolerance) for pair in zip(marks, wanted, strict=True)], []
 
@@ -67,7 +66,15 @@ def _grade(
 def _overlay(files: _Files, outputs: list[str], values: list[int] | None) -> _Answer:
     mask = read_mask(files[1][1], files[1][0])
     wanted = structures_in(upright(mask.values, mask.affine)[0], values)
-    return None, [drawn(decode(*files[0]), wanted, [unpack_mask(each) for each in outputs])]
+    return None, [drawn(decode(*files[0]), wanted, [_marks(each, wanted) for each in outputs])]
+
+
+def _marks(output: str, wanted: Array) -> Array:
+    """An axis of size 1 may be a channel or not, since NumPy does not say."""
+    marks = unpack_mask(output)
+    if len(marks) != len(wanted) or marks.squeeze().shape != wanted.squeeze().shape:
+        raise Unreadable(f"has structures of the shape {wanted.shape}, and the model's are {marks.shape}.")
+    return marks.reshape(wanted.shape)
 
 
 _JOBS: dict[str, Callable[..., _Answer]] = {

@@ -56,8 +56,12 @@ def _tag(file: Any, frame: int, group: str, keyword: str) -> Any:
 
 def _stored(file: Any) -> Array:
     """Its pixels, with colour as RGB."""
+    from pydicom.pixels.decoders.base import get_decoder
     from pydicom.pixels.processing import apply_color_lut
 
+    syntax = file.file_meta.TransferSyntaxUID
+    if not get_decoder(syntax).is_available:
+        raise Unreadable(f"is compressed as {syntax.name}. To read that: pip install python-gdcm")
     pixels: Array = file.pixel_array
     return apply_color_lut(pixels, file) if file.PhotometricInterpretation == "PALETTE COLOR" else pixels
 
@@ -157,12 +161,12 @@ def _only(file: Any, keywords: Collection[str]) -> Any:
     return kept
 
 
-def _saved(files: Sequence[Any], pixels: Iterable[Array], like: Any, syntax: str) -> list[bytes]:
-    """`like` gives the depth, and which way is bright. The UIDs come from the pixels alone."""
+def _saved(files: Sequence[Any], pixels: Iterable[Array], likes: Sequence[Any], syntax: str) -> list[bytes]:
+    """`likes` give the depth, and which way is bright. The UIDs come from the pixels alone."""
     import pydicom
 
     digest, members = hashlib.sha256(), []
-    for file, values in zip(files, pixels, strict=True):
+    for file, values, like in zip(files, pixels, likes, strict=True):
         file.file_meta = pydicom.dataset.FileMetaDataset()
         file.file_meta.TransferSyntaxUID = syntax
         values = values.astype(values.dtype.newbyteorder("<"))
@@ -202,8 +206,9 @@ def _cleaned(members: Members, tags: Sequence[str]) -> Named:
     if len(files) > 1:
         normal = np.cross(*np.reshape(files[0].get("ImageOrientationPatient") or [0] * 6, (2, 3)))
         files.sort(key=lambda file: np.dot(file.get("ImagePositionPatient") or [0] * 3, normal))
-    bare = [_only(file, {*_NEEDED, *tags}) for file in files]
-    return [(".dcm", each) for each in _saved(bare, map(_stored, files), files[0], ExplicitVRLittleEndian)]
+    # A private tag's keyword is empty.
+    bare = [_only(file, {*_NEEDED, *tags} - {""}) for file in files]
+    return [(".dcm", each) for each in _saved(bare, map(_stored, files), files, ExplicitVRLittleEndian)]
 
 
 def _written(made: Decoded, tags: Sequence[str]) -> list[bytes]:
@@ -226,7 +231,8 @@ def _written(made: Decoded, tags: Sequence[str]) -> list[bytes]:
             file.SliceThickness, file.ImageOrientationPatient = made.spacing[0], [1, 0, 0, 0, 1, 0]
             file.ImagePositionPatient = [0, 0, round(place * made.spacing[0], 6)]
     values = np.rint(values / slope).astype(np.int16) if values.dtype.kind == "f" else values
-    return _saved(files, values if series else [values], like, pydicom.uid.DeflatedExplicitVRLittleEndian)
+    syntax = pydicom.uid.DeflatedExplicitVRLittleEndian
+    return _saved(files, values if series else [values], [like] * len(files), syntax)
 
 
 READER = Reader(
