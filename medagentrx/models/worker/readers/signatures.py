@@ -52,7 +52,8 @@ def _plain(found: Decoded) -> Array:
             values = values[..., :3]
         if (values == values[..., :1]).all():
             values = values[..., 0]
-    return np.nan_to_num(values.astype(np.float32) + np.float32(0), copy=False, posinf=0, neginf=0)
+    plain: Array = values.astype(np.float32) + np.float32(0)  # which turns -0 to 0
+    return np.nan_to_num(plain, copy=False, posinf=0, neginf=0)
 
 
 def _digest(content: bytes, size: int) -> int:
