@@ -4,12 +4,14 @@ import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.models import Model
 from medagentrx.models.sandbox import Hidden
 from medagentrx.plan.model import ModelSpec, Plan
-from medagentrx.protocol.evidence.loader import Fetch, Loader, scores_on
-from medagentrx.protocol.evidence.pieces import placeholders
+from medagentrx.protocol.evidence.loader import Fetch, Loader, pooling_of, scores_on
+from medagentrx.protocol.evidence.pieces import placeholders, unpack
 from medagentrx.protocol.evidence.references import Inputs, ScoresRef
 from medagentrx.protocol.pinning import everyone
 from medagentrx.store.running import Patients, runner_for, same_scores, trusted_scores
@@ -36,11 +38,15 @@ class Rerun:
             patients = Patients(
                 {name: only(cohort.rows.features[name], there) for name in ref.inputs},
                 secrets.token_bytes(32),
+                files=plan.files,
             )
             model = Model.from_bytes(self._fetch(ref.model))
             try:
                 outputs = ref.conditions.outputs if ref.conditions else ()
-                runner = runner_for(model, cohort.task, plan.model or ModelSpec(()), self._hidden, outputs)
+                runner = runner_for(
+                    model, cohort.task, plan.model or ModelSpec(()), self._hidden, outputs, plan.files
+                )
+                patients.require_unchanged(None)
             except InputError as error:  # this machine's fault, not the ledger's
                 raise LedgerError(str(error)) from None
             try:
@@ -48,7 +54,13 @@ class Rerun:
             except InputError as error:
                 yield str(error)
                 continue
-            if not same_scores(scores, scores_on(self._fetch, cohort, ref.scores)[there]):
+            if ref.outputs:  # grades rest on references, which are no evidence
+                stored = np.asarray(
+                    pooling_of(cohort).pooled([unpack(self._fetch(ref.outputs))]), dtype=object
+                )
+            else:
+                stored = scores_on(self._fetch, cohort, ref.scores)
+            if not same_scores(scores, stored[there]):
                 yield f"Its {role} model does not give the scores that are stored."
             self.done.add((ref.model, ref.scores))
         for part in filter(None, (*inputs.added, inputs.secondary, inputs.uncorrected)):

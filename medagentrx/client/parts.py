@@ -5,6 +5,7 @@ import json
 from typing import Any, TypeAlias
 
 from medagentrx.models import Model
+from medagentrx.models.own_files import with_files
 from medagentrx.plan.model_meta import plain_json, read_model_meta
 from medagentrx.protocol.codec import to_json
 from medagentrx.study.acts.base import Act, PartKind
@@ -29,6 +30,7 @@ def files_of(request: Act[Any], *kinds: PartKind) -> FormFiles:
         if part.kind not in kinds or (value := getattr(request, name)) is None:
             continue
         if part.kind == "table":
+            value = with_files(value, name, "signature") if name == "manifest" else value
             files |= file_part(name, packed(value, _table_called(name)))
         elif part.kind == "model":
             model = Model.of(value, getattr(request, "known_answers", None))

@@ -11,6 +11,7 @@ from medagentrx import registry
 from medagentrx.errors import InputError
 from medagentrx.models import archive
 from medagentrx.models.own_answers import own_answers
+from medagentrx.models.own_files import with_files
 from medagentrx.models.pickling import pickled
 from medagentrx.models.worker.contract import Unusable
 from medagentrx.models.worker.curves import library_of
@@ -60,7 +61,9 @@ class Model:
         else:
             model = cls.from_bytes(_saved(source))
             known_answers = own_answers(source) if known_answers is None else known_answers
-        return model if known_answers is None else replace(model, known_answers=known_answers)
+        if known_answers is None:
+            return model
+        return replace(model, known_answers=with_files(known_answers, "table of known answers", "data"))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Model":

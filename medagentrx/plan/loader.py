@@ -206,8 +206,14 @@ def _schema(document: Document, data: dict[str, Any], task: Task) -> Schema:
         raise document.complain(
             (_DATA, "event_label"), f"has no meaning when the task is {task.name}. Remove it."
         )
+    files = data.get("files", {})
+    for place, root in enumerate(files.get("roots", ())):
+        if not Path(root).is_absolute():
+            raise document.complain(
+                (_DATA, "files", "roots", place), "is no absolute path. Write it in full."
+            )
     return Schema(
-        data.get("columns", {}),
+        data.get("columns", {}) | dict.fromkeys(files.get("columns", ()), "code"),
         data.get("also_named", {}),
         data.get("event_label"),
         column or "y_true",

@@ -61,8 +61,9 @@ NEUTRAL = (
     *(f"update_procedures.{key}" for key in ("user_communication", "real_world_monitoring")),
     *(f"impact_assessment.{key}" for key in ("benefits", "risks.risk", "risks.mitigation")),
     *("regulatory_map.fda", "regulatory_map.eu"),
+    f"{_DATA}.files.roots",  # a file is pinned by its digest, wherever it lies
 )
-"""Names and prose, on which nothing acts."""
+"""Names and prose, on which no verdict rests."""
 
 RULES: dict[str, _Rule] = {}
 """The rule that judges each other key."""

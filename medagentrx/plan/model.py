@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import eq
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
 from medagentrx.outcomes.task import Task
@@ -12,11 +13,13 @@ from medagentrx.plan.keys import (
     Key,
     no_higher,
     no_lower,
+    none_added,
     none_dropped,
     rising,
     same_once_set,
 )
 from medagentrx.plan.methods import METHOD
+from medagentrx.tables.files import FileSpec
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose
 
@@ -217,6 +220,10 @@ class Plan:
     weight_by: Annotated[str | None, Key("data_management.weight_by", eq)]
     forbid_overlap_on: Annotated[tuple[str, ...], Key("data_management.forbid_overlap_on", none_dropped)]
     training_inclusion: InclusionRule | None
+    file_columns: Annotated[tuple[str, ...], Key("data_management.files.columns", none_dropped)]
+    file_roots: Annotated[tuple[str, ...], Key("data_management.files.roots")]
+    dicom_tags: Annotated[tuple[str, ...], Key("data_management.files.dicom_tags", none_added)]
+    files_in_manifest: Annotated[bool, Key("data_management.files.in_manifest", no_lower)]
     schema: Schema
     guard: GuardSpec
     model: ModelSpec | None
@@ -265,6 +272,12 @@ class Plan:
     def task(self) -> str:
         """The name of the task."""
         return self.outcome.name
+
+    @property
+    def files(self) -> FileSpec:
+        """The inputs that are files, and where those lie."""
+        roots = tuple(map(Path, self.file_roots))
+        return FileSpec(self.file_columns, roots, self.dicom_tags, self.files_in_manifest)
 
     @property
     def _tests(self) -> list[MetricSpec | SubgroupSpec]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ledger_store.entry import forwarded
 from medagentrx.criteria.censoring import allowing_for_censoring
 from medagentrx.criteria.label_free.verdict import Reason, titled
 from medagentrx.criteria.measurement import Assessment
@@ -225,6 +226,7 @@ def _reads_otherwise(state: LedgerState, part: PartChange) -> bool:
 
 def _failed_now(state: LedgerState, fetch: Fetch, change: Change, result: Result) -> tuple[str, ...]:
     changed = {each.records.labels: each.records for each in change.parts}
+    regraded = {each.records.labels: each.regraded for each in change.parts}
 
     def now(part: Inputs) -> Inputs:
         ref = state.as_it_is(part.test_set)
@@ -236,6 +238,8 @@ def _failed_now(state: LedgerState, fetch: Fetch, change: Change, result: Result
                 weights=ref.weights and (new.weights or ref.weights),
                 version=new.version,
             )
+        grades = forwarded(state.pins[ref.labels].regraded, regraded.get(ref.labels, {}))
+        part = part.with_scores(lambda each: each.regraded(grades))
         return replace(part, test_set=replace(ref, other_features={}), added=(), uncorrected=None)
 
     gone = {change.retracted, *state.retracted}

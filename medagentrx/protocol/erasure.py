@@ -1,11 +1,11 @@
 """The evidence that an erasure may destroy: ids and inputs, and nothing that an answer was judged by."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from medagentrx.plan.model import Plan
-from medagentrx.protocol.evidence.references import Conditions, Inputs, SetRef
+from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.evidence.roles import is_personal
 from medagentrx.protocol.records import Addition, Change, Pin, Preflight, Record, Reservation, evidence_of
 
@@ -52,7 +52,7 @@ class Inventory:
         elif isinstance(record, Pin | Addition | Preflight | Reservation):
             personal.update(self._of_inputs(record.inputs, plan))
             others = record.others if isinstance(record, Addition) else ()
-            personal.update(self._of_answers(*(each.conditions for each in others)))
+            personal.update(self._of_runs(record.inputs.test_set, others))
         else:
             return
         self.lasting.update(named - personal)
@@ -60,7 +60,7 @@ class Inventory:
     def _of_inputs(self, inputs: Inputs, plan: Plan) -> Iterator[str]:
         yield from self._of_set(inputs.test_set, plan)
         scored = (inputs.previous, inputs.anchor, inputs.candidate, inputs.best, inputs.leader)
-        yield from self._of_answers(*(each.conditions for each in scored if each))
+        yield from self._of_runs(inputs.test_set, filter(None, scored))
         if manifest := inputs.manifest:
             held = self.tables.setdefault(repr((manifest.keys, manifest.features)), Holding())
             for name, digest in manifest.keys.items():
@@ -70,10 +70,15 @@ class Inventory:
         for part in filter(None, (inputs.secondary, inputs.validation, inputs.uncorrected, *inputs.added)):
             yield from self._of_inputs(part, plan)
 
-    def _of_answers(self, *runs: Conditions | None) -> Iterator[str]:
-        for digest in filter(None, (each.known_answers for each in runs if each)):
-            self.known_answers.add(digest)
-            yield digest
+    def _of_runs(self, ref: SetRef, runs: Iterable[ScoresRef]) -> Iterator[str]:
+        """What a model wrote for a case, such as a mask, is as personal as what it read."""
+        for each in runs:
+            if each.conditions and each.conditions.known_answers:
+                self.known_answers.add(each.conditions.known_answers)
+                yield each.conditions.known_answers
+            if each.outputs:
+                self.tables[ref.labels].values[each.outputs] = "output"
+                yield each.outputs
 
     def _of_set(self, ref: SetRef, plan: Plan) -> Iterator[str]:
         held = self.tables.setdefault(ref.labels, Holding(endpoints=ref.endpoints))

@@ -250,6 +250,8 @@ class PartChange:
     """Among the rows that tests now read."""
     moves_charts: bool = False
     """Whether an endpoint, a subgroup or a weight that the monitor reads is not what it was."""
+    regraded: Mapping[str, str] = field(default_factory=dict)
+    """If references have changed: each model's grades, and those of the same outputs against the new ones."""
 
     @property
     def alters(self) -> bool:
@@ -299,7 +301,7 @@ class Change:
         """All the evidence that it names."""
         yield from self.replaces.values()
         for part in self.parts:
-            yield from part.records.digests()
+            yield from (*part.records.digests(), *part.regraded.values())
             yield from part.uncorrected.digests() if part.uncorrected else ()
 
 

@@ -581,13 +581,20 @@ class LedgerState:
         pins.version, pins.uncorrected, pins.changed_at = ref.version, part.uncorrected, self.at[0]
         pins.latest |= dict(ref.pinned)
         pins.columns |= {key: digest for key, digest in ref.pinned if key in pins.columns}
+        pins.regrade(part.regraded)
         if part.columns:
             pins.columns.pop(LIST_OF_FEATURES, None)
         # Or a candidate would be given the mended inputs, and compared with scores from the old ones.
         if pins.anchor and self.is_stale(ref, pins.anchor.scores):
             pins.anchor = pins.first_previous = None
         if (batch := self.batches.get(ref.labels)) and ref.version:
-            self.batches[ref.labels] = replace(batch, rows=ref.version.used or batch.rows, events=part.events)
+            self.batches[ref.labels] = replace(
+                batch,
+                inputs=batch.inputs.with_scores(lambda each: each.regraded(part.regraded)),
+                others=tuple(each.regraded(part.regraded) for each in batch.others),
+                rows=ref.version.used or batch.rows,
+                events=part.events,
+            )
             if part.moves_charts:
                 self.watch.rewind(ref.labels, alarms_stand=not part.alters)
 
@@ -758,7 +765,8 @@ def ends_stages(change: Change, read: Inputs) -> bool:
     """Whether it ends an undecided check, which keeps its scores on the rows that it has `read`."""
     given = {name.casefold() for name in read.candidate.inputs} if read.candidate else set()
     rescored = (part.records.labels for part in change.parts if given & {*map(str.casefold, part.columns)})
-    return bool({change.retracted, *rescored} & {each.labels for each in read.sets})
+    regraded = (part.records.labels for part in change.parts if part.regraded)
+    return bool({change.retracted, *rescored, *regraded} & {each.labels for each in read.sets})
 
 
 def _stake(alpha: float) -> float:

@@ -64,7 +64,7 @@ KEYS: dict[type, str] = {
     records.Change: "action by reason date parts retracted caller name query renames accepted replaces "
     "refused retests bits",
     records.PartChange: "records complete overwritten columns uncorrected filled extended corrected erased "
-    "events moves_charts",
+    "events moves_charts regraded",
     records.Retest: "look failed_checks",
     records.Rollback: "to withdrawn by reason date caller",
     records.Disclosure: "sets date caller of",
@@ -97,7 +97,7 @@ KEYS: dict[type, str] = {
     "added account elsewhere retracted uncorrected",
     SetRef: "labels keys features other_features every_feature from_candidate weights endpoints version",
     Version: "ids outcomes rows used table unused erased reported",
-    ScoresRef: "scores file release model inputs unscored unapproved conditions",
+    ScoresRef: "scores file release model inputs unscored unapproved conditions outputs",
     Conditions: "libraries sandboxed outputs known_answers known_rows known_from baseline_known_rows",
     ManifestRef: "rows file keys features labels scores",
     RefitRef: "scores seed gap",

@@ -1,7 +1,9 @@
 """What the ledger's state holds about one set, one release or one open check."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ledger_store.entry import forwarded
 from medagentrx.plan.methods import METHOD
 from medagentrx.plan.model_meta import digest_name
 from medagentrx.protocol.evidence.references import Conditions, ScoresRef, SetRef, Version
@@ -59,11 +61,23 @@ class Pins:
     """Whether a look or a check has been spent on it."""
     scored_from: dict[str, dict[str, str]] = field(default_factory=dict)
     """For those of them that the guard worked out: the digest of each column that the model was given."""
+    regraded: dict[str, str] = field(default_factory=dict)
+    """Grades that were given against references which have changed since, and what they are now."""
 
     @property
     def keys(self) -> dict[str, str]:
         """The key columns among `latest`."""
         return {key[len("text ") :]: each for key, each in self.latest.items() if key.startswith("text ")}
+
+    def regrade(self, now: Mapping[str, str]) -> None:
+        """From now on, each release has these grades in place of its old ones."""
+        self.regraded = forwarded(self.regraded, now)
+        self.lineage = {now.get(old, old): release for old, release in self.lineage.items()}
+        self.releases = {release: now.get(old, old) for release, old in self.releases.items()}
+        self.scored_from |= {now[old]: dict(given) for old, given in self.scored_from.items() if old in now}
+        self.anchor, self.first_previous = (
+            each and each.regraded(now) for each in (self.anchor, self.first_previous)
+        )
 
     def note(self, scored: ScoresRef, release: int, ref: SetRef) -> None:
         """Keep a release's scores, and which columns of the set gave them."""

@@ -26,6 +26,7 @@ from medagentrx.report.charts import Plot
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Timeline, spending, told_and_true
+from medagentrx.report.worst_cases import worst_cases
 
 JSON, PAGE, CARD, FIGURES = NAMES = "report.json", "report.html", "model-card.md", "model-card.svg"
 _LINES_SHOWN = 100
@@ -67,6 +68,8 @@ def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[st
             if event.seq == entry:
                 run = Evaluation.of(event, reader)
         closed = closed_in(reader, state, opened)
+        drawn = run.result if run and run.is_check else None
+        worst, undrawn = worst_cases(Path(ledger), state, drawn, reader.evidence) if drawn else ([], None)
     if run is None or not run.is_check:
         raise InputError(f"Entry {entry} of {ledger} is no formal check. `ledger show` lists the entries.")
 
@@ -81,6 +84,8 @@ def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[st
             "check.html",
             run=run,
             card=card,
+            worst=worst,
+            undrawn=undrawn,
             status=moments[-1].status,
             moments=moments[-_LINES_SHOWN:],
             closed=moments != whole,

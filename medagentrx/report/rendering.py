@@ -28,7 +28,9 @@ def _style() -> str:
 def content_policy() -> str:
     """Allows the one style sheet, by its hash, and nothing else: no script and no request."""
     digest = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
-    return f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'self'"
+    return (
+        f"default-src 'none'; img-src data:; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'self'"
+    )
 
 
 def _for_html(value: Any) -> Any:

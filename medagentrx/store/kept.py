@@ -1,7 +1,8 @@
 """The table that the study keeps of each set and batch, so that a later plan can use any of its columns.
 
-It has the rows in id order, and neither outcomes nor scores, which are evidence. Its cells are as they were
-given, so a plan can still change how a column is read. No replay needs it, and no export holds it.
+It has the rows in id order, and neither outcomes nor scores, which are evidence. It does have a graded task's
+references. Its cells are as they were given, so a plan can still change how a column is read. No replay needs
+it, and no export holds it.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from medagentrx.errors import InputError
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import Plan
 from medagentrx.stats.arrays import Bools, Ints
 from medagentrx.store import names
@@ -35,6 +37,8 @@ class KeptTable:
         """A table's rows in that `order`. Where a column is a key of `instead`, that has its values."""
         labels = {table.header(name) for name in table.columns if plan.holds_labels(name)}
         labels -= {table.header(plan.weight_by or "")}
+        if isinstance(plan.outcome, GradedTask):  # its outcomes only describe the references
+            labels -= set(map(table.header, plan.outcome.outcome_columns))
         given = {table.header(name): values for name, values in instead.items()}
         headers = [(place, header) for place, header in enumerate(table.headers) if header not in labels]
         columns = [

@@ -10,17 +10,20 @@ import numpy as np
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError, LedgerError, custodians_fault
 from medagentrx.models import Model
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import HeldModel, ModelSpec
-from medagentrx.protocol.evidence.pieces import unpack
+from medagentrx.protocol.evidence.loader import scores_in
+from medagentrx.protocol.evidence.pieces import salt_of, unpack
 from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.evidence.roles import read_scores
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Pins
 from medagentrx.store import names
+from medagentrx.store.grading import as_outputs, grades_of
 from medagentrx.store.lineage import is_the_anchor, release_in
 from medagentrx.store.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
 from medagentrx.store.sets import LoadedSet, Sets
-from medagentrx.tables.columns import Column, joined, only
+from medagentrx.tables.columns import Column, joined, only, spread
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.reader import Source, Upload
 from medagentrx.tables.table import Table
@@ -121,6 +124,31 @@ class Store(Sets):
 
         given = tuple(loaded.ref.features[name] for name in model.inputs)
         return self.remember(("run", model, release, loaded.ref.labels, given), run)
+
+    def graded(self, state: LedgerState, loaded: LoadedSet, outputs: object) -> ScoresRef:
+        """The grades of a model's outputs, of which there is one for each row that is not erased."""
+        assert loaded.ref.version is not None
+        column, salt = as_outputs(outputs), salt_of(self.evidence(loaded.ref.version.ids))
+        digest = self.evidence.add_column(loaded.aligner.whole(column), salt)
+        return ScoresRef(self._grades(state, loaded.ref, digest), outputs=digest)
+
+    def _grades(self, state: LedgerState, ref: SetRef, outputs: str, before: str | None = None) -> str:
+        task, present = self.task(), self.present(ref.version)
+        assert isinstance(task, GradedTask)
+        table, given = self.table_of(state, ref.labels, ref.version), unpack(self.evidence(outputs))
+        grades = grades_of(table, only(given, present), task, self.plan.files, self.hidden)
+        if present is not None:  # an erased row has neither an output nor a reference, so its grades stay
+            grades = spread(grades, present)
+            grades[~present] = scores_in(self.evidence, before, None, task)[~present] if before else np.nan
+        # With this salt, grades name the outputs that they are of, and two models' are never taken for one.
+        return self.evidence.add_column(grades, bytes.fromhex(outputs))
+
+    def regraded(self, state: LedgerState, ref: SetRef, scores: str) -> str:
+        """The grades of the same outputs, against the references of that version of the part."""
+        outputs = salt_of(self.evidence(scores)).hex()
+        return self.remember(
+            ("regraded", ref.version, scores), lambda: self._grades(state, ref, outputs, scores)
+        )
 
     def _scores(
         self, state: LedgerState, name: str, table: Callable[[], Table], loaded: LoadedSet

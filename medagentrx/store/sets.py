@@ -33,6 +33,7 @@ from medagentrx.protocol.tallies import Pins
 from medagentrx.stats.arrays import Bools, Ints
 from medagentrx.store import names
 from medagentrx.store.cache import RowOrders
+from medagentrx.store.files import pin_files, require_whole
 from medagentrx.store.kept import KeptTable, file_behind, origin, read_kept
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.model_as_table import if_a_model
@@ -99,7 +100,7 @@ class Sets(Memo):
         self._rules, self._sources, self._ledger = rules, sources, ledger
         self.plan, self.ledger_path = plan, ledger.path if ledger else sources.folder / names.LEDGER
         paths = (each for each in vars(sources).values() if isinstance(each, str | os.PathLike))
-        self.hidden = (*paths, *(ledger.private if ledger else ()))
+        self.hidden = (*paths, *plan.files.roots, *(ledger.private if ledger else ()))
         """What no model may see."""
         self.evidence, self.open = Evidence(stored), plan.schema.open
         self._orders = RowOrders(ledger) if ledger else None
@@ -240,6 +241,8 @@ class Sets(Memo):
         if table is None or (kept and table.sha256 and origin(table) == file_behind(self.ledger_path, kept)):
             return self.held(state, part, needs, others)
         task = self.task()
+        pin_files(table, self.plan.files, task, self.hidden, confined=False)
+        require_whole(table, self.plan.files, task)
         ids, order, y, packed = outcomes_of(table, task, [*self.plan.fingerprints, part])
         name = hashlib.sha256(packed).hexdigest()
         if name == part and pins.changed_at:

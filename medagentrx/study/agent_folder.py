@@ -1,5 +1,6 @@
 """What the agent's folder holds. It follows the plan, and the locked set's inputs."""
 
+import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ import yaml
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
+from medagentrx.models import files
 from medagentrx.plan.model import Plan, SetName
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.state import LedgerState
@@ -20,7 +22,7 @@ from medagentrx.store.scores import Store
 from medagentrx.store.tidying import rewrite
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.table import Table, loose
-from medagentrx.tables.values import ids_of
+from medagentrx.tables.values import ids_of, written
 
 INPUTS = "inputs.yaml"
 _ABOUT_INPUTS = """\
@@ -34,6 +36,8 @@ def for_agents(plan: Plan) -> bytes:
     text = plan.source.decode()
     for number, digest in enumerate(sorted(plan.fingerprints, key=text.lower().find)):
         text = re.sub(digest, f"{'f' * 63}{number}", text, flags=re.IGNORECASE)
+    for root in sorted(plan.file_roots, key=len, reverse=True):
+        text = text.replace(json.dumps(root, ensure_ascii=False), '"/hidden"')
     return f"# A copy for agents: the sets' fingerprints are blanked.\n{text.lstrip(chr(0xFEFF))}".encode()
 
 
@@ -48,6 +52,11 @@ def inputs_text(locked: Table, plan: Plan, personal: Collection[str]) -> bytes:
     assert plan.model is not None
     patients, listed = ids_of(locked, plan.cluster_by) if plan.cluster_by else None, []
     for name in plan.model.inputs:
+        if name in plan.file_columns:
+            listed.append(
+                {"name": name, "type": "file", **files.described(written(locked, name).to_pylist())}
+            )
+            continue
         found = described(name, plan.schema.feature(locked, name), patients)
         kind = (plan.schema.declared(name) or found.kind).partition("_")[0]
         shown = found.levels and kind != "date" and name not in personal

@@ -154,6 +154,12 @@ class InitOptions:
         ),
     ] = None
     encoding: Encoding = None
+    files: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN", help="A column of paths to images or signals, which models read. Repeatable."
+        ),
+    ] = None
     task: TaskName = None
     horizon: Annotated[
         list[float] | None, Option(help="For survival: the time by which risk is predicted. Repeatable.")
@@ -343,6 +349,10 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         raise InputError("`--known-answers` are those of a `--current-model`. Give that too.")
     if given.outputs and given.current_model is None:
         raise InputError("`--outputs` are those of a `--current-model`. Give that too.")
+    if given.files and given.current_model is None:
+        raise InputError(
+            "`--files` are for models that the guard runs itself. Give the `--current-model` too."
+        )
     if given.cluster_by and given.independent_rows:
         raise InputError("Give one of `--cluster-by` and `--independent-rows`.")
     if given.cluster_by and given.cluster_by == given.sites:
@@ -376,6 +386,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         named=named,
         subgroups=once(given.subgroup),
         cluster_by=given.cluster_by,
+        files=listed(given.files),
         forbid_overlap_on=once(given.forbid_overlap_on),
         drop=once(given.drop),
         keep=once(given.keep),

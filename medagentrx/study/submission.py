@@ -12,6 +12,8 @@ from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
 from medagentrx.models import Model
+from medagentrx.models.own_files import with_files
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model_meta import MetaSource, ModelMeta
 from medagentrx.protocol import rows
@@ -336,6 +338,8 @@ class SubmissionReader:
                     f"Pass `manifest`: a row for each training record, with {', '.join(columns)}."
                 )
             return None
+        if self._rules.plan.file_columns:
+            source = with_files(source, "manifest", "signature")
         table = self._rules.plan.schema.open(
             source, "manifest", ("row_id", "y_true", *needs.training_keys), labels=needs.training_labels
         )
@@ -422,6 +426,10 @@ class SubmissionReader:
             raise InputError("The refits are not of these rows.")
         loaded = self._sets.held(state, name, self._needed(name)[0], version=version)
         part = self._sets.compared(state, [loaded], True)
+        if isinstance(loaded.task, GradedTask):  # the ledger has their grades against today's references
+            part = part.with_scores(
+                lambda e: replace(e, scores=self._sets.regraded(state, loaded.ref, e.scores))
+            )
         if self._model:
             (candidate,) = self._model.run(state, [loaded])
         elif self._map and part.previous:

@@ -8,6 +8,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from medagentrx.errors import InputError
 
@@ -54,7 +55,8 @@ class File:
         """The other way round."""
         try:
             said = json.loads(cell.removeprefix("file:"))
-            return cls(**{key: tuple(v) if isinstance(v, list) else v for key, v in said.items()})
+            given: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in said.items()}
+            return cls(**given)
         except (ValueError, TypeError, AttributeError):
             raise InputError("A cell that should name a file does not. Give the file's path.") from None
 
@@ -73,3 +75,5 @@ class FileSpec:
     """The folders in which the study's files lie."""
     tags: tuple[str, ...] = ()
     """The DICOM keywords that a program may see, beside those that it needs to read the pixels."""
+    in_manifest: bool = False
+    """Whether each submission must list the files that it was trained on."""

@@ -64,7 +64,9 @@ def open_table(source: Source, name: str, expected: Collection[str], encoding: s
         name = f"{name} (from the query)"
         return open_table(source.rows(name), name, expected)
     if isinstance(source, str | os.PathLike):
-        return _from_path(Path(source), f"{name} ({source})", expected, encoding)
+        table = _from_path(Path(source), f"{name} ({source})", expected, encoding)
+        table.folder = Path(source).absolute().parent
+        return table
     if "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
         return _from_frame(source, name)
     if hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):  # Arrow's own, or Polars'

@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -115,7 +116,9 @@ class Table:
         self.encoding: str | None = None
         """That of its text, if its owner named one."""
         self.respelt: dict[str, pa.Array] = {}
-        """The columns whose levels were rewritten as the study spells them."""
+        """The columns whose levels were rewritten as the study spells them, or whose paths were pinned."""
+        self.folder: Path | None = None
+        """That of its file, from which the paths in it are taken."""
         self.places: Ints | None = None
         """Where each row stands in the file, if this is only a part of it."""
         self._loaded: dict[int, pa.Array] = {}
@@ -183,6 +186,7 @@ class Table:
         taken._load = lambda place: pa.chunked_array([self.at(place).take(rows)])
         taken._codes = lambda place: None if (codes := self._codes(place)) is None else codes.take(rows)
         taken._replaced = {name: values.take(rows) for name, values in self._replaced.items()}
+        taken.respelt = {name: values.take(rows) for name, values in self.respelt.items()}
         taken._places, taken._names = dict(self._places), dict(self._names)
         taken._data, taken._encoded = None, lambda place: None
         taken._loaded, taken._room = {}, Room(self.name)
@@ -205,7 +209,7 @@ class Table:
             self._room,
             codes=self._codes,
         )
-        renamed._replaced = dict(self._replaced)
+        renamed._replaced, renamed.folder = dict(self._replaced), self.folder
         return renamed
 
     def row_number(self, row: int) -> int:

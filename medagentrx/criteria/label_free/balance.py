@@ -9,6 +9,7 @@ from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Training
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Column, levels_of
+from medagentrx.tables.files import is_file
 
 MAX_DIFFERENCE = 0.1
 _MAX_LEVELS = 50
@@ -49,7 +50,8 @@ def mean_difference(a: Column, b: Column) -> float:
 
 def imbalances(training: Training, rows: Rows) -> list[Reason]:
     """DATA-005, if any feature that both tables hold differs by more than `MAX_DIFFERENCE`."""
-    shared = (name for name in rows.features if name in training.features)
+    plain = (name for name, column in rows.features.items() if not is_file(str(column[0])))
+    shared = (name for name in plain if name in training.features)
     differences = {name: mean_difference(training.features[name], rows.features[name]) for name in shared}
     listed = ", ".join(f"{name} ({size:.2f})" for name, size in differences.items() if size > MAX_DIFFERENCE)
     if not listed:

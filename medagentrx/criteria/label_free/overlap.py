@@ -1,12 +1,16 @@
 """Whether any training record belongs to a patient, visit or site that the test set holds."""
 
+import pyarrow as pa
+
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Rows
 from medagentrx.outcomes.trial import Training
 from medagentrx.plan.methods import METHOD, Rule
 from medagentrx.tables.dates import Ambiguous
+from medagentrx.tables.files import FileSpec, is_file
 from medagentrx.tables.ids import Ids, written_out
+from medagentrx.tables.likeness import copies
 
 
 def overlaps(columns: tuple[str, ...], training: Training, rows: Rows, method: int = METHOD) -> list[Reason]:
@@ -63,3 +67,27 @@ def _overlap(column: str, held: Ids, theirs: Ids, training: Training) -> Reason 
             "been rounded, as a float or a spreadsheet does. Export them from their source again, as text."
         )
     return None
+
+
+def shared_files(spec: FileSpec, training: Training, rows: Rows) -> list[Reason]:
+    """DATA-002 for each column in which a training file shows the same as one of the test set."""
+    found = []
+    for name in (name for name in spec.columns if name in rows.features):
+        if name not in training.features:
+            if spec.in_manifest:
+                raise InputError(
+                    f"The manifest has no column `{name}`. List the path of each training file there."
+                )
+            continue
+        ours, theirs = (pa.array(each.features[name]).to_pylist() for each in (training, rows))
+        if not all(cell is None or is_file(str(cell)) for cell in ours):
+            raise InputError(
+                f"The manifest's `{name}` names files that were not found. Give their paths from the "
+                "manifest's own folder, and send it with `medagentrx` or its Python client."
+            )
+        if count := len({row for row, _ in copies(ours, theirs)}):
+            why = (
+                f"{count:,} of {training.size:,} training rows have a file in `{name}` that the test set has"
+            )
+            found.append(Reason("DATA-002", f"{why} too, perhaps under another name. Retrain without them."))
+    return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from medagentrx.criteria.label_free.inclusion import by_type, exclusions
-from medagentrx.criteria.label_free.overlap import overlaps
+from medagentrx.criteria.label_free.overlap import overlaps, shared_files
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.criteria.protocol import LabelFreeValidator
@@ -29,6 +29,7 @@ class LabelFreeResult:
 def manifest_failures(plan: Plan, training: Training, rows: Rows) -> list[Reason]:
     """The checks that the training rows fail: overlap with the test set, and the plan's inclusion rule."""
     found = overlaps(plan.forbid_overlap_on, training, rows, plan.method)
+    found += shared_files(plan.files, training, rows)
     if plan.training_inclusion:
         found += exclusions(plan.training_inclusion, training, by_type(plan.schema, plan.method))
     return found
@@ -42,7 +43,7 @@ def screen(
 ) -> LabelFreeResult:
     """Run every label-free check. Raises `InputError` if one cannot be made."""
     plan, training = suite.plan, screening.training
-    if training is None and (plan.forbid_overlap_on or plan.training_inclusion):
+    if training is None and (plan.forbid_overlap_on or plan.training_inclusion or plan.files_in_manifest):
         raise InputError("The plan checks the training rows. Pass the table that lists them as `manifest`.")
     failures = card_gaps(plan, meta)
     if training is not None:

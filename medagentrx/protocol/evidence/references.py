@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 Unscored: TypeAlias = Literal["not run", "unsteady on made-up rows", "failed", "unsteady"]
 KnownFrom: TypeAlias = Literal["author", "estimator", "example"]
@@ -111,10 +111,17 @@ class ScoresRef:
     unapproved: tuple[str, ...] = ()
     """The other columns that it asked for."""
     conditions: Conditions | None = field(default=None, compare=False)
+    outputs: str | None = field(default=None, compare=False)
+    """Where the scores are grades: what the model gave for each case. It is the salt of those grades too."""
+
+    def regraded(self, now: Mapping[str, str]) -> "ScoresRef":
+        """The same, with the digest that `now` gives for its scores, if any."""
+        return replace(self, scores=now.get(self.scores, self.scores))
 
     def digests(self) -> Iterator[str]:
         """All the evidence that it names."""
-        yield from filter(None, (self.scores, self.model, self.conditions and self.conditions.known_answers))
+        answers = self.conditions and self.conditions.known_answers
+        yield from filter(None, (self.scores, self.model, answers, self.outputs))
 
 
 @dataclass(frozen=True)
@@ -188,6 +195,12 @@ class Inputs:
     def each_part(self, change: "Callable[[Inputs], Inputs]") -> "Inputs":
         """These inputs, with that change made to every part."""
         return replace(change(self), added=tuple(map(change, self.added)))
+
+    def with_scores(self, change: Callable[[ScoresRef], ScoresRef]) -> "Inputs":
+        """This part, with that change made to each model's scores."""
+        roles = ("previous", "anchor", "candidate", "best", "leader")
+        changed: dict[str, Any] = {role: change(ref) for role in roles if (ref := getattr(self, role))}
+        return replace(self, **changed)
 
     @property
     def sets(self) -> tuple[SetRef, ...]:

@@ -364,6 +364,11 @@ class ErasureRequest(_RemovalRequest):
             messages = [_WHAT_STAYS, _OUT_OF_REACH]
             if deleted := [name for name, data in files.items() if not data]:
                 messages.append(f"Deleted {' and '.join(deleted)}. The study holds those rows itself.")
+            if paths := eraser.their_files():
+                messages.append(
+                    "The study only pinned their files, and has forgotten them. Delete these yourself: "
+                    f"{', '.join(paths)}."
+                )
             if others := len(eraser.rows.keys() - state.pins.keys()):
                 messages.append(
                     f"The study also held them in {others:,} of the tables of training or validation rows "

@@ -22,6 +22,7 @@ from medagentrx.protocol.records import Addition
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Ints
 from medagentrx.store.clock import today
+from medagentrx.store.files import require_whole
 from medagentrx.store.scores import CannotScore, Store
 from medagentrx.store.sets import LoadedSet
 from medagentrx.study.data import copies
@@ -50,6 +51,7 @@ class BatchReader:
         self._table = given.opened(sets, state, "added table")
         self._ids, self._order = sorted_ids(self._table)
         refuse_erased(sets, state, self._table)
+        require_whole(self._table, sets.plan.files, sets.task())
         y, self._known = given.outcomes(sets, self._table)
         self._y = rows_of(y, self._order)
         self.name, self.review = self._table.name, Review(sets, state)
@@ -220,9 +222,9 @@ class BatchReader:
         mended = {
             part for part in state.retracted if part in addition.inherits_from or not state.has_told(part)
         }
-        copies.require_new(
-            sets, state, ref, scores, [p for p in state.pins if p not in mended], self._table.name
-        )
+        others = [part for part in state.pins if part not in mended]
+        copies.require_new_files(sets, state, self._table, others)
+        copies.require_new(sets, state, ref, scores, others, self._table.name)
         return addition
 
     def _mends(self, addition: Addition) -> bool:

@@ -17,9 +17,11 @@ from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.protocol.evidence.roles import feature_names
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.store.files import refuse_copies, refuse_shared
 from medagentrx.store.scores import Store
 from medagentrx.tables.columns import Column, Columns, levels_of, only
 from medagentrx.tables.table import Table, loose
+from medagentrx.tables.values import ids_of
 
 _BY_CHANCE, _IF_RARE = 1e-7, 1e-4
 """Honest patients are never to be refused, so matches count only if chance is as unlikely as this to give so
@@ -72,6 +74,16 @@ def require_new(
                 f"values, which chance cannot explain. {'Add' if subject else 'Lock'} only patients who are "
                 "new."
             )
+
+
+def require_new_files(sets: Store, state: LedgerState, table: Table, others: Iterable[str]) -> None:
+    """Raise `InputError` if the table has an image or a signal twice, or one that any of the `others` has."""
+    plan = sets.plan
+    if plan.file_columns:
+        by = plan.cluster_by if plan.clusters_are == "patients" else None
+        refuse_copies(table, plan.files, ids_of(table, by) if by else None)
+        for part in others:
+            refuse_shared(table, sets.table_of(state, part), sets.label(state, part), plan.files)
 
 
 def _named(kind: str, values: Floats) -> dict[str, Column]:

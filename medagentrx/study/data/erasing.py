@@ -34,14 +34,17 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import record_of
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.store import names, tidying
+from medagentrx.store.files import file_columns
 from medagentrx.store.scores import Store
 from medagentrx.study.data.incoming import unnamed
 from medagentrx.tables.columns import Column, Text, only
+from medagentrx.tables.files import File
 from medagentrx.tables.headers import numbers_patients
 from medagentrx.tables.ids import Ids
 from medagentrx.tables.packing import as_parquet
 from medagentrx.tables.table import loose
 from medagentrx.tables.types import read_as_text
+from medagentrx.tables.values import written
 
 _DISTINCTIVE = re.compile(r"(?=.*[0-9])(?=.*[^\W0-9]).{5,}|.{7,}")
 """An id that names one patient in whichever column it stands. `17` may be a row here and a patient there."""
@@ -298,6 +301,18 @@ class Eraser:
                 pins = self._state.pins.get(copies.get(name) or "")
                 copy = pins and pins.version and pins.version.table
                 yield name, b"" if copy else as_parquet(table.take(np.flatnonzero(~rows)), {})
+
+    def their_files(self) -> list[str]:
+        """The paths of the patients' images, signals and masks. Those are the hospital's own."""
+        found, names = [], file_columns(self._plan.files, self._sets.task())
+        for part in self.rows.keys() & self._state.pins.keys() if names else ():
+            table, present = (
+                self._sets.table_of(self._state, part),
+                self._sets.aligner(self._state, part).present,
+            )
+            for name in (name for name in names if name in table):
+                found += written(table, name).filter(only(self.rows[part], present)).drop_null().to_pylist()
+        return sorted(File.of(cell).path for cell in found)
 
     def hashes(self) -> tuple[str, ...]:
         """Those by which a later table that holds the patients is known."""

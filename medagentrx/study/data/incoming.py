@@ -25,6 +25,7 @@ from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Pin
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Floats
+from medagentrx.store.files import pin_files
 from medagentrx.store.scores import Store
 from medagentrx.study.data import copies
 from medagentrx.tables.columns import Text, spread
@@ -65,7 +66,10 @@ class Incoming:
             if new in table and loose(new) != loose(old):
                 raise table.complain(f"has both `{old}` and `{new}`. Leave one of them out.")
         earlier = {old: new for old, new in state.renames.items() if old in table and new not in table}
-        return schema.named(table.renamed(names) if (names := earlier | dict(self.rename)) else table)
+        table = schema.named(table.renamed(names) if (names := earlier | dict(self.rename)) else table)
+        # What came over a network, and so as bytes, must not make a server read just any file.
+        pin_files(table, sets.plan.files, sets.task(), sets.hidden, confined=isinstance(self.table, Upload))
+        return table
 
     def outcomes(self, sets: Store, table: Table) -> tuple[Floats, Table]:
         """Each row's, with NaN where it is blank, and the table of the rows that have one."""
@@ -162,11 +166,12 @@ def first_pin(
 ) -> Pin | None:
     """As `pin_of`. A new set must not hold an erased patient, or rows that were read under other ids."""
     pin = pin_of(state, sets.plan, inputs, lambda ref: loader.cohort(evidence, ref), evidence)
-    if (
-        pin
-        and (ref := inputs.test_set).labels not in state.pins
-        and state.pins.keys() - sets.plan.fingerprints
-    ):
+    if not pin or (ref := inputs.test_set).labels in state.pins:
+        return pin
+    if sets.plan.file_columns:
+        others = [part for part in state.pins if part not in pin.inherits_from]
+        copies.require_new_files(sets, state, sets.table_of(state, ref.labels, ref.version), others)
+    if state.pins.keys() - sets.plan.fingerprints:
         refuse_erased(sets, state, sets.table_of(state, ref.labels, ref.version), sorted_by_id=True)
         read = (part for part in state.pins if part not in (*pin.inherits_from, *sets.plan.fingerprints))
         scores = [inputs.previous.scores] if inputs.previous else []

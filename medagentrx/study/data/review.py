@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.criteria import completeness
@@ -12,6 +13,7 @@ from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.review import Summary, of_columns, of_outcomes
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Cohort, Rows
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import columns_of
 from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.protocol.changes import Outcomes
@@ -25,10 +27,11 @@ from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.store.scores import Store
 from medagentrx.tables import doubts
 from medagentrx.tables.columns import Column, Text, levels_of, only
+from medagentrx.tables.files import File
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.spelling import one_spelling, unpunctuated
 from medagentrx.tables.table import Table, loose
-from medagentrx.tables.values import ids_of, refuse_durations, weights_of
+from medagentrx.tables.values import ids_of, refuse_durations, weights_of, written
 
 
 class Review:
@@ -84,6 +87,12 @@ class Review:
         ours, theirs = dict[str, Column](), dict[str, Column]()
         for name in ({loose(name): name for name in others if not is_named_as_an_id(name)} | needed).values():
             if name not in table or (only_these is not None and loose(name) not in map(loose, only_these)):
+                continue
+            if plan.holds_labels(name):
+                continue
+            if name in plan.file_columns:
+                ours |= _about_files(table, name)
+                theirs |= _about_files(study, name)
                 continue
             if name in needed.values():
                 refuse_durations(table, name)
@@ -163,6 +172,13 @@ class Review:
 
         if not known.all() and (not used.any() or (known & ~used).any()):
             blank = f"{np.count_nonzero(~known):,} of its {len(y):,} rows have no outcome yet"
+            if isinstance(task, GradedTask):  # without its reference a case has no grade to compare
+                if complete:
+                    raise InputError(
+                        f"The period cannot be called complete: {blank}, and nothing shows that the others "
+                        "stand for those. Fill them in."
+                    )
+                return blank
             if not complete:
                 if own is not None and (
                     why := completeness.verified_by_score(task, y, known, own, clusters=clusters)
@@ -221,6 +237,15 @@ def of_blank_labels(y: Floats, scores: Floats) -> str | None:
         if 0 < known.sum() < len(own) and (why := completeness.verified_by_score(BINARY, own, known, scored)):
             return why
     return None
+
+
+def _about_files(table: Table, name: str) -> dict[str, Column]:
+    """What would show another scanner's export: 16 bits for 8, or grey for colour."""
+    files = [File.of(cell) for cell in written(table, name).drop_null().to_pylist()]
+    return {
+        f"the axes of {name}": pa.array([each.axes for each in files], pa.large_string()),
+        f"the range of {name}": np.array([each.high - each.low for each in files], dtype=np.float64),
+    }
 
 
 def _of_numbers(table: Table, name: str, ours: Column, theirs: Column) -> Iterator[str]:

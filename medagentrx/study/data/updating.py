@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import columns_of, stacked
 from medagentrx.protocol import changes
 from medagentrx.protocol.changes import Outcomes
@@ -19,14 +20,16 @@ from medagentrx.protocol.records import Change, Doubt, PartChange
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Bools, Floats, Ints
 from medagentrx.store.clock import today
+from medagentrx.store.files import file_columns, require_whole
 from medagentrx.store.scores import Store
 from medagentrx.study.data.incoming import Incoming, earlier_sets
 from medagentrx.study.data.review import Review
 from medagentrx.tables.alignment import sorted_ids
 from medagentrx.tables.columns import Column
+from medagentrx.tables.files import File
 from medagentrx.tables.table import Table, loose
 from medagentrx.tables.types import type_of_text
-from medagentrx.tables.values import blank_rows, ids_of, refuse_rows, weights_of
+from medagentrx.tables.values import blank_rows, ids_of, refuse_rows, weights_of, written
 
 _MOST_CORRECTED, _FEW = 0.2, 30
 """Past this share of a part's outcomes, and this many, corrections are more likely another coding or unit."""
@@ -58,6 +61,23 @@ def _differ(old: Column, new: Column) -> Bools:
     return np.asarray(pc.and_(new.is_valid(), pc.not_equal(old, new).fill_null(True)))
 
 
+def _digests(cells: Column) -> Column:
+    return pa.array(
+        [cell and File.of(cell).sha256 for cell in pa.array(cells).to_pylist()], pa.large_string()
+    )
+
+
+def _grades_on(state: LedgerState, part: str) -> set[str]:
+    """Those of each release, and of each candidate whose check may yet be worked out again."""
+    pins, results = state.pins[part], (*state.passed.values(), *(each.result for each in state.held.values()))
+    read = (each for result in results for each in result.inputs.parts if each.test_set.labels == part)
+    refs = [
+        pins.anchor,
+        *(ref for each in read for ref in (each.candidate, each.previous, each.anchor, each.best)),
+    ]
+    return {*pins.lineage, *(ref.regraded(pins.regraded).scores for ref in refs if ref)}
+
+
 class UpdateReader:
     """One table of updates. Every set and batch must be pinned."""
 
@@ -65,6 +85,7 @@ class UpdateReader:
         self._sets, self._state, self._given, self._plan = sets, state, given, rules.plan
         needs = sets.with_inputs(state, Needs.of_all([rules.look.needs, rules.check.needs]), True)
         self._read = (*needs.keys, *needs.features)
+        self._references = sets.task().outcome_columns * isinstance(sets.task(), GradedTask)
         self.review, self.messages = Review(sets, state), list[str]()
         table = given.opened(sets, state, "table of updates")
         sorted_ids(table)  # which refuses a repeat
@@ -136,6 +157,7 @@ class UpdateReader:
             *(n for n in own if n in table and table.header(n) != table.header("row_id")),
         ]
         self.review.respell(table, names)
+        names += [name for name in self._references if name in table]
         parts = [*filter(None, (self._of_part(each, before[each.part], y, names) for each in self._matches))]
         if changed := {name for part in parts for name in part.columns}:
             filled = np.any([~blank_rows(table, name) for name in changed], axis=0)
@@ -245,8 +267,15 @@ class UpdateReader:
                 {n: found for n in merged if (found := self._merged(then, n, match, overwrite=False))},
             )
         ref = replace(ref, version=new, **dict(self._pinned_anew(part, new, [*merged])))  # type: ignore[arg-type]
+        require_whole(sets.table_of(state, part, new), self._plan.files, sets.task())
+        grades = _grades_on(state, part) if merged.keys() & set(self._references) else ()
+        regraded = {each: sets.regraded(state, ref, each) for each in sorted(grades)}
         return PartChange(
-            ref, overwritten=int(overwritten.sum()), columns=(*map(table.header, merged),), uncorrected=old
+            ref,
+            regraded=regraded,
+            overwritten=int(overwritten.sum()),
+            columns=(*map(table.header, merged),),
+            uncorrected=old,
         )
 
     def _merged(
@@ -257,6 +286,8 @@ class UpdateReader:
         try:
             if name in self._plan.identifiers:
                 new, old = ids_of(table, name), ids_of(kept, name) if name in kept else None
+            elif name in self._references:
+                new, old = written(table, name), written(kept, name)
             else:
                 old = schema.feature(kept, name) if name in kept else None
                 old = None if old is None or _is_blank(old).all() else old
@@ -279,6 +310,10 @@ class UpdateReader:
         mask = np.zeros(kept.rows, dtype=np.bool_)
         mask[match.kept[chosen]] = True
         old, theirs = (pa.array(each, from_pandas=True) for each in (old, theirs))
+        if name in file_columns(
+            self._plan.files, self._sets.task()
+        ):  # one that has only moved is no correction
+            differs = differs & _differ(*(_digests(each) for each in (ours, theirs)))
         return pc.replace_with_mask(old, pa.array(mask), theirs.filter(chosen)), differs & ~blank
 
     def _pinned_anew(self, part: str, version: Version, names: list[str]) -> Iterator[tuple[str, object]]:

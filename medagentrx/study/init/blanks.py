@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from medagentrx.criteria.completeness import missing_by_score
 from medagentrx.errors import InputError
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
 from medagentrx.protocol.evidence.loader import Loader, scores_on
 from medagentrx.protocol.pinning import everyone
@@ -13,7 +14,7 @@ from medagentrx.study.handling import ANYONE, Handler
 from medagentrx.study.init.choices import Columns
 from medagentrx.study.init.grouping import grouping_of
 from medagentrx.tables.table import Table
-from medagentrx.tables.values import ids_of
+from medagentrx.tables.values import ids_of, refuse_rows
 
 _NAME = "the cohort's rows without outcomes"
 
@@ -22,6 +23,9 @@ def set_aside(table: Table, task: Task, columns: Columns) -> tuple[Table, Table 
     """The rows that can be locked, and any that must wait. A patient's rows stay together."""
     if not (waits := task.unknown_rows(table)).any():
         return table, None
+    if isinstance(task, GradedTask):  # without its reference a case has no grade, so no bias would show
+        fix = "Lock a period in which every case has its reference. `medagentrx data add` brings others."
+        refuse_rows(table, task.outcome_columns[0], waits, "is blank", fix)
     if patients := grouping_of(table, task, columns).patients:
         ids = ids_of(table, patients)
         waits = np.asarray(pc.is_in(ids, value_set=ids.filter(waits)))

@@ -26,6 +26,7 @@ class Columns:
     named: Mapping[str, str | None] = field(default_factory=dict)
     subgroups: tuple[str, ...] = ()
     cluster_by: str | None = None
+    files: tuple[str, ...] = ()
     forbid_overlap_on: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from medagentrx.outcomes.task import Task, columns_of, rows_of
 from medagentrx.protocol.evidence.roles import outcomes_of
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
+from medagentrx.store.files import refuse_copies
 from medagentrx.study.data import copies
 from medagentrx.study.data.review import of_blank_labels
 from medagentrx.study.init import notes, safeguards
@@ -22,12 +23,14 @@ from medagentrx.study.init.blanks import set_aside
 from medagentrx.study.init.choices import USUAL_MAX_GAIN, Ask, Choices, Columns
 from medagentrx.study.init.column_types import blank_missing_codes, require_plain_outcomes
 from medagentrx.study.init.current import run_current
+from medagentrx.study.init.files import pinned_files
 from medagentrx.study.init.grouping import Grouping, grouping_of, unnamed_patients
 from medagentrx.study.init.identifiers import require_harmless_ids
 from medagentrx.study.init.naming import NUMBERED, name_columns, name_event
 from medagentrx.study.init.sharing import Others
 from medagentrx.study.init.split import Split, choose_split
 from medagentrx.tables import meds
+from medagentrx.tables.files import FileSpec
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import ROW_NAMES, Table, plain
 from medagentrx.tables.values import ids_of, weights_of
@@ -57,6 +60,8 @@ class Prepared:
     notes: tuple[str, ...]
     known_answers: bytes | None
     """Some of those that the current model gave."""
+    files: FileSpec
+    columns: Columns
     waiting: Table | None
     """The rows of patients who lack an outcome."""
 
@@ -73,6 +78,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     is_meds = names["row_id"] == meds.ROW_ID
     if is_meds and not columns.independent_rows:  # even with one row each: a later batch may bring them back
         columns = replace(columns, cluster_by=columns.cluster_by or meds.SUBJECT)
+    files, columns = pinned_files(table, task, columns, hidden)
+    choices, hidden = replace(choices, columns=columns), (*hidden, *files.roots)
     table, waiting = set_aside(table, task, columns)
     event_label = name_event(table, task, columns.event_label)
     task = task if task.settled else task.named_by_outcomes(table)
@@ -99,7 +106,11 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     own |= {"row_id": meds.ROW_ID} if is_meds else {}
     also_named = {role: name for role, name in own.items() if plain(name) != role}
     so_far = Schema(columns.types, also_named, missing_codes=missing_codes)
-    ran = run_current(table, order, choices, task, others, schema=so_far, hidden=hidden) if model else None
+    ran = (
+        run_current(table, order, choices, task, others, schema=so_far, hidden=hidden, files=files)
+        if model
+        else None
+    )
     scores = ran.scores if ran else rows_of(task.read_scores(table), order)
     labels, scored = (
         ", ".join(f"`{table.header(name)}`" for name in part)
@@ -118,6 +129,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
             raise table.complain(f"has blank outcomes, and patients in `{patients}`. Say `--cluster-by`.")
     if by := grouping.cluster_by:
         notes.refuse_twin_patients(table, by, cohort.rows.keys[by])
+    refuse_copies(table, files, ids_of(table, grouping.patients) if grouping.patients else None)
     if not columns.independent_rows:
         fix = "If they are rows of one patient, say `--cluster-by`, and if not, `--independent-rows`."
         patients_of = cohort.rows.keys.get(grouping.patients or "")
@@ -179,6 +191,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         caps=caps,
         notes=tuple(told),
         known_answers=ran.known.packed() if ran and ran.known else None,
+        files=files,
+        columns=columns,
         waiting=waiting,
     )
 

@@ -11,13 +11,16 @@ from medagentrx.models import Misfed, Runner
 from medagentrx.models.known import KnownAnswers, logged_scores
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Cohort
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of, rows_of
 from medagentrx.plan.model import ModelSpec
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.store.grading import as_outputs, grades_of
 from medagentrx.store.running import Patients, require_order_of_outputs, runner_for, trusted
 from medagentrx.study.init.choices import Choices
 from medagentrx.study.init.sharing import Others
 from medagentrx.tables.columns import Columns
+from medagentrx.tables.files import FileSpec
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table, plain
 
@@ -61,7 +64,15 @@ class CurrentScores:
 
 
 def run_current(
-    table: Table, order: Ints, choices: Choices, task: Task, others: Others, schema: Schema, hidden: Hidden
+    table: Table,
+    order: Ints,
+    choices: Choices,
+    task: Task,
+    others: Others,
+    *,
+    schema: Schema,
+    hidden: Hidden,
+    files: FileSpec,
 ) -> CurrentScores:
     """Run it on the cohort. Raises `InputError` unless it is fed as its author feeds it, as far as shows."""
     model, columns = choices.current_model, choices.columns
@@ -70,8 +81,8 @@ def run_current(
     if not (inputs := stated or others.offered()):
         raise InputError("The table has no column that the current model could be given. Add its inputs.")
     values = {name: others.values(name) for name in inputs}
-    patients = Patients(values, b"")
-    runner = runner_for(model, task, ModelSpec(inputs), hidden, choices.outputs)
+    patients = Patients(values, b"", files=files)
+    runner = runner_for(model, task, ModelSpec(inputs), hidden, choices.outputs, files)
     given = patients.known_answers(model.known_answers, runner, schema)
     logged, rows = _logged(table, order, task, values, columns.drop)
     try:
@@ -87,6 +98,8 @@ def run_current(
                 raise Misfed("It takes its inputs by their order, and nothing says which order that is.")
     except InputError as error:
         raise InputError("\n".join((str(error), *_advice(table, inputs, logged is not None)))) from None
+    if isinstance(task, GradedTask):
+        scores = grades_of(table.take(order), as_outputs(scores), task, files, hidden)
     reads = set(runner.declared.reads)
 
     def needs_no_others(kept: Sequence[str]) -> bool:

@@ -45,7 +45,9 @@ class Others:
         self._named_subgroups = self._headers(columns.subgroups)
         self._inputs, self._current = self._headers(columns.inputs), self._headers(columns.current_inputs)
         self._names = self._subgroups | self._current | self._inputs
-        self._kept = self._headers(columns.keep) | self._inputs
+        self._files = self._headers(columns.files)
+        self._names |= self._files
+        self._kept = self._headers(columns.keep) | self._inputs | self._files
         self._given = {
             header: columns.types[name] for header, name in self._headers(tuple(columns.types)).items()
         }
@@ -95,7 +97,8 @@ class Others:
 
     def names_a_person(self, name: str) -> bool:
         """By its name, or by its values. A group that is tested names none, whatever it is called."""
-        header = self._table.header(name)
+        if (header := self._table.header(name)) in self._files:  # no model sees a path
+            return False
         named = is_named_as_an_id(header) or is_hospital_number(self._table, header)
         if named and header not in self._subgroups:
             return True
@@ -126,6 +129,10 @@ class Others:
                 continue
             if header in self._dropped and header not in needed:
                 self.suspect = self.suspect or (self._holds_gains and self._is_suspect(name, rows, additions))
+                continue
+            if header in self._files:
+                self.shared.append(name)
+                yield from self._lock(name, header)
                 continue
             values, kept = self._read(name).take(rows), header in self._kept
             wanted = header in self._inputs or (free and not self._inputs)
