@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Literal, TypeAlias
 
-from medagentrx.errors import InputError, missing_extra
+from medagentrx.errors import CustodyError, InputError, missing_extra
 
 Kind: TypeAlias = Literal["timeout", "memory", "crash", "output"]
 
@@ -32,8 +32,12 @@ class ModelFailure(Exception):
     def __str__(self) -> str:
         return _WORDS[self.kind]
 
-    def __reduce__(self) -> tuple[type, tuple[Kind, str]]:
-        return type(self), (self.kind, self.detail)
+    def __reduce__(self) -> tuple[type, tuple[Kind, str], dict[str, int]]:
+        return type(self), (self.kind, self.detail), {"batch": self.batch}
+
+
+class Interrupted(CustodyError):
+    """The machines that run the model failed, and not the model. The same request takes the run up again."""
 
 
 class Misfed(InputError):

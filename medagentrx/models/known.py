@@ -4,6 +4,7 @@ The guard feeds those rows as it feeds the test set. If it gets other scores, it
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
@@ -16,15 +17,18 @@ from medagentrx.errors import InputError
 from medagentrx.models import own_answers
 from medagentrx.models.answers import in_order
 from medagentrx.models.failures import Misfed
+from medagentrx.models.files import members, pinned
 from medagentrx.outcomes.predictions import Predictions
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.task import Task, columns_of, rows_of, stacked
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables.columns import Column, Columns
+from medagentrx.tables.files import File, FileSpec, is_file
 from medagentrx.tables.reader import Source
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table
 from medagentrx.tables.types import read_as, type_of_text
+from medagentrx.tables.values import written
 
 Origin: TypeAlias = Literal["author", "cohort", "estimator"]
 """A file of the author's, the scores that were logged for the cohort, or rows that an estimator brought."""
@@ -37,6 +41,8 @@ _FEWEST_DECIMALS, _MOST_DECIMALS = 2, 6
 _MADE_UP = "(made up)"
 """A column that marks an estimator's own rows, once they are packed."""
 _ROWS_KEPT, _VALUES_KEPT, _FEW_NUMBERS = 20, 500, 50
+_NO_FILES = FileSpec()
+_SEND_THEM = "Check their paths, which start from the table's folder, and pass the table with the model."
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +57,18 @@ class KnownAnswers:
     """The inputs that their table has no column for. The model is given gaps there."""
     coarse: bool = False
     """Whether the scores, as they came, were rounded too far for their spread."""
+    files: tuple[str, ...] = ()
+    """The inputs whose cells are files."""
 
     @classmethod
     def read(
-        cls, source: Source, task: Task, like: Columns, schema: Schema, order: Sequence[str] = ()
+        cls,
+        source: Source,
+        task: Task,
+        like: Columns,
+        schema: Schema,
+        order: Sequence[str] = (),
+        files: FileSpec = _NO_FILES,
     ) -> "KnownAnswers | None":
         """Each input is read as it is in the columns `like`. None if an estimator's own do not suit those."""
         table = schema.open(source, "table of known answers", (*like, *task.score_columns), labels=False)
@@ -65,12 +79,9 @@ class KnownAnswers:
             raise table.complain(
                 "has the same score in every row, so it shows nothing. Add rows that differ."
             )
-        found = {name: _like(table, name, like[name], schema) for name in like if name in table}
-        if not found:
-            raise table.complain(f"has none of the model's inputs. Add them: {', '.join(like):.400}.")
-        absent = tuple(name for name in like if name not in found)
+        rows, absent = inputs_in(table, like, schema, files)
         origin: Origin = "estimator" if _MADE_UP in table else "author"
-        return cls(_with_gaps(found, like, table.rows), scores, task, origin, absent)
+        return cls(rows, scores, task, origin, absent, files=files.columns)
 
     def __len__(self) -> int:
         return int(self.rows.num_rows)
@@ -98,7 +109,15 @@ class KnownAnswers:
             + (f"The known answers lack {', '.join(self.lacking):.300}. " if self.lacking else "")
             + "Check the order of the inputs and of the outputs, the spelling of levels, and how a gap is "
             "written. Any recoding must be inside the model: an XGBoost file, for one, forgets `missing=`."
+            + " A file is given in its own units, and is never resized or scaled."
+            * bool(self.files)
         )
+
+    def require_own_files(self) -> None:
+        """Raise `InputError` unless each file came inside the table. A path could be a patient's."""
+        for name in {*self.files} & {*self.rows.column_names}:
+            for cell in self.rows[name].drop_null().to_pylist():
+                inline(cell)
 
     def values_of(self, name: str) -> set[str | float | None]:
         """The values of an input for which the author has vouched. An estimator's own rows are made up."""
@@ -118,7 +137,7 @@ class KnownAnswers:
         """As a Parquet file, with enough of the rows to hold each level, gap and extreme that all do."""
         kept = {*range(min(len(self), _ROWS_KEPT))}
         kept.update(int(place(each)) for each in columns_of(self.scores) for place in (np.argmin, np.argmax))
-        for column in self.rows.columns:
+        for column in (self.rows[name] for name in self.rows.column_names if name not in self.files):
             counted = pc.value_counts(column)
             values = counted.field("values").take(
                 pc.array_sort_indices(counted.field("counts"), "descending")
@@ -132,7 +151,33 @@ class KnownAnswers:
             table = table.append_column(name, [scores])
         if self.origin == "estimator":
             table = table.append_column(_MADE_UP, pa.nulls(len(few)))
-        return _parquet(table)
+        return as_parquet(table)
+
+
+def inputs_in(
+    table: Table, like: Columns, schema: Schema, files: FileSpec
+) -> tuple[pa.Table, tuple[str, ...]]:
+    """The rows of a table of known answers, and the inputs that it lacks."""
+    found = {
+        name: written(table, name) if name in files.columns else _like(table, name, like[name], schema)
+        for name in like
+        if name in table
+    }
+    if not found:
+        raise table.complain(f"has none of the model's inputs. Add them: {', '.join(like):.400}.")
+    for name in {*files.columns} & {*found}:
+        if not all(map(is_file, written(table, name).drop_null().to_pylist())):
+            raise table.complain(f"names files in `{name}` that did not come with it. {_SEND_THEM}")
+    return _with_gaps(found, like, table.rows), tuple(name for name in like if name not in found)
+
+
+def inline(cell: str) -> File:
+    """A file that its sender handed in, so that nothing is opened for it. Raises `InputError` otherwise."""
+    with suppress(InputError, TypeError):
+        if (file := File.of(cell)).data and not file.path and members(file, _NO_FILES):
+            pinned([cell], folder=None, spec=_NO_FILES, confined=False)  # only that it is well formed
+            return file
+    raise InputError(f"A file of the known answers did not come with them, or is garbled. {_SEND_THEM}")
 
 
 def logged_scores(table: Table, task: Task) -> Floats:
@@ -155,15 +200,18 @@ def mapped(packed: bytes, risk_map: RiskMap) -> bytes:
     scores = risk_map(stacked([table[name].to_numpy() for name in names]))
     for name, column in zip(names, columns_of(scores), strict=True):
         table = table.set_column(table.column_names.index(name), name, [column])
-    return _parquet(table)
+    return as_parquet(table)
 
 
-def _parquet(table: pa.Table) -> bytes:
+def as_parquet(table: pa.Table) -> bytes:
+    """The bytes of its file."""
     pq.write_table(table, sink := pa.BufferOutputStream())
     return bytes(sink.getvalue())
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, str) and is_file(value):
+        return "(a file)"
     return "(gap)" if value is None else f"{value:g}" if isinstance(value, float) else f"{value!r:.60}"
 
 

@@ -20,7 +20,7 @@ from medagentrx.tables.reader import Source, Upload
 
 RECALIBRATED, MAP_FILE = "recalibrated", "recalibration.json"
 """The format of a folder that holds a model and a map of its risks, and the map's file."""
-_SUFFIXES = {"onnx": ".onnx", "skops": ".skops", "pickle": ".pkl", "lightgbm": ".txt"}
+_SUFFIXES = {"onnx": ".onnx", "skops": ".skops", "pickle": ".pkl", "lightgbm": ".txt", "torch": ".pt2"}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from medagentrx.models.recalibrated import parts_of
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.worker.contract import Declared
 from medagentrx.models.worker.formats import formats
+from medagentrx.models.worker.wire import Message
 from medagentrx.outcomes.task import Task
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.table import plain
@@ -44,6 +45,9 @@ class Runner:
     a model that does not name them itself. Without it, those are in ascending order of the task's names.
     Raises `InputError` if an extra or bubblewrap is missing.
     """
+
+    _scratch = 0
+    """The bytes that a model which is data has to write in."""
 
     def __init__(
         self,
@@ -80,6 +84,11 @@ class Runner:
     def alone(self) -> int:
         """How many rows it is worth scoring one at a time."""
         return self._format.alone
+
+    @property
+    def hidden(self) -> Hidden:
+        """What it cannot see."""
+        return self._hidden
 
     @property
     def sandboxed(self) -> bool:
@@ -133,8 +142,7 @@ class Runner:
                 if is_new:
                     self._load(child, inputs)
                 for batch in batches:
-                    answer = child.ask(*_message(batch, self._singles))
-                    found.append(scores_in(answer, batch.num_rows, self.task, self.outputs))
+                    found.append(self._ask(child, batch))
         except BaseException as error:
             self._release()
             if isinstance(error, ModelFailure):
@@ -147,15 +155,22 @@ class Runner:
             raise
         if self._format.is_code:
             self._release()
-        self.unnamed_outputs = has_no_names(answer, self.task)
         return [self._map(scores) for scores in found] if self._map else found
+
+    def _ask(self, child: Child, batch: pa.Table) -> Floats:
+        return self._read(child.ask(*message(batch, self._singles)), batch.num_rows)
+
+    def _read(self, answer: Message, rows: int) -> Floats:
+        scores = scores_in(answer, rows, self.task, self.outputs)
+        self.unnamed_outputs = has_no_names(answer, self.task)
+        return scores
 
     def _start(self) -> Child:
         if self._format.is_code:
             return sandbox.start(self._hidden, len(self._model.content))
-        return standby.take(self._format.name, self._hidden)
+        return standby.take(self._format.name, self._hidden, self._scratch)
 
-    def _load(self, child: Child, inputs: list[tuple[str, bool]]) -> None:
+    def _load(self, child: Child, inputs: list[tuple[str, bool]], **more: Any) -> None:
         """The model declares its inputs here, before its process has been sent any row."""
         request = {
             "do": "load",
@@ -164,7 +179,7 @@ class Runner:
             "times": self.task.times,
             "memory": self.limits.memory,
         }
-        answer, _ = child.ask(request, [self._model.content])
+        answer, _ = child.ask(request | more, [self._model.content])
         if isinstance(names := answer.get("unapproved"), list):
             raise UnapprovedInputs(f"{name!s:.100}" for name in names[:1000])
         self._inputs, self._singles = inputs, bool(answer.get("singles"))
@@ -188,7 +203,7 @@ def _inputs_of(batch: pa.Table) -> list[tuple[str, bool]]:
     return [(field.name, field.type != pa.float64()) for field in batch.schema]
 
 
-def _message(batch: pa.Table, singles: bool) -> tuple[dict[str, Any], list[Any]]:
+def message(batch: pa.Table, singles: bool) -> tuple[dict[str, Any], list[Any]]:
     """Numbers with NaN for a gap, and text as places among its levels, with -1 for a gap."""
     levels: list[list[str] | None] = []
     columns = []

@@ -2,7 +2,7 @@
 
 A worker never reads a model itself. It forks a copy for each run, so nothing of one run is there in the next.
 Where forking is not safe, it serves one run and a new one is started behind it. Wherever bubblewrap works,
-the worker lives in a sandbox that has no network and nowhere to write.
+the worker lives in a sandbox that has no network, and nowhere to write unless it must read files.
 """
 
 import atexit
@@ -31,11 +31,11 @@ def keep_ready() -> None:
             _keep(name, take(name))
 
 
-def take(name: str, hidden: sandbox.Hidden = ()) -> Child:
+def take(name: str, hidden: sandbox.Hidden = (), scratch: int = 0) -> Child:
     """A worker for that format, which is the caller's until it is given back."""
     mode = "forking" if _FORKS else "once"
     if sandbox.works():
-        command = [*sandbox.command(hidden, mode, 0, _SETTINGS), name]
+        command = [*sandbox.command(hidden, mode, scratch, _SETTINGS), name]
     else:
         command = [*installation.worker_command(str(installation.START), mode), name]
     with _lock:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -20,12 +21,19 @@ from medagentrx.models import (
     ModelFailure,
     Runner,
     UnapprovedInputs,
+    chunks,
     made_up_rows,
 )
 from medagentrx.models.doubts import Shares, doubts, gap_code_in
+from medagentrx.models.file_runner import FileRunner
+from medagentrx.models.files import made_up, require_unchanged
 from medagentrx.models.known import KnownAnswers
+from medagentrx.models.known_outputs import KnownOutputs
 from medagentrx.models.made_up import as_made_up, is_made_up
+from medagentrx.models.outputs import alike
 from medagentrx.models.sandbox import Hidden
+from medagentrx.models.work import Work
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, rows_of
 from medagentrx.plan.model import ModelSpec
 from medagentrx.protocol.evidence.pieces import Evidence
@@ -33,12 +41,16 @@ from medagentrx.protocol.evidence.references import Conditions, KnownFrom
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Columns
+from medagentrx.tables.files import File, FileSpec
 from medagentrx.tables.reader import Source
 from medagentrx.tables.schema import Schema
 
 _MADE_UP_ROWS, _MOST_ROWS_AGAIN = 200, 1000
 _FEWEST_ROWS_A_LEVEL, _MOST_LEVELS, _MOST_NUMBERS = 10, 200, 10
-_SMALL_BATCH = 200
+_SMALL_BATCH, _FEWEST_WORDS = 200, 5
+_FEWEST_MADE_UP_FILES, _USUAL_MADE_UP_FILES, _MOST_FILES_AGAIN = 4, 16, 100
+"""A file takes far longer to score than a row does."""
+_NO_FILES, _HERE = FileSpec(), Work()
 _MADE_UP_DATES = ("2001-02-03", "2010-11-12")
 
 _Scored: TypeAlias = tuple[Floats, KnownAnswers | None]
@@ -70,6 +82,8 @@ def described(name: str, column: Column, patients: Column | None = None) -> Inpu
 
 def same_scores(a: Floats, b: Floats) -> bool:
     """To within what float32 sums in another order can differ by."""
+    if a.dtype == object:
+        return bool(alike(a, b).all())
     return bool(
         np.allclose(a, b, rtol=1e-4, atol=1e-5 * min(float(np.abs(a).max()), 1.0) + 1e-6 * float(a.std()))
     )
@@ -82,22 +96,51 @@ class Patients:
     """
 
     def __init__(
-        self, inputs: Columns, secret: bytes, patients: Column | None = None, personal: Collection[str] = ()
+        self,
+        inputs: Columns,
+        secret: bytes,
+        patients: Column | None = None,
+        personal: Collection[str] = (),
+        files: FileSpec = _NO_FILES,
     ) -> None:
         self._inputs, self._secret, self._patients, self._personal = inputs, secret, patients, personal
+        self._files = replace(files, columns=tuple(name for name in files.columns if name in inputs))
+        self._plain = {name: column for name, column in inputs.items() if name not in files.columns}
+
+    @property
+    def have_files(self) -> bool:
+        """Whether a run on them may take long."""
+        return bool(self._files.columns)
+
+    def _cells(self, name: str) -> Iterator[str | None]:
+        return (cell.as_py() for cell in pa.array(self._inputs[name]))
+
+    def require_unchanged(self, stamps: Path | None) -> None:
+        """Raise `FileChanged` unless each file is as it was pinned."""
+        for name in self._files.columns:
+            require_unchanged(self._cells(name), self._files, stamps)
 
     def _drawn(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(int.from_bytes(hmac.digest(self._secret, purpose.encode(), "sha256")))
 
     @cached_property
     def _described(self) -> list[Input]:
-        found = (described(*each, self._patients) for each in self._inputs.items())
+        found = (described(*each, self._patients) for each in self._plain.items())
         return [replace(each, levels=()) if each.name in self._personal else each for each in found]
 
     @cached_property
     def made_up(self) -> pa.Table:
         """Rows of no patient."""
-        return made_up_rows(self._described, _MADE_UP_ROWS)
+        if not self.have_files:
+            return made_up_rows(self._described, _MADE_UP_ROWS)
+        found = {each.name: each for each in self._described}
+        rows, weight = max(_USUAL_MADE_UP_FILES, *(len(each.levels) + 1 for each in found.values()), 0), 1
+        for name in self._files.columns:
+            cells = dict.fromkeys(made_up(self._cells(name), _USUAL_MADE_UP_FILES, self._files.tags))
+            found[name] = Input(name, "level", (*cells,), pa.array(self._inputs[name]).null_count > 0)
+            weight += max(chunks.weight(File.of(cell)) for cell in cells)
+        rows = max(min(rows, chunks.MOST_BYTES // weight), _FEWEST_MADE_UP_FILES)
+        return made_up_rows([found[name] for name in self._inputs], rows)
 
     @cached_property
     def _order(self) -> Ints:
@@ -109,7 +152,7 @@ class Patients:
 
     @cached_property
     def _shares(self) -> dict[str, Shares]:
-        return {name: _shares_of(column) for name, column in self._inputs.items()}
+        return {name: _shares_of(column) for name, column in self._plain.items()}
 
     @cached_property
     def _public_shares(self) -> dict[str, Shares]:
@@ -132,11 +175,15 @@ class Patients:
         """A model's known answers, with each input read as it is here."""
         if source is None:
             return None
-        return KnownAnswers.read(source, runner.task, self._inputs, schema, runner.outputs)
+        if isinstance(runner.task, GradedTask):
+            return KnownOutputs.of(source, runner.task, self._inputs, schema, self._files, runner.hidden)
+        return KnownAnswers.read(source, runner.task, self._inputs, schema, runner.outputs, self._files)
 
     def rehearse(self, runner: Runner, known: KnownAnswers | None = None) -> KnownAnswers | None:
         """Try the model on made-up rows and on its known answers. All that this raises may be told."""
-        scores, known = self._vetted(runner, self.made_up, np.arange(_MADE_UP_ROWS)[::-3], known)
+        if known:
+            known.require_own_files()
+        scores, known = self._vetted(runner, self.made_up, np.arange(len(self.made_up))[::-3], known)
         require_order_of_outputs(runner, scores, known)
         return known
 
@@ -151,23 +198,27 @@ class Patients:
 
     def score_alike(self, runner: Runner, inputs: Sequence[str]) -> bool:
         """Whether a model gives the same scores when it has just those inputs, in that order."""
-        rows = self._table.slice(0, _MOST_ROWS_AGAIN)
+        rows = self._table.slice(0, self._most_again)
         try:
             with runner:
                 return same_scores(runner.scores(rows), runner.scores(rows.select(list(inputs))))
         except (ModelFailure, UnapprovedInputs):
             return False
 
+    @property
+    def _most_again(self) -> int:
+        return _MOST_FILES_AGAIN if self.have_files else _MOST_ROWS_AGAIN
+
     def _again(self, look: int) -> Ints:
         rows = len(self._order)
         return self._drawn(f"rows again {look}").choice(
-            rows, min(-(-rows // 4), _MOST_ROWS_AGAIN), replace=False
+            rows, min(-(-rows // 4), self._most_again), replace=False
         )
 
     def _in_order(self, scores: Floats) -> Floats:
         places = np.empty(len(self._order), dtype=np.intp)
         places[self._order] = np.arange(len(places))
-        return rows_of(scores, places) + 0.0
+        return scores[places] if scores.dtype == object else rows_of(scores, places) + 0.0
 
     def _vetted(self, runner: Runner, table: pa.Table, again: Ints, known: KnownAnswers | None) -> _Scored:
         def found() -> str:
@@ -193,9 +244,16 @@ def _shares_of(column: Column) -> Shares:
         return gaps
     counted = pc.value_counts(values.drop_null())
     counts = np.asarray(counted.field("counts"))
+    if not numeric and len(counts) > max(len(values) / 2, 1) and _is_prose(counted.field("values")):
+        return gaps
     common = counts >= (_FEWEST_ROWS_A_LEVEL if len(values) > _SMALL_BATCH else 1)
     levels = counted.field("values").filter(common).to_pylist()
     return {**dict(zip(levels, (counts[common] / len(values)).tolist(), strict=True)), **gaps}
+
+
+def _is_prose(texts: pa.Array) -> bool:
+    """Notes have no levels, so it is no sign of a fault that an author's notes are not among them."""
+    return bool(pc.mean(pc.count_substring(texts[:100], " ")).as_py() >= _FEWEST_WORDS - 1)
 
 
 def _scored(runner: Runner, table: pa.Table, again: Ints, known: KnownAnswers | None) -> _Scored:
@@ -244,10 +302,19 @@ def require_order_of_outputs(runner: Runner, scores: Floats, known: KnownAnswers
 
 
 def runner_for(
-    model: Model, task: Task, spec: ModelSpec, hidden: Hidden, outputs: Sequence[str] = ()
+    model: Model,
+    task: Task,
+    spec: ModelSpec,
+    hidden: Hidden,
+    outputs: Sequence[str] = (),
+    files: FileSpec = _NO_FILES,
+    work: Work = _HERE,
 ) -> Runner:
     """A runner under the plan's limits. `hidden` are the custodian's files."""
-    return Runner(model, task, Limits(spec.seconds, spec.memory), hidden=hidden, outputs=outputs)
+    limits = Limits(spec.seconds, spec.memory)
+    if files.columns or isinstance(task, GradedTask):
+        return FileRunner(model, task, limits, hidden=hidden, outputs=outputs, files=files, work=work)
+    return Runner(model, task, limits, hidden=hidden, outputs=outputs)
 
 
 def conditions_of(runner: Runner, known: KnownAnswers | None, evidence: Evidence) -> Conditions:

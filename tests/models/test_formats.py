@@ -74,6 +74,19 @@ def program_example(path):
     return (FRAME["age"] / 100).where(FRAME.notna().all(axis=1), 0)
 
 
+def torch_example(path):
+    torch = pytest.importorskip("torch")
+
+    class Risk(torch.nn.Module):
+        def forward(self, age):
+            return torch.sigmoid(age / 50 - 1)
+
+    rows = {"age": {0: torch.export.Dim("rows")}}
+    with path.open("wb") as file:
+        torch.export.save(torch.export.export(Risk(), (torch.ones(2),), dynamic_shapes=rows), file)
+    return expit(FRAME["age"] / 50 - 1)
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[needs_sandbox] * each.is_code) for name, each in formats().items()]
 )

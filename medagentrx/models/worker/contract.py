@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .columns import Column
 from .learnt import Learnt
@@ -46,6 +46,16 @@ class Declared:
 
 
 @dataclass(frozen=True)
+class Masks:
+    """The structures that a model must mark."""
+
+    values: Sequence[int] | None
+    """Each one's value in a mask. None for one structure, which any value but 0 marks."""
+    channels: Sequence[int]
+    """Each one's place among a network's channels."""
+
+
+@dataclass(frozen=True)
 class LoadRequest:
     """What a model is told before it sees a row, and the place for what it declares in return."""
 
@@ -54,6 +64,11 @@ class LoadRequest:
     times: Sequence[float]
     """At which to read a survival curve."""
     declared: Declared = field(default_factory=Declared)
+    files: Sequence[str] = ()
+    """The inputs that are files. Masks lie on the grid of the first."""
+    masks: Masks | None = None
+    threads: int = 0
+    """How many it may use, or 0 for as many as there are cores."""
 
     def declare(self, learnt: Mapping[str, Learnt]) -> None:
         """Tell the guard which levels and which gap the model knows for those inputs."""
@@ -86,6 +101,8 @@ class LoadRequest:
                 f"The model takes {width} unnamed columns, and the approved inputs are {len(self.inputs)}: "
                 f"{', '.join(self.inputs):.400}. Fit it on all of them in that order, or on named columns."
             )
+        if self.files:  # it names those, and so must name all
+            self.declared.reads = list(self.inputs)
         return list(self.inputs)
 
 
@@ -105,8 +122,8 @@ class Output:
 
 
 Batch: TypeAlias = Mapping[str, Column]
-Predict: TypeAlias = Callable[[Batch], Output | bytes]
-"""Bytes are a CSV file with the task's score columns."""
+Predict: TypeAlias = Callable[[Batch], Output | bytes | list[str]]
+"""Bytes are a CSV file with the task's score columns. A list has each row's output, for a graded task."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +132,7 @@ class TakesSingles:
 
     predict: Predict
 
-    def __call__(self, batch: Batch) -> Output | bytes:
+    def __call__(self, batch: Batch) -> Output | bytes | list[str]:
         """The model's output for a batch."""
         return self.predict(batch)
 
@@ -138,5 +155,7 @@ class Format:
     """Code runs only in a sandbox, and in a new one for each batch. Data runs in one where there is one."""
     alone: int = 32
     """How many patients are scored wholly alone, to see that a score depends on no other row."""
+    takes_files: Literal["own", "cleaned", "decoded"] | None = None
+    """In which form, if at all. Only data may have a file's own bytes, whose header could tell a label."""
     warm_up: Callable[[], None] = lambda: None
     """What a waiting worker can do before it has a model. It must leave no thread running."""

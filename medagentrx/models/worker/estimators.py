@@ -8,6 +8,7 @@ import numpy as np
 from . import boosters, curves
 from .contract import Batch, LoadRequest, Output, Predict, Unusable
 from .frames import as_learnt, chances_of_yes, frame, matrix, output_of
+from .learnt import Learnt
 from .pipelines import learnt_by
 
 
@@ -27,6 +28,10 @@ def predictor(model: Any, request: LoadRequest, declared: Sequence[str] = ()) ->
             else boosters.lightgbm_inputs(model.booster_, request, declared)
         )
         return lambda batch: method(matrix(batch, *inputs))
+    if _takes_documents(model):
+        notes = (request.named(declared) if declared else request.unnamed(1))[0]
+        request.declare({notes: Learnt()})
+        return lambda batch: method(batch[notes].as_text(""))
     own = [str(name) for name in getattr(model, "feature_names_in_", ())]
     width = getattr(model, "n_features_in_", None)
     names = request.named(own or declared) if own or declared else request.unnamed(width)
@@ -50,6 +55,16 @@ def predictor(model: Any, request: LoadRequest, declared: Sequence[str] = ()) ->
         )
 
     return predict
+
+
+def _takes_documents(model: Any) -> bool:
+    """Whether it begins with a vectoriser of text, which would take a frame's column names for the notes."""
+    if not type(model).__module__.startswith("sklearn."):
+        return False
+    for steps in (getattr(model, name, None) for name in ("steps", "transformer_list")):
+        if steps:
+            return _takes_documents(steps[0][1])
+    return hasattr(model, "build_analyzer") or _takes_documents(getattr(model, "estimator", None))
 
 
 def method_of(model: Any, horizons: Sequence[float] = ()) -> Callable[[Any], Output]:

@@ -1,6 +1,7 @@
 """A worker's life: read a request, answer it, and end."""
 
 import gc
+import json
 import os
 import pickle
 import signal
@@ -14,9 +15,9 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-from . import wire
+from . import cases, wire
 from .columns import Column, label
-from .contract import BadOutput, LoadRequest, Output, Predict, TakesSingles, Unapproved, Unusable
+from .contract import BadOutput, LoadRequest, Masks, Output, Predict, TakesSingles, Unapproved, Unusable
 from .formats import formats
 from .readers.steps import read
 
@@ -100,7 +101,13 @@ class _Run:
 
     def _load(self, header: dict[str, Any], parts: list[memoryview]) -> _Answer:
         self._confine(header["memory"])
-        request = LoadRequest(dict(header["inputs"]), header["times"])
+        request = LoadRequest(
+            dict(header["inputs"]),
+            header["times"],
+            files=header.get("files", ()),
+            masks=Masks(**header["masks"]) if "masks" in header else None,
+            threads=header.get("threads", 0),
+        )
         self._inputs = list(request.inputs)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -109,11 +116,16 @@ class _Run:
         return {"singles": isinstance(self._predict, TakesSingles), "declared": vars(request.declared)}, []
 
     def _score(self, header: dict[str, Any], parts: list[memoryview]) -> _Answer:
+        columns, members = parts[: len(self._inputs)], iter(parts[len(self._inputs) :])
         batch = {
             name: Column(np.frombuffer(part, header["numbers"] if levels is None else np.int32), levels)
-            for name, levels, part in zip(self._inputs, header["levels"], parts, strict=True)
+            for name, levels, part in zip(self._inputs, header["levels"], columns, strict=True)
         }
+        for name, said in header.get("cases", {}).items():
+            batch[name] = cases.FileColumn(batch[name].values, (), cases.received(said, members))
         output = self._predict(batch)
+        if isinstance(output, list):
+            return {"texts": True}, [json.dumps(output).encode()]
         if isinstance(output, bytes):
             return {"csv": True}, [output]
         return _numbers(output, alone=len(batch[self._inputs[0]].values) == 1)

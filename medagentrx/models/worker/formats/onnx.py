@@ -1,14 +1,17 @@
 """ONNX. The file is data, as long as it names no other file and no foreign code."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import util
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .. import arrays
+from ..arrays import Tensor
 from ..columns import Column
 from ..contract import BadOutput, Batch, Format, LoadRequest, Output, Predict, TakesSingles, Unusable
 from ..frames import chances_of_yes, require_numbers
@@ -70,19 +73,24 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
     except Exception as error:
         raise Unusable(f"The ONNX file is damaged ({error!s:.200}). Export it again.") from None
     _refuse_foreign_parts(model)
+    _with_a_locale(model.graph)
     classes, chosen = _without_maps(model.graph)
-    session = _session(model.SerializeToString())
-    feed = _feeder(session.get_inputs(), request, model.graph)
-    wanted = chosen or _score_outputs(session.get_outputs())
+    session = _session(model.SerializeToString(), request.threads)
+    files = arrays.files_for([_declared(each) for each in session.get_inputs()], request)
+    if request.masks and not files:
+        raise Unusable(f"The ONNX model has no input for `{request.files[0]}`, so it can give no mask of it.")
+    plain = [each for each in session.get_inputs() if _declared(each) not in files]
+    feed = _feeder(plain, arrays.plain_part(request), model.graph, bool(files))
+    wanted = chosen or (_mask_output if request.masks else _score_outputs)(session.get_outputs())
     if not classes and any(each.name == "label" for each in session.get_outputs()):
         classes = _classes_in(model.graph)
     # With zipmap="columns", skl2onnx gives each class an output, named after it and its type: i0, syes.
     by_class = len(wanted) > 1 and "output_label" in (each.name for each in session.get_outputs())
     by_class = by_class and all(name[0] in "is" for name in wanted)
 
-    def predict(batch: Batch) -> Output:
+    def run(given: dict[str, Any], batch: Batch) -> Output:
         try:
-            results = session.run(wanted, feed(batch))
+            results = session.run(wanted, given | feed(batch))
         except Unusable:
             raise
         except Exception as error:
@@ -97,8 +105,17 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
             return Output(results[0], classes, classes=True)
         return Output(results[0])
 
+    if files:
+        return arrays.predictor(files, run, request)
+    predict = partial(run, {})
     singles = all(each.type == "tensor(float)" for each in session.get_inputs())
     return TakesSingles(predict) if singles else predict
+
+
+def _declared(given: Any) -> Tensor:
+    kind = given.type.removeprefix("tensor(").removesuffix(")")
+    sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in given.shape)
+    return Tensor(given.name, sizes, _TYPES.get(kind, kind))
 
 
 def _parts(message: Any) -> Iterator[Any]:
@@ -128,6 +145,13 @@ def _refuse_foreign_parts(model: Any) -> None:
                     f"The ONNX model uses the custom operator {part.domain:.60}.{part.op_type:.60}. "
                     "Export it with standard operators, or pass a folder with an executable `predict`."
                 )
+
+
+def _with_a_locale(graph: Any) -> None:
+    """To lower a note's case, onnxruntime asks for en_US, which few servers have. C.UTF-8 lowers alike."""
+    for node in graph.node if sys.platform == "linux" else ():
+        if node.op_type == "StringNormalizer" and not any(each.name == "locale" for each in node.attribute):
+            node.attribute.add(name="locale", type="STRING", s=b"C.UTF-8")
 
 
 def _without_maps(graph: Any) -> tuple[list[Any], list[str]]:
@@ -165,8 +189,19 @@ def _score_outputs(outputs: Sequence[Any]) -> list[str]:
     return chances if len(chances) == 1 else names
 
 
-def _feeder(inputs: Sequence[Any], request: LoadRequest, graph: Any) -> Callable[[Batch], dict[str, Any]]:
+def _mask_output(outputs: Sequence[Any]) -> list[str]:
+    names = [each.name for each in outputs if each.name == "mask" or len(outputs) == 1]
+    if not names:
+        raise BadOutput("The ONNX model has several outputs. Name the one that is to be graded `mask`.")
+    return names
+
+
+def _feeder(
+    inputs: Sequence[Any], request: LoadRequest, graph: Any, beside_files: bool
+) -> Callable[[Batch], dict[str, Any]]:
     """One tensor of all the approved inputs, or one tensor for each input that the model names."""
+    if beside_files and not inputs:
+        return lambda batch: {}
     if not inputs:
         raise Unusable("The ONNX model has no input. Export it again, with its inputs.")
     first = inputs[0]
@@ -177,7 +212,7 @@ def _feeder(inputs: Sequence[Any], request: LoadRequest, graph: Any) -> Callable
     else:
         groups = [[name] for name in request.named([each.name for each in inputs])]
     for each, names in zip(inputs, groups, strict=True):
-        if each.shape and isinstance(each.shape[0], int):
+        if each.shape and isinstance(each.shape[0], int) and not beside_files:
             raise Unusable(
                 f"The ONNX input `{each.name}` takes exactly {each.shape[0]} rows. "
                 "Export the model with a first dimension that may vary."
@@ -219,5 +254,13 @@ def _tensor(declared: Any, batch: Batch, names: Sequence[str], learnt: Mapping[s
 
 
 FORMAT = Format(
-    "onnx", "ONNX", _recognises, _load, ("onnx", "onnxruntime"), "onnx", is_code=False, warm_up=_warm_up
+    "onnx",
+    "ONNX",
+    _recognises,
+    _load,
+    ("onnx", "onnxruntime"),
+    "onnx",
+    is_code=False,
+    warm_up=_warm_up,
+    takes_files="own",
 )

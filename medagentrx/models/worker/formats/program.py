@@ -1,10 +1,16 @@
 """A folder with an executable `predict`, in any language: `predict INPUT.parquet OUTPUT.csv`."""
 
+import csv
+import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
-from ..contract import BadOutput, Batch, Format, LoadRequest, Predict, Unusable
+from .. import readers
+from ..cases import Case, FileColumn
+from ..contract import BadOutput, Batch, Format, LoadRequest, Masks, Predict, Unusable
 from ..folders import unpacked
+from ..marks import mask_from_file
 from ..wire import ending
 
 
@@ -19,11 +25,23 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
     from pyarrow import parquet
 
     folder = unpacked(content)
-    given, written = folder.with_name("input.parquet"), folder.with_name("output.csv")
+    given, written, copies = map(folder.with_name, ("input.parquet", "output.csv", "files"))
 
-    def predict(batch: Batch) -> bytes:
+    def predict(batch: Batch) -> bytes | list[str]:
+        # Nothing of the batch before is left, to be read or to be taken for this one's scores.
+        shutil.rmtree(copies, ignore_errors=True)
+        written.unlink(missing_ok=True)
+        files = {name: each.by_row() for name, each in batch.items() if isinstance(each, FileColumn)}
+        paths = {
+            name: [case and _copied(case, copies / str(place) / str(row)) for row, case in enumerate(cases)]
+            for place, (name, cases) in enumerate(files.items())
+        }
         columns = {
-            name: pa.array(column.as_given(), pa.string() if request.inputs[name] else None, from_pandas=True)
+            name: pa.array(
+                paths[name] if name in paths else column.as_given(),
+                pa.string() if request.inputs[name] else None,
+                from_pandas=True,
+            )
             for name, column in batch.items()
         }
         parquet.write_table(pa.table(columns), given)
@@ -40,10 +58,43 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
             raise BadOutput(
                 "`predict` wrote no scores. Write them as CSV to the path that is its second argument."
             )
+        if request.masks:
+            return [*_masks(written, folder, files[request.files[0]], request.masks)]
         return written.read_bytes()
 
     return predict
 
 
+def _copied(case: Case, folder: Path) -> str:
+    """The path of a read-only copy, whose name tells only its row and its format."""
+    folder.mkdir(parents=True)
+    is_series = len({*case.suffixes}) < len(case.suffixes)
+    names = [f"{f'{i:05}' if is_series else readers.STEM}{end}" for i, end in enumerate(case.suffixes)]
+    for name, content in zip(names, case.members, strict=True):
+        (folder / name).write_bytes(content)
+        (folder / name).chmod(0o444)
+    return str(folder if is_series else folder / names[0])
+
+
+def _masks(written: Path, folder: Path, images: list[Case | None], masks: Masks) -> Iterator[str]:
+    with written.open(newline="", encoding="utf-8-sig", errors="replace") as lines:
+        names = [row.get("y_pred") for row in csv.DictReader(lines)]
+    if len(names) != len(images) or not all(names):
+        raise BadOutput(
+            f"`predict` must write a column `y_pred`, with the path of a mask for each of {len(images)} rows."
+        )
+    for name, image in zip(names, images, strict=True):
+        places = [place for start in (written.parent, folder) if (place := start / str(name)).is_file()]
+        if image is None or not places:
+            raise BadOutput(f"The mask {name!r:.200} that `predict` names does not exist, or has no image.")
+        try:
+            mask = readers.read_mask([places[0].read_bytes()])
+        except readers.Unreadable as error:
+            raise BadOutput(f"The mask {name!r:.200} {error.args[0]}") from None
+        yield mask_from_file(mask, image, masks)
+
+
 # Each patient who is scored alone starts the program again.
-FORMAT = Format("program", "a folder with an executable `predict`", _recognises, _load, needs=(), alone=4)
+FORMAT = Format(
+    "program", "a folder with an executable `predict`", _recognises, _load, (), alone=4, takes_files="cleaned"
+)
