@@ -92,6 +92,7 @@ nav:
       - explanation/default-plan.md
       - explanation/guarantee.md
       - explanation/levels.md
+      - explanation/graded.md
       - explanation/speed.md
   - For maintainers:
       - architecture.md

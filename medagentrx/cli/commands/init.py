@@ -81,7 +81,7 @@ answer is no, and gives no `max_gain`.
 
 For segmentation, the plan tests Dice, and with 2.5 times its margin surface Dice and the share of outright
 failures. Empty, small and large references are subgroups, and a level with under 300 patients is only
-screened. Looks keep about 50 cases, and two equal models' Dice is taken to differ with an SD of 0.09.
+screened. Looks keep about 50 cases, and two equal models' Dice is taken to differ with an SD of 0.1.
 
 `--checks-a-year` also writes `release_rows: fresh`, `best` in place of `anchor`, and budgets for ten years.
 `--approver` asks for one signature for a release, and one for a looser plan."""

@@ -31,8 +31,7 @@ class Segmentation(GradedTask):
     metrics, usual_metric = ("dice", "surface_dice", "failure_rate"), "dice"
     safeguards: ClassVar[Mapping[str, float]] = {"surface_dice": 2.5, "failure_rate": 2.5}
     groupings: ClassVar[Mapping[str, str]] = {
-        "reference_size": "whether the reference is empty, small or large, which guards small lesions and "
-        "false marks on empty cases"
+        "reference_size": "whether the reference mask is empty, small or large"
     }
     assumptions = (*GradedTask.assumptions, "The reference masks were taken to be right.")
     outcome_schema: ClassVar[Mapping[str, Any]] = {

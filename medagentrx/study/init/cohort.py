@@ -171,7 +171,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     told += [
         notes.on_rows(cohort, grouping, columns),
         notes.on_criteria(choices, grouping, margin),
-        notes.on_subgroups(grouping, columns, safeguards.of_subgroups(margin, task)["max_drop"]),
+        notes.on_subgroups(grouping, columns, safeguards.of_subgroups(margin, task)["max_drop"], task),
         *notes.on_groupings(task, safeguards.of_subgroups(margin, task)),
         *notes.on_holds(max_gain, max_shift),
     ]

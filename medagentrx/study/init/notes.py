@@ -76,13 +76,14 @@ def on_rows(cohort: Cohort, grouping: Grouping, columns: Columns) -> str:
     )
 
 
-def on_subgroups(grouping: Grouping, columns: Columns, max_drop: float) -> str:
+def on_subgroups(grouping: Grouping, columns: Columns, max_drop: float, task: Task) -> str:
     """Which are tested, and what the sites stand for."""
     strata = f" A release speaks only for the sites in `{grouping.sites}`."
     strata *= bool(grouping.sites and not grouping.across_sites)
     if not grouping.subgroups:
         why = "no column is named for sex, race or site" if columns.usual_subgroups else "you declined them"
-        return f"No subgroup is tested, as {why}.{strata} [`--subgroup COLUMN`]"
+        which = "column's " * (isinstance(task, GradedTask) and bool(task.groupings))
+        return f"No {which}subgroup is tested, as {why}.{strata} [`--subgroup COLUMN`]"
     named = ", ".join(f"`{name}`" for name in grouping.subgroups)
     return (
         f"No level of {named} may lose more than {max_drop:g}, and added patients need those columns too."

@@ -20,8 +20,8 @@ _AUROC_SPREAD = 0.105
 """The SD of the change in a row's placement, between normal scores of AUROC 0.8 that correlate 0.9."""
 _MSE_SPREAD = 0.62
 """The same for the squared error, over the MSE, between two such models that explain half the variance."""
-_GRADE_SPREAD = 0.09
-"""The same for a grade that has an SD of 0.2."""
+_GRADE_SPREAD = 0.1
+"""The same for a grade that has an SD of a little over 0.2."""
 _RAISED = 1.14
 """About what the adaptive floor makes of the SE of such a pair."""
 
