@@ -274,19 +274,20 @@ def corrections_of(state: LedgerState, inputs: Inputs) -> dict[int, Change]:
 
 def summary(change: Change) -> str:
     """What a change did, in a few words."""
-    totals = {
-        what: sum(getattr(part, name) for part in change.parts)
-        for name, what in {
-            "filled": "outcomes filled in",
-            "extended": "followed for longer",
-            "corrected": "outcomes corrected",
-            "overwritten": "with inputs corrected",
-            "erased": "erased",
-        }.items()
+    words = {
+        "filled": ("outcome", "filled in"),
+        "extended": ("row", "followed for longer"),
+        "corrected": ("outcome", "corrected"),
+        "overwritten": ("row", "with inputs corrected"),
+        "erased": ("row", "erased"),
     }
-    said = [f"{count:,} {what}" for what, count in totals.items() if count]
+    said = [
+        f"{count:,} {noun}{'s' * (count != 1)} {what}"
+        for name, (noun, what) in words.items()
+        if (count := sum(getattr(part, name) for part in change.parts))
+    ]
     columns = dict.fromkeys(name for part in change.parts for name in part.columns)
-    said += [f"values of {', '.join(columns):.200}"] * bool(columns)
+    said += [f"new values of {', '.join(columns):.200}"] * bool(columns)
     return "a batch retracted" if change.retracted else ", ".join(said) or "no row of a test set changed"
 
 

@@ -7,7 +7,7 @@ import yaml
 from medagentrx import InputError, Study
 from tests.certifying.clinic import onnx_model
 from tests.certifying.clinic import patients as with_inputs
-from tests.records.ward import GOOD, SAID, Ward
+from tests.records.ward import GOOD, SAID, Ward, patients
 from tests.support import META, run
 
 
@@ -81,7 +81,7 @@ def test_a_table_of_updates_is_read_as_people_save_it(unchanged, tmp_path, name)
     table.iloc[:2, 1], table.iloc[2, 1], table.iloc[3, 2] = 1 - table["y_true"][:2], None, 1.234567
     SAVED[name](table, path := tmp_path / name)
     found = run("data", "update", path, unchanged.plan, "--dry-run", "--json").json
-    assert found["summary"] == "2 outcomes corrected, 1 with inputs corrected, values of creatinine"
+    assert found["summary"] == "2 outcomes corrected, 1 row with inputs corrected, new values of creatinine"
 
 
 BAD_INPUT = {
@@ -108,3 +108,18 @@ def test_labels_that_all_turn_are_more_likely_another_coding(unchanged):
     table = unchanged.sealed[["row_id", "y_true"]]
     with pytest.raises(InputError, match="how the outcome is coded"):
         unchanged.study.update_data(table.assign(y_true=1 - table["y_true"]), **SAID)
+
+
+@pytest.mark.parametrize(
+    ("words", "doubted"),
+    [(["Deceased"], True), (["Dead", "Unknown"], True), (["Alive"], False), (["dead", "Discharged"], False)],
+)
+def test_a_word_that_may_not_mean_no_event_is_doubted(tmp_path, words, doubted):
+    table = patients(600, 0)
+    table["y_true"] = table["y_true"].map({1: "Dead", 0: "Alive"})
+    ward = Ward(tmp_path / "study", table, event_label="Dead")
+    edits = table.query("y_true == 'Dead'")[["row_id"]][: len(words)].assign(y_true=words)
+    if doubted:
+        with pytest.raises(InputError, match="would be read as no event"):
+            ward.study.update_data(edits, **SAID)
+    assert ward.study.update_data(edits, accept=doubted, **SAID).summary == "1 outcome corrected"

@@ -23,7 +23,7 @@ def test_it_tells_the_whole_story_and_replays(tmp_path, monkeypatch, capsys):
     assert "(q2.csv) is unlike the study's rows" in printed.err
     assert "$ medagentrx ledger replay" in printed.out
     dossier = next((tmp_path / "dossier").glob("*.html")).read_text()
-    for change in ("15 outcomes corrected", "a batch retracted", "1 erased", "creat_serum"):
+    for change in ("15 outcomes corrected", "a batch retracted", "1 row erased", "creat_serum"):
         assert change in dossier
     erased = printed.out.partition("data erase ")[2].split()[0]
     assert all(each.endswith(".csv") for each in traces(tmp_path, erased))  # the hospital's own exports

@@ -50,9 +50,10 @@ class BatchReader:
         self._table = given.opened(sets, state, "added table")
         self._ids, self._order = sorted_ids(self._table)
         refuse_erased(sets, state, self._table)
+        self.name, self.review = self._table.name, Review(sets, state)
+        self.review.of_words(self._table, given.event_label)
         y, self._known = given.outcomes(sets, self._table)
         self._y = rows_of(y, self._order)
-        self.name, self.review = self._table.name, Review(sets, state)
         self.waits: str | None = None
         """Why no test or chart reads the batch yet."""
 

@@ -1,10 +1,12 @@
 """Looking a table over before it is sealed. It must be coded as the rows that it will be pooled with."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from medagentrx.criteria import completeness
@@ -14,6 +16,7 @@ from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Cohort, Rows
 from medagentrx.outcomes.task import columns_of
 from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.plan.loader import event_column
 from medagentrx.protocol.changes import Outcomes
 from medagentrx.protocol.evidence.loader import Loader, scores_in, scores_on
 from medagentrx.protocol.evidence.pieces import unpack
@@ -26,9 +29,13 @@ from medagentrx.store.scores import Store
 from medagentrx.tables import doubts
 from medagentrx.tables.columns import Column, Text, levels_of, only
 from medagentrx.tables.headers import is_named_as_an_id
-from medagentrx.tables.spelling import one_spelling, unpunctuated
+from medagentrx.tables.spelling import folded, one_spelling, unpunctuated
 from medagentrx.tables.table import Table, loose
+from medagentrx.tables.types import read_as_text
 from medagentrx.tables.values import ids_of, refuse_durations, weights_of
+
+_UNKNOWN = re.compile(r"^(unk|pending|await|missing|tb[cd]$|no data|not (yet|known|done|avail|recorded))")
+_NO_EVENT = re.compile(r"cens|alive|living|surviv|free|^(n|no|none|not|non|f|false|neg|negative)\b")
 
 
 class Review:
@@ -71,6 +78,23 @@ class Review:
                 if not spelt.equals(ours):
                     table.replace(name, spelt)
                     table.respelt[name] = spelt
+
+    def of_words(self, table: Table, event_label: str | None) -> None:
+        """The plan names only the event's label, so any other word would be read as no event."""
+        column, event = event_column(self._sets.task()), event_label or self._plan.schema.event_label
+        if not (event and column and column in table):
+            return
+        found = pc.unique(folded(read_as_text(table, column, "level", strict=False).drop_null())).to_pylist()
+        own = folded(pa.array([str(event)], pa.large_string()))[0].as_py()
+        others = [word for word in found if word != own and re.search(r"[^\W0-9]", word)]
+        # Alone, it may as well be another word for the event. A sender who names the label has looked.
+        alone = len(found) == 1 and event_label is None
+        if len(others) == 1 and (_UNKNOWN.search(others[0]) or (alone and not _NO_EVENT.search(others[0]))):
+            why = (
+                f"`{table.header(column)}` holds {others[0]!r:.40}, which would be read as no event. Write "
+                f"{event!r:.40} for the event, and leave an outcome blank until it is known."
+            )
+            self.doubts.append(Doubt(column, why))
 
     def of_columns(
         self, table: Table, read: Collection[str], only_these: Collection[str] | None = None

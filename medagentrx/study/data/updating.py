@@ -113,6 +113,7 @@ class UpdateReader:
                     f"say `--rename {table.header(name)}={task.outcome_columns[-1]}`. If not, leave it out."
                 )
             return None
+        self.review.of_words(table, self._given.event_label)
         silent = np.all([blank_rows(table, name) for name in given], axis=0)
         for place, name in enumerate(task.outcome_columns):
             if name not in given:
