@@ -253,3 +253,12 @@ def test_an_id_in_a_files_name_or_a_reason_never_reaches_the_ledger(tmp_path, ac
     assert (entry["name"], entry["reason"]) == ("fix_(id).csv", "Review 2024-17 of (id), #(id).")
     ward.study.erase_data(mrn, **SAID)
     assert traces(ward.folder, mrn, row, row.lower()) == []
+
+
+@pytest.mark.parametrize(("shared", "erased"), [("UNKNOWN", 1), ("00000000", 1), ("70000000", 40)])
+def test_rows_that_lack_a_hospital_number_are_not_one_patient(tmp_path, shared, erased):
+    ward = Ward(tmp_path / "study", patients(600, 0))
+    batch = ward.arrivals(300).assign(mrn=[shared if n < 40 else f"7{n:07}" for n in range(300)])
+    ward.study.add_data(batch)
+    assert ward.study.erase_data(batch["row_id"][0], **SAID).erased == erased
+    ward.study.add_data(ward.arrivals(300).assign(mrn=[shared if erased == 1 else "71"] * 300))

@@ -45,6 +45,8 @@ from medagentrx.tables.types import read_as_text
 
 _DISTINCTIVE = re.compile(r"(?=.*[0-9])(?=.*[^\W0-9]).{5,}|.{7,}")
 """An id that names one patient in whichever column it stands. `17` may be a row here and a patient there."""
+_NO_ID = re.compile(r"(?i)0+|9{4,}|-[0-9]*|unk(nown)?|none|missing|anon(ymous)?|pending|temp")
+"""What a hospital writes for a patient who has no number. Rows that share it are not one patient's."""
 
 
 def _text(values: Collection[str]) -> Text:
@@ -115,7 +117,11 @@ class Eraser:
             return {part: rows for part, rows in found.items() if rows.any()}
 
         theirs = self._values(rows := having(wanted))
-        further = {name: ids for name, ids in theirs.items() if name in patients or numbers_patients(name)}
+        further = {
+            name: {id for id in ids if name in patients or not _NO_ID.fullmatch(id)}
+            for name, ids in theirs.items()
+            if name in patients or numbers_patients(name)
+        }
         return (
             having({name: {*wanted.get(name, ()), *further.get(name, ())} for name in (*wanted, *further)})
             if further
