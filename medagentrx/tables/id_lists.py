@@ -25,17 +25,18 @@ def ids_in(source: Source, column: str | None = None) -> list[str]:
         cells = [name if len(table.columns) == 1 else "id", *ids]
     # A list may have no header, and its first id then stands where the header would.
     is_header = cells and (is_named_as_an_id(cells[0]) or cells[0] == column)
-    return cells[1:] if is_header and not re.search("[0-9]{2}", cells[0]) else cells
+    return cells[1:] if is_header and not re.search("[0-9]", cells[0]) else cells
 
 
 def _lines(source: Source) -> list[str] | None:
-    """Those of a text file that has no delimiter. No other table of a study has just one column."""
+    """Those of a text file with one value a line. No other table of a study has just one column."""
     path, encoding = (
         (source.source, source.encoding) if isinstance(source, Encoded) else (source, "utf-8-sig")
     )
     if isinstance(path, str | Path):
         with suppress(OSError, UnicodeError):
             refuse_oversize(_NAME, size=Path(path).stat().st_size)
-            if not re.search(r"[,;|\t\0]", text := Path(path).read_text(encoding)):
+            text = re.sub(r"(?m)\Asep=.$|[,;|\t ]+$", "", Path(path).read_text(encoding))
+            if not re.search(r"[,;|\t\0]", text):
                 return [row[0].strip() for row in csv.reader(text.splitlines()) if row and row[0].strip()]
     return None

@@ -262,3 +262,9 @@ def test_rows_that_lack_a_hospital_number_are_not_one_patient(tmp_path, shared, 
     ward.study.add_data(batch)
     assert ward.study.erase_data(batch["row_id"][0], **SAID).erased == erased
     ward.study.add_data(ward.arrivals(300).assign(mrn=[shared if erased == 1 else "71"] * 300))
+
+
+@pytest.mark.parametrize("text", ["id1\nid2\n", "mrn;\r\nid1;\r\nid2;\r\n", "sep=,\nmrn\nid1,\nid2"])
+def test_a_list_keeps_its_first_id_and_may_end_its_lines_with_a_delimiter(tmp_path, text):
+    (path := tmp_path / "ids.csv").write_bytes(text.encode())
+    assert ids_in(path) == ["id1", "id2"]
