@@ -20,7 +20,7 @@ class DataChange:
     where: str
     reason: str | None
     corrects: bool
-    """Whether it did more than add information."""
+    """Whether it could have been chosen to suit a candidate."""
     notes: tuple[str, ...]
     """The columns that it renamed, and the doubts that were accepted."""
 
@@ -41,7 +41,7 @@ def _listed(entry: int, record: Addition | Change, names: Mapping[str, str]) -> 
     parts: Iterable[str]
     if isinstance(record, Change):
         what, parts = summary(record), record.fingerprints
-        corrects = bool(record.retracted) or any(each.alters for each in record.parts)
+        corrects = bool(record.retracted) or any(each.may_be_chosen for each in record.parts)
     else:
         what, parts, corrects = "patients added", record.inputs.fingerprints, False
     notes = (

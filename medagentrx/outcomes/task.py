@@ -212,6 +212,11 @@ class Task(ABC):
         """The rows that have an outcome."""
         return np.asarray(~np.isnan(y).reshape(len(y), -1).any(axis=1))
 
+    def open_rows(self, y: Floats) -> Bools:
+        """The rows for which some endpoint has no answer yet."""
+        unanswered = [~each.known for each in self.endpoints(np.nan_to_num(y)) if each.known is not None]
+        return np.asarray(np.any([np.isnan(y).reshape(len(y), -1).any(axis=1), *unanswered], axis=0))
+
     def is_mature(self, y: Floats) -> bool:
         """Whether these patients have been followed for long enough to answer every endpoint."""
         return True

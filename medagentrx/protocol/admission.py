@@ -131,8 +131,8 @@ def _of_release(state: LedgerState, plan: Plan, date: str, resumed: Reservation 
             if level
             else "No alpha is left"
         )
-        then = " With added patients, set `release_rows: fresh` there too." * bool(state.batches)
-        yield Reason("LIFE-002", f"{why}. Fresh data are needed: lock a new set, in a revised plan.{then}")
+        how = "run `medagentrx data add`, if you have not, and then `medagentrx plan renew`"
+        yield Reason("LIFE-002", f"{why}. Fresh data are needed: {how}.")
 
 
 def _of_new_check(state: LedgerState, plan: Plan, date: str) -> Iterator[Reason]:

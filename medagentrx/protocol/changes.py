@@ -113,17 +113,22 @@ def next_version(state: LedgerState, task: Task, evidence: Evidence, asked: Part
 
     uncorrected = None
     alters = asked.overwritten or (before.used & (corrects | erased)).any()
-    if pins.uncorrected or (alters and state.was_read(part)):
+    # After a failure, true outcomes can be chosen too: by bringing only those that suit the candidate.
+    unfinished = pins.failed and bool(task.open_rows(tested).any())
+    partial = unfinished and bool((used & ~corrects & ~(before.used & _same(before.tested, tested))).any())
+    if pins.uncorrected or partial or (alters and state.was_read(part)):
         old = Outcomes.of(evidence, pins.uncorrected) if pins.uncorrected else before
-        y = _where(~old.used | task.extends(old.tested, tested), tested, old.tested)
+        adds = (~old.used | task.extends(old.tested, tested)) & (not unfinished)
+        y, read = _where(adds, tested, old.tested), old.used | (used & adds)
         table = (asked.uncorrected or wanted).table
-        uncorrected = Outcomes(y, y, old.used | used, erased).stored(evidence, wanted.ids, table)
+        uncorrected = Outcomes(y, y, read, erased).stored(evidence, wanted.ids, table)
 
     was_known = task.known(before.reported)
     return replace(
         asked,
         records=replace(asked.records, version=after.stored(evidence, wanted.ids, wanted.table)),
         uncorrected=uncorrected,
+        partial=partial,
         filled=int((differs & ~was_known).sum()),
         extended=int((differs & was_known & plain).sum()),
         corrected=int((~plain).sum()),
@@ -268,7 +273,8 @@ def corrections_of(state: LedgerState, inputs: Inputs) -> dict[int, Change]:
     return {
         entry: change
         for entry, change in state.changes.items()
-        if change.retracted in parts or any(p.alters and p.records.labels in parts for p in change.parts)
+        if change.retracted in parts
+        or any(p.may_be_chosen and p.records.labels in parts for p in change.parts)
     }
 
 

@@ -250,11 +250,18 @@ class PartChange:
     """Among the rows that tests now read."""
     moves_charts: bool = False
     """Whether an endpoint, a subgroup or a weight that the monitor reads is not what it was."""
+    partial: bool = False
+    """Whether it adds outcomes after a check had failed on the part, and still leaves some unknown."""
 
     @property
     def alters(self) -> bool:
         """Whether it does more than add information."""
         return bool(self.corrected or self.erased or self.overwritten)
+
+    @property
+    def may_be_chosen(self) -> bool:
+        """Whether it could have been chosen to suit a candidate."""
+        return self.alters or self.partial
 
 
 @dataclass(frozen=True)

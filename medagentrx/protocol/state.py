@@ -481,7 +481,8 @@ class LedgerState:
         pins = self.pins[fingerprint]
         for name in earlier:
             theirs = self.pins[name]
-            own = [name] if theirs.uncorrected or (altered and self.was_read(name)) else []
+            suspect = (altered and self.was_read(name)) or (theirs.failed and pins.version)
+            own = [name] if theirs.uncorrected or suspect else []
             pins.former = tuple(dict.fromkeys((*pins.former, *(theirs.former or own))))
         self._open_account(fingerprint, earlier)
 
@@ -702,6 +703,9 @@ class LedgerState:
             self.held[result.look] = Held(result, self.at[0], askers=askers)
             assert self.adoption is not None
             self.holds[result.look] = Hold(self.at[0], self.adoption, last_entry=self.at[0])
+        elif request.job == "check" and result.verdict == Verdict.FAILED and result.level is not None:
+            for part in self.pins.keys() & {each.labels for each in result.inputs.sets}:
+                self.pins[part].failed = True
         elif result.verdict == Verdict.UNDECIDED:
             askers += (request, *filter(None, [result.resumed_by]))
             self.undecided = Undecided(result, self.at[0], began, askers)

@@ -64,7 +64,7 @@ KEYS: dict[type, str] = {
     records.Change: "action by reason date parts retracted caller name query renames accepted replaces "
     "refused retests bits",
     records.PartChange: "records complete overwritten columns uncorrected filled extended corrected erased "
-    "events moves_charts",
+    "events moves_charts partial",
     records.Retest: "look failed_checks",
     records.Rollback: "to withdrawn by reason date caller",
     records.Disclosure: "sets date caller of",

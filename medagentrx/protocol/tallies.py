@@ -57,6 +57,8 @@ class Pins:
     endpoints: tuple[str, ...] = ()
     read: bool = False
     """Whether a look or a check has been spent on it."""
+    failed: bool = False
+    """Whether a formal check has failed on it. Someone then knows which outcomes a candidate needs."""
     scored_from: dict[str, dict[str, str]] = field(default_factory=dict)
     """For those of them that the guard worked out: the digest of each column that the model was given."""
 

@@ -202,7 +202,7 @@ def test_a_new_ledger_takes_nothing_from_an_old_ones_notes(site):
     site.look(ledger=other, signing_key=key)
     shutil.copytree(site.cache, site.folder / "other.jsonl.cache", dirs_exist_ok=True)
     site.look(ledger=other, signing_key=key)
-    assert site.read == EVERYTHING
+    assert site.read == {"ids"}
 
 
 def test_verification_and_replay_open_no_note(site, monkeypatch):

@@ -255,7 +255,8 @@ def test_a_check_is_worked_out_again_without_retracted_batches_and_fails_with_no
     books.put(FLIPPED)
     assert failed(books.change("retraction", retracted="q1")) == [()]
     assert failed(books.put(Y, erase=[0], name="q2")) == [()]
-    assert failed(books.put(Y, erase=range(200), name="q2")) == [("LIFE-009",)]
+    with pytest.raises(InputError, match="data retract 2"):
+        books.put(Y, erase=range(200), name="q2")
     assert failed(books.change("retraction", retracted="q2")) == [("LIFE-009",)]
 
 

@@ -91,7 +91,8 @@ BAD_INPUT = {
     "no label": (lambda t: t.assign(y_true="maybe"), "y_true"),
     "no news": (lambda t: t.assign(y_true=1 - t["y_true"]), "nothing"),
     "another name": (lambda t: t.rename(columns={"y_true": "outcome"}), "--rename outcome=y_true"),
-    "another patient": (lambda t: t[:0], "no rows"),
+    "a slip in a name": (lambda t: t.assign(creatinin=1.1), "--rename creatinin=creatinine"),
+    "no rows": (lambda t: t[:0], "no rows"),
 }
 
 

@@ -153,3 +153,37 @@ def test_an_undecided_check_goes_on_with_longer_follow_up_on_the_alpha_that_is_n
     early, late = second.events
     assert early < late and second.level == pytest.approx(first.overall * (late**2 - early**2) / 400**2)
     assert ward.replays()
+
+
+def suiting(table, outcomes, model):
+    """The rows whose true outcome favours that model over the one in service."""
+    return (model(table)["y_score"] - table["y_score"]) * (2 * outcomes - 1) > 0
+
+
+def test_follow_up_that_was_chosen_after_a_failure_releases_nothing(tmp_path):
+    table, worse = patients(4000, 0), blurred(0.95)
+    ward = Ward(tmp_path / "study", followed(table, 20 + np.arange(4000) % 120), task="survival", horizon=100)
+    assert ward.check(worse).verdict == "FAILED"
+    later = followed(table, 400)[["row_id", "time", "event"]]
+    ward.study.update_data(
+        later[suiting(table, later.eval("event == 1 and time <= 100"), worse)], complete=True
+    )
+    assert ward.check(worse).verdict == "PENDING"
+    ward.study.update_data(later)
+    result, observed = ward.check(GOOD), ward.entries("check")[-1]["observed"]
+    assert result.verdict == "ACCEPTED" and observed["uncorrected"] == observed["measurements"]
+    assert ward.replays()
+
+
+def test_blanks_that_were_chosen_after_a_failure_count_only_on_todays_records(ward):
+    table, worse = ward.arrivals(4000), blurred(0.95)
+    lost = at_random(table, 0.1)
+    ward.study.add_data(blanked(table, lost), complete=True)
+    assert ward.check(worse).verdict == "FAILED"
+    ward.study.update_data(table[lost & suiting(table, table["y_true"], worse)][OUTCOME][:40], complete=True)
+    ward.check(worse)
+    first, second = (each["observed"] for each in ward.entries("check"))
+    estimates = [
+        each[0]["estimate"] for each in (first["measurements"], second["uncorrected"], second["measurements"])
+    ]
+    assert estimates[0] == estimates[1] < estimates[2]

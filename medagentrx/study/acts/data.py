@@ -409,7 +409,7 @@ def _recorded(
         )
     for held in (held for look, held in waiting.items() if look not in state.held):
         said.append(f"The check in entry {held.entry} would now fail, so it no longer waits for approval.")
-    if any(each.uncorrected for each in change.parts if each.alters) or (
+    if any(each.uncorrected for each in change.parts if each.may_be_chosen) or (
         change.retracted and state.was_read(change.retracted)
     ):
         said.append(

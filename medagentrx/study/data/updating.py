@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 
 import numpy as np
 import pyarrow as pa
@@ -227,6 +228,10 @@ class UpdateReader:
             )
         for name in (name for name in merged if name not in table):
             self.messages.append(f"`{name}` is a new column of the {sets.label(state, part)}.")
+            others = [each for each in table.columns if each not in self._table]
+            for near in get_close_matches(name, others, 1, 0.85):
+                why = f"The study has no `{name}`. If it is `{near}`, say `--rename {name}={near}`."
+                self.review.doubts += {Doubt(name, why)} - {*self.review.doubts}
 
         def kept(version: Version, table: Table, columns: dict[str, tuple[pa.Array, Bools]]) -> Version:
             changed = {table.header(name): values for name, (values, _) in columns.items()}
