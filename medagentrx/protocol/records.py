@@ -252,11 +252,18 @@ class PartChange:
     """Whether an endpoint, a subgroup or a weight that the monitor reads is not what it was."""
     regraded: Mapping[str, str] = field(default_factory=dict)
     """If references have changed: each model's grades, and those of the same outputs against the new ones."""
+    partial: bool = False
+    """Whether it adds outcomes after a check had failed on the part, and still leaves some unknown."""
 
     @property
     def alters(self) -> bool:
         """Whether it does more than add information."""
         return bool(self.corrected or self.erased or self.overwritten)
+
+    @property
+    def may_be_chosen(self) -> bool:
+        """Whether it could have been chosen to suit a candidate."""
+        return self.alters or self.partial
 
 
 @dataclass(frozen=True)
