@@ -148,12 +148,14 @@ class Study(SupervisorMethods):
         seed: int | None = None,
         noise_scale: float | None = None,
         threshold: float | None = None,
+        scheduler: str | None = None,
     ) -> Self:
         """Open a study by its folder, by its plan's file, or by the address of its server.
 
         `mode` is that of looks. `token`, `ca_file`, `timeout`, `patience` and `free_repeats` are for a
         server, as in `RemoteGuard`. The rest are for a folder, as in `Guard`, and name the custodian's files
-        where those do not lie beside the plan.
+        where those do not lie beside the plan. `scheduler` is the address of a Dask scheduler, whose workers
+        then score any files.
         """
         served = _given(
             token=token, ca_file=ca_file, timeout=timeout, patience=patience, free_repeats=free_repeats
@@ -175,6 +177,7 @@ class Study(SupervisorMethods):
                 seed=seed,
                 noise_scale=noise_scale,
                 threshold=threshold,
+                scheduler=scheduler,
             )
             for name in tables | local:
                 raise InputError(f"A server sets `{name}` itself. Leave it out.")
@@ -191,7 +194,7 @@ class Study(SupervisorMethods):
         tables = {k: Path(v).absolute() if isinstance(v, str | os.PathLike) else v for k, v in tables.items()}
 
         def start() -> Handler:
-            handler = Handler.at(plan, ledger, Sources(**tables), signing_key, seed)
+            handler = Handler.at(plan, ledger, Sources(**tables, scheduler=scheduler), signing_key, seed)
             handler.noise_scale, handler.threshold = noise_scale, threshold
             return handler
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 PLAN, LEDGER = Path(names.PLAN), Path(names.LEDGER)
 
 SigningKey: TypeAlias = creating.SigningKey
+Scheduler: TypeAlias = creating.Scheduler
 KnownAnswers: TypeAlias = creating.KnownAnswers
 Task: TypeAlias = creating.TaskName
 Encoding: TypeAlias = creating.Encoding

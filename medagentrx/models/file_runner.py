@@ -54,7 +54,7 @@ class FileRunner(Runner):
         threads: int = 0,
     ) -> None:
         super().__init__(model, task, limits, hidden=(*hidden, *files.roots), outputs=outputs)
-        self._files, self._work, self._threads = files, work, threads
+        self._files, self.work, self._threads = files, work, threads
         self._masks = masks_of(task, outputs)
         self._reading, self._cases = Reading(files, self._hidden), list[Case]()
 
@@ -74,7 +74,7 @@ class FileRunner(Runner):
         cut = chunks.cut(batches, columns, chunks.CODE_FACTOR if self._format.is_code else 1)
         with (
             progress(sum(map(len, batches)), shown=is_real) as advance,
-            closing(self._each(cut, self._work if is_real else replace(self._work, cache=None))) as done,
+            closing(self._each(cut, self.work if is_real else replace(self.work, cache=None))) as done,
         ):
             for pieces, scored in done:
                 self.declared, self.unnamed_outputs = scored.declared, scored.unnamed_outputs

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from medagentrx.models.files import BadFile, pinned, same_grid
 from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
+from medagentrx.store.unlocking import key_of, unlocked
 from medagentrx.tables.columns import Text
 from medagentrx.tables.files import File, FileSpec, is_file
 from medagentrx.tables.likeness import copies
@@ -46,15 +48,17 @@ def pin_files(table: Table, spec: FileSpec, task: Task, hidden: Hidden, *, confi
     """From now on, read each path in the table as the file that lies there now. Raises `InputError`."""
     for name in (name for name in file_columns(spec, task) if name in table):
         folder = None if confined else table.folder or Path.cwd()
+        pin = partial(
+            pinned,
+            written(table, name).to_pylist(),
+            folder=folder,
+            spec=spec,
+            confined=confined,
+            masks=name not in spec.columns,
+            hidden=hidden,
+        )
         try:
-            cells = pinned(
-                written(table, name).to_pylist(),
-                folder=folder,
-                spec=spec,
-                confined=confined,
-                masks=name not in spec.columns,
-                hidden=hidden,
-            )
+            cells = unlocked(key_of(pin), pin)
         except BadFile as error:
             where = f"`{table.header(name)}`, data row {table.row_number(error.row):,}"
             raise table.complain(f"names a file that cannot be used, in {where}. {error}") from None

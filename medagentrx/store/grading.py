@@ -1,5 +1,7 @@
 """Grading a model's outputs against the references of a set."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -8,6 +10,7 @@ from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.tasks.segmentation import Segmentation
 from medagentrx.stats.arrays import Floats
+from medagentrx.store.unlocking import key_of, unlocked
 from medagentrx.tables.columns import Text
 from medagentrx.tables.files import FileSpec
 from medagentrx.tables.table import Table
@@ -20,7 +23,8 @@ def grades_of(table: Table, outputs: Text, task: GradedTask, spec: FileSpec, hid
     grades = np.full((table.rows, len(task.score_columns)), np.nan, order="F")
     if len(rows := np.flatnonzero(~task.unknown_rows(table) & np.asarray(outputs.is_valid()))):
         known = table.take(rows)
-        measured = masks.graded(
+        grade = partial(
+            masks.graded,
             outputs.take(rows).to_pylist(),
             task.read_references(known).to_pylist(),
             values=task.values,
@@ -29,7 +33,7 @@ def grades_of(table: Table, outputs: Text, task: GradedTask, spec: FileSpec, hid
             hidden=hidden,
             images=written(known, spec.columns[0]).to_pylist(),
         )
-        grades[rows] = task.grades_of(measured, task.read_outcomes(known))
+        grades[rows] = task.grades_of(unlocked(key_of(grade), grade), task.read_outcomes(known))
     return grades
 
 

@@ -1,12 +1,13 @@
 """Running a model on a set's approved inputs, so that it learns nothing else and can tell nobody of them."""
 
+import hashlib
 import hmac
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -36,9 +37,10 @@ from medagentrx.models.work import Work
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, rows_of
 from medagentrx.plan.model import ModelSpec
-from medagentrx.protocol.evidence.pieces import Evidence
+from medagentrx.protocol.evidence.pieces import Evidence, pack
 from medagentrx.protocol.evidence.references import Conditions, KnownFrom
 from medagentrx.stats.arrays import Floats, Ints
+from medagentrx.store.unlocking import key_of, unlocked
 from medagentrx.tables import dates
 from medagentrx.tables.columns import Column, Columns
 from medagentrx.tables.files import File, FileSpec
@@ -53,6 +55,7 @@ _FEWEST_MADE_UP_FILES, _USUAL_MADE_UP_FILES, _MOST_FILES_AGAIN = 4, 16, 100
 _NO_FILES, _HERE = FileSpec(), Work()
 _MADE_UP_DATES = ("2001-02-03", "2010-11-12")
 
+_T = TypeVar("_T")
 _Scored: TypeAlias = tuple[Floats, KnownAnswers | None]
 """A table's scores, and the known answers that the model gave in the same run."""
 
@@ -104,21 +107,24 @@ class Patients:
         files: FileSpec = _NO_FILES,
     ) -> None:
         self._inputs, self._secret, self._patients, self._personal = inputs, secret, patients, personal
-        self._files = replace(files, columns=tuple(name for name in files.columns if name in inputs))
+        self.files = replace(files, columns=tuple(name for name in files.columns if name in inputs))
         self._plain = {name: column for name, column in inputs.items() if name not in files.columns}
 
-    @property
-    def have_files(self) -> bool:
-        """Whether a run on them may take long."""
-        return bool(self._files.columns)
+    def run(self, runner: Runner, work: Callable[[], _T], *given: Hashable) -> _T:
+        """Do `work`, which runs a model on them. If that takes files, the ledger is unlocked meanwhile."""
+        return unlocked(("run", self._key, *given), work) if isinstance(runner, FileRunner) else work()
+
+    @cached_property
+    def _key(self) -> bytes:
+        return key_of(*((name, hashlib.sha256(pack(each)).digest()) for name, each in self._inputs.items()))
 
     def _cells(self, name: str) -> Iterator[str | None]:
         return (cell.as_py() for cell in pa.array(self._inputs[name]))
 
     def require_unchanged(self, stamps: Path | None) -> None:
         """Raise `FileChanged` unless each file is as it was pinned."""
-        for name in self._files.columns:
-            require_unchanged(self._cells(name), self._files, stamps)
+        for name in self.files.columns:
+            require_unchanged(self._cells(name), self.files, stamps)
 
     def _drawn(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(int.from_bytes(hmac.digest(self._secret, purpose.encode(), "sha256")))
@@ -131,12 +137,12 @@ class Patients:
     @cached_property
     def made_up(self) -> pa.Table:
         """Rows of no patient."""
-        if not self.have_files:
+        if not self.files.columns:
             return made_up_rows(self._described, _MADE_UP_ROWS)
         found = {each.name: each for each in self._described}
         rows, weight = max(_USUAL_MADE_UP_FILES, *(len(each.levels) + 1 for each in found.values()), 0), 1
-        for name in self._files.columns:
-            cells = dict.fromkeys(made_up(self._cells(name), _USUAL_MADE_UP_FILES, self._files.tags))
+        for name in self.files.columns:
+            cells = dict.fromkeys(made_up(self._cells(name), _USUAL_MADE_UP_FILES, self.files.tags))
             found[name] = Input(name, "level", (*cells,), pa.array(self._inputs[name]).null_count > 0)
             weight += max(chunks.weight(File.of(cell)) for cell in cells)
         rows = max(min(rows, chunks.MOST_BYTES // weight), _FEWEST_MADE_UP_FILES)
@@ -176,8 +182,8 @@ class Patients:
         if source is None:
             return None
         if isinstance(runner.task, GradedTask):
-            return KnownOutputs.of(source, runner.task, self._inputs, schema, self._files, runner.hidden)
-        return KnownAnswers.read(source, runner.task, self._inputs, schema, runner.outputs, self._files)
+            return KnownOutputs.of(source, runner.task, self._inputs, schema, self.files, runner.hidden)
+        return KnownAnswers.read(source, runner.task, self._inputs, schema, runner.outputs, self.files)
 
     def rehearse(self, runner: Runner, known: KnownAnswers | None = None) -> KnownAnswers | None:
         """Try the model on made-up rows and on its known answers. All that this raises may be told."""
@@ -207,7 +213,7 @@ class Patients:
 
     @property
     def _most_again(self) -> int:
-        return _MOST_FILES_AGAIN if self.have_files else _MOST_ROWS_AGAIN
+        return _MOST_FILES_AGAIN if self.files.columns else _MOST_ROWS_AGAIN
 
     def _again(self, look: int) -> Ints:
         rows = len(self._order)

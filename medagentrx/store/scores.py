@@ -4,12 +4,17 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError, LedgerError, custodians_fault
-from medagentrx.models import Model
+from medagentrx.models import Model, Runner
+from medagentrx.models.failures import Interrupted
+from medagentrx.models.files import FileChanged, require_unchanged
+from medagentrx.models.known import KnownAnswers
+from medagentrx.models.work import ChunkCache, Work
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.model import HeldModel, ModelSpec
 from medagentrx.protocol.evidence.loader import scores_in
@@ -18,15 +23,19 @@ from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.evidence.roles import read_scores
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Pins
+from medagentrx.stats.arrays import Floats
 from medagentrx.store import names
+from medagentrx.store.files import file_columns
 from medagentrx.store.grading import as_outputs, grades_of
 from medagentrx.store.lineage import is_the_anchor, release_in
 from medagentrx.store.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
 from medagentrx.store.sets import LoadedSet, Sets
+from medagentrx.store.unlocking import key_of, once_answered, unlocked
 from medagentrx.tables.columns import Column, joined, only, spread
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.reader import Source, Upload
 from medagentrx.tables.table import Table
+from medagentrx.tables.values import written
 
 
 class CannotScore(InputError):
@@ -69,11 +78,28 @@ class Store(Sets):
             clusters = [ref.keys.get(self.plan.cluster_by or "", "") for ref in parts]
             patients = pooled(clusters) if all(clusters) else None
             personal = {name for name in inputs if is_named_as_an_id(name)} - set(self.plan.strata)
-            return Patients(columns, secret + labels.encode(), patients, personal)
+            return Patients(columns, secret + labels.encode(), patients, personal, self.plan.files)
 
         # A pool is not kept: each new batch makes another, and a server would hold them all.
         key = ("patients", labels, *((name, parts[0].features[name]) for name in inputs))
         return self.remember(key, arrange) if len(parts) == 1 else arrange()
+
+    def work(self, state: LedgerState) -> Work:
+        """Where files are scored. What a run has done is kept until the request has its answer."""
+        if not (self.plan.files.columns and self._ledger and state.adoption):
+            return Work(self._sources.scheduler)
+        # Like the notes on rows' order, under a secret that does not lie in the ledger's folder.
+        cache = ChunkCache(names.cache(self.ledger_path), self._ledger.sign(b"medagentrx chunk secret"))
+        return Work(self._sources.scheduler, cache if once_answered(cache.clear) else None)
+
+    def require_unchanged(self, state: LedgerState, parts: Iterable[SetRef]) -> None:
+        """Raise `FileChanged` unless each file of those parts, and each reference, is as it was pinned."""
+        spec, stamps = self.plan.files, names.cache(self.ledger_path)
+        for ref in parts if spec.columns else ():
+            table = self.table_of(state, ref.labels, ref.version)
+            for name in file_columns(spec, self.task()):
+                cells = written(table, name).to_pylist()
+                unlocked(key_of("unchanged", cells), partial(require_unchanged, cells, spec, stamps))
 
     def bytes_of(self, model: HeldModel) -> Model:
         """From the ledger's evidence or, before its first use, from beside the plan."""
@@ -96,31 +122,46 @@ class Store(Sets):
             # A model keeps the order of outputs and the known answers with which it was first run.
             earlier, is_new = state.conditions_of(release), not (release or state.first_model)
             outputs = earlier.outputs if earlier else spec.outputs if is_new else ()
-            runner = runner_for(self.bytes_of(model), loaded.task, spec, self.hidden, outputs)
+            runner = runner_for(
+                self.bytes_of(model),
+                loaded.task,
+                spec,
+                self.hidden,
+                outputs,
+                patients.files,
+                self.work(state),
+            )
             answers: Source | None = self._sources.folder / names.CURRENT_ANSWERS
             if earlier and earlier.known_answers:
                 answers = Upload(self.evidence(earlier.known_answers))
             elif release or not (self._sources.folder / names.CURRENT_ANSWERS).exists():
                 answers = None
             name = f"The model of release {release}" if release else "The current model"
-            try:
+
+            def vetted() -> tuple[Floats, KnownAnswers | None, Runner]:
                 with trusted(runner, name):
                     known = patients.known_answers(answers, runner, self.plan.schema)
                     scores, known = patients.vetted_scores(runner, known)
                     if is_new:
                         require_order_of_outputs(runner, scores, known)
+                return scores, known, runner
+
+            try:
+                scores, known, ran = patients.run(runner, vetted, model, release, outputs)
+            except (FileChanged, Interrupted):
+                raise
             except InputError as error:
                 raise CannotScore(
                     f"{error} Mend the set, or pass that model's scores as `previous`."
                 ) from None
-            ref = ScoresRef(
-                self.evidence.add_column(loaded.aligner.whole(scores)),
-                None,
-                release,
-                model.sha256,
-                model.inputs,
+            if isinstance(loaded.task, GradedTask):
+                ref = self.graded(state, loaded, scores)
+            else:
+                ref = ScoresRef(self.evidence.add_column(loaded.aligner.whole(scores)))
+            conditions = conditions_of(ran, known, self.evidence)
+            return replace(
+                ref, release=release, model=model.sha256, inputs=model.inputs, conditions=conditions
             )
-            return replace(ref, conditions=conditions_of(runner, known, self.evidence))
 
         given = tuple(loaded.ref.features[name] for name in model.inputs)
         return self.remember(("run", model, release, loaded.ref.labels, given), run)

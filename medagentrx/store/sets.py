@@ -66,6 +66,8 @@ class Sources:
     secondary_holdout: Source | None = None
     folder: Path = Path()
     best: Source | None = None
+    scheduler: str | None = None
+    """The address of the Dask scheduler whose workers score files."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class Sets(Memo):
             )
         self._rules, self._sources, self._ledger = rules, sources, ledger
         self.plan, self.ledger_path = plan, ledger.path if ledger else sources.folder / names.LEDGER
-        paths = (each for each in vars(sources).values() if isinstance(each, str | os.PathLike))
+        tables = vars(replace(sources, scheduler=None)).values()
+        paths = (each for each in tables if isinstance(each, str | os.PathLike))
         self.hidden = (*paths, *plan.files.roots, *(ledger.private if ledger else ()))
         """What no model may see."""
         self.evidence, self.open = Evidence(stored), plan.schema.open

@@ -4,6 +4,7 @@ A request that comes to such work unwinds, which frees the lock. The work is don
 again from the ledger as it then stands. This time it finds the result, unless what the work read has changed.
 """
 
+import hashlib
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -70,6 +71,11 @@ def unlocked(key: Hashable, work: Callable[[], _T]) -> _T:
     if error:
         raise error
     return result
+
+
+def key_of(*read: object) -> bytes:
+    """A short key for long lists. A digest of evidence will not do: a new table's salt is drawn anew."""
+    return hashlib.sha256(repr(read).encode()).digest()
 
 
 def once_answered(tidy: Callable[[], None]) -> bool:

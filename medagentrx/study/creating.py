@@ -27,6 +27,9 @@ USUAL_TASK = "binary"
 SigningKey = Annotated[
     Path | None, Option(help="An Ed25519 key in PEM form, if it is not beside the ledger.")
 ]
+Scheduler = Annotated[
+    str | None, Option(help="A Dask scheduler, such as tcp://head:8786, whose workers score the files.")
+]
 KnownAnswers = Annotated[
     Path | None,
     Option(help="A few rows of the model's author, with their scores, which the guard must reproduce."),
@@ -237,6 +240,7 @@ class InitOptions:
     plan_id: Annotated[str, Option(help="A name for the plan.")] = "PLAN-1"
     seed: Annotated[int | None, Option(min=0, help="Makes the split repeatable.")] = None
     signing_key: SigningKey = None
+    scheduler: Scheduler = None
 
 
 def from_keywords(keywords: Mapping[str, Any]) -> InitOptions:
@@ -412,6 +416,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         plan_id=given.plan_id,
         seed=given.seed,
         signing_key=given.signing_key,
+        scheduler=given.scheduler,
         current_model=None if given.current_model is None else Model.of(given.current_model, known_answers),
         outputs=listed(given.outputs),
         max_gain=given.max_gain,

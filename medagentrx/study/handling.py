@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.review import require_not_backwards
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.models.failures import Interrupted
+from medagentrx.models.files import FileChanged
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import Plan, SetName
@@ -37,6 +39,7 @@ from medagentrx.store.ledger import Ledger, PathLike, Recorded
 from medagentrx.store.login import login
 from medagentrx.store.scores import Store
 from medagentrx.store.sets import Sources
+from medagentrx.store.unlocking import unlocking
 from medagentrx.study.data.incoming import first_pin
 from medagentrx.study.retries import checked_id, earlier_attempt
 from medagentrx.study.submission import NO_METADATA, Submission, SubmissionReader, model_of, question_of
@@ -183,7 +186,6 @@ class Handler:
 
         Gives a `Refusal`, a `Preflight` or a `Result`. Bad input raises before anything is written.
         """
-        plan, ledger = self.plan, self.ledger
         if submission.model_meta is None:
             raise InputError(NO_METADATA)
         model, request_id = read_model_meta(submission.model_meta), checked_id(submission.request_id)
@@ -191,7 +193,7 @@ class Handler:
         request = Request(
             job=job.name,
             mode=mode,
-            plan=plan.digest,
+            plan=self.plan.digest,
             model=model,
             date=today(),
             caller=caller.name,
@@ -203,10 +205,24 @@ class Handler:
             ask=question_of(submission.ask),
             continues=submission.continued is not None,
         )
-        with self._alone(), ExitStack() as locked:
-            submitted = SubmissionReader(self.rules, self._sets, job, submission, held, model)
-            evidence = locked.enter_context(closing(submitted)).evidence
+        with (
+            self._alone(),
+            closing(SubmissionReader(self.rules, self._sets, job, submission, held, model)) as submitted,
+        ):
+            return self._steps(job, request, submission, submitted, end_checks)
 
+    @unlocking
+    def _steps(
+        self,
+        job: Job,
+        request: Request,
+        submission: Submission,
+        submitted: SubmissionReader,
+        end_checks: Collection[int],
+    ) -> Recorded:
+        """Files are read, scored and graded without the lock. After each such wait, these begin again."""
+        plan, ledger, evidence = self.plan, self.ledger, submitted.evidence
+        with ExitStack() as locked:
             # 1. Try the input first where it matters: bad input must not start a ledger, and a
             #    supervisor's refits must not keep others from one.
             if submission.supervision or not ledger.exists():
@@ -250,10 +266,14 @@ class Handler:
 
             # 5. Pay, and then run a model on the real rows. Otherwise it could tell of those rows for
             #    nothing, by how long it takes, and a kill would undo the cost.
-            if held and not (admitted.resumed or screened.failures):
-                if run := decisions.run(state, request, inputs):
+            if request.model_sha256 and not (admitted.resumed or screened.failures):
+                self._sets.require_unchanged(state, inputs.sets)
+                # A twin of this request may have used up the payment while the ledger was unlocked.
+                submitted.paid = submitted.paid and request.run_key in state.running
+                if not submitted.paid and (run := decisions.run(state, request, inputs)):
                     ledger.append(run)
-                admitted = self._scored(state, request, submitted, admitted, may_run=run is not None)
+                    submitted.paid = True
+                admitted = self._scored(state, request, submitted, admitted)
                 inputs, screened = admitted.inputs, admitted.screened
             trial = admitted.trial
             if job.releases and not (admitted.resumed or screened.failures):
@@ -313,20 +333,19 @@ class Handler:
         return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
 
     def _scored(
-        self,
-        state: LedgerState,
-        request: Request,
-        submitted: SubmissionReader,
-        waiting: _Admitted,
-        may_run: bool,
+        self, state: LedgerState, request: Request, submitted: SubmissionReader, waiting: _Admitted
     ) -> _Admitted:
         def admitted(inputs: Inputs) -> _Admitted:
             trial = self._loader.trial(submitted.evidence, inputs)
             return _Admitted(inputs, trial, screening.screened(self.rules, request, inputs, trial), None)
 
-        if may_run:
-            with suppress(InputError):  # a validator of one's own cannot judge these scores
+        try:
+            if submitted.paid:
                 return admitted(submitted.scored(state, waiting.inputs))
+        except (FileChanged, Interrupted):
+            raise
+        except InputError:  # a validator of one's own cannot judge these scores
+            pass
         assert waiting.inputs.candidate is not None
         return admitted(
             replace(waiting.inputs, candidate=replace(waiting.inputs.candidate, unscored="failed"))
@@ -379,6 +398,7 @@ class Handler:
                 "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
             )
 
+    @unlocking
     def pin(self, name: SetName = "locked set", query: str | None = None) -> None:
         """Read a set and its comparators now, and pin them, so that a fault shows before any agent asks.
 

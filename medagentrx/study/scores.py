@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +10,11 @@ import numpy as np
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
 from medagentrx.models import Limits, Misfed, Model, ModelFailure, Runner, UnapprovedInputs, known
+from medagentrx.models.failures import Interrupted
+from medagentrx.models.file_runner import FileRunner
+from medagentrx.models.files import FileChanged
 from medagentrx.models.recalibrated import recalibrated
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.evidence import roles
@@ -18,6 +22,7 @@ from medagentrx.protocol.evidence.loader import scores_in
 from medagentrx.protocol.evidence.pieces import Evidence
 from medagentrx.protocol.evidence.references import Conditions, Inputs, ScoresRef
 from medagentrx.protocol.state import LedgerState
+from medagentrx.stats.arrays import Floats
 from medagentrx.store.model_as_table import if_a_model
 from medagentrx.store.running import Unsteady, conditions_of, runner_for
 from medagentrx.store.scores import Store
@@ -157,7 +162,13 @@ class ModelScores:
         if self._rehearsed is None:
             spec, patients = self._spec, self._sets.patients(state, [loaded.ref], self._spec.inputs)
             runner = self._runner = runner_for(
-                self._model, loaded.task, spec, self._sets.hidden, spec.outputs
+                self._model,
+                loaded.task,
+                spec,
+                self._sets.hidden,
+                spec.outputs,
+                patients.files,
+                self._sets.work(state),
             )
             answers = patients.known_answers(self._model.known_answers, runner, self._schema)
             try:
@@ -177,25 +188,34 @@ class ModelScores:
         return self._rehearsed
 
     def run(self, state: LedgerState, parts: Sequence[LoadedSet]) -> list[ScoresRef]:
-        """Each part's scores. A fault is never raised: the caller could time it, or read it.
+        """Each part's scores. A fault of the model's is never raised: the caller could time it, or read it.
 
         The parts are measured as one set, so they are scored as one, and start the model only once.
         """
         assert self._runner is not None and self._rehearsed is not None
         waiting = replace(self._waiting, conditions=_beside_baseline(self._rehearsed.conditions, state))
         patients = self._sets.patients(state, [each.ref for each in parts], self._spec.inputs)
-        # The plan's time is for one part, so that a model which fits it still does as batches are added.
-        self._runner.limits = Limits(self._spec.seconds * len(parts), self._spec.memory)
+        if isinstance(runner := self._runner, FileRunner):
+            runner.work = self._sets.work(state)  # there may have been no ledger at the rehearsal
+        else:
+            # The plan's time is for one part, so that a model which fits it still does as batches are added.
+            runner.limits = Limits(self._spec.seconds * len(parts), self._spec.memory)
+        ends = np.cumsum([len(each.aligner.ids) for each in parts[:-1]], dtype=np.intp)
         try:
-            scores = patients.scores(self._runner, state.last_look + 1)
+            scores = patients.run(runner, partial(patients.scores, runner, state.last_look + 1))
+            found = [self._stored(state, *each) for each in zip(parts, np.split(scores, ends), strict=True)]
+        except (FileChanged, Interrupted):  # as if the guard had been killed, so the look can be taken up
+            raise
         except Unsteady:
             return [replace(waiting, unscored="unsteady")] * len(parts)
         except Exception:
             return [replace(waiting, unscored="failed")] * len(parts)
-        ends = np.cumsum([len(each.aligner.ids) for each in parts[:-1]], dtype=np.intp)
-        whole = (each.aligner.whole(own) for each, own in zip(parts, np.split(scores, ends), strict=True))
-        digests = map(self._evidence.add_column, whole)
-        return [replace(waiting, scores=digest, unscored=None) for digest in digests]
+        return [replace(waiting, scores=each.scores, outputs=each.outputs, unscored=None) for each in found]
+
+    def _stored(self, state: LedgerState, loaded: LoadedSet, scores: Floats) -> ScoresRef:
+        if isinstance(loaded.task, GradedTask):
+            return self._sets.graded(state, loaded, scores)
+        return ScoresRef(self._evidence.add_column(loaded.aligner.whole(scores)))
 
     def close(self) -> None:
         """End the model's process."""

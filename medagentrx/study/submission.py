@@ -118,6 +118,8 @@ class SubmissionReader:
         self._chosen: tuple[str, ...] | None = None
         self._loaded_parts: dict[str, LoadedSet] = {}
         self._own_parts: dict[str, Inputs] = {}
+        self.paid = False
+        """Whether this request has written the entry that pays for its model's run."""
         self.supervised = submission.supervision is not None
         if self.supervised:
             self._needs = replace(self._needs, controls=(), training_features=True, training_labels=True)

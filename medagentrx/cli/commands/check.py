@@ -46,6 +46,7 @@ def check(
     best: options.Best = None,
     secondary_holdout: options.SecondaryHoldout = None,
     signing_key: options.SigningKey = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Run the formal check that releases a model. Spends alpha, pass or fail.
 
@@ -81,6 +82,7 @@ def check(
         secondary_holdout=table(secondary_holdout),
         best=table(best),
         signing_key=signing_key,
+        scheduler=scheduler,
     )
     checked = partial(
         study.check,

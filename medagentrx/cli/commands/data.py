@@ -98,6 +98,7 @@ def add(
     release_set: options.ReleaseSet = None,
     secondary_holdout: options.SecondaryHoldout = None,
     signing_key: options.SigningKey = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Add new patients, in one entry. The plan needs no edit, and a server no restart.
 
@@ -119,6 +120,7 @@ def add(
         release_set=read(release_set),
         secondary_holdout=read(secondary_holdout),
         signing_key=signing_key,
+        scheduler=scheduler,
     )
     added = study.add_data(
         read.or_query(table, database, query),

@@ -43,6 +43,7 @@ def serve(
     noise_scale: options.NoiseScale = None,
     threshold: options.Threshold = None,
     signing_key: options.SigningKey = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Serve the guard over HTTP, so that agents cannot reach the labels.
 
@@ -73,7 +74,7 @@ def serve(
         raise InputError("--tls-key needs --tls-cert.")
     if pad is not None and not 0 <= pad <= 600:
         raise InputError(f"--pad is {pad}. Give seconds, from 0 to 600.")
-    sources = Sources(previous, test_set, anchor, release_set, secondary_holdout)
+    sources = Sources(previous, test_set, anchor, release_set, secondary_holdout, scheduler=scheduler)
     study = cast(ServedStudy, ServedStudy.at(plan, ledger, sources, signing_key, seed))
     application = service.application(study, rate, noise_scale, threshold)
     server = service.configured(application, tls_cert, tls_key, client_timeout)

@@ -50,6 +50,7 @@ def submit(
     noise_scale: options.NoiseScale = None,
     threshold: options.Threshold = None,
     signing_key: options.SigningKey = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Ask whether a candidate is good enough. Spends one look and releases nothing."""
     from medagentrx.study.submission import Validation
@@ -76,6 +77,7 @@ def submit(
         noise_scale=noise_scale,
         threshold=threshold,
         signing_key=signing_key,
+        scheduler=scheduler,
     )
     inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
     known, model = table(known_answers), model and options.versioned(model)

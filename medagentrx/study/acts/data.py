@@ -25,6 +25,7 @@ from medagentrx.protocol.tallies import Pins
 from medagentrx.store import tidying
 from medagentrx.store.clock import today
 from medagentrx.store.scores import Store
+from medagentrx.store.unlocking import unlocking
 from medagentrx.study.acts.base import (
     END_CHECKS,
     OPTIONAL_BY,
@@ -193,6 +194,7 @@ class AdditionRequest(_TableRequest[Added]):
         if self.to not in ("release", "locked"):
             raise InputError(f"`to` is {self.to!r:.40}. Choose `release`, which seals the rows, or `locked`.")
 
+    @unlocking
     def run(self, study: Handler, caller: Caller) -> Added:
         """Record the batch, and say what the next check will still need."""
         scores = {"anchor": self.anchor, "best": self.best, "before": self.before}
@@ -245,6 +247,7 @@ class UpdateRequest(_TableRequest[Changed]):
 
     end_checks: Collection[int] = field(default=(), metadata=END_CHECKS)
 
+    @unlocking
     def run(self, study: Handler, caller: Caller) -> Changed:
         """Record the next version of each set and batch that the table has news of."""
         with _pinned(study, dry_run=self.dry_run) as (sets, state):

@@ -59,6 +59,7 @@ class Choices:
     plan_id: str = "PLAN-1"
     seed: int | None = None
     signing_key: Path | None = None
+    scheduler: str | None = None
     current_model: Model | None = None
     max_gain: float | None = None
     superiority: bool = False

@@ -10,6 +10,7 @@ from medagentrx.errors import InputError
 from medagentrx.models import Misfed, Runner
 from medagentrx.models.known import KnownAnswers, logged_scores
 from medagentrx.models.sandbox import Hidden
+from medagentrx.models.work import Work
 from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of, rows_of
@@ -82,7 +83,9 @@ def run_current(
         raise InputError("The table has no column that the current model could be given. Add its inputs.")
     values = {name: others.values(name) for name in inputs}
     patients = Patients(values, b"", files=files)
-    runner = runner_for(model, task, ModelSpec(inputs), hidden, choices.outputs, files)
+    runner = runner_for(
+        model, task, ModelSpec(inputs), hidden, choices.outputs, files, Work(choices.scheduler)
+    )
     given = patients.known_answers(model.known_answers, runner, schema)
     logged, rows = _logged(table, order, task, values, columns.drop)
     try:

@@ -125,7 +125,8 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         public["features.parquet"] = parquet(parts["locked"].select(shared))
         held = f"the ids and {', '.join(prepared.features) or 'no other column'}"
     with _written(out, private, public):
-        study = Handler.at(out / names.PLAN, None, Sources(), choices.signing_key or ledger.signing_key)
+        sources = Sources(scheduler=choices.scheduler)
+        study = Handler.at(out / names.PLAN, None, sources, choices.signing_key or ledger.signing_key)
         for name in plan.sets:
             study.pin(name, query)
         blanks = [add_waiting(study, prepared.waiting)] if prepared.waiting else []
