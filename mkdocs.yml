@@ -51,6 +51,7 @@ nav:
   - For custodians:
       - guides/custodian/locking.md
       - guides/custodian/changing-records.md
+      - guides/custodian/images.md
       - guides/custodian/databases.md
       - guides/custodian/outcomes.md
       - guides/custodian/plans.md

@@ -19,7 +19,7 @@ from medagentrx.tables.likeness import copies
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import blank_rows, refuse_rows, written
 
-_PAIRS_NAMED = 10
+_PAIRS_NAMED = 200
 
 
 def file_columns(spec: FileSpec, task: Task) -> tuple[str, ...]:

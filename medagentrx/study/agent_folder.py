@@ -29,6 +29,9 @@ _ABOUT_INPUTS = """\
 # The only columns that a model is given, in this order. A number comes as a float, and all else as text: a
 # date as 2024-12-31. Rare levels are not listed, so a model must cope with one that it has not met.
 """
+_ABOUT_FILES = """\
+# A file comes as an array in its own units, which the guard never resizes or scales. A program gets a path.
+"""
 
 
 def for_agents(plan: Plan) -> bytes:
@@ -63,8 +66,11 @@ def inputs_text(locked: Table, plan: Plan, personal: Collection[str]) -> bytes:
         levels = {"levels": list(found.levels)} if shown else {}
         listed.append({"name": name, "type": kind, **levels, "may_be_missing": found.missing})
     outputs = {"order_of_unnamed_outputs": list(plan.model.outputs)} if plan.model.outputs else {}
-    text = yaml.safe_dump({"inputs": listed, **outputs}, sort_keys=False, allow_unicode=True)
-    return (_ABOUT_INPUTS + text).encode()
+    flow = None if plan.file_columns else False  # a shape reads best on one line
+    text = yaml.safe_dump(
+        {"inputs": listed, **outputs}, sort_keys=False, allow_unicode=True, default_flow_style=flow
+    )
+    return (_ABOUT_INPUTS + _ABOUT_FILES * bool(plan.file_columns) + text).encode()
 
 
 def refresh(folder: Path, sets: Store, state: LedgerState) -> Iterator[str]:

@@ -100,6 +100,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         return keys, Cohort(Rows(ids, patients), rows_of(y, order), task, by, weights), others
 
     keys, cohort, others = grouped(grouping := grouping_of(table, task, columns))
+    refuse_copies(table, files, ids_of(table, grouping.patients) if grouping.patients else None)
 
     # 2. The current model's scores. They also show rows that are alike, where no name gave that away.
     own = {role: table.header(role) for role, name in names.items() if name not in (NUMBERED, ROW_NAMES)}
@@ -129,7 +130,6 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
             raise table.complain(f"has blank outcomes, and patients in `{patients}`. Say `--cluster-by`.")
     if by := grouping.cluster_by:
         notes.refuse_twin_patients(table, by, cohort.rows.keys[by])
-    refuse_copies(table, files, ids_of(table, grouping.patients) if grouping.patients else None)
     if not columns.independent_rows:
         fix = "If they are rows of one patient, say `--cluster-by`, and if not, `--independent-rows`."
         patients_of = cohort.rows.keys.get(grouping.patients or "")

@@ -132,7 +132,7 @@ class Others:
                 continue
             if header in self._files:
                 self.shared.append(name)
-                yield from self._lock(name, header)
+                self.stored[name] = self._read(name)
                 continue
             values, kept = self._read(name).take(rows), header in self._kept
             wanted = header in self._inputs or (free and not self._inputs)
