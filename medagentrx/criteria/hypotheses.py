@@ -34,6 +34,8 @@ class Hypothesis:
     """Whether the floor is that of `se_floor: adaptive`."""
     sites: bool = False
     """Whether a cluster is a site of many patients, and not one patient."""
+    screens: bool = False
+    """Whether only the estimate and its SE will be read, which saves working out Gaffke's bound."""
 
     def unmeasured(self, rows: Stratum) -> Measurement:
         """What is tested on those rows, with no figure yet."""
@@ -123,7 +125,7 @@ class Hypothesis:
         if among_sites:
             return self._across_sites(self._tested(trial, rows.unclustered, level), estimate, level)
         beyond = estimate.value - self._boundary
-        if isinstance(self.metric, MeanOfGrades):
+        if isinstance(self.metric, MeanOfGrades) and not self.screens:
             # As `test_se`, the gap makes the slack positive just when Gaffke's bound clears the boundary.
             gap = graded.gap_to_bound(self.metric, trial, rows, self.vs, level, below=self._passes_above)
             return replace(

@@ -73,7 +73,7 @@ class _Levels:
         metric = self.hypothesis.metric
         fewest = _FEWEST_SCREENED if Rule.TINY_SUBGROUP_IS_NOT_SCREENED.applies(metric.method) else 0
         small = {
-            place: self.hypothesis.measure(trial, strata[place], _FALSE_ALARMS)
+            place: replace(self.hypothesis, screens=True).measure(trial, strata[place], _FALSE_ALARMS)
             for place, each in enumerate(found)
             if not each.binding and min(strata[place].class_sizes) >= fewest
         }

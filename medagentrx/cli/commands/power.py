@@ -127,7 +127,9 @@ def _say_outlook(found: "Forecast", outlook: "Outlook") -> None:
         chances, untested = (line.equal, line.better), line.untested >= 0.01
         named = line.check or "ALL", _name(line) if line.check else "together", line.subgroup or ""
         note = f"too small in {line.untested:.0%} of checks, which only warns" * untested
-        return *named, *(_percent(each.power) for each in chances), *map(enough, chances), note
+        # A group that has grown is tested in full, so no size is enough for its screen.
+        sizes = ("-", "-") if line.test == "screen" else map(enough, chances)
+        return *named, *(_percent(each.power) for each in chances), *sizes, note
 
     unit = "rows" if found.events is None else "events"
     say(f"\n{when}, at one-sided level {outlook.level:.3g}:")
