@@ -16,7 +16,8 @@ from medagentrx.models.failures import ModelFailure
 from medagentrx.models.limits import Limits, in_words
 from medagentrx.models.worker import wire
 
-_PERIOD = 0.05
+PERIOD = 0.05
+"""The seconds between two checks of the limits."""
 _KEPT_BYTES = 8_000
 _NO_MEMORY = ("MemoryError", "bad_alloc", "Failed to allocate memory", "cannot allocate", "Cannot allocate")
 
@@ -57,10 +58,10 @@ class Child:
         return not (self._owes_answer or self._breach) and self._process.poll() is None
 
     @contextmanager
-    def limited(self, allowed: Limits) -> Iterator[None]:
+    def limited(self, allowed: Limits, period: float = PERIOD) -> Iterator[None]:
         """Inside this, the process and all that it starts are ended when they pass a limit."""
         done = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(allowed, done), daemon=True)
+        watcher = threading.Thread(target=self._watch, args=(allowed, period, done), daemon=True)
         watcher.start()
         try:
             yield
@@ -126,9 +127,9 @@ class Child:
                 detail = f"The model printed over {in_words(limits.PRINTED_BYTES)}. Make it quieter."
                 self._stop(ModelFailure("output", detail))
 
-    def _watch(self, allowed: Limits, done: threading.Event) -> None:
+    def _watch(self, allowed: Limits, period: float, done: threading.Event) -> None:
         deadline = time.monotonic() + allowed.seconds
-        while not (done.wait(_PERIOD) or self._breach):
+        while not (done.wait(period) or self._breach):
             family = self._family()
             if time.monotonic() > deadline:
                 self._stop(ModelFailure("timeout", f"The model took over {allowed.seconds:g} seconds."))

@@ -3,7 +3,10 @@
 import hashlib
 import json
 import math
+import os
+import stat
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,6 +82,17 @@ def fingerprint(pieces: Sequence[Piece]) -> str:
     return hashlib.sha256(said.encode()).hexdigest()
 
 
+def _content(file: File, spec: FileSpec) -> list[bytes]:
+    """One plain file in the first root is read straight away. To find it properly takes longer than that."""
+    with suppress(OSError):
+        path = os.path.join(*spec.roots[:1], file.path)  # noqa: PTH118
+        if file.path and stat.S_ISREG((found := os.stat(path)).st_mode) and found.st_size == file.size:  # noqa: PTH116
+            with open(path, "rb", 0) as opened:  # noqa: PTH123
+                if hashlib.sha256(content := opened.read(file.size)).hexdigest() == file.sha256:
+                    return [content]
+    return members(file, spec)
+
+
 def packed(pieces: Sequence[Piece], spec: FileSpec) -> Chunk:
     """Read each file. Raises `FileChanged` unless it is as it was pinned."""
     chunk = Chunk([], [])
@@ -89,7 +103,7 @@ def packed(pieces: Sequence[Piece], spec: FileSpec) -> Chunk:
                 places.append(str(len(chunk.cases)) if file else None)
                 if file:
                     chunk.cases.append(
-                        Case(file.kind, members(file, spec), file.shape, file.axes, file.affine)
+                        Case(file.kind, _content(file, spec), file.shape, file.axes, file.affine)
                     )
             table = table.set_column(table.column_names.index(name), name, pa.array(places, pa.string()))
         chunk.tables.append(table)

@@ -55,6 +55,8 @@ class FileRunner(Runner):
     ) -> None:
         super().__init__(model, task, limits, hidden=(*hidden, *files.roots), outputs=outputs)
         self._files, self.work, self._threads = files, work, threads
+        if not self._format.is_code:  # each check lists the machine's processes, and this run is long
+            self._period = 0.25
         self._masks = masks_of(task, outputs)
         self._reading, self._cases = Reading(files, self._hidden), list[Case]()
 

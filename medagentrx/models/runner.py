@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from medagentrx.errors import InputError
 from medagentrx.models import installation, sandbox, standby
 from medagentrx.models.answers import columns_asked_for, declared_in, has_no_names, scores_in
-from medagentrx.models.child import Child
+from medagentrx.models.child import PERIOD, Child
 from medagentrx.models.failures import ModelFailure, UnapprovedInputs, require
 from medagentrx.models.limits import Limits
 from medagentrx.models.made_up import is_made_up
@@ -48,6 +48,7 @@ class Runner:
 
     _scratch = 0
     """The bytes that a model which is data has to write in."""
+    _period = PERIOD
 
     def __init__(
         self,
@@ -138,7 +139,7 @@ class Runner:
         is_new, found = self._child is None, list[Floats]()
         child = self._child = self._child or started or self._start()
         try:
-            with child.limited(self.limits):
+            with child.limited(self.limits, self._period):
                 if is_new:
                     self._load(child, inputs)
                 for batch in batches:
