@@ -308,7 +308,8 @@ class Recomputer:
         )
         if candidate.unscored and isinstance(record, Reservation) and not screened.failures:
             yield "inputs.candidate.unscored", None, candidate.unscored
-        ran = isinstance(record, Reservation) and request.model_sha256 and candidate.unscored != "not run"
+        runs = request.model_sha256 or candidate.outputs
+        ran = isinstance(record, Reservation) and runs and candidate.unscored != "not run"
         if ran and Rule.RUN_PAYS_FIRST.applies(state.method) and request.run_key not in state.running:
             yield "kind", "a run, which pays before the model meets a real row", "reservation"
         if plan.supervised_refits and job_of(request).releases and not (inputs.refit or screened.failures):

@@ -22,6 +22,8 @@ _METRICS = {
     "patient_specificity_at_threshold": "Patients spared a false alert",
     "surface_dice": "Surface Dice",
     "failure_rate": "Share of outright failures",
+    "unusable_rate": "Share of unusable outputs",
+    "harmful_rate": "Share of harmful outputs",
     "two_sample_auc": "Two-sample AUC",
 }
 _MOST_DECIMALS, _LARGEST_IN_FULL = 12, 1e15

@@ -22,6 +22,11 @@ OF_METRICS = {
     "each other. 1 is perfect.",
     "failure_rate": "An outright failure is an output of no use at all. For a mask that is a Dice under 0.1: "
     "a missed structure, or a mark where there is none. Lower is better.",
+    "mean_grade": "A grade says how well an output matches its case's reference: 1 is fully, and 0 is not at "
+    "all.",
+    "unusable_rate": "An output is unusable if it is empty, cut off, refused or unreadable. It also gets the "
+    "grade 0. Lower is better.",
+    "harmful_rate": "An output is harmful if the plan's grader marks it so. Lower is better.",
     "net_benefit": "Net benefit is true alerts for each patient, less the harm of the false ones.",
     "calibration_slope": "The calibration slope is 1 when risks are spread rightly, and below 1 when they "
     "are too extreme.",

@@ -70,6 +70,8 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
             "The guard ran the model itself, on the plan's inputs alone. No test can tell whether one of "
             "those was recorded after the moment of prediction."
         )
+    elif result.inputs.candidate and result.inputs.candidate.outputs:
+        yield "The guard graded submitted outputs. It speaks for a model only if that model wrote them."
     elif result.refits == "supervised":
         yield "The supervisor ran the pipeline again, and it gave the submitted scores."
     else:

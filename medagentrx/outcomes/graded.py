@@ -33,6 +33,8 @@ class GradedTask(Task):
     groupings: ClassVar[Mapping[str, str]] = {}
     """The ways in which references divide the cases, and what each means. `subgroups.by` can name them."""
     references_are_files: ClassVar[bool] = False
+    usual_spread: ClassVar[float] = 0.1
+    """The SD of the difference between two equal models' grades, for `init`'s first guess at a split."""
 
     @abstractmethod
     def read_references(self, table: Table) -> Text:

@@ -125,6 +125,11 @@ class Task(ABC):
         return tuple(f"y_score_{name}" for name in self.names) or ("y_score",)
 
     @property
+    def given_columns(self) -> tuple[str, ...]:
+        """Those in which a table gives a model's results."""
+        return self.score_columns
+
+    @property
     def usual_names(self) -> Mapping[str, tuple[str, ...]]:
         """The columns that a hospital's table may name otherwise, and what they are often called."""
         return {"y_true": USUAL_LABELS, "y_score": USUAL_SCORES}

@@ -10,15 +10,17 @@ import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.graders.base import Grader
 from medagentrx.models import Model, Runner
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.files import FileChanged, require_unchanged
 from medagentrx.models.known import KnownAnswers
 from medagentrx.models.work import ChunkCache, Work
 from medagentrx.outcomes.graded import GradedTask
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.plan.model import HeldModel, ModelSpec
-from medagentrx.protocol.evidence.loader import scores_in
-from medagentrx.protocol.evidence.pieces import salt_of, unpack
+from medagentrx.protocol.evidence.loader import outputs_behind, scores_in
+from medagentrx.protocol.evidence.pieces import pack, salt_of, unpack
 from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.evidence.roles import read_scores
 from medagentrx.protocol.state import LedgerState
@@ -26,12 +28,12 @@ from medagentrx.protocol.tallies import Pins
 from medagentrx.stats.arrays import Floats
 from medagentrx.store import names
 from medagentrx.store.files import file_columns
-from medagentrx.store.grading import as_outputs, grades_of
+from medagentrx.store.grading import as_outputs, grader_in, grades_of, grades_of_texts
 from medagentrx.store.lineage import is_the_anchor, release_in
 from medagentrx.store.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
 from medagentrx.store.sets import LoadedSet, Sets
 from medagentrx.store.unlocking import key_of, once_answered, unlocked
-from medagentrx.tables.columns import Column, joined, only, spread
+from medagentrx.tables.columns import Column, Text, joined, only, spread
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.reader import Source, Upload
 from medagentrx.tables.table import Table
@@ -95,11 +97,18 @@ class Store(Sets):
     def require_unchanged(self, state: LedgerState, parts: Iterable[SetRef]) -> None:
         """Raise `FileChanged` unless each file of those parts, and each reference, is as it was pinned."""
         spec, stamps = self.plan.files, names.cache(self.ledger_path)
+        if isinstance(task := self.task(), TextTask):
+            self.grader(task)
         for ref in parts if spec.columns else ():
             table = self.table_of(state, ref.labels, ref.version)
             for name in file_columns(spec, self.task()):
                 cells = written(table, name).to_pylist()
                 unlocked(key_of("unchanged", cells), partial(require_unchanged, cells, spec, stamps))
+
+    @custodians_fault()
+    def grader(self, task: TextTask) -> Grader:
+        """The one that the plan pins."""
+        return grader_in(self._sources.folder, task, None)
 
     def bytes_of(self, model: HeldModel) -> Model:
         """From the ledger's evidence or, before its first use, from beside the plan."""
@@ -168,16 +177,36 @@ class Store(Sets):
 
     def graded(self, state: LedgerState, loaded: LoadedSet, outputs: object) -> ScoresRef:
         """The grades of a model's outputs, of which there is one for each row that is not erased."""
-        assert loaded.ref.version is not None
-        column, salt = as_outputs(outputs), salt_of(self.evidence(loaded.ref.version.ids))
-        digest = self.evidence.add_column(loaded.aligner.whole(column), salt)
+        digest = self.evidence.add(self.packed_outputs(loaded, as_outputs(outputs)))
         return ScoresRef(self._grades(state, loaded.ref, digest), outputs=digest)
+
+    def packed_outputs(self, loaded: LoadedSet, outputs: Text) -> bytes:
+        """As evidence holds them: behind the part's salt, since an erasure must destroy them."""
+        assert loaded.ref.version is not None
+        return pack(loaded.aligner.whole(outputs), salt_of(self.evidence(loaded.ref.version.ids)))
+
+    def given_in(self, state: LedgerState, table: Table, loaded: LoadedSet) -> ScoresRef:
+        """A comparator's scores, from its table. Outputs that were graded once keep their grades."""
+        if not isinstance(task := loaded.task, TextTask):
+            return read_scores(table, loaded.aligner, task, self.evidence)
+        outputs = task.read_comparator(table.take(loaded.aligner.rows_in(table)))
+        pins = state.pins.get(loaded.ref.labels, Pins())
+        for known in (*pins.lineage, *([pins.anchor.scores] if pins.anchor else ())):
+            if outputs_behind(self.evidence, known, loaded.aligner.present).equals(outputs):
+                return ScoresRef(known, table.sha256)
+        return replace(self.graded(state, loaded, outputs), file=table.sha256)
 
     def _grades(self, state: LedgerState, ref: SetRef, outputs: str, before: str | None = None) -> str:
         task, present = self.task(), self.present(ref.version)
         assert isinstance(task, GradedTask)
         table, given = self.table_of(state, ref.labels, ref.version), unpack(self.evidence(outputs))
-        grades = grades_of(table, only(given, present), task, self.plan.files, self.hidden)
+        if isinstance(task, TextTask):
+            try:
+                grades = grades_of_texts(table, only(given, present), self.grader(task))
+            except InputError as error:  # the grader's fault is not the model's, so a look can be taken up
+                raise Interrupted(str(error)) from None
+        else:
+            grades = grades_of(table, only(given, present), task, self.plan.files, self.hidden)
         if present is not None:  # an erased row has neither an output nor a reference, so its grades stay
             grades = spread(grades, present)
             grades[~present] = scores_in(self.evidence, before, None, task)[~present] if before else np.nan
@@ -199,7 +228,7 @@ class Store(Sets):
             for pinned in (pins.first_previous, pins.anchor):
                 if pinned and found.sha256 and pinned.file == found.sha256:  # it has been read before
                     return replace(pinned, release=None)
-            ref = read_scores(found, loaded.aligner, loaded.task, self.evidence)
+            ref = self.given_in(state, found, loaded)
             found.release()
             if loaded.aligner.present is None:
                 return ref
@@ -212,6 +241,8 @@ class Store(Sets):
         """Whether they differ by no more than a second run or a spreadsheet could make them."""
         if ours.scores == theirs.scores:
             return True
+        if isinstance(self.plan.outcome, TextTask):  # equal grades of other outputs would tell of references
+            return False
         a, b = (np.asarray(unpack(self.evidence(each.scores))) for each in (ours, theirs))
         # A row has no score once it is erased.
         return a.shape == b.shape and bool((np.isclose(a, b, rtol=1e-6, atol=1e-9) | np.isnan(a - b)).all())
@@ -229,8 +260,7 @@ class Store(Sets):
                 return None
             if release_in(table, state, loaded.ref.labels, self.evidence, loaded.task) not in (None, release):
                 return None
-            found = read_scores(table, loaded.aligner, loaded.task, self.evidence)
-            return replace(found, release=release)
+            return replace(self.given_in(state, table, loaded), release=release)
 
         found = self.remember(("given", role, release, loaded.ref.labels), read)
         return found and self.as_stored(state, loaded.ref.labels, found)

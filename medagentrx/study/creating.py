@@ -37,7 +37,8 @@ KnownAnswers = Annotated[
 TaskName = Annotated[
     str | None,
     Option(
-        help=f"binary, survival, multiclass, multilabel, regression or segmentation. [default: {USUAL_TASK}]"
+        help="binary, survival, multiclass, multilabel, regression, segmentation or graded. "
+        f"[default: {USUAL_TASK}]"
     ),
 ]
 Encoding = Annotated[
@@ -52,7 +53,7 @@ QueryFile = Annotated[
 ]
 
 _MAY_BE_IN_MEMORY = ("table", "known_answers")
-_AS_GIVEN = ("database", "query", "current_model")
+_AS_GIVEN = ("database", "query", "current_model", "grader")
 """`Query` and `Model` check these. A path would rewrite a URI, and a message must not quote a password."""
 
 
@@ -82,6 +83,9 @@ class InitOptions:
         str | None,
         Option(help="The column of the current model's scores. A `--current-model` must give the same."),
     ] = None
+    y_pred: Annotated[str | None, Option(help="For graded: the column of the current model's outputs.")] = (
+        None
+    )
     current_model: Annotated[
         str | None,
         Option(
@@ -195,6 +199,13 @@ class InitOptions:
             help="For segmentation: a smaller lesion is small. Repeatable. [default: the lower quartile]",
         ),
     ] = None
+    grader: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|PATH",
+            help="For graded: exact, choice, fields, a rubric (.yaml) for a judge, or a program (.py).",
+        ),
+    ] = None
     weight_by: Annotated[
         str | None, Option(help="The column of sampling weights, if the cohort is a sample.")
     ] = None
@@ -232,7 +243,7 @@ class InitOptions:
         Option(metavar="NAME=PUBLIC_KEY", help="A person who may sign releases. Repeatable."),
     ] = None
     margin: Annotated[
-        float | None, Option(help="The loss to rule out. [default: 0.02 of AUROC or Dice; 10% of MSE]")
+        float | None, Option(help="The loss to rule out. [default: 0.02 of AUROC or a grade; 10% of MSE]")
     ] = None
     superiority: Annotated[
         bool, Option("--superiority", help="Release only a model that is shown to be better.")
@@ -340,6 +351,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
     """The options as `initialise` takes them. `known_answers` is that option's table, with its encoding."""
     from medagentrx.models import Model
     from medagentrx.study.init.choices import Choices, Columns
+    from medagentrx.study.init.grader import grader_named
     from medagentrx.study.init.outcome import task_from_options
     from medagentrx.tables.table import ROW_NAMES
 
@@ -375,10 +387,13 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         "row_id": ROW_NAMES if given.row_names else given.row_id,
         "y_true": given.y_true,
         "y_score": given.y_score,
+        "y_pred": given.y_pred,
         "time": given.time,
         "event": given.event,
     }
+    grader, grader_source = grader_named(given.grader)
     outcome = {
+        "grader": grader,
         "horizons": given.horizon or None,
         "event_of_interest": given.event_of_interest,
         "competing": given.competing,
@@ -420,6 +435,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         current_model=None if given.current_model is None else Model.of(given.current_model, known_answers),
         outputs=listed(given.outputs),
         max_gain=given.max_gain,
+        grader_source=grader_source,
         superiority=given.superiority,
         seal=given.seal,
         accrue_to=given.accrue_to,

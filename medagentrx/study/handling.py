@@ -265,8 +265,8 @@ class Handler:
                 return ledger.record(decisions.preflight(state, plan, request, inputs, screened), evidence)
 
             # 5. Pay, and then run a model on the real rows. Otherwise it could tell of those rows for
-            #    nothing, by how long it takes, and a kill would undo the cost.
-            if request.model_sha256 and not (admitted.resumed or screened.failures):
+            #    nothing, by how long it takes, and a kill would undo the cost. Outputs are graded here too.
+            if submitted.runs and not (admitted.resumed or screened.failures):
                 self._sets.require_unchanged(state, inputs.sets)
                 # A twin of this request may have used up the payment while the ledger was unlocked.
                 submitted.paid = submitted.paid and request.run_key in state.running

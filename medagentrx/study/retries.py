@@ -108,8 +108,9 @@ def _content(inputs: Inputs, request: Request, unsalted: Callable[[str], str]) -
 
     def own(part: Inputs) -> Inputs:
         assert part.candidate is not None
-        # A model is not run again, so its digest stands for its scores.
-        candidate = ScoresRef(part.candidate.model) if part.candidate.model else part.candidate
+        # A model is not run again, so its digest stands for its scores. So do outputs for their grades.
+        name = part.candidate.model or part.candidate.outputs
+        candidate = ScoresRef(name) if name else part.candidate
         return replace(
             part,
             test_set=SetRef(part.test_set.labels),  # its records and columns are not the caller's

@@ -1,5 +1,6 @@
 """Where a candidate's scores come from."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from medagentrx.models.files import FileChanged
 from medagentrx.models.recalibrated import recalibrated
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.recalibration import RiskMap
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.evidence import roles
 from medagentrx.protocol.evidence.loader import scores_in
@@ -27,9 +29,12 @@ from medagentrx.store.model_as_table import if_a_model
 from medagentrx.store.running import Unsteady, conditions_of, runner_for
 from medagentrx.store.scores import Store
 from medagentrx.store.sets import LoadedSet
+from medagentrx.tables.columns import Text
 from medagentrx.tables.reader import Source
 from medagentrx.tables.schema import Schema
-from medagentrx.tables.table import Table
+from medagentrx.tables.table import Table, plain
+
+_A_GRADE = re.compile(r"y_score.*|(mean_|previous_)?grades?")
 
 
 class ScoreSource(Protocol):
@@ -69,6 +74,37 @@ class ScoreTable:
         """Free what was decoded, once it has all become evidence."""
         if self._source is not None:
             self.table.release()
+
+
+class OutputTable:
+    """A model's outputs, as the caller handed them in. Grades rest on the references, so they come last."""
+
+    def __init__(self, table: ScoreTable, task: TextTask, sets: Store, evidence: Evidence) -> None:
+        self._table, self._task, self._sets, self._evidence = table, task, sets, evidence
+
+    def outputs_on(self, loaded: LoadedSet) -> Text:
+        """Those of the set's rows that are not erased."""
+        table = self._table.table
+        for name in (name for name in table.columns if _A_GRADE.fullmatch(plain(name))):
+            raise table.complain(
+                f"has a column `{name}`, but only the guard grades. Give `row_id` and the output, `y_pred`."
+            )
+        return self._task.read_outputs(table).take(loaded.aligner.rows_in(table))
+
+    def scores_on(self, loaded: LoadedSet) -> ScoresRef:
+        """The outputs, and a name for them in place of their grades."""
+        outputs = self._evidence.add(self._sets.packed_outputs(loaded, self.outputs_on(loaded)))
+        name = self._evidence.add(f"outputs {outputs}".encode())
+        return ScoresRef(name, self._table.table.sha256, unscored="not run", outputs=outputs)
+
+    def controls_on(self, loaded: LoadedSet, needs: Needs) -> Mapping[str, str]:
+        """None, since a plan of grades has no refits."""
+        return {}
+
+    def run(self, state: LedgerState, parts: Sequence[LoadedSet]) -> list[ScoresRef]:
+        """Each part's grades. Only once the evaluation is paid for."""
+        file = self._table.table.sha256
+        return [replace(self._sets.graded(state, each, self.outputs_on(each)), file=file) for each in parts]
 
 
 class MappedScores:

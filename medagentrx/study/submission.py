@@ -14,10 +14,12 @@ from medagentrx.errors import InputError
 from medagentrx.models import Model
 from medagentrx.models.own_files import with_files
 from medagentrx.outcomes.graded import GradedTask
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.model_meta import MetaSource, ModelMeta
 from medagentrx.protocol import rows
 from medagentrx.protocol.evidence import roles
+from medagentrx.protocol.evidence.loader import outputs_behind
 from medagentrx.protocol.evidence.pieces import Evidence, pack, unpack
 from medagentrx.protocol.evidence.references import Inputs, ManifestRef, RefitRef, ScoresRef, SetRef, Version
 from medagentrx.protocol.jobs import Job
@@ -26,7 +28,7 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.store.scores import Store
 from medagentrx.store.sets import LoadedSet
 from medagentrx.store.supervision import Supervision
-from medagentrx.study.scores import MappedScores, ModelScores, ScoreSource, ScoreTable
+from medagentrx.study.scores import MappedScores, ModelScores, OutputTable, ScoreSource, ScoreTable
 from medagentrx.tables.reader import Source
 
 NO_METADATA = "Pass `model_meta`: a model.yaml, or a mapping with `version` and `modification_id`."
@@ -109,8 +111,15 @@ class SubmissionReader:
         self._table = ScoreTable(submission.candidate, rules.plan.schema, self.evidence)
         self._model = ModelScores(model, rules.plan, sets, self.evidence) if model else None
         self._map = MappedScores(meta.recalibration, sets, self.evidence) if meta.recalibration else None
-        self._candidate: ScoreSource = self._model or self._map or self._table
-        self._is_table = self._candidate is self._table
+        self._is_table, task = not (self._model or self._map), rules.plan.outcome
+        self._outputs = (
+            OutputTable(self._table, task, sets, self.evidence)
+            if self._is_table and isinstance(task, TextTask)
+            else None
+        )
+        self._candidate: ScoreSource = self._model or self._map or self._outputs or self._table
+        self.runs = self._model or self._outputs
+        """What has no scores until it is paid for: a model, or outputs that are yet to be graded."""
         self._needs = job.suite(rules).needs
         self._refitted: tuple[RefitRef, dict[str, dict[str, str]]] | None = None
         self._state = LedgerState()
@@ -257,7 +266,7 @@ class SubmissionReader:
             inputs = replace(inputs, candidate=self._model.rehearsed(state, self._part(self._parts[0])))
         elif self._map:
             inputs = self._map.completed(state, inputs, self._job.releases)
-        elif self._job.releases and (self._rules.plan.checks_a_year or state.batches):
+        elif self._job.releases and (self._rules.plan.checks_a_year or state.batches) and not self._outputs:
             inputs = replace(inputs, elsewhere=dict(self._elsewhere(state)))
         self._table.release()
         return replace(inputs, refit=self._refitted[0]) if self._refitted else inputs
@@ -301,6 +310,14 @@ class SubmissionReader:
 
     def _scores_on(self, loaded: LoadedSet) -> ScoresRef:
         scores, earlier = self._candidate.scores_on(loaded), self._earlier_scores(loaded)
+        if self._outputs:
+            then = outputs_behind(self.evidence, earlier.scores, loaded.aligner.present) if earlier else None
+            if then is not None and not then.equals(self._outputs.outputs_on(loaded)):
+                raise InputError(
+                    "Some outputs for rows that the check has read are not those that it was given. To "
+                    "continue, keep them unchanged. A different candidate is a new check."
+                )
+            return scores
         if self._is_table and loaded.aligner.present is not None and earlier is None:
             # Without its erased rows, a release that comes back must still be known.
             stored = self._state.pins[loaded.ref.labels].lineage
@@ -381,14 +398,14 @@ class SubmissionReader:
 
     def scored(self, state: LedgerState, inputs: Inputs) -> Inputs:
         """`inputs`, once a model has been run on the real rows. Its failure on any part is one on all."""
-        assert self._model is not None
+        assert self.runs is not None
         loaded = [*map(self._part, self._parts)]
         second = [*filter(None, [self._secondary(loaded[0])])]
         found = {each.ref.labels: self._earlier_scores(each) for each in (*loaded, *second)}
         # The secondary holdout is another set, so it gets a run of its own.
         for parts in (loaded, second):
             if waiting := [each for each in parts if found[each.ref.labels] is None]:
-                scores = self._model.run(state, waiting)
+                scores = self.runs.run(state, waiting)
                 if scores[0].unscored:
                     return replace(inputs, candidate=scores[0])
                 found.update(zip((each.ref.labels for each in waiting), scores, strict=True))
@@ -432,8 +449,8 @@ class SubmissionReader:
             part = part.with_scores(
                 lambda e: replace(e, scores=self._sets.regraded(state, loaded.ref, e.scores))
             )
-        if self._model:
-            (candidate,) = self._model.run(state, [loaded])
+        if self.runs:
+            (candidate,) = self.runs.run(state, [loaded])
         elif self._map and part.previous:
             candidate = ScoresRef(self._map.mapped(part.previous.scores))
         else:

@@ -54,6 +54,24 @@ class SurfaceDice(MeanOfGrades):
     name = "surface_dice"
 
 
+class MeanGrade(MeanOfGrades):
+    """What the plan's grader gives a text."""
+
+    name = "mean_grade"
+
+
+class UnusableRate(MeanOfGrades):
+    """The share of outputs that are empty, cut off, refused or unreadable."""
+
+    name, higher_is_better = "unusable_rate", False
+
+
+class HarmfulRate(MeanOfGrades):
+    """The share of outputs that the grader marks as harmful."""
+
+    name, higher_is_better = "harmful_rate", False
+
+
 class FailureRate(MeanOfGrades):
     """The share of cases that fail outright, as the task defines that."""
 

@@ -15,7 +15,7 @@ from medagentrx.outcomes.task import Task, columns_of, stacked
 from medagentrx.outcomes.trial import Training, Trial
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
-from medagentrx.protocol.evidence.pieces import placeholders, unpack, unpack_labels
+from medagentrx.protocol.evidence.pieces import placeholders, salt_of, unpack, unpack_labels
 from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables.columns import Column, Columns, Text, joined, levels_of, only, spread
@@ -106,6 +106,11 @@ def scores_in(fetch: Fetch, digest: str, rows: int | None, task: Task) -> Floats
     width = len(task.score_columns)
     values = np.asarray(unpack(fetch(digest))) if rows is None else numbers(fetch, digest, rows * width)
     return values if width == 1 else values.reshape(width, -1).T
+
+
+def outputs_behind(fetch: Fetch, grades: str, rows: Bools | None = None) -> Text:
+    """The outputs that those grades are of, in all rows or in those. An erased row's is empty."""
+    return pa.array(only(unpack(fetch(salt_of(fetch(grades)).hex())), rows)).fill_null("")
 
 
 def _as_decimals(scores: Floats) -> Floats:

@@ -139,13 +139,13 @@ class BatchReader:
         if state.in_service in scores and ref.labels not in state.batches:
             self._require_logged_scores(loaded, self._order, scores)
         if (release := self._scored_by(ref.labels, state.in_service in scores)) is not None:
-            own = read_scores(self._table, loaded.aligner, loaded.task, sets.evidence)
+            own = sets.given_in(state, self._table, loaded)
             scores.setdefault(release, sets.as_stored(state, ref.labels, own))
         for role, source in given.scores.items():
             if (number := {"anchor": 0, "best": state.best, "before": before}[role]) is None:
                 raise InputError("No model came before the one in service. Leave `before` out.")
             table = sets.open(source, f"{role} model's table", labels=False)
-            found = read_scores(table, loaded.aligner, loaded.task, sets.evidence)
+            found = sets.given_in(state, table, loaded)
             alike = (each for each in scores.values() if sets.agree(each, found))
             found = replace(found, scores=next(alike, sets.as_stored(state, ref.labels, found)).scores)
             if not sets.agree(scores.setdefault(number, found), found):
@@ -193,7 +193,7 @@ class BatchReader:
         try:
             return self._sets.run(state, model, release, loaded) if model else None
         except CannotScore:  # or a model that fails on new patients could never be replaced
-            if release == state.in_service and loaded.task.score_columns[0] not in self._table:
+            if release == state.in_service and loaded.task.given_columns[0] not in self._table:
                 raise
             return None
 

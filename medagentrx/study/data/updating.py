@@ -164,7 +164,7 @@ class UpdateReader:
         if changed := {name for part in parts for name in part.columns}:
             filled = np.any([~blank_rows(table, name) for name in changed], axis=0)
             self.review.of_columns(table.take(np.flatnonzero(filled)), self._read, changed)
-        if any(name in table for name in sets.task().score_columns):
+        if any(name in table for name in sets.task().given_columns):
             self.messages.append(
                 "Its scores were passed over. `medagentrx data add --scored-by` mends those."
             )

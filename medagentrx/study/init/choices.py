@@ -70,6 +70,8 @@ class Choices:
     alert_at: tuple[float, ...] = ()
     max_shift: float | None = None
     outputs: tuple[str, ...] = ()
+    grader_source: bytes = b""
+    """The rubric or the program, if the grader is the custodian's own."""
     at_terminal: bool = False
     """Whether a person can answer. A script is never made to wait on a question that has a safe default."""
 

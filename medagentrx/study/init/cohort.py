@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.errors import InputError
@@ -12,10 +13,12 @@ from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Cohort, Rows
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of, rows_of
+from medagentrx.outcomes.texts import NO_OUTPUT, TextTask
 from medagentrx.protocol.evidence.roles import outcomes_of
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.store.files import refuse_copies
+from medagentrx.store.grading import grades_of_texts
 from medagentrx.study.data import copies
 from medagentrx.study.data.review import of_blank_labels
 from medagentrx.study.init import notes, safeguards
@@ -24,6 +27,7 @@ from medagentrx.study.init.choices import USUAL_MAX_GAIN, Ask, Choices, Columns
 from medagentrx.study.init.column_types import blank_missing_codes, require_plain_outcomes
 from medagentrx.study.init.current import run_current
 from medagentrx.study.init.files import pinned_files
+from medagentrx.study.init.grader import fitted_grader
 from medagentrx.study.init.grouping import Grouping, grouping_of, unnamed_patients
 from medagentrx.study.init.identifiers import require_harmless_ids
 from medagentrx.study.init.naming import NUMBERED, name_columns, name_event
@@ -84,6 +88,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     event_label = name_event(table, task, columns.event_label)
     task = task if task.settled else task.named_by_outcomes(table)
     task = task.fitted_to(table) if isinstance(task, GradedTask) else task
+    grader = fitted_grader(table, task, choices) if isinstance(task, TextTask) else None
+    task = grader.task if grader else task
     ids, order, y, _ = outcomes_of(table, task)
     task.require_usable(table, y)
     task.require_measurable(table, y, ())
@@ -95,7 +101,7 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         weights = np.asarray(keys[columns.weight_by]) if columns.weight_by else None
         by = grouping.cluster_by
         patients = {by: ids_of(table, by).take(order)} if by else {}
-        roles = ("row_id", *task.outcome_columns, *task.score_columns, *keys, *filter(None, [columns.sites]))
+        roles = ("row_id", *task.outcome_columns, *task.given_columns, *keys, *filter(None, [columns.sites]))
         others = Others(table, task, choices, grouping, set(map(table.header, roles)), order)
         return keys, Cohort(Rows(ids, patients), rows_of(y, order), task, by, weights), others
 
@@ -108,18 +114,25 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     also_named = {role: name for role, name in own.items() if plain(name) != role}
     so_far = Schema(columns.types, also_named, missing_codes=missing_codes)
     ran = (
-        run_current(table, order, choices, task, others, schema=so_far, hidden=hidden, files=files)
+        run_current(
+            table, order, choices, task, others, schema=so_far, hidden=hidden, files=files, grader=grader
+        )
         if model
         else None
     )
-    scores = ran.scores if ran else rows_of(task.read_scores(table), order)
+    outputs = grader.task.read_comparator(table).take(order) if grader and not ran else None
+    if grader and outputs is not None:
+        scores = grades_of_texts(table.take(order), outputs, grader)
+    else:
+        scores = ran.scores if ran else rows_of(task.read_scores(table), order)
     labels, scored = (
         ", ".join(f"`{table.header(name)}`" for name in part)
-        for part in (task.outcome_columns, task.score_columns)
+        for part in (task.outcome_columns, task.given_columns)
     )
     event = f", where {event_label!r} is the event," if event_label else ""
     scored = "are the current model's own" if model else scored
-    read = f"Ids are `{names['row_id']}`, labels {labels}{event} and scores {scored}."
+    scored = f"outputs {scored}" if grader else f"scores {scored}"
+    read = f"Ids are `{names['row_id']}`, labels {labels}{event} and {scored}."
     told = [" ".join((read, *notes.on_outcomes(table, cohort.unclustered, scores)))]
     told += [ran.note] if ran else []
     if model and ran and task.times and model.format != "onnx":  # a graph has its horizons built in
@@ -157,10 +170,15 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
         if isinstance(task, GradedTask)
         else task.outcome_arrays(cohort.y)
     )
+    results = [*map(pa.array, columns_of(scores))]
+    if grader:  # a blank could be taken for a gap in a log
+        results = [
+            pa.nulls(len(ids)) if outputs is None else pc.if_else(pc.equal(outputs, ""), NO_OUTPUT, outputs)
+        ]
     out = {
         "row_id": ids,
         **dict(zip(task.outcome_columns, outcomes, strict=True)),
-        **dict(zip(task.score_columns, map(pa.array, columns_of(scores)), strict=True)),
+        **dict(zip(task.given_columns, results, strict=True)),
         **keys,
     }
     taken, inputs = set(map(plain, out)), others.inputs()
@@ -233,7 +251,7 @@ def _require_follow_up(table: Table, cohort: Cohort, grouping: Grouping, order: 
 def _keys(table: Table, task: Task, columns: Columns, grouping: Grouping, order: Ints) -> dict[str, pa.Array]:
     """The weights and the ids of patients, in id order. Raises if a label is named for any other use."""
     found = {}
-    secret = {table.header(name) for name in (*task.outcome_columns, *task.score_columns)}
+    secret = {table.header(name) for name in (*task.outcome_columns, *task.given_columns)}
     if by := columns.weight_by:
         if task.owns(by) or table.header(by) in (*secret, table.header("row_id")):
             raise table.complain(f"cannot be weighted by `{by}`. Name the column of weights.")

@@ -121,7 +121,7 @@ def require_plain_outcomes(table: Table, task: Task, columns: Columns) -> None:
 
 def blank_missing_codes(table: Table, task: Task, columns: Columns) -> dict[str, list[float]]:
     """Have the table hold a gap for each code that `--missing` names. Gives the codes of each column."""
-    roles = {table.header(name) for name in ("row_id", *task.outcome_columns, *task.score_columns)}
+    roles = {table.header(name) for name in ("row_id", *task.outcome_columns, *task.given_columns)}
     found: dict[str, list[float]] = {}
     for name, code in columns.missing:
         if name:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from medagentrx.errors import InputError
+from medagentrx.graders.base import Grader
 from medagentrx.models import Misfed, Runner
 from medagentrx.models.known import KnownAnswers, logged_scores
 from medagentrx.models.sandbox import Hidden
@@ -16,7 +17,7 @@ from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of, rows_of
 from medagentrx.plan.model import ModelSpec
 from medagentrx.stats.arrays import Floats, Ints
-from medagentrx.store.grading import as_outputs, grades_of
+from medagentrx.store.grading import as_outputs, grades_of, grades_of_texts
 from medagentrx.store.running import Patients, require_order_of_outputs, runner_for, trusted
 from medagentrx.study.init.choices import Choices
 from medagentrx.study.init.sharing import Others
@@ -74,6 +75,7 @@ def run_current(
     schema: Schema,
     hidden: Hidden,
     files: FileSpec,
+    grader: Grader | None,
 ) -> CurrentScores:
     """Run it on the cohort. Raises `InputError` unless it is fed as its author feeds it, as far as shows."""
     model, columns = choices.current_model, choices.columns
@@ -101,7 +103,9 @@ def run_current(
                 raise Misfed("It takes its inputs by their order, and nothing says which order that is.")
     except InputError as error:
         raise InputError("\n".join((str(error), *_advice(table, inputs, logged is not None)))) from None
-    if isinstance(task, GradedTask):
+    if grader:
+        scores = grades_of_texts(table.take(order), as_outputs(scores), grader)
+    elif isinstance(task, GradedTask):
         scores = grades_of(table.take(order), as_outputs(scores), task, files, hidden)
     reads = set(runner.declared.reads)
 

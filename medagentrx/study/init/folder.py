@@ -73,6 +73,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     )
     written += (names.CURRENT_MODEL, names.PUBLIC_KEY, names.PUBLIC_KEY_PEM) if choices.current_model else ()
     written += (names.CURRENT_ANSWERS,) if choices.current_model else ()
+    written += (names.GRADER,) if choices.grader_source else ()
     taken = [*(out / name for name in written if (out / name).exists()), *out.glob(f"{names.LEDGER}*")]
     if taken:
         raise InputError(
@@ -105,7 +106,8 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
 
     private = {names.PLAN: plan.source}
     for name, file in (("locked", names.LOCKED), ("release", names.RELEASE))[: len(parts)]:
-        private[file] = parquet(parts[name].drop_columns(list(task.score_columns)))
+        private[file] = parquet(parts[name].drop_columns(list(task.given_columns)))
+    private |= {names.GRADER: choices.grader_source} if choices.grader_source else {}
     if choices.signing_key is None:
         private[ledger.signing_key.name] = private_pem(key)
     public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
@@ -118,7 +120,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     else:
         features = set(map(plain, prepared.features))
         shared = ["row_id", *(name for name in table.column_names if plain(name) in features)]
-        private[names.PREVIOUS] = parquet(table.select(["row_id", *task.score_columns]))
+        private[names.PREVIOUS] = parquet(table.select(["row_id", *task.given_columns]))
         private |= (
             {names.RELEASE_FEATURES: parquet(parts["release"].select(shared))} if "release" in parts else {}
         )

@@ -40,7 +40,7 @@ class Grouping:
 
 def _free(table: Table, task: Task, columns: Columns) -> list[str]:
     """The columns that are no row id, label, score or weight."""
-    roles = ("row_id", *task.outcome_columns, *task.score_columns, *filter(None, [columns.weight_by]))
+    roles = ("row_id", *task.outcome_columns, *task.given_columns, *filter(None, [columns.weight_by]))
     taken = {table.header(name) for name in roles}
     headers = (table.header(name) for name in table.columns if not task.owns(name))
     return [header for header in dict.fromkeys(headers) if header not in taken]

@@ -19,10 +19,12 @@ USUAL_IDS = ("id", "rowid", "record_id", "encounter_id", "visit_id", "case_id", 
 NUMBERED = "(row numbers)"
 _MADE = (NUMBERED, meds.ROW_ID)
 
+_RESULTS = ("y_score", "y_pred")
 _ROLES = {
     "row_id": "each row's id",
     "y_true": "the label",
     "y_score": "the current model's score",
+    "y_pred": "the current model's output",
     "time": "the follow-up time",
     "event": "how follow-up ended",
 }
@@ -66,12 +68,12 @@ def _asked(table: Table, role: str, ask: Ask) -> str:
 
 def name_columns(table: Table, task: Task, columns: Columns, ask: Ask, *, scored: bool) -> dict[str, str]:
     """Have the table answer to the task's names. Gives its own name for each that may have another."""
-    wanted = {role: usual for role, usual in usual_names(task).items() if scored or role != "y_score"}
+    wanted = {role: usual for role, usual in usual_names(task).items() if scored or role not in _RESULTS}
     names: dict[str, str] = {}
     for role in (role for role, given in columns.named.items() if given and role not in wanted):
         raise InputError(
             f"`--{role.replace('_', '-')}` has no meaning here. Under the task {task.name} the columns are "
-            f"{', '.join((*task.outcome_columns, *task.score_columns)):.300}. Leave it out, or set `--task`."
+            f"{', '.join((*task.outcome_columns, *task.given_columns)):.300}. Leave it out, or set `--task`."
         )
     for role, others in wanted.items():
         given = NUMBERED if role == "row_id" and columns.number_rows else columns.named.get(role)

@@ -9,6 +9,7 @@ from medagentrx.criteria.metrics.ranks import Auroc
 from medagentrx.outcomes.cohort import MAX_LEVELS, Cohort, Scores
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.stats.arrays import Floats
 from medagentrx.stats.estimate import NotEstimable
 from medagentrx.study.baseline import require_better_than_chance
@@ -34,8 +35,8 @@ def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
         task.require_skill(cohort.y, scores)
         named = enumerate([f" ({name})" for name in task.names] or [""])
         means = (f"{task.grades_in(scores, task.usual_metric, i).mean():.3f}{where}" for i, where in named)
-        options = ", ".join(map(flag, task.outcome_schema))
-        yield f"The current model's mean `{task.usual_metric}` is {', '.join(means)}. [{options}]"
+        options = ", ".join(map(flag, ["grader"] if isinstance(task, TextTask) else task.outcome_schema))
+        yield f"The current model's {_mean_of(task)} is {', '.join(means)}. [{options}]"
         return
     areas = {}
     for endpoint, own in zip(cohort.endpoints, Scores(scores).endpoints, strict=True):
@@ -55,6 +56,10 @@ def on_outcomes(table: Table, cohort: Cohort, scores: Floats) -> Iterator[str]:
         yield f"The current model's AUROC is {listed}."
     if cohort.weights is not None:
         yield f"The rows stand for {cohort.weights.sum():,.0f} patients. The agent gets no weight."
+
+
+def _mean_of(task: GradedTask) -> str:
+    return f"{'mean ' * (not task.usual_metric.startswith('mean'))}`{task.usual_metric}`"
 
 
 def on_rows(cohort: Cohort, grouping: Grouping, columns: Columns) -> str:
@@ -103,7 +108,7 @@ def on_groupings(task: Task, settings: Written) -> Iterator[str]:
 def on_criteria(choices: Choices, grouping: Grouping, margin: float) -> str:
     """What a model must show."""
     task, metric = choices.task, "AUROC" if choices.of_risks else "mean squared error"
-    metric = f"mean `{task.usual_metric}`" if isinstance(task, GradedTask) else metric
+    metric = _mean_of(task) if isinstance(task, GradedTask) else metric
     first = f"have a better {metric}" if choices.superiority else f"lose under {margin:g} of {metric}"
     if isinstance(task, GradedTask):
         others = (f"`{each['metric']}` by under {each['margin']:g}" for each in of_grades(task, (), margin))

@@ -20,8 +20,6 @@ _AUROC_SPREAD = 0.105
 """The SD of the change in a row's placement, between normal scores of AUROC 0.8 that correlate 0.9."""
 _MSE_SPREAD = 0.62
 """The same for the squared error, over the MSE, between two such models that explain half the variance."""
-_GRADE_SPREAD = 0.1
-"""The same for a grade that has an SD of a little over 0.2."""
 _RAISED = 1.14
 """About what the adaptive floor makes of the SE of such a pair."""
 
@@ -47,9 +45,9 @@ class RoughPower:
         cohort, chance = self.cohort, 1.0
         patients = len(cohort) if cohort.clusters is None else int(cohort.clusters.max()) + 1
         if isinstance(cohort.task, GradedTask):  # each patient counts once, and each endpoint must pass
-            size = max(share * patients, 1)
-            room = self.room - usual_gap(size, _GRADE_SPREAD, self.level)
-            return float(ndtr(room * math.sqrt(size) / _GRADE_SPREAD)) ** (len(cohort.task.names) or 1)
+            size, spread = max(share * patients, 1), cohort.task.usual_spread
+            room = self.room - usual_gap(size, spread, self.level)
+            return float(ndtr(room * math.sqrt(size) / spread)) ** (len(cohort.task.names) or 1)
         critical = critical_value(self.level, max(share * patients - 1, 1))
         spread = _AUROC_SPREAD if self.mse is None else _MSE_SPREAD * self.mse
         for endpoint in cohort.endpoints:

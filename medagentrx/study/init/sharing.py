@@ -14,6 +14,7 @@ from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.study.init import notes
 from medagentrx.study.init.choices import USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.study.init.column_types import Typed, typed
+from medagentrx.study.init.grader import repeats_the_reference
 from medagentrx.study.init.grouping import Grouping
 from medagentrx.study.init.groups import is_hospital_number
 from medagentrx.study.init.identifiers import singles_out
@@ -191,6 +192,8 @@ class Others:
             return (
                 "it is named as a follow-up time is, which calls for `--task survival` if any were censored"
             )
+        if share := repeats_the_reference(self._table, name, cohort.task, self._order[rows]):
+            return f"it is the reference itself in {share:.0%} of the rows"
         if found > GIVES_AWAY:
             return f"alone it foretells the label ({found:.2f})"
         patients = None if self._patients is None else levels_of(self._patients.take(rows))[0]
