@@ -122,6 +122,11 @@ class Writer(Generic[State]):
         self.repair()
         return self._sign(length, last_hash).to_receipt()
 
+    @property
+    def can_sign(self) -> bool:
+        """Whether the key has been read."""
+        return self._key is not None
+
     def sign(self, message: bytes) -> bytes:
         """The ledger's signature on a statement of its owner's. Only inside `hold`, once it is started."""
         assert self._key is not None

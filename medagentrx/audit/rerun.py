@@ -8,6 +8,7 @@ import numpy as np
 
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.models import Model
+from medagentrx.models.outputs import gives_text
 from medagentrx.models.sandbox import Hidden
 from medagentrx.plan.model import ModelSpec, Plan
 from medagentrx.protocol.evidence.loader import Fetch, Loader, pooling_of, scores_on
@@ -33,6 +34,8 @@ class Rerun:
             cohort = Loader(plan).cohort(
                 self._fetch, replace(everyone(inputs.test_set), features=inputs.test_set.features)
             )
+            if gives_text(cohort.task):  # its outputs may vary, and a replay calls no endpoint
+                continue
             if not (there := ~placeholders(cohort.rows.ids)).any():  # the inputs of an erased row are gone
                 continue
             patients = Patients(

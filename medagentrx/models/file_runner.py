@@ -19,9 +19,10 @@ from medagentrx.models.limits import Limits
 from medagentrx.models.made_up import is_made_up
 from medagentrx.models.model import Model
 from medagentrx.models.outputs import masks_of, outputs_in
+from medagentrx.models.progress import progress
 from medagentrx.models.runner import Runner, message
 from medagentrx.models.sandbox import Hidden
-from medagentrx.models.work import Scored, Work, progress
+from medagentrx.models.work import Scored, Work
 from medagentrx.models.worker import cases
 from medagentrx.models.worker.cases import Case
 from medagentrx.models.worker.wire import Message

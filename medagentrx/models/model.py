@@ -13,6 +13,7 @@ from medagentrx.models import archive
 from medagentrx.models.own_answers import own_answers
 from medagentrx.models.own_files import with_files
 from medagentrx.models.pickling import pickled
+from medagentrx.models.prompts import PROMPT, is_prompt
 from medagentrx.models.worker.contract import Unusable
 from medagentrx.models.worker.curves import library_of
 from medagentrx.models.worker.formats import formats
@@ -20,7 +21,14 @@ from medagentrx.tables.reader import Source, Upload
 
 RECALIBRATED, MAP_FILE = "recalibrated", "recalibration.json"
 """The format of a folder that holds a model and a map of its risks, and the map's file."""
-_SUFFIXES = {"onnx": ".onnx", "skops": ".skops", "pickle": ".pkl", "lightgbm": ".txt", "torch": ".pt2"}
+_SUFFIXES = {
+    PROMPT: ".prompt.yaml",
+    "onnx": ".onnx",
+    "skops": ".skops",
+    "pickle": ".pkl",
+    "lightgbm": ".txt",
+    "torch": ".pt2",
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +86,9 @@ class Model:
                     return cls(name, content)
         except Unusable as error:
             raise InputError(str(error)) from None
-        known = "; ".join(each.description for each in formats().values())
+        if is_prompt(data):
+            return cls(PROMPT, content)
+        known = "; ".join([*(each.description for each in formats().values()), "a prompt file"])
         raise InputError(f"The model is in no known format. Save it as one of these: {known}.")
 
 

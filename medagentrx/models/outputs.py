@@ -9,6 +9,7 @@ from medagentrx.models.failures import ModelFailure
 from medagentrx.models.worker.contract import BadOutput, Masks
 from medagentrx.models.worker.masks import unpack_mask
 from medagentrx.models.worker.wire import Message
+from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.tasks.segmentation import Segmentation
 from medagentrx.stats.arrays import Bools, Floats
@@ -16,6 +17,11 @@ from medagentrx.tables.table import plain
 
 _FLIPPED = 1e-3
 """The share of a mask's marks, and one more, that may differ: rounding can cross the cut."""
+
+
+def gives_text(task: Task) -> bool:
+    """Whether a model's output for a case is text, such as a language model gives."""
+    return isinstance(task, GradedTask) and not task.references_are_files
 
 
 def masks_of(task: Task, order: Sequence[str] = ()) -> Masks | None:

@@ -17,6 +17,7 @@ from medagentrx.models.failures import ModelFailure, UnapprovedInputs, require
 from medagentrx.models.limits import Limits
 from medagentrx.models.made_up import is_made_up
 from medagentrx.models.model import Model
+from medagentrx.models.prompts import PROMPT
 from medagentrx.models.recalibrated import parts_of
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.worker.contract import Declared
@@ -63,6 +64,8 @@ class Runner:
         self.outputs, self.declared = tuple(outputs), Declared()
         self.unnamed_outputs = False
         """Whether its latest scores were told apart by their order alone."""
+        if model.format == PROMPT:
+            raise InputError("A prompt gives text, which only a study with `--task graded` can judge.")
         self._model, self._map = parts_of(model, task)
         self._format = formats()[self._model.format]
         self._child: Child | None = None

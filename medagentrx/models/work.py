@@ -1,21 +1,20 @@
-"""Where a long run is done, what it keeps in case it is cut off, and how it shows its progress."""
+"""Where a long run is done, and what it keeps in case it is cut off."""
 
 import hmac
 import json
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from medagentrx.endpoint_spec import EndpointSpec
+from medagentrx.models.canary import Reading
+from medagentrx.models.replies import Replies
 from medagentrx.models.worker.contract import Declared
 from medagentrx.stats.arrays import Floats
 
 _TAG_BYTES = 32
-_QUIET_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -76,23 +75,7 @@ class Work:
     scheduler: str | None = None
     """The address of a Dask scheduler."""
     cache: ChunkCache | None = None
-
-
-@contextmanager
-def progress(total: int, shown: bool = True) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each count of rows. A terminal has one line, once the run takes long."""
-    began, done, line = time.monotonic(), 0, ""
-
-    def advance(rows: int) -> None:
-        nonlocal done, line
-        done += rows
-        if shown and (spent := time.monotonic() - began) > _QUIET_SECONDS and sys.stderr.isatty():
-            left = spent * (total - done) / done / 60
-            line = f"Scoring: {done:,} of {total:,} rows, about {left:,.0f} min left".ljust(len(line))
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-
-    try:
-        yield advance
-    finally:
-        if line:
-            print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+    endpoint: EndpointSpec | None = None
+    replies: Replies | None = None
+    reading: Reading | None = None
+    """The canary, if this request has read it already."""

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from medagentrx.errors import PlanError
+from medagentrx.endpoint_spec import EndpointSpec
+from medagentrx.errors import InputError, PlanError
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.tasks import task_kinds
@@ -117,6 +118,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         else _rule(document, (_DATA, "training_inclusion"), inclusion),
         guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
         model=_model(top["model"]) if "model" in top else None,
+        endpoint=_endpoint(document, top["endpoint"]) if "endpoint" in top else None,
         approvals=ApprovalSpec(**{"loosening": signers, **approvals}),
         fresh_rows=performance.get("release_rows") == "fresh",
         accrual=Accrual(**performance["accrual"], exact=isinstance(task, GradedTask))
@@ -246,6 +248,15 @@ def _digest(text: str | None) -> str | None:
 
 def _set(item: dict[str, Any]) -> SetSpec:
     return SetSpec(**{**item, "sha256": _digest(item["sha256"])})
+
+
+def _endpoint(document: Document, item: dict[str, Any]) -> EndpointSpec:
+    spec = EndpointSpec(**{**item, "models": tuple(item["models"])})
+    try:
+        spec.require_allowed()
+    except InputError as error:
+        raise document.complain(("endpoint", "url"), f"cannot be used. {error}") from None
+    return spec
 
 
 def _model(item: dict[str, Any]) -> ModelSpec:

@@ -62,6 +62,7 @@ NEUTRAL = (
     *(f"impact_assessment.{key}" for key in ("benefits", "risks.risk", "risks.mitigation")),
     *("regulatory_map.fda", "regulatory_map.eu"),
     f"{_DATA}.files.roots",  # a file is pinned by its digest, wherever it lies
+    *("endpoint.concurrency", "endpoint.seconds"),  # a slow call is tried again, and never graded
 )
 """Names and prose, on which no verdict rests."""
 
@@ -386,6 +387,21 @@ def _monitored(name: str, kept: AsStrict) -> None:
     _value(key, kept, lambda plan: getattr(Monitoring.of(plan.values), name), acceptance=False)
 
 
+def _at_endpoint(name: str, kept: AsStrict, *, acceptance: bool) -> None:
+    def rule(old: Plan, new: Plan) -> Iterator[Loosening]:
+        was, now = (getattr(plan.endpoint, name, None) for plan in (old, new))
+        if was != now and (was is None or now is None or not kept(was, now)):
+            yield _change(f"endpoint.{name}", was, now, acceptance=acceptance)
+
+    RULES[f"endpoint.{name}"] = rule
+
+
+_at_endpoint("url", operator.eq, acceptance=False)  # the canary shows whether it serves other weights
+_at_endpoint("remote", no_higher, acceptance=False)
+_at_endpoint("models", none_added, acceptance=False)
+# A higher cap favours a candidate over stored outputs, and a lower one can cut the comparator off.
+for _cap in ("max_tokens", "max_characters", "max_calls"):
+    _at_endpoint(_cap, operator.eq, acceptance=True)
 _monitored("false_alarm_rate", no_lower)  # a lower rate raises the limits, so true alarms come later
 _monitored("tolerance", no_higher)
 _monitored("margin", no_higher)

@@ -7,6 +7,7 @@ from operator import eq
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
+from medagentrx.endpoint_spec import EndpointSpec
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.document import Document, Place
 from medagentrx.plan.keys import (
@@ -227,6 +228,7 @@ class Plan:
     schema: Schema
     guard: GuardSpec
     model: ModelSpec | None
+    endpoint: EndpointSpec | None
     approvals: ApprovalSpec
 
     alpha_total: Annotated[float, Key("performance.alpha_total", no_higher)]

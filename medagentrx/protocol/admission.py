@@ -196,7 +196,14 @@ def _of_same_candidate(state: LedgerState, request: Request, inputs: Inputs) -> 
 
     given = request.model, request.model_sha256, inputs.manifest
     same = given == (first.request.model, first.request.model_sha256, first.inputs.manifest)
-    if not (
+    canaries = {
+        each.conditions.canary
+        for each in (inputs.candidate, first.inputs.candidate)
+        if each and each.conditions
+    }
+    if len(canaries) > 1:
+        yield _mismatch("The endpoint's model has changed since the check's first stage. Start a new check.")
+    elif not (
         same
         and (
             inputs.candidate.unscored
@@ -275,10 +282,14 @@ def comparator_refusals(state: LedgerState, plan: Plan, inputs: Inputs) -> Itera
     """Why `previous` or `anchor` is not a model that may serve as one."""
     pins = state.pins.get(inputs.test_set.labels, Pins())
     # An update that was accepted on another set has no scores on this one yet. It may bring them, once.
-    # So may the model in service, run again by the guard on a column that has been mended.
+    # So may the model in service, run again by the guard on a column that has been mended, or with
+    # other weights behind its endpoint.
     labels, added = inputs.test_set.labels, inputs.test_set.labels in state.batches
     in_service = (s for s, n in pins.lineage.items() if n == state.in_service or s == state.current(labels))
     closed = any(not state.is_stale(inputs.test_set, s) for s in in_service)
+    if (again := inputs.previous) and again.conditions and again.model == state.model_of(state.in_service):
+        current = state.current(labels)
+        closed = closed and not (current and state.has_moved(labels, current, again.conditions.canary))
     if closed and inputs.previous and inputs.previous.scores not in pins.lineage:
         yield _mismatch(
             "`previous` is neither the model first pinned nor an accepted update. Pass one of those."

@@ -325,6 +325,10 @@ class LedgerState:
         now = {name.casefold(): digest for name, digest in ref.features.items()}
         return any(now.get(name.casefold(), digest) != digest for name, digest in given.items())
 
+    def has_moved(self, fingerprint: str, scores: str, canary: str | None) -> bool:
+        """Whether the endpoint's weights are no longer those that gave these scores."""
+        return canary is not None and self.pins[fingerprint].canaries.get(scores, canary) != canary
+
     def release_of(self, fingerprint: str, previous: ScoresRef) -> int:
         """Which release `previous` is. Unknown scores are the one in service, on the caller's word."""
         if (current := self.current(fingerprint)) == previous.scores:
@@ -490,6 +494,8 @@ class LedgerState:
         ref = inputs.test_set
         pins = self.pins.setdefault(ref.labels, Pins())
         mended = any(pins.latest.get(key, digest) != digest for key, digest in ref.pinned)
+        if mended:
+            pins.drawn = {}
         if mended and pins.read and pins.version and ref.version != pins.version:  # from a new table
             pins.uncorrected = pins.uncorrected or pins.version
         pins.columns, pins.version = dict(ref.pinned) | pins.columns, ref.version or pins.version
@@ -584,6 +590,7 @@ class LedgerState:
         pins.columns |= {key: digest for key, digest in ref.pinned if key in pins.columns}
         pins.regrade(part.regraded)
         if part.columns:
+            pins.drawn = {}
             pins.columns.pop(LIST_OF_FEATURES, None)
         # Or a candidate would be given the mended inputs, and compared with scores from the old ones.
         if pins.anchor and self.is_stale(ref, pins.anchor.scores):
@@ -614,6 +621,14 @@ class LedgerState:
                 self.pins[part].read = True
             if tests and self.adoption:
                 self._checked_under[part][self.adoption.plan_digest] = self.adoption
+        for each in filter(None, (*inputs.parts, inputs.secondary)):
+            if (
+                (given := each.candidate)
+                and given.model
+                and given.outputs
+                and each.test_set.labels in self.pins
+            ):
+                self.pins[each.test_set.labels].drawn.setdefault(given.draw, given.outputs)
         if request.continues and undecided:
             self.check_days[undecided.began] = request.date, self.check_days[undecided.began][1]
             return

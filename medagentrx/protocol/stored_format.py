@@ -98,7 +98,8 @@ KEYS: dict[type, str] = {
     SetRef: "labels keys features other_features every_feature from_candidate weights endpoints version",
     Version: "ids outcomes rows used table unused erased reported",
     ScoresRef: "scores file release model inputs unscored unapproved conditions outputs",
-    Conditions: "libraries sandboxed outputs known_answers known_rows known_from baseline_known_rows",
+    Conditions: "libraries sandboxed outputs known_answers known_rows known_from baseline_known_rows "
+    "reported canary",
     ManifestRef: "rows file keys features labels scores",
     RefitRef: "scores seed gap",
     ModelMeta: "version modification_id previous_version trained_at architecture_sha256 intended_use_sha256 "

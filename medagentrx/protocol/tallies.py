@@ -65,6 +65,10 @@ class Pins:
     """For those of them that the guard worked out: the digest of each column that the model was given."""
     regraded: dict[str, str] = field(default_factory=dict)
     """Grades that were given against references which have changed since, and what they are now."""
+    canaries: dict[str, str] = field(default_factory=dict)
+    """For the scores of a release that called an endpoint: the canary at the time."""
+    drawn: dict[tuple[object, ...], str] = field(default_factory=dict)
+    """The outputs that each candidate has given, by its `draw`."""
 
     @property
     def keys(self) -> dict[str, str]:
@@ -77,6 +81,7 @@ class Pins:
         self.lineage = {now.get(old, old): release for old, release in self.lineage.items()}
         self.releases = {release: now.get(old, old) for release, old in self.releases.items()}
         self.scored_from |= {now[old]: dict(given) for old, given in self.scored_from.items() if old in now}
+        self.canaries |= {now[old]: canary for old, canary in self.canaries.items() if old in now}
         self.anchor, self.first_previous = (
             each and each.regraded(now) for each in (self.anchor, self.first_previous)
         )
@@ -84,6 +89,8 @@ class Pins:
     def note(self, scored: ScoresRef, release: int, ref: SetRef) -> None:
         """Keep a release's scores, and which columns of the set gave them."""
         self.lineage[scored.scores], self.releases[release] = release, scored.scores
+        if scored.conditions and scored.conditions.canary:
+            self.canaries[scored.scores] = scored.conditions.canary
         self.scored_from.setdefault(scored.scores, {}).update(
             {n: d for n, d in ref.features.items() if n in scored.inputs}
         )

@@ -15,6 +15,8 @@ from medagentrx.protocol.tallies import Update
 from medagentrx.store.ledger import Ledger
 
 CERTIFICATE = attestation.CERTIFICATE_FILE
+BINDS = "The bytes of the prompt or program, with the model names and settings in them, and the plan."
+DOES_NOT_BIND = "The weights behind a model's name, the server's own settings, or any later output."
 
 
 def certificate_of(ledger: Ledger, update: Update) -> str | None:
@@ -39,6 +41,13 @@ def certificate_of(ledger: Ledger, update: Update) -> str | None:
             "from": ran.known_from,
         }
         predicate |= {"libraries": list(ran.libraries), "outputs": list(ran.outputs)}
+    if ran and ran.canary:
+        predicate["endpoint"] = {
+            "reported": list(ran.reported),
+            "canary": ran.canary,
+            "binds": BINDS,
+            "does_not_bind": DOES_NOT_BIND,
+        }
     statement = Statement(attestation.RELEASE, update.version, update.model, predicate)
     envelope = attestation.signed(statement, ledger.sign, key, None if named else key)
     return attestation.to_bytes(envelope).decode()

@@ -108,6 +108,11 @@ class Ledger:
         """The ledger's name. Only once it has been held."""
         return self._writer.state.study
 
+    @property
+    def can_sign(self) -> bool:
+        """Whether its key has been read."""
+        return self._writer.can_sign
+
     def sign(self, message: bytes) -> bytes:
         """The ledger's signature on a message. Only once it has been held, which reads its key."""
         return self._writer.sign(message)

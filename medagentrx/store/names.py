@@ -25,6 +25,11 @@ def cache(ledger: Path) -> Path:
     return ledger.with_name(f"{ledger.name}.cache")
 
 
+def replies(ledger: Path) -> Path:
+    """What the endpoint has answered. It lies in the cache, which an erasure empties."""
+    return cache(ledger) / "replies"
+
+
 def tables(ledger: Path) -> Path:
     """The folder of the tables that the study keeps, each named by its digest."""
     return ledger.with_name(f"{ledger.name}.tables")

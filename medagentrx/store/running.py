@@ -31,8 +31,9 @@ from medagentrx.models.files import made_up, require_unchanged
 from medagentrx.models.known import KnownAnswers
 from medagentrx.models.known_outputs import KnownOutputs
 from medagentrx.models.made_up import as_made_up, is_made_up
-from medagentrx.models.outputs import alike
+from medagentrx.models.outputs import alike, gives_text
 from medagentrx.models.sandbox import Hidden
+from medagentrx.models.text_runner import TextRunner
 from medagentrx.models.work import Work
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, rows_of
@@ -95,7 +96,8 @@ def same_scores(a: Floats, b: Floats) -> bool:
 class Patients:
     """One set's approved inputs, in an order that only the holder of `secret` can work out.
 
-    The `personal` inputs name people, so none of their values is in a made-up row or in a message.
+    The `personal` inputs name people, so none of their values is in a made-up row or in a message. `ids`
+    name the cases whose replies are kept, and reach no model.
     """
 
     def __init__(
@@ -105,13 +107,17 @@ class Patients:
         patients: Column | None = None,
         personal: Collection[str] = (),
         files: FileSpec = _NO_FILES,
+        ids: Sequence[str] = (),
     ) -> None:
+        self._ids = ids
         self._inputs, self._secret, self._patients, self._personal = inputs, secret, patients, personal
         self.files = replace(files, columns=tuple(name for name in files.columns if name in inputs))
         self._plain = {name: column for name, column in inputs.items() if name not in files.columns}
 
     def run(self, runner: Runner, work: Callable[[], _T], *given: Hashable) -> _T:
-        """Do `work`, which runs a model on them. If that takes files, the ledger is unlocked meanwhile."""
+        """Do `work`, which runs a model on them. For files or texts, the ledger is unlocked meanwhile."""
+        if isinstance(runner, TextRunner):
+            return unlocked(("run", self._key, key_of(self._ids), *given), work)
         return unlocked(("run", self._key, *given), work) if isinstance(runner, FileRunner) else work()
 
     @cached_property
@@ -181,12 +187,17 @@ class Patients:
         """A model's known answers, with each input read as it is here."""
         if source is None:
             return None
+        if isinstance(runner, TextRunner):
+            raise InputError("A language model's outputs vary, so it has no known answers. Leave them out.")
         if isinstance(runner.task, GradedTask):
             return KnownOutputs.of(source, runner.task, self._inputs, schema, self.files, runner.hidden)
         return KnownAnswers.read(source, runner.task, self._inputs, schema, runner.outputs, self.files)
 
     def rehearse(self, runner: Runner, known: KnownAnswers | None = None) -> KnownAnswers | None:
         """Try the model on made-up rows and on its known answers. All that this raises may be told."""
+        if isinstance(runner, TextRunner):
+            runner.rehearse(self.made_up)
+            return None
         if known:
             known.require_own_files()
         scores, known = self._vetted(runner, self.made_up, np.arange(len(self.made_up))[::-3], known)
@@ -195,15 +206,23 @@ class Patients:
 
     def scores(self, runner: Runner, look: int) -> Floats:
         """The scores in the set's own order. What this raises may quote a patient's values."""
+        if isinstance(runner, TextRunner):  # its outputs may vary, so no case is asked again to compare
+            ids = [self._ids[row] if self._ids else str(row) for row in self._order]
+            return self._in_order(runner.outputs_for(self._table, ids))
         return self._in_order(_scored(runner, self._table, self._again(look), None)[0])
 
     def vetted_scores(self, runner: Runner, known: KnownAnswers | None) -> _Scored:
         """The same for a model that had no rehearsal, once it has shown that it is fed as it should be."""
+        if isinstance(runner, TextRunner):
+            self.rehearse(runner)
+            return self.scores(runner, 0), None
         scores, known = self._vetted(runner, self._table, self._again(0), known)
         return self._in_order(scores), known
 
     def score_alike(self, runner: Runner, inputs: Sequence[str]) -> bool:
         """Whether a model gives the same scores when it has just those inputs, in that order."""
+        if isinstance(runner, TextRunner):  # a prompt names its inputs, and a program cannot show this
+            return bool(runner.declared.reads) and {*runner.declared.reads} <= {*inputs}
         rows = self._table.slice(0, self._most_again)
         try:
             with runner:
@@ -318,6 +337,10 @@ def runner_for(
 ) -> Runner:
     """A runner under the plan's limits. `hidden` are the custodian's files."""
     limits = Limits(spec.seconds, spec.memory)
+    if gives_text(task):
+        if files.columns:
+            raise InputError("A model whose outputs are text cannot be given files. Submit its outputs.")
+        return TextRunner(model, task, limits, hidden=hidden, work=work)
     if files.columns or isinstance(task, GradedTask):
         return FileRunner(model, task, limits, hidden=hidden, outputs=outputs, files=files, work=work)
     return Runner(model, task, limits, hidden=hidden, outputs=outputs)
@@ -326,6 +349,8 @@ def runner_for(
 def conditions_of(runner: Runner, known: KnownAnswers | None, evidence: Evidence) -> Conditions:
     """What the ledger keeps of a model's run. Its known answers become evidence, for its later runs."""
     conditions = Conditions(runner.libraries, runner.sandboxed, runner.outputs)
+    if isinstance(runner, TextRunner) and runner.reading:
+        return replace(conditions, reported=runner.reading.reported, canary=runner.reading.canary)
     if known:
         origin: KnownFrom = "estimator" if known.origin == "estimator" else "author"
         digest = evidence.add(known.packed())

@@ -11,10 +11,12 @@ import numpy as np
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError, LedgerError, custodians_fault
 from medagentrx.graders.base import Grader
-from medagentrx.models import Model, Runner
+from medagentrx.models import Model, Runner, canary
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.files import FileChanged, require_unchanged
 from medagentrx.models.known import KnownAnswers
+from medagentrx.models.outputs import gives_text
+from medagentrx.models.replies import Replies
 from medagentrx.models.work import ChunkCache, Work
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.texts import TextTask
@@ -32,7 +34,7 @@ from medagentrx.store.grading import as_outputs, grader_in, grades_of, grades_of
 from medagentrx.store.lineage import is_the_anchor, release_in
 from medagentrx.store.running import Patients, conditions_of, require_order_of_outputs, runner_for, trusted
 from medagentrx.store.sets import LoadedSet, Sets
-from medagentrx.store.unlocking import key_of, once_answered, unlocked
+from medagentrx.store.unlocking import in_a_request, key_of, once_answered, unlocked
 from medagentrx.tables.columns import Column, Text, joined, only, spread
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.reader import Source, Upload
@@ -80,19 +82,56 @@ class Store(Sets):
             clusters = [ref.keys.get(self.plan.cluster_by or "", "") for ref in parts]
             patients = pooled(clusters) if all(clusters) else None
             personal = {name for name in inputs if is_named_as_an_id(name)} - set(self.plan.strata)
-            return Patients(columns, secret + labels.encode(), patients, personal, self.plan.files)
+            ids = self._ids_of(parts) if gives_text(self.task()) else ()
+            return Patients(columns, secret + labels.encode(), patients, personal, self.plan.files, ids)
 
         # A pool is not kept: each new batch makes another, and a server would hold them all.
         key = ("patients", labels, *((name, parts[0].features[name]) for name in inputs))
         return self.remember(key, arrange) if len(parts) == 1 else arrange()
 
+    def _ids_of(self, parts: Sequence[SetRef]) -> list[str]:
+        found = (only(unpack(self.evidence(v.ids)), self.present(v)) for ref in parts if (v := ref.version))
+        return [each for ids in found for each in ids.tolist()]
+
     def work(self, state: LedgerState) -> Work:
         """Where files are scored. What a run has done is kept until the request has its answer."""
+        if gives_text(self.task()):
+            return Work(
+                endpoint=self.plan.endpoint, replies=self.replies(state), reading=self._reading(state)
+            )
         if not (self.plan.files.columns and self._ledger and state.adoption):
             return Work(self._sources.scheduler)
         # Like the notes on rows' order, under a secret that does not lie in the ledger's folder.
         cache = ChunkCache(names.cache(self.ledger_path), self._ledger.sign(b"medagentrx chunk secret"))
         return Work(self._sources.scheduler, cache if once_answered(cache.clear) else None)
+
+    def replies(self, state: LedgerState) -> Replies:
+        """What the endpoint has answered for this study. They are kept once the ledger has been held."""
+        if not (self._ledger and state.adoption and self._ledger.can_sign):
+            return Replies()
+        return Replies(names.replies(self.ledger_path), self._ledger.sign(b"medagentrx reply secret"))
+
+    def _reading(self, state: LedgerState) -> canary.Reading | None:
+        """The canary is read once for a request. A forecast, a status or a server's start calls nothing."""
+        if not ((spec := self.plan.endpoint) and gives_text(self.task()) and in_a_request()):
+            return None
+        return unlocked(("canary", spec), partial(canary.read, spec, self.replies(state)))
+
+    def _still_stand(self, state: LedgerState, loaded: LoadedSet, scores: str, release: int) -> bool:
+        """Whether a held model would be run as it was. A retired one keeps the outputs that it gave."""
+        labels = loaded.ref.labels
+        if state.is_stale(loaded.ref, scores):
+            return False
+        watched = release == state.in_service and scores in state.pins[labels].canaries
+        return not (watched and (now := self._reading(state)) and state.has_moved(labels, scores, now.canary))
+
+    def drawn(self, state: LedgerState, loaded: LoadedSet, candidate: ScoresRef) -> ScoresRef | None:
+        """The outputs that the ledger has from that candidate, graded by today's references."""
+        outputs = state.pins.get(loaded.ref.labels, Pins()).drawn.get(candidate.draw)
+        if not (outputs and gives_text(loaded.task)):
+            return None
+        given = only(unpack(self.evidence(outputs)), self.present(loaded.ref.version))
+        return self.graded(state, loaded, given)
 
     def require_unchanged(self, state: LedgerState, parts: Iterable[SetRef]) -> None:
         """Raise `FileChanged` unless each file of those parts, and each reference, is as it was pinned."""
@@ -173,7 +212,8 @@ class Store(Sets):
             )
 
         given = tuple(loaded.ref.features[name] for name in model.inputs)
-        return self.remember(("run", model, release, loaded.ref.labels, given), run)
+        now = self._reading(state)
+        return self.remember(("run", model, release, loaded.ref.labels, given, now and now.canary), run)
 
     def graded(self, state: LedgerState, loaded: LoadedSet, outputs: object) -> ScoresRef:
         """The grades of a model's outputs, of which there is one for each row that is not erased."""
@@ -275,7 +315,7 @@ class Store(Sets):
     def scores_of(self, state: LedgerState, loaded: LoadedSet, release: int, role: str) -> ScoresRef | None:
         """A release's scores on a part: by the guard's own hand, else as passed, else from the ledger."""
         digest = state.scores_of(loaded.ref.labels, release)
-        stored = ScoresRef(digest) if digest and not state.is_stale(loaded.ref, digest) else None
+        stored = ScoresRef(digest) if digest and self._still_stand(state, loaded, digest, release) else None
         if model := self.model_of(state, release):
             try:
                 return stored or self.run(state, model, release, loaded)
@@ -289,7 +329,9 @@ class Store(Sets):
         """The model in service, from the ledger where it has those scores, and else as it was given."""
         labels, releases = loaded.ref.labels, len(state.updates)
         if model := self.model_of(state, state.in_service):
-            if (stored := state.current(labels)) and not state.is_stale(loaded.ref, stored):
+            if (stored := state.current(labels)) and self._still_stand(
+                state, loaded, stored, state.in_service
+            ):
                 return ScoresRef(stored)
             try:
                 return self.run(state, model, state.in_service, loaded)

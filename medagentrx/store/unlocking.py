@@ -73,6 +73,11 @@ def unlocked(key: Hashable, work: Callable[[], _T]) -> _T:
     return result
 
 
+def in_a_request() -> bool:
+    """Whether this is inside an `unlocking` function, which does each piece of work only once."""
+    return _request.get() is not None
+
+
 def key_of(*read: object) -> bytes:
     """A short key for long lists. A digest of evidence will not do: a new table's salt is drawn anew."""
     return hashlib.sha256(repr(read).encode()).digest()

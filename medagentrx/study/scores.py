@@ -15,6 +15,7 @@ from medagentrx.models.failures import Interrupted
 from medagentrx.models.file_runner import FileRunner
 from medagentrx.models.files import FileChanged
 from medagentrx.models.recalibrated import recalibrated
+from medagentrx.models.text_runner import TextRunner
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.texts import TextTask
@@ -228,10 +229,20 @@ class ModelScores:
 
         The parts are measured as one set, so they are scored as one, and start the model only once.
         """
-        assert self._runner is not None and self._rehearsed is not None
+        assert self._rehearsed is not None
         waiting = replace(self._waiting, conditions=_beside_baseline(self._rehearsed.conditions, state))
+        drawn = [self._sets.drawn(state, each, waiting) for each in parts]
+        new = [each for each, earlier in zip(parts, drawn, strict=True) if earlier is None]
+        fresh = self._run(state, new, waiting) if new else []
+        if fresh and fresh[0].unscored:
+            return fresh[:1] * len(parts)
+        found = [each or fresh.pop(0) for each in drawn]
+        return [replace(waiting, scores=each.scores, outputs=each.outputs, unscored=None) for each in found]
+
+    def _run(self, state: LedgerState, parts: Sequence[LoadedSet], waiting: ScoresRef) -> list[ScoresRef]:
+        assert self._runner is not None
         patients = self._sets.patients(state, [each.ref for each in parts], self._spec.inputs)
-        if isinstance(runner := self._runner, FileRunner):
+        if isinstance(runner := self._runner, FileRunner | TextRunner):
             runner.work = self._sets.work(state)  # there may have been no ledger at the rehearsal
         else:
             # The plan's time is for one part, so that a model which fits it still does as batches are added.
@@ -246,7 +257,7 @@ class ModelScores:
             return [replace(waiting, unscored="unsteady")] * len(parts)
         except Exception:
             return [replace(waiting, unscored="failed")] * len(parts)
-        return [replace(waiting, scores=each.scores, outputs=each.outputs, unscored=None) for each in found]
+        return found
 
     def _stored(self, state: LedgerState, loaded: LoadedSet, scores: Floats) -> ScoresRef:
         if isinstance(loaded.task, GradedTask):

@@ -72,6 +72,10 @@ def verify(
         f"{plan['revision']}."
     )
     say(f"SHA-256: {found.model_digest}\nInputs: {', '.join(said['inputs'])}")
+    if endpoint := said.get("endpoint"):
+        say(
+            f"The endpoint reported {'; '.join(endpoint['reported'])}. Not bound: {endpoint['does_not_bind']}"
+        )
     if offline:
         say("Only the signature was checked. The model may have been withdrawn since.")
     else:

@@ -5,15 +5,16 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
 
+from medagentrx.endpoint_spec import is_base_url
 from medagentrx.errors import InputError
 from medagentrx.honest.critic.completion import answer_in
 from medagentrx.honest.critic.review import CriticError, Review, one_line, read_concerns, reply_schema
 from medagentrx.honest.critic.source import source_of
-from medagentrx.honest.critic.transport import post
+from medagentrx.models.connection import Connection, NoReply, remedy_for
 
 KEY_VARIABLE = "MEDAGENTRX_CRITIC_API_KEY"
 
@@ -46,7 +47,7 @@ class Critic:
 
     `localhost`, a loopback address and `0.0.0.0` are always reached directly. Any other host is reached as
     `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` say, and a SOCKS proxy needs `pip install
-    "httpx[socks]"`. Redirects are not followed. Certificates are checked against Python's default
+    "httpx2[socks]"`. Redirects are not followed. Certificates are checked against Python's default
     authorities; for a private one, set `SSL_CERT_FILE`.
     """
 
@@ -61,7 +62,7 @@ class Critic:
     """Further fields of the request, such as `max_tokens`. Give `{}` if the model refuses a temperature."""
 
     def __post_init__(self) -> None:
-        if not _is_base_url(self.endpoint):
+        if not is_base_url(self.endpoint):
             raise InputError(
                 "The critic's endpoint must be an http or https URL with no password or query, such as "
                 f"http://127.0.0.1:8080/v1. A key goes in {KEY_VARIABLE}."
@@ -98,12 +99,6 @@ class Critic:
         concerns = read_concerns(answer_in(self._ask(conversation), prompt))
         return Review(concerns, self.model, digest_of(source))
 
-    def _key(self) -> str:
-        key = (self.api_key or os.environ.get(KEY_VARIABLE, "")).strip()
-        if not (key.isascii() and key.isprintable()):  # the HTTP library's own complaint would print it
-            raise InputError("The critic's API key holds a line break or is not ASCII. Copy it again.")
-        return key or "no-key"  # some local servers want the header, whatever it holds
-
     def _ask(self, conversation: list[dict[str, str]]) -> bytes:
         schema = {"name": "review", "strict": True, "schema": reply_schema(bounded=True)}
         request = {
@@ -113,38 +108,19 @@ class Critic:
             **self.options,
         }
         try:
-            body = json.dumps(request, allow_nan=False).encode()
+            json.dumps(request, allow_nan=False)
         except (TypeError, ValueError) as error:
             raise CriticError(f"The critic's options are not JSON ({error}). Give plain values.") from None
-        key = self._key()
-        status, reply = post(self.endpoint, body, key, self.timeout)
+        key = self.api_key or os.environ.get(KEY_VARIABLE, "")
+        try:
+            with closing(Connection(self.endpoint, key, self.timeout, "critic")) as connection:
+                status, reply, _ = connection.post(request)
+        except NoReply as error:
+            raise CriticError(str(error)) from None
         if not 200 <= status < 300:
-            said = one_line(reply.decode(errors="replace").replace(key, "***"))
-            raise CriticError(f"{self.endpoint} answered HTTP {status}: {said!r}. {_remedy(status)}")
+            said, remedy = one_line(reply.decode(errors="replace")), remedy_for(status, KEY_VARIABLE)
+            raise CriticError(f"{self.endpoint} answered HTTP {status}: {said!r}. {remedy}")
         return reply
-
-
-def _is_base_url(endpoint: object) -> bool:
-    if not isinstance(endpoint, str) or not endpoint.isprintable():
-        return False
-    try:
-        url = urlsplit(endpoint)
-        named = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-    except ValueError:
-        return False
-    return named and "@" not in url.netloc and not url.query and " " not in endpoint
-
-
-def _remedy(status: int) -> str:
-    if status in (401, 403):
-        return f"Set {KEY_VARIABLE}."
-    if status == 407:
-        return "The proxy wants a password. Put it in HTTP_PROXY, or name this host in NO_PROXY."
-    if status < 400:
-        return "Redirects are not followed: name the final address."
-    if status == 404:
-        return "Check the model's name, and that the address ends as the server expects, usually in /v1."
-    return "Check the model's name, its context size and the options." if status < 429 else "Try again later."
 
 
 def digest_of(source: str) -> str:

@@ -69,6 +69,10 @@ class LoadRequest:
     masks: Masks | None = None
     threads: int = 0
     """How many it may use, or 0 for as many as there are cores."""
+    texts: bool = False
+    """Whether each row's output is text."""
+    chat: Callable[[bytes], dict[str, Any]] | None = None
+    """Hands a chat request to the guard, if the plan has an endpoint."""
 
     def declare(self, learnt: Mapping[str, Learnt]) -> None:
         """Tell the guard which levels and which gap the model knows for those inputs."""

@@ -82,6 +82,7 @@ class _Run:
         self._inputs: list[str]
 
     def serve(self, requests: IO[bytes], answers: IO[bytes]) -> None:
+        self._pipes = requests, answers
         steps = {"load": self._load, "score": self._score, "call": self._call, "read": read}
         while (message := wire.receive(requests))[0]["do"] != "end":
             answer: _Answer
@@ -107,6 +108,8 @@ class _Run:
             files=header.get("files", ()),
             masks=Masks(**header["masks"]) if "masks" in header else None,
             threads=header.get("threads", 0),
+            texts=header.get("texts", False),
+            chat=self._chat if header.get("chats") else None,
         )
         self._inputs = list(request.inputs)
         with warnings.catch_warnings(record=True) as caught:
@@ -114,6 +117,11 @@ class _Run:
             self._predict = formats()[header["format"]].load(bytes(parts.pop()), request)
         request.declared.saved_with += _other_versions([each.message for each in caught])
         return {"singles": isinstance(self._predict, TakesSingles), "declared": vars(request.declared)}, []
+
+    def _chat(self, body: bytes) -> dict[str, Any]:
+        requests, answers = self._pipes
+        wire.send(answers, {"chat": True}, [body])
+        return wire.receive(requests)[0]
 
     def _score(self, header: dict[str, Any], parts: list[memoryview]) -> _Answer:
         columns, members = parts[: len(self._inputs)], iter(parts[len(self._inputs) :])

@@ -91,6 +91,10 @@ class Conditions:
     """Its `author`, by a file or the cohort's logged scores; the `estimator`; or an MLflow `example`."""
     baseline_known_rows: int | None = None
     """For a candidate: the `known_rows` of the model in service, if the guard ran that."""
+    reported: tuple[str, ...] = ()
+    """What the endpoint said that each of its models is."""
+    canary: str | None = None
+    """A digest of their answers to made-up cases, which changes when their weights do."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,11 @@ class ScoresRef:
     conditions: Conditions | None = field(default=None, compare=False)
     outputs: str | None = field(default=None, compare=False)
     """Where the scores are grades: what the model gave for each case. It is the salt of those grades too."""
+
+    @property
+    def draw(self) -> tuple[object, ...]:
+        """What two runs have in common if the second would only be another draw."""
+        return self.model, self.inputs, self.conditions and self.conditions.canary
 
     def regraded(self, now: Mapping[str, str]) -> "ScoresRef":
         """The same, with the digest that `now` gives for its scores, if any."""

@@ -254,6 +254,6 @@ def test_unusable_settings_are_refused_before_any_request(changes):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "httpx", None)
+    monkeypatch.setitem(sys.modules, "openai", None)
     with pytest.raises(InputError, match="`critic` extra"):
         review(review_of())

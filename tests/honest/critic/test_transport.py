@@ -68,7 +68,11 @@ def test_another_host_is_reached_as_the_environment_says(monkeypatch, server, pr
 
 @pytest.mark.parametrize(
     ("address", "message"),
-    [("socks5://{}", r"httpx\[socks\]"), ("socks4://{}", "ALL_PROXY"), ("http://me:sesame/@{}", "ALL_PROXY")],
+    [
+        ("socks5://{}", r"httpx2\[socks\]"),
+        ("socks4://{}", "ALL_PROXY"),
+        ("http://me:sesame/@{}", "ALL_PROXY"),
+    ],
 )
 def test_an_unusable_proxy_is_named_and_stops_no_local_review(monkeypatch, server, proxy, address, message):
     monkeypatch.setitem(sys.modules, "socksio", None)

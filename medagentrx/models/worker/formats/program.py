@@ -1,9 +1,11 @@
 """A folder with an executable `predict`, in any language: `predict INPUT.parquet OUTPUT.csv`."""
 
 import csv
+import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from .. import readers
@@ -23,6 +25,8 @@ def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
 def _load(content: bytes, request: LoadRequest) -> Predict:
     import pyarrow as pa
     from pyarrow import parquet
+
+    from ..relay import relayed
 
     folder = unpacked(content)
     given, written, copies = map(folder.with_name, ("input.parquet", "output.csv", "files"))
@@ -46,7 +50,10 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
         }
         parquet.write_table(pa.table(columns), given)
         try:
-            status = subprocess.run([folder / "predict", given, written], cwd=folder).returncode
+            with ExitStack() as stack:
+                address = stack.enter_context(relayed(request.chat)) if request.chat else {}
+                command = [folder / "predict", given, written]
+                status = subprocess.run(command, cwd=folder, env={**os.environ, **address}).returncode
         except OSError as error:
             raise Unusable(
                 f"`predict` cannot be started ({error.strerror}). Begin it with a line such as "
@@ -60,7 +67,7 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
             )
         if request.masks:
             return [*_masks(written, folder, files[request.files[0]], request.masks)]
-        return written.read_bytes()
+        return _texts(written) if request.texts else written.read_bytes()
 
     return predict
 
@@ -74,6 +81,18 @@ def _copied(case: Case, folder: Path) -> str:
         (folder / name).write_bytes(content)
         (folder / name).chmod(0o444)
     return str(folder if is_series else folder / names[0])
+
+
+def _texts(written: Path) -> list[str]:
+    csv.field_size_limit(1 << 30)
+    with written.open(newline="", encoding="utf-8-sig", errors="replace") as lines:
+        rows = csv.DictReader(lines)
+        if "y_pred" not in (rows.fieldnames or ()):
+            raise BadOutput("`predict` must write a column `y_pred`, with its output for the case.")
+        found = [*rows]
+    if any(None in row for row in found):
+        raise BadOutput("`predict` wrote an output with a comma and no quotes. Use a library's CSV writer.")
+    return [row["y_pred"] or "" for row in found] or [""]
 
 
 def _masks(written: Path, folder: Path, images: list[Case | None], masks: Masks) -> Iterator[str]:

@@ -1,0 +1,67 @@
+"""Whether the weights behind a model's name have changed, as far as a few made-up cases can show."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from itertools import count
+
+from medagentrx.endpoint_spec import EndpointSpec
+from medagentrx.models.endpoint import Client
+from medagentrx.models.replies import Replies
+
+QUESTIONS = (
+    "Invent the first line of a discharge note for a lighthouse keeper with a sprained wrist.",
+    "A baker of 58 has had a dry cough for three weeks. What would you ask first?",
+    "Describe anaemia to a child, with a comparison of your own.",
+    "Make up a name and a slogan for a clinic that treats insomnia.",
+)
+"""Each has many good answers, so that two models are unlikely to give the same one."""
+_TOKENS = 16
+_MAY_DIFFER = 1
+"""Even at temperature 0, a busy server now and then gives another answer."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The endpoint's models, as they answer now."""
+
+    editions: dict[str, str]
+    """For each model, a digest that stays the same until its answers or its reported name change."""
+    reported: tuple[str, ...]
+    """What the endpoint says that each one is."""
+
+    @property
+    def canary(self) -> str:
+        """One digest for them all."""
+        return _digest(json.dumps(self.editions, sort_keys=True))
+
+
+def read(spec: EndpointSpec, replies: Replies) -> Reading:
+    """One call at a time, since a batch can change a server's arithmetic. Raises `Outage`."""
+    editions, reported = {}, []
+    with Client(spec) as client:
+        for model in spec.models:
+            asked = {"model": model, "temperature": 0, "max_tokens": _TOKENS}
+            found = [
+                client.completion({**asked, "messages": [{"role": "user", "content": each}]})
+                for each in QUESTIONS
+            ]
+            said = found[0] or client.greeting(model)  # some models take no temperature
+            answers = [each.text if each else "" for each in found]
+            editions[model] = _edition(model, said.model, answers, replies)
+            reported.append(f"{model}: {' '.join(filter(None, (said.model, said.fingerprint))) or 'nothing'}")
+    return Reading(editions, tuple(reported))
+
+
+def _edition(model: str, name: str, answers: list[str], replies: Replies) -> str:
+    """That of the first reading which was close to this one. If there is none, this one is kept."""
+    replies.refresh()
+    for number in count():
+        first = replies.once(("canary", model, name, number), lambda: json.dumps(answers))
+        if sum(a != b for a, b in zip(json.loads(first), answers, strict=True)) <= _MAY_DIFFER:
+            break
+    return _digest(name + first)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
