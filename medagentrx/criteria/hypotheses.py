@@ -9,15 +9,16 @@ from medagentrx.criteria.measurement import Assessment, Measurement, on_or_insid
 from medagentrx.criteria.metrics import METRICS
 from medagentrx.criteria.metrics.base import Metric
 from medagentrx.criteria.metrics.calibration import Miscalibration
-from medagentrx.criteria.metrics.grades import MeanOfGrades
+from medagentrx.criteria.metrics.grades import BY_PEOPLE, MeanGrade, MeanOfGrades
 from medagentrx.criteria.metrics.thresholds import OfPatients
 from medagentrx.criteria.protocol import Criterion
-from medagentrx.outcomes.cohort import Stratum
+from medagentrx.outcomes.cohort import Scores, Stratum
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import MetricSpec, Plan
 from medagentrx.stats.estimate import Estimate, NotEstimable, critical_value
 from medagentrx.stats.nearness import difference_in_size
+from medagentrx.stats.powered import corrected_mean
 
 _NO_SPREAD = 1e-12
 
@@ -96,6 +97,29 @@ class Hypothesis:
         if not (tested.estimable and (count := caps.rows_capped(metric, trial, rows, self.vs))):
             return tested
         return caps.with_plain_figures(tested, plain._tested(trial, rows, level), metric, count)
+
+    def by_people(self, trial: Trial, level: float) -> list[Measurement]:
+        """The same test of the mean grade once more, corrected by people's grades, if there are any."""
+        if trial.people is None or not isinstance(self.metric, MeanGrade) or self.vs != "previous":
+            return []
+        rows, previous = trial.cohort.whole, trial.comparator("previous")
+        found = replace(self.unmeasured(rows), endpoint=BY_PEOPLE)
+        guessed = self.metric.units(rows, trial.candidate) - self.metric.units(rows, previous)
+        try:
+            value, se, gap = corrected_mean(self.metric.units(rows, Scores(trial.people)), guessed, level)
+        except NotEstimable as reason:
+            return [replace(found, note=f"not estimable: {reason}")]
+        critical = critical_value(level)
+        return [
+            replace(
+                found,
+                estimate=value,
+                se=se,
+                distance=value - self._boundary,
+                critical=critical,
+                test_se=gap / critical,
+            )
+        ]
 
     def repeats(self, trial: Trial) -> bool:
         """Whether its comparator is the very model that the criterion has named already."""
@@ -337,6 +361,7 @@ class MetricCriterion(Criterion):
         """Each hypothesis on the whole of each endpoint."""
         parts = self._hypotheses[0].trials_in(trial)
         distinct = [each for each in self._hypotheses if not each.repeats(trial)]
+        found = [each.measure(part, part.cohort.whole, level) for part in parts for each in distinct]
         return Assessment(
-            tuple(each.measure(part, part.cohort.whole, level) for part in parts for each in distinct)
+            (*found, *(m for each in self._hypotheses for m in each.by_people(parts[0], level)))
         )

@@ -59,7 +59,14 @@ def outcomes_and_scores(inputs: Inputs, plan: Plan, fetch: Fetch) -> Trial:
         strata = {name: digest for name, digest in part.test_set.keys.items() if name in plan.strata}
         rows = replace(part.test_set, keys=strata, features={}, other_features={})
         return replace(
-            part, test_set=rows, controls={}, manifest=None, secondary=None, validation=None, uncorrected=None
+            part,
+            test_set=rows,
+            controls={},
+            manifest=None,
+            secondary=None,
+            validation=None,
+            uncorrected=None,
+            people=None,
         )
 
     return Loader(plan).trial(fetch, inputs.each_part(bare))

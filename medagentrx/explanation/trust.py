@@ -49,6 +49,12 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
     if plan.weight_by:
         yield f"Each row counted for as many patients as `{plan.weight_by}` says."
     yield from plan.outcome.assumptions
+    if result.inputs.people:
+        yield (
+            "The supervisor brought people's grades of both models' outputs. They corrected the mean grade "
+            "in a further test, which holds only if their cases were drawn at random. The guard cannot check "
+            "that, or who graded."
+        )
     if depends := result.observed.censoring_by:
         yield f"Censoring depends on {listed(depends)}, so it was estimated within each group."
     elif plan.outcome.times and result.observed.mean_risks:
@@ -81,6 +87,12 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
 
 
 def _of_conditions(conditions: Conditions) -> Iterator[str]:
+    if conditions.reported:
+        yield (
+            f"The endpoint reported {listed(conditions.reported, 20)}. Nothing binds the weights behind a "
+            "name: a few made-up cases can show that they have changed, but not that they have not."
+        )
+        return
     rows, baseline = conditions.known_rows, conditions.baseline_known_rows
     yield {
         "author": f"Known answers were checked: the guard got its author's own scores for {rows:,} rows.",

@@ -58,13 +58,18 @@ class Judge(Grader):
         return rubric
 
     @property
+    def model(self) -> str:
+        """The name of the one that judges."""
+        return str(self._rubric["model"])
+
+    @property
     def inputs(self) -> tuple[str, ...]:
         """Those that the rubric lists."""
         return tuple(self._rubric.get("inputs", ()))
 
     def settings(self, table: Table) -> dict[str, Any]:
         """The judge's model, and whether it marks harm."""
-        return {"judge": self._rubric["model"], "marks_harm": "harmful" in self._rubric}
+        return {"judge": self.model, "marks_harm": "harmful" in self._rubric}
 
     def marks(self, cases: Sequence[Case]) -> list[Mark]:
         """A reply that cannot be read makes the output unusable and, where harm is marked, harmful."""
@@ -85,7 +90,7 @@ class Judge(Grader):
             [{"role": "system", "content": instructions}, {"role": "user", "content": _as_data(each)}]
             for each in shown
         ]
-        replies = self.ask(self._rubric["model"], asked)
+        replies = self.ask(self.model, asked)
         return [_mark(reply, f"c{code}", bool(harm)) for reply, code in zip(replies, codes, strict=True)]
 
 

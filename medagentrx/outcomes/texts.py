@@ -16,12 +16,11 @@ from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import MAX_ENDPOINTS, USUAL_LABELS
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Text
+from medagentrx.tables.eval_logs import NO_OUTPUT
 from medagentrx.tables.table import Table, plain
 from medagentrx.tables.values import refuse_rows, written
 
 OUTPUT = "y_pred"
-NO_OUTPUT = "(no output)"
-"""How a table says that the model truly gave nothing, where a blank could be a gap in a log."""
 MODEL_GRADED = "model-graded"
 _LEAST_SKILL, _MOST_UNUSABLE, _MOST_BLANK = 0.05, 0.5, 0.1
 _NAMES = {
@@ -69,6 +68,12 @@ class TextTask(GradedTask):
             "description": "That of the rubric or the program, which lies beside the plan as `grader`.",
         },
         "judge": {"type": "string", "default": "", "description": "The model that judges by the rubric."},
+        "canary": {
+            "type": "array",
+            "items": {"type": "string"},
+            "default": [],
+            "description": "Digests of the judge's answers to made-up cases, which must not move.",
+        },
         "marks_harm": {
             "type": "boolean",
             "default": False,
@@ -86,6 +91,7 @@ class TextTask(GradedTask):
     labels: tuple[str, ...] = ()
     sha256: str = ""
     judge: str = ""
+    canary: tuple[str, ...] = ()
     marks_harm: bool = False
     controls: tuple[tuple[str, float], ...] = ()
 
@@ -103,6 +109,7 @@ class TextTask(GradedTask):
             labels,
             outcome.get("sha256", ""),
             outcome.get("judge", ""),
+            tuple(outcome.get("canary", ())),
             outcome.get("marks_harm", False),
             tuple(sorted(outcome.get("controls", {}).items())),
         )
@@ -115,9 +122,8 @@ class TextTask(GradedTask):
     @property
     def settings(self) -> dict[str, Any]:
         """The grader, and all that it was fitted to or pinned by."""
-        found = {key: getattr(self, key) for key in self.outcome_schema}
-        found |= {"labels": [*self.labels], "fields": [*self.fields], "controls": dict(self.controls)}
-        return {key: value for key, value in found.items() if value}
+        found = {key: getattr(self, key) for key in self.outcome_schema} | {"controls": dict(self.controls)}
+        return {key: [*each] if isinstance(each, tuple) else each for key, each in found.items() if each}
 
     @property
     def metrics(self) -> tuple[str, ...]:  # type: ignore[override]

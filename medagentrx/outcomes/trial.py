@@ -45,6 +45,8 @@ class Trial:
     """The comparators of which the candidate is known to be an increasing map, on any patients at all."""
     uncorrected: "Trial | None" = None
     """The same trial on the records as they were before any correction, retraction or erasure."""
+    people: Floats | None = None
+    """The candidate's grade less the previous model's, as people gave them. NaN outside their sample."""
 
     @property
     def endpoints(self) -> list["Trial"]:

@@ -94,7 +94,7 @@ KEYS: dict[type, str] = {
     Draws: "gamma comparison answer",
     Noise: "scale threshold",
     Inputs: "test_set previous anchor candidate controls manifest refit secondary validation best leader "
-    "added account elsewhere retracted uncorrected",
+    "added account elsewhere retracted uncorrected people",
     SetRef: "labels keys features other_features every_feature from_candidate weights endpoints version",
     Version: "ids outcomes rows used table unused erased reported",
     ScoresRef: "scores file release model inputs unscored unapproved conditions outputs",

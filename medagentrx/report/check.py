@@ -23,6 +23,7 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import Status
 from medagentrx.report.card import card_of
 from medagentrx.report.charts import Plot
+from medagentrx.report.differences import differences
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.rendering import render
 from medagentrx.report.timeline import Timeline, spending, told_and_true
@@ -52,12 +53,15 @@ def prepare_folder(out: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[str] = NONE) -> dict[str, str]:
+def check_files(
+    ledger: str | os.PathLike[str], entry: int, opened: frozenset[str] = NONE, *, cases: bool = False
+) -> dict[str, str]:
     """The report and the model card of the formal check at `entry`, by file name.
 
     They show the ledger as it stood at that entry. Those of a check that was held go on to its last approval,
     or to the entry at which it lapsed. If its model has since left service or raised an alarm, they say so.
-    `opened` are the sets whose closed looks the reader has opened.
+    `opened` are the sets whose closed looks the reader has opened. With `cases`, which is for a supervisor
+    alone, the page also shows patients' images or texts.
     """
     timeline, run, state = Timeline(), None, LedgerState()
     with reading(ledger) as reader:
@@ -68,7 +72,8 @@ def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[st
             if event.seq == entry:
                 run = Evaluation.of(event, reader)
         closed = closed_in(reader, state, opened)
-        drawn = run.result if run and run.is_check else None
+        drawn = run.result if cases and run and run.is_check else None
+        differing = drawn and differences(Path(ledger), state, drawn, reader.evidence)
         worst, undrawn = worst_cases(Path(ledger), state, drawn, reader.evidence) if drawn else ([], None)
     if run is None or not run.is_check:
         raise InputError(f"Entry {entry} of {ledger} is no formal check. `ledger show` lists the entries.")
@@ -85,6 +90,7 @@ def check_files(ledger: str | os.PathLike[str], entry: int, opened: frozenset[st
             run=run,
             card=card,
             worst=worst,
+            differing=differing,
             undrawn=undrawn,
             status=moments[-1].status,
             moments=moments[-_LINES_SHOWN:],
@@ -110,7 +116,7 @@ def write_check_report(
 
     With `open`, its history shows the true results of closed looks, and the ledger records that.
     """
-    texts = check_files(ledger, entry, open_looks(ledger, signing_key) if open else NONE)
+    texts = check_files(ledger, entry, open_looks(ledger, signing_key) if open else NONE, cases=True)
     folder = prepare_folder(out)
     try:
         # First, so that no failure leaves another check's verdict among these files. This check's own JSON

@@ -53,7 +53,7 @@ def grader_in(folder: Path, task: TextTask, ask: Ask | None) -> Grader:
                 "In the plan's `outcome`, `labels` go with `choice`, and `fields` with `fields`."
             )
         return kind(task)
-    if not task.controls:
+    if not task.controls or (task.grader == "judge" and not (task.judge and task.canary[1:])):
         raise InputError("The plan's grader was never measured on its controls. Write the plan with `init`.")
     if not (path.is_file() and hashlib.sha256(source := path.read_bytes()).hexdigest() == task.sha256):
         raise InputError(f"{path} is not the grader with the SHA-256 {task.sha256}. Put that one there.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError, LedgerError, custodians_fault
+from medagentrx.graders.asking import judge_at, require_same_judge
 from medagentrx.graders.base import Grader
 from medagentrx.models import Model, Runner, canary
 from medagentrx.models.failures import Interrupted
@@ -137,7 +138,9 @@ class Store(Sets):
         """Raise `FileChanged` unless each file of those parts, and each reference, is as it was pinned."""
         spec, stamps = self.plan.files, names.cache(self.ledger_path)
         if isinstance(task := self.task(), TextTask):
-            self.grader(task)
+            self.grader(state, task)
+            if task.judge and self.plan.endpoint:
+                unlocked("judge", partial(require_same_judge, self.plan.endpoint, task))
         for ref in parts if spec.columns else ():
             table = self.table_of(state, ref.labels, ref.version)
             for name in file_columns(spec, self.task()):
@@ -145,9 +148,12 @@ class Store(Sets):
                 unlocked(key_of("unchanged", cells), partial(require_unchanged, cells, spec, stamps))
 
     @custodians_fault()
-    def grader(self, task: TextTask) -> Grader:
+    def grader(self, state: LedgerState, task: TextTask) -> Grader:
         """The one that the plan pins."""
-        return grader_in(self._sources.folder, task, None)
+        spec = self.plan.endpoint if task.judge else None
+        return grader_in(
+            self._sources.folder, task, judge_at(spec, self.replies(state), task) if spec else None
+        )
 
     def bytes_of(self, model: HeldModel) -> Model:
         """From the ledger's evidence or, before its first use, from beside the plan."""
@@ -242,7 +248,7 @@ class Store(Sets):
         table, given = self.table_of(state, ref.labels, ref.version), unpack(self.evidence(outputs))
         if isinstance(task, TextTask):
             try:
-                grades = grades_of_texts(table, only(given, present), self.grader(task))
+                grades = grades_of_texts(table, only(given, present), self.grader(state, task))
             except InputError as error:  # the grader's fault is not the model's, so a look can be taken up
                 raise Interrupted(str(error)) from None
         else:

@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from types import UnionType
@@ -206,6 +206,25 @@ class InitOptions:
             help="For graded: exact, choice, fields, a rubric (.yaml) for a judge, or a program (.py).",
         ),
     ] = None
+    endpoint: Annotated[
+        str | None,
+        Option(
+            metavar="URL", help="For graded: the OpenAI-compatible server of prompts, programs and a judge."
+        ),
+    ] = None
+    endpoint_models: Annotated[
+        list[str] | None,
+        Option(
+            help="The models that a candidate may call, parted by commas. [default: the current prompt's]"
+        ),
+    ] = None
+    allow_remote_endpoint: Annotated[
+        bool,
+        Option("--allow-remote-endpoint", help="Let patients' text go to an endpoint on another machine."),
+    ] = False
+    max_tokens: Annotated[
+        int | None, Option(min=1, help="The cap on the tokens of one reply. [default: 512]")
+    ] = None
     weight_by: Annotated[
         str | None, Option(help="The column of sampling weights, if the cohort is a sample.")
     ] = None
@@ -351,6 +370,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
     """The options as `initialise` takes them. `known_answers` is that option's table, with its encoding."""
     from medagentrx.models import Model
     from medagentrx.study.init.choices import Choices, Columns
+    from medagentrx.study.init.endpoint import endpoint_of
     from medagentrx.study.init.grader import grader_named
     from medagentrx.study.init.outcome import task_from_options
     from medagentrx.tables.table import ROW_NAMES
@@ -420,7 +440,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         independent_rows=given.independent_rows,
         usual_subgroups=not given.no_subgroups,
     )
-    return Choices(
+    choices = Choices(
         columns=columns,
         task=task_from_options(given.task or USUAL_TASK, outcome),
         task_given=given.task is not None,
@@ -444,3 +464,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         max_shift=given.max_shift,
         alert_at=tuple(sorted(set(given.alert_at or ()))),
     )
+    spec = endpoint_of(
+        choices, given.endpoint, listed(given.endpoint_models), given.max_tokens, given.allow_remote_endpoint
+    )
+    return replace(choices, endpoint=spec)

@@ -125,6 +125,7 @@ class SupervisorMethods(AgentMethods):
         *,
         model: Any = None,
         known_answers: Source | None = None,
+        grades: Source | None = None,
         by: str | None = None,
         continues: bool = False,
         end_checks: Collection[int] = (),
@@ -132,7 +133,8 @@ class SupervisorMethods(AgentMethods):
         """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
 
         The candidate is given as to `submit`, and `by` is your name. Under a plan with a release set only
-        that set is read, and a table must score its rows.
+        that set is read, and a table must score its rows. For text outputs, `grades` are those that people
+        gave a random sample of the cases: `row_id`, `candidate` and `previous`. They add a test.
 
         `continues` runs the next stage of the check that is UNDECIDED, on the patients added since. It needs
         only a `candidate`, and not even that if the guard holds the model. If a new check would end an open
@@ -146,6 +148,7 @@ class SupervisorMethods(AgentMethods):
                 model_meta=model_meta,
                 manifest=manifest,
                 request_id=request_id,
+                grades=grades,
                 by=by,
                 end_checks=end_checks,
             )

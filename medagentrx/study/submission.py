@@ -28,6 +28,7 @@ from medagentrx.protocol.state import LedgerState
 from medagentrx.store.scores import Store
 from medagentrx.store.sets import LoadedSet
 from medagentrx.store.supervision import Supervision
+from medagentrx.study.people import read_grades
 from medagentrx.study.scores import MappedScores, ModelScores, OutputTable, ScoreSource, ScoreTable
 from medagentrx.tables.reader import Source
 
@@ -65,6 +66,8 @@ class Submission:
     """What the last stage read, where this asks for the next."""
     known_answers: Source | None = None
     """A few rows of the `model`'s inputs, with the scores that its author gets for them."""
+    grades: Source | None = None
+    """For a formal check: the grades that people gave both models' outputs, on a sample of its cases."""
 
 
 def question_of(ask: object) -> Question:
@@ -284,13 +287,16 @@ class SubmissionReader:
         loaded = [*map(self._part, parts)]
         second = self._secondary(loaded[0])
         if (key := repr([each.ref for each in (*loaded, second) if each])) not in self._own_parts:
+            given, plan = self._submission.grades, self._rules.plan
+            people = [] if given is None else read_grades(given, plan, loaded, self.evidence)
             first, *rest = (
                 Inputs(
                     each.ref,
+                    people=people[place] if people else None,
                     candidate=self._scores_on(each),
                     controls=self._candidate.controls_on(each, self._needs),
                 )
-                for each in loaded
+                for place, each in enumerate(loaded)
             )
             self._own_parts[key] = replace(
                 first,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import pyarrow as pa
 
 from medagentrx.errors import InputError
-from medagentrx.tables import feather, statistical, workbook
+from medagentrx.tables import eval_logs, feather, statistical, workbook
 from medagentrx.tables.database import Query
 from medagentrx.tables.delimited import read_delimited
 from medagentrx.tables.folders import read_folder
@@ -100,6 +100,8 @@ def _from_bytes(data: bytes, name: str, expected: Collection[str], encoding: str
         return read_parquet(data, name)
     if data.startswith(feather.SIGNATURES):
         return feather.read_feather(data, name)
+    if eval_logs.is_log(data):
+        return eval_logs.read_log(data, name)
     if data.startswith(workbook.SIGNATURES):
         return read_delimited(workbook.sheet_as_text(data, name, expected), name, expected, data, "\t")
     if reader := statistical.reader_for(data):

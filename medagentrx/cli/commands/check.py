@@ -26,6 +26,10 @@ def check(
     known_answers: options.KnownAnswers = None,
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
+    grades: Annotated[
+        Path | None,
+        Option(help="People's grades of a random sample of text outputs: row_id, candidate and previous."),
+    ] = None,
     out: options.Out = None,
     by: options.By = None,
     continues: Annotated[
@@ -92,6 +96,7 @@ def check(
         request_id,
         model=model and options.versioned(model),
         known_answers=table(known_answers),
+        grades=table(grades),
         by=by,
         continues=continues,
     )

@@ -11,6 +11,9 @@ from medagentrx.stats.arrays import Floats
 from medagentrx.stats.design import Influence
 from medagentrx.stats.estimate import Estimate, mean
 
+BY_PEOPLE = "corrected by people's grades"
+"""Stands in place of an endpoint's name."""
+
 
 @dataclass(frozen=True)
 class MeanOfGrades(Metric):

@@ -234,6 +234,10 @@ class Loader:
             values = pooling.pooled([numbers(fetch, part.controls[name], rows) for part, rows in parts])
             return np.asarray(_with_stand_ins(values, cohort, worst=False) if has_erased else values)
 
+        def people() -> Floats:
+            given = (numbers(fetch, part.people or "", 2 * rows).reshape(2, rows) for part, rows in parts)
+            return np.asarray(pooling.pooled([ours - theirs for ours, theirs in given]))
+
         def comparator(role: str) -> Scores | None:
             return (
                 cohort.remember(("comparator", *named), lambda: scores(role))
@@ -257,6 +261,7 @@ class Loader:
             best=comparator("best"),
             leader=scores("leader") if inputs.leader else None,  # not kept, since it changes with each yes
             uncorrected=self.trial(fetch, inputs.uncorrected) if inputs.uncorrected else None,
+            people=people() if all(part.people for part in inputs.parts) else None,
         )
 
     def validation(self, fetch: Fetch, inputs: Inputs) -> Trial | None:

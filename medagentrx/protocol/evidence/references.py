@@ -185,6 +185,8 @@ class Inputs:
     """The retracted batches that a check would have read. It still pays for what they have told."""
     uncorrected: "Inputs | None" = None
     """For a check: the parts as they were before any correction, retraction or erasure, with their scores."""
+    people: str | None = None
+    """For a check: the grades that people gave the candidate and the previous model, on a sample of rows."""
 
     @property
     def parts(self) -> "tuple[Inputs, ...]":
@@ -218,7 +220,7 @@ class Inputs:
 
     def digests(self) -> Iterator[str]:
         """All the evidence that it names."""
-        yield from (*self.controls.values(), *self.elsewhere.values())
+        yield from (*self.controls.values(), *self.elsewhere.values(), *filter(None, [self.people]))
         for scored in filter(None, (self.previous, self.anchor, self.candidate, self.best, self.leader)):
             yield from scored.digests()
         yield from [self.refit.scores] if self.refit else ()

@@ -52,7 +52,9 @@ class Downloads:
             state = state_of(self._ledger)
             return render("card.md", run=run.as_of(state), card=card_of(run), figures=None)
         if name in (PAGE, JSON):
-            return check_files(self._ledger, run.event.seq, opened=visible.opened_for)[name]
+            return check_files(self._ledger, run.event.seq, visible.opened_for, cases=visible.sees_cases)[
+                name
+            ]
         release = visible.view.release_by(run.event.seq)
         assert self._signer and release
         if name == _DOSSIER:

@@ -110,7 +110,7 @@ class Dashboard:
         page: Page | Response
         try:
             view = self._watch.view()
-            visible = VisitorView(view, visitor.opened) if view else None
+            visible = VisitorView(view, visitor.opened, visitor.role == "supervisor") if view else None
             if request.headers.get("if-none-match") == stamp():
                 return Response(None, 304, replies.HEADERS | {"X-As-Of": as_of})
             page = build(visible) if visible else otherwise or _EMPTY

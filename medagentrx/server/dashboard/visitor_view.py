@@ -18,6 +18,8 @@ class VisitorView:
     view: View
     opened_for: frozenset[str] = frozenset()
     """The sets whose looks the visitor has opened."""
+    sees_cases: bool = False
+    """Whether a report may show them patients' images and texts."""
 
     @property
     def opened(self) -> bool:

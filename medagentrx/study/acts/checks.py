@@ -37,7 +37,7 @@ from medagentrx.study.acts.base import (
 from medagentrx.study.acts.looks import OPTIONAL_METADATA, REQUEST_ID, CandidateRequest
 from medagentrx.study.handling import Caller, Handler, Overview, Waiting
 from medagentrx.study.submission import Submission
-from medagentrx.tables.reader import Upload
+from medagentrx.tables.reader import Source, Upload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +123,10 @@ def comparison_table(
 class _FormalRequest(CandidateRequest[CheckResult]):
     request_id: str | None = field(default=None, metadata=REQUEST_ID)
     by: str | None = field(default=None, metadata=part("text", "The name of the person who asks."))
+    grades: Source | None = field(
+        default=None,
+        metadata=part("table", "People's grades of a random sample: row_id, candidate and previous."),
+    )
     supervision: Supervision | None = None
     """A pipeline to refit. It is code, so it never comes from a server's caller."""
     end_checks: Collection[int] = ()
@@ -144,6 +148,7 @@ class _FormalRequest(CandidateRequest[CheckResult]):
             self.submission(caller),
             request_id=self.request_id,
             supervision=self.supervision,
+            grades=self.grades,
             by=caller.named(self.by),
         )
         askers = tuple[Request, ...]()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
+from medagentrx.endpoint_spec import EndpointSpec
 from medagentrx.errors import InputError
 from medagentrx.models import Model
 from medagentrx.outcomes.graded import GradedTask
@@ -72,6 +73,7 @@ class Choices:
     outputs: tuple[str, ...] = ()
     grader_source: bytes = b""
     """The rubric or the program, if the grader is the custodian's own."""
+    endpoint: EndpointSpec | None = None
     at_terminal: bool = False
     """Whether a person can answer. A script is never made to wait on a question that has a safe default."""
 

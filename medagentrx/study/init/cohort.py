@@ -13,7 +13,7 @@ from medagentrx.models.sandbox import Hidden
 from medagentrx.outcomes.cohort import Cohort, Rows
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, columns_of, rows_of
-from medagentrx.outcomes.texts import NO_OUTPUT, TextTask
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.protocol.evidence.roles import outcomes_of
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.stats.estimate import NotEstimable
@@ -34,6 +34,7 @@ from medagentrx.study.init.naming import NUMBERED, name_columns, name_event
 from medagentrx.study.init.sharing import Others
 from medagentrx.study.init.split import Split, choose_split
 from medagentrx.tables import meds
+from medagentrx.tables.eval_logs import NO_OUTPUT
 from medagentrx.tables.files import FileSpec
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import ROW_NAMES, Table, plain

@@ -9,6 +9,7 @@ import pyarrow as pa
 from medagentrx.errors import InputError
 from medagentrx.graders.base import Grader
 from medagentrx.models import Misfed, Runner
+from medagentrx.models.endpoint import cost
 from medagentrx.models.known import KnownAnswers, logged_scores
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.work import Work
@@ -25,6 +26,7 @@ from medagentrx.tables.columns import Columns
 from medagentrx.tables.files import FileSpec
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import Table, plain
+from medagentrx.tables.values import ids_of
 
 _TIMES_TOO_LOW, _FEWEST_EVENTS = 4, 10
 
@@ -84,9 +86,16 @@ def run_current(
     if not (inputs := stated or others.offered()):
         raise InputError("The table has no column that the current model could be given. Add its inputs.")
     values = {name: others.values(name) for name in inputs}
-    patients = Patients(values, b"", files=files)
+    ids = ids_of(table).take(order).to_pylist() if grader else ()
+    patients = Patients(values, b"", files=files, ids=ids)
     runner = runner_for(
-        model, task, ModelSpec(inputs), hidden, choices.outputs, files, Work(choices.scheduler)
+        model,
+        task,
+        ModelSpec(inputs),
+        hidden,
+        choices.outputs,
+        files,
+        Work(choices.scheduler, endpoint=choices.endpoint),
     )
     given = patients.known_answers(model.known_answers, runner, schema)
     logged, rows = _logged(table, order, task, values, columns.drop)
@@ -112,7 +121,8 @@ def run_current(
     def needs_no_others(kept: Sequence[str]) -> bool:
         return reads <= set(kept) if reads else bool(kept) and patients.score_alike(runner, kept)
 
-    return CurrentScores(scores, known, _note(known, runner), inputs, needs_no_others)
+    note = cost(choices.endpoint, table.rows) if choices.endpoint else _note(known, runner)
+    return CurrentScores(scores, known, note, inputs, needs_no_others)
 
 
 def _logged(

@@ -18,6 +18,7 @@ from ledger_store.files import Files, replace_durably
 from ledger_store.head import private_pem, public_hex, public_pem, read_signing_key
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
+from medagentrx.models.replies import remembered
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model_meta import UNNAMED
 from medagentrx.protocol.evidence.erased import id_columns
@@ -60,6 +61,7 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, pri
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 
+@remembered()
 def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
     """Returns what the custodian should read."""
     ledger = Files(out / names.LEDGER)

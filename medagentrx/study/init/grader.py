@@ -9,7 +9,9 @@ import numpy as np
 
 from medagentrx.errors import InputError
 from medagentrx.graders import controls, grader_kinds
+from medagentrx.graders.asking import canary_of, judge_at
 from medagentrx.graders.base import Grader
+from medagentrx.models.replies import Replies
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.texts import TextTask, normal
 from medagentrx.stats.arrays import Ints
@@ -49,6 +51,9 @@ def fitted_grader(table: Table, task: TextTask, choices: Choices) -> Grader:
     grader = with_settings(**grader.settings(table))
     if not grader.suffixes:
         return grader
+    if grader.task.judge and (spec := choices.endpoint):
+        grader = with_settings(canary=canary_of(spec, grader.task.judge))
+        grader = replace(grader, ask=judge_at(spec, Replies(), grader.task))
     cases = cases_of(table, task.read_references(table), grader)
     digest = hashlib.sha256(grader.source).hexdigest()
     return with_settings(sha256=digest, controls=controls.measured(grader, cases))
