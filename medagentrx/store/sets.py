@@ -335,9 +335,12 @@ class Sets(Memo):
             raise InputError(
                 "The study lacks the table of one of its sets or batches. Pass that table again."
             )
-        return KeptTable.unpacked(
-            self.evidence.in_memory(version.table) or read_kept(self.ledger_path, version.table)
-        )
+        digest, table = self._memo.get("last kept", (None, None))  # one act asks for it several times
+        if digest != version.table:
+            data = self.evidence.in_memory(version.table) or read_kept(self.ledger_path, version.table)
+            _, table = self._memo["last kept"] = version.table, KeptTable.unpacked(data)
+        assert isinstance(table, KeptTable)
+        return table
 
     def table_of(self, state: LedgerState, part: str, version: Version | None = None) -> Table:
         """The kept table of a pinned part, under the study's names. It has no erased row."""

@@ -42,7 +42,7 @@ def certified(folder, table, models, scores, **options):
 
 
 def cases(shape, count, unit):
-    """Arrays, a table of their labels, and the weights of a model that sees half of each and of the true one."""
+    """Arrays, their table, and the weights and scores of a poor model and of the true one."""
     rng = np.random.default_rng(0)
     values = (unit * rng.normal(size=(count, *shape))).round(2 if unit < 10 else 0)
     true = 2.5 * rng.normal(size=shape) / unit / np.sqrt(np.prod(shape))

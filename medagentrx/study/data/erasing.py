@@ -264,7 +264,10 @@ class Eraser:
 
     def _without(self, version: Version, rows: Bools, replaces: Mapping[str, str], salt: bytes) -> Version:
         sets, erased = self._sets, rows_at(self._sets.evidence, version.erased, version.rows)
-        table = version.table and sets.evidence.add(sets.kept(version).only(~rows[~erased]).packed(salt))
+        table = version.table and sets.remember(  # the uncorrected version often has the same one
+            ("without", version.table),
+            lambda: sets.evidence.add(sets.kept(version).only(~rows[~erased]).packed(salt)),
+        )
         return replace(
             version,
             ids=replaces.get(version.ids, version.ids),
