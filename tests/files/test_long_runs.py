@@ -18,7 +18,7 @@ from medagentrx.models import ModelFailure, chunks
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.file_runner import FileRunner
 from medagentrx.models.made_up import is_made_up
-from medagentrx.models.work import ChunkCache, Scored, Work
+from medagentrx.models.work import ChunkCache, Scored, Work, progress
 from medagentrx.models.worker.contract import Declared
 from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.plan.model import ModelSpec
@@ -197,3 +197,12 @@ def test_dasks_workers_give_the_same_scores_though_one_is_lost(tmp_path, monkeyp
     monkeypatch.setattr("medagentrx.models.cluster._SECONDS", 0.1)
     with pytest.raises(Interrupted, match="See that its scheduler runs"):
         scores(brightness(), address)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_is_shown_on_a_terminal_alone(terminal, capsys, monkeypatch):
+    monkeypatch.setattr("medagentrx.models.work._QUIET_SECONDS", -1)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    with progress(1000) as advance:
+        advance(256)
+    assert ("256 of 1,000 rows" in capsys.readouterr().err) == terminal
