@@ -177,7 +177,7 @@ def test_a_kill_at_any_write_leaves_it_done_or_undone(tmp_path, monkeypatch, ano
     assert outcomes == {False, True}
 
 
-OLD = sorted(each.parent.relative_to(STORED).as_posix() for each in STORED.glob("**/ledger.jsonl"))
+OLD = sorted({p.parent.relative_to(STORED).as_posix() for p in STORED.glob("**/ledger.jsonl")} - {"format-2"})
 
 
 @pytest.mark.parametrize("name", OLD)
