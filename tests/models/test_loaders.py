@@ -56,7 +56,7 @@ def scores(source, frame=NUMBERS, task=BINARY):
     worker, rows = serving._Run(False), batch(frame)
     request = {"format": model.format, "inputs": runner._inputs_of(rows), "times": task.times, "memory": 0}
     loaded, _ = worker._load(request, [model.content])
-    return scores_in(worker._score(*runner._message(rows, loaded["singles"])), len(frame), task)
+    return scores_in(worker._score(*runner.message(rows, loaded["singles"])), len(frame), task)
 
 
 def bad_output(*arguments):
