@@ -63,6 +63,7 @@ nav:
   - For model builders:
       - guides/agent/looks.md
       - guides/agent/models.md
+      - guides/agent/prompts.md
       - guides/agent/sham-comparisons.md
       - guides/agent/critic.md
       - guides/agent/multicalibration.md

@@ -30,7 +30,9 @@ class EndpointSpec:
                 "The endpoint must be an http or https URL with no password or query, such as "
                 f"http://127.0.0.1:8080/v1. A key goes in the environment, as {KEY_VARIABLE}."
             )
-        if not (self.remote or is_local(self.url)):
+        # Some machines look up a name such as `llm.localhost` in the DNS, which could answer anything.
+        host = urlsplit(self.url).hostname or ""
+        if not (self.remote or host == "localhost" or (is_local(self.url) and "localhost" not in host)):
             raise InputError(
                 f"{self.url} is not on this machine, and would be sent patients' text. If that is allowed, "
                 "say so with `init --allow-remote-endpoint` (`endpoint.remote: true` in a plan)."

@@ -55,7 +55,6 @@ def read(spec: EndpointSpec, replies: Replies) -> Reading:
 
 def _edition(model: str, name: str, answers: list[str], replies: Replies) -> str:
     """That of the first reading which was close to this one. If there is none, this one is kept."""
-    replies.refresh()
     for number in count():
         first = replies.once(("canary", model, name, number), lambda: json.dumps(answers))
         if sum(a != b for a, b in zip(json.loads(first), answers, strict=True)) <= _MAY_DIFFER:

@@ -39,7 +39,6 @@ def ask(
     `names` tell the cases apart, so that two with the same text are each asked.
     """
     kept = replies or Replies()
-    kept.refresh()
     with Client(spec) as client:
 
         def output(row: int) -> str:

@@ -3,10 +3,13 @@
 import hashlib
 import hmac
 import json
+import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import IO
 
 from medagentrx.models.failures import Interrupted
 
@@ -32,51 +35,58 @@ class Replies:
 
     def __init__(self, path: Path | None = None, secret: bytes = b"") -> None:
         self._path, self._secret, self._read_to = path, secret, 0
-        self._kept = dict[str, str]()
-        self._earlier = _handed_on.get()
-
-    def refresh(self) -> None:
-        """Take in what has been written since the last time."""
-        with suppress(FileNotFoundError):
-            if self._path is None:
-                return
-            with self._path.open("rb") as file:
-                file.seek(self._read_to)
-                for line in file:
-                    if not line.endswith(b"\n"):
-                        return
-                    self._read_to += len(line)
-                    if hmac.compare_digest(line[:_TAG], self._tag(line[_TAG:-1])):
-                        self._kept.setdefault(*json.loads(line[_TAG:]))
-
-    def get(self, question: object) -> str | None:
-        """The reply, if there is one."""
-        return self._kept.get(name := _name(question), (self._earlier or {}).get(name))
+        self._kept, self._earlier, self._lock = dict[str, str](), _handed_on.get(), threading.Lock()
+        self._file: IO[bytes] | None = None
+        if path:
+            # It stays open, so that a run which an erasure overtakes writes to a file that is gone.
+            with self._on_disk():
+                path.parent.mkdir(mode=0o700, exist_ok=True)
+                path.touch(0o600)
+                self._file = path.open("a+b", 0)
+            weakref.finalize(self, self._file.close)
+        self._take_in()
+        for name, reply in [*(self._earlier or {}).items()]:
+            if name not in self._kept:
+                self._keep(name, reply)
 
     def once(self, question: object, ask: Callable[[], str]) -> str:
         """The reply that is kept, or else what `ask` gives."""
+        self._take_in()
         if (name := _name(question)) not in self._kept:
-            reply = self.get(question)
-            self._keep(name, ask() if reply is None else reply)
+            self._keep(name, ask())
         return self._kept[name]
+
+    def _keep(self, name: str, reply: str) -> None:
+        if self._file:
+            content = json.dumps([name, reply]).encode()
+            with self._lock, self._on_disk():
+                self._file.write(b"\n" + self._tag(content) + content + b"\n")  # the first ends a torn line
+            self._take_in()
+        self._kept.setdefault(name, reply)
+        if self._earlier is not None:
+            self._earlier.setdefault(name, reply)
+
+    def _take_in(self) -> None:
+        """What anyone has written since the last time."""
+        if self._file:
+            with self._lock, self._on_disk():
+                self._file.seek(self._read_to)
+                for line in self._file.read().split(b"\n")[:-1]:
+                    self._read_to += len(line) + 1
+                    if line and hmac.compare_digest(line[:_TAG], self._tag(line[_TAG:])):
+                        self._kept.setdefault(*json.loads(line[_TAG:]))
 
     def _tag(self, content: bytes) -> bytes:
         return hmac.digest(self._secret, content, "sha256").hex().encode()
 
-    def _keep(self, name: str, reply: str) -> None:
-        self._kept.setdefault(name, reply)
-        if self._earlier is not None:
-            self._earlier.setdefault(name, reply)
-        if self._path is None:
-            return
-        content = json.dumps([name, reply]).encode()
+    @contextmanager
+    def _on_disk(self) -> Iterator[None]:
         try:
-            self._path.parent.mkdir(mode=0o700, exist_ok=True)
-            self._path.touch(0o600)
-            with self._path.open("ab", 0) as file:
-                file.write(b"\n" + self._tag(content) + content + b"\n")  # the first ends a torn line
+            yield
         except OSError as error:
-            raise Interrupted(f"Cannot write {self._path} ({error.strerror}). Make room for it.") from None
+            raise Interrupted(
+                f"Cannot use {self._path} ({error.strerror}). Mend that, and ask again."
+            ) from None
 
 
 def _name(question: object) -> str:

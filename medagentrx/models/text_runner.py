@@ -78,23 +78,33 @@ class TextRunner(Runner):
         return () if self._prompt else installation.versions(True)
 
     def rehearse(self, made_up: pa.Table) -> None:
-        """On one case of no patient. Nothing is kept or looked up, so nothing of a real case can show."""
+        """On one case of no patient.
+
+        None of the candidate's text is sent. A server answers sooner to text that it has met, so free calls
+        could be timed to guess at the cases.
+        """
         self._require_approved(made_up.column_names)
-        with ExitStack() as stack:
-            client = stack.enter_context(Client(self.work.endpoint)) if self.work.endpoint else None
-            if self._prompt and client:
-                request = self._prompt.filled(made_up.to_pylist()[0], client.spec.max_characters)
-                if not (request and client.completion(request)):
-                    client.greeting(self._prompt.model)
-                    raise ModelFailure("crash", "The prompt is too long, or the endpoint refuses a setting.")
-            else:
-                self._of_program(made_up.slice(0, 1), "", client, Replies())
+        if not (self._prompt and (spec := self.work.endpoint)):
+            try:
+                self._of_program(made_up.slice(0, 1), lambda _: "")
+            except ModelFailure as failure:
+                failure.detail += "\nIn this trial, any call to the endpoint gets an empty reply."
+                raise
+            return
+        if not self._prompt.filled(made_up.to_pylist()[0], spec.max_characters):
+            raise ModelFailure("crash", f"The plan allows a prompt of {spec.max_characters:,} characters.")
+        hello = [{**each, "content": "Hello."} for each in self._prompt.request["messages"]]
+        with Client(spec) as client:
+            if not client.completion({**self._prompt.request, "messages": hello, "max_tokens": 16}):
+                client.greeting(self._prompt.model)
+                raise ModelFailure(
+                    "crash", "The endpoint refuses the prompt's settings or its order of roles."
+                )
 
     def outputs_for(self, cases: pa.Table, ids: Sequence[str]) -> Floats:
         """For real cases. One that has been asked before, with the same weights, is not asked again."""
         self._require_approved(cases.column_names)
         spec, kept = self.work.endpoint, self.work.replies or Replies()
-        kept.refresh()
         before = self.reading = self.reading or (canary.read(spec, kept) if spec else None)
         rows, told = cases.to_pylist(), threading.Lock()
 
@@ -112,10 +122,15 @@ class TextRunner(Runner):
                 return paid(partial(self._reply, client, kept, ids[row], request)) if request else ""
 
             def of_program(row: int) -> str:
+                def reply(request: Chat) -> str:
+                    assert client
+                    return self._reply(client, kept, (ids[row], next(calls)), request)
+
+                calls = count()
                 try:
-                    return paid(partial(self._of_program, cases.slice(row, 1), ids[row], client, kept))
+                    return paid(partial(self._of_program, cases.slice(row, 1), reply))
                 except ModelFailure as failure:
-                    if failure.kind in ("timeout", "memory"):  # the machine may be to blame
+                    if _may_be_the_machines(failure):  # an empty output would lower a comparator's grades
                         raise
                     return ""
 
@@ -143,22 +158,30 @@ class TextRunner(Runner):
         sent = {**request, "max_tokens": min(request.get("max_tokens", cap), cap)}
         return kept.once((case, edition, sent), partial(client.output, sent))
 
-    def _of_program(self, case: pa.Table, name: str, client: Client | None, kept: Replies) -> str:
-        calls = count()
-
+    def _of_program(self, case: pa.Table, reply: Callable[[Chat], str]) -> str:
         def relay(body: bytes) -> dict[str, Any]:
-            assert client
+            assert spec
             try:
                 request = _chat_in(body)
-                require_listed(request, client.spec)
+                require_listed(request, spec)
             except InputError as error:
                 return {"refused": str(error)}
-            return {"text": self._reply(client, kept, (name, next(calls)), request)}
+            return {"text": reply(request)}
 
-        most = client.spec.max_calls if client else 0
+        spec = self.work.endpoint
+        most = spec.max_calls if spec else 0
         with _Case(self._given, self.task, self.limits, self._hidden, relay, most) as runner:
             output = str(runner.scores(case)[0])
         return output.encode(errors="replace").decode() if len(output) <= _LONGEST_OUTPUT else ""
+
+
+class _NotStarted(ModelFailure):
+    """The sandbox failed before it was sent the case."""
+
+
+def _may_be_the_machines(failure: ModelFailure) -> bool:
+    killed = "SIGKILL" in failure.detail[-200:]
+    return killed or isinstance(failure, _NotStarted) or failure.kind in ("timeout", "memory")
 
 
 def _chat_in(body: bytes) -> dict[str, Any]:
@@ -193,8 +216,11 @@ class _Case(Runner):
         self._between_calls, self._relay, self._most_calls = limits, relay, most_calls
 
     def _load(self, child: Child, inputs: list[tuple[str, bool]], **more: Any) -> None:
-        with child.limited(self._between_calls, self._period):
-            super()._load(child, inputs, texts=True, chats=self._most_calls > 0)
+        try:
+            with child.limited(self._between_calls, self._period):
+                super()._load(child, inputs, texts=True, chats=self._most_calls > 0)
+        except ModelFailure as failure:
+            raise _NotStarted(failure.kind, failure.detail) from None
 
     def _ask(self, child: Child, batch: pa.Table) -> Floats:
         header, parts = message(batch, False)

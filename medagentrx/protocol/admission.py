@@ -55,7 +55,7 @@ def refusals(
         *_of_retired(state, request, inputs, resumed),
         *_of_same_candidate(state, request, inputs),
         *_of_files(request, inputs),
-        *_of_rehearsal(inputs),
+        *_of_rehearsal(plan, inputs),
     )
 
 
@@ -370,15 +370,16 @@ def _of_files(request: Request, inputs: Inputs) -> Iterator[Reason]:
         )
 
 
-def _of_rehearsal(inputs: Inputs) -> Iterator[Reason]:
+def _of_rehearsal(plan: Plan, inputs: Inputs) -> Iterator[Reason]:
     """What a model showed on made-up rows."""
     if (candidate := inputs.candidate) is None:
         return
     if candidate.unapproved:
+        remedy = "Use" if plan.endpoint else "Fit it again on"
         yield Reason(
             "PLAN-005",
             f"The model reads inputs that the plan does not approve: {', '.join(candidate.unapproved):.400}. "
-            f"Fit it again on these alone: {', '.join(candidate.inputs):.2000}.",
+            f"{remedy} these alone: {', '.join(candidate.inputs):.2000}.",
         )
     if candidate.unscored == "unsteady on made-up rows":
         yield UNSTEADY

@@ -38,7 +38,8 @@ CHECK_IDS = {
     "PLAN-005": CheckId(
         "refusal",
         "the model's inputs",
-        "A model asks for an input that the plan does not approve, or scores came under `model.required`.",
+        "A model, or a placeholder in a prompt, asks for an input that the plan does not approve, or scores "
+        "came under `model.required`.",
         "Submit a model of the approved inputs.",
     ),
     "PLAN-006": CheckId("hold", "a person's approval", "The plan's `approvals.release` is 1 or more."),

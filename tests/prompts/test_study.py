@@ -1,0 +1,263 @@
+"""Prompts and programs in a study, against a server whose model does as the prompt's last word says."""
+
+import base64
+import json
+import random
+import shutil
+from types import SimpleNamespace
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+import yaml
+
+from medagentrx import InputError, Study
+from medagentrx.errors import CustodyError, PlanError
+from medagentrx.models import Model, ModelFailure, endpoint
+from medagentrx.models.endpoint import Outage
+from medagentrx.models.work import Work
+from medagentrx.plan.loader import load_plan
+from medagentrx.store.running import Patients, runner_for
+from tests.models.sandboxes import needs_sandbox
+from tests.prompts.mock import Fault, serving
+from tests.server.servers import in_thread
+from tests.support import run
+
+ROWS = 160
+META = {"version": "2", "modification_id": "M1"}
+
+
+def model(text):
+    """A note gives its number and its answer."""
+    _, number, answer, *_, order = text.split()
+    return {
+        "well": answer,
+        "fairly": answer if int(number) % 3 else "unsure",
+        "badly": answer if int(number) % 3 == 1 else "unsure",
+        "echo": text,
+        "randomly": str(random.random()),
+    }[order]
+
+
+def prompt(folder, order, content="{note}", **more):
+    messages = [{"role": "user", "content": f"{content} {order}"}]
+    (path := folder / f"{order}.prompt.yaml").write_text(
+        yaml.safe_dump({"model": "small", "messages": messages, **more})
+    )
+    return path
+
+
+def cases(numbers):
+    answers = [("yes", "no")[number % 2] for number in numbers]
+    notes = [f"note {n} {answer} of patient-{n}-private" for n, answer in zip(numbers, answers, strict=True)]
+    return pd.DataFrame({"row_id": [f"r{n}" for n in numbers], "note": notes, "answer": answers})
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(endpoint, "WAITS", (0,))
+    with serving(model) as server:
+        yield server
+
+
+@pytest.fixture
+def folder(tmp_path, server):
+    options = {"task": "graded", "grader": "exact", "y_true": "answer", "inputs": "note", "reuse": "adjusted"}
+    current, out = prompt(tmp_path, "fairly"), tmp_path / "study"
+    Study.create(
+        cases(range(ROWS)),
+        out=out,
+        current_model=current,
+        endpoint=server.url,
+        quiet=True,
+        margin=0.2,
+        **options,
+    )
+    assert len(server.asked) == ROWS
+    server.asked.clear()
+    return out
+
+
+def look(folder, order, **more):
+    return Study.open(folder, mode="exact").submit(
+        model=prompt(folder.parent, order, **more), model_meta=META
+    )
+
+
+def entries(folder, kind):
+    found = map(json.loads, (folder / "ledger.jsonl").read_text().splitlines())
+    return [each for each in found if each["kind"] == kind]
+
+
+def replays(folder, server):
+    server.down = Fault(401)
+    return run("ledger", "replay", folder / "ledger.jsonl", "--rerun-models").code == 0
+
+
+def test_a_better_prompt_is_certified_and_each_case_is_asked_once(folder, server, tmp_path):
+    assert not look(folder, "badly").allowed and look(folder, "well").allowed
+    study = Study.open(folder)
+    result = study.check(model=prompt(tmp_path, "well"), model_meta=META)
+    if result.verdict == "PENDING":
+        result = study.approve(entry=result.entry, by="Lead", reason="Read.")
+    said = json.loads(base64.b64decode(json.loads(result.certificate)["payload"]))["predicate"]["endpoint"]
+    assert said["reported"] == ["small: small-1 b1"] and "weights" in said["does_not_bind"]
+    assert len(server.asked) == 2 * ROWS
+    assert not look(folder, "fairly").allowed and len(server.asked) == 2 * ROWS
+    assert replays(folder, server)
+
+
+def test_a_candidate_cannot_draw_again(folder, server, tmp_path):
+    look(folder, "randomly")
+    (path := tmp_path / "randomly.prompt.yaml").write_text(path.read_text() + "# another try\n")
+    Study.open(folder).submit(model=path, model_meta=META)
+    shutil.rmtree(folder / "ledger.jsonl.cache")
+    Study.open(folder).check(model=path, model_meta=META)
+    assert len(server.asked) == ROWS and replays(folder, server)
+
+
+def test_an_erasure_leaves_no_reply_behind_and_buys_no_draw(folder, server):
+    look(folder, "echo")
+    Study.open(folder).erase_data("r7", reason="Asked.")
+    assert not any(b"patient-7-private" in each.read_bytes() for each in folder.rglob("*") if each.is_file())
+    assert look(folder, "echo").looks_used == 2
+    assert len(server.asked) == ROWS and replays(folder, server)
+
+
+def test_a_look_resumes_after_an_outage_and_pays_for_nothing_twice(folder, server):
+    answered = []
+
+    def failing(text):
+        if len(answered) >= 50:
+            server.down = Fault(503, said=text)
+            return server.down
+        return answered.append(text) or model(text)
+
+    server.model = failing
+    for _ in range(3):  # to find it still down costs nothing
+        with pytest.raises(CustodyError, match="HTTP 503"):
+            look(folder, "well")
+    server.down, server.model = None, lambda text: answered.append(text) or model(text)
+    decision = look(folder, "well")
+    assert (decision.allowed, decision.looks_used) == (True, 1)
+    assert len(answered) == len({*answered}) == ROWS and replays(folder, server)
+
+
+def test_a_worse_prompt_cannot_ride_on_better_weights(folder, server):
+    server.weights = "second"
+    server.model = lambda text: model(text.replace("fairly", "well").replace("badly", "fairly"))
+    assert not look(folder, "badly").allowed
+    assert len(server.asked) == 2 * ROWS
+    assert (
+        Study.open(folder).check(model=folder.parent / "badly.prompt.yaml", model_meta=META).verdict
+        == "FAILED"
+    )
+    assert len(server.asked) == 2 * ROWS and replays(folder, server)
+
+
+def test_added_patients_are_scored_again_too_when_the_weights_move(folder, server):
+    Study.open(folder).add_data(cases(range(ROWS, ROWS + 60)))
+    assert len(server.asked) == 60
+    server.weights, server.model = "second", lambda text: model(text.replace("fairly", "well"))
+    result = Study.open(folder).check(model=prompt(folder.parent, "badly"), model_meta=META)
+    assert result.verdict == "FAILED" and len(server.asked) == 60 + 2 * (ROWS + 60)
+    assert replays(folder, server)
+
+
+def test_weights_that_change_during_a_run_give_no_answer(folder, server):
+    server.model = lambda text: setattr(server, "weights", "second") or model(text)
+    with pytest.raises(Outage, match="changed during the run"):
+        look(folder, "well")
+    assert look(folder, "well").looks_used == 1 and replays(folder, server)
+
+
+def test_another_placeholder_model_or_cap_is_refused_for_nothing(folder, server):
+    for name in ("answer", "row_id", "note.__class__"):
+        decision = look(folder, "well", content=f"{{note}} {{{name}}}")
+        assert "PLAN-005" in decision.reason and decision.looks_used == 0
+    for settings, message in (({"model": "large"}, "does not list"), ({"max_tokens": 513}, "caps")):
+        with pytest.raises(InputError, match=message):
+            look(folder, "well", **settings)
+    assert not server.asked and not entries(folder, "run")
+
+
+def test_a_served_agent_hears_no_output_and_no_error(folder, server, tmp_path):
+    paths = SimpleNamespace(plan=folder / "change-plan.yaml", ledger=folder / "ledger.jsonl")
+    with in_thread(paths) as served:
+        agent = Study.open(served.url, served.tokens["agent"], patience=0)
+        heard = agent.submit(model=prompt(tmp_path, "echo"), model_meta=META)
+        server.model = lambda text: Fault(500, said=text)
+        with pytest.raises(Exception, match="custodian") as caught:
+            agent.submit(model=prompt(tmp_path, "well"), model_meta=META)
+    assert not any(word in f"{heard} {caught.value}" for word in ("private", "HTTP 500", server.url))
+
+
+def test_a_plan_cannot_name_another_machine_without_the_custodians_word(folder, server):
+    plan = folder / "change-plan.yaml"
+    plan.write_text(plan.read_text().replace(server.url, "https://llm.invalid/v1"))
+    with pytest.raises(PlanError, match="patients' text"):
+        load_plan(plan)
+
+
+PROGRAM = """#!/usr/bin/env python3
+import csv, json, os, socket, sys, urllib.error, urllib.request
+from pyarrow import parquet
+
+def chat(text, **more):
+    body = json.dumps({"model": "small", "messages": [{"role": "user", "content": text}], **more}).encode()
+    try:
+        reply = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+    except urllib.error.HTTPError as error:
+        return str(error.code)
+    return json.load(reply)["choices"][0]["message"]["content"]
+
+[note] = parquet.ParquetFile(sys.argv[1]).read()["note"].to_pylist()
+output = %s
+csv.writer(open(sys.argv[2], "w", newline="")).writerows([["y_pred"], [output]])
+"""
+
+
+def outputs_of(folder, code, numbers):
+    (predict := folder.parent / "program" / "predict").parent.mkdir(exist_ok=True)
+    predict.write_text(PROGRAM % code)
+    predict.chmod(0o755)
+    plan = load_plan(folder / "change-plan.yaml")
+    runner = runner_for(
+        Model.of(predict.parent), plan.outcome, plan.model, (), work=Work(endpoint=plan.endpoint)
+    )
+
+    return Patients({"note": pa.array(cases(numbers)["note"].tolist())}, b"").scores(runner, 0).tolist()
+
+
+@needs_sandbox
+def test_a_program_reaches_the_endpoint_through_the_guard_alone(folder, server, monkeypatch):
+    monkeypatch.setenv("MEDAGENTRX_API_KEY", "sesame")
+    tries = (
+        'chat(note + " well", stream=False)',
+        'chat(note, model="large")',
+        "chat(note, tools=[1])",
+        f'socket.socket().connect_ex(("127.0.0.1", {server.server_port})) != 0',
+        '"sesame" in str(os.environ)',
+        'os.mkdir("/tmp/seen")',  # it would fail if another case had been here
+    )
+    found = outputs_of(folder, f"[{', '.join(tries)}]", range(2))
+    assert found == [str([answer, "400", "400", True, False, None]) for answer in ("yes", "no")]
+    assert len(server.asked) == 2 and server.key == "Bearer sesame"
+
+
+@needs_sandbox
+def test_a_case_on_which_a_program_fails_or_calls_too_often_is_empty(folder, server):
+    code = '[chat(note + " well") for _ in range([1, 99][int(note.split()[1])])][0]'
+    assert outputs_of(folder, code, range(3)) == ["yes", "", ""]
+    assert len(server.asked) == 1 + 8
+    with pytest.raises(ModelFailure):  # as when the machine is short of memory
+        outputs_of(folder, "os.kill(os.getpid(), 9)", range(1))
+
+
+@needs_sandbox
+def test_a_program_cannot_call_the_endpoint_for_free(folder, server):
+    outputs_of(folder, 'sys.exit("heard " + repr(chat(note + " well")))', range(1))
+    server.asked.clear()
+    with pytest.raises(InputError, match="heard ''"):
+        Study.open(folder).submit(model=folder.parent / "program", model_meta=META)
+    assert not server.asked
