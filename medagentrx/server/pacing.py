@@ -6,6 +6,8 @@ not need. Sleeping would not do: on a busy machine work is stretched and sleep i
 
 What a caller can make large stays outside that time. Validation data and the manifest are worked through
 before it. The result, which repeats the model card, is written after it, in a padded time of its own.
+
+Grading comes earlier, and is mostly a wait for other processes, so it is padded by the clock.
 """
 
 import gc
@@ -57,19 +59,43 @@ class Pace:
         self.hush: Callable[[], AbstractContextManager[object]] = nullcontext
         """Keeps the server from replying to anyone, since a reply's delay would show when work ends."""
         self._raised: dict[str | None, float] = {}
+        self._grading: dict[str | None, float] = {}
         self._caller: str | None = None
+        self._looking = False
         self._open: ExitStack | None = None
         self._measuring = False
 
     @contextmanager
-    def request(self, caller: str | None = None) -> Iterator[None]:
+    def request(self, caller: str | None = None, looking: bool = True) -> Iterator[None]:
         """If labels are read inside this, it does not end before the caller's allowance is used."""
-        self._caller = caller
+        self._caller, self._looking = caller, looking
         try:
             with ExitStack() as self._open:
                 yield
         finally:
             self._open, self._measuring = None, False
+
+    @contextmanager
+    def grading(self) -> Iterator[None]:
+        """Last as long as the slowest grading of that caller's looks so far, rounded up by doubling.
+
+        Outputs can be made slow to grade for some references only. This time never falls, so it can tell of
+        them only a few times in all. The request gives up the lock to grade, so this lies outside `request`.
+        """
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            if self.allowance and self._looking:
+                allowed = self._grading.get(self._caller, self.allowance)
+                while allowed < time.monotonic() - start:
+                    allowed *= 2
+                self._grading[self._caller] = allowed
+                time.sleep(max(0, start + allowed - time.monotonic()))
+
+    def next_caller(self) -> None:
+        """What is graded before a look begins, such as added patients, is not padded."""
+        self._looking = False
 
     def reading_labels(self) -> None:
         """Start the clock, unless it is running."""

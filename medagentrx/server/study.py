@@ -14,6 +14,7 @@ from medagentrx.protocol.attestation import STATUS_HOURS
 from medagentrx.protocol.records import Record, Request, Result
 from medagentrx.protocol.state import LedgerState
 from medagentrx.server.pacing import Pace, PacedSuite, rehearse
+from medagentrx.store import grading
 from medagentrx.store.certification import signed_status
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.sets import Sources
@@ -76,10 +77,12 @@ class ServedStudy(Handler):
         """
         confirm()
         self._follow_the_ledger()
-        self._confirm = confirm
+        self.pace.next_caller()
+        self._confirm, before = confirm, grading.padding.set(self.pace.grading)
         try:
             yield
         finally:
+            grading.padding.reset(before)
             self._confirm = None
 
     def _before_append(self, record: Record) -> None:
@@ -99,7 +102,7 @@ class ServedStudy(Handler):
             self._overview_of(state), signed_status(self.ledger, state, STATUS_HOURS), state.at
         )
         try:
-            with self.pace.request(request.caller):
+            with self.pace.request(request.caller, request.job == "look"):
                 yield
         finally:
             self.snapshot = None

@@ -1,6 +1,9 @@
 """Grading a model's outputs against the references of a set."""
 
 import hashlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +26,14 @@ from medagentrx.tables.files import FileSpec
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import written
 
+padding: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("padding", default=nullcontext)
+"""How long grading takes depends on the references. A server sets this to hide that."""
+
+
+def _padded(grade: Callable[[], Floats]) -> Floats:
+    with padding.get()():
+        return grade()
+
 
 def grades_of(table: Table, outputs: Text, task: GradedTask, spec: FileSpec, hidden: Hidden) -> Floats:
     """A row of grades for each of the table's, which is NaN while it lacks a reference or an output."""
@@ -40,7 +51,9 @@ def grades_of(table: Table, outputs: Text, task: GradedTask, spec: FileSpec, hid
             hidden=hidden,
             images=written(known, spec.columns[0]).to_pylist(),
         )
-        grades[rows] = task.grades_of(unlocked(key_of(grade), grade), task.read_outcomes(known))
+        grades[rows] = task.grades_of(
+            unlocked(key_of(grade), partial(_padded, grade)), task.read_outcomes(known)
+        )
     return grades
 
 
@@ -73,7 +86,8 @@ def grades_of_texts(table: Table, outputs: Text, grader: Grader) -> Floats:
     """A row of grades for each of the table's, which is NaN while it lacks a reference."""
     grades = np.full((table.rows, len(grader.task.score_columns)), np.nan, order="F")
     if len(rows := np.flatnonzero(~grader.task.unknown_rows(table))):
-        grade = partial(grader.scores, cases := cases_of(table.take(rows), outputs.take(rows), grader))
+        cases = cases_of(table.take(rows), outputs.take(rows), grader)
+        grade = partial(_padded, partial(grader.scores, cases))
         grades[rows] = unlocked(key_of(grader, cases), grade) if grader.suffixes else grade()
     return grades
 

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,12 +13,15 @@ import pytest
 from ledger_store import writer
 from medagentrx.criteria.suite import Suite
 from medagentrx.criteria.validators import generalization_gap, shifted_features
+from medagentrx.graders.exact import Exact
 from medagentrx.protocol import decisions
+from medagentrx.server import pacing
 from medagentrx.server.pacing import Pace
 from medagentrx.server.study import ServedStudy
 from medagentrx.store.sets import Sources
 from tests.server.servers import PATIENCE, Served, in_process, in_thread
 from tests.support import AUROC, META, Site, better, cohort, validation, worse
+from tests.texts.cases import cases, created, outputs
 
 
 @pytest.fixture
@@ -180,3 +184,19 @@ def test_the_rehearsal_runs_the_validators_that_read_a_manifest_on_invented_labe
         assert not np.array_equal(labels, site.table["y_true"])
         assert len(measured.findings) == 2
         assert all(each.estimable for each in measured.measurements)
+
+
+def test_a_quick_grading_lasts_as_long_as_that_callers_slowest(tmp_path, monkeypatch):
+    table, waits, marks = cases(), [0.3, 0, 0], Exact.marks
+    created(tmp_path, table)
+    site = SimpleNamespace(plan=tmp_path / "change-plan.yaml", ledger=tmp_path / "ledger.jsonl")
+    with in_thread(site, pad=0.05) as served:
+        monkeypatch.setattr(Exact, "marks", lambda *given: time.sleep(waits.pop(0)) or marks(*given))
+        served.guard().submit(outputs(table, 0.9), META)
+        slept = []
+        monkeypatch.setattr(pacing, "time", SimpleNamespace(**vars(time) | {"sleep": slept.append}))
+        served.guard("supervisor").check(outputs(table, 0.85), META)
+        assert not slept  # a check tells its figures anyway
+        start = time.monotonic()
+        served.guard().submit(outputs(table, 0.8), META)
+        assert time.monotonic() - start + sum(slept) >= 0.4 and len(slept) == 1
