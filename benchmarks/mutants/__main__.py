@@ -13,6 +13,7 @@ all that is inside an f-string are not mutated. Nor are statements reordered, or
 import argparse
 import importlib
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -66,7 +67,7 @@ def run(bench, asked):
         counts[str(mutant.path.parent.relative_to(ROOT))][fate] += 1
         if fate == "Survived":
             print(f"SURVIVED  line {mutant.statement.lineno}  {name}")
-        elif fate == "Killed" and name in listed:
+        elif fate == "Killed" and name in listed and asked.listed:
             print(f"LISTED, BUT KILLED  {name}")
     print(*wrong, f"| Package | Mutants | {' | '.join(FATES)} |\n|---|---|---|---|---|", sep="\n")
     total = sum(counts.values(), Counter())
@@ -103,6 +104,7 @@ def main():
     parser.add_argument("tests", nargs="*", default=scope.TESTS, help="in place of the usual ones")
     asked, start = parser.parse_args(), time.perf_counter()
     os.chdir(ROOT)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the record is saved
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     # A sync costs nothing in memory.
     with tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as scratch:

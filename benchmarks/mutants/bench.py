@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import groupby
+from pathlib import Path
 
 from benchmarks.mutants import forks
 from benchmarks.mutants.scope import can_kill, name_of, place
@@ -57,13 +58,11 @@ def key_of(mutant):
 
 
 def _defined(mutant):
-    """The name that a statement outside any function binds."""
-    match mutant.statement:
-        case ast.FunctionDef(name=name) | ast.AnnAssign(target=ast.Name(id=name)):
-            return name
-        case ast.Assign(targets=[ast.Name(id=name)]):
-            return name
-    return None
+    """The names that a statement outside any function binds."""
+    if isinstance(mutant.statement, ast.FunctionDef):
+        return {mutant.statement.name}
+    names = (each for each in ast.walk(mutant.statement) if isinstance(each, ast.Name))
+    return {each.id for each in names if isinstance(each.ctx, ast.Store)}
 
 
 @cache
@@ -73,8 +72,14 @@ def _names_in(function):
 
 @cache
 def _words(text):
-    """A test that is named for a word of the mutant is likelier to kill it."""
-    return {word[:5] for word in re.findall("[a-z]{4,}", text.lower())} - {"self", "state", "ledge", "store"}
+    """A test whose name shares a rare word with a mutant is likelier to kill it."""
+    return {word[:5] for word in re.findall("[a-z]{4,}", text.lower())} - {
+        "self",
+        "state",
+        "drop",
+        "true",
+        "false",
+    }
 
 
 class Bench:
@@ -89,6 +94,7 @@ class Bench:
         )
         self.items = {name: item for name, item in items.items() if can_kill(item)}
         self.record, self.saved = Record.read(record_path), time.monotonic()
+        self.files = {name.partition("::")[0] for name in items}
         self.fresh = self.items.keys() - self.record.surveys.keys()
         self._import(self.record.imports)
         self.functions = forks.live_functions({mutant.path for mutant in mutants})
@@ -102,8 +108,10 @@ class Bench:
             _, seconds, met = self.record.surveys[name]
             if seconds is not None:
                 self.seconds[name] = seconds
-                for key in met:
-                    self.meeting[key].append(name)
+                for key in met:  # by name alone: a test mostly meets the same mutants after an edit
+                    self.meeting[key.rpartition(" ")[0]].append(name)
+        uses = Counter(word for name in {each.partition("[")[0] for each in items} for word in _words(name))
+        self.rarity = {word: 100 / count for word, count in uses.items()}
         for mutant in mutants:
             self._note_kill(mutant)
         gc.freeze()
@@ -123,11 +131,11 @@ class Bench:
     def _survey(self):
         """Run each test that is new or edited, and the cheapest of those that met code that was edited."""
         surveys, keys, source = self.record.surveys, list(map(key_of, self.mutants)), cache(inspect.getsource)
-        current, times, cheapest = set(keys), Counter(), set(self.record.killers.values())
+        current, times, cheapest = set(keys), Counter(), set()
         for name in sorted(surveys.keys() & self.items, key=lambda name: surveys[name][1] or 0):
             _, seconds, met = surveys[name]
             times.update(met)
-            if any(times[key] <= 2 for key in met) or (met and seconds < 0.3):
+            if any(times[key] <= 2 for key in met) or (met and seconds < 0.1):
                 cheapest.add(name)
 
         def stale(item):
@@ -136,7 +144,7 @@ class Bench:
                 self.record.forget(item.nodeid)
             return text != source(item.function) or (item.nodeid in cheapest and not current.issuperset(met))
 
-        for path, group in groupby(filter(stale, self.items.values()), lambda item: item.path):
+        for path, group in groupby([*filter(stale, self.items.values())], lambda item: item.path):
             waiting, start = list(group), time.monotonic()
             while waiting:
                 found, code = forks.survey(waiting)
@@ -153,9 +161,10 @@ class Bench:
             self.save(every=30)
 
     def killer(self, mutant):
-        """A kill holds for as long as its test is there."""
-        name = self.record.killers.get(key_of(mutant))
-        return name if name in self.seconds else None
+        """A kill holds for as long as its test is there, even in a file that this run was not given."""
+        name = self.record.killers.get(key_of(mutant), "")
+        file = name.partition("::")[0]
+        return name if name in self.seconds or (file not in self.files and Path(file).is_file()) else None
 
     def forget(self, mutants):
         for key in map(key_of, mutants):
@@ -164,22 +173,22 @@ class Bench:
 
     def _note_kill(self, mutant):
         if name := self.killer(mutant):
-            for where in (mutant.statement, place(mutant), mutant.path):
+            for where in (mutant.statement, place(mutant), mutant.path, None):
                 self.kills[where][name] += 1
 
     def _meeting(self, mutants):
-        return set().union(*(self.meeting[key_of(mutant)] for mutant in mutants))
+        return set().union(*(self.meeting[name_of(mutant)] for mutant in mutants))
 
-    def _candidates(self, mutant):
+    def _candidates(self, mutant, passed):
         """What runs on import is met by no one test, so those are taken that run code which uses it."""
         if mutant.function and mutant not in self.at_import:
-            return self._meeting([mutant])
-        name = _defined(mutant)
-        users = [each for each in self.mutants if each.function and name in _names_in(each.function)]
+            return self._meeting([mutant]) - passed
+        names = _defined(mutant)
+        users = [each for each in self.mutants if each.function and names & _names_in(each.function)]
         return (
-            self._meeting([mutant, *users])
-            or self._meeting(each for each in self.mutants if each.path == mutant.path)
-            or set(self.seconds)
+            self._meeting([mutant, *users]) - passed
+            or self._meeting(each for each in self.mutants if each.path == mutant.path) - passed
+            or self.seconds.keys() - passed
         )
 
     def _chosen(self, mutant, most):
@@ -189,12 +198,13 @@ class Bench:
         siblings, worth = Counter(name.partition("[")[0] for name in passed), {}
         hint = self.record.hints.get(name_of(mutant))
         words = _words(f"{mutant.path.stem} {mutant.scope} {mutant.change}")
-        for name in sorted(sorted(self._candidates(mutant) - passed), key=self.seconds.get):
+        for name in sorted(sorted(self._candidates(mutant, passed)), key=self.seconds.get):
             siblings[family := name.partition("[")[0]] += 1
             promise = siblings[family] ** -0.7 + 20 * line[name] + 5 * min(here[name], 3) + min(file[name], 3)
-            promise *= 30 if name in self.fresh else 1  # it was probably written for a survivor
+            promise += min(self.kills[None][name], 40) / 10  # a test that has killed anywhere asserts much
+            promise *= 10 if name in self.fresh else 1  # it was probably written for a survivor
             promise *= 3 if f"/{mutant.path.parent.name}/" in family else 1
-            promise *= 3 ** min(len(words & _words(family)), 3)
+            promise *= 1 + sum(self.rarity[word] for word in words & _words(family))
             promise *= 1000 if name == hint else 1
             worth[name] = promise / (self.seconds[name] + 0.005)
         chosen, total = {}, 0.0

@@ -42,6 +42,7 @@ def forked(work):
         code, errors = 2, os.fdopen(os.dup(2), "w")
         try:
             os.setpgid(0, 0)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
             pipe = os.fdopen(writing, "w")
@@ -53,11 +54,13 @@ def forked(work):
         finally:
             os._exit(code)
     os.close(writing)
-    with os.fdopen(reading) as pipe:
-        said = [json.loads(line) for line in pipe]
-    with suppress(ProcessLookupError):
-        os.killpg(child, signal.SIGKILL)  # whatever a test that was cut short has left running
-    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    try:
+        with os.fdopen(reading) as pipe:
+            said = [json.loads(line) for line in pipe]
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)  # whatever a test that was cut short has left running
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code == 2:
         raise Broken("A fork failed outside any test.")
     return said, code
