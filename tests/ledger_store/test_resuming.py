@@ -1,4 +1,4 @@
-"""When a writer makes a checkpoint and starts from one, and the times and failures that it records."""
+"""When a writer makes a checkpoint and starts from one, and the finer points of what a line may hold."""
 
 import errno
 import json
@@ -9,6 +9,7 @@ import pytest
 import time_machine
 
 from ledger_store import LedgerError, VerificationError, checkpoint, writer
+from ledger_store.entry import read_line, sha256
 from ledger_store.reader import Reader
 from ledger_store.writer import Writer
 from tests.ledger_store.ledgers import Kinds, add, beside, edit_lines, fill
@@ -131,3 +132,40 @@ def test_a_line_that_lacks_only_its_line_end_stands(path, receipts, monkeypatch,
     with pytest.raises(LedgerError, match=message):
         add(Writer(path, Kinds))
     assert len([*Reader(path).written()]) == 7 - lost
+
+
+OLD, NEW = sha256(b"evidence a"), sha256(b"stand-in")
+
+
+def line(**fields):
+    envelope = {"format": 2, "seq": 0, "kind": "note", "recorded_at": "", "prev_hash": "", "evidence": []}
+    return json.dumps(envelope | fields).encode()
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"format": 1, "replaces": {OLD: NEW}},
+        {"replaces": [OLD]},
+        {"replaces": {"../a": NEW}},
+        {"replaces": {OLD: "../a"}},
+        {"evidence": ["../a"]},
+    ],
+)
+def test_only_format_2_replaces_evidence_and_only_by_digests(wrong):
+    assert (read_line(line(format=1), 0).replaces, read_line(line(replaces={OLD: NEW}), 0).replaces) == (
+        {},
+        {OLD: NEW},
+    )
+    with pytest.raises(VerificationError, match=r"no valid `replaces`|other than a SHA-256"):
+        read_line(line(**wrong), 0)
+
+
+def test_half_a_line_replaces_no_evidence_and_a_head_keeps_its_format(path, receipts):
+    edit_lines(path, lambda lines: [*lines, b'{"replaces":{"' + OLD.encode()])
+    assert (Reader(path).replaced(), receipts[0][:2]) == ({}, "1.")
+
+
+def test_nobody_else_may_enter_a_ledgers_files(path, receipts):
+    modes = [beside(path, name).stat().st_mode & 0o777 for name in ("head", "lock", "evidence")]
+    assert modes == [0o600, 0o600, 0o700]

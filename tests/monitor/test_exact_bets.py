@@ -242,3 +242,8 @@ def test_what_a_run_tells_and_its_price(alarmed, earlier, named, chance, gap):
     found = [chart(each.kind, each.subgroup, alarmed.get(place, 0.0)) for place, each in enumerate(QUIET)]
     told = price.told(found, [QUIET[place].key for place in earlier], gap=gap)
     assert told == (named, approx(-math.log2(chance * (0.005 if gap else 0.995))))
+
+
+def test_an_outcome_at_the_mean_is_low_and_a_wild_one_is_no_overflow():
+    assert not charts._grouped(np.array([0, 0, 0, 1, 1, 2, 1, 2, 1, 2.0]))
+    assert charts._grouped(np.array([1e308] * 4 + [0] * 4))

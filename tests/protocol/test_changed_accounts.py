@@ -21,7 +21,17 @@ from medagentrx.protocol.records import (
     evidence_of,
     tables_of,
 )
-from tests.protocol.books import LOCKED, OTHER, SEALED, SECOND, TODAY, checks, inputs, measurement
+from tests.protocol.books import (
+    LOCKED,
+    OTHER,
+    OVERLAPPING,
+    SEALED,
+    SECOND,
+    TODAY,
+    checks,
+    inputs,
+    measurement,
+)
 from tests.protocol.journal import READY, Journal
 from tests.protocol.test_in_service import alarms
 
@@ -41,7 +51,12 @@ def test_no_request_reads_a_batch_that_waits_or_is_retracted():
     books = Journal()
     for name, version in (("waits", WAITING), ("gone", READY), ("one", replace(READY, used=1))):
         books.add(name, version=version), books.add(f"open {name}", sealed=False, version=version)
-    books.retract("gone"), books.retract("open gone")
+    (
+        books.retract("gone"),
+        books.retract("open gone"),
+        books.add("third", version=WAITING),
+        books.retract("third"),
+    )
     assert parts(books) == ((SEALED, "one"), (LOCKED, "open one"))
     assert (books.state.watch.waiting, books.status("added_rows")) == (["one", "open one"], 20)
     assert books.status("waiting_batches") == (f"patients, added {TODAY}",) * 2
@@ -113,6 +128,7 @@ def test_a_request_that_was_cut_off_cannot_be_finished_on_changed_records():
     entry = books.update(mended("q1"))
     assert (books.refused("look", read, look), books.refused("check", None, check)) == ([], ["DATA-001"])
     assert (books.status("unfinished_checks"), books.state.last_change) == ((), entry)
+    assert (books.state.pins["q1"].changed_at, books.state.added_at) == (entry, {"q1": 3})
 
 
 @pytest.mark.parametrize(
@@ -158,6 +174,7 @@ def test_an_update_moves_the_pins_to_the_mended_columns():
     )
     assert books.state.as_it_is(SetRef(LOCKED)) == SetRef(LOCKED, version=MENDED)
     assert (pins.columns["text sex"], "text ward" in pins.columns, pins.keys["ward"]) == ("s1", False, "x")
+    assert [*pins.keys] == ["sex", "site", "ward"]
     assert pins.anchor and pins.first_previous and LIST_OF_FEATURES in pins.columns
     books.update(mended(LOCKED, features={"age": "a1"}, columns=("age",)))
     assert not (pins.anchor or pins.first_previous or LIST_OF_FEATURES in pins.columns)
@@ -226,9 +243,9 @@ def test_charts_go_back_to_a_changed_batch_and_only_a_correction_ends_its_alarm(
 def test_a_retraction_ends_only_the_alarms_that_rest_on_its_batch(batch, standing, charted_again):
     books = charted()
     if charted_again:
-        books.update(mended("q1", moves_charts=True))
+        books.update(mended("q1", moves_charts=True)), books.monitor()
     books.retract(batch)
-    assert charts(books)[2] == standing and batch not in books.state.watch.waiting
+    assert charts(books)[2] == standing and batch not in books.state.watch.arrived
 
 
 def test_an_alarm_whose_batches_are_charted_again_leaves_and_comes_back_with_its_model():
@@ -392,3 +409,39 @@ def test_an_entry_names_every_piece_of_evidence_that_its_replay_reads():
         SetRef("q1", version=READY), elsewhere={"q2": "elsewhere"}, uncorrected=inputs("q0", None, "c")
     )
     assert set(read.digests()) == {"ids", "outcomes", "elsewhere", "q0", "c"}
+
+
+def test_longer_follow_up_ends_no_alarm_however_often_it_comes():
+    books = charted()
+    for _ in range(2):
+        books.update(mended("q1", moves_charts=True)), books.monitor()
+    assert charts(books)[2] == [ABOVE]
+
+
+def test_a_part_that_nothing_was_priced_for_has_not_answered():
+    books = Journal()
+    books.add("q1"), books.update(mended("q1"))
+    assert not books.state.has_answered("q1")
+
+
+@pytest.mark.parametrize(
+    ("ended", "failed"),
+    [
+        (lambda books: books.check(), True),
+        (lambda books: books.look(read=books.on(SEALED)), False),
+        (lambda books: books.undecided(), False),
+        (lambda books: books.conclude(books.reserve(screened=OVERLAPPING)), False),
+    ],
+)
+def test_after_a_failed_check_any_new_edition_of_its_rows_could_have_been_chosen(ended, failed):
+    books = Journal()
+    ended(books)
+    books.enter(Pin(inputs("of format 1"), (SEALED,)))
+    books.enter(Pin(inputs(SetRef(OTHER, version=READY)), (SEALED,)))
+    assert [books.state.pins[each].former for each in ("of format 1", OTHER)] == [(), (SEALED,) * failed]
+
+
+def test_whoever_brought_only_some_outcomes_is_among_those_who_changed_the_records():
+    books = Journal()
+    entry = books.update(mended(SEALED, partial=True))
+    assert [*changes.corrections_of(books.state, books.on(SEALED))] == [entry]

@@ -13,7 +13,7 @@ from medagentrx.protocol.records import Addition, Adoption, Pin, Recovery
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 from tests.protocol.books import LOCKED, OVERLAPPING, SEALED, SECOND, TODAY, Books, checks, inputs
-from tests.protocol.journal import Journal
+from tests.protocol.journal import READY, Journal
 from tests.protocol.test_fold import entry, planned
 from tests.support import AUROC
 
@@ -257,3 +257,70 @@ def test_the_state_keeps_its_first_entrys_name_its_latest_time_and_each_releases
         state.apply(stored(books.check(1.0), seq, 3, recorded_at=time))
     assert (state.study, state.public_key, state.time, state.latest) == ("name", "key", "2026", ("2027", 1))
     assert state.updates[0].method == 3
+
+
+def test_scores_that_two_releases_share_still_close_the_set_to_others():
+    books = Journal()
+    books.release("v1"), books.release("v0")
+    books.state.method = 3
+    books.roll_back(to=0)
+    assert books.refused("check", inputs(SEALED, "unknown")) == ["DATA-006"]
+
+
+def test_a_model_with_bytes_is_one_with_a_release_of_the_same_scores():
+    books = Journal()
+    books.release("v1", model="bytes"), books.release("v1")
+    assert books.state.are_one_model(1, 2)
+
+
+def test_scores_that_the_ledger_has_as_another_releases_are_refused_since_method_3():
+    books = Journal()
+    books.release("v1")
+    read = inputs(SEALED, "v1", anchor=ScoresRef("v1", release=0))
+    assert books.refused("check", read) == ["DATA-006"]
+    books.state.method = 2
+    assert books.refused("check", read) == []
+
+
+def test_the_plans_anchor_file_is_not_asked_of_added_rows():
+    books = Journal(anchor_predictions_sha256="e" * 64)
+    books.add("q1")
+    for part, refused in ((SEALED, ["DATA-006"]), ("q1", [])):
+        read = books.on(part, anchor=ScoresRef("first", "another file"))
+        assert checks(admission.comparator_refusals(books.state, books.plan, read)) == refused
+
+
+def test_a_batch_that_was_charted_keeps_the_scores_that_it_was_charted_with():
+    books = Journal()
+    books.add("q1", encoding="cp1252"), books.monitor()
+    first = books.state.batches["q1"]
+    books.enter(replace(first, inputs=inputs("q1", "mended", None), encoding="utf-8"))
+    assert books.state.batches["q1"] == replace(first, encoding="utf-8")
+    assert (books.state.pins["q1"].releases, books.state.pins["q1"].version) == ({0: "mended"}, READY)
+
+
+def test_a_new_check_beside_an_undecided_one_pays_in_full_and_a_look_is_not_told_of_that():
+    books = Journal(max_updates=4)
+    books.undecided()
+    assert books.state.unanswered[books.reserve("look").look].after is None
+    books.check()
+    assert books.status("checks_used", "alpha_used", "looks_used") == (2, 0.05, 1)
+
+
+def test_only_a_later_stage_reads_the_rows_of_the_undecided_check_again():
+    books = Journal(fresh_rows=True)
+    books.undecided(), books.add("q1")
+    assert books.status("undecided_check", "check_parts") == (
+        "2@new",
+        ("the release set", f"patients, added {TODAY}"),
+    )
+    assert books.refused("check", books.on("q1")) == []
+    assert books.refused("check", books.on(SEALED, "q1"), continues=True) == []
+
+
+def test_a_recalibration_ranks_as_the_anchor_only_if_that_is_the_first_model_on_every_part():
+    books = Journal()
+    books.add("q1")
+    first, second = (books.on(part, anchor=ScoresRef("v0")) for part in (SEALED, "q1"))
+    begun = books.reserve(read=replace(first, added=(second,)), model=RECALIBRATION)
+    assert observation._ranks_as(books.state, begun) == ("previous", "best")

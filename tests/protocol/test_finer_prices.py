@@ -12,6 +12,7 @@ from medagentrx.criteria.suite import Rules
 from medagentrx.protocol import budget, decisions
 from medagentrx.protocol.answers import chance
 from medagentrx.protocol.answers.ladder import is_ahead
+from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.answers.thresholdout import Answer, Noise
 from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.records import Observed
@@ -126,8 +127,9 @@ def test_a_lead_that_the_noise_just_cancels_is_no_lead():
     assert not is_ahead(-draws.answer, Noise(0.5, 2), KEY, 1)[0].allowed
 
 
-def test_the_noise_key_is_never_printed():
-    assert repr(KEY) == "NoiseKey()"
+def test_a_noise_key_shows_its_commitment_and_its_repr_shows_no_secret():
+    key = NoiseKey.new()
+    assert (len(key.commitment), repr(key)) == (64, "NoiseKey()")
 
 
 def test_a_test_that_divides_by_more_than_the_samples_se_is_surer_of_its_slack():
@@ -148,3 +150,9 @@ def test_the_next_check_day_is_today_while_a_check_is_left():
     assert budget.next_check_day(books.state, books.plan, TODAY) == TODAY
     books.plan = replace(books.plan, alpha_total=0.01)
     assert books.status("alpha_used", "alpha_remaining") == (0.05, 0)
+
+
+def test_status_counts_the_checks_and_the_alpha_of_the_last_365_days():
+    books = Books(checks_a_year=2, max_updates=None)
+    books.check(date="2020-01-01"), books.check()
+    assert books.status("checks_remaining", "alpha_used", "alpha_remaining") == (1, 0.05, 0.05)

@@ -9,7 +9,7 @@ from medagentrx.plan.monitoring import ABOVE, BELOW, PAIRED
 from medagentrx.protocol import approvals
 from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.monitor import readings
-from medagentrx.protocol.records import Adoption, Disclosure, Retest
+from medagentrx.protocol.records import Adoption, Approval, Disclosure, Retest
 from medagentrx.protocol.rollbacks import roll_back, way_back
 from medagentrx.protocol.standing import standing_of, standings, undermined
 from tests.protocol.books import SEALED, TODAY, checks
@@ -108,6 +108,7 @@ def test_an_approved_release_says_what_it_was_held_for():
     books.monitor(ABOVE)
     result = books.passes("v1", "q1")
     [(entry, hold)] = ((each.entry, each) for each in books.state.holds.values())
+    assert hold.last_entry == entry
     assert (hold.state, hold.needed, str(hold)) == ("waiting", 1, "waiting, with 0 of 1 approvals")
     assert approvals.released_by(books.state, entry, "Lead") is None
     books.approve(result)
@@ -200,6 +201,7 @@ def test_the_monitor_waits_for_batches_with_scores_and_outcomes_and_starts_afres
 
 def test_drawing_the_charts_of_rows_that_a_check_will_read_is_recorded_and_warned_of():
     books = Journal()
+    books.add("first"), books.monitor(BELOW), books.release("v0.5")
     books.add("before")
     books.monitor()
     books.release("v1", "before")
@@ -209,7 +211,7 @@ def test_drawing_the_charts_of_rows_that_a_check_will_read_is_recorded_and_warne
     books.add("q1"), books.add("open", sealed=False)
     books.monitor()
     shown = readings.disclosure(books.state, books.plan, TODAY, None)
-    assert shown == Disclosure(("q1", "alarmed"), TODAY, None, "charts")
+    assert shown == Disclosure(("q1", "alarmed", "first"), TODAY, None, "charts")
     books.enter(shown)
     assert (readings.disclosure(books.state, books.plan, TODAY, None), books.state.disclosed) == (None, set())
     for parts, warned in (([], []), (["q1"], ["LIFE-007"])):
@@ -223,3 +225,30 @@ def test_the_paired_chart_compares_with_the_model_that_the_one_in_service_replac
     books.release("v1"), books.release("v2")
     books.add("q1", others=(*scored,))
     assert readings.before_on(books.state, "q1") == scored[1]
+
+
+def test_a_model_that_left_service_with_quiet_charts_is_not_held():
+    books = Journal()
+    books.add("q1"), books.monitor(), books.release("v1", "q1")
+    assert held_for(books, "v0", "q1") == ""
+
+
+def test_opened_looks_at_any_one_part_of_a_check_are_warned_of():
+    books = Journal()
+    books.add("q1"), books.enter(Disclosure(("q1",), TODAY))
+    assert checks(books.check(read=books.on(SEALED, "q1")).warnings) == ["LIFE-007"]
+
+
+def test_a_hold_lists_every_approval():
+    books = Journal(max_gain=0.05)
+    look = books.passes("v1").look
+    entries = [books.enter(Approval(look, by, "Read.", TODAY, by == "Last")) for by in ("First", "Last")]
+    assert books.state.holds[look].entries == (entries[0] - 1, *entries)
+
+
+def test_an_alarm_holds_for_the_same_model_in_the_release_just_before():
+    books = Journal()
+    books.release("v1", model="a"), books.release("v2", model="a")
+    books.add("q1"), books.monitor(ABOVE), books.release("v3", model="b")
+    books.roll_back(1)
+    assert alarms(books) == [(ABOVE, "recalibrate")]

@@ -224,3 +224,24 @@ def test_a_restoration_gives_nothing_back(given):
     assert losses.restoration([fine], "Custodian", "Disk.", TODAY).lost == (fine,)
     with pytest.raises(InputError, match="gives nothing back"):
         losses.restoration([fine, replace(fine, **given)] if given else [], "Custodian", "Disk.", TODAY)
+
+
+def test_a_lost_stage_counts_as_a_check_if_its_first_is_unknown_and_never_moves_one_to_an_earlier_day():
+    books, stage = Journal(), Cost(9, "hash", "reservation", date="2025-01-01", alpha=0.0)
+    books.enter(losses.restoration([stage], "Custodian", "Disk.", TODAY))
+    books.undecided()
+    books.enter(losses.restoration([stage], "Custodian", "Disk.", TODAY))
+    assert [day for day, _ in books.state.check_days.values()] == ["2025-01-01", TODAY]
+    assert None not in books.state.check_days
+
+
+def test_the_alarms_of_two_restorations_both_stand():
+    books = Journal()
+    books.add("q1"), books.monitor(ABOVE), books.monitor(BELOW)
+    state = folded(books.state.records[:4])
+    for cost in costs(books.state, 4):
+        state.enter(losses.restoration([cost], "Custodian", "Disk.", TODAY))
+    assert [(each.chart, each.entry) for each in readings.standing(state, books.plan)] == [
+        (ABOVE, 4),
+        (BELOW, 5),
+    ]

@@ -257,6 +257,7 @@ def test_a_check_is_worked_out_again_without_retracted_batches_and_fails_with_no
     assert failed(books.put(Y, erase=[0], name="q2")) == [()]
     with pytest.raises(InputError, match="data retract 2"):
         books.put(Y, erase=range(200), name="q2")
+    assert failed(books.put("?" * 200, name="q2")) == [("LIFE-009",)]
     assert failed(books.change("retraction", retracted="q2")) == [("LIFE-009",)]
 
 
@@ -271,3 +272,51 @@ def test_a_check_is_worked_out_again_with_the_new_weights():
 def test_a_check_is_worked_out_again_as_a_recalibration_if_it_was_one():
     books = Released(meta={"recalibration": {"intercept": 0.1}})
     assert books.put(FLIPPED).retests[0].failed_checks == ()
+
+
+def test_no_erasure_leaves_a_part_in_use_with_no_row():
+    books = Records("01?")
+    books.bring("waits", "01", complete=False)
+    books.put("01", erase=[0], name="waits")
+    for name, number in (("q1", 1), ("waits", 2)):
+        with pytest.raises(InputError, match=f"leave batch {number} with no row"):
+            books.put("01?"[: 4 - number], erase=[0, 1], name=name)
+    books.change("retraction", retracted="waits")
+    books.put("01", erase=[0, 1], name="waits")
+    del books.state.batches["q1"]
+    books.state.watch.arrived.clear()
+    sealed = books.plan
+    books.plan = replace(sealed, secondary_holdout_sha256="q1")
+    with pytest.raises(InputError, match="leave the secondary holdout with no row"):
+        books.put("01?", erase=[0, 1])
+    books.plan = sealed
+    assert books.put("01?", erase=[0, 1]).parts[0].erased == 2
+
+
+@pytest.mark.parametrize(
+    ("y", "complete", "partial", "uncorrected"),
+    [
+        ("0110", True, False, None),
+        ("011?", True, True, "01??"),
+        ("011?", False, False, None),
+        ("01??", True, False, None),
+        ("11??", True, False, "01??"),
+    ],
+)
+def test_after_a_failed_check_outcomes_that_leave_others_unknown_are_treated_as_chosen(
+    y, complete, partial, uncorrected
+):
+    books = Records("01??")
+    books.check(read=books.on("q1"))
+    assert (books.put(y, complete=complete).parts[0].partial, books.outcomes()[2]) == (partial, uncorrected)
+
+
+def test_so_is_longer_follow_up_of_some_of_the_censored():
+    books = Records([[1, 0], [1, 0], [1, 1]], outcome=SURVIVAL)
+    books.check(read=books.on("q1"))
+    assert books.put([[3, 0], [1, 0], [1, 1]], complete=True).parts[0].partial
+
+
+def test_outcomes_that_are_all_read_are_stored_once():
+    books = Records("01")
+    assert books.put("01").parts[0].records.version.reported is None

@@ -17,6 +17,7 @@ from tests.protocol.books import LOCKED, OTHER, OVERLAPPING, SEALED, TODAY, inpu
 from tests.protocol.journal import READY, Journal
 from tests.protocol.test_approvals import named
 from tests.protocol.test_fold import planned
+from tests.support import AUROC
 
 
 def run(books, job="look", **request):
@@ -39,11 +40,12 @@ def test_a_run_pays_once_and_an_agent_may_try_it_twice():
 
 def test_anyone_may_finish_the_run_of_a_check_however_often_it_was_cut_off():
     books = Journal()
-    run(books)
+    run(books, model_sha256="of a look")
     assert [run(books, "check", caller=name) for name in "abc"] == [True] * 3
     assert books.status("checks_used", "alpha_used", "unfinished_checks") == (1, 0, ("2@m",))
     assert +books.state.used_by == {None: 1, "c": 1}
-    run(books, "check", continues=True)
+    run(books, "check", continues=True), run(books, "preflight", caller="c")
+    assert (books.status("preflights_used"), books.state.used_by["c"]) == (1, 1)
     assert books.status("checks_used") == 1
 
 
@@ -117,9 +119,14 @@ def test_whoever_asked_for_any_stage_cannot_approve_the_check():
 def test_a_look_is_closed_while_a_check_may_read_its_rows(rows, closed):
     books = Journal()
 
-    def revise(number, locked):
+    def revise(number, locked, margin=0.02):
         sets = {"locked_test_set": {"sha256": locked, "max_evaluations": 20}}
-        text = planned(plan={"id": "TEST", "revision": number}, data=sets, performance={"release_rows": rows})
+        text = planned(
+            plan={"id": "TEST", "revision": number},
+            data=sets,
+            criteria=[AUROC | {"margin": margin}],
+            performance={"release_rows": rows},
+        )
         books.enter(adopt(books.state, text))
         books.plan = plan_of(books.state.adoption)
 
@@ -132,5 +139,7 @@ def test_a_look_is_closed_while_a_check_may_read_its_rows(rows, closed):
     assert closed_looks(books.state, opened=frozenset({LOCKED})) == {looks[2]}
     books.check(read=books.on(LOCKED, "q1"))
     assert closed_sets(books.state) == ({LOCKED, "q1"} if closed else set())
-    revise(3, "e" * 64)
+    revise(3, LOCKED, margin=0.05)
+    assert closed_sets(books.state) == ({LOCKED} if closed else set()), "a revision could restore the margin"
+    revise(4, "e" * 64)
     assert closed_looks(books.state) == {*looks}, "a new set may turn out to share rows with any of them"

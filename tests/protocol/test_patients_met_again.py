@@ -8,12 +8,14 @@ import pytest
 from pytest import approx
 
 from medagentrx import InputError
+from medagentrx.plan.model import SetSpec
 from medagentrx.protocol import additions
 from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.pinning import pin_of
-from medagentrx.protocol.records import Addition, Doubt
-from tests.protocol.books import LOCKED, OTHER, TODAY, inputs
+from medagentrx.protocol.records import Addition, Doubt, Pin
+from tests.protocol.books import LOCKED, OTHER, SEALED, TODAY, inputs
 from tests.protocol.parts import Parts
+from tests.protocol.test_years import SEALING
 
 
 class Ward(Parts):
@@ -71,6 +73,8 @@ def test_an_id_that_a_spreadsheet_wrote_as_a_power_of_ten_is_the_same_id():
         ward.bring(ward.ref("q1", [held], "1"))
         with pytest.raises(InputError, match="among those added"):
             ward.bring(ward.ref("q2", [new], "1"))
+        ward.state.method = 3
+        assert ward.bring(ward.ref("q2", [new], "1")).rows == 1
 
 
 @pytest.mark.parametrize(("rows", "new"), [(76, True), (75, False)])
@@ -220,5 +224,70 @@ def test_a_new_version_and_the_best_models_scores_are_pinned_once():
     )
     for more in ({"ref": replace(ref, version=replace(ref.version, table="new"))}, {"best": by(0, "best")}):
         asked = {"ref": ward.state.ref_of(LOCKED)} | more
-        ward.enter(meet(ward, **asked))
+        pin = meet(ward, **asked)
+        assert pin is not None
+        ward.enter(pin)
         assert meet(ward, **asked) is None
+
+
+@pytest.mark.parametrize(("most", "sites"), [(4, True), (3, False)])
+def test_a_column_with_too_many_values_for_sites_names_patients(monkeypatch, most, sites):
+    monkeypatch.setattr(additions, "MAX_LEVELS", most)
+    parts = Parts()
+    with_it, without = parts.ref("a", numbered(80), "0" * 80, id="pqrs" * 20), parts.ref("b", "x", "0")
+    assert additions.names_sites(parts.plan, "id", map(parts.cohort_of, (with_it, without))) is sites
+
+
+def test_a_batch_is_compared_with_a_set_that_has_no_column_of_patients_or_no_row_left():
+    ward = Ward(cluster_by="id")
+    ward.lock(OTHER, "uv", "01")
+    gone = ward.ref("erased", "w", "1", id="w")
+    ward.pin(Inputs(replace(gone, version=replace(gone.version, erased=ward.column([0])))))
+    assert ward.bring(ward.ref("q1", "ew", "01", id="uw")).rows == 2
+
+
+def test_the_scores_of_any_release_show_that_a_set_holds_the_same_patients():
+    parts = Parts()
+    parts.lock(OTHER, numbered(40), Y, previous=ZIGZAG)
+    parts.check(1.0, inputs(OTHER, None, parts.scores(RISING)))
+    assert meet(parts, parts.ref(LOCKED, numbered(40), UNRELATED), RISING).inherits_from == (OTHER,)
+
+
+def test_a_set_without_a_column_of_patients_is_compared_by_its_rows_alone():
+    parts = Parts(cluster_by="id")
+    parts.lock(OTHER, "abcd", "0101")
+    assert meet(parts, parts.ref(LOCKED, "wxyz", "0101", id="abcd")).inherits_from == ()
+
+
+def test_only_the_move_of_an_old_set_into_the_store_is_spared_the_test_of_the_seal():
+    parts = Parts(cluster_by="id", **SEALING)
+    parts.lock(LOCKED, "ab", "01", id="pq")
+    sealed = parts.ref(SEALED, "cd", "01", id="pr")
+    parts.pin(Inputs(replace(sealed, version=None)))
+    assert meet(parts, sealed).inputs.test_set == sealed
+    with_a_column = replace(sealed, features={"age": parts.column([1, 2])})
+    for ref, previous in ((sealed, [0.1, 0.2]), (with_a_column, None)):
+        with pytest.raises(InputError, match="not sealed"):
+            meet(parts, ref, previous)
+    parts.pin(Inputs(sealed))
+    with pytest.raises(InputError, match="not sealed"):
+        meet(parts, sealed)
+
+
+def test_ids_that_may_be_dates_in_either_order_are_not_taken_as_new():
+    ward = Ward()
+    ward.bring(ward.ref("q1", ["2020-02-01", "2020-03-04"], "01"))
+    with pytest.raises(InputError, match="as year-month-day"):
+        ward.bring(ward.ref("q2", ["01/02/2020", "05/06/2020"], "01"))
+
+
+def test_a_set_of_format_1_alters_nothing_and_is_never_spared_the_test_of_the_seal():
+    parts = Parts(cluster_by="id", **SEALING)
+    parts.lock(OTHER, "ab", "01"), parts.look(read=inputs(OTHER))
+    old = SetRef(parts.evidence.add(b"a\t0\n"))
+    assert meet(parts, old) == Pin(Inputs(old), (OTHER,), alters=False)
+    sealed = SetRef(parts.evidence.add(b"x\t0\ny\t1\n"), {"id": parts.column("pr")})
+    parts.plan = replace(parts.plan, release_test_set=SetSpec(sealed.labels, 10))
+    parts.lock(LOCKED, "cd", "01", id="pq"), parts.pin(Inputs(sealed))
+    with pytest.raises(InputError, match="not sealed"):
+        meet(parts, sealed)

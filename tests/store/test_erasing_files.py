@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from medagentrx import InputError
 from medagentrx.protocol.evidence.references import Version
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Pins
@@ -81,3 +82,14 @@ def test_a_kill_half_way_through_settling_is_finished_by_the_next_holder(tmp_pat
     (tmp_path / "current.known-answers").unlink()
     tidying.settle(tmp_path / "ledger.jsonl", LedgerState(changes={7: None}))
     assert files(tmp_path) == {}
+
+
+def test_a_file_beside_the_plan_keeps_its_readers_and_a_new_one_is_private(tmp_path):
+    path, modes = tmp_path / "features.parquet", []
+    for data in (b"first", b"second"):
+        tidying.rewrite(path, data)
+        modes.append(path.stat().st_mode & 0o777)
+        path.chmod(0o640)
+    assert (modes, path.read_bytes()) == ([0o600, 0o640], b"second")
+    with pytest.raises(InputError, match="Cannot write"):
+        tidying.rewrite(tmp_path / "no folder" / "file", b"")

@@ -4,24 +4,31 @@ import os
 import shutil
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from unittest import mock
 
 import pytest
 import time_machine
 
-from ledger_store import LedgerError, VerificationError
+from ledger_store import LedgerError, VerificationError, writer
 from ledger_store.entry import sha256
+from ledger_store.head import Head
 from ledger_store.memory import Memory
 from medagentrx import InputError
+from medagentrx.plan.model import HeldModel
 from medagentrx.protocol import stored_format
 from medagentrx.protocol.evidence.pieces import Evidence
 from medagentrx.protocol.evidence.references import Inputs, SetRef, Version
-from medagentrx.protocol.records import Change, Disclosure, Pin
-from medagentrx.store import clock, memory, names, tidying
+from medagentrx.protocol.records import Addition, Adoption, Approval, Change, Disclosure, Pin
+from medagentrx.protocol.revisions import adopt
+from medagentrx.protocol.state import LedgerState
+from medagentrx.store import checkpoints, clock, memory, names, tidying
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.recovery import recover
 from tests.ledger_store.ledgers import beside
 from tests.ledger_store.test_power_cut import Disk
 from tests.protocol.books import TODAY, plan
+from tests.protocol.test_fold import planned
 
 NOTE = Disclosure(("a set",), TODAY)
 
@@ -182,3 +189,167 @@ def test_the_date_never_runs_backwards_and_a_day_ahead_is_no_fault():
     ]
     assert clock.from_the_future("2030-01-02T00:00:00+00:00", 3) is None
     assert clock.from_the_future("2030-01-02T00:00:01+00:00", 3).startswith("entry 3 is from the future")
+
+
+def test_a_receipt_is_for_its_own_entry_and_a_record_can_be_stopped_before_it_is_written(tmp_path):
+    def refuse(record):
+        raise InputError("No.")
+
+    path = tmp_path / "two" / "folders" / "ledger.jsonl"
+    with Ledger(path).peek():
+        assert not path.parent.exists()
+    with (ledger := Ledger(path)).hold(plan()):
+        receipt = Head.from_receipt(ledger.record(NOTE).receipt)
+        ledger.before_append = refuse
+        with pytest.raises(InputError):
+            ledger.append(NOTE)
+    assert receipt == Head.from_bytes(beside(path, "head").read_bytes()) and receipt.length == 2
+
+
+def test_no_model_may_see_the_ledgers_folder_or_its_key(path):
+    write(path)
+    key = beside(path, "signing-key")
+    assert Ledger(path, key).private == (path.parent, key)
+
+
+def test_a_ledger_that_exists_is_not_written_under_a_plan_that_pins_another_key(path):
+    write(path)
+    with (
+        pytest.raises(LedgerError, match="pins another key"),
+        Ledger(path).hold(plan(ledger_signing_key_sha256="e" * 64)),
+    ):
+        pass
+
+
+def test_erased_ids_are_hashed_with_the_noise_key(path):
+    state = write(path)
+    assert Ledger(path).erased(state).key == Ledger(path).noise_key(state).secret
+
+
+def test_a_crash_as_a_ledger_starts_leaves_no_noise_key_without_a_head(path, monkeypatch):
+    monkeypatch.setattr(Ledger, "record", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        write(path)
+    assert beside(path, "head").exists() and beside(path, "noise-key").exists()
+
+
+def restore(path, backup):
+    shutil.rmtree(path.parent)
+    shutil.copytree(backup, path.parent)
+
+
+def test_what_a_restoration_counted_is_counted_again_if_that_is_lost_too(path, tmp_path, another_machine):
+    write(path)
+    backup = shutil.copytree(path.parent, tmp_path / "backup")
+    write(path, NOTE)
+    restore(path, backup)
+    with pytest.raises(VerificationError, match="is behind"):
+        Ledger(path).repair()
+    recover(path, "Custodian", "Disk.", None)
+    another_machine()  # which knows the lost entry from the restoration alone
+    write(path)
+    restore(path, backup)
+    assert recover(path, "Custodian", "Disk.", None).lost == ("entry 1: disclosure", "entry 1: restoration")
+    restore(path, backup)
+    with pytest.raises(VerificationError, match="is behind"):
+        write(path)
+    assert "entry 1: disclosure" in recover(path, "Custodian", "Disk.", None).lost
+
+
+@pytest.mark.parametrize(
+    ("lost", "advice"),
+    [
+        (NOTE, None),
+        (Change("update", "", "", TODAY), "Make the lost updates"),
+        (Change("retraction", "", "", TODAY), "Make the lost updates"),
+        (Change("erasure", "", "", TODAY), "The backup still holds patients"),
+        (Approval(1, "Lead", "Read.", TODAY, True), "A lost release counts as an update"),
+        (Approval(1, "Lead", "Read.", TODAY, False), None),
+        (Adoption("TEST", 2, "digest", "no plan"), "A lost revision is not in force"),
+    ],
+)
+def test_a_recovery_says_what_is_left_to_do(path, tmp_path, lost, advice):
+    write(path)
+    backup = shutil.copytree(path.parent, tmp_path / "backup")
+    write(path, NOTE, lost)
+    restore(path, backup)
+    with pytest.raises(InputError, match="Give a `reason`"):
+        recover(path, "Custodian", " ", None)
+    said = recover(path, "Custodian", "Disk.", None).messages
+    assert [each[: len(advice or "")] for each in said] == [advice] * bool(advice)
+
+
+def test_a_backup_that_was_unpacked_over_a_newer_checkpoint_can_be_recovered(path, monkeypatch):
+    write(path)
+    backup = {each: each.read_bytes() for each in (path, beside(path, "head"))}
+    monkeypatch.setattr(writer, "CHECKPOINT_AFTER", 1)
+    write(path, NOTE), write(path)
+    for each, data in backup.items():
+        each.write_bytes(data)
+    assert recover(path, "Custodian", "Disk.", None).entry == 1
+
+
+def test_a_checkpoint_holds_only_plain_state_of_this_very_code(monkeypatch):
+    checkpoints._classes.cache_clear()
+    codec, state = checkpoints.StateCodec(), LedgerState(first_model=HeldModel("digest", ()))
+    assert codec.loads(codec.dumps(state)) == state
+    assert codec.loads(b"x" * 32 + codec.dumps(state)[32:]) is codec.loads(codec.dumps(NOTE)) is None
+    for foreign in (Evidence(None), writer.Position(), PurePosixPath(), plan().guard):
+        assert codec.loads(codec.dumps(LedgerState(study=foreign))) is None
+    read = Path.read_bytes
+    for name in ("protocol/answers/noise.py", "criteria/shift.py", "plan/model.py"):
+        monkeypatch.setattr(Path, "read_bytes", lambda self, name=name: read(self) + b"#" * self.match(name))
+        assert checkpoints._version.__wrapped__() != codec.dumps(state)[:32]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"path": 7}, "must be a path"),
+        ({"path": "a" * 999}, "not a usable path"),
+        ({"path": "."}, "is a folder"),
+        ({"seed": 0.5}, "whole number"),
+    ],
+)
+def test_an_impossible_argument_is_named(path, given, message):
+    with pytest.raises((InputError, LedgerError), match=message):
+        Ledger(**{"path": path} | given)
+
+
+def test_a_folder_that_cannot_be_made_is_named(path):
+    path.parent.write_text("a file")
+    with pytest.raises(LedgerError, match="Cannot make the folder"):
+        write(path)
+
+
+def test_a_recovery_is_remembered_at_once_and_keeps_the_plan_that_it_brings_back(path, tmp_path):
+    write(path)
+    backup = shutil.copytree(path.parent, tmp_path / "backup")
+    revised = adopt(write(path), planned(plan={"id": "TEST", "revision": 2}))
+    evidence = Evidence({}.__getitem__)
+    added = Addition(Inputs(SetRef(evidence.add(b"labels"))), True, TODAY, 1, 1, evidence.add(b"order"))
+    write(path, revised, added, evidence=evidence)
+    restore(path, backup)
+    done = recover(path, "Custodian", "Disk.", None)
+    assert [each[:20] for each in done.messages] == ["Add the lost tables ", "The plan in force is"]
+    assert path.with_name("change-plan-2.yaml").read_text() == revised.plan_text
+    with Ledger(path).peek() as state:
+        newest = memory.memory_of(state).newest()
+        assert (newest.seq, memory.lost(state, path)) == (done.entry, [])
+        assert (
+            1
+            in [
+                each.seq
+                for each in memory.memory_of(state).everything()
+                if each.kept["note"].startswith("revision")
+            ][1:]
+        )
+
+
+def test_a_backup_is_behind_also_once_the_folder_that_went_on_is_gone(path, tmp_path):
+    write(path)
+    copy = shutil.copytree(path.parent, tmp_path / "copy") / path.name
+    write(path, NOTE)
+    shutil.rmtree(path.parent)
+    with pytest.raises(VerificationError, match="is behind"):
+        write(copy)
