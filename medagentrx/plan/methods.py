@@ -170,6 +170,10 @@ class Rule(Enum):
         "The date of every reservation and approval is within two days of its entry's time. Only a "
         "reservation under `checks_a_year` used to be held to that.",
     )
+    LOST_STAGE_JOINS_ITS_CHECK = (
+        4,
+        "If a backup ends inside a check's first stage, the later stages that it lost belong to that check.",
+    )
     ONE_PLAN_TO_A_REVISION = 4, "Two different plans cannot be proposed under one revision number."
     METHOD_NEVER_FALLS = (
         4,

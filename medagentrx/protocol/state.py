@@ -659,6 +659,8 @@ class LedgerState:
 
     def _restore(self, restoration: Restoration) -> None:
         lost, check = restoration.lost, self.undecided.began if self.undecided else None
+        if check is None and Rule.LOST_STAGE_JOINS_ITS_CHECK.applies(self._entry_method):
+            check = max(self.unanswered.keys() & self.check_days.keys(), default=None)
         for cost in lost:
             check = self._count(cost, check)
         if any(each.spent for each in lost):  # a run may have been finished since

@@ -10,7 +10,7 @@ from medagentrx.protocol import losses, revisions
 from medagentrx.protocol.answers.thresholdout import Noise
 from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.protocol.monitor import readings
-from medagentrx.protocol.records import Adoption, Cost, Disclosure, PartChange, Proposal, Result, Rollback
+from medagentrx.protocol.records import Adoption, Cost, Disclosure, PartChange, Proposal, Rollback
 from medagentrx.protocol.state import LedgerState
 from tests.protocol.books import LOCKED, OVERLAPPING, SEALED, TODAY
 from tests.protocol.journal import READY, Journal, folded
@@ -87,8 +87,6 @@ def test_whichever_backup_is_restored_the_same_is_spent(story):
     first = len(books.state.records)
     story(books)
     for kept in range(first, len(books.state.records)):
-        if story is stages and isinstance(books.state.records[kept], Result):
-            continue  # the backup cannot tell which check its lost stages belong to
         backup, whole = spent(state := restored(books.state, kept)), spent(books.state)
         if story is data:  # a lost chart's price falls only on the batches that the backup knows it rests on
             assert backup.pop("bits")[3] == whole.pop("bits")[3] and state.bits("q1", "q2") == 3.75
