@@ -16,9 +16,9 @@ from medagentrx.client.replies import NOTICE, Health, Problem
 from medagentrx.protocol.codec import to_json
 from medagentrx.server import forms
 from medagentrx.server.study import ServedStudy, Snapshot
-from medagentrx.server.tokens import Grant, Role, Tokens
+from medagentrx.server.tokens import Grant, Tokens, holders
 from medagentrx.store.certification import status_file
-from medagentrx.study.acts.base import READERS, SUPERVISORS, Act, QuickAct, Route, served_acts
+from medagentrx.study.acts.base import READERS, SUPERVISORS, Act, QuickAct, Role, Route, served_acts
 from medagentrx.study.handling import Caller
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def _require(request: Request, roles: tuple[Role, ...], what: str) -> None:
     if grant is None:
         raise _unknown()
     if grant.role not in roles:
-        raise HTTPException(403, f"{what} is for {' and '.join(f'{r}s' for r in roles)}, not {grant.role}s.")
+        raise HTTPException(403, f"{what} is for {holders(roles)}, not {grant.role}s.")
 
 
 def _only(*roles: Role) -> dict[str, Any]:

@@ -5,21 +5,19 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from ledger_store.files import Files, replace_durably
 from ledger_store.lock import exclusive
 from ledger_store.memory import state_folder
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol.codec import from_json, to_json
-
-Role: TypeAlias = Literal["agent", "supervisor", "auditor"]
+from medagentrx.study.acts.base import ASKERS, Role
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 
@@ -34,6 +32,12 @@ class Grant:
     created: str
     sha256: str
     revoked: str | None = None
+
+
+def holders(roles: Sequence[str]) -> str:
+    """Those roles in a sentence, such as "supervisors, approvers and auditors"."""
+    *others, last = (f"{role}s" for role in roles)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _digest(token: str) -> str:
@@ -87,7 +91,7 @@ class Tokens:
         """A revoked name can be given a new token, which takes over its spent looks and its request ids."""
         if name is not None and not _NAME.fullmatch(name):
             raise InputError(f"The name {name!r:.80} is unusable. Give up to 64 letters, digits and `_.@-`.")
-        if quota is not None and (quota < 1 or role == "auditor"):
+        if quota is not None and (quota < 1 or role not in ASKERS):
             raise InputError("A quota is a number of looks, 1 or more, for an agent or a supervisor.")
         token = f"mrx_{secrets.token_urlsafe(32)}"
         with self._changing() as grants:

@@ -20,7 +20,7 @@ from medagentrx.server.tokens import Tokens
 from medagentrx.store.sets import Sources
 from tests.support import META
 
-ROLES = ("agent", "supervisor", "auditor")
+ROLES = ("agent", "supervisor", "approver", "auditor")
 PATIENCE = 240
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1"}
 

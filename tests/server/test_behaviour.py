@@ -114,7 +114,7 @@ def test_findings_are_for_supervisors_and_not_for_agents(shared, guard):
     assert "flagged" in [
         each.version for each in shared.open("exact").findings.open().correlations("PERF-001")
     ]
-    with pytest.raises(InputError, match="for supervisors and auditors"):
+    with pytest.raises(InputError, match="for supervisors, approvers and auditors"):
         guard.findings.correlations()
 
 

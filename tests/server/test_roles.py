@@ -20,7 +20,7 @@ from tests.support import AUROC, META, Site, better, cohort, fingerprint, run, s
 TABLE = cohort()
 GOOD, BAD = better(TABLE), worse(TABLE)
 CALLERS = (*ROLES, "mrx_unknown", None)
-ASKERS, READERS = {"agent", "supervisor"}, {"supervisor", "auditor"}
+ASKERS, READERS = {"agent", "supervisor"}, {"supervisor", "approver", "auditor"}
 ADMITTED = {
     ("GET", "/openapi.json"): set(CALLERS),
     ("GET", "/docs"): set(CALLERS),
@@ -37,7 +37,7 @@ ADMITTED = {
     ("GET", "/v1/approvals"): READERS,
     ("POST", "/v1/checks/continue"): {"supervisor"},
     ("POST", "/v1/approvals"): {"supervisor"},
-    ("GET", "/v1/data"): {"supervisor", "auditor"},
+    ("GET", "/v1/data"): READERS,
     **{("POST", f"/v1/data{act}"): {"supervisor"} for act in ("", "/updates", "/retractions", "/erasures")},
     ("POST", "/v1/rollbacks"): {"supervisor"},
     ("POST", "/v1/monitor"): {"supervisor"},

@@ -18,7 +18,9 @@ Ledger = Annotated[Path, Option(help="The ledger that the tokens are kept beside
 
 @token_app.command()
 def create(
-    role: Annotated[Literal["agent", "supervisor", "auditor"], Option(help="What its holder may do.")],
+    role: Annotated[
+        Literal["agent", "supervisor", "approver", "auditor"], Option(help="What its holder may do.")
+    ],
     name: Annotated[str | None, Option(help="The caller's name in the ledger. [default: ROLE-N]")] = None,
     quota: Annotated[int | None, Option(help="The most looks and checks that this name may spend.")] = None,
     ledger: Ledger = options.LEDGER,

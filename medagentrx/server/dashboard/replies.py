@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from contextvars import ContextVar
 from importlib.resources import files
 from typing import Any
 
@@ -11,6 +12,8 @@ from markupsafe import Markup
 from medagentrx.report.rendering import content_policy, render
 
 HOME = "/dashboard"
+PREFIX = ContextVar("prefix", default="")
+"""What a browser puts before this study's addresses, on a server with several. Routes never see it."""
 
 _SCRIPT = (files(__package__) / "templates" / "live.js").read_text("utf-8")
 _DIGEST = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
@@ -27,7 +30,8 @@ HEADERS = {
 
 def html(template: str, status: int = 200, /, **values: Any) -> Response:
     """A page. The one script that it may run is the dashboard's own, by its hash."""
-    text = render(template, __package__, policy=_POLICY, script=Markup(_SCRIPT), home=HOME, **values)
+    places = {"prefix": PREFIX.get(), "home": PREFIX.get() + HOME}
+    text = render(template, __package__, policy=_POLICY, script=Markup(_SCRIPT), **places, **values)
     return HTMLResponse(text, status, HEADERS)
 
 
@@ -43,4 +47,4 @@ def attachment(name: str, kind: str, content: str | bytes) -> Response:
 
 def go(address: str = HOME) -> Response:
     """On to another page of the dashboard."""
-    return RedirectResponse(address, 303, HEADERS)
+    return RedirectResponse(PREFIX.get() + address, 303, HEADERS)

@@ -1,7 +1,7 @@
 """The dashboard's addresses. Every one but the sign-in goes through `Dashboard.guarded`."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeAlias
@@ -22,7 +22,9 @@ from medagentrx.server.dashboard.replies import HOME, go
 from medagentrx.server.dashboard.sessions import Identify, Sessions, Visitor
 from medagentrx.server.dashboard.visitor_view import VisitorView
 from medagentrx.server.dashboard.watch import Watch
+from medagentrx.server.tokens import holders
 from medagentrx.store.clock import today
+from medagentrx.study.acts.base import READERS
 from medagentrx.study.acts.monitoring import open_charts
 from medagentrx.study.handling import Caller, Handler
 
@@ -43,9 +45,7 @@ def _sign_in_form(status: int, back: str, complaint: str | None = None, ended: b
 
 
 def _wrong_role(back: str) -> Response:
-    return _sign_in_form(
-        403, back, "That token may not see the dashboard. Use a supervisor's or an auditor's."
-    )
+    return _sign_in_form(403, back, f"That token may not see the dashboard, which is for {holders(READERS)}.")
 
 
 class Dashboard:
@@ -70,8 +70,10 @@ class Dashboard:
         visitor = self._sessions.of_cookie(self._cookie(request))
         return visitor.name if visitor else None
 
-    def guarded(self, request: Request, act: Callable[[Visitor], Response]) -> Response:
-        """What `act` gives, for a supervisor or an auditor. Anyone else gets the sign-in form."""
+    def guarded(
+        self, request: Request, act: Callable[[Visitor], Response], roles: Sequence[str] = READERS
+    ) -> Response:
+        """What `act` gives, for a visitor with one of those roles. A POST from another origin is refused."""
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         bearer, cookie = scheme.lower() == "bearer", self._cookie(request)
         visitor = self._sessions.of_token(token.strip()) if bearer else self._sessions.of_cookie(cookie)
@@ -81,13 +83,28 @@ class Dashboard:
         if visitor is None:
             ended = not bearer and (bool(cookie) or visits.SIGNED_OUT in request.query_params)
             return _sign_in_form(401, back, ended=ended)
-        return act(visitor) if visitor.admitted else _wrong_role(back)
+        if not visitor.may(READERS):
+            return _wrong_role(back)
+        if not visitor.may(roles):
+            return replies.notice(403, "Your role does not allow that", f"It is for {holders(roles)}.")
+        return act(visitor)
 
     def show(
         self, request: Request, build: Callable[[VisitorView], Page | Response], otherwise: Page | None = None
     ) -> Response:
         """A page of the ledger as it now stands. `otherwise` stands in while it is empty or broken."""
         return self.guarded(request, partial(self._shown, request, build, otherwise))
+
+    def act(
+        self,
+        request: Request,
+        roles: Sequence[str],
+        build: Callable[[Visitor, VisitorView], Page | Response],
+    ) -> Response:
+        """As `show`, for some roles only, and for a page or an act that needs to know who asks."""
+        return self.guarded(
+            request, lambda visitor: self._shown(request, partial(build, visitor), None, visitor), roles
+        )
 
     def _shown(
         self,
@@ -110,7 +127,7 @@ class Dashboard:
         page: Page | Response
         try:
             view = self._watch.view()
-            visible = VisitorView(view, visitor.opened, visitor.role == "supervisor") if view else None
+            visible = VisitorView(view, visitor.opened, visitor.supervises) if view else None
             if request.headers.get("if-none-match") == stamp():
                 return Response(None, 304, replies.HEADERS | {"X-As-Of": as_of})
             page = build(visible) if visible else otherwise or _EMPTY
@@ -148,7 +165,7 @@ class Dashboard:
         token, back = form.get("token", "").strip(), visits.ours(form.get("next"))
         if (visitor := self._sessions.of_token(token)) is None:
             return _sign_in_form(401, back, "That token is not known. It may have been revoked.")
-        if not visitor.admitted:
+        if not visitor.may(READERS):
             return _wrong_role(back)
         reply = go(back)
         reply.set_cookie(

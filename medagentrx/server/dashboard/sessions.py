@@ -3,9 +3,12 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import TypeAlias
+
+from medagentrx.study.acts.base import DECIDERS, SUPERVISORS
+from medagentrx.study.handling import Caller
 
 Identify: TypeAlias = Callable[[str], tuple[str, str] | None]
 
@@ -15,19 +18,39 @@ _KEPT_FOR_A_TOKEN = 20
 
 @dataclass(frozen=True)
 class Visitor:
-    """The holder of a valid token, whatever its role."""
+    """Someone whose name the server knows, whatever their roles."""
 
     name: str
-    role: str
+    """Their token's, or the one that the identity provider vouched for. They never typed it."""
+    roles: tuple[str, ...]
     opened: frozenset[str]
     """The sets for which they have opened the true results of looks."""
     key: str = field(repr=False)
     """The cookie or, with none, the token that they came with."""
 
+    def may(self, roles: Collection[str]) -> bool:
+        """Whether they have any of those roles."""
+        return any(role in roles for role in self.roles)
+
     @property
-    def admitted(self) -> bool:
-        """Whether the role may see true results. An agent's may not."""
-        return self.role in ("supervisor", "auditor")
+    def role(self) -> str:
+        """Their roles, to show."""
+        return ", ".join(self.roles)
+
+    @property
+    def supervises(self) -> bool:
+        """Whether they may open what is closed, and roll back."""
+        return self.may(SUPERVISORS)
+
+    @property
+    def decides(self) -> bool:
+        """Whether they may hand in a decision. The plan says whose signature counts."""
+        return self.may(DECIDERS)
+
+    @property
+    def caller(self) -> Caller:
+        """For an act, which records this name."""
+        return Caller(self.name)
 
 
 class Sessions:
@@ -44,9 +67,10 @@ class Sessions:
         self._lock = threading.Lock()
 
     def _visitor(self, token: str, key: str) -> Visitor | None:
-        found = self._identify(token) if token else None
+        if not token or (found := self._identify(token)) is None:
+            return None
         sets, ends = self._opened.get(key, (frozenset(), 0.0))
-        return None if found is None else Visitor(*found, sets if time.time() < ends else frozenset(), key)
+        return Visitor(found[0], found[1:], sets if time.time() < ends else frozenset(), key)
 
     def of_token(self, token: str) -> Visitor | None:
         """Whose token this is, or None if it is unknown or revoked."""

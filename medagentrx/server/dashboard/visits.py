@@ -28,8 +28,17 @@ def cookie_name(ledger: Path, request: HTTPConnection) -> str:
 
 
 def from_elsewhere(request: Request) -> bool:
-    """SameSite treats another port of this host as the same site, so the browser is asked as well."""
-    return request.method == "POST" and request.headers.get("sec-fetch-site") in ("same-site", "cross-site")
+    """Whether a page of another origin made the browser send this POST.
+
+    SameSite treats another port of this host as the same site, so the browser is asked. An older one says
+    only where the page came from. With neither header, the request is a program's own.
+    """
+    if request.method in ("GET", "HEAD"):
+        return False
+    if site := request.headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
 
 def over_tls(request: Request) -> bool:

@@ -10,14 +10,15 @@ from medagentrx.study import acts
 from medagentrx.study.handling import Caller, Handler, Overview
 
 Reply = TypeVar("Reply")
-Role: TypeAlias = Literal["agent", "supervisor", "auditor"]
+Role: TypeAlias = Literal["agent", "supervisor", "approver", "auditor"]
 PartKind: TypeAlias = Literal[
     "text", "number", "flag", "entries", "json", "table", "model", "metadata", "finding"
 ]
 
-EVERY_ROLE: tuple[Role, ...] = ("agent", "supervisor", "auditor")
+EVERY_ROLE: tuple[Role, ...] = ("agent", "supervisor", "approver", "auditor")
 ASKERS: tuple[Role, ...] = ("agent", "supervisor")
-READERS: tuple[Role, ...] = ("supervisor", "auditor")
+READERS: tuple[Role, ...] = ("supervisor", "approver", "auditor")
+DECIDERS: tuple[Role, ...] = ("supervisor", "approver")
 SUPERVISORS: tuple[Role, ...] = ("supervisor",)
 
 

@@ -13,8 +13,9 @@ from fastapi import FastAPI
 from medagentrx.server.dashboard import router
 from medagentrx.store.sets import Sources
 from medagentrx.study.handling import Handler
+from tests.server.servers import ROLES
 
-TOKENS = {f"{role}-token": (f"the-{role}", role) for role in ("agent", "supervisor", "auditor")}
+TOKENS = {f"{role}-token": (f"the-{role}", role) for role in ROLES}
 BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"}
 
 

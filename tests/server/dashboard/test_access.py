@@ -50,8 +50,8 @@ def test_others_get_one_reply_from_every_route_whether_or_not_an_entry_exists(si
     assert replies[0].status_code == status and 'name="token"' in replies[0].text
 
 
-@pytest.mark.parametrize("role", ["supervisor", "auditor"])
-def test_supervisors_and_auditors_read_every_page_and_change_nothing(site, client, role):
+@pytest.mark.parametrize("role", ["supervisor", "approver", "auditor"])
+def test_people_read_every_page_and_change_nothing(site, client, role):
     before = site.snapshot()
     for path in (path for method, path in addresses(site, 3) if method == "GET"):
         reply = client.get(path, headers=bearer(role))
@@ -71,7 +71,8 @@ def test_the_cookie_is_hidden_from_scripts_and_other_sites_and_is_not_the_token(
     assert {"HttpOnly", "SameSite=strict", "Path=/dashboard"} <= set(cookie.split("; "))
     assert "supervisor-token" not in cookie and "Secure" not in cookie
     assert client.get("/dashboard").status_code == 200
-    assert "Secure" in sign_in(client, headers={"Origin": "https://127.0.0.1"}).headers["set-cookie"]
+    behind_a_proxy = {"Origin": "https://guard.test", "Host": "guard.test"}
+    assert "Secure" in sign_in(client, headers=behind_a_proxy).headers["set-cookie"]
 
 
 @pytest.mark.parametrize(
@@ -137,13 +138,15 @@ def test_signing_out_ends_the_session_for_a_copy_of_the_cookie_too(client):
 def test_a_session_expires(monkeypatch):
     held = sessions.Sessions(TOKENS.get)
     cookie, later = held.begin("auditor-token"), time.time() + sessions.SECONDS + 1
-    assert held.of_cookie(cookie).role == "auditor"
+    assert held.of_cookie(cookie).roles == ("auditor",)
     monkeypatch.setattr(time, "time", lambda: later)
     assert held.of_cookie(cookie) is None
 
 
-def test_a_form_from_another_port_of_the_host_is_refused(client):
-    elsewhere = {"Sec-Fetch-Site": "same-site"}
+@pytest.mark.parametrize(
+    "elsewhere", [{"Sec-Fetch-Site": "same-site"}, {"Origin": "http://127.0.0.1:1"}, {"Origin": "null"}]
+)
+def test_a_form_from_another_origin_is_refused(client, elsewhere):
     assert sign_in(client, headers=elsewhere).status_code == 403
     sign_in(client)
     assert client.post("/dashboard/verification", headers=elsewhere).status_code == 403
