@@ -52,6 +52,7 @@ nav:
       - guides/custodian/locking.md
       - guides/custodian/changing-records.md
       - guides/custodian/images.md
+      - guides/custodian/language-models.md
       - guides/custodian/databases.md
       - guides/custodian/outcomes.md
       - guides/custodian/plans.md

@@ -1,6 +1,6 @@
 """How often the best of 200 equally bad prompts is released, and how often a fooled judge's favourite is.
 
-    python -m benchmarks.optimiser [--draws 4000] [--studies 20]
+    python -m benchmarks.optimiser [--draws 4000] [--studies 12]
 
 Each bad model loses exactly the margin in truth.
 """
@@ -26,7 +26,7 @@ def is_released(rng: np.random.Generator) -> bool:
         pa.table({"row_id": ids, "y_pred": np.where(each, right, "wrong")}) for each in (current, *prompts)
     )
     with tempfile.TemporaryDirectory() as folder:
-        options = {"task": "graded", "grader": "exact", "reuse": "adjusted", "looks": PROMPTS}
+        options = {"task": "graded", "grader": "exact", "reuse": "adjusted", "looks": PROMPTS, "quiet": True}
         study = Study.create(first.append_column("y_true", pa.array(right)), out=Path(folder), **options)
         meta, best = {"version": "2", "modification_id": "M1"}, tables[0]
         for table in tables:
@@ -46,7 +46,7 @@ def passes_people(rng: np.random.Generator, graded: int, fooled: float, noise: f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=4000)
-    parser.add_argument("--studies", type=int, default=20)
+    parser.add_argument("--studies", type=int, default=12)
     asked, rng = parser.parse_args(), np.random.default_rng(0)
     plain, sealed = rates(rng, asked.draws)
     print(f"A plain test of the cases that were tried: {plain:.1%}\nA check of sealed cases: {sealed:.1%}")

@@ -37,16 +37,17 @@ def require_same_judge(spec: EndpointSpec, task: TextTask) -> None:
 
 
 def judge_at(spec: EndpointSpec, replies: Replies, task: TextTask) -> Ask:
-    """Equal cases get one reply between them, so a grade cannot be drawn again."""
+    """One case's output gets one reply, so a grade cannot be drawn again.
+
+    The controls' replies are kept apart: a quick answer would tell an agent that it had hit the reference.
+    """
+    name = "judge" if task.controls else "control"
     roomy = replace(spec, max_tokens=max(spec.max_tokens, _TOKENS_FOR_A_VERDICT))
 
     def ask(model: str, asked: list[list[dict[str, str]]]) -> Sequence[str]:
         if task.canary:
             require_same_judge(spec, task)
         requests = [{"model": model, "messages": each, "temperature": 0} for each in asked]
-        distinct = {repr(each): each for each in requests}
-        given = endpoint.ask(roomy, [*distinct.values()], ["judge"] * len(distinct), replies)
-        found = dict(zip(distinct, given, strict=True))
-        return [found[repr(each)] for each in requests]
+        return endpoint.ask(roomy, requests, [name] * len(requests), replies)
 
     return ask

@@ -22,6 +22,8 @@ class Case:
     output: str
     reference: str
     inputs: Mapping[str, str] = field(default_factory=dict)
+    id: str = ""
+    """So that no two cases share a kept reply, whose speed would show that their references are equal."""
 
 
 @dataclass(frozen=True)

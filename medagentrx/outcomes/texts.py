@@ -132,8 +132,8 @@ class TextTask(GradedTask):
 
     @property
     def safeguards(self) -> Mapping[str, float]:  # type: ignore[override]
-        """Both shares, with the margin of the mean grade."""
-        return dict.fromkeys(self.metrics[1:], 1.0)
+        """An unusable output has lowered the mean grade already, so its own margin is wider."""
+        return {"unusable_rate": 2.5} | ({"harmful_rate": 1.0} if self.marks_harm else {})
 
     @property
     def groupings(self) -> Mapping[str, str]:  # type: ignore[override]

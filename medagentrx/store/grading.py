@@ -24,7 +24,7 @@ from medagentrx.store.unlocking import key_of, unlocked
 from medagentrx.tables.columns import Text
 from medagentrx.tables.files import FileSpec
 from medagentrx.tables.table import Table
-from medagentrx.tables.values import written
+from medagentrx.tables.values import ids_of, written
 
 padding: ContextVar[Callable[[], AbstractContextManager[object]]] = ContextVar("padding", default=nullcontext)
 """How long grading takes depends on the references. A server sets this to hide that."""
@@ -79,7 +79,8 @@ def cases_of(table: Table, outputs: Text, grader: Grader) -> list[Case]:
     pairs = zip(
         outputs.fill_null("").to_pylist(), grader.task.read_references(table).to_pylist(), strict=True
     )
-    return [Case(*pair, {name: shown[name][row] for name in shown}) for row, pair in enumerate(pairs)]
+    ids = ids_of(table).to_pylist()
+    return [Case(*pair, {n: shown[n][row] for n in shown}, ids[row]) for row, pair in enumerate(pairs)]
 
 
 def grades_of_texts(table: Table, outputs: Text, grader: Grader) -> Floats:

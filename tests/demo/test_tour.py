@@ -16,6 +16,7 @@ from tests.support import run
 NAMES = [
     *("good-update", "underpowered-set", "subgroup-harm", "miscalibration", "leaked-patients"),
     *("tampered-test-set", "outside-plan", "bio-creep", "peeking-agent", "probing-agent"),
+    "prompt-optimiser",
 ]
 
 
@@ -39,7 +40,7 @@ def test_each_story_holds_and_leaves_a_ledger_that_replays(name, tmp_path):
 
 
 def test_the_tour_starts_with_the_simplest_story():
-    assert [line.split()[0] for line in run("demo", "--list").out.splitlines()][:10] == NAMES
+    assert [line.split()[0] for line in run("demo", "--list").out.splitlines()][:11] == NAMES
 
 
 def test_a_story_fails_when_the_guard_does_not_count(tmp_path, monkeypatch):

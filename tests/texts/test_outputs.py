@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow.csv import write_csv
 
 from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
@@ -12,7 +13,9 @@ from medagentrx.graders.exact import Exact
 from medagentrx.report import write_check_report
 from medagentrx.report.check import check_files
 from tests.prompts.mock import Fault, serving
+from tests.test_docs import DOCS, in_this_process
 from tests.texts.cases import META, RUBRIC, cases, created, fair_judge, outputs
+from tools.walkthrough import follow
 
 CASES = cases()
 
@@ -62,7 +65,7 @@ def test_grades_from_an_agent_are_refused(tmp_path, names):
 
 
 def test_empty_outputs_are_counted_and_bounded(tmp_path):
-    silent = with_outputs(outputs(CASES, 0.85), lambda texts: [None if "wrong" in t else t for t in texts])
+    silent = with_outputs(outputs(CASES, 0.8), lambda texts: [None if "wrong" in t else t for t in texts])
     result = created(tmp_path, CASES).check(silent, META)
     assert [(each.metric, each.passed) for each in result.criteria] == [
         ("mean_grade", True),
@@ -80,6 +83,22 @@ def test_a_baseline_that_would_let_anything_pass_is_refused(tmp_path):
 def test_a_column_that_repeats_the_reference_is_withheld(tmp_path, capsys):
     created(tmp_path, CASES.append_column("second", outputs(CASES, 0.6)["y_pred"]), quiet=False)
     assert "Withheld `second`: it is the reference itself" in capsys.readouterr().out
+
+
+def test_a_case_that_stands_twice_is_refused(tmp_path):
+    notes = [f"Patient {n % 599} came to the ward with a cough and a fever." for n in range(600)]
+    with pytest.raises(InputError, match="same inputs in data rows 1 and 600"):
+        created(tmp_path, CASES.append_column("note", pa.array(notes)), inputs="note")
+
+
+def test_the_guide_runs_as_written(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_csv(CASES, "cases.csv")
+    write_csv(outputs(CASES, 0.8), "v2.csv")
+    guide = (DOCS / "guides/custodian/language-models.md").read_text()
+    (page := tmp_path / "part.md").write_text(guide.partition("## Prompts and programs")[0])
+    follow(page, in_this_process)
+    assert 'id="differences"' in (tmp_path / "release/report.html").read_text()
 
 
 def test_a_gain_on_a_common_label_hides_no_loss_on_a_rare_one(tmp_path):
@@ -156,7 +175,9 @@ def test_a_judge_is_paid_once_and_its_grades_are_called_model_graded(judged, tmp
     study.submit(harmful, META)
     study.submit(harmful, META)
     result = study.check(harmful, META)
-    assert len({json.dumps(each) for each in server.asked}) == len(server.asked)
+    assert len(server.asked) == sum(
+        a != b for a, b in zip(harmful["y_pred"], cases(240)["y_pred"], strict=True)
+    )
     assert [each.metric for each in result.criteria if not each.passed] == ["harmful_rate"]
     assert {each.endpoint for each in result.criteria} == {"model-graded"}
     server.down = Fault(401)

@@ -83,6 +83,10 @@ For segmentation, the plan tests Dice, and with 2.5 times its margin surface Dic
 failures. Empty, small and large references are subgroups, and a level with under 300 patients is only
 screened. Looks keep about 50 cases, and two equal models' Dice is taken to differ with an SD of 0.1.
 
+For text, the plan tests the mean grade, with the same margin the share of harmful outputs, and with 2.5 times
+it the share of unusable ones. Two equal models' grades are taken to differ with an SD of 0.3. A column that
+repeats the reference far more often than chance would is withheld.
+
 `--checks-a-year` also writes `release_rows: fresh`, `best` in place of `anchor`, and budgets for ten years.
 `--approver` asks for one signature for a release, and one for a looser plan."""
 

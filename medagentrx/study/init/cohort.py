@@ -27,7 +27,7 @@ from medagentrx.study.init.choices import USUAL_MAX_GAIN, Ask, Choices, Columns
 from medagentrx.study.init.column_types import blank_missing_codes, require_plain_outcomes
 from medagentrx.study.init.current import run_current
 from medagentrx.study.init.files import pinned_files
-from medagentrx.study.init.grader import fitted_grader
+from medagentrx.study.init.grader import fitted_grader, refuse_repeated_cases
 from medagentrx.study.init.grouping import Grouping, grouping_of, unnamed_patients
 from medagentrx.study.init.identifiers import require_harmless_ids
 from medagentrx.study.init.naming import NUMBERED, name_columns, name_event
@@ -164,6 +164,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     )
     if model and not others.inputs():
         raise table.complain("has no column that a model could be given. Name them with `--inputs`.")
+    if grader and not columns.independent_rows:
+        refuse_repeated_cases(table, others.inputs(), grouping.patients)
     if ran and not columns.current_inputs:
         ran.require_among(others.inputs())
     outcomes = (

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from medagentrx.stats.arrays import Ints
 from medagentrx.store.grading import cases_of
 from medagentrx.study.init.choices import Choices
 from medagentrx.tables.table import Table
-from medagentrx.tables.values import written
+from medagentrx.tables.values import ids_of, written
+
+_LONGER_THAN_CHANCE = 40
 
 
 def grader_named(given: object) -> tuple[str | None, bytes]:
@@ -44,19 +47,36 @@ def fitted_grader(table: Table, task: TextTask, choices: Choices) -> Grader:
 
     def with_settings(**more: object) -> Grader:
         try:
-            return replace(grader, task=task.of({**grader.task.settings, **more}))
+            fitted, spec = task.of({**grader.task.settings, **more}), choices.endpoint
         except ValueError as error:
             raise table.complain(f"{error}. Mend the references.") from None
+        return replace(grader, task=fitted, ask=judge_at(spec, Replies(), fitted) if spec else None)
 
     grader = with_settings(**grader.settings(table))
     if not grader.suffixes:
         return grader
     if grader.task.judge and (spec := choices.endpoint):
         grader = with_settings(canary=canary_of(spec, grader.task.judge))
-        grader = replace(grader, ask=judge_at(spec, Replies(), grader.task))
     cases = cases_of(table, task.read_references(table), grader)
     digest = hashlib.sha256(grader.source).hexdigest()
     return with_settings(sha256=digest, controls=controls.measured(grader, cases))
+
+
+def refuse_repeated_cases(table: Table, inputs: Sequence[str], patients: str | None) -> None:
+    """Raise `InputError` if two patients have the very same text. Short inputs may agree by chance."""
+    columns = [written(table, name).fill_null("").to_pylist() for name in inputs]
+    texts = (normal(" ".join(each)) for each in zip(*columns, strict=True))
+    first = dict[str, tuple[int, str]]()
+    for row, (text, whose) in enumerate(
+        zip(texts, ids_of(table, patients or "row_id").to_pylist(), strict=False)
+    ):
+        earlier, theirs = first.setdefault(text, (row, whose))
+        if theirs != whose and len(text) >= _LONGER_THAN_CHANCE:
+            raise table.complain(
+                f"has the same inputs in data rows {table.row_number(earlier):,} and "
+                f"{table.row_number(row):,}. Counted twice, one case could be in both sets. Keep one, or "
+                "give both one value of `--cluster-by`. If they are two cases, say `--independent-rows`."
+            )
 
 
 def repeats_the_reference(table: Table, name: str, task: Task, rows: Ints) -> float | None:

@@ -10,6 +10,7 @@ from medagentrx.criteria.gain import Additions
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import Cohort, Rows, Scores
 from medagentrx.outcomes.task import Task, rows_of
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.stats.arrays import Floats, Ints
 from medagentrx.study.init import notes
 from medagentrx.study.init.choices import USUAL_MAX_GAIN, Ask, Choices
@@ -152,7 +153,9 @@ class Others:
                     yield f"WARNING: `{name}` is shared, though {gain}. `--max-gain` would withhold it."
             self.suspect |= bool(leak or gain) and self._holds_gains
             if why and kept:
-                yield f"WARNING: `{name}` is shared as you asked, though {why}."
+                # A language model's inputs differ for each case, as a name does.
+                if leak or gain or is_named_as_an_id(header) or not isinstance(cohort.task, TextTask):
+                    yield f"WARNING: `{name}` is shared as you asked, though {why}."
             elif why:
                 yield (
                     f"Withheld `{name}`: {why}. "

@@ -11,7 +11,7 @@ from medagentrx.cli.demo.stage import DemoStage
 from medagentrx.store import names
 
 ORDER = 11
-_DRAWS = 300
+_DRAWS = 1000
 
 
 def play(stage: DemoStage) -> None:
@@ -21,7 +21,8 @@ def play(stage: DemoStage) -> None:
     ids, right = np.arange(2 * CASES), rng.integers(10_000, size=2 * CASES).astype(str)
     outputs = np.where(current, right, "wrong")
     cases = pa.table({"row_id": ids, "y_true": right, "y_pred": outputs})
-    study = Study.create(cases, out=stage.folder, task="graded", grader="exact", seal=0.5, seed=stage.seed)
+    options = {"task": "graded", "grader": "exact", "seal": 0.5, "seed": stage.seed}
+    study = Study.create(cases, quiet=True, out=stage.folder, **options)
     seen = np.asarray(pq.read_table(stage.folder / names.AGENT_FEATURES)["row_id"]).astype(int)
     gains = prompts[:, seen].mean(axis=1) - current[seen].mean()
     stage.say(
@@ -37,9 +38,9 @@ def play(stage: DemoStage) -> None:
     plain, sealed = rates(rng, _DRAWS)
     stage.expect(
         plain > 0.5,
-        f"Of {_DRAWS} such optimisers, {plain:.0%} pass a plain test on the cases that they tried.",
+        f"Of {_DRAWS:,} such optimisers, {plain:.0%} pass a plain test on the cases that they tried.",
     )
     stage.expect(
-        sealed < 2.5 * ALPHA,  # so few draws can stray well above the level
+        sealed < 1.6 * ALPHA,  # so few draws can stray above the level
         f"The check's test passes {sealed:.1%}. In the long run that is at most {ALPHA:.1%}.",
     )
