@@ -20,6 +20,7 @@ from medagentrx.models.child import Child
 from medagentrx.models.endpoint import Chat, Client, Outage, cost, side_by_side
 from medagentrx.models.failures import ModelFailure, UnapprovedInputs, require
 from medagentrx.models.limits import Limits
+from medagentrx.models.made_up import is_made_up
 from medagentrx.models.model import Model
 from medagentrx.models.outputs import outputs_in
 from medagentrx.models.prompts import PROMPT, Prompt, checked, require_listed
@@ -165,6 +166,8 @@ class TextRunner(Runner):
                 request = _chat_in(body)
                 require_listed(request, spec)
             except InputError as error:
+                if is_made_up(case):  # or a program that catches the error would fail only once it has paid
+                    raise ModelFailure("crash", f"The guard refuses one of its calls. {error}") from None
                 return {"refused": str(error)}
             return {"text": reply(request)}
 
@@ -192,6 +195,8 @@ def _chat_in(body: bytes) -> dict[str, Any]:
         request = {key: value for key, value in given.items() if value not in (None, idle.get(key))}
     except (ValueError, AttributeError, RecursionError):
         raise InputError("The request is not a JSON object, or is too long.") from None
+    if "messages" not in request:
+        raise InputError('Only /chat/completions is served. In DSPy, give `model_type="chat"`.')
     if "max_completion_tokens" in request:
         request["max_tokens"] = request.pop("max_completion_tokens")
     return checked(request)

@@ -217,13 +217,17 @@ csv.writer(open(sys.argv[2], "w", newline="")).writerows([["y_pred"], [output]])
 """
 
 
-def outputs_of(folder, code, numbers):
+def program(folder, code):
     (predict := folder.parent / "program" / "predict").parent.mkdir(exist_ok=True)
     predict.write_text(PROGRAM % code)
     predict.chmod(0o755)
+    return predict.parent
+
+
+def outputs_of(folder, code, numbers):
     plan = load_plan(folder / "change-plan.yaml")
     runner = runner_for(
-        Model.of(predict.parent), plan.outcome, plan.model, (), work=Work(endpoint=plan.endpoint)
+        Model.of(program(folder, code)), plan.outcome, plan.model, (), work=Work(endpoint=plan.endpoint)
     )
 
     return Patients({"note": pa.array(cases(numbers)["note"].tolist())}, b"").scores(runner, 0).tolist()
@@ -255,9 +259,24 @@ def test_a_case_on_which_a_program_fails_or_calls_too_often_is_empty(folder, ser
 
 
 @needs_sandbox
-def test_a_program_cannot_call_the_endpoint_for_free(folder, server):
-    outputs_of(folder, 'sys.exit("heard " + repr(chat(note + " well")))', range(1))
-    server.asked.clear()
-    with pytest.raises(InputError, match="heard ''"):
-        Study.open(folder).submit(model=folder.parent / "program", model_meta=META)
+@pytest.mark.parametrize(
+    ("code", "told"),
+    [('sys.exit("heard " + repr(chat(note)))', "heard ''"), ('chat(note, model="large")', "does not list")],
+)
+def test_a_programs_free_trial_shows_its_faults_and_calls_nothing(folder, server, code, told):
+    with pytest.raises(InputError, match=told):
+        Study.open(folder).submit(model=program(folder, code), model_meta=META)
     assert not server.asked
+
+
+@needs_sandbox
+def test_a_program_is_judged_and_cannot_draw_again(tmp_path, server):
+    options = {"task": "graded", "grader": "exact", "y_true": "answer", "inputs": "note", "reuse": "adjusted"}
+    table, folder = cases(range(12)).assign(y_pred="yes"), tmp_path / "study"
+    study = Study.create(
+        table, out=folder, endpoint=server.url, endpoint_models="small", margin=0.4, **options
+    )
+    model = program(folder, 'chat(f"{note} {os.urandom(8).hex()} well")')
+    assert "MODEL" not in Study.open(folder, mode="exact").submit(model=model, model_meta=META).reason
+    assert study.check(model=model, model_meta=META).verdict and len(server.asked) == 12
+    assert replays(folder, server)

@@ -14,9 +14,7 @@ def relayed(chat: Callable[[bytes], dict[str, Any]]) -> Iterator[dict[str, str]]
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            is_chat = self.path.endswith("/chat/completions")
-            said = chat(body) if is_chat else {"refused": "Only /chat/completions is served."}
+            said = chat(self.rfile.read(int(self.headers.get("Content-Length", 0))))
             content = json.dumps(_completion(said["text"]) if "text" in said else _error(said)).encode()
             self.send_response(200 if "text" in said else 400)
             self.send_header("Content-Type", "application/json")
