@@ -35,7 +35,7 @@ def dashboard(folder):
     for n in range(499):
         look(n)
     whole = seconds(replay, site.ledger)
-    with hosted(site.ledger) as client:
+    with hosted(site.ledger, role="supervisor") as client:
 
         def load(path=""):
             return seconds(lambda: client.get(f"/dashboard{path}").raise_for_status())

@@ -14,6 +14,7 @@ from medagentrx.audit import closed
 from medagentrx.audit.findings import Correlation, FindingRow, Findings
 from medagentrx.client.replies import NOTICE, Health, Problem
 from medagentrx.protocol.codec import to_json
+from medagentrx.protocol.disclosures import closed_sets
 from medagentrx.server import forms
 from medagentrx.server.study import ServedStudy, Snapshot
 from medagentrx.server.tokens import Grant, Tokens, holders
@@ -29,12 +30,15 @@ _Validators = Annotated[list[str] | None, Query(description="A validator or chec
 _Severity = Annotated[str, Query(description="The least: info, low, medium or blocker.")]
 _Open = Annotated[
     bool,
-    Query(alias="open", description="Include the true results of closed looks. The ledger records that."),
+    Query(
+        alias="open",
+        description="Include the true results of closed looks. The ledger records that, so it is for supervisors.",
+    ),
 ]
 
 
 def _unknown() -> HTTPException:
-    message = "The token is missing, unknown or revoked. Ask the custodian for one."
+    message = "The token is missing, unknown, expired or revoked. Ask the custodian for one."
     return HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
 
@@ -71,8 +75,8 @@ def router(
     study.noise_scale, study.threshold = noise_scale, threshold
 
     def confirm(request: Request) -> None:
-        """The token may have been revoked since the request began, and its name given to another."""
-        if request.state.grant not in tokens.grants():
+        """The token may have ended since the request began, and its name been given to another."""
+        if request.state.grant not in tokens.grants() or request.state.grant.expired:
             raise _unknown()
 
     async def in_turn(request: Request, work: Callable[[], T]) -> T:
@@ -146,12 +150,15 @@ def router(
             return Response(await run_in_threadpool(status_file, study.ledger), media_type="application/json")
 
     async def opening(request: Request, opens: _Open = False) -> frozenset[str]:
-        name = _caller(request).name
-        return (
-            await in_turn(request, lambda: closed.record_opening(study.ledger, name))
-            if opens
-            else closed.NONE
-        )
+        def opened() -> frozenset[str]:
+            if request.state.grant.role not in SUPERVISORS:
+                with study.ledger.peek() as state:
+                    if not closed_sets(state):
+                        return closed.NONE
+                _require(request, SUPERVISORS, "The ledger records who opens closed looks, so `open`")
+            return closed.record_opening(study.ledger, _caller(request).name)
+
+        return await in_turn(request, opened) if opens else closed.NONE
 
     @routes.get("/entries", **_only(*READERS))
     def entries(

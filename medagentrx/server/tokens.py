@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol.codec import from_json, to_json
 from medagentrx.study.acts.base import ASKERS, Role
 
+DAYS, _MOST_DAYS = 90, 3660
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}")
 
 
@@ -32,6 +33,18 @@ class Grant:
     created: str
     sha256: str
     revoked: str | None = None
+    expires: str | None = None
+    """None for a token that an earlier release made, which works until it is revoked."""
+
+    @property
+    def expired(self) -> bool:
+        """Whether its time is over."""
+        return self.expires is not None and self.expires <= _now()
+
+    @property
+    def works(self) -> bool:
+        """Whether it is neither revoked nor expired."""
+        return not (self.revoked or self.expired)
 
 
 def holders(roles: Sequence[str]) -> str:
@@ -45,8 +58,8 @@ def _digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+def _now(days_on: int = 0) -> str:
+    return (datetime.now(UTC) + timedelta(days_on)).isoformat(timespec="seconds")
 
 
 def _revocation(grant: Grant) -> Path:
@@ -83,23 +96,27 @@ class Tokens:
             ) from None
 
     def identify(self, token: str) -> Grant | None:
-        """The grant of a token, or None if it is unknown or revoked."""
+        """The grant of a token, or None if it is unknown, expired or revoked."""
         digest = _digest(token)
-        return next((each for each in self.grants() if each.sha256 == digest and not each.revoked), None)
+        return next((each for each in self.grants() if each.sha256 == digest and each.works), None)
 
-    def create(self, role: Role, name: str | None = None, quota: int | None = None) -> tuple[str, Grant]:
-        """A revoked name can be given a new token, which takes over its spent looks and its request ids."""
+    def create(
+        self, role: Role, name: str | None = None, quota: int | None = None, days: int = DAYS
+    ) -> tuple[str, Grant]:
+        """A name whose token has ended can have a new one, which takes over its looks and request ids."""
         if name is not None and not _NAME.fullmatch(name):
             raise InputError(f"The name {name!r:.80} is unusable. Give up to 64 letters, digits and `_.@-`.")
         if quota is not None and (quota < 1 or role not in ASKERS):
             raise InputError("A quota is a number of looks, 1 or more, for an agent or a supervisor.")
+        if not 1 <= days <= _MOST_DAYS:
+            raise InputError(f"A token lasts from 1 to {_MOST_DAYS:,} days, not {days}.")
         token = f"mrx_{secrets.token_urlsafe(32)}"
         with self._changing() as grants:
-            if any(each.name == name and not each.revoked for each in grants):
+            if any(each.name == name and each.works for each in grants):
                 raise InputError(f"A token is named {name} already. Revoke it, or choose another name.")
             taken = {each.name for each in grants}
             name = name or next(free for n in count(1) if (free := f"{role}-{n}") not in taken)
-            grants.append(Grant(name, role, quota, _now(), _digest(token)))
+            grants.append(Grant(name, role, quota, _now(), _digest(token), expires=_now(days)))
         return token, grants[-1]
 
     def revoke(self, name: str) -> None:

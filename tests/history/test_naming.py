@@ -194,7 +194,7 @@ def test_no_command_or_route_shows_a_looks_true_figures_without_a_record(tmp_pat
     with in_thread(site, pad=0) as served:
 
         def route(path):
-            return lambda *more: served.request("auditor", "GET", path + "?open=true" * len(more)).text
+            return lambda *more: served.request("supervisor", "GET", path + "?open=true" * len(more)).text
 
         for show, figure in (
             (command("ledger", "show", ledger), "PERF-001"),
@@ -209,7 +209,7 @@ def test_no_command_or_route_shows_a_looks_true_figures_without_a_record(tmp_pat
             before = len(site.entries("disclosure"))
             assert figure not in show() and len(site.entries("disclosure")) == before
             assert figure in show("--open") and len(site.entries("disclosure")) == before + 1
-        for findings in (Findings(ledger), served.guard("auditor").findings):
+        for findings in (Findings(ledger), served.guard("supervisor").findings):
             with pytest.warns(UserWarning, match="1 look are left out"):
                 assert findings.rows() == []
             assert len(findings.open().rows()) == 1

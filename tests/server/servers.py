@@ -35,7 +35,7 @@ class Served:
 
     def _token(self, role):
         again = any(grant.name == role for grant in self.store.grants())
-        return self.store.create(role, None if again else role)[0]
+        return self.store.create(role, None if again else role, days=3660)[0]
 
     def guard(self, role="agent", **options):
         return self.closing.enter_context(RemoteGuard(self.url, self.tokens.get(role, role), **options))

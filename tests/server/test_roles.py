@@ -45,6 +45,8 @@ ADMITTED = {
     ("GET", "/v1/findings"): READERS,
     ("GET", "/v1/findings/correlations"): READERS,
 }
+PAGES = {("POST", "/dashboard/open"): {"supervisor"}, ("POST", "/dashboard/patients"): {"supervisor"}}
+"""Every other address of the dashboard is for all readers."""
 NEED_MORE = {
     ("POST", f"/v1/{name}") for name in ["checks/continue", "approvals", "data", "rollbacks", "monitor"]
 } | {("POST", f"/v1/data/{name}") for name in ["updates", "retractions", "erasures"]}
@@ -85,13 +87,29 @@ def test_each_route_admits_its_roles_and_no_other(served, caller):
     for route in routes(served):
         before = served.site.ledger.read_bytes()
         reply = call(served, caller, *route)
-        if caller in ADMITTED.get(route, READERS):
+        if caller in (ADMITTED | PAGES).get(route, READERS):
             admitted = (200, 422) if route in NEED_MORE else (200, 303)
             assert reply.status_code in admitted, (route, reply.text)
         else:
             assert reply.status_code == (403 if caller in ROLES else 401), route
             assert served.site.ledger.read_bytes() == before
         assert reply.headers["cache-control"] == "no-store"
+
+
+@pytest.mark.parametrize("role", ["auditor", "approver"])
+def test_no_route_lets_a_reader_write_or_see_a_closed_look(tmp_path, role):
+    site = Site(tmp_path, TABLE)
+    with in_thread(site, pad=0) as served:
+        assert served.request(role, "GET", "/v1/entries?open=true").status_code == 200  # nothing is closed
+        served.guard().submit(BAD, META)
+        before, figure = site.ledger.read_bytes(), repr(site.entries("look")[0]["slack"])
+        for method, path in routes(served):
+            if (method, path) != ("POST", "/dashboard/verification"):  # a replay, which takes long
+                assert figure not in call(served, role, method, f"{path}?open=true").text
+        with pytest.raises(InputError, match="`open` is for supervisors"):
+            served.guard(role).findings.open().rows()
+        assert site.ledger.read_bytes() == before
+        assert figure in served.request("supervisor", "GET", "/v1/entries?open=true").text
 
 
 def test_the_openapi_document_states_the_roles_and_its_page_needs_nothing_from_outside(served):

@@ -1,9 +1,13 @@
 import hashlib
+import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
+import time_machine
 
 from medagentrx.server.tokens import Tokens
+from tests.server.servers import form, in_thread, status_on
 from tests.support import META, Site, better, run
 
 
@@ -40,11 +44,52 @@ def test_tokens_are_named_listed_and_revoked(ledger):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["--role root", "--role agent --name <b>", "--role agent --quota 0", "--role auditor --quota 1"],
+    [
+        "--role root",
+        "--role agent --name <b>",
+        "--role agent --quota 0",
+        "--role auditor --quota 1",
+        "--role agent --days 0",
+    ],
 )
 def test_bad_arguments_make_no_token(ledger, arguments):
     ran = create(ledger, *arguments.split())
     assert (ran.code, ran.out, Tokens(ledger).grants()) == (3, "", ())
+
+
+def test_a_token_expires_and_then_changes_nothing_and_its_name_can_be_renewed(tmp_path):
+    site = Site(tmp_path)
+    token = create(site.ledger, "--role", "supervisor", "--name", "lead").out.strip()
+    (listed,) = run("token", "list", "--ledger", site.ledger, "--json").json
+    ends = datetime.fromisoformat(listed["expires"])
+    assert round((ends - datetime.fromisoformat(listed["created"])) / timedelta(1)) == 90
+    assert listed["expires"] in run("token", "list", "--ledger", site.ledger).out
+    files = form(better(site.table))
+    with in_thread(site, pad=0) as served, time_machine.travel(ends - timedelta(hours=1)) as clock:
+        cookie = served.request(None, "POST", "/dashboard/sign-in", data={"token": token}).headers[
+            "set-cookie"
+        ]
+        session = {"Cookie": cookie.split(";")[0]}
+        assert served.request(None, "GET", "/dashboard", session).status_code == 200
+        before = site.ledger.read_bytes()
+        connection, rest = served.begin(token, "/v1/looks", files)
+        clock.move_to(ends)
+        connection.sendall(rest)
+        assert status_on(connection) == 401
+        assert "expired" in served.request(token, "POST", "/v1/checks", files=files).json()["message"]
+        assert served.request(None, "POST", "/dashboard/open", session).status_code == 401
+        assert site.ledger.read_bytes() == before
+        renewed = create(site.ledger, "--role", "supervisor", "--name", "lead", "--days", 1).out.strip()
+        assert served.request(renewed, "GET", "/v1/status").status_code == 200
+
+
+def test_a_token_that_was_stored_without_an_end_keeps_working(ledger):
+    token, _ = Tokens(ledger).create("agent")
+    (stored,) = json.loads(Tokens(ledger).path.read_text())
+    del stored["expires"]
+    Tokens(ledger).path.write_text(json.dumps([stored]))
+    with time_machine.travel(datetime.now(UTC) + timedelta(days=5000)):
+        assert Tokens(ledger).identify(token)
 
 
 def test_tokens_made_at_once_are_all_kept(ledger):

@@ -79,7 +79,7 @@ def serve(
     application = service.application(study, rate, noise_scale, threshold)
     server = service.configured(application, tls_cert, tls_key, client_timeout)
     with service.bound(host, port, exposed=plain_http or tls_cert is not None) as listener:
-        usable = any(not grant.revoked for grant in Tokens(study.ledger.path).grants())
+        usable = any(grant.works for grant in Tokens(study.ledger.path).grants())
         study.warm(pad)
         complain(
             f"{study.plan.id}, revision {study.plan.revision}: {study.status().looks_remaining} looks left, "

@@ -24,9 +24,9 @@ from medagentrx.server.dashboard.visitor_view import VisitorView
 from medagentrx.server.dashboard.watch import Watch
 from medagentrx.server.tokens import holders
 from medagentrx.store.clock import today
-from medagentrx.study.acts.base import READERS
+from medagentrx.study.acts.base import READERS, SUPERVISORS
 from medagentrx.study.acts.monitoring import open_charts
-from medagentrx.study.handling import Caller, Handler
+from medagentrx.study.handling import Handler
 
 _Form: TypeAlias = Annotated[dict[str, str], Depends(visits.form_of)]
 
@@ -164,7 +164,7 @@ class Dashboard:
             return _sign_in_form(403, HOME, _ELSEWHERE)
         token, back = form.get("token", "").strip(), visits.ours(form.get("next"))
         if (visitor := self._sessions.of_token(token)) is None:
-            return _sign_in_form(401, back, "That token is not known. It may have been revoked.")
+            return _sign_in_form(401, back, "That token is not known. It may have expired, or been revoked.")
         if not visitor.may(READERS):
             return _wrong_role(back)
         reply = go(back)
@@ -198,30 +198,24 @@ class Dashboard:
         return self.guarded(request, start)
 
     def _open(self, request: Request, form: _Form) -> Response:
-        def act(visitor: Visitor) -> Response:
-            def opening(visible: VisitorView) -> Page | Response:
-                if visible.closed:
-                    if self._study is None:
-                        return _NO_RECORD
-                    record_opening(self._study.ledger, visitor.name)  # first, so nothing is seen unrecorded
-                    self._sessions.open_looks(visitor, visible.view.closed.sets)
-                return go(visits.ours(form.get("next")))
-
-            return self._shown(request, opening, None, visitor)
-
-        return self.guarded(request, act)
-
-    def _open_charts(self, request: Request) -> Response:
-        def act(visitor: Visitor) -> Response:
-            def opening(_: VisitorView) -> Page | Response:
+        def opening(visitor: Visitor, visible: VisitorView) -> Page | Response:
+            if visible.closed:
                 if self._study is None:
                     return _NO_RECORD
-                open_charts(self._study, Caller(visitor.name))
-                return go(f"{HOME}/patients")
+                record_opening(self._study.ledger, visitor.name)  # first, so nothing is seen unrecorded
+                self._sessions.open_looks(visitor, visible.view.closed.sets)
+            return go(visits.ours(form.get("next")))
 
-            return self._shown(request, opening, None, visitor)
+        return self.act(request, SUPERVISORS, opening)
 
-        return self.guarded(request, act)
+    def _open_charts(self, request: Request) -> Response:
+        def opening(visitor: Visitor, _: VisitorView) -> Page | Response:
+            if self._study is None:
+                return _NO_RECORD
+            open_charts(self._study, visitor.caller)
+            return go(f"{HOME}/patients")
+
+        return self.act(request, SUPERVISORS, opening)
 
     def _close(self, request: Request, form: _Form) -> Response:
         def act(visitor: Visitor) -> Response:

@@ -73,7 +73,7 @@ class Sessions:
         return Visitor(found[0], found[1:], sets if time.time() < ends else frozenset(), key)
 
     def of_token(self, token: str) -> Visitor | None:
-        """Whose token this is, or None if it is unknown or revoked."""
+        """Whose token this is, or None if it is unknown or has ended."""
         return self._visitor(token, token)
 
     def of_cookie(self, cookie: str) -> Visitor | None:

@@ -20,8 +20,8 @@ BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;
 
 
 @contextmanager
-def hosted(ledger, tokens=TOKENS, *, opened=False):
-    """Gives a client that is signed in as the auditor, and may have opened the true results of looks."""
+def hosted(ledger, tokens=TOKENS, *, opened=False, role="auditor"):
+    """Gives a client that is signed in with that role, or as a supervisor who has opened the looks."""
     app = FastAPI()
     plan = ledger.with_name("change-plan.yaml")
     study = Handler.at(plan, ledger, Sources()) if plan.exists() else None
@@ -35,7 +35,7 @@ def hosted(ledger, tokens=TOKENS, *, opened=False):
         try:
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
-                client.post("/dashboard/sign-in", data={"token": "auditor-token"})
+                client.post("/dashboard/sign-in", data={"token": f"{'supervisor' if opened else role}-token"})
                 if opened:
                     client.post("/dashboard/open")
                 yield client

@@ -53,7 +53,7 @@ def test_two_studies_that_differ_only_in_labels_give_the_same_closed_pages(tmp_p
     assert told == told_too and set(told) == {True, False}
     verdicts = [[look["verdict"] for look in site.entries("look")] for site in (one, other)]
     assert verdicts[0] != verdicts[1]
-    with hosted(one.ledger) as first, hosted(other.ledger) as second:
+    with hosted(one.ledger, role="supervisor") as first, hosted(other.ledger, role="supervisor") as second:
         closed = crawled(first)
         assert closed == crawled(second)
         assert {"/dashboard/runs/3", "/dashboard/runs/12?download=report.html"} <= set(closed)
@@ -72,7 +72,7 @@ def test_opening_takes_a_warning_holds_for_one_session_and_is_on_record(tmp_path
     def is_open(**options):
         return "<svg" in client.get("/dashboard/runs/3", **options).text
 
-    with hosted(site.ledger) as client:
+    with hosted(site.ledger, role="supervisor") as client:
         warning = client.get("/dashboard/open", params={"next": "/dashboard/runs/3"})
         assert "voids the stated error rate" in warning.text and not is_open()
         assert client.post("/dashboard/open", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
@@ -80,15 +80,15 @@ def test_opening_takes_a_warning_holds_for_one_session_and_is_on_record(tmp_path
         opened = client.post("/dashboard/open", data={"next": "/dashboard/runs/3"})
         assert opened.headers["location"] == "/dashboard/runs/3" and is_open()
         assert "voids the stated error rate" in client.get("/dashboard/findings").text
-        assert [each["caller"] for each in site.entries("disclosure")] == ["the-auditor"]
+        assert [each["caller"] for each in site.entries("disclosure")] == ["the-supervisor"]
 
-        another = {"Authorization": "Bearer supervisor-token"}
+        another = {"Authorization": "Bearer auditor-token"}
         assert not is_open(headers=another)
         assert "opened the true results of looks" in client.get("/dashboard", headers=another).text
         client.post("/dashboard/close")
         assert not is_open()
         client.post("/dashboard/open")
-        client.post("/dashboard/sign-in", data={"token": "auditor-token"})
+        client.post("/dashboard/sign-in", data={"token": "supervisor-token"})
         assert not is_open()
     assert "LIFE-007" in site.check(better(TABLE)).warnings and run("ledger", "replay", site.ledger).code == 0
 
@@ -97,7 +97,7 @@ def test_an_opening_that_cannot_be_recorded_opens_nothing(tmp_path):
     site = Site(tmp_path, TABLE)
     site.guard().submit(worse(TABLE), META)
     (tmp_path / "ledger.jsonl.signing-key").unlink()
-    with hosted(site.ledger) as client:
+    with hosted(site.ledger, role="supervisor") as client:
         assert client.post("/dashboard/open").status_code == 503
         assert "<svg" not in client.get("/dashboard/runs/3").text
 

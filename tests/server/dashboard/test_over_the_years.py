@@ -43,14 +43,15 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
 
         # The batch is sealed, so its charts wait for an entry that says who saw them.
         before = site.entries()
-        closed = client.get("/dashboard/patients").text
+        closed = client.get("/dashboard/patients", headers={"Authorization": "Bearer supervisor-token"}).text
         assert (
             "voids its stated error rate" in closed and "<svg" not in closed and "Observed is" not in closed
         )
+        assert client.post("/dashboard/patients").status_code == 403
         assert site.entries() == before
-        client.post("/dashboard/patients")
+        client.post("/dashboard/patients", headers={"Authorization": "Bearer supervisor-token"})
         assert [(each["caller"], each["of"]) for each in site.entries("disclosure")] == [
-            ("the-auditor", "charts")
+            ("the-supervisor", "charts")
         ]
         assert "It reached its limit at patient" in said("/patients")
 
