@@ -129,7 +129,8 @@ def test_no_code_outside_the_tasks_asks_which_task_it_has():
             testing = isinstance(node, ast.Compare | ast.MatchValue) or (
                 isinstance(node, ast.Call) and getattr(node.func, "id", "") == "isinstance"
             )
-            parts = ast.walk(node) if testing else ()
+            # A variable may be called `graded`. Only the text names the task.
+            parts = [p for p in ast.walk(node) if getattr(p, "id", "") not in names] if testing else ()
             words = {getattr(part, "id", None) or str(getattr(part, "value", "")) for part in parts}
             flag = getattr(node, "attr", "") == "binary" and getattr(node.value, "id", "") != "pa"
             if words & {*names, *classes, *map(str.upper, names)} or flag:
