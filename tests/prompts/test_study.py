@@ -143,6 +143,17 @@ def test_a_look_resumes_after_an_outage_and_pays_for_nothing_twice(folder, serve
     assert len(answered) == len({*answered}) == ROWS and replays(folder, server)
 
 
+def test_a_prompt_that_keeps_crashing_the_server_gets_two_tries_for_its_look(folder, server):
+    server.model = lambda text: Fault(500) if " 7 " in text else model(text)
+    for _ in range(2):
+        with pytest.raises(Outage):
+            look(folder, "well")
+    assert look(folder, "well").failed_checks == ("MODEL-001",)
+    server.model, asked = model, {str(each) for each in server.asked if " 7 " not in str(each)}
+    server.asked.clear()
+    assert look(folder, "well").looks_used == 2 and len(asked) + len(server.asked) == ROWS
+
+
 def test_a_worse_prompt_cannot_ride_on_better_weights(folder, server):
     server.weights = "second"
     server.model = lambda text: model(text.replace("fairly", "well").replace("badly", "fairly"))
