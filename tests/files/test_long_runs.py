@@ -18,7 +18,8 @@ from medagentrx.models import ModelFailure, chunks
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.file_runner import FileRunner
 from medagentrx.models.made_up import is_made_up
-from medagentrx.models.work import ChunkCache, Scored, Work, progress
+from medagentrx.models.progress import progress
+from medagentrx.models.work import ChunkCache, Scored, Work
 from medagentrx.models.worker.contract import Declared
 from medagentrx.outcomes.tasks.binary import BINARY
 from medagentrx.plan.model import ModelSpec
@@ -201,7 +202,7 @@ def test_dasks_workers_give_the_same_scores_though_one_is_lost(tmp_path, monkeyp
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_progress_is_shown_on_a_terminal_alone(terminal, capsys, monkeypatch):
-    monkeypatch.setattr("medagentrx.models.work._QUIET_SECONDS", -1)
+    monkeypatch.setattr("medagentrx.models.progress._QUIET_SECONDS", -1)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     with progress(1000) as advance:
         advance(256)
