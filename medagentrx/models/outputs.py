@@ -9,9 +9,8 @@ from medagentrx.models.failures import ModelFailure
 from medagentrx.models.worker.contract import BadOutput, Masks
 from medagentrx.models.worker.masks import unpack_mask
 from medagentrx.models.worker.wire import Message
-from medagentrx.outcomes.graded import GradedTask
+from medagentrx.outcomes.graded import GradedTask, MaskTask
 from medagentrx.outcomes.task import Task
-from medagentrx.outcomes.tasks.segmentation import Segmentation
 from medagentrx.stats.arrays import Bools, Floats
 from medagentrx.tables.table import plain
 
@@ -26,7 +25,7 @@ def gives_text(task: Task) -> bool:
 
 def masks_of(task: Task, order: Sequence[str] = ()) -> Masks | None:
     """What a worker must know of a task whose outputs are masks. `order` is that of a model's channels."""
-    if not isinstance(task, Segmentation):
+    if not isinstance(task, MaskTask):
         return None
     listed = [*map(plain, order or task.names)]
     return Masks(task.values, [listed.index(plain(name)) for name in task.names] or [0])

@@ -89,3 +89,16 @@ class GradedTask(Task):
     def distort(self, scores: Floats, slope: float, shift: float, noise: Floats) -> Floats:
         """On the grades' own scale."""
         return np.asarray(np.clip(slope * scores + shift + noise, 0, 1))
+
+
+class MaskTask(GradedTask):
+    """A graded task whose outputs and references are masks."""
+
+    references_are_files = True
+    values: tuple[int, ...] | None
+    """Of the structures in `names`, in ascending order. None for one structure, of any value but 0."""
+    tolerance: float
+
+    @abstractmethod
+    def grades_of(self, measured: Floats, y: Floats) -> Floats:
+        """The scores, from each case's and structure's Dice and surface Dice."""

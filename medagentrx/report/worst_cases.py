@@ -9,7 +9,7 @@ import numpy as np
 
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.models.masks import overlays
-from medagentrx.outcomes.tasks.segmentation import Segmentation
+from medagentrx.outcomes.graded import MaskTask
 from medagentrx.protocol.evidence.loader import Fetch, rows_at, scores_in
 from medagentrx.protocol.evidence.pieces import salt_of, unpack
 from medagentrx.protocol.evidence.references import Inputs
@@ -40,7 +40,7 @@ def worst_cases(
     assert state.adoption is not None
     plan = plan_of(state.adoption)  # today's, which says where the files now lie
     task, candidate = plan.outcome, result.inputs.candidate
-    if not isinstance(task, Segmentation) or result.level is None or candidate is None or candidate.unscored:
+    if not isinstance(task, MaskTask) or result.level is None or candidate is None or candidate.unscored:
         return [], None
 
     def losses(part: Inputs) -> Iterator[tuple[float, str, float, float, tuple[str, str, list[str]]]]:

@@ -15,8 +15,7 @@ from medagentrx.graders import grader_kinds
 from medagentrx.graders.base import Ask, Case, Grader
 from medagentrx.models import masks
 from medagentrx.models.sandbox import Hidden
-from medagentrx.outcomes.graded import GradedTask
-from medagentrx.outcomes.tasks.segmentation import Segmentation
+from medagentrx.outcomes.graded import GradedTask, MaskTask
 from medagentrx.outcomes.texts import TextTask
 from medagentrx.stats.arrays import Floats
 from medagentrx.store import names
@@ -37,7 +36,7 @@ def _padded(grade: Callable[[], Floats]) -> Floats:
 
 def grades_of(table: Table, outputs: Text, task: GradedTask, spec: FileSpec, hidden: Hidden) -> Floats:
     """A row of grades for each of the table's, which is NaN while it lacks a reference or an output."""
-    assert isinstance(task, Segmentation)
+    assert isinstance(task, MaskTask)
     grades = np.full((table.rows, len(task.score_columns)), np.nan, order="F")
     if len(rows := np.flatnonzero(~task.unknown_rows(table) & np.asarray(outputs.is_valid()))):
         known = table.take(rows)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from medagentrx.errors import InputError
-from medagentrx.outcomes.graded import GradedTask
+from medagentrx.outcomes.graded import MaskTask
 from medagentrx.outcomes.task import MAX_ENDPOINTS, USUAL_LABELS
 from medagentrx.stats.arrays import Floats
 from medagentrx.tables.columns import Text
@@ -24,16 +24,16 @@ _MOST_UNNAMED = 20
 
 
 @dataclass(frozen=True)
-class Segmentation(GradedTask):
+class Segmentation(MaskTask):
     """`y_true` is a mask's file. The outcomes are each structure's size, and a number from its digest."""
 
-    name, references_are_files = "segmentation", True
+    name = "segmentation"
     metrics, usual_metric = ("dice", "surface_dice", "failure_rate"), "dice"
     safeguards: ClassVar[Mapping[str, float]] = {"surface_dice": 2.5, "failure_rate": 2.5}
     groupings: ClassVar[Mapping[str, str]] = {
         "reference_size": "whether the reference mask is empty, small or large"
     }
-    assumptions = (*GradedTask.assumptions, "The reference masks were taken to be right.")
+    assumptions = (*MaskTask.assumptions, "The reference masks were taken to be right.")
     outcome_schema: ClassVar[Mapping[str, Any]] = {
         "structures": {
             "type": "object",
@@ -60,7 +60,6 @@ class Segmentation(GradedTask):
     }
 
     values: tuple[int, ...] | None = None
-    """Of the structures in `names`, in ascending order. None for one structure, of any value but 0."""
     tolerance: float = 2.0
     small_under: tuple[float, ...] = ()
 
