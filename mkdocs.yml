@@ -61,6 +61,7 @@ nav:
       - guides/custodian/own-validator.md
       - guides/custodian/serving.md
       - guides/custodian/deployment.md
+      - guides/custodian/signing-in.md
   - For model builders:
       - guides/agent/looks.md
       - guides/agent/models.md

@@ -102,8 +102,8 @@ class AccessControl:
         key: Hashable
         if grant:
             key = grant.name
-        elif name := self._dashboard.signed_in(HTTPConnection(scope)):
-            key = "browser", name
+        elif visitor := self._dashboard.visitor(HTTPConnection(scope)):
+            key = "browser", visitor.name
         else:
             key = "address", (scope.get("client") or ("",))[0]
         rates = {"requests": self._requests} | (

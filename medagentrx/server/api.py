@@ -32,7 +32,7 @@ _Open = Annotated[
     bool,
     Query(
         alias="open",
-        description="Include the true results of closed looks. The ledger records that, so it is for supervisors.",
+        description="Include the true results of closed looks. For supervisors: the ledger records it.",
     ),
 ]
 

@@ -33,8 +33,17 @@ from medagentrx.server.tokens import Tokens
 _POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"}
 
 
-def application(study: ServedStudy, rate: int, noise_scale: float | None, threshold: float | None) -> FastAPI:
-    """The ASGI application of one study. Noise settings that the plan forbids fail here, at the start."""
+def application(
+    study: ServedStudy,
+    rate: int,
+    noise_scale: float | None,
+    threshold: float | None,
+    sign_in_at: str | None = None,
+) -> FastAPI:
+    """The ASGI application of one study. Noise settings that the plan forbids fail here, at the start.
+
+    `sign_in_at` is where signing in through a provider begins, if there is one.
+    """
     noise_of(study.plan, study.plan.guard.modes[0], noise_scale, threshold)  # to fail now, not at a look
     tokens = Tokens(study.ledger.path)
 
@@ -67,7 +76,7 @@ def application(study: ServedStudy, rate: int, noise_scale: float | None, thresh
         grant = tokens.identify(token)
         return None if grant is None else (grant.name, grant.role)
 
-    dashboard = Dashboard(study.ledger.path, identify, study)
+    dashboard = app.state.dashboard = Dashboard(study.ledger.path, identify, study, sign_in_at)
     app.add_middleware(AccessControl, tokens=tokens, rate=rate, dashboard=dashboard)
     app.add_middleware(ForBrowsers)
     app.include_router(api.router(study, tokens, noise_scale, threshold))
@@ -89,6 +98,18 @@ def application(study: ServedStudy, rate: int, noise_scale: float | None, thresh
         return HTMLResponse(page.render(app.openapi()), headers=_POLICY)
 
     return app
+
+
+def warmed(app: FastAPI, study: ServedStudy, pad: float | None) -> str:
+    """Read what the first request would wait for, and give a summary for the custodian."""
+    usable = any(grant.works for grant in Tokens(study.ledger.path).grants())
+    study.warm(pad)
+    return (
+        f"{study.plan.id}, revision {study.plan.revision}: {study.status().looks_remaining} looks left, "
+        f"each padded to {study.pace.allowance:.3f} s."
+    ) + " No program can call it yet. Make a token with `medagentrx token create --role agent`." * (
+        not usable
+    )
 
 
 def bound(host: str, port: int, *, exposed: bool) -> socket.socket:
@@ -135,8 +156,9 @@ def configured(
     return server
 
 
-def run(server: uvicorn.Server, listener: socket.socket) -> None:
+def run(server: uvicorn.Server, listener: socket.socket, study: str = "") -> None:
     """Serve on a socket that is already bound, logging requests, until the server is stopped."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    whose = f"{study}: " * bool(study)
+    logging.basicConfig(level=logging.INFO, format=f"%(asctime)s %(levelname)s {whose}%(message)s")
     gc.freeze()  # what was loaded at the start stays, so no look waits for it to be scanned
     server.run([listener])

@@ -16,6 +16,7 @@ _SAID = {
     401: _FOR_PROGRAMS,
     404: ("No such page", "Check the address."),
     405: _FOR_PROGRAMS,
+    503: ("The study is not running", "Try again in a minute. If it lasts, tell the custodian."),
     500: (
         "The server could not answer",
         "The fault is on its side. Tell the custodian, whose log has the cause.",

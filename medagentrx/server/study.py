@@ -1,6 +1,6 @@
 """The study as a server keeps it: warm, steady in time, and open only to callers whose token holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import cast
@@ -50,6 +50,12 @@ class ServedStudy(Handler):
         self.rules = replace(
             self.rules, look=PacedSuite(self.plan, look.criteria, look.label_free, self.pace)
         )
+
+    def hide(self, folders: Iterable[str]) -> None:
+        """Keep those folders from every model too, as the study's own is kept."""
+        self.ledger.private = (*self.ledger.private, *folders)
+        self._run_under(self.plan)
+        self._pace_looks()
 
     def _follow_the_ledger(self) -> None:
         """Take up a plan that was adopted since the last request, as a new start would."""

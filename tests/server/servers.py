@@ -70,14 +70,21 @@ def status_on(connection):
 
 
 @contextmanager
-def in_thread(site, *, seed=None, rate=100_000, pad=None, **sources):
+def in_thread(
+    site, *, seed=None, rate=100_000, pad=None, provider=None, roles=(), public_url=None, **sources
+):
+    """`provider` is one from `provider.py`, and `roles` maps its groups to roles."""
     served = Served(site.ledger)
     study = served.study = ServedStudy.at(site.plan, site.ledger, Sources(**sources), None, seed)
     study.warm(pad)
-    served.app = app.application(study, rate, None, None)
-    server = app.configured(served.app, None, None)
     with app.bound("127.0.0.1", 0, exposed=False) as listener:
         served.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        served.public_url = public_url or served.url.replace("127.0.0.1", "localhost")
+        sign_in = provider and provider.sign_in_for(roles, served.public_url)
+        served.app = app.application(study, rate, None, None, sign_in and sign_in.start)
+        if sign_in:
+            sign_in.add_to(served.app, site.plan.parent.name)
+        server = app.configured(served.app, None, None)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -40,6 +40,15 @@ def notice(status: int, title: str, text: str) -> Response:
     return html("notice.html", status, title=title, text=text)
 
 
+def sign_in_form(
+    status: int, back: str, sign_in_at: str | None, complaint: str | None = None, ended: bool = False
+) -> Response:
+    """The same bytes whatever the ledger holds. `sign_in_at` leads to the provider, if there is one."""
+    reply = html("sign-in.html", status, back=back, sign_in_at=sign_in_at, complaint=complaint, ended=ended)
+    reply.headers.update({"WWW-Authenticate": "Bearer"} if status == 401 else {})
+    return reply
+
+
 def attachment(name: str, kind: str, content: str | bytes) -> Response:
     """A file to save. `name` is ours, never a user's text."""
     return Response(content, 200, HEADERS | {"Content-Disposition": f'attachment; filename="{name}"'}, kind)

@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 
 from ledger_store import LedgerError, VerificationError
 from medagentrx.audit.closed import record_opening
+from medagentrx.protocol.status import Status
 from medagentrx.server.dashboard import replies, visits
 from medagentrx.server.dashboard.downloads import Downloads
 from medagentrx.server.dashboard.faults import Faults, now
@@ -32,30 +33,27 @@ _Form: TypeAlias = Annotated[dict[str, str], Depends(visits.form_of)]
 
 _COOKIE_SECONDS = 30 * 86_400
 """Far longer than its session, so that a visitor who comes back can be told that it has ended."""
-_ELSEWHERE = "That form came from another site."
+_WRONG_ROLE = f"That token may not see the dashboard, which is for {holders(READERS)}."
 _NO_RECORD = message("They stay closed", "This server cannot record the opening in the ledger.", 503)
 _EMPTY = message("No entries yet", "The first submission opens the ledger.")
 
 
-def _sign_in_form(status: int, back: str, complaint: str | None = None, ended: bool = False) -> Response:
-    """The same bytes whatever the ledger holds."""
-    reply = replies.html("sign-in.html", status, back=back, complaint=complaint, ended=ended)
-    reply.headers.update({"WWW-Authenticate": "Bearer"} if status == 401 else {})
-    return reply
-
-
-def _wrong_role(back: str) -> Response:
-    return _sign_in_form(403, back, f"That token may not see the dashboard, which is for {holders(READERS)}.")
+def _cookie_path() -> str:
+    """With several studies, the front page must get the cookie too."""
+    return "/" if replies.PREFIX.get() else HOME
 
 
 class Dashboard:
     """One study's dashboard. `identify` maps a token to its name and role, or to None.
 
     `study` holds the ledger's key. Without it there are no certificates, and nothing closed can be opened.
+    `sign_in_at` leads to the identity provider. Those who came that way are in `request.state.person`.
     """
 
-    def __init__(self, ledger: Path, identify: Identify, study: Handler | None = None) -> None:
-        self._study = study
+    def __init__(
+        self, ledger: Path, identify: Identify, study: Handler | None = None, sign_in_at: str | None = None
+    ) -> None:
+        self._study, self._sign_in_at = study, sign_in_at
         self._ledger = ledger = Path(ledger).absolute()
         self.faults, self._sessions = Faults(ledger), Sessions(identify)
         self._watch, self._replays = Watch(ledger, self.faults), Replays(ledger, self.faults)
@@ -65,26 +63,45 @@ class Dashboard:
     def _cookie(self, request: HTTPConnection) -> str:
         return request.cookies.get(visits.cookie_name(self._ledger, request), "")
 
-    def signed_in(self, request: HTTPConnection) -> str | None:
-        """The name of whoever has a session here and sent its cookie."""
-        visitor = self._sessions.of_cookie(self._cookie(request))
-        return visitor.name if visitor else None
+    def _form(self, status: int, back: str, complaint: str | None = None, ended: bool = False) -> Response:
+        return replies.sign_in_form(status, back, self._sign_in_at, complaint, ended)
+
+    def visitor(self, request: HTTPConnection) -> Visitor | None:
+        """Whoever sent a token, the cookie of a token's session, or that of a provider's, in that order."""
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self._sessions.of_token(token.strip())
+        if visitor := self._sessions.of_cookie(self._cookie(request)):
+            return visitor
+        return self._sessions.of_person(person) if (person := visits.person_of(request)) else None
+
+    def status(self) -> Status | None:
+        """As the overview has it, or None before the first entry. Raises `LedgerError` as a page would."""
+        try:
+            view = self._watch.view()
+        except VerificationError as error:
+            self.faults.note(str(error))
+            raise
+        return view.status if view else None
 
     def guarded(
         self, request: Request, act: Callable[[Visitor], Response], roles: Sequence[str] = READERS
     ) -> Response:
         """What `act` gives, for a visitor with one of those roles. A POST from another origin is refused."""
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        bearer, cookie = scheme.lower() == "bearer", self._cookie(request)
-        visitor = self._sessions.of_token(token.strip()) if bearer else self._sessions.of_cookie(cookie)
+        bearer = request.headers.get("authorization", "").lower().startswith("bearer")
+        visitor, cookie = self.visitor(request), self._cookie(request)
         back = visits.address_of(request) if visits.from_a_browser(request.headers) else HOME
         if visits.from_elsewhere(request):
-            return _sign_in_form(403, HOME, _ELSEWHERE)
+            return self._form(403, HOME, visits.ELSEWHERE)
         if visitor is None:
             ended = not bearer and (bool(cookie) or visits.SIGNED_OUT in request.query_params)
-            return _sign_in_form(401, back, ended=ended)
+            return self._form(401, back, ended=ended)
+        if not visitor.roles:
+            return self._form(
+                403, back, f"{visitor.name} has no role in this study. Ask the custodian for one."
+            )
         if not visitor.may(READERS):
-            return _wrong_role(back)
+            return self._form(403, back, _WRONG_ROLE)
         if not visitor.may(roles):
             return replies.notice(403, "Your role does not allow that", f"It is for {holders(roles)}.")
         return act(visitor)
@@ -161,18 +178,18 @@ class Dashboard:
 
     def _sign_in(self, request: Request, form: _Form) -> Response:
         if visits.from_elsewhere(request):
-            return _sign_in_form(403, HOME, _ELSEWHERE)
+            return self._form(403, HOME, visits.ELSEWHERE)
         token, back = form.get("token", "").strip(), visits.ours(form.get("next"))
         if (visitor := self._sessions.of_token(token)) is None:
-            return _sign_in_form(401, back, "That token is not known. It may have expired, or been revoked.")
+            return self._form(401, back, "That token is not known. It may have expired, or been revoked.")
         if not visitor.may(READERS):
-            return _wrong_role(back)
+            return self._form(403, back, _WRONG_ROLE)
         reply = go(back)
         reply.set_cookie(
             visits.cookie_name(self._ledger, request),
             self._sessions.begin(token),
             _COOKIE_SECONDS,
-            path=HOME,
+            path=_cookie_path(),
             secure=visits.over_tls(request),
             httponly=True,
             samesite="strict",
@@ -182,9 +199,9 @@ class Dashboard:
     def _sign_out(self, request: Request) -> Response:
         def end(_: Visitor) -> Response:
             self._sessions.end(self._cookie(request))
-            reply = go(f"{HOME}?{visits.SIGNED_OUT}")
+            reply = visits.signed_out(visits.person_of(request) is not None)
             reply.delete_cookie(
-                visits.cookie_name(self._ledger, request), HOME, httponly=True, samesite="strict"
+                visits.cookie_name(self._ledger, request), _cookie_path(), httponly=True, samesite="strict"
             )
             return reply
 

@@ -4,16 +4,18 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from medagentrx.server.people import Person
 from medagentrx.study.acts.base import DECIDERS, SUPERVISORS
 from medagentrx.study.handling import Caller
 
 Identify: TypeAlias = Callable[[str], tuple[str, str] | None]
 
 SECONDS = 8 * 3600
-_KEPT_FOR_A_TOKEN = 20
+KEPT_FOR_ONE = 20
+"""The most sessions that a token or a person has at once."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Visitor:
     """The sets for which they have opened the true results of looks."""
     key: str = field(repr=False)
     """The cookie or, with none, the token that they came with."""
+    by_provider: bool = False
+    """Whether they signed in through the identity provider, and so have no token."""
 
     def may(self, roles: Collection[str]) -> bool:
         """Whether they have any of those roles."""
@@ -69,8 +73,14 @@ class Sessions:
     def _visitor(self, token: str, key: str) -> Visitor | None:
         if not token or (found := self._identify(token)) is None:
             return None
-        sets, ends = self._opened.get(key, (frozenset(), 0.0))
-        return Visitor(found[0], found[1:], sets if time.time() < ends else frozenset(), key)
+        return replace(self.of_person(Person(found[0], found[1:], key)), by_provider=False)
+
+    def of_person(self, person: Person) -> Visitor:
+        """Someone whose name and roles are known, with what they have opened in this session."""
+        sets, ends = self._opened.get(person.key, (frozenset(), 0.0))
+        return Visitor(
+            person.name, person.roles, sets if time.time() < ends else frozenset(), person.key, True
+        )
 
     def of_token(self, token: str) -> Visitor | None:
         """Whose token this is, or None if it is unknown or has ended."""
@@ -87,7 +97,7 @@ class Sessions:
         with self._lock:
             self._sessions[cookie] = token, time.time() + SECONDS
             own = [name for name, (held, _) in self._sessions.items() if held == token]
-        for name in own[:-_KEPT_FOR_A_TOKEN]:
+        for name in own[:-KEPT_FOR_ONE]:
             self.end(name)
         return cookie
 

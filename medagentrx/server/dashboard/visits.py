@@ -7,10 +7,14 @@ from urllib.parse import parse_qsl, quote
 
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection, Request
+from starlette.responses import RedirectResponse, Response
 
-from medagentrx.server.dashboard.replies import HOME
+from medagentrx.server.dashboard.replies import HEADERS, HOME, go
+from medagentrx.server.people import Person
 
-SIGNED_OUT = "signed-out"
+SIGN_OUT, SIGNED_OUT = "/sign-out", "signed-out"
+STUDIES, STUDY_NAME = "/studies", r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+ELSEWHERE = "That form came from another site."
 _FORM_BYTES = 8192
 _OURS = re.compile(rf"{HOME}(/[\w-]+)*(\.md)?(\?[!-~]*)?", re.ASCII)
 
@@ -24,7 +28,22 @@ def from_a_browser(headers: Headers) -> bool:
 def cookie_name(ledger: Path, request: HTTPConnection) -> str:
     """One for each study. Browsers keep cookies by host and not by port, so one name would be overwritten."""
     study = ascii((str(ledger), request.headers.get("host")))  # containers may all use one path
-    return f"medagentrx_session_{hashlib.sha256(study.encode()).hexdigest()[:12]}"
+    return cookie_name_for(study, "session")
+
+
+def cookie_name_for(owner: str, kind: str) -> str:
+    """A name that no other study or server uses."""
+    return f"medagentrx_{kind}_{hashlib.sha256(owner.encode()).hexdigest()[:12]}"
+
+
+def person_of(request: HTTPConnection) -> Person | None:
+    """Whoever has signed in through the identity provider, and sent this."""
+    return getattr(request.state, "person", None)
+
+
+def signed_out(through_provider: bool) -> Response:
+    """The reply to signing out. A provider's session is the whole server's, so the form goes on to there."""
+    return RedirectResponse(SIGN_OUT, 307, HEADERS) if through_provider else go(f"{HOME}?{SIGNED_OUT}")
 
 
 def from_elsewhere(request: Request) -> bool:
@@ -58,6 +77,12 @@ async def form_of(request: Request) -> dict[str, str]:
 def ours(address: str | None) -> str:
     """The address if it is the dashboard's, and else its overview. No link can lead to another site."""
     return address if address and _OURS.fullmatch(address) else HOME
+
+
+def ours_in_any_study(address: str | None) -> str:
+    """The same for an address that may begin with the study's name."""
+    study = re.match(f"{STUDIES}/{STUDY_NAME}", address or "")
+    return study[0] + ours(study.string[study.end() :]) if study else ours(address)
 
 
 def address_of(request: Request) -> str:
