@@ -71,6 +71,7 @@ nav:
       - guides/agent/multicalibration.md
   - For supervisors:
       - guides/supervisor/checking.md
+      - guides/supervisor/deciding.md
       - guides/supervisor/reports.md
       - guides/supervisor/gate.md
       - guides/supervisor/monitor.md

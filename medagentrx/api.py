@@ -16,6 +16,8 @@ from medagentrx.store.recovery import Recovered
 from medagentrx.store.sets import Sources
 from medagentrx.study.acts.base import Act, Reply
 from medagentrx.study.acts.data import Added, Changed, ListedPart
+from medagentrx.study.acts.declines import RevisionDeclineRequest, TurnedDown
+from medagentrx.study.acts.enrolments import HOURS, InvitationRequest, Invited
 from medagentrx.study.acts.monitoring import MonitorResult
 from medagentrx.study.acts.revisions import AdoptionRequest, EndorsementRequest, RenewalRequest, Revision
 from medagentrx.study.acts.rollbacks import RolledBack
@@ -31,6 +33,7 @@ __all__ = [
     "Added",
     "Alarm",
     "Changed",
+    "Invited",
     "ListedPart",
     "MonitorResult",
     "Recovered",
@@ -39,6 +42,7 @@ __all__ = [
     "RolledBack",
     "Study",
     "StudyStatus",
+    "TurnedDown",
 ]
 
 
@@ -253,6 +257,18 @@ class Study(SupervisorMethods):
         return self._send(
             EndorsementRequest(by=by, reason=reason, key=key, revision=revision, end_checks=end_checks)
         )
+
+    def decline_plan(self, *, by: str, reason: str, key: PathLike, revision: int) -> TurnedDown:
+        """On a folder: decline the looser plan that waits. Its file goes back to the plan in force."""
+        return self._send(RevisionDeclineRequest(by=by, reason=reason, key=key, revision=revision))
+
+    def invite(self, name: str, *, url: str, by: str | None = None, hours: float = HOURS) -> Invited:
+        """On a folder: make the link from which that approver makes a passkey. It works once.
+
+        `url` is the address at which they open the dashboard. If the plan names approvers already, they must
+        sign for the passkey before it counts.
+        """
+        return self._send(InvitationRequest(name=name, url=url, by=by, hours=hours))
 
     def recover(self, *, by: str, reason: str) -> Recovered:
         """On a folder: go on from an old backup. What was spent stays spent, and rollbacks and alarms stand.

@@ -13,7 +13,7 @@ from medagentrx.audit.data_changes import DataChange, data_changes
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import changes
-from medagentrx.protocol.holds import Hold
+from medagentrx.protocol.holds import Declined, Hold
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (
@@ -21,6 +21,7 @@ from medagentrx.protocol.records import (
     Adoption,
     Approval,
     Change,
+    Decline,
     Disclosure,
     Preflight,
     Proposal,
@@ -52,6 +53,7 @@ class Past:
     """The added patients that it read."""
     changes: tuple[DataChange, ...] = ()
     """For a formal check, every change to the records."""
+    declines: tuple[Declined, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     release = state.updates[-1] if len(state.updates) > before else None
     read = record.inputs.fingerprints if isinstance(record, Result) else ()
     changed = data_changes(state) if read and entry.kind == "check" else ()
-    past = Past(state.adoptions, tuple(state.batches[p] for p in read if p in state.batches), changed)
+    added = tuple(state.batches[p] for p in read if p in state.batches)
+    past = Past(state.adoptions, added, changed, state.declines)
     mends = isinstance(record, Addition) and len(state.batches) == batches
     standing = status_of(state, plan, entry.fields["recorded_at"][:10])
     holds = tuple(hold for hold in state.holds.values() if hold.last_entry == entry.seq)
@@ -170,8 +173,11 @@ def line_of(event: Event) -> Line:
         return line._replace(caller=record.caller, detail=f"opened {what}, on rows that a check will read")
     if isinstance(record, Approval):
         return line._replace(
-            caller=record.by, true="ACCEPTED" if record.releases else "PENDING", detail=record.reason
+            caller=asker_of(record), true="ACCEPTED" if record.releases else "PENDING", detail=record.reason
         )
+    if isinstance(record, Decline):
+        what = f"entry {record.check}" if record.check else f"revision {record.revision}"
+        return line._replace(caller=asker_of(record), detail=f"of {what}: {record.reason}")
     if isinstance(record, Restoration):
         detail = f"lost entries that count as spent: {len(record.lost):,}. {record.reason}"
         return line._replace(caller=record.by, detail=detail)
@@ -206,7 +212,7 @@ def as_it_stands(line: Line, hold: Hold | None) -> Line:
     if hold is None:
         return line
     if line.entry == hold.entry:
-        true = {"waiting": "PENDING", "released": "ACCEPTED", "lapsed": "LAPSED"}[hold.state]
+        true = {"waiting": "PENDING", "released": "ACCEPTED"}.get(hold.state, hold.state.upper())
         return line._replace(true=true, detail=str(hold))
     reason = next(each.reason for each in hold.approvals if each.entry == line.entry)
     true_then = line.true if line.true == "ACCEPTED" else None

@@ -24,6 +24,7 @@ from medagentrx.protocol import additions, changes, decisions, losses, revisions
 from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.approvals import approve
+from medagentrx.protocol.declines import decline
 from medagentrx.protocol.evidence.loader import Fetch, Loader, numbers, records_in, scores_in
 from medagentrx.protocol.evidence.pieces import Evidence, pack_labels
 from medagentrx.protocol.evidence.references import Inputs, SetRef
@@ -37,6 +38,7 @@ from medagentrx.protocol.records import (
     Adoption,
     Approval,
     Change,
+    Decline,
     Disclosure,
     Observed,
     Pin,
@@ -151,8 +153,11 @@ class Recomputer:
         elif isinstance(record, Result):
             yield from self._of_result(record)
         elif isinstance(record, Approval):
-            said = record.look, record.by, record.reason, record.date, record.signature
+            said = record.look, record.by, record.reason, record.date, record.signature, record.caller
             yield from _compared(approve(state, plan, *said), record)
+        elif isinstance(record, Decline):
+            signed = record.by, record.reason, record.date, record.signature, record.caller
+            yield from _compared(decline(state, plan, record.check, record.revision, *signed), record)
         elif isinstance(record, Report):
             yield from _compared(decisions.report(record.model, record.finding, record.caller), record)
 

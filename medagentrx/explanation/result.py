@@ -14,11 +14,12 @@ from medagentrx.explanation.points import Point, sentence
 from medagentrx.explanation.sizes import TARGET, Size, identity, need_of, with_enough_patients
 from medagentrx.explanation.untested import untested
 from medagentrx.plan.model import Plan
+from medagentrx.protocol.after_a_decline import DECLINED
 from medagentrx.protocol.changes import CORRECTED
 from medagentrx.protocol.later_stages import chances_after
 from medagentrx.protocol.records import Preflight, Refusal, Result, Stage
 
-Fate: TypeAlias = Literal["waiting", "released", "lapsed"]
+Fate: TypeAlias = Literal["waiting", "released", "lapsed", "declined"]
 """What has become of a check that passed and was held for a person."""
 
 IN_SHORT = {
@@ -230,6 +231,8 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
         return f"Not released: {short}"
     if not (isinstance(record, Result) and record.verdict == Verdict.PENDING):
         return "Accepted"
+    if fate == "waiting" and DECLINED in ids_of(record.warnings):
+        return "Waiting for approval. An earlier check was declined"
     if fate == "waiting" and CORRECTED in ids_of(record.warnings):
         return "Waiting for approval. It rests on records that were changed or doubted"
     if fate == "waiting" and "PERF-008" in ids_of(record.warnings):
@@ -242,6 +245,7 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
         "waiting": "Waiting for approval",
         "released": "Accepted after approval",
         "lapsed": "Lapsed without approval",
+        "declined": "Declined by an approver",
     }[fate]
 
 
@@ -341,6 +345,8 @@ def _next_step(
             return f"{_NEXT[Kind.HARM]} It passed the tests of ranking, so recalibrating it may mend it."
         return _NEXT[points[0].kind]
     held = isinstance(record, Result) and record.verdict == Verdict.PENDING
+    if held and fate == "declined":
+        return f"{_KEEP} Send this one back to its makers, with the reason for which it was declined."
     if held and fate == "lapsed":
         return "This check can release nothing now. To release the model, check it again."
     if held and fate == "waiting":

@@ -410,7 +410,8 @@ def _check_columns(plan: Plan) -> None:
 
 def _check_people(plan: Plan) -> None:
     named, place = plan.approvals.approvers, ("approvals", "approvers")
-    if len({*map(person, named)}) < len(named) or len({*map(str.lower, named.values())}) < len(named):
+    keys = {each.split()[-1].lower() for each in named.values()}  # a passkey ends with its public key
+    if len({*map(person, named)}) < len(named) or len(keys) < len(named):
         raise plan.document.complain(place, "has one person or one key twice. Give each person their own.")
     if len(named) < (needed := max(plan.approvals.release, plan.approvals.loosening)):
         raise plan.document.complain(

@@ -22,6 +22,7 @@ from medagentrx.plan.keys import (
 )
 from medagentrx.plan.model import KEYS, MetricSpec, Plan, fields_of, person
 from medagentrx.plan.monitoring import ENFORCED, Monitoring, not_enforced
+from medagentrx.plan.passkeys import key_shown
 from medagentrx.tables.table import loose
 
 NOT_SET = "not set"
@@ -70,18 +71,19 @@ RULES: dict[str, _Rule] = {}
 """The rule that judges each other key."""
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
+    """A plan's value, on one line."""
     if value is None or value == ():
         return NOT_SET
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key}: {_shown(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {shown(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_shown, value))}]"
+        return f"[{', '.join(map(shown, value))}]"
     return value if isinstance(value, str) else json.dumps(value)
 
 
 def _change(key: str, was: Any, now: Any, *, acceptance: bool) -> Loosening:
-    return Loosening(key, _shown(was), _shown(now), acceptance)
+    return Loosening(key, shown(was), shown(now), acceptance)
 
 
 def _value(key: str, kept: AsStrict, read: Callable[[Plan], Any] | None = None, *, acceptance: bool) -> None:
@@ -369,8 +371,9 @@ def _approvers(old: Plan, new: Plan) -> Iterator[Loosening]:
         yield _change("approvals.approvers", list(was), None, acceptance=False)
     keys = {person(name): key.lower() for name, key in was.items()}
     for name, key in now.items() if was else ():
-        if keys.get(person(name)) != key.lower():
-            yield _change(f"approvals.approvers.{name}", keys.get(person(name)), key, acceptance=False)
+        if (had := keys.get(person(name))) != key.lower():
+            both = had and key_shown(had), key_shown(key)
+            yield _change(f"approvals.approvers.{name}", *both, acceptance=False)
 
 
 @_judges("", "deployment_qc")

@@ -175,6 +175,11 @@ class Rule(Enum):
         "If a backup ends inside a check's first stage, the later stages that it lost belong to that check.",
     )
     ONE_PLAN_TO_A_REVISION = 4, "Two different plans cannot be proposed under one revision number."
+    DECLINE_STANDS = (
+        4,
+        "A passed check waits for a person if its model was once declined, or if any check was declined "
+        "since the last release.",
+    )
     METHOD_NEVER_FALLS = (
         4,
         "No entry has an earlier method than one before it. An older program could write any entry but a "

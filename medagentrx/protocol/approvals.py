@@ -8,7 +8,14 @@ from medagentrx.plan.model import Plan, person
 from medagentrx.protocol.admission import update_refusals
 from medagentrx.protocol.changes import CORRECTED, corrections_of
 from medagentrx.protocol.decisions import HOLDS
-from medagentrx.protocol.people import checked_name, checked_reason, people, require_signed, statement
+from medagentrx.protocol.people import (
+    checked_name,
+    checked_reason,
+    passkey_of,
+    people,
+    require_signed,
+    statement,
+)
 from medagentrx.protocol.records import Approval, Request, Result
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Held
@@ -60,6 +67,8 @@ def waiting(state: LedgerState, entry: int | None) -> Held:
     """The held check of that entry. None is never taken for the only one: its signer may mean another."""
     if found := next((each for each in state.held.values() if each.entry == entry), None):
         return found
+    if (hold := state.hold_at(entry or 0)) and hold.decline:
+        raise InputError(f"That check has ended, so nothing was signed. {hold.decline}")
     if not state.held:
         last = state.serving
         done = f"{last} was approved and released, in entry {last.entry}. " if last and last.approvers else ""
@@ -85,27 +94,54 @@ def released_by(state: LedgerState, entry: int | None, by: str) -> Held | None:
     return held if held and same and person(by) in people(held.approvers) else None
 
 
+def outstanding(state: LedgerState, held: Held) -> list[str]:
+    """Those who once declined this very model, and have yet to approve it."""
+    signed = people(held.approvers)
+    return [name for name in state.decliners_of(held.result.inputs) if person(name) not in signed]
+
+
+def objection(state: LedgerState, held: Held, by: str) -> str | None:
+    """Why this person cannot approve that check now, if they cannot."""
+    asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
+    if person(by) in people(name for each in asked for name in (each.by, each.caller)):
+        return f"{by} asked for this check, so cannot approve it. Someone else must."
+    if CORRECTED in ids_of(held.result.warnings):
+        changed = (each for each in corrections_of(state, held.result.inputs).values())
+        if person(by) in people(name for each in changed for name in (each.by, each.caller)):
+            return f"{by} changed the records of this check, so cannot approve it. Someone else must."
+    if person(by) in map(person, held.approvers):
+        return f"{by} has approved this check already. Someone else must too."
+    # Otherwise whoever was told no could check the model again, and ask another approver.
+    if (first := outstanding(state, held)) and person(by) not in people(first):
+        return f"{' and '.join(first)} declined this very model, so must approve it before anyone else can."
+    return None
+
+
+def would_release(state: LedgerState, plan: Plan, held: Held) -> bool:
+    """Whether the next approval is the last that is needed."""
+    return len(held.approvers) + 1 >= plan.approvals.release and len(outstanding(state, held)) <= 1
+
+
 def approve(
-    state: LedgerState, plan: Plan, look: int, by: str, reason: str, date: str, signature: str | None
+    state: LedgerState,
+    plan: Plan,
+    look: int,
+    by: str,
+    reason: str,
+    date: str,
+    signature: str | None,
+    caller: str | None = None,
 ) -> Approval:
     """The entry for one approval of the held check of that `look`. Raises `InputError` if it cannot count."""
     if look not in state.held:
         raise InputError("That check is not waiting for approval.")
     held, by = state.held[look], checked_name(by)
     checked_reason(reason, "why this model may be released")
-    asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
-    if person(by) in people(name for each in asked for name in (each.by, each.caller)):
-        raise InputError(f"{by} asked for this check, so cannot approve it. Someone else must.")
-    if CORRECTED in ids_of(held.result.warnings):
-        changed = (each for each in corrections_of(state, held.result.inputs).values())
-        if person(by) in people(name for each in changed for name in (each.by, each.caller)):
-            raise InputError(
-                f"{by} changed the records of this check, so cannot approve it. Someone else must."
-            )
-    if person(by) in map(person, held.approvers):
-        raise InputError(f"{by} has approved this check already. Someone else must too.")
-    require_signed(plan, statement(subject_of(state, held.result), by, reason), by, signature)
-    releases = len(held.approvers) + 1 >= plan.approvals.release
+    if objected := objection(state, held, by):
+        raise InputError(objected)
+    subject = subject_of(state, held.result) + [held.hash] * bool(passkey_of(plan, by))
+    require_signed(plan, statement(subject, by, reason), by, signature)
+    releases = would_release(state, plan, held)
     if releases and (why := tuple(update_refusals(state, plan, date))):
         raise InputError(" ".join(map(str, why)))
-    return Approval(look, by, reason, date, releases, signature)
+    return Approval(look, by, reason, date, releases, signature, caller)

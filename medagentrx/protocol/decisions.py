@@ -13,7 +13,7 @@ from medagentrx.outcomes.graded import GradedTask
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
 from medagentrx.plan.model_meta import ModelMeta, digest_name
-from medagentrx.protocol import budget, changes, stages
+from medagentrx.protocol import after_a_decline, budget, changes, stages
 from medagentrx.protocol.answers import chance
 from medagentrx.protocol.answers.ladder import is_ahead
 from medagentrx.protocol.answers.noise import NoiseKey
@@ -45,7 +45,7 @@ _NOT_YET = "Too few events to tell. Add patients, and continue this check."
 _BEST = "best"
 _GAIN, _SHIFT, _CHANCE_OF_NO_HOLD = "PERF-008", "PERF-009", 0.9
 _SHIFTS_TOLD = 4
-HOLDS = (_GAIN, _SHIFT, "LIFE-008", CORRECTED, "PLAN-006")
+HOLDS = (_GAIN, _SHIFT, "LIFE-008", CORRECTED, after_a_decline.DECLINED, "PLAN-006")
 """The ids of the warnings that hold a passed check for a person."""
 _SUPERSEDED = Reason(
     "LIFE-004",
@@ -139,7 +139,7 @@ def conclude(
     failed = () if undecided else ids_of(screened.failures) or measured.failed_checks
     passed = job_of(request).releases and not (failed or undecided)
     holds = (*_doubts(state, plan, inputs), *changes.holds(state, inputs, observed), *_holds(plan, observed))
-    holds = holds if passed else ()
+    holds = (*after_a_decline.holds(state, inputs), *holds) if passed else ()
     verdict = Verdict.UNDECIDED if undecided else Verdict.PENDING if holds else verdict_of(failed)
     answer, draws = Answer(request.mode, verdict == Verdict.ACCEPTED, "exact"), None
 

@@ -16,6 +16,7 @@ from medagentrx.protocol.records import (
     Approval,
     Change,
     Cost,
+    Decline,
     Disclosure,
     Preflight,
     Reading,
@@ -53,6 +54,8 @@ def cost_of(seq: int, entry_hash: str, record: Record) -> Cost:
     if isinstance(record, Approval):
         note = f"approval by {record.by}"
         return replace(cost, note=note, date=record.date, look=record.look, releases=record.releases)
+    if isinstance(record, Decline):
+        return replace(cost, note=f"decline by {record.by}", decline=record)
     if isinstance(record, Rollback):
         return replace(cost, note=f"rollback of release {record.withdrawn}", rollback=record)
     if isinstance(record, Adoption) and seq:

@@ -143,6 +143,7 @@ class Endorsement:
     reason: str
     date: str
     signature: str
+    caller: str | None = None
 
 
 @dataclass(frozen=True)
@@ -459,7 +460,7 @@ class Result:
     """The lowest of any measurement. This and the next four are the truth, without noise."""
     failed_checks: tuple[str, ...]
     warnings: tuple[Reason, ...]
-    """For a `PENDING` check, these say why it is held: PERF-008, PERF-009, LIFE-008, LIFE-009 or PLAN-006."""
+    """For a `PENDING` check, these say why it is held: PERF-008, PERF-009, LIFE-008 to 010, or PLAN-006."""
     verdict: Verdict
     outcome: Grade
     """How far the candidate got, whether or not the plan has a gate.
@@ -505,6 +506,24 @@ class Approval:
     date: str
     releases: bool
     signature: str | None = None
+    caller: str | None = None
+
+
+@dataclass(frozen=True)
+class Decline:
+    """A person turns down the held check in the entry `check`, or the looser plan of that `revision`."""
+
+    by: str
+    reason: str
+    date: str
+    check: int | None = None
+    revision: int | None = None
+    signature: str | None = None
+    caller: str | None = None
+    model_version: str | None = None
+    model_sha256: str | None = None
+    scores: Mapping[str, str] = field(default_factory=dict)
+    """The digest of the model's scores on each part. By these and its bytes it is known again."""
 
 
 @dataclass(frozen=True)
@@ -554,6 +573,7 @@ class Cost:
     disclosure: Disclosure | None = None
     reading: Reading | None = None
     """With nothing but the names of the charts that it raised."""
+    decline: Decline | None = None
 
 
 @dataclass(frozen=True)
@@ -588,6 +608,7 @@ Record: TypeAlias = (
     | Reservation
     | Result
     | Approval
+    | Decline
     | Report
     | Recovery
     | Restoration
@@ -611,7 +632,9 @@ def tables_of(record: Record) -> list[str]:
     return [*dict.fromkeys(each.table for each in versions if each and each.table)]
 
 
-def asker_of(request: Request | Adoption | Addition | Change | Rollback | Reading) -> str | None:
+def asker_of(
+    request: Request | Adoption | Addition | Change | Rollback | Reading | Approval | Decline,
+) -> str | None:
     """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
     if request.by and request.caller and request.by != request.caller:
         return f"{request.by} (token {request.caller})"

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from medagentrx.errors import InputError, PlanError
+from medagentrx.plan.differences import differences
 from medagentrx.plan.loosening import Loosening, loosenings
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan, person
+from medagentrx.plan.passkeys import Passkey
 from medagentrx.protocol.people import checked_name, checked_reason, people, require_signed, statement
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Adoption, Endorsement, Proposal
@@ -99,6 +101,9 @@ def revise(
             f"Whoever asks for a revision cannot approve it, which leaves {len(others)} of the plan's "
             f"approvers where {needed} must sign. Have someone else ask."
         )
+    if declined := next((each for each in state.declines if each.record.revision == plan.revision), None):
+        # Or the signatures that it had gathered would count again.
+        raise InputError(f"{declined} To ask again, raise `plan.revision` to {next_number(state)}.")
     if (
         Rule.ONE_PLAN_TO_A_REVISION.applies(state.method)
         and state.proposed.get(plan.revision, plan.digest) != plan.digest
@@ -108,6 +113,44 @@ def revise(
             f"Raise `plan.revision` to {max(state.proposed) + 1}."
         )
     return Proposal(revision)
+
+
+def next_number(state: LedgerState) -> int:
+    """The lowest that no revision has had, whether it was adopted, proposed or declined."""
+    declined = (each.record.revision or 0 for each in state.declines)
+    return max([state.adoption.revision if state.adoption else 0, *state.proposed, *declined]) + 1
+
+
+def waiting(state: LedgerState, number: int | None) -> Proposal:
+    """The looser plan that waits, which must be the one that its signer named."""
+    if declined := next((e for e in state.declines if number and e.record.revision == number), None):
+        raise InputError(f"That revision no longer waits, so nothing was signed. {declined}")
+    if state.proposal is None:
+        raise InputError("No revision of the plan is waiting for approval.")
+    if number != (waits := state.proposal.revision.revision):
+        raise InputError(
+            f"Revision {waits} is the one that waits, so nothing was signed. If it is the one that "
+            f"you read, name it: `--revision {waits}` (`revision` in Python)."
+        )
+    return state.proposal
+
+
+def only_enrols(state: LedgerState, proposal: Proposal) -> bool:
+    """Whether all that it changes is to give one person a passkey."""
+    assert state.adoption is not None
+    old, new = plan_of(state.adoption), plan_of(proposal.revision)
+    keys = [key for _, key in new.approvals.approvers.items() - old.approvals.approvers.items()]
+    changed = {each.key for each in differences(old, new)} - {"plan.revision"}
+    return len(keys) == len(changed) == 1 and Passkey.of(keys[0]) is not None
+
+
+def objection(revision: Adoption, by: str) -> str | None:
+    """Why this person cannot approve that revision, if they cannot."""
+    if person(by) in people((revision.by, revision.caller)):
+        return f"{by} asked for this revision, so cannot approve it. Someone else must."
+    if person(by) in people(each.by for each in revision.approvals):
+        return f"{by} has approved this revision already. Someone else must too."
+    return None
 
 
 def subject_of(state: LedgerState, proposal: Proposal) -> list[object]:
@@ -123,10 +166,8 @@ def endorse(state: LedgerState, endorsement: Endorsement) -> Adoption | Proposal
         raise InputError("No revision of the plan is waiting for approval.")
     revision, by = state.proposal.revision, checked_name(endorsement.by)
     checked_reason(endorsement.reason, "why the plan may be loosened")
-    if person(by) in people((revision.by, revision.caller)):
-        raise InputError(f"{by} asked for this revision, so cannot approve it. Someone else must.")
-    if person(by) in people(each.by for each in revision.approvals):
-        raise InputError(f"{by} has approved this revision already. Someone else must too.")
+    if objected := objection(revision, by):
+        raise InputError(objected)
     said = statement(subject_of(state, state.proposal), by, endorsement.reason)
     require_signed(plan_of(state.adoption), said, by, endorsement.signature)
     adopt(

@@ -8,9 +8,9 @@ from ledger_store import VerificationError
 from ledger_store.entry import Entry, forwarded
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.methods import METHOD, Rule, is_earlier
-from medagentrx.plan.model import HeldModel
+from medagentrx.plan.model import HeldModel, person
 from medagentrx.protocol.evidence.references import LIST_OF_FEATURES, Conditions, Inputs, ScoresRef, SetRef
-from medagentrx.protocol.holds import Approved, Hold
+from medagentrx.protocol.holds import Approved, Declined, Hold
 from medagentrx.protocol.monitor.state import MonitorState
 from medagentrx.protocol.records import (
     Addition,
@@ -18,6 +18,7 @@ from medagentrx.protocol.records import (
     Approval,
     Change,
     Cost,
+    Decline,
     Disclosure,
     PartChange,
     Pin,
@@ -135,6 +136,8 @@ class LedgerState:
     """By the check's `look`. A release or a revision ends the wait of all."""
     holds: dict[int, Hold] = field(default_factory=dict)
     """What has become of each check that was ever held, by its `look`."""
+    declines: tuple[Declined, ...] = ()
+    """Every check and revision that a person has turned down, in order."""
     used_by: Counter[str | None] = field(default_factory=Counter)
     leaders: dict[str | None, Inputs] = field(default_factory=dict)
     """For each caller, what was read for the last candidate that heard it was better."""
@@ -239,6 +242,14 @@ class LedgerState:
     def hold_at(self, entry: int) -> Hold | None:
         """That of the held check in this entry, or of the check that this entry approved."""
         return next((hold for hold in self.holds.values() if entry in hold.entries), None)
+
+    def declines_of(self, inputs: Inputs) -> list[Declined]:
+        """Those of this very candidate."""
+        return [each for each in self.declines if each.is_of(inputs)]
+
+    def decliners_of(self, inputs: Inputs) -> tuple[str, ...]:
+        """Those who made them, each once."""
+        return (*{person(each.record.by): each.record.by for each in self.declines_of(inputs)}.values(),)
 
     def model_of(self, release: int) -> str | None:
         """The digest of that release's bytes, if the guard holds them."""
@@ -448,6 +459,23 @@ class LedgerState:
             self._settle(record)
         elif isinstance(record, Approval) and record.look in self.held:
             self._approve(record)
+        elif isinstance(record, Decline):
+            self._decline(record)
+
+    def _decline(self, decline: Decline) -> None:
+        declined = Declined(self.at[0], self.time, decline)
+        self.declines += (declined,)
+        if self.proposal and self.proposal.revision.revision == decline.revision:
+            self.proposal = None
+        # One model may wait twice, and a signature on its other check must not release it.
+        for look, held in [*self.held.items()]:
+            if held.entry == decline.check and declined.is_of(held.result.inputs):
+                del self.held[look]
+                self.holds[look] = replace(
+                    self.holds[look], last_entry=self.at[0], state="declined", decline=declined
+                )
+            elif declined.is_of(held.result.inputs):
+                self._lapse(look, "the same model was declined")
 
     def _approve(self, approval: Approval) -> None:
         look, entry = approval.look, self.at[0]
@@ -697,6 +725,8 @@ class LedgerState:
             self.pins[part].read = True
         if cost.disclosure:
             self.enter(cost.disclosure)
+        if cost.decline:
+            self._decline(cost.decline)
         return check
 
     def _settle(self, result: Result) -> None:
@@ -724,9 +754,11 @@ class LedgerState:
         if request.job == "check" and result.verdict == Verdict.ACCEPTED:
             self._release(result, request.date, ())
         elif result.verdict == Verdict.PENDING:
-            self.held[result.look] = Held(result, self.at[0], askers=askers)
+            self.held[result.look] = Held(result, self.at[0], askers=askers, hash=self.at[1])
             assert self.adoption is not None
-            self.holds[result.look] = Hold(self.at[0], self.adoption, last_entry=self.at[0])
+            self.holds[result.look] = Hold(
+                self.at[0], self.adoption, last_entry=self.at[0], decliners=self.decliners_of(result.inputs)
+            )
         elif request.job == "check" and result.verdict == Verdict.FAILED and result.level is not None:
             for part in self.pins.keys() & {each.labels for each in result.inputs.sets}:
                 self.pins[part].failed = True

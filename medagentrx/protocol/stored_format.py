@@ -49,6 +49,7 @@ KINDS: dict[str, type[Record]] = {
     "look": records.Result,
     "check": records.Result,
     "approval": records.Approval,
+    "decline": records.Decline,
     "report": records.Report,
     "recovery": records.Recovery,
     "restoration": records.Restoration,
@@ -56,7 +57,7 @@ KINDS: dict[str, type[Record]] = {
 
 KEYS: dict[type, str] = {
     records.Adoption: "plan_id revision plan_digest plan_text noise_commitment caller by reason approvals",
-    records.Endorsement: "by reason date signature",
+    records.Endorsement: "by reason date signature caller",
     records.Proposal: "revision",
     records.Addition: "inputs sealed date rows events arrival others name by caller encoding "
     "inherits_from reason query renames accepted bits monitored",
@@ -79,12 +80,13 @@ KEYS: dict[type, str] = {
     records.Reservation: "request inputs screened look alpha",
     records.Result: "request inputs screened look alpha level surprise_bits refits observed slack "
     "failed_checks warnings verdict outcome answer draws chances bits told resumed_by",
-    records.Approval: "look by reason date releases signature",
+    records.Approval: "look by reason date releases signature caller",
+    records.Decline: "by reason date check revision signature caller model_version model_sha256 scores",
     records.Report: "model finding outcome caller reported_by",
     records.Recovery: "unsigned fragment",
     records.Restoration: "lost by reason date",
     records.Cost: "entry hash note date spent payer caller look sets alpha plan bits releases rollback "
-    "adoption disclosure reading",
+    "adoption disclosure reading decline",
     records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
     "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by uncorrected",

@@ -150,6 +150,8 @@ class Held:
     line: bytes = field(default=b"", compare=False, repr=False)
     askers: tuple[Request, ...] = ()
     """The requests for its earlier stages."""
+    hash: str = field(default="", compare=False, repr=False)
+    """That of its entry."""
 
 
 @dataclass(frozen=True)

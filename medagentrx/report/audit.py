@@ -143,6 +143,7 @@ def write_audit_report(
         plans=plans,
         looser=loosened_by(plans[-1].past.adoptions) if plans else (),
         releases=releases,
+        declines=state.declines,
         changes=() if unread else data_changes(state),
         moments=moments,
         closed=closed and notice(len(closed)),

@@ -155,6 +155,7 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
     result, plan, request, change = run.result, run.event.plan, run.record.request, run.modification
     candidate = result and result.inputs.candidate
     approvers = [each.by for each in run.hold.approvals] if run.hold and run.released else []
+    declined = [str(each) for each in run.declines]
     return {
         "verdict": run.verdict,
         "failed_checks": result.failed_checks if result else ids_of(run.failures),
@@ -163,7 +164,7 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "surprise_bits": (result or run.event.status).surprise_bits,
         "criteria": [row.measurement.to_json() | {"bound": bound_of(row.measurement)} for row in run.rows],
         "findings": to_json(result.findings if result else ()),
-        "messages": [*messages_of(result, approvers), *map(str, run.loosened), *plan.notices]
+        "messages": [*messages_of(result, approvers), *map(str, run.loosened), *plan.notices, *declined]
         if result
         else [*map(str, run.failures)],
         "entry": run.event.seq,
@@ -174,6 +175,7 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "stage": to_json(result and result.stage),
         "ahead": to_json(result and chances_after(result, plan)),
         "loosened": to_json(run.loosened),
+        "declined": to_json(run.declines),
         "uncorrected": [then.measurement.to_json() for then, _ in run.both_ways],
         "data_changes": to_json(run.event.past.changes),
         "undermined": run.undermined,

@@ -19,7 +19,7 @@ from medagentrx.explanation.sizes import Size, outcomes_and_scores
 from medagentrx.explanation.trust import assurance
 from medagentrx.plan.model import Modification
 from medagentrx.protocol.decisions import HOLDS
-from medagentrx.protocol.holds import Hold
+from medagentrx.protocol.holds import Declined, Hold
 from medagentrx.protocol.records import Preflight, Refusal, Result
 from medagentrx.protocol.standing import standing_of, undermined
 from medagentrx.protocol.state import LedgerState
@@ -64,6 +64,8 @@ class Evaluation:
     """Why its model must not go into service today, if it was released and must not."""
     undermined: str | None = None
     """Why it would fail on today's records, if it released a model and those have changed."""
+    declines: tuple[Declined, ...] = ()
+    """All that people have turned down, as far as the ledger has been read."""
 
     def as_of(self, state: LedgerState) -> "Evaluation":
         """With what has become of its release by the end of the ledger."""
@@ -71,7 +73,9 @@ class Evaluation:
         number = next((n for n, each in enumerate(state.updates, 1) if each.look == look), None)
         standing, why = standing_of(state, number) if number else ("current", "")
         doubt = undermined(state, number) if number else None
-        return replace(self, since=None if standing == "current" else why, undermined=doubt)
+        return replace(
+            self, since=None if standing == "current" else why, undermined=doubt, declines=state.declines
+        )
 
     @classmethod
     def of(cls, event: Event, reader: Reader) -> "Evaluation | None":
@@ -91,7 +95,7 @@ class Evaluation:
             events = cohort.event_count if len(cohort.endpoints) == 1 else None
             curves, outcomes = curves_of(trial, event.plan), cohort.task.describe(cohort.y)
             sample = RowsRead(len(cohort), events, curves, Size.of(trial), outcomes)
-        return cls(event, record, sample)
+        return cls(event, record, sample, declines=event.past.declines)
 
     @property
     def result(self) -> Result | None:
@@ -154,7 +158,7 @@ class Evaluation:
     @property
     def lapsed(self) -> bool:
         """Whether it was held, and can no longer be approved."""
-        return self.hold is not None and self.hold.state == "lapsed"
+        return self.hold is not None and self.hold.state in ("lapsed", "declined")
 
     @property
     def holds(self) -> tuple[Reason, ...]:
@@ -226,6 +230,8 @@ class Evaluation:
         """The banner's colour. A want of patients is no finding against a model, so it has none."""
         if self.released:
             return "fail" if self.since else "pass"
+        if self.hold and self.hold.decline:
+            return "fail"
         if self.lapsed or not self.is_check or self.explanation.kind in (Kind.TOO_FEW, Kind.UNDECIDED):
             return ""
         return "warn" if self.held else "fail"

@@ -20,6 +20,7 @@ from medagentrx.plan.model import Plan
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.evidence.erased import Erased
 from medagentrx.protocol.evidence.pieces import Evidence
+from medagentrx.protocol.holds import Declined
 from medagentrx.protocol.records import (
     Adoption,
     Approval,
@@ -52,6 +53,7 @@ class Recorded:
     """What its check has released by now. It comes with the entry, so no later read can lose a verdict."""
     adoptions: tuple[Adoption, ...] = ()
     """The plans so far, for the same reason."""
+    declines: tuple[Declined, ...] = ()
 
 
 def read_noise_key(reader: Reader, commitment: str | None) -> NoiseKey:
@@ -280,7 +282,9 @@ class Ledger:
         look = record.look if isinstance(record, Result | Approval) else None
         state = self._writer.state
         release = next((each for each in state.updates if each.look == look), None)
-        return Recorded(record, seq, self._writer.receipt(seq + 1, last_hash), release, state.adoptions)
+        return Recorded(
+            record, seq, self._writer.receipt(seq + 1, last_hash), release, state.adoptions, state.declines
+        )
 
     def mend(self) -> None:
         """Record what a crash left, so that the state shows it. Only inside `hold`."""

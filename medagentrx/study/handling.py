@@ -70,6 +70,8 @@ class Waiting:
     entry: int
     candidate: str
     subject: tuple[Any, ...]
+    hash: str = ""
+    """That of its entry. A decline signs it too, after `subject`."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class Handler:
 
     def __init__(self, plan: Plan, ledger: Ledger, sources: Sources) -> None:
         self.ledger, self.sources, self._busy = ledger, sources, threading.RLock()
+        self.plan_file = sources.folder / Path(plan.document.name).name
         self.noise_scale: float | None = None
         self.threshold: float | None = None
         self._run_under(plan)
@@ -158,7 +161,10 @@ class Handler:
         plan = self.in_force(state)
         waiting = tuple(
             Waiting(
-                each.entry, each.result.request.model.version, (*approvals.subject_of(state, each.result),)
+                each.entry,
+                each.result.request.model.version,
+                (*approvals.subject_of(state, each.result),),
+                each.hash,
             )
             for each in state.held.values()
         )

@@ -16,7 +16,7 @@ from medagentrx.plan.model_meta import MetaSource
 from medagentrx.protocol.people import checked_name, statement
 from medagentrx.protocol.records import Decision
 from medagentrx.store.ledger import PathLike
-from medagentrx.study.acts import checks, data, looks, monitoring, readings, rollbacks
+from medagentrx.study.acts import checks, data, declines, looks, monitoring, readings, rollbacks
 from medagentrx.study.acts.base import Act, Reply
 from medagentrx.study.status import StudyStatus
 from medagentrx.study.submission import Validation
@@ -177,6 +177,23 @@ class SupervisorMethods(AgentMethods):
                 if each.entry == entry:
                     signature = own.sign(statement(each.subject, checked_name(by), reason))
                     request = replace(request, signature=signature.hex())
+        return self._send(request)
+
+    def decline(
+        self, *, by: str, reason: str, key: PathLike | None = None, entry: int | None = None
+    ) -> declines.TurnedDown:
+        """Decline the PENDING check of that `entry`, which must be given. `key` is as for `approve`.
+
+        The check ends, and its alpha stays spent. If the same model passes a later check, it waits for the
+        approval of the same person.
+        """
+        request = declines.DeclineRequest(by=by, reason=reason, entry=entry)
+        if key is not None:
+            own = read_signing_key(Path(key))
+            for each in self._send(checks.WaitingRequest()):
+                if each.entry == entry:
+                    said = statement((*each.subject, each.hash), checked_name(by), reason, "decline")
+                    request = replace(request, signature=own.sign(said).hex())
         return self._send(request)
 
     def add_data(

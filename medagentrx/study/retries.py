@@ -84,6 +84,8 @@ def _outdated(state: LedgerState, result: Result, request: Request) -> str | Non
         return "was answered under another plan"
     if result.look in (each.look for each in state.updates if each is not state.serving):
         return f"released a model that {state.name_of(state.in_service)} has since replaced"
+    if (hold := state.holds.get(result.look)) and hold.decline:
+        return f"was for a check that was {hold}"
     if result.verdict == Verdict.PENDING and result.look not in (
         *state.held,
         *(u.look for u in state.updates),

@@ -21,6 +21,7 @@ TABLE = cohort()
 GOOD, BAD = better(TABLE), worse(TABLE)
 CALLERS = (*ROLES, "mrx_unknown", None)
 ASKERS, READERS = {"agent", "supervisor"}, {"supervisor", "approver", "auditor"}
+DECIDERS = {"supervisor", "approver"}
 ADMITTED = {
     ("GET", "/openapi.json"): set(CALLERS),
     ("GET", "/docs"): set(CALLERS),
@@ -36,7 +37,8 @@ ADMITTED = {
     ("GET", "/v1/releases"): READERS,
     ("GET", "/v1/approvals"): READERS,
     ("POST", "/v1/checks/continue"): {"supervisor"},
-    ("POST", "/v1/approvals"): {"supervisor"},
+    ("POST", "/v1/approvals"): DECIDERS,
+    ("POST", "/v1/declines"): DECIDERS,
     ("GET", "/v1/data"): READERS,
     **{("POST", f"/v1/data{act}"): {"supervisor"} for act in ("", "/updates", "/retractions", "/erasures")},
     ("POST", "/v1/rollbacks"): {"supervisor"},
@@ -47,8 +49,14 @@ ADMITTED = {
 }
 PAGES = {("POST", "/dashboard/open"): {"supervisor"}, ("POST", "/dashboard/patients"): {"supervisor"}}
 """Every other address of the dashboard is for all readers."""
+DECIDING = {
+    ("POST", "/dashboard/decide"): DECIDERS,
+    **{(method, "/dashboard/rollback"): {"supervisor"} for method in ("GET", "POST")},
+    **{(method, "/dashboard/enrol/{secret}"): {"approver"} for method in ("GET", "POST")},
+}
 NEED_MORE = {
-    ("POST", f"/v1/{name}") for name in ["checks/continue", "approvals", "data", "rollbacks", "monitor"]
+    ("POST", f"/v1/{name}")
+    for name in ["checks/continue", "approvals", "declines", "data", "rollbacks", "monitor"]
 } | {("POST", f"/v1/data/{name}") for name in ["updates", "retractions", "erasures"]}
 """These let a supervisor in, and may then refuse the form that is sent here. `tests/life/` uses them."""
 
@@ -87,8 +95,8 @@ def test_each_route_admits_its_roles_and_no_other(served, caller):
     for route in routes(served):
         before = served.site.ledger.read_bytes()
         reply = call(served, caller, *route)
-        if caller in (ADMITTED | PAGES).get(route, READERS):
-            admitted = (200, 422) if route in NEED_MORE else (200, 303)
+        if caller in (ADMITTED | PAGES | DECIDING).get(route, READERS):
+            admitted = (200, 422) if route in NEED_MORE | DECIDING.keys() else (200, 303)
             assert reply.status_code in admitted, (route, reply.text)
         else:
             assert reply.status_code == (403 if caller in ROLES else 401), route

@@ -1,4 +1,4 @@
-"""The commands of a person who approves releases."""
+"""The commands of a person who approves or declines releases."""
 
 import json
 from pathlib import Path
@@ -53,25 +53,13 @@ def approve(
     """
     from medagentrx.audit import history
     from medagentrx.protocol.codec import to_json
-    from medagentrx.store.ledger import Ledger
 
-    if revision is not None and (entry is not None or out is not None):
-        raise InputError("--revision approves a plan, and --check and --out are for a check. Name one thing.")
     served = options.is_served(url, token, ca_file, out=out)
     study = options.study_at(plan, url, token, ca_file, ledger=ledger, signing_key=signing_key)
     path = ledger or plan.parent / names.LEDGER
-    if not served:
-        if not (opened := Ledger(path, signing_key)).exists():
-            raise InputError(f"There is no ledger at {opened.path}. Name the one that holds the check.")
-        if out is not None:
-            entry = _reported(opened.path, out, entry)
-        if entry is None and revision is None:
-            entry, revision = _chosen(opened)
+    entry, revision = _named("approve", None if served else path, signing_key, entry, revision, out, key)
     if revision is not None:
-        if key is None:
-            raise InputError("A looser plan needs your signature. Pass your own key as --key.")
-        if served:
-            raise InputError("A plan is approved in the study's folder, where its file is. Leave --url out.")
+        assert key is not None
         before = history.status(path)
         revised = asking.ending(
             lambda ends: study.approve_plan(
@@ -102,6 +90,82 @@ def approve(
     raise exit_with(result.verdict, bool(result))
 
 
+@app.command()
+def decline(
+    plan: options.Plan = options.PLAN,
+    *,
+    by: Annotated[str, Option(help="Your name.")],
+    reason: Annotated[str, Option(help="Why you turn it down. It goes in the ledger, and in later reports.")],
+    key: Annotated[Path | None, Option(help="Your own key, where the plan names its approvers.")] = None,
+    entry: Annotated[
+        int | None,
+        Option("--check", "--entry", help="The check's entry. [default: that of the report in --out]"),
+    ] = None,
+    revision: Annotated[int | None, Option(help="The number of the looser plan that you decline.")] = None,
+    out: options.Out = None,
+    as_json: options.AsJson = False,
+    url: options.Url = None,
+    token: options.Token = None,
+    ca_file: options.CaFile = None,
+    ledger: options.Ledger = None,
+    signing_key: options.SigningKey = None,
+) -> None:
+    """Turn down a check or a looser plan that is PENDING. One approver is enough, and it cannot be undone.
+
+    Name it as you would for `approve`. The check ends, and its alpha stays spent. If the same model passes a
+    later check, it cannot be released without your approval. Any other model that passes before the next
+    release waits for a person, who is shown your reason.
+    """
+    from medagentrx.protocol.codec import to_json
+
+    served = options.is_served(url, token, ca_file, out=out)
+    study = options.study_at(plan, url, token, ca_file, ledger=ledger, signing_key=signing_key)
+    path = ledger or plan.parent / names.LEDGER
+    entry, revision = _named("decline", None if served else path, signing_key, entry, revision, out, key)
+    if revision is not None:
+        assert key is not None
+        done = study.decline_plan(by=by, reason=reason, key=key, revision=revision)
+    else:
+        done = study.decline(by=by, reason=reason, key=key, entry=entry)
+    if as_json:
+        say_json(to_json(done))
+    else:
+        say("\n".join((f"Declined {done.declined}, in entry {done.entry}.", *done.messages)))
+        say(f"Receipt: {done.receipt}")
+    if out is not None and entry is not None:
+        from medagentrx.report.check import write_check_report
+
+        write_check_report(path, entry, out)  # or it would go on saying that the check waits
+
+
+def _named(
+    verb: str,
+    ledger: Path | None,
+    signing_key: Path | None,
+    entry: int | None,
+    revision: int | None,
+    out: Path | None,
+    key: Path | None,
+) -> tuple[int | None, int | None]:
+    """The check's entry or the revision's number. `ledger` is None for a study on a server."""
+    from medagentrx.store.ledger import Ledger
+
+    if revision is not None and (entry is not None or out is not None):
+        raise InputError(f"--revision {verb}s a plan, and --check and --out are for a check. Name one thing.")
+    if ledger:
+        if not (opened := Ledger(ledger, signing_key)).exists():
+            raise InputError(f"There is no ledger at {opened.path}. Name the one that holds the check.")
+        if out is not None:
+            entry = _reported(opened.path, out, entry)
+        if entry is None and revision is None:
+            entry, revision = _chosen(opened, verb)
+    if revision is not None and key is None:
+        raise InputError("A looser plan needs your signature. Pass your own key as --key.")
+    if revision is not None and ledger is None:
+        raise InputError(f"A plan is {verb}d in the study's folder, where its file is. Leave --url out.")
+    return entry, revision
+
+
 def _reported(ledger: Path, out: Path, named: int | None) -> int | None:
     """The check whose report lies in `out`, which must be any that was named by number too."""
     from ledger_store.entry import sha256
@@ -126,7 +190,7 @@ def _reported(ledger: Path, out: Path, named: int | None) -> int | None:
     return int(entry)
 
 
-def _chosen(ledger: "Ledger") -> tuple[int | None, int | None]:
+def _chosen(ledger: "Ledger", verb: str) -> tuple[int | None, int | None]:
     """A check's entry or a revision's number, as a person confirms it."""
     from medagentrx.protocol import approvals, revisions
     from medagentrx.protocol.plans import plan_of
@@ -147,11 +211,11 @@ def _chosen(ledger: "Ledger") -> tuple[int | None, int | None]:
             approvals.waiting(state, None)  # which says why nothing waits
     if not asking.at_terminal():
         raise InputError(
-            "Name what you approve, so that you sign nothing else: the folder of the report that you read, "
+            f"Name what you {verb}, so that you sign nothing else: the folder of the report that you read, "
             "as --out, or one of these.\n  " + "\n  ".join(offers.values())
         )
     for choice, offer in offers.items():
-        if asking.confirmed(f"Approve {offer.partition(': ')[2]}?"):
+        if asking.confirmed(f"{verb.capitalize()} {offer.partition(': ')[2]}?"):
             return choice
     raise Abort
 

@@ -181,6 +181,12 @@ CHECK_IDS = {
         "a fault that was seen in service",
         "The candidate was once withdrawn or alarmed, the last release was withdrawn, or an alarm stands.",
     ),
+    "LIFE-010": CheckId(
+        "hold",
+        "a model that was declined",
+        "An approver once declined this very model, and must now approve it. Or another model was declined "
+        "since the last release.",
+    ),
     "LIFE-009": CheckId(
         "hold",
         "records that were changed",

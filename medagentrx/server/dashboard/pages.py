@@ -102,7 +102,8 @@ class Pages:
 
     def _entry(self, visible: VisitorView, entry: str) -> tuple[Event, Evaluation | None]:
         event, run = self._watch.run(_whole(entry, 0, len(visible.view.places) - 1))
-        return event, run and replace(run, hold=visible.view.holds.get(event.seq))
+        view = visible.view
+        return event, run and replace(run, hold=view.holds.get(event.seq), declines=view.desk.declines)
 
     def _check(self, visible: VisitorView, entry: str) -> Evaluation:
         _, run = self._entry(visible, entry)

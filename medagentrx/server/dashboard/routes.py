@@ -13,7 +13,7 @@ from starlette.requests import HTTPConnection
 from ledger_store import LedgerError, VerificationError
 from medagentrx.audit.closed import record_opening
 from medagentrx.protocol.status import Status
-from medagentrx.server.dashboard import replies, visits
+from medagentrx.server.dashboard import decision_routes, replies, visits
 from medagentrx.server.dashboard.downloads import Downloads
 from medagentrx.server.dashboard.faults import Faults, now
 from medagentrx.server.dashboard.pages import NoSuchPage, Page, Pages, message
@@ -250,6 +250,8 @@ class Dashboard:
         routes.post("/open")(self._open)
         routes.post("/patients")(self._open_charts)
         routes.post("/close")(self._close)
+        if self._study:
+            decision_routes.add_to(routes, self.act, self._study, self.faults, self._sessions.of_token)
 
         # Numbers arrive as text, so that nothing is judged before the visitor is.
         @routes.get("")

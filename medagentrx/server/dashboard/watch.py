@@ -33,6 +33,7 @@ from medagentrx.protocol.status import Status, status_of
 from medagentrx.protocol.stored_format import record_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
+from medagentrx.server.dashboard.desk import Desk
 from medagentrx.server.dashboard.faults import Faults
 from medagentrx.server.dashboard.monitored import Monitored
 from medagentrx.store import names
@@ -124,6 +125,7 @@ class View:
     monitored: Monitored
     releases: tuple[Release, ...]
     findings: Findings
+    desk: Desk
 
     @property
     def loosened(self) -> tuple[Loosened, ...]:
@@ -261,6 +263,7 @@ class Watch:
             monitored=Monitored.of(fold.state, plan),
             releases=releases_in(fold.state),
             findings=_EveryFinding(self._path),
+            desk=Desk.of(fold.state, plan),
         )
 
     def _status(self, state: LedgerState, plan: Plan, reader: Reader) -> Status:

@@ -25,6 +25,7 @@ from medagentrx.store.ledger import Ledger, Recorded
 from medagentrx.store.supervision import Supervision
 from medagentrx.study.acts.base import (
     BY,
+    DECIDERS,
     END_CHECKS,
     READERS,
     REASON,
@@ -199,7 +200,7 @@ class WaitingRequest(QuickAct[tuple[Waiting, ...]]):
 class ApprovalRequest(Act[CheckResult]):
     """Approve a check that is PENDING. The approver signs on their own machine."""
 
-    route = Route("approve", "POST", "approvals", CheckResult, SUPERVISORS)
+    route = Route("approve", "POST", "approvals", CheckResult, DECIDERS)
 
     by: str = field(metadata=BY)
     reason: str = field(metadata=REASON)
@@ -242,6 +243,7 @@ class ApprovalRequest(Act[CheckResult]):
                     self.reason,
                     date=today(state.time),
                     signature=self.signature,
+                    caller=caller.name,
                 )
                 if approval.releases:
                     others = {n: what for n, what in endings.open_checks(state).items() if n != self.entry}
@@ -303,6 +305,7 @@ def _result_of(study: Handler, record: Result, entry: int, latest: Recorded) -> 
 def _notices(study: Handler, result: Result, latest: Recorded) -> Iterator[str]:
     yield from map(str, loosened_by(latest.adoptions))
     yield from study.plan.notices
+    yield from map(str, latest.declines)
     if supplied := result.inputs.test_set.from_candidate:
         yield f"These columns came from a candidate's table, not the custodian's: {', '.join(supplied)}."
 

@@ -21,6 +21,7 @@ from medagentrx.store.tidying import rewrite
 from medagentrx.study.acts.base import Act
 from medagentrx.study.agent_folder import for_agents, refresh
 from medagentrx.study.handling import Caller, Handler
+from medagentrx.study.plan_file import put_in_place
 from medagentrx.study.renewal import renewed
 
 
@@ -51,7 +52,7 @@ class AdoptionRequest(Act[Revision]):
     def run(self, study: Handler, caller: Caller) -> Revision:
         """Record the revision, unless it would end an open check that was not named."""
         with study.held() as state:
-            return _recorded(study, state, self._record(state, study.plan, caller), self.end_checks)
+            return record_revision(study, state, self._record(state, study.plan, caller), self.end_checks)
 
     def _record(self, state: LedgerState, plan: Plan, caller: Caller) -> Adoption | Proposal:
         if state.proposal and state.proposal.revision.plan_digest == plan.digest:
@@ -97,7 +98,7 @@ class RenewalRequest(AdoptionRequest):
                     "`medagentrx plan renew` again when the approvers are ready."
                 )
             rewrite(path, new.source)
-            done = _recorded(study, state, record, self.end_checks)
+            done = record_revision(study, state, record, self.end_checks)
             return replace(done, messages=(*messages, *done.messages))
 
 
@@ -137,32 +138,57 @@ class EndorsementRequest(Act[Revision]):
         """Sign only if both the number and the file are those of the revision that waits."""
         own, by = read_signing_key(Path(self.key)), checked_name(self.by)
         with study.held() as state:
-            if state.proposal is None:
-                raise InputError("No revision of the plan is waiting for approval.")
-            if self.revision != (waits := state.proposal.revision.revision):
-                raise InputError(
-                    f"Revision {waits} is the one that waits, so nothing was signed. If it is the one that "
-                    f"you read, name it: `--revision {waits}` (`revision` in Python)."
-                )
-            if state.proposal.revision.plan_digest != study.plan.digest:
+            proposal = revisions.waiting(state, self.revision)
+            # An enrolment is proposed by the server, so its approver has no file of it to name.
+            enrols = study.in_force(state) is study.plan and revisions.only_enrols(state, proposal)
+            if proposal.revision.plan_digest != study.plan.digest and not enrols:
                 raise InputError(
                     "This plan's file is not the revision that waits. Name that file, or propose this one "
                     "with `medagentrx plan adopt`."
                 )
-            signature = own.sign(statement(revisions.subject_of(state, state.proposal), by, self.reason))
-            endorsement = Endorsement(by, self.reason, today(state.time), signature.hex())
-            return _recorded(study, state, revisions.endorse(state, endorsement), self.end_checks)
+            signature = own.sign(statement(revisions.subject_of(state, proposal), by, self.reason))
+            record = revisions.endorse(
+                state, Endorsement(by, self.reason, today(state.time), signature.hex())
+            )
+            return record_revision(study, state, record, self.end_checks, moves_file=enrols)
 
 
-def _recorded(
-    study: Handler, state: LedgerState, record: Adoption | Proposal, end_checks: Collection[int]
+@dataclass(frozen=True, kw_only=True)
+class PasskeyEndorsementRequest(Act[Revision]):
+    """The same, for an approver who has read the revision in a browser, and signed it there."""
+
+    by: str
+    reason: str
+    signature: str
+    revision: int
+    end_checks: Collection[int] = ()
+
+    def run(self, study: Handler, caller: Caller) -> Revision:
+        """The signature covers both plans, so the file in the custodian's folder does not matter."""
+        with study.held() as state:
+            revisions.waiting(state, self.revision)
+            said = checked_name(self.by), self.reason, today(state.time), self.signature, caller.name
+            record = revisions.endorse(state, Endorsement(*said))
+            return record_revision(study, state, record, self.end_checks, moves_file=True)
+
+
+def record_revision(
+    study: Handler,
+    state: LedgerState,
+    record: Adoption | Proposal,
+    end_checks: Collection[int],
+    *,
+    moves_file: bool = False,
 ) -> Revision:
-    new = record.revision if isinstance(record, Proposal) else record
+    """Write its entry. With `moves_file`, a file that holds the plan which it replaces follows it."""
+    new, moved = record.revision if isinstance(record, Proposal) else record, list[str]()
     if new is record:
         endings.require_named("This revision", endings.open_checks(state), end_checks)
         # Before the entry, since a command that is cut off here can be run again.
         if (copy := study.sources.folder / names.AGENT / names.PLAN).exists():
             rewrite(copy, for_agents(plan_of(new)))
+        if moves_file and state.adoption:
+            moved += put_in_place(study.plan_file, state.adoption, new)
     looser = tuple(map(str, revisions.loosened(state, plan_of(new))))
     recorded = study.ledger.record(record)
     sets = study.store_under(plan_of(new))
@@ -172,5 +198,5 @@ def _recorded(
         loosened=looser,
         entry=recorded.seq,
         receipt=recorded.receipt,
-        messages=tuple(refresh(study.sources.folder, sets, state)) if new is record else (),
+        messages=(*moved, *refresh(study.sources.folder, sets, state)) if new is record else (),
     )
