@@ -62,6 +62,7 @@ nav:
       - guides/custodian/serving.md
       - guides/custodian/deployment.md
       - guides/custodian/signing-in.md
+      - guides/custodian/notifications.md
   - For model builders:
       - guides/agent/looks.md
       - guides/agent/models.md

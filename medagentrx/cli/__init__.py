@@ -6,6 +6,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 from itertools import zip_longest
+from pathlib import Path
 from typing import NoReturn
 
 import typer
@@ -14,6 +15,7 @@ from medagentrx.cli import commands
 from medagentrx.cli.app import BAD_INPUT, app
 from medagentrx.cli.output import complain
 from medagentrx.errors import InputError, LedgerError, PlanError
+from medagentrx.store import names, written
 
 _FIRST = ("init", "submit", "check", "status")
 _ONCE = {
@@ -43,6 +45,29 @@ def run(arguments: Sequence[str] | None = None) -> int:
         (*_FIRST, *(module.name for module in pkgutil.iter_modules(commands.__path__)))
     ):
         importlib.import_module(f"{commands.__name__}.{name}")
+    with written.noting() as ledgers:
+        code = _run(arguments)
+    for ledger in ledgers:
+        _notify(ledger)
+    return code
+
+
+def _notify(ledger: Path) -> None:
+    """After the command has said all it has to say. Its exit code stands, whatever happens here."""
+    if not names.outbox(ledger).exists():
+        return
+    from medagentrx.notifications.outbox import Outbox
+
+    sys.stdout.flush()
+    try:
+        faults = Outbox(ledger).send()
+    except Exception as error:  # a traceback would exit with 1, which says that the check failed
+        faults = [f"No notice was sent. {error}"]
+    for fault in faults:
+        complain(f"Warning: {fault} See `medagentrx notify send`.")
+
+
+def _run(arguments: Sequence[str] | None) -> int:
     try:
         _refuse_repeats(sys.argv[1:] if arguments is None else arguments)
         return int(app(arguments, prog_name="medagentrx", standalone_mode=False) or 0)

@@ -174,7 +174,7 @@ def main() -> None:
     except (InputError, PlanError, LedgerError) as error:
         print(json.dumps([False, str(error)]), file=to_front, flush=True)
         return
-    served.include_router(attention.router(served.state.dashboard))
+    served.include_router(attention.router(served.state.dashboard, study.ledger.path))
     served.add_middleware(BehindTheFront, orders=orders)
     served.servers = [{"url": f"{STUDIES}/{orders.name}"}]
     # The front times the client, and logs each request.

@@ -27,6 +27,7 @@ from medagentrx.server.access import AccessControl, problem
 from medagentrx.server.browsers import ForBrowsers
 from medagentrx.server.connections import impatient
 from medagentrx.server.dashboard import Dashboard
+from medagentrx.server.notifying import notifying
 from medagentrx.server.study import ServedStudy
 from medagentrx.server.tokens import Tokens
 
@@ -61,7 +62,8 @@ def application(
                 over.set()
 
         study.pace.hush = hush
-        yield
+        async with notifying(study.ledger.path):
+            yield
 
     app = FastAPI(
         title="MedAgentRx",

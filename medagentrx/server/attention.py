@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from fastapi import APIRouter, Request
@@ -10,6 +11,7 @@ from fastapi.responses import JSONResponse, Response
 from starlette.concurrency import run_in_threadpool
 
 from ledger_store import LedgerError
+from medagentrx.notifications.outbox import Outbox
 from medagentrx.protocol.codec import to_json
 from medagentrx.protocol.status import Status
 from medagentrx.server.dashboard import Dashboard
@@ -17,6 +19,7 @@ from medagentrx.server.dashboard.replies import HOME
 from medagentrx.study.acts.base import READERS
 
 ATTENTION = f"{HOME}/attention"
+LEVELS = "fail", "warn", "info"
 _PATIENCE_SECONDS = 3
 
 
@@ -64,16 +67,26 @@ def _matters_in(status: Status) -> Iterator[Matter]:
         yield Matter("info", "No formal checks are left.")
 
 
-def _matters(dashboard: Dashboard) -> tuple[Matter, ...]:
+def _notices_fail(ledger: Path) -> bool:
+    try:
+        return any(each.failure for each in Outbox(ledger).destinations())
+    except LedgerError:
+        return True
+
+
+def _matters(dashboard: Dashboard, ledger: Path) -> tuple[Matter, ...]:
     try:
         status = dashboard.status()
     except LedgerError:
         return (Matter("fail", "The study's records cannot be read, or do not verify.", "/verification"),)
     doubt = Matter("fail", "A fault was found in the study's records.", "/verification")
-    return (*[doubt] * bool(dashboard.faults.known), *(_matters_in(status) if status else ()))
+    unsent = Matter("warn", "Notifications are not arriving. Tell the custodian.")
+    found = [doubt] * bool(dashboard.faults.known) + [unsent] * _notices_fail(ledger)
+    found += _matters_in(status) if status else ()
+    return tuple(sorted(found, key=lambda each: LEVELS.index(each.level)))
 
 
-def router(dashboard: Dashboard) -> APIRouter:
+def router(dashboard: Dashboard, ledger: Path) -> APIRouter:
     """The route that the front page asks, with the visitor's own cookies."""
     routes = APIRouter(include_in_schema=False)
     reading: asyncio.Task[tuple[Matter, ...]] | None = None
@@ -86,7 +99,7 @@ def router(dashboard: Dashboard) -> APIRouter:
             return Response(status_code=401)
         # A long check holds the ledger. One reading waits for it, and the front page does not.
         if reading is None or reading.done():
-            reading = asyncio.create_task(run_in_threadpool(_matters, dashboard))
+            reading = asyncio.create_task(run_in_threadpool(_matters, dashboard, ledger))
         done, _ = await asyncio.wait([reading], timeout=_PATIENCE_SECONDS)
         last = done.pop().result() if (fresh := bool(done)) else last
         found = Attention(visitor.name, visitor.roles, last)

@@ -27,7 +27,7 @@ from medagentrx.errors import InputError
 from medagentrx.protocol.codec import from_json, to_json
 from medagentrx.server.access import HEALTH, Rate, problem
 from medagentrx.server.apart import FROM_THE_FRONT, Forwarded, Orders, Settings, StudyProcess
-from medagentrx.server.attention import ATTENTION, Attention
+from medagentrx.server.attention import ATTENTION, LEVELS, Attention
 from medagentrx.server.browsers import ForBrowsers
 from medagentrx.server.dashboard import replies, visits
 from medagentrx.server.dashboard.faults import now
@@ -37,7 +37,6 @@ from medagentrx.server.people import SigningIn
 
 _OF_ONE_HOP = (b"connection", b"date", b"expect", b"keep-alive", b"te", b"transfer-encoding", b"upgrade")
 _OF_A_VISITOR = (b"authorization", b"cookie", b"host", b"origin", b"sec-fetch-site")
-_LEVELS = "fail", "warn", "info"
 _PATIENCE_SECONDS = 10
 _DOWN = "This study's server is not running. The custodian's log says why."
 
@@ -225,9 +224,7 @@ def application(processes: Mapping[str, StudyProcess], rate: int, sign_in: Signi
             )
 
         def urgency(name: str) -> tuple[int, str]:
-            return min(
-                (_LEVELS.index(each.level) for each in listed[name].matters), default=len(_LEVELS)
-            ), name
+            return min((LEVELS.index(each.level) for each in listed[name].matters), default=len(LEVELS)), name
 
         return replies.html(
             "studies.html",

@@ -34,7 +34,7 @@ from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import body_of, kind_of, record_of
 from medagentrx.protocol.tallies import Update
-from medagentrx.store import memory, names, tidying
+from medagentrx.store import memory, names, tidying, written
 from medagentrx.store.checkpoints import StateCodec
 
 PathLike = str | os.PathLike[str]
@@ -244,6 +244,7 @@ class Ledger:
         blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in named}
         kept = [self._keep_table(digest, evidence) for digest in tables_of(record)]
         entry = self._writer.append(kind_of(record), body_of(record), blobs)
+        written.note(self.path)
         if any(kept):
             with suppress(OSError):  # the entry stands, and the next table tidies again
                 tidying.remove_old_tables(self.path, state)

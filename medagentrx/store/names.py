@@ -30,6 +30,11 @@ def replies(ledger: Path) -> Path:
     return cache(ledger) / "replies"
 
 
+def outbox(ledger: Path) -> Path:
+    """The addresses of notices, with their secrets, and the notices that wait."""
+    return ledger.with_name(f"{ledger.name}.notify")
+
+
 def tables(ledger: Path) -> Path:
     """The folder of the tables that the study keeps, each named by its digest."""
     return ledger.with_name(f"{ledger.name}.tables")
