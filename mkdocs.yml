@@ -65,6 +65,7 @@ nav:
       - guides/custodian/notifications.md
   - For model builders:
       - guides/agent/looks.md
+      - guides/agent/own-rows.md
       - guides/agent/models.md
       - guides/agent/prompts.md
       - guides/agent/sham-comparisons.md

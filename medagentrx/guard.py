@@ -4,17 +4,34 @@ from medagentrx.audit.findings import Findings
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.errors import InputError
 from medagentrx.plan.model import Modification
+from medagentrx.protocol.agents import Nominee, PastAnswer
 from medagentrx.protocol.records import Decision
 from medagentrx.store import names
 from medagentrx.store.ledger import PathLike
 from medagentrx.store.sets import Sources
 from medagentrx.study.acts.base import Act, Reply
+from medagentrx.study.acts.nominations import Nominated
+from medagentrx.study.acts.orientation import AgentStatus
+from medagentrx.study.acts.rehearsals import BaselineScores, Rehearsal, RehearsedTest
 from medagentrx.study.handling import ANYONE, Handler
 from medagentrx.study.methods import AgentMethods
 from medagentrx.study.submission import Validation
 from medagentrx.tables.reader import Source
 
-__all__ = ["Decision", "Guard", "Modification", "Validation", "Verdict"]
+__all__ = [
+    "AgentStatus",
+    "BaselineScores",
+    "Decision",
+    "Guard",
+    "Modification",
+    "Nominated",
+    "Nominee",
+    "PastAnswer",
+    "Rehearsal",
+    "RehearsedTest",
+    "Validation",
+    "Verdict",
+]
 
 
 class Guard(AgentMethods):
@@ -55,6 +72,10 @@ class Guard(AgentMethods):
         if self._mode != "exact":
             raise InputError("Findings depend on test labels. They are for supervisors and auditors.")
         return Findings(self._study.ledger.path)
+
+    def status(self) -> AgentStatus:
+        """Your looks and preflights left, your best so far, your own past answers and your nominees."""
+        return self.own_status()
 
     def _send(self, request: Act[Reply]) -> Reply:
         return request.run(self._study, ANYONE)

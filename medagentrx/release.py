@@ -20,7 +20,7 @@ from medagentrx.store import names
 from medagentrx.store.ledger import PathLike
 from medagentrx.store.sets import Sources
 from medagentrx.store.supervision import Supervision
-from medagentrx.study.acts.checks import CheckRequest, CheckResult, StageRequest
+from medagentrx.study.acts.checks import CheckResult, request_type
 from medagentrx.study.handling import ANYONE, Handler
 from medagentrx.tables.reader import Source
 
@@ -62,19 +62,21 @@ def check(
     by: str | None = None,
     best: Source | None = None,
     continues: bool = False,
+    nominee: int | None = None,
     end_checks: Collection[int] = (),
 ) -> CheckResult:
     """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
 
     Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
     `known_answers` is a table of a few of its author's rows, with the scores that the author gets for them.
+    `nominee` is the number of a model that an agent has handed over, and stands for all of those.
     `by` is your name. Under a plan with a release set only that set is read, and a table must score its rows.
     With `pipeline`, the model and its controls are fitted again here from the manifest, with `seed`,
     and must give the candidate's scores. `continues` runs the next stage of the check that is UNDECIDED, on
     the patients added since. It needs only a `candidate`, and not even that if the guard holds the model.
     If a new check would end an open one, it stops first, unless `end_checks` holds that one's entry.
     """
-    request = (StageRequest if continues else CheckRequest)(
+    request = request_type(continues, nominee)(
         candidate=candidate,
         model=model,
         known_answers=known_answers,

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from medagentrx import Study
 from medagentrx.certificate import CertificateError
 from medagentrx.models import Model
 from medagentrx.protocol.stored_format import KINDS
@@ -46,6 +47,26 @@ def test_the_tutorial_leads_to_a_signed_certificate(tmp_path, monkeypatch):
     follow(DOCS / "guides/agent/models.md", in_this_process, names)
     assert names["certificate"].name == "v2"
     assert "Clinical lead" in str(names["certificate"].predicate)
+
+
+def test_an_agent_works_on_its_own_rows_and_hands_a_model_over(tutorial_files, tmp_path, monkeypatch):
+    patients, study = pd.read_csv("cohort.csv"), tmp_path / "study"
+    patients[:1000].to_csv("own.csv", index=False)
+    Study.create(
+        patients[1000:],
+        out=study,
+        current_model="v1.onnx",
+        quiet=True,
+        known_answers="v1-answers.csv",
+        inputs=list(patients)[2:],
+        seed=0,
+    )
+    shutil.copy(study / "agent/model.yaml", ".")
+    with in_thread(SimpleNamespace(plan=study / "change-plan.yaml", ledger=study / "ledger.jsonl")) as served:
+        monkeypatch.setenv("URL", served.url)
+        monkeypatch.setenv("MEDAGENTRX_TOKEN", served.tokens["agent"])
+        follow(DOCS / "guides/agent/own-rows.md", in_this_process, {"url": served.url})
+    assert Study.open(study).status().nominees[0].model_sha256 == Model.of("v2.onnx").digest
 
 
 @pytest.fixture

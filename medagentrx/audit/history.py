@@ -20,9 +20,11 @@ from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Baseline,
     Change,
     Decline,
     Disclosure,
+    Nomination,
     Preflight,
     Proposal,
     Reading,
@@ -181,6 +183,12 @@ def line_of(event: Event) -> Line:
     if isinstance(record, Restoration):
         detail = f"lost entries that count as spent: {len(record.lost):,}. {record.reason}"
         return line._replace(caller=record.by, detail=detail)
+    if isinstance(record, Baseline):
+        return line._replace(caller=record.caller, detail=f"scored {record.rows:,} rows of the asker's own")
+    if isinstance(record, Nomination):
+        number = "".join(f" {each.number}" for each in event.status.nominees[-1:])
+        detail = f"nominee{number}: {record.model.version!r}. Its unchecked note: {record.note!r}"
+        return line._replace(caller=asker_of(record), detail=detail)
     if isinstance(record, Report):
         detail = f"{record.finding.validator}: {record.finding.severity}, as the agent reports"
         return line._replace(caller=record.caller, version=record.model.version, detail=detail)

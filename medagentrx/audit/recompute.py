@@ -20,7 +20,18 @@ from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import HeldModel
-from medagentrx.protocol import additions, changes, decisions, losses, revisions, rollbacks, rows, screening
+from medagentrx.protocol import (
+    additions,
+    baselines,
+    changes,
+    decisions,
+    losses,
+    nominations,
+    revisions,
+    rollbacks,
+    rows,
+    screening,
+)
 from medagentrx.protocol.admission import comparator_refusals, refusals, set_refusals
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.approvals import approve
@@ -37,9 +48,11 @@ from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Baseline,
     Change,
     Decline,
     Disclosure,
+    Nomination,
     Observed,
     Pin,
     Preflight,
@@ -158,6 +171,10 @@ class Recomputer:
         elif isinstance(record, Decline):
             signed = record.by, record.reason, record.date, record.signature, record.caller
             yield from _compared(decline(state, plan, record.check, record.revision, *signed), record)
+        elif isinstance(record, Baseline):
+            yield from _compared(baselines.paid(state, plan, record.rows, record.date, record.caller), record)
+        elif isinstance(record, Nomination):
+            yield from _compared(nominations.accepted(state, plan, record), record)
         elif isinstance(record, Report):
             yield from _compared(decisions.report(record.model, record.finding, record.caller), record)
 

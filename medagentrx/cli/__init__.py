@@ -22,7 +22,7 @@ _ONCE = {
     *("--row-id", "--y-true", "--y-score", "--time", "--event", "--event-label", "--event-of-interest"),
     *("--cluster-by", "--weight-by", "--candidate", "--manifest", "--previous", "--anchor", "--test-set"),
     *("--release-set", "--secondary-holdout", "--validation-candidate", "--validation-previous"),
-    *("--model", "--current-model", "--certificate"),
+    *("--model", "--current-model", "--certificate", "--validation", "--nominee"),
 }
 """These name a column or a file, so a second one is not meant to replace the first."""
 

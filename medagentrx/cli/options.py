@@ -90,7 +90,8 @@ PublicKey = Annotated[str | None, Option(help="The key that must have signed, as
 
 def model_meta_at(given: Path | None, plan: Path) -> Path:
     """The model.yaml that was named or, failing that, the one in the agent's folder."""
-    return plan.parent / names.MODEL_META if given is None else given
+    usual, beside = plan.parent / names.MODEL_META, plan.with_name(Path(names.MODEL_META).name)
+    return given or (beside if beside.exists() and not usual.exists() else usual)  # in that folder itself
 
 
 def is_served(url: str | None, token: str | None, ca_file: Path | None, **local: object) -> bool:

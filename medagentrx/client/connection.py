@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import httpx
 
 from medagentrx.client.parts import FormFiles
-from medagentrx.client.replies import NOTICE, Problem
+from medagentrx.client.replies import FOR_AGENT, NOTICE, Problem
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol.codec import from_json
 
@@ -77,9 +77,10 @@ class Connection:
         """Release the pooled sockets."""
         self._http.close()
 
-    def get(self, kind: type[T], path: str, query: Mapping[str, Any] | None = None) -> T:
-        """Fetch `v1/<path>` and read the reply as a `kind`. Reading is harmless, so it is retried."""
-        return self._ask(kind, self._http.build_request("GET", f"v1/{path}", params=query), repeatable=True)
+    def get(self, kind: type[T], path: str, query: Mapping[str, Any] | None = None, own: Any = None) -> T:
+        """Fetch `v1/<path>` as a `kind` or, for an agent, as its `own`. It is harmless, and so retried."""
+        request = self._http.build_request("GET", f"v1/{path}", params=query)
+        return self._ask(kind, request, repeatable=True, own=own)
 
     def post(self, kind: type[T], path: str, parts: FormFiles, texts: Mapping[str, str]) -> T:
         """Send a form to `v1/<path>`. It is retried only with a `request_id`, which makes a repeat free."""
@@ -93,7 +94,7 @@ class Connection:
                 raise
             raise LedgerError(f"{error} The `request_id` was {texts['request_id']!r}.") from error.__cause__
 
-    def _ask(self, kind: type[T], request: httpx.Request, *, repeatable: bool) -> T:
+    def _ask(self, kind: type[T], request: httpx.Request, *, repeatable: bool, own: Any = None) -> T:
         """What is not `repeatable` is sent again only if the guard cannot have acted on it."""
         deadline = None
         for attempt in count():
@@ -112,7 +113,9 @@ class Connection:
                     if response.status_code == 200:
                         if NOTICE in response.headers:
                             warnings.warn(response.headers[NOTICE], stacklevel=4)
-                        return from_json(kind, response.json())
+                        return from_json(
+                            own if own and FOR_AGENT in response.headers else kind, response.json()
+                        )
                     said = from_json(Problem, response.json())
                     failure = (InputError if said.error == "InputError" else LedgerError)(said.message)
                 except ValueError:

@@ -118,13 +118,17 @@ class RemoteGuard(SupervisorMethods):
     def _send(self, request: Act[Reply]) -> Reply:
         if (route := request.route) is None:
             raise InputError("Only the custodian can do this, in the study's own folder. Open that folder.")
+        if request.for_agents and request.for_agents.route:  # only the server knows the token's role
+            return cast(
+                Reply, self._connection.get(route.reply, route.path, own=request.for_agents.route.reply)
+            )
         if route.method == "GET":
             return cast(Reply, self._connection.get(route.reply, route.path))
         small = parts.files_of(request, "metadata", "finding", "json")
         try:
             large = parts.files_of(request, "table", "model")
         except InputError as unreadable:
-            if not isinstance(request, CandidateRequest) or request.continues or request.model is not None:
+            if not isinstance(request, CandidateRequest) or request.is_known or request.model is not None:
                 raise
             # A refusal by the plan comes before any table is opened, and is recorded. An empty
             # candidate can get that, and nothing else.

@@ -5,6 +5,8 @@ from typing import Literal
 
 NOTICE = "X-Notice"
 """The header of a reply that leaves something out."""
+FOR_AGENT = "X-For-Agent"
+"""The header of a reply that an agent gets in place of the route's own."""
 
 
 @dataclass(frozen=True)

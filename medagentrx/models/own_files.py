@@ -17,8 +17,13 @@ from medagentrx.tables.values import is_readable, written
 _CELLS_TRIED = 3
 
 
-def with_files(source: Source, role: str, keep: Literal["data", "signature"]) -> Source:
-    """The table with the bytes, or the signature, of each file in place of its path. Most have none."""
+def with_files(
+    source: Source, role: str, keep: Literal["data", "signature"], within: Path | None = None
+) -> Source:
+    """The table with the bytes, or the signature, of each file in place of its path. Most have none.
+
+    With `within`, no file outside that folder is read.
+    """
     if isinstance(source, Upload):
         return source
     try:
@@ -26,10 +31,11 @@ def with_files(source: Source, role: str, keep: Literal["data", "signature"]) ->
     except InputError:  # the study says what is wrong with it, under its own names
         return source
     folder, instead = table.folder or Path.cwd(), {}
+    spec = FileSpec(roots=(within,) if within else ())
     for name in (name for name in table.columns if _holds_paths(table, name, folder)):
         try:
             given = written(table, name).to_pylist()
-            cells = pinned(given, folder=folder, spec=FileSpec(), confined=False, keep=keep)
+            cells = pinned(given, folder=folder, spec=spec, confined=bool(within), keep=keep)
         except BadFile as error:
             where = f"`{name}`, data row {table.row_number(error.row):,}"
             raise table.complain(f"names a file that cannot be used, in {where}. {error}") from None

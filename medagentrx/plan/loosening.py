@@ -413,6 +413,7 @@ _value("model.inputs", none_added, lambda plan: plan.model.inputs if plan.model 
 _value("model.outputs", lambda was, now: was in (None, now), acceptance=True)
 _value("model.required", no_lower, lambda plan: bool(plan.model and plan.model.required), acceptance=False)
 _value("guard.modes", none_added, lambda plan: plan.guard.modes, acceptance=False)
+_value("guard.max_baseline_rows", no_higher, lambda plan: plan.guard.max_baseline_rows, acceptance=False)
 _value("guard.noise_scale", no_lower, acceptance=False)
 _value("guard.threshold", no_lower, acceptance=False)
 _value("approvals.release", no_lower, lambda plan: plan.approvals.release, acceptance=False)

@@ -144,6 +144,7 @@ class GuardSpec:
     modes: tuple[str, ...] = ("thresholdout", "exact")
     noise_scale: float | None = None
     threshold: float | None = None
+    max_baseline_rows: int = 0
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,13 @@ def refusals(
     )
 
 
+def candidate_refusals(
+    state: LedgerState, plan: Plan, request: Request, candidate: ScoresRef | None
+) -> tuple[Reason, ...]:
+    """What refuses a candidate for what it is, whatever the budgets and the rows."""
+    return (*_of_model(state, plan, request), *_of_rehearsal(plan, Inputs(SetRef(""), candidate=candidate)))
+
+
 def next_check_refusals(state: LedgerState, plan: Plan, date: str) -> tuple[Reason, ...]:
     """What a formal check on `date` would meet, whatever its candidate. All advice on checks asks this."""
     spent = [] if budget.evaluations_for_checks(state, plan) else [_EVALUATIONS_USED]

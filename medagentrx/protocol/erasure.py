@@ -5,9 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from medagentrx.plan.model import Plan
-from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.protocol.evidence.roles import is_personal
-from medagentrx.protocol.records import Addition, Change, Pin, Preflight, Record, Reservation, evidence_of
+from medagentrx.protocol.records import (
+    Addition,
+    Change,
+    Nomination,
+    Pin,
+    Preflight,
+    Record,
+    Reservation,
+    evidence_of,
+)
 
 
 @dataclass
@@ -53,6 +62,9 @@ class Inventory:
             personal.update(self._of_inputs(record.inputs, plan))
             others = record.others if isinstance(record, Addition) else ()
             personal.update(self._of_runs(record.inputs.test_set, others))
+        elif isinstance(record, Nomination):
+            personal.update(self._of_runs(SetRef(""), filter(None, [record.candidate])))
+            personal.update(self._of_manifest(record.manifest, plan))
         else:
             return
         self.lasting.update(named - personal)
@@ -61,14 +73,17 @@ class Inventory:
         yield from self._of_set(inputs.test_set, plan)
         scored = (inputs.previous, inputs.anchor, inputs.candidate, inputs.best, inputs.leader)
         yield from self._of_runs(inputs.test_set, filter(None, scored))
-        if manifest := inputs.manifest:
+        yield from self._of_manifest(inputs.manifest, plan)
+        for part in filter(None, (inputs.secondary, inputs.validation, inputs.uncorrected, *inputs.added)):
+            yield from self._of_inputs(part, plan)
+
+    def _of_manifest(self, manifest: ManifestRef | None, plan: Plan) -> Iterator[str]:
+        if manifest:
             held = self.tables.setdefault(repr((manifest.keys, manifest.features)), Holding())
             for name, digest in manifest.keys.items():
                 (held.ids if name in plan.identifiers else held.values)[digest] = name
             held.values |= {digest: name for name, digest in manifest.features.items()}
             yield from (*manifest.keys.values(), *manifest.features.values())
-        for part in filter(None, (inputs.secondary, inputs.validation, inputs.uncorrected, *inputs.added)):
-            yield from self._of_inputs(part, plan)
 
     def _of_runs(self, ref: SetRef, runs: Iterable[ScoresRef]) -> Iterator[str]:
         """What a model wrote for a case, such as a mask, is as personal as what it read."""

@@ -13,7 +13,7 @@ from medagentrx.display import Displayed
 from medagentrx.plan.methods import METHOD
 from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol.answers.thresholdout import Answer, Draws, Mode, Noise
-from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef, Version
+from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef, Version
 from medagentrx.protocol.monitor.charts import Chart
 
 JobName: TypeAlias = Literal["look", "check", "preflight"]
@@ -538,6 +538,44 @@ class Report:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """Pays for a run on rows that an agent brought, while that `release` was in service. None is kept."""
+
+    rows: int
+    release: int
+    date: str
+    caller: str | None = None
+
+
+@dataclass(frozen=True)
+class Nomination:
+    """A model is handed over for a formal check. Its metadata and its `note` are recorded as said."""
+
+    model: ModelMeta
+    note: str
+    plan: str
+    """The digest of the plan in force."""
+    release: int
+    """The one in service."""
+    date: str
+    by: str | None = None
+    caller: str | None = None
+    candidate: ScoresRef | None = None
+    """The model's bytes, and how it ran on made-up rows. None for a recalibration."""
+    manifest: ManifestRef | None = None
+
+    @property
+    def model_sha256(self) -> str | None:
+        """That of its bytes."""
+        return self.candidate.model if self.candidate else None
+
+    def digests(self) -> Iterator[str]:
+        """All the evidence that it names."""
+        yield from self.candidate.digests() if self.candidate else ()
+        yield from self.manifest.digests() if self.manifest else ()
+
+
+@dataclass(frozen=True)
 class Recovery:
     """Written by the store, after a crash."""
 
@@ -610,6 +648,8 @@ Record: TypeAlias = (
     | Approval
     | Decline
     | Report
+    | Baseline
+    | Nomination
     | Recovery
     | Restoration
 )
@@ -617,7 +657,7 @@ Record: TypeAlias = (
 
 def evidence_of(record: Record) -> Iterator[str]:
     """The digests of all that is kept with its entry."""
-    if isinstance(record, Addition | Change):
+    if isinstance(record, Addition | Change | Nomination):
         return record.digests()
     return record.inputs.digests() if isinstance(record, Pin | Preflight | Reservation | Result) else iter(())
 
@@ -633,7 +673,7 @@ def tables_of(record: Record) -> list[str]:
 
 
 def asker_of(
-    request: Request | Adoption | Addition | Change | Rollback | Reading | Approval | Decline,
+    request: Request | Adoption | Addition | Change | Rollback | Reading | Approval | Decline | Nomination,
 ) -> str | None:
     """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
     if request.by and request.caller and request.by != request.caller:

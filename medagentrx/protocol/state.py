@@ -9,6 +9,7 @@ from ledger_store.entry import Entry, forwarded
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.methods import METHOD, Rule, is_earlier
 from medagentrx.plan.model import HeldModel, person
+from medagentrx.protocol.agents import AgentState
 from medagentrx.protocol.evidence.references import LIST_OF_FEATURES, Conditions, Inputs, ScoresRef, SetRef
 from medagentrx.protocol.holds import Approved, Declined, Hold
 from medagentrx.protocol.monitor.state import MonitorState
@@ -129,6 +130,7 @@ class LedgerState:
     looks_at: dict[frozenset[str], list[int]] = field(default_factory=dict)
     """The entries of the looks that read labels, by the sets that they read."""
     watch: MonitorState = field(default_factory=MonitorState)
+    agents: AgentState = field(default_factory=AgentState)
     first_model: HeldModel | None = None
     """The one in service before any release, once the guard has run it. It outlives a revision."""
     first_conditions: Conditions | None = None
@@ -461,6 +463,7 @@ class LedgerState:
             self._approve(record)
         elif isinstance(record, Decline):
             self._decline(record)
+        self.agents.enter(record, self.in_service)
 
     def _decline(self, decline: Decline) -> None:
         declined = Declined(self.at[0], self.time, decline)

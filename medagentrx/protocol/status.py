@@ -7,6 +7,7 @@ from medagentrx.plan.model import Plan
 from medagentrx.plan.model_meta import digest_name
 from medagentrx.protocol import budget, rows
 from medagentrx.protocol.admission import next_check_refusals
+from medagentrx.protocol.agents import Nominee
 from medagentrx.protocol.evidence.loader import Fetch, Loader
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.rollbacks import way_back
@@ -94,6 +95,8 @@ class Status:
     """Why the model in service would no longer pass its check, if records have so changed."""
     faults: tuple[str, ...] = ()
     """What is wrong with the ledger itself, such as an entry from the future."""
+    nominees: tuple[Nominee, ...] = ()
+    """The models that were handed over, and have had no formal check."""
 
 
 def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = None) -> Status:
@@ -186,6 +189,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         proposed_revision=state.proposal.revision.revision if state.proposal else None,
         alarms=tuple(map(str, monitoring.standing(state, plan))),
         unmonitored_rows=state.unmonitored_rows,
+        nominees=state.agents.waiting,
     )
 
 

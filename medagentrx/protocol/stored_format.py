@@ -51,6 +51,8 @@ KINDS: dict[str, type[Record]] = {
     "approval": records.Approval,
     "decline": records.Decline,
     "report": records.Report,
+    "baseline": records.Baseline,
+    "nomination": records.Nomination,
     "recovery": records.Recovery,
     "restoration": records.Restoration,
 }
@@ -83,6 +85,8 @@ KEYS: dict[type, str] = {
     records.Approval: "look by reason date releases signature caller",
     records.Decline: "by reason date check revision signature caller model_version model_sha256 scores",
     records.Report: "model finding outcome caller reported_by",
+    records.Baseline: "rows release date caller",
+    records.Nomination: "model note plan release date by caller candidate manifest",
     records.Recovery: "unsigned fragment",
     records.Restoration: "lost by reason date",
     records.Cost: "entry hash note date spent payer caller look sets alpha plan bits releases rollback "

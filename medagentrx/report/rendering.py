@@ -11,6 +11,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from medagentrx.explanation import answers, budget, figures, terms
+from medagentrx.explanation.nominees import nominee_said
 from medagentrx.plan.model_meta import short_digest
 from medagentrx.report import forest, wording
 
@@ -73,7 +74,7 @@ def _environment(markdown: bool, package: str) -> Environment:
         auto_reload=False,
     )
     environment.filters |= {"titled": terms.titled, "number": figures.number, "counted": figures.counted}
-    environment.filters |= {"short_digest": short_digest, "minute": _minute}
+    environment.filters |= {"short_digest": short_digest, "minute": _minute, "nominee_said": nominee_said}
     environment.filters["prose"] = (lambda text: text.replace("`", "")) if markdown else _prose
     environment.globals |= {"style": Markup(_style()), "policy": content_policy()}
     environment.globals |= {

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar, cast
 
@@ -12,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from medagentrx.audit import closed
 from medagentrx.audit.findings import Correlation, FindingRow, Findings
-from medagentrx.client.replies import NOTICE, Health, Problem
+from medagentrx.client.replies import FOR_AGENT, NOTICE, Health, Problem
 from medagentrx.protocol.codec import to_json
 from medagentrx.protocol.disclosures import closed_sets
 from medagentrx.server import forms
@@ -73,6 +74,7 @@ def router(
     """The routes under /v1."""
     routes, turn, kept = APIRouter(prefix="/v1"), asyncio.Lock(), Findings(study.ledger.path)
     study.noise_scale, study.threshold = noise_scale, threshold
+    queues, turns_taken = defaultdict[str, asyncio.Lock](asyncio.Lock), 0
 
     def confirm(request: Request) -> None:
         """The token may have ended since the request began, and its name been given to another."""
@@ -86,8 +88,13 @@ def router(
             with study.serving(lambda: confirm(request)):
                 return work()
 
-        async with turn:
-            return await run_in_threadpool(served)
+        nonlocal turns_taken
+        # One place in the queue for each caller. Or an agent's free requests could keep a rollback waiting.
+        async with queues[request.state.grant.name], turn:
+            try:
+                return await run_in_threadpool(served)
+            finally:
+                turns_taken += 1
 
     async def snapshot_if_busy() -> Snapshot | None:
         """The snapshot that a running look or check has left, or None once the turn is free.
@@ -95,7 +102,8 @@ def router(
         An agent's questions get no thread of their own. Work beside a look would compete with it for the
         interpreter, and could tell measuring from padding.
         """
-        while (snapshot := study.snapshot) is None and turn.locked():
+        last = turns_taken + 1  # rehearsals leave no snapshot, and may follow each other for ever
+        while (snapshot := study.snapshot) is None and turn.locked() and turns_taken <= last:
             await asyncio.sleep(_POLL_SECONDS)
         return snapshot
 
@@ -117,6 +125,9 @@ def router(
 
     def add_route(act: type[Act[Any]], route: Route) -> None:
         async def endpoint(request: Request) -> Response:
+            if act.for_agents and request.state.grant.role == "agent":
+                own = await reply_to(act.for_agents, route, request)
+                return JSONResponse(to_json(own), headers={FOR_AGENT: "true"})
             # The ledger's codec writes the reply, since it adds each criterion's `slack` and `passed`.
             return JSONResponse(to_json(await reply_to(act, route, request)))
 

@@ -13,16 +13,28 @@ from pydantic import Field
 
 from medagentrx.client import RemoteGuard
 from medagentrx.errors import InputError, LedgerError
-from medagentrx.guard import Decision, Modification, Validation, Verdict
+from medagentrx.guard import (
+    AgentStatus,
+    Decision,
+    Modification,
+    Nominated,
+    RehearsedTest,
+    Validation,
+    Verdict,
+)
+from medagentrx.models.own_files import with_files
 from medagentrx.study.acts.looks import Remaining
+from medagentrx.study.acts.rehearsals import require_writable
+from medagentrx.tables.reader import Source
 
 _INSTRUCTIONS = """\
-You are improving a clinical model against a locked test set whose labels you cannot see. Call
-allowed_modifications first: it says what you may change. Train and compare candidates on your own data,
-which is free. Call submit only for a candidate that you would keep: each call spends one of a few looks,
-which never come back. Stop when `stop` is true. A yes releases nothing: hand your best allowed candidate
-to a supervisor, whose formal check decides. Do not try to work out test labels from the answers. Every
-request is recorded, and probing makes the formal check harder to pass or is useless against it."""
+You are improving a clinical model against a locked test set whose labels you cannot see. Call readme first,
+for the task, the criteria and what you may change. Train on your own data, keep some labelled rows aside,
+and compare candidates on those with rehearse, which is free. Call submit only for a candidate that you would
+keep: each call spends one of a few looks, which never come back. Stop when `stop` is true. A yes releases
+nothing: nominate your best candidate, and a supervisor's formal check decides. Do not try to work out test
+labels from the answers. Every look is recorded, and probing makes the formal check harder to pass or is
+useless against it."""
 
 ModelPath = Annotated[
     str | None,
@@ -54,6 +66,13 @@ KnownAnswers = Annotated[
 ]
 Manifest = Annotated[
     str | None, Field(description="Path of a table of the training records, if the guard asks for one.")
+]
+OwnRows = Annotated[
+    str | None,
+    Field(
+        description="With `model`: path of your own labelled rows that it was not trained on, as for "
+        "rehearse. The guard scores them itself, so the other `validation_` arguments are not needed."
+    ),
 ]
 OwnCandidate = Annotated[
     str | None, Field(description="Path: the candidate's row_id and y_score on your own validation rows.")
@@ -99,10 +118,36 @@ class ToolAnswer:
     receipt: str
 
 
+@dataclass(frozen=True)
+class Written:
+    """The tool's reply that says where the scores of the model in service are."""
+
+    file: str
+    columns: list[str]
+    rows: int
+    rows_left: int
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ToolRehearsal:
+    """A rehearsal as a language model gets it, with each figure once."""
+
+    chance: float
+    summary: str
+    notes: list[str]
+    tests: list[RehearsedTest]
+
+
 def _answer(decision: Decision, *, measured: bool, ranked: bool = False) -> ToolAnswer:
     stop = decision.looks_remaining == 0 or "PLAN-001" in decision.failed_checks
     if stop:
-        step = "Stop searching. Report your best allowed candidate, or that there is none, to a supervisor."
+        step = "Stop searching. Nominate your best candidate, or tell a supervisor that there is none."
+    elif "PLAN-002" in decision.failed_checks:
+        step = (
+            "Do not send it under another `modification_id`, unless that is the change that you truly made. "
+            "Build what the readme allows, or ask the custodian to revise the plan."
+        )
     elif decision.verdict == Verdict.OUTSIDE_PLAN or decision.failed_checks:
         step = "Mend what `reason` names before you submit. If you cannot, stop and tell a supervisor."
     elif not measured:
@@ -110,7 +155,9 @@ def _answer(decision: Decision, *, measured: bool, ranked: bool = False) -> Tool
     elif ranked:
         step = f"Keep {'this candidate' if decision.allowed else 'your earlier best'} as the one to beat."
     elif decision.allowed:
-        step = "Keep this candidate. Spend another look only on one that is clearly better on your own data."
+        step = (
+            "Nominate this candidate. Spend another look only on one that is clearly better on your own data."
+        )
     else:
         step = "Do not send it again or tweak it to flip the answer. Improve it on your own data first."
     failed = list(decision.failed_checks)
@@ -159,9 +206,10 @@ class _Strict(MCPServer):
 
 
 def server(guard: RemoteGuard, folder: Path) -> MCPServer:
-    """The four tools, which call `guard` and read files only inside `folder`."""
+    """The tools, which call `guard` and read files only inside `folder`."""
     tools, folder = _Strict("medagentrx", instructions=_INSTRUCTIONS, log_level="WARNING"), folder.resolve()
     reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    spends_nothing = ToolAnnotations(destructive_hint=False, open_world_hint=False)
 
     def inside(name: str, *, a_folder: bool = False) -> Path:
         """An MCP server often runs outside its agent's sandbox, and must not be a way round it."""
@@ -171,27 +219,139 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
             raise InputError(f"{name!r:.200} is a folder. Write the table as one file.")
         return path
 
+    def table(name: str, keep: Literal["data", "signature"] = "data") -> Source:
+        """The files that a table names must lie in the folder too."""
+        return with_files(inside(name), "table", keep, folder)
+
+    def model_and_answers(model: str | None, known_answers: str | None) -> dict[str, Any]:
+        return {
+            "model": inside(model, a_folder=True) if model else None,
+            "known_answers": table(known_answers) if known_answers else None,
+        }
+
+    def metadata(meta: dict[str, Any] | str) -> dict[str, Any] | Path:
+        return inside(meta) if isinstance(meta, str) else meta
+
     def inputs(
-        candidate: str | None, meta: dict[str, Any] | str, manifest: str | None, *own: str | None
-    ) -> tuple[Path | None, dict[str, Any] | Path, Path | None, Validation | None]:
+        candidate: str | None,
+        meta: dict[str, Any] | str,
+        manifest: str | None,
+        rows: str | None,
+        *own: str | None,
+    ) -> tuple[Path | None, dict[str, Any] | Path, Source | None, Validation | Source | None]:
         ours, theirs, anchor = (inside(name) if name else None for name in own)
         validation = Validation(ours, theirs, anchor) if ours and theirs else None
+        if rows and any(own):
+            raise InputError(
+                "Give `validation`, or `validation_candidate` and `validation_previous`. Not both."
+            )
         if validation is None and any(own):
             raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
-        model_meta = inside(meta) if isinstance(meta, str) else meta
         return (
             inside(candidate) if candidate else None,
-            model_meta,
-            inside(manifest) if manifest else None,
-            validation,
+            metadata(meta),
+            table(manifest, "signature") if manifest else None,
+            table(rows) if rows else validation,
         )
+
+    @tools.tool(annotations=reads, structured_output=False)
+    def readme() -> str:
+        """Your task in this study: what to submit, what it must pass, and what costs a look. Free."""
+        with _told():
+            return guard.readme()
+
+    @tools.tool(annotations=reads)
+    def status() -> AgentStatus:
+        """Your looks and preflights left, your best so far, your past answers and your nominees. Free."""
+        with _told():
+            return guard.own_status()
+
+    @tools.tool(annotations=spends_nothing)
+    def baseline(
+        rows: Annotated[str, Field(description="Path of your own rows: row_id and the model's inputs.")],
+        out: Annotated[
+            str, Field(description="Path of the .csv or .parquet file to write.")
+        ] = "baseline.csv",
+    ) -> Written:
+        """Score your own rows with the model in service, and write the scores to a file. Costs no look.
+
+        Use it to see where that model is weak. rehearse and submit work these scores out for themselves.
+        """
+        with _told():
+            require_writable(inside(out), inside(rows))
+            scores = guard.baseline(table(rows))
+            scores.write(inside(out))
+        return Written(
+            out, [*scores.columns], len(scores.columns["row_id"]), scores.rows_left, [*scores.notes]
+        )
+
+    @tools.tool(annotations=spends_nothing)
+    def rehearse(
+        rows: Annotated[
+            str,
+            Field(
+                description="Path of your own labelled rows that the candidate was not trained on: row_id, "
+                "the outcomes, the inputs and the plan's subgroups."
+            ),
+        ],
+        model: ModelPath = None,
+        known_answers: KnownAnswers = None,
+        candidate: OwnCandidate = None,
+        model_meta: Annotated[
+            dict[str, Any] | str | None,
+            Field(description="Only for a recalibration: its metadata, as for submit, in place of `model`."),
+        ] = None,
+        previous: Annotated[
+            str | None,
+            Field(description="Path: the current model's scores on them, only if baseline is off."),
+        ] = None,
+        anchor: OwnAnchor = None,
+    ) -> ToolRehearsal:
+        """Run the plan's tests on your own rows, and give the chance of passing the formal check. Free.
+
+        It gives every figure, and reads no test label. Use it to choose among candidates before you submit.
+        """
+        with _told():
+            scores = {"candidate": candidate, "previous": previous, "anchor": anchor}
+            found = guard.rehearse(
+                table(rows),
+                model_meta=metadata(model_meta) if model_meta else None,
+                **model_and_answers(model, known_answers),
+                **{role: inside(name) for role, name in scores.items() if name},
+            )
+        said = (f"{each.validator}: {each.severity}. {each.summary} {each.advice}" for each in found.findings)
+        return ToolRehearsal(found.chance, found.summary, [*found.notes, *said], [*found.tests])
+
+    @tools.tool(annotations=spends_nothing)
+    def nominate(
+        model_meta: Meta,
+        note: Annotated[
+            str, Field(description="For the supervisor: what you changed, and why. Name no patient.")
+        ],
+        model: Annotated[
+            str | None, Field(description="Path of the model. A recalibration has none.")
+        ] = None,
+        known_answers: KnownAnswers = None,
+        manifest: Manifest = None,
+    ) -> Nominated:
+        """Hand your best model over for a supervisor's formal check. Costs no look, and releases nothing.
+
+        The check reads these very bytes, and has few tries. So nominate one model, at the end of your search.
+        """
+        with _told():
+            return guard.nominate(
+                model_meta=metadata(model_meta),
+                note=note,
+                manifest=table(manifest, "signature") if manifest else None,
+                **model_and_answers(model, known_answers),
+            )
 
     @tools.tool(annotations=reads)
     def allowed_modifications() -> Allowed:
         """What you may change. Free.
 
-        Each candidate must be one of these kinds of change, and name its id as `modification_id`. Any
-        other change, such as a new architecture or intended use, needs a supervisor: do not submit it.
+        Each candidate must be one of these kinds of change, and name its id as `modification_id`. For
+        any other change, ask the custodian to revise the plan. The readme says what each kind allows.
         """
         with _told():
             return Allowed(guard.allowed_modifications())
@@ -202,7 +362,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         with _told():
             return Remaining(guard.looks_remaining())
 
-    @tools.tool(annotations=ToolAnnotations(destructive_hint=False, open_world_hint=False))
+    @tools.tool(annotations=spends_nothing)
     def preflight(
         model_meta: Meta,
         candidate: Candidate = None,
@@ -212,6 +372,7 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         validation_candidate: OwnCandidate = None,
         validation_previous: OwnPrevious = None,
         validation_anchor: OwnAnchor = None,
+        validation: OwnRows = None,
     ) -> ToolAnswer:
         """Check a candidate's files and training records before you submit. Costs no look.
 
@@ -220,15 +381,8 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         """
         own = validation_candidate, validation_previous, validation_anchor
         with _told():
-            given = inputs(candidate, model_meta, manifest, *own)
-            return _answer(
-                guard.preflight(
-                    *given,
-                    model=inside(model, a_folder=True) if model else None,
-                    known_answers=inside(known_answers) if known_answers else None,
-                ),
-                measured=False,
-            )
+            given = inputs(candidate, model_meta, manifest, validation, *own)
+            return _answer(guard.preflight(*given, **model_and_answers(model, known_answers)), measured=False)
 
     @tools.tool(annotations=ToolAnnotations(destructive_hint=True, open_world_hint=False))
     def submit(
@@ -240,13 +394,14 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         validation_candidate: OwnCandidate = None,
         validation_previous: OwnPrevious = None,
         validation_anchor: OwnAnchor = None,
+        validation: OwnRows = None,
         request_id: RequestId = None,
         ask: Ask = "passes",
     ) -> ToolAnswer:
         """Ask whether a candidate is good enough on the locked test set. Costs one look, for good.
 
-        The answer is one noisy yes or no, with no metric. Submit only what beats the current model on
-        your own validation data, and send those data too: an answer that they foretell uses up less of
+        The answer is one noisy yes or no, with no metric. Submit only what does well in rehearse, and
+        send the same rows as `validation`: an answer that they foretell uses up less of
         the test set. Malformed files and refusals cost nothing. Stop when `stop` is true. A yes is not
         a release: never deploy on one. If a call times out, repeat it unchanged: the same files and
         metadata get the recorded answer, and cost no second look.
@@ -254,11 +409,10 @@ def server(guard: RemoteGuard, folder: Path) -> MCPServer:
         own = validation_candidate, validation_previous, validation_anchor
         with _told():
             decision = guard.submit(
-                *inputs(candidate, model_meta, manifest, *own),
+                *inputs(candidate, model_meta, manifest, validation, *own),
                 request_id,
-                model=inside(model, a_folder=True) if model else None,
-                known_answers=inside(known_answers) if known_answers else None,
                 ask=ask,
+                **model_and_answers(model, known_answers),
             )
         with suppress(InputError, LedgerError):  # a recorded answer holds the count of its own day
             decision = replace(decision, looks_remaining=guard.looks_remaining())

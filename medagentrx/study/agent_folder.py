@@ -14,17 +14,21 @@ from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
 from medagentrx.models import files
 from medagentrx.plan.model import Plan, SetName
+from medagentrx.protocol import baselines
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import names
 from medagentrx.store.running import described
 from medagentrx.store.scores import Store
 from medagentrx.store.tidying import rewrite
+from medagentrx.study.agent_readme import readme
 from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.table import Table, loose
 from medagentrx.tables.values import ids_of, written
 
-INPUTS = "inputs.yaml"
+INPUTS, README = "inputs.yaml", "README.md"
+_FOR_THE_CUSTODIAN = re.compile(r"^ *#.*`medagentrx (plan|data) .*\n", re.MULTILINE)
+_OPENING = len("# Your task in the study")
 _ABOUT_INPUTS = """\
 # The only columns that a model is given, in this order. A number comes as a float, and all else as text: a
 # date as 2024-12-31. Rare levels are not listed, so a model must cope with one that it has not met.
@@ -37,11 +41,14 @@ _ABOUT_FILES = """\
 def for_agents(plan: Plan) -> bytes:
     """The plan without its fingerprints, against which an agent could try out guesses of the labels."""
     text = plan.source.decode()
+    without = _FOR_THE_CUSTODIAN.sub("", text)  # advice on commands that no agent can run
+    text = without if yaml.safe_load(without) == yaml.safe_load(text) else text
     for number, digest in enumerate(sorted(plan.fingerprints, key=text.lower().find)):
         text = re.sub(digest, f"{'f' * 63}{number}", text, flags=re.IGNORECASE)
     for root in sorted(plan.file_roots, key=len, reverse=True):
         text = text.replace(json.dumps(root, ensure_ascii=False), '"/hidden"')
-    return f"# A copy for agents: the sets' fingerprints are blanked.\n{text.lstrip(chr(0xFEFF))}".encode()
+    about = f"# A copy for agents: the sets' fingerprints are blanked. {README} explains it."
+    return f"{about}\n{text.lstrip(chr(0xFEFF))}".encode()
 
 
 def parquet(table: pa.Table) -> bytes:
@@ -94,6 +101,11 @@ def refresh(folder: Path, sets: Store, state: LedgerState) -> Iterator[str]:
 
 def _files(folder: Path, sets: Store, state: LedgerState) -> Iterator[tuple[Path, bytes]]:
     plan = sets.plan
+    page, text = folder / names.AGENT / README, readme(plan, baselines.why_not_now(state, plan)).encode()
+    if not page.exists() or page.read_bytes().startswith(
+        text.partition(b"\n")[0][:_OPENING]
+    ):  # not one's own
+        yield page, text
     inputs = plan.model.inputs if plan.model else ()
     first, path = plan_of(state.adoptions[0]).model, folder / names.AGENT / INPUTS
     if plan.model and (path.exists() or plan.model != first):  # `init` writes none for a study of scores

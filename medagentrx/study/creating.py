@@ -225,6 +225,14 @@ class InitOptions:
     max_tokens: Annotated[
         int | None, Option(min=1, help="The cap on the tokens of one reply. [default: 512]")
     ] = None
+    baseline_rows: Annotated[
+        int | None,
+        Option(
+            min=0,
+            help="How many of an agent's own rows the model in service may score. 0 keeps that model secret. "
+            "[default: 10,000,000; 100,000 with files; 0 for text]",
+        ),
+    ] = None
     weight_by: Annotated[
         str | None, Option(help="The column of sampling weights, if the cohort is a sample.")
     ] = None
@@ -389,6 +397,10 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         raise InputError(
             "`--files` are for models that the guard runs itself. Give the `--current-model` too."
         )
+    if given.baseline_rows and given.current_model is None:
+        raise InputError(
+            "`--baseline-rows` are scored by the model in service. Give the `--current-model` too."
+        )
     if given.cluster_by and given.independent_rows:
         raise InputError("Give one of `--cluster-by` and `--independent-rows`.")
     if given.cluster_by and given.cluster_by == given.sites:
@@ -446,6 +458,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         task_given=given.task is not None,
         reuse=given.reuse,
         looks=given.looks,
+        baseline_rows=given.baseline_rows,
         max_updates=given.max_updates,
         margin=given.margin,
         plan_id=given.plan_id,

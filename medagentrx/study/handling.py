@@ -40,6 +40,7 @@ from medagentrx.store.login import login
 from medagentrx.store.scores import Store
 from medagentrx.store.sets import Sources
 from medagentrx.store.unlocking import unlocking
+from medagentrx.study.agent_overview import AgentOverview
 from medagentrx.study.data.incoming import first_pin
 from medagentrx.study.retries import checked_id, earlier_attempt
 from medagentrx.study.submission import NO_METADATA, Submission, SubmissionReader, model_of, question_of
@@ -83,6 +84,7 @@ class Overview:
     looks_left: int
     evaluations_by: Mapping[str | None, int]
     waiting: tuple[Waiting, ...]
+    agents: AgentOverview
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,9 @@ class Handler:
             )
             for each in state.held.values()
         )
-        return Overview(plan, looks_left(state, plan), dict(state.used_by), waiting)
+        return Overview(
+            plan, looks_left(state, plan), dict(state.used_by), waiting, AgentOverview.of(state, plan)
+        )
 
     def require_calendar(self, state: LedgerState) -> None:
         """A limit for each year or month means nothing while the clock and the ledger disagree."""

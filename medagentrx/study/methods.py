@@ -11,12 +11,24 @@ from medagentrx.audit.releases import Release
 from medagentrx.criteria.measurement import Finding
 from medagentrx.display import DisplayedList
 from medagentrx.errors import InputError
+from medagentrx.models.own_files import with_files
 from medagentrx.plan.model import Modification
 from medagentrx.plan.model_meta import MetaSource
 from medagentrx.protocol.people import checked_name, statement
 from medagentrx.protocol.records import Decision
 from medagentrx.store.ledger import PathLike
-from medagentrx.study.acts import checks, data, declines, looks, monitoring, readings, rollbacks
+from medagentrx.study.acts import (
+    checks,
+    data,
+    declines,
+    looks,
+    monitoring,
+    nominations,
+    orientation,
+    readings,
+    rehearsals,
+    rollbacks,
+)
 from medagentrx.study.acts.base import Act, Reply
 from medagentrx.study.status import StudyStatus
 from medagentrx.study.submission import Validation
@@ -26,11 +38,20 @@ _RELEASE_COLUMNS = ("number", "state", "version", "released_at", "asked_by", "en
 PART_COLUMNS = ("number", "name", "added", "use", "rows", "waiting", "erased")
 
 
-def _tables_of(validation: Validation | None) -> dict[str, Any]:
+def _own(rows: Source) -> Source:
+    """With the bytes of any files that they name, so that the guard opens no path."""
+    return with_files(rows, "table of your own rows", "data")
+
+
+def _tables_of(validation: Validation | Source | None) -> dict[str, Any]:
     if validation is None:
         return {}
     if not isinstance(validation, Validation):
-        raise InputError("`validation` must be a `Validation(candidate=..., previous=...)`.")
+        if isinstance(validation, tuple | list | Mapping):
+            raise InputError(
+                "`validation` must be a `Validation(candidate=..., previous=...)`, or one table."
+            )
+        return {"validation": _own(validation)}
     if validation.candidate is None or validation.previous is None:
         raise InputError("A `Validation`'s `candidate` and `previous` must each be a table, not NoneType.")
     return {f"validation_{role}": table for role, table in vars(validation).items()}
@@ -58,7 +79,7 @@ class AgentMethods(ABC):
         candidate: Source | None = None,
         model_meta: MetaSource | None = None,
         manifest: Source | None = None,
-        validation: Validation | None = None,
+        validation: Validation | Source | None = None,
         request_id: str | None = None,
         *,
         model: Any = None,
@@ -69,6 +90,7 @@ class AgentMethods(ABC):
 
         Give `candidate`, a table of scores, or `model`: a path, or a fitted scikit-learn estimator.
         `known_answers` is a table of a few of your own rows, with the scores that the model gives you.
+        With a `model`, `validation` may be just a table of your own labelled rows, which the guard scores.
         With `ask="better"` the answer is whether it beats your best so far, not whether it meets the plan.
         """
         return self._send(
@@ -90,7 +112,7 @@ class AgentMethods(ABC):
         candidate: Source | None = None,
         model_meta: MetaSource | None = None,
         manifest: Source | None = None,
-        validation: Validation | None = None,
+        validation: Validation | Source | None = None,
         *,
         model: Any = None,
         known_answers: Source | None = None,
@@ -105,6 +127,66 @@ class AgentMethods(ABC):
                 manifest=manifest,
                 mode=self._mode,
                 **_tables_of(validation),
+            )
+        )
+
+    def readme(self) -> str:
+        """The text of `agent/README.md`, for the plan in force."""
+        return self._send(orientation.ReadmeRequest()).text
+
+    def own_status(self) -> orientation.AgentStatus:
+        """Your looks and preflights left, your best so far, your own past answers and your nominees."""
+        return self._send(orientation.AgentStatusRequest())
+
+    def baseline(self, rows: Source) -> rehearsals.BaselineScores:
+        """Score your own rows with the model in service, for no look. They need `row_id` and its inputs."""
+        return self._send(rehearsals.BaselineRequest(rows=_own(rows)))
+
+    def rehearse(
+        self,
+        rows: Source,
+        *,
+        model: Any = None,
+        known_answers: Source | None = None,
+        candidate: Source | None = None,
+        model_meta: MetaSource | None = None,
+        previous: Source | None = None,
+        anchor: Source | None = None,
+    ) -> rehearsals.Rehearsal:
+        """Run the plan's tests on your own labelled rows, and give the chance of passing the formal check.
+
+        It is free, and reads no test label. Give a `model`, its scores on those rows as `candidate`, or
+        `model_meta` with a `recalibration`. Where `baseline` is off, give the scores of the model in service
+        as `previous`, and those of the first model as `anchor` once that differs.
+        """
+        return self._send(
+            rehearsals.RehearsalRequest(
+                rows=_own(rows),
+                model=model,
+                known_answers=known_answers,
+                candidate=candidate,
+                model_meta=model_meta,
+                previous=previous,
+                anchor=anchor,
+            )
+        )
+
+    def nominate(
+        self,
+        model: Any = None,
+        model_meta: MetaSource | None = None,
+        *,
+        note: str,
+        known_answers: Source | None = None,
+        manifest: Source | None = None,
+    ) -> nominations.Nominated:
+        """Hand a model over, for a supervisor's `check(nominee=...)`. It costs no look, and releases nothing.
+
+        `note` tells the supervisor what you changed. A recalibration needs only its `model_meta`.
+        """
+        return self._send(
+            nominations.NominationRequest(
+                model=model, model_meta=model_meta, note=note, known_answers=known_answers, manifest=manifest
             )
         )
 
@@ -128,6 +210,7 @@ class SupervisorMethods(AgentMethods):
         grades: Source | None = None,
         by: str | None = None,
         continues: bool = False,
+        nominee: int | None = None,
         end_checks: Collection[int] = (),
     ) -> checks.CheckResult:
         """Test a candidate against every criterion, spend its share of alpha, and record the verdict.
@@ -136,12 +219,14 @@ class SupervisorMethods(AgentMethods):
         that set is read, and a table must score its rows. For text outputs, `grades` are those that people
         gave a random sample of the cases: `row_id`, `candidate` and `previous`. They add a test.
 
+        `nominee` is the number of a model that an agent has handed over, and stands for the candidate.
+
         `continues` runs the next stage of the check that is UNDECIDED, on the patients added since. It needs
         only a `candidate`, and not even that if the guard holds the model. If a new check would end an open
         one, it stops first, unless `end_checks` holds that one's entry.
         """
         return self._send(
-            (checks.StageRequest if continues else checks.CheckRequest)(
+            checks.request_type(continues, nominee)(
                 candidate=candidate,
                 model=model,
                 known_answers=known_answers,
@@ -343,7 +428,10 @@ class SupervisorMethods(AgentMethods):
         )
 
     def status(self) -> StudyStatus:
-        """The looks, checks, alpha and bits that are used and left, and what the next check needs."""
+        """The looks, checks, alpha and bits that are used and left, and what the next check needs.
+
+        An agent's token gets what `own_status` gives, in its place.
+        """
         return self._send(readings.StatusRequest())
 
     def releases(self) -> list[Release]:

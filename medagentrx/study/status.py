@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from medagentrx.display import Displayed, html_table
+from medagentrx.explanation.nominees import nominee_said
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import PROVISIONAL, Status
 
@@ -92,6 +93,9 @@ def advice(now: Status) -> Iterator[str]:
     yield from of_rows(now)
     for candidate in now.pending_checks:
         yield f"{candidate} has passed, and waits for `medagentrx approve`. It lapses at a revision."
+    for each in now.nominees[-10:]:
+        number = each.number
+        yield f"Nominee {number} waits for `medagentrx check --nominee {number}`. {nominee_said(each)}"
     if now.provisional:
         yield PROVISIONAL
     if now.columns_from_candidate:

@@ -53,7 +53,8 @@ class Submission:
 
     candidate: Source | None
     model_meta: MetaSource | None
-    manifest: Source | None = None
+    manifest: Source | ManifestRef | None = None
+    """A nominee's is in the ledger already."""
     validation: Validation | None = None
     request_id: str | None = None
     supervision: Supervision | None = None
@@ -351,6 +352,8 @@ class SubmissionReader:
 
     def _manifest(self, test_set: SetRef) -> ManifestRef | None:
         source, needs, earlier = self._submission.manifest, self._needs, self._submission.continued
+        if isinstance(source, ManifestRef):
+            return source
         if earlier and source is None:
             return earlier.manifest
         if source is None:

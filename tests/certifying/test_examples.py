@@ -34,6 +34,7 @@ def test_the_example_certifies_two_models_by_commands_alone_and_without_bubblewr
         )
         assert (found.name, set(LATE) & set(found.predicate["inputs"])) == (f"v{number}", set())
     assert sorted(path.name for path in (tmp_path / "agent").iterdir()) == [
+        "README.md",
         "change-plan.yaml",
         "inputs.yaml",
         "model.yaml",

@@ -48,7 +48,7 @@ def clinic(tmp_path):
 
 def test_the_agents_folder_holds_no_row(clinic):
     files = {path.name: path.read_text() for path in (clinic.study / "agent").iterdir()}
-    assert set(files) == {"inputs.yaml", "model.yaml", "change-plan.yaml"}
+    assert set(files) == {"README.md", "inputs.yaml", "model.yaml", "change-plan.yaml"}
     assert [each["name"] for each in yaml.safe_load(files["inputs.yaml"])["inputs"]] == list(INPUTS)
     assert not any(word in text for text in files.values() for word in ("r000", str(SENTINEL)))
     assert forecast(clinic.plan, draws=20).rows == 1500

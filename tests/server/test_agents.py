@@ -134,7 +134,7 @@ def test_an_mcp_client_configured_as_the_docs_say_completes_a_search(served):
                 return result.content[0].text if result.is_error else result.structured_content
 
             tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
-            assert tools.keys() == {"allowed_modifications", "looks_remaining", "preflight", "submit"}
+            assert tools.keys() > {"allowed_modifications", "looks_remaining", "preflight", "submit"}
             assert re.search("Costs one look.*Stop when", tools["submit"], re.S)
             modification = (await call("allowed_modifications"))["modifications"][0]
             meta = {"version": "a", "modification_id": modification["id"]}

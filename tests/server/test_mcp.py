@@ -58,12 +58,12 @@ def test_every_tool_refuses_an_argument_that_it_does_not_have(served):
             tools = (await client.list_tools()).tools
             for tool in tools:
                 given = CALL if tool.name in ("submit", "preflight") else {}
-                for unknown in ("dry_run", "validation", "requestId"):
+                for unknown in ("dry_run", "validation_rows", "requestId"):
                     result = await client.call_tool(tool.name, given | {unknown: "yes"})
                     assert result.is_error
                     assert f"no argument '{unknown}'" in result.content[0].text
             return [tool.input_schema["additionalProperties"] for tool in tools]
 
     before = served.site.entries()
-    assert asyncio.run(calls()) == [False] * 4
+    assert asyncio.run(calls()) == [False] * 9
     assert served.site.entries() == before

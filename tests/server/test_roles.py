@@ -32,8 +32,11 @@ ADMITTED = {
     ("POST", "/v1/looks"): ASKERS,
     ("POST", "/v1/preflights"): ASKERS,
     ("POST", "/v1/reports"): ASKERS,
+    **{("POST", f"/v1/{act}"): ASKERS for act in ("baselines", "rehearsals", "nominations")},
+    ("GET", "/v1/readme"): set(ROLES),
+    ("GET", "/v1/status/own"): set(ROLES),
     ("POST", "/v1/checks"): {"supervisor"},
-    ("GET", "/v1/status"): READERS,
+    ("GET", "/v1/status"): set(ROLES),
     ("GET", "/v1/releases"): READERS,
     ("GET", "/v1/approvals"): READERS,
     ("POST", "/v1/checks/continue"): {"supervisor"},
@@ -58,6 +61,7 @@ NEED_MORE = {
     ("POST", f"/v1/{name}")
     for name in ["checks/continue", "approvals", "declines", "data", "rollbacks", "monitor"]
 } | {("POST", f"/v1/data/{name}") for name in ["updates", "retractions", "erasures"]}
+NEED_MORE |= {("POST", f"/v1/{name}") for name in ["baselines", "rehearsals", "nominations"]}
 """These let a supervisor in, and may then refuse the form that is sent here. `tests/life/` uses them."""
 
 
@@ -207,6 +211,8 @@ def heard(site):
         text = re.sub(r'"receipt":"1\.\w+\.(\d+)[\w.]+"', r"entries \1", reply.text)
         if reply.url.path == "/v1/releases/status":  # each study has its own key and name
             text = str(json.loads(base64.b64decode(reply.json()["payload"]))["predicate"]["releases"])
+        if reply.url.path.startswith("/v1/status") and reply.is_success:  # it repeats the caller's own bits
+            text = re.sub(r'"best":(null|\{[^}]*\})|"allowed":\w+', "the bit", text)
         text = re.sub(r'"allowed":\w+,"reason":"(Yes|No)\. This is one noisy bit[^"]*"', "the bit", text)
         return reply.status_code, headers, text
 

@@ -26,6 +26,9 @@ def check(
     known_answers: options.KnownAnswers = None,
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
+    nominee: Annotated[
+        int | None, Option(help="The number of a model that an agent has handed over. `status` lists them.")
+    ] = None,
     grades: Annotated[
         Path | None,
         Option(help="People's grades of a random sample of text outputs: row_id, candidate and previous."),
@@ -91,7 +94,7 @@ def check(
     checked = partial(
         study.check,
         table(candidate),
-        model_meta if continues else options.model_meta_at(model_meta, plan),
+        model_meta if continues or nominee is not None else options.model_meta_at(model_meta, plan),
         table(manifest),
         request_id,
         model=model and options.versioned(model),
@@ -99,6 +102,7 @@ def check(
         grades=table(grades),
         by=by,
         continues=continues,
+        nominee=nominee,
     )
     result = ending(lambda ends: checked(end_checks=ends), end_checks)
     if as_json:

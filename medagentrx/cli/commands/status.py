@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Argument, Exit
 
@@ -22,16 +22,24 @@ def status(
     token: options.Token = None,
     ca_file: options.CaFile = None,
 ) -> None:
-    """Show looks, alpha and bits, used and left. For the custodian and the supervisor.
+    """Show looks, alpha and bits, used and left, and the nominees that wait.
+
+    With an agent's token it shows only that agent's looks, preflights, best so far and past answers.
 
     If the plan lacks a protection that `init` writes, it says which, and prints a revision that adds it.
     It exits with 1 if the ledger is behind what this account remembers, or has an entry from the future.
     """
     from medagentrx.audit import history
+    from medagentrx.study.acts.orientation import ANSWER_COLUMNS, AgentStatus
     from medagentrx.study.status import advice, budgets, checked_set, with_protections
 
     if options.is_served(url, token, ca_file, ledger=ledger):
         now = options.study_at(plan, url, token, ca_file).status()
+        if isinstance(own := cast(object, now), AgentStatus):
+            if as_json:
+                return say_json(asdict(own))
+            say("\n".join(f"{label.capitalize()}: {value}" for label, value in own.facts()))
+            return say_table(ANSWER_COLUMNS, own.lines()) if own.answers else None
     else:  # an auditor has only a ledger, and no plan to open a study with
         ledger = ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan)
         state = history.state_of(ledger)

@@ -21,6 +21,10 @@ def submit(
     known_answers: options.KnownAnswers = None,
     model_meta: options.ModelMeta = None,
     manifest: options.Manifest = None,
+    validation: Annotated[
+        Path | None,
+        Option(help="With --model: your own labelled rows, which the guard scores with both models."),
+    ] = None,
     validation_candidate: Annotated[
         Path | None, Option(help="The candidate on your own labelled rows.")
     ] = None,
@@ -54,12 +58,14 @@ def submit(
 ) -> None:
     """Ask whether a candidate is good enough. Spends one look and releases nothing."""
     from medagentrx.study.submission import Validation
+    from medagentrx.tables.reader import Source
 
-    table, validation = options.Tables(encoding), None
+    table = options.Tables(encoding)
+    own: Validation | Source | None = table(validation)
+    if validation and (validation_candidate or validation_previous or validation_anchor):
+        raise InputError("Give --validation, or --validation-candidate and --validation-previous. Not both.")
     if validation_candidate and validation_previous:
-        validation = Validation(
-            table(validation_candidate), table(validation_previous), table(validation_anchor)
-        )
+        own = Validation(table(validation_candidate), table(validation_previous), table(validation_anchor))
     elif validation_candidate or validation_previous or validation_anchor:
         raise InputError("Validation data need both --validation-candidate and --validation-previous.")
     study = options.study_at(
@@ -79,7 +85,7 @@ def submit(
         signing_key=signing_key,
         scheduler=scheduler,
     )
-    inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), validation
+    inputs = table(candidate), options.model_meta_at(model_meta, plan), table(manifest), own
     known, model = table(known_answers), model and options.versioned(model)
     decision = (
         study.preflight(*inputs, model=model, known_answers=known)

@@ -69,6 +69,8 @@ class Act(ABC, Generic[Reply]):
 
     route: ClassVar[Route | None] = None
     """None for an act that needs the custodian's own folder."""
+    for_agents: ClassVar["type[QuickAct[Any]] | None"] = None
+    """What a server answers an agent in its place."""
 
     @abstractmethod
     def run(self, study: Handler, caller: Caller) -> Reply:

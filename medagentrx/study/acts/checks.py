@@ -1,7 +1,8 @@
 """A formal check, its later stages and its approval. Nothing else releases a model."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from medagentrx.criteria.label_free.verdict import Verdict, ids_of
 from medagentrx.criteria.measurement import Finding, Measurement
@@ -36,6 +37,7 @@ from medagentrx.study.acts.base import (
     part,
 )
 from medagentrx.study.acts.looks import OPTIONAL_METADATA, REQUEST_ID, CandidateRequest
+from medagentrx.study.acts.nominations import fields_of_nominee
 from medagentrx.study.handling import Caller, Handler, Overview, Waiting
 from medagentrx.study.submission import Submission
 from medagentrx.tables.reader import Source, Upload
@@ -174,6 +176,26 @@ class CheckRequest(_FormalRequest):
     route = Route("check", "POST", "checks", CheckResult, SUPERVISORS)
 
     end_checks: Collection[int] = field(default=(), metadata=END_CHECKS)
+    model_meta: MetaSource | None = field(default=None, metadata=OPTIONAL_METADATA)
+    nominee: int | None = field(
+        default=None,
+        metadata=part("number", "A nominee's number, in place of the candidate and its metadata."),
+    )
+
+    @property
+    def is_known(self) -> bool:
+        """The ledger holds a nominee."""
+        return self.nominee is not None
+
+    def run(self, study: Handler, caller: Caller) -> CheckResult:
+        """A nominee takes every step that it would if the supervisor had sent it."""
+        if self.nominee is None:
+            return super().run(study, caller)
+        if any(e is not None for e in (self.candidate, self.model, self.known_answers, self.model_meta)):
+            raise InputError("A nominee is checked as it was handed over. Pass no model, scores or metadata.")
+        held = fields_of_nominee(study, self.nominee)
+        held |= {} if self.manifest is None else {"manifest": self.manifest}
+        return replace(self, nominee=None, **held).run(study, caller)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,6 +206,13 @@ class StageRequest(_FormalRequest):
     continues = True
 
     model_meta: MetaSource | None = field(default=None, metadata=OPTIONAL_METADATA)
+
+
+def request_type(continues: bool, nominee: int | None) -> Callable[..., Act[CheckResult]]:
+    """What builds the request for a new check, or for the next stage of the undecided one."""
+    if continues and nominee is not None:
+        raise InputError("The undecided check knows its candidate. To continue it, leave `nominee` out.")
+    return StageRequest if continues else partial(CheckRequest, nominee=nominee)
 
 
 class WaitingRequest(QuickAct[tuple[Waiting, ...]]):

@@ -15,7 +15,8 @@ from medagentrx.protocol.records import Decision, Preflight, Refusal, Result
 from medagentrx.store.ledger import Recorded
 from medagentrx.study.acts.base import ASKERS, EVERY_ROLE, Act, QuickAct, Reply, Route, part
 from medagentrx.study.handling import ANYONE, Caller, Handler, Overview
-from medagentrx.study.submission import NO_METADATA, Submission, Validation, question_of
+from medagentrx.study.own_rows import OwnRows
+from medagentrx.study.submission import NO_METADATA, Submission, Validation, model_of, question_of
 from medagentrx.tables.reader import Source
 
 _METADATA = "model.yaml, or the same keys with the type application/json."
@@ -69,8 +70,13 @@ class CandidateRequest(Act[Reply]):
         default=None, metadata=part("table", "The training records, where the plan's checks need them.")
     )
 
+    @property
+    def is_known(self) -> bool:
+        """Whether the ledger has the candidate's metadata."""
+        return self.continues
+
     def __post_init__(self) -> None:
-        if self.model_meta is None and not self.continues:
+        if self.model_meta is None and not self.is_known:
             raise InputError(NO_METADATA)
 
     def submission(self, caller: Caller) -> Submission:
@@ -92,6 +98,14 @@ class PreflightRequest(CandidateRequest[Decision]):
     route = Route("preflight", "POST", "preflights", Decision, ASKERS)
     job: ClassVar[Job] = PREFLIGHT
 
+    validation: Source | None = field(
+        default=None,
+        metadata=part(
+            "table",
+            "With `model`: your own labelled rows. The guard scores them with both models, in place of the "
+            "next three.",
+        ),
+    )
     validation_candidate: Source | None = field(
         default=None, metadata=part("table", "The candidate on your own labelled rows.")
     )
@@ -107,21 +121,37 @@ class PreflightRequest(CandidateRequest[Decision]):
         metadata=part("text", "thresholdout (the default) or, for a supervisor, exact."),
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.validation is not None and self.candidate is not None:
+            raise InputError(
+                "The guard scores your rows only with a `model`. With a table of scores, `validation` must "
+                "be a `Validation(candidate=..., previous=...)`: `--validation-candidate` and "
+                "`--validation-previous`."
+            )
+
     def submission(self, caller: Caller) -> Submission:
         """With the validation data. Half a pair of those tables is an error."""
         ours, theirs, anchor = self.validation_candidate, self.validation_previous, self.validation_anchor
         if ours is None and theirs is None and anchor is None:
             return super().submission(caller)
+        if self.validation is not None:
+            raise InputError(
+                "Give `validation`, or `validation_candidate` and `validation_previous`. Not both."
+            )
         if ours is None or theirs is None:
             raise InputError("Validation data need both `validation_candidate` and `validation_previous`.")
         return replace(super().submission(caller), validation=Validation(ours, theirs, anchor))
 
     def run(self, study: Handler, caller: Caller) -> Decision:
         """Take the steps of `Handler.handle`, and tell only what the entry says was told."""
-        noise = study.noise(self.mode)
-        return decision_of(
-            study.handle(self.job, cast(Mode, self.mode), noise, self.submission(caller), caller)
-        )
+        noise, submission = study.noise(self.mode), self.submission(caller)
+        if self.validation is not None and self.model_meta is not None:
+            model = model_of(submission, meta := read_model_meta(self.model_meta))
+            # The look then takes these as it takes any agent's word. They too may be made up.
+            validation = OwnRows(study, caller, self.validation).as_validation(model, meta)
+            submission = replace(submission, model=model, known_answers=None, validation=validation)
+        return decision_of(study.handle(self.job, cast(Mode, self.mode), noise, submission, caller))
 
 
 @dataclass(frozen=True, kw_only=True)

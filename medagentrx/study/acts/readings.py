@@ -2,15 +2,17 @@
 
 from medagentrx.audit import history
 from medagentrx.audit.releases import Release, releases_in, releases_of
-from medagentrx.study.acts.base import READERS, Act, Route
+from medagentrx.study.acts.base import EVERY_ROLE, READERS, Act, Route
+from medagentrx.study.acts.orientation import AgentStatusRequest
 from medagentrx.study.handling import Caller, Handler
 from medagentrx.study.status import StudyStatus, with_protections
 
 
 class StatusRequest(Act[StudyStatus]):
-    """Looks, alpha and bits, used and left."""
+    """Looks, alpha and bits, used and left. An agent gets only what `/v1/status/own` gives."""
 
-    route = Route("status", "GET", "status", StudyStatus, READERS)
+    route = Route("status", "GET", "status", StudyStatus, EVERY_ROLE)
+    for_agents = AgentStatusRequest
 
     def run(self, study: Handler, caller: Caller) -> StudyStatus:
         """A ledger that is behind, or has an entry from the future, is reported under `faults`."""

@@ -74,6 +74,7 @@ class Choices:
     grader_source: bytes = b""
     """The rubric or the program, if the grader is the custodian's own."""
     endpoint: EndpointSpec | None = None
+    baseline_rows: int | None = None
     at_terminal: bool = False
     """Whether a person can answer. A script is never made to wait on a question that has a safe default."""
 
@@ -128,6 +129,12 @@ class Choices:
     def look_budget(self) -> int:
         """The looks of the plan's whole life."""
         return self.looks or _USUAL_LOOKS * (_YEARS * self.checks_a_year if self.checks_a_year else 1)
+
+    @property
+    def baseline_budget(self) -> int:
+        """An agent's own rows that the guard may score. An endpoint's cost money, and can be timed."""
+        usual = 0 if isinstance(self.task, GradedTask) else 100_000 if self.columns.files else 10_000_000
+        return usual if self.baseline_rows is None else self.baseline_rows
 
     @property
     def check_budget(self) -> int:

@@ -21,11 +21,13 @@ from medagentrx.errors import InputError
 from medagentrx.models.replies import remembered
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model_meta import UNNAMED
+from medagentrx.protocol.baselines import why_not
 from medagentrx.protocol.evidence.erased import id_columns
 from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.store import names
 from medagentrx.store.sets import Sources
-from medagentrx.study.agent_folder import INPUTS, for_agents, inputs_text, parquet
+from medagentrx.study.agent_folder import INPUTS, README, for_agents, inputs_text, parquet
+from medagentrx.study.agent_readme import readme
 from medagentrx.study.data.incoming import masked
 from medagentrx.study.handling import Handler
 from medagentrx.study.init.blanks import add_waiting
@@ -57,6 +59,7 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, pri
     environment.filters["flow"] = lambda value: yaml.safe_dump(value, **_ONE_LINE).strip()
     values = vars(choices) | vars(prepared) | prints | {"alpha": ALPHA, "usual_max_gain": USUAL_MAX_GAIN}
     values |= {"looks": choices.look_budget, "checks": choices.check_budget, "shares": choices.shares}
+    values |= {"baseline_rows": choices.baseline_budget}
     values |= {"vs": list(choices.comparators), "of_subgroups": of_subgroups(prepared.margin, prepared.task)}
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
@@ -113,6 +116,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     if choices.signing_key is None:
         private[ledger.signing_key.name] = private_pem(key)
     public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
+    public[README] = readme(plan, why_not(plan)).encode()
     if model:
         private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
         private[names.PUBLIC_KEY_PEM] = public_pem(public_hex(key))
@@ -148,6 +152,11 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         "[`--looks`, `--max-updates`, `--checks-a-year`]",
         f"Give the agent the folder {out / names.AGENT}/ and nothing else. It holds {held}. "
         "[`--drop COLUMN`, if one was recorded after the outcome]",
+        *[
+            f"The agent may have {plan.guard.max_baseline_rows:,} rows of its own scored by the model in "
+            "service, and could copy that model from them. [`--baseline-rows 0`, if the model is secret]"
+        ]
+        * (not why_not(plan)),
         f"Give your auditor the ledger's public key now: {public_hex(key)}",
         "To undo a decision, run `init` again in an empty folder, with the option in its brackets.",
     ]
