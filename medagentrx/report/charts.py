@@ -7,6 +7,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from typing import TypeAlias
 
@@ -127,7 +128,7 @@ class Plot:
         """The top margin, which holds the title."""
         return 9 + _TITLE_ROW * max(len(self.heading), 1)
 
-    @property
+    @cached_property
     def narrowed(self) -> "Plot | None":
         """The same plot for a phone, if this one is too wide. Shrinking it would shrink its text."""
         return replace(self, width=NARROW) if self.width > NARROW else None
@@ -172,6 +173,11 @@ class Plot:
             f"{round(self.x.share(x) * across, digits):g} {round((1 - self.y.share(y)) * up, digits):g}"
             for x, y in points
         ]
+
+    @cached_property
+    def paths(self) -> list[tuple[Style, str, str]]:
+        """Each series' style, lines and markers, from the back to the front. A kept plot is laid out once."""
+        return [(each.style, self.strokes(each), self.markers(each)) for each in reversed(self.series)]
 
     def strokes(self, series: Series) -> str:
         """A path. Points that fall together are drawn once, so its length is bounded by the plot's size."""

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ledger_store import VerificationError
 from medagentrx.audit.closed import as_told
@@ -43,7 +44,7 @@ class Moment:
     told_detail: str | None = None
     """For a look: what it asked or, in exact mode, which checks it heard had failed."""
 
-    @property
+    @cached_property
     def as_told(self) -> "Moment":
         """All that is shown of a look while it is closed."""
         line = as_told(self.line, self.told_detail)

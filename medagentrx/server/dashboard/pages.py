@@ -13,7 +13,6 @@ from medagentrx.protocol.records import Report
 from medagentrx.report.card import card_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.findings import shown
-from medagentrx.report.timeline import spending, told_and_true
 from medagentrx.server.dashboard import agreement
 from medagentrx.server.dashboard.downloads import Downloads
 from medagentrx.server.dashboard.query import Query
@@ -72,9 +71,10 @@ class Pages:
 
     def overview(self, visible: VisitorView, page: str) -> Page:
         """The budget and the list of entries. Only the first page has the plots."""
-        part = PageOfItems.of(visible.moments, page)
-        true = None if visible.closed else told_and_true(visible.moments)
-        charts = [true, *spending(visible.moments)] if part.number == 1 else []
+        view = visible.view
+        part = PageOfItems.of(view.moments, page)
+        part = replace(part, items=[*map(visible.shown, part.items)])
+        charts = [None if visible.closed else view.told_and_true, *view.spending] if part.number == 1 else []
         return Page("overview.html", {"part": part, "charts": charts})
 
     def findings(self, visible: VisitorView, query: Query, page: str) -> Page:
@@ -140,6 +140,7 @@ class Pages:
         run = self._check(visible, entry)
         if name not in self._downloads.offered(visible, run):
             raise NoSuchPage
+        self._watch.evidence.sweep()
         return self._downloads.file(visible, run, name) or message(
             "No download while the ledger is in doubt",
             "The file would not carry the warning above. Have the fault mended, and replay the ledger.",

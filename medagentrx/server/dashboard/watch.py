@@ -1,21 +1,23 @@
 """The ledger as the dashboard last read it.
 
-A page costs one look at the head and at the files' times while the log stands still. When it moves, the
-whole chain is checked again, but only new entries are decoded. Evidence is read for the run that is opened,
-and where a file has been written to.
+A page costs one look at the head and at the log's times while the log stands still. When it moves, the bytes
+that were read before are hashed again, and only the new entries are decoded. Evidence is read for the run
+that is opened, and where a file has been written to.
 """
 
+import hashlib
 import logging
-import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
-from itertools import islice
 from pathlib import Path
+from typing import IO
 
-from ledger_store import VerificationError
-from ledger_store.entry import Entry
+from ledger_store import LedgerError, VerificationError
+from ledger_store.chain import Position, Walk
+from ledger_store.entry import Entry, read_line, sha256
 from ledger_store.files import Files
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
@@ -31,18 +33,19 @@ from medagentrx.protocol.records import Adoption, Record
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.status import Status, status_of
 from medagentrx.protocol.stored_format import record_of
+from medagentrx.report.charts import Plot
 from medagentrx.report.evaluation import Evaluation
-from medagentrx.report.timeline import Moment, Timeline
+from medagentrx.report.timeline import Moment, Timeline, spending, told_and_true
 from medagentrx.server.dashboard.desk import Desk
+from medagentrx.server.dashboard.evidence_watch import EvidenceWatch
 from medagentrx.server.dashboard.faults import Faults
 from medagentrx.server.dashboard.monitored import Monitored
-from medagentrx.store import names
 from medagentrx.store.clock import from_the_future, today
-from medagentrx.store.ledger import read_noise_key
 
 _log = logging.getLogger("medagentrx.serve")
 _RUNS_KEPT = 32
-_NOISE_KEY = f".{names.NOISE_KEY}"
+_CHUNK = 1 << 20
+_SECONDS_AHEAD = 30.0
 
 
 @dataclass(frozen=True)
@@ -62,52 +65,22 @@ class Closed:
         return cls(looks, disclosures.closed_sets(state))
 
 
-class EvidenceWatch:
-    """Notices changed evidence, by hashing a file once it is missing or has been written to."""
-
-    def __init__(self) -> None:
-        self._stamps: dict[str, tuple[int, ...]] = {}
-
-    def faults(self, reader: Reader, digests: Iterable[str], noise_commitment: str | None) -> Iterator[str]:
-        """What is wrong with those of the files that have moved. A bad one is hashed again each time."""
-        files = {f".evidence/{digest}": digest for digest in digests} | {_NOISE_KEY: ""}
-        for suffix, digest in files.items():
-            stamp = _stamp(f"{reader.path}{suffix}")
-            if stamp and stamp == self._stamps.setdefault(suffix, stamp):
-                continue
-            try:
-                if digest:
-                    reader.check_evidence(digest)
-                else:
-                    read_noise_key(reader, noise_commitment)
-            except VerificationError as error:
-                self._stamps[suffix] = ()
-                yield str(error)
-            else:
-                self._stamps[suffix] = stamp
-
-
-def _stamp(path: str) -> tuple[int, ...]:
-    try:
-        found = os.stat(path)  # noqa: PTH116  (thousands for each page, and a Path costs more than the call)
-    except OSError:
-        return ()
-    return found.st_ino, found.st_size, found.st_ctime_ns
-
-
 @dataclass(frozen=True)
 class EntryPlace:
     """What an entry's page needs from the entries before it."""
 
     hash: str
+    offset: int
+    length: int
+    """Where its line lies in the log, in bytes."""
     event: Callable[[Entry, Record], Event]
     """Gives its event again. Entries and records are large, so they are not kept."""
 
     @classmethod
-    def of(cls, event: Event) -> "EntryPlace":
+    def of(cls, event: Event, offset: int) -> "EntryPlace":
         """All of an event but its entry and its record."""
         rest = {name: value for name, value in vars(event).items() if name not in ("entry", "record")}
-        return cls(event.entry.hash, partial(Event, **rest))
+        return cls(event.entry.hash, offset, len(event.entry.line), partial(Event, **rest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +109,16 @@ class View:
     def checks(self) -> list[Moment]:
         """The formal checks and their stages, oldest first."""
         return [each for each in self.moments if each.line.kind == "check"]
+
+    @cached_property
+    def spending(self) -> list[Plot]:
+        """The plots of the budgets."""
+        return spending(self.moments)
+
+    @cached_property
+    def told_and_true(self) -> Plot | None:
+        """The plot of every true result. It is only for a visitor to whom no look is closed."""
+        return told_and_true(self.moments)
 
     def release_by(self, entry: int) -> Release | None:
         """What the check of that entry released, as it stands today."""
@@ -171,14 +154,48 @@ class _Fold:
     places: list[EntryPlace] = field(default_factory=list)
     plans: list[Event] = field(default_factory=list)
     evidence: set[str] = field(default_factory=set)
+    at: Position = field(default_factory=Position)
+    digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+    """That of the log's bytes up to `at`."""
 
-    def add(self, entry: Entry) -> None:
+    def begins(self, log: IO[bytes]) -> bool:
+        """Whether the log still begins with the very bytes that were read."""
+        found, left = hashlib.sha256(), self.at.offset
+        while left and (chunk := log.read(min(left, _CHUNK))):
+            found.update(chunk)
+            left -= len(chunk)
+        # A last line that lacked its line end has been given one since, if anything follows it.
+        return self.at.stored.endswith(b"\n") and found.digest() == self.digest.digest()
+
+    def add(self, entry: Entry, after: Position) -> None:
         event = event_of(entry, self.state)
         self.timeline.add(event)
-        self.places.append(EntryPlace.of(event))
+        self.places.append(EntryPlace.of(event, self.at.offset))
+        self.at = after
+        self.digest.update(after.stored)
         self.evidence.update(entry.evidence)
         if isinstance(event.record, Adoption):
             self.plans.append(event)
+
+
+def _follows(head: Head, earlier: Head) -> bool:
+    """Whether it could sign more of the same log. Only a whole walk vouches for another key."""
+    same = (head.ledger, head.public_key) == (earlier.ledger, earlier.public_key)
+    return same and head.length >= earlier.length
+
+
+def _fault_in_adding(fold: _Fold, entry: Entry, after: Position) -> VerificationError | None:
+    """It is held back until the chain has verified, since a broken chain explains it better."""
+    try:
+        fold.add(entry, after)
+    except VerificationError as error:
+        return error
+    except Exception as error:  # a changed entry may hold anything
+        _log.debug("Entry %d cannot be read.", entry.seq, exc_info=error)
+        return VerificationError(
+            f"entry {entry.seq} is signed, but holds what this release would not have written", entry.seq
+        )
+    return None
 
 
 class Watch:
@@ -190,8 +207,23 @@ class Watch:
         self._view: View | None = None
         self._stamp: object = None
         self._broken: str | None = None
-        self._evidence = EvidenceWatch()
         self.run = lru_cache(_RUNS_KEPT)(self._read_run)
+        self.evidence = EvidenceWatch(path, self._note_changed_evidence)
+
+    def _note_changed_evidence(self, fault: str) -> None:
+        self._faults.note(fault)
+        self.run.cache_clear()
+
+    def read_ahead(self) -> None:
+        """Read the ledger before anyone visits. A very long one is finished while the server runs."""
+
+        def read() -> None:
+            with suppress(LedgerError):  # the first page meets it again, and shows it
+                self.view()
+
+        thread = threading.Thread(target=read, daemon=True)
+        thread.start()
+        thread.join(_SECONDS_AHEAD)
 
     @property
     def receipt(self) -> str | None:
@@ -216,33 +248,25 @@ class Watch:
                     self._stamp = stamp
                 if self._broken:
                     raise VerificationError(self._broken)
-                if fold := self._fold:
-                    for fault in self._evidence.faults(
-                        reader, fold.evidence - fold.state.replaced.keys(), fold.state.noise_commitment
-                    ):
-                        self._faults.note(fault)
-                        self.run.cache_clear()
+            self.evidence.glance()
             return self._view
 
     def _read(self, reader: Reader, snapshot: tuple[Head, int]) -> View:
         # A fold that fails halfway holds unsigned entries, so it is put back only at the end.
-        fold, self._fold = self._fold or _Fold(), None
-        seen = self._view.head if self._view else None
-        honoured, unreadable = seen is None, None
-        for entry in reader.entries(snapshot):
-            honoured |= seen is not None and entry.hash == seen.last_hash
-            if entry.seq == len(fold.places) and unreadable is None:
-                # Held back until the chain has verified, since a broken chain explains it better.
-                try:
-                    fold.add(entry)
-                except VerificationError as error:
-                    unreadable = error
-                except Exception as error:  # a changed entry may hold anything
-                    _log.debug("Entry %d cannot be read.", entry.seq, exc_info=error)
-                    unreadable = VerificationError(
-                        f"entry {entry.seq} is signed, but holds what this release would not have written",
-                        entry.seq,
-                    )
+        fold, self._fold = self._fold, None
+        (head, size), seen, unreadable = snapshot, self._view.head if self._view else None, None
+        with reader.open("", "the log") as log:
+            if not (fold and seen and _follows(head, seen) and fold.begins(log)):
+                fold = _Fold()
+            honoured = seen is None or seen.last_hash == fold.at.last_hash
+            for entry in (walk := Walk(log, size, head, fold.at)):
+                honoured |= seen is not None and entry.hash == seen.last_hash
+                if unreadable is None and entry.seq < head.length:
+                    unreadable = _fault_in_adding(fold, entry, walk.position)
+        if walk.fragment or walk.position.length > head.length:
+            for _ in reader.entries(snapshot):  # which says what is wrong
+                pass
+            raise VerificationError("the log changed while it was being read")
         if seen is not None and not honoured:
             raise VerificationError(
                 f"entry {seen.length - 1} is not the one that this server read earlier: "
@@ -253,8 +277,9 @@ class Watch:
             raise unreadable
         assert fold.state.adoption is not None
         self._fold, plan = fold, plan_of(fold.state.adoption)
+        self.evidence.expect(fold.evidence - fold.state.replaced.keys(), fold.state.noise_commitment)
         return View(
-            head=snapshot[0],
+            head=head,
             places=tuple(fold.places),
             moments=tuple(fold.timeline.moments),
             status=self._status(fold.state, plan, reader),
@@ -280,8 +305,11 @@ class Watch:
         assert self._view is not None
         place = self._view.places[seq]
         with reading(self._path) as reader:
-            entry = next(islice(reader.entries(), seq, None), None)
-            if entry is None or entry.hash != place.hash:
+            with reader.open("", "the log") as log:
+                log.seek(place.offset)
+                line = log.read(place.length)
+            if sha256(line) != place.hash:
                 raise VerificationError(f"entry {seq} changed while it was being read", seq)
+            entry = read_line(line, seq)
             event = place.event(entry, record_of(entry))
             return event, Evaluation.of(event, reader)

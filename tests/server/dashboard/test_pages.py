@@ -4,11 +4,13 @@ from html import unescape
 
 import pytest
 
+from ledger_store import chain
 from ledger_store.reader import Reader
 from medagentrx.audit.findings import Findings
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.report import write_check_report
 from medagentrx.server.dashboard import pages, watch
+from medagentrx.server.dashboard.faults import Faults
 from tests.explanation.cases import equal
 from tests.report.browser import chromium, overflows, tab
 from tests.report.sites import SCRIPT, searched
@@ -54,6 +56,15 @@ def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, m
         for _ in range(2):
             assert client.get("/dashboard/runs/11").status_code == 200
         assert (len(folded), len(read)) == (12, 4)
+
+
+def test_once_a_ledger_is_read_ahead_only_new_lines_are_parsed(site, monkeypatch):
+    guard, watched = searched(site), watch.Watch(site.ledger, Faults(site.ledger))
+    watched.read_ahead()
+    guard.submit(candidate=better(site.table), model_meta=META)
+    parsed = counting(monkeypatch, chain, "read_line")
+    assert watched.view().head.length == 12 and watched.view() is watched.view()
+    assert watched.run(3)[0].entry.fields == site.entries()[3] and len(parsed) == 2
 
 
 def test_a_run_shows_who_agrees_and_keeps_two_models_of_one_version_apart(tmp_path):

@@ -1,15 +1,19 @@
 """A fault that anyone has found shows on every page, until a replay clears it."""
 
+import json
 import shutil
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from ledger_store.entry import sha256
+from ledger_store.head import Head
 from medagentrx.report.audit import Confirmation, audit
-from medagentrx.server.dashboard import replays
+from medagentrx.server.dashboard import evidence_watch, replays
 from medagentrx.server.dashboard.faults import Faults
 from tests.report.sites import searched, signed_anew
 from tests.server.dashboard.hosting import hosted, replayed, text_of
-from tests.server.servers import in_thread
+from tests.server.servers import in_thread, wait_for
 from tests.support import META, Site, better, cohort
 
 PATHS = (
@@ -68,7 +72,26 @@ def in_doubt(client):
     return said
 
 
+def signed_by_a_stranger(site):
+    head = Head.from_bytes((path := site.folder / "ledger.jsonl.head").read_bytes())
+    forged = Head.signed(Ed25519PrivateKey.generate(), head.ledger, head.length, head.last_hash)
+    path.write_bytes(forged.to_bytes())
+
+
+def appended(site, text):
+    site.ledger.write_bytes(site.ledger.read_bytes() + text)
+
+
+def unsigned_entry(site):
+    last = site.ledger.read_bytes().splitlines()[-1]
+    entry = site.entries("reservation")[0] | {"seq": 12, "prev_hash": sha256(last)}
+    appended(site, json.dumps(entry).encode() + b"\n")
+
+
 CHANGES = {
+    "a stranger's head": (signed_by_a_stranger, "key"),
+    "half a line": (lambda site: appended(site, b'{"format"'), "Half a line"),
+    "an unsigned entry": (unsigned_entry, "past the signed head"),
     "a byte of the log": (lambda site: edited(site.ledger, b'"1.0a"', b'"9.9z"'), "Entry 2"),
     "a letter of the plan": (lambda site: edited(site.ledger, b"alpha_total", b"alpha_tatal"), "Entry 0"),
     "the head": (lambda site: (site.folder / "ledger.jsonl.head").write_bytes(b"{}"), "head"),
@@ -102,6 +125,29 @@ def test_a_change_after_a_replay_shows_everywhere_until_it_is_undone_and_replaye
         said = text_of(client.get("/dashboard"))
         assert "Replayed all" in said and "proven" not in said
     assert site.snapshot() == sound
+
+
+def test_an_edit_is_found_though_a_new_entry_came_with_it(site):
+    with hosted(site.ledger) as client:
+        assert "Looks left" in client.get("/dashboard").text
+        site.guard().submit(better(site.table), META)
+        edited(site.ledger, b'"1.0a"', b'"9.9z"')
+        assert "Entry 2" in in_doubt(client)
+
+
+@pytest.mark.parametrize("download", [False, True])
+def test_among_many_files_a_changed_one_is_found_behind_a_page_and_before_a_download(
+    site, monkeypatch, download
+):
+    monkeypatch.setattr(evidence_watch, "WAITED_FOR", 0)
+    monkeypatch.setattr(evidence_watch, "_SECONDS_APART", 3600 if download else 0)
+    with hosted(site.ledger) as client:
+        assert "proven" not in client.get("/dashboard").text
+        scores_of(site).write_bytes(b"swapped")
+        if download:
+            assert "proven" not in client.get("/dashboard").text
+            assert client.get("/dashboard/runs/11?download=report.html").status_code == 409
+        wait_for(lambda: "nothing on this page is proven" in client.get("/dashboard").text)
 
 
 def test_a_broken_chain_hides_every_figure(site):
