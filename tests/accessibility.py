@@ -40,6 +40,24 @@ def smallest_text(page):
     return tuple(page.evaluate(_SMALLEST_TEXT))
 
 
+def too_small_to_tap(page):
+    """The buttons, and the links of menus, that are under 44 px high. Empty if none."""
+    return page.locator("nav a, .pages a, .choice a, button").evaluate_all(
+        "all => all.filter(e => e.offsetHeight && e.offsetHeight < 44).map(e => e.textContent)"
+    )
+
+
+def broken_names(page):
+    """The names in tables that take more than one line. Empty if none."""
+    return page.locator("[data-label=Who], [data-label=By], [data-label='Asked by']").evaluate_all(
+        """cells => cells.filter(cell => {
+            const name = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT).nextNode();
+            const range = new Range();
+            return name && !range.selectNode(name) && range.getClientRects().length > 1;
+        }).map(cell => cell.textContent)"""
+    )
+
+
 def on_paper(page):
     """Lay the page out as it prints."""
     page.emulate_media(media="print")

@@ -48,9 +48,9 @@ class FindingRow:
     """Its version or, where that does not name one model, `version@digest` or `version#entry`.
 
     A version that is given to different scores on one set, or in two formal checks, takes the digest of its
-    scores. A look is then not joined to a check on another set, and a report, which has no scores, counts for
-    all of them. `candidate-1`, which `init` writes, always takes the digest, and a report under it stands
-    alone as `candidate-1#entry`.
+    model or, if the guard ran none, of its scores. A look at scores is then not joined to a check on another
+    set, and a report, which has no scores, counts for all of them. `candidate-1`, which `init` writes, always
+    takes the digest, and a report under it stands alone as `candidate-1#entry`.
     """
     version: str
     validator: str
@@ -195,11 +195,18 @@ def _names(database: sqlite3.Connection, validators: Iterable[str] | None) -> se
     if not names:
         raise InputError("`validators` is empty. Name at least one, or leave it out for all.")
     known = {name for (name,) in database.execute("SELECT DISTINCT validator FROM findings")}
-    known |= {*TITLES, _CRITIC, *built_in(), *entry_points(group=ENTRY_POINT_GROUP).names}
-    if unknown := sorted(names - known):
-        hint = nearest(unknown[0], sorted(known))
-        raise InputError(f"{unknown[0]!r} is no validator or check id, here or in this ledger. {hint}")
+    if complaint := misspelt(names, known):
+        raise InputError(complaint)
     return names
+
+
+def misspelt(names: Iterable[str], in_ledger: Iterable[str]) -> str | None:
+    """What to say if one of the names is no validator or check id, installed here or `in_ledger`."""
+    known = {*in_ledger, *TITLES, _CRITIC, *built_in(), *entry_points(group=ENTRY_POINT_GROUP).names}
+    if not (unknown := sorted(set(names) - known)):
+        return None
+    hint = nearest(unknown[0], sorted(known))
+    return f"{unknown[0]!r} is no validator or check id, here or in this ledger. {hint}"
 
 
 def _select(database: sqlite3.Connection, names: set[str] | None, severity: str) -> dict[int, FindingRow]:

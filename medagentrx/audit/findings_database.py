@@ -14,11 +14,15 @@ from typing import Any
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader
-from medagentrx.criteria.label_free.verdict import Reason, ids_of, titled
+from medagentrx.criteria.label_free.verdict import Reason, ids_of
 from medagentrx.criteria.measurement import Finding, Severity
+from medagentrx.explanation.comparisons import Comparison
+from medagentrx.outcomes.task import Task
 from medagentrx.plan.model_meta import UNNAMED, digest_name
+from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Approval, Preflight, Refusal, Report, Result
 from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.stored_format import method_of
 
 APPLICATION_ID = b"MARx"
 """In the file's header, so that a database of ours can be told from any other file."""
@@ -54,11 +58,15 @@ CREATE VIEW flags AS
 
 # Nothing stops a caller from giving one version to two models. Their findings must not be pooled.
 # Scores on two sets cannot be compared, so there the name is believed, but never for two formal checks.
+# Scores that the guard got from a model take that model's digest, as they do everywhere else.
 # A model that gave no scores takes the name that it has where it gave some, or else one from its own digest.
 _TELL_APART = f"""
 CREATE TEMP TABLE named AS SELECT * FROM submissions JOIN runs USING (entry);
 CREATE INDEX temp.by_model ON named (model, version);
-UPDATE submissions SET candidate = name_apart(version, scores, entry)
+CREATE INDEX temp.by_scores ON named (scores);
+UPDATE submissions SET candidate = name_apart(
+    version, coalesce((SELECT min(model) FROM named WHERE named.scores = submissions.scores), scores), entry
+)
 WHERE version = '{UNNAMED}' OR scores IS NOT NULL AND version IN (
     SELECT version FROM named GROUP BY version
         HAVING count(model) > 0 AND count(DISTINCT coalesce(model, scores)) > 1
@@ -93,9 +101,9 @@ _CLOSE = (
 _Judged = Refusal | Preflight | Result | Report
 
 
-def name_apart(version: str, scores: str | None, entry: int) -> str:
+def name_apart(version: str, digest: str | None, entry: int) -> str:
     """The name of an entry's candidate, where its version does not say which model that is."""
-    return digest_name(version, scores) if scores else f"{version}#{entry}"
+    return digest_name(version, digest) if digest else f"{version}#{entry}"
 
 
 def rank(severity: Severity) -> int:
@@ -114,23 +122,21 @@ def _of_reasons(reasons: tuple[Reason, ...]) -> Iterator[Finding]:
         yield Finding(Severity.BLOCKER, summary, validator=check)
 
 
-def _of_measurements(result: Result) -> Iterator[Finding]:
+def _of_measurements(result: Result, task: Task) -> Iterator[Finding]:
     failed = defaultdict(list)
     for each in result.observed.measurements:
         if each.binding and not each.passed:
             failed[each.check].append(each)
     for check, parts in failed.items():
         parts.sort(key=lambda each: each.slack)
-        names = [
-            " ".join(filter(None, (each.metric, each.endpoint, each.vs and f"vs {each.vs}", each.subgroup)))
-            for each in parts
-        ]
+        rows = (Comparison.of(each, task) for each in parts)
+        names = [row.name + f", against {row.other}" * bool(row.other) for row in rows]
         figures = {"slack": parts[0].slack, "measurements": [each.to_json() for each in parts]}
-        summary = f"{titled(check)} failed on {'; '.join(dict.fromkeys(names))}."
+        summary = f"It did not pass: {'; '.join(dict.fromkeys(names))}."
         yield Finding(Severity.BLOCKER, summary, figures=figures, validator=check)
 
 
-def _findings(record: _Judged) -> Iterator[tuple[Finding, bool]]:
+def _findings(record: _Judged, task: Task) -> Iterator[tuple[Finding, bool]]:
     """Each finding, then each failed check that gave none, with whether it stopped the candidate."""
     if isinstance(record, Report):
         yield record.finding, record.outcome is not None
@@ -141,7 +147,10 @@ def _findings(record: _Judged) -> Iterator[tuple[Finding, bool]]:
     elif isinstance(record, Preflight):
         given, failures = record.screened.findings, list(_of_reasons(record.screened.failures))
     else:
-        given, failures = record.findings, [*_of_reasons(record.screened.failures), *_of_measurements(record)]
+        given, failures = (
+            record.findings,
+            [*_of_reasons(record.screened.failures), *_of_measurements(record, task)],
+        )
     failed = {each.validator for each in failures}
     for finding in given:
         # A plan may name one validator twice. The copy that found nothing stopped nothing.
@@ -155,7 +164,7 @@ def _insert(database: sqlite3.Connection, table: str, *values: object) -> None:
     database.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(values))})", [*map(storable, values)])
 
 
-def _add(database: sqlite3.Connection, place: tuple[int, str, str], record: _Judged) -> None:
+def _add(database: sqlite3.Connection, place: tuple[int, str, str], record: _Judged, task: Task) -> None:
     if isinstance(record, Report):
         caller, version, inputs, verdict, by = record.caller, record.model.version, None, None, "agent"
     else:
@@ -172,7 +181,7 @@ def _add(database: sqlite3.Connection, place: tuple[int, str, str], record: _Jud
     scores = candidate.scores if candidate and not candidate.unscored else None
     who = (*place, caller, version, version)
     _insert(database, "submissions", *who, scores, inputs and inputs.test_set.labels, verdict, record.outcome)
-    for finding, failed in _findings(record):
+    for finding, failed in _findings(record, task):
         graded = finding.validator, finding.severity, rank(finding.severity), failed, by
         _insert(
             database, "findings", *who, *graded, finding.summary, finding.advice, json.dumps(finding.figures)
@@ -197,7 +206,9 @@ class Database:
         _insert(database, "source", head.ledger, head.length, head.last_hash, head.public_key)
         for entry in reader.entries(snapshot):
             if isinstance(record := state.apply(entry), _Judged):
-                _add(database, (entry.seq, entry.fields["recorded_at"], entry.kind), record)
+                assert state.adoption is not None
+                place = entry.seq, entry.fields["recorded_at"], entry.kind
+                _add(database, place, record, plan_of(state.adoption, method_of(entry)).outcome)
             elif isinstance(record, Approval) and record.releases:
                 database.execute(_RELEASE, [str(record.look)])
             progress(entry.seq + 1, head.length)

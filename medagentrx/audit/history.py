@@ -1,8 +1,8 @@
 """A ledger or a bundle as typed records, for whatever shows or searches them."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from medagentrx.audit.data_changes import DataChange, data_changes
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import changes
+from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.holds import Declined, Hold
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.plans import plan_of
@@ -56,6 +57,8 @@ class Past:
     changes: tuple[DataChange, ...] = ()
     """For a formal check, every change to the records."""
     declines: tuple[Declined, ...] = ()
+    compared: Mapping[str, str] = field(default_factory=dict)
+    """By their roles, the names of the releases that its candidate was compared with."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,22 @@ class Event:
         return str(self.entry.fields["recorded_at"])
 
 
+def _compared(inputs: Inputs, state: LedgerState, made: Update | None, best: int) -> dict[str, str]:
+    """`made` is the release that the entry made, and `best` was the best one until then."""
+    numbers = {}
+    if inputs.previous:
+        numbers["previous"] = (
+            made.replaced if made else state.release_of(inputs.test_set.labels, inputs.previous)
+        )
+    if inputs.best:
+        numbers["best"] = best if inputs.best.release is None else inputs.best.release
+    found = ((role, number, state.release(number)) for role, number in numbers.items())
+    return {role: f"version {each.version}, release {number}" for role, number, each in found if each}
+
+
 def event_of(entry: Entry, state: LedgerState) -> Event:
     """Add the next entry to `state`, and say how things then stand."""
-    before, batches = len(state.updates), len(state.batches)
+    before, batches, best = len(state.updates), len(state.batches), state.best
     record = state.apply(entry)
     assert state.adoption is not None
     plan = plan_of(state.adoption, method_of(entry))
@@ -96,6 +112,8 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     changed = data_changes(state) if read and entry.kind == "check" else ()
     added = tuple(state.batches[p] for p in read if p in state.batches)
     past = Past(state.adoptions, added, changed, state.declines)
+    if isinstance(record, Result):
+        past = replace(past, compared=_compared(record.inputs, state, release, best))
     mends = isinstance(record, Addition) and len(state.batches) == batches
     standing = status_of(state, plan, entry.fields["recorded_at"][:10])
     holds = tuple(hold for hold in state.holds.values() if hold.last_entry == entry.seq)

@@ -81,7 +81,7 @@ def standing(status: Status) -> Iterator[str]:
     """What is in service, what waits, and what has been added. The monitor's alarms are told apart."""
     named = ("the model that the study began with", *status.releases)
     if status.in_service != len(status.releases):
-        yield f"After a rollback, the model in service is {named[status.in_service]}."
+        yield f"After a rollback, the model that should be in service is {named[status.in_service]}."
     if status.best is not None and status.releases:
         yield f"The best model so far, which each new one must match, is {named[status.best]}."
     for candidate in status.pending_checks:

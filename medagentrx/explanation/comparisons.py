@@ -1,15 +1,16 @@
 """One measurement against its limit, in words and figures."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
 
 from scipy.special import expit, logit
 
 from medagentrx.criteria.label_free.verdict import TITLES
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.metrics import METRICS
-from medagentrx.explanation.figures import apart, counted, decimals, metric_name, number, written
+from medagentrx.explanation.figures import apart, counted, decimals, listed, metric_name, number, written
 from medagentrx.outcomes.task import Task
 
 MODELS = {
@@ -26,6 +27,8 @@ class Comparison:
     measurement: Measurement
     endpoint: str | None = None
     """As the task words it, so that a horizon is no bare number."""
+    repeats: tuple[Measurement, ...] = field(default=(), kw_only=True)
+    """The same test against other earlier models, where it came out the very same."""
 
     @classmethod
     def of(cls, measurement: Measurement, task: Task) -> "Comparison":
@@ -58,6 +61,17 @@ class Comparison:
         return MODELS.get(self.measurement.vs or "", self.measurement.vs or "")
 
     @property
+    def others(self) -> str:
+        """The same, with those of its repeats."""
+        roles = dict.fromkeys(each.vs or "" for each in (self.measurement, *self.repeats))
+        return listed([MODELS.get(role, role) for role in roles])
+
+    @property
+    def checks(self) -> str:
+        """Its check id, with those of its repeats."""
+        return ", ".join(dict.fromkeys(each.check for each in (self.measurement, *self.repeats)))
+
+    @property
     def rule(self) -> str:
         """What the plan demanded, in words such as "better than the previous model"."""
         each = self.measurement
@@ -71,12 +85,12 @@ class Comparison:
         if each.vs:
             margin = abs(each.boundary)
             if each.test == "superiority":
-                return f"better than {self.other}" + (f" by {written(margin)}" if margin else "")
+                return f"better than {self.others}" + (f" by {written(margin)}" if margin else "")
             if each.test == "same_ranking":
-                return f"in the order of {self.other}, which a recalibration keeps"
+                return f"in the order of {self.others}, which a recalibration keeps"
             if each.test == "screen":
-                return f"too few to test: its estimate at most {written(margin, 2)} worse than {self.other}"
-            return f"at most {written(margin)} worse than {self.other}"
+                return f"too few to test: its estimate at most {written(margin, 2)} worse than {self.others}"
+            return f"at most {written(margin)} worse than {self.others}"
         side = {1: "above", -1: "below", 0: "up to"}[direction(each)]
         return f"{side} {written(each.boundary, 4)}"
 
@@ -129,6 +143,20 @@ class Comparison:
         digits = apart(each.estimate if bound is None else bound, each.boundary, least)
         estimate, end, boundary = (number(value, digits, each.vs is not None) for value in values)
         return estimate, end, boundary
+
+
+Compared = TypeVar("Compared", bound=Comparison)
+
+
+def each_once(rows: Iterable[Compared]) -> list[Compared]:
+    """The tests, each with its repeats in it. One model is often both the previous one and the first."""
+    found: dict[object, Compared] = {}
+    for place, row in enumerate(rows):
+        each = row.measurement
+        same = replace(each, check="", vs=None) if each.vs else place
+        first = found.get(same)
+        found[same] = replace(first, repeats=(*first.repeats, each)) if first else row
+    return [*found.values()]
 
 
 def _pair(ours: float, theirs: float) -> tuple[str, str]:

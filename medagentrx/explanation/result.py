@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 from medagentrx.criteria.label_free.verdict import TITLES, Verdict, ids_of
 from medagentrx.criteria.measurement import Severity
 from medagentrx.criteria.shift import MeanRisk
-from medagentrx.explanation.comparisons import Comparison
+from medagentrx.explanation.commands import to_continue
+from medagentrx.explanation.comparisons import Comparison, each_once
 from medagentrx.explanation.figures import counted, listed, percent, spaced, written
 from medagentrx.explanation.kinds import OF_RANKS, Kind, grade, kind_of_check
 from medagentrx.explanation.points import Point, sentence
@@ -101,7 +102,7 @@ def explain(
     kind = Kind.UNDECIDED if _is_undecided(record) else points[0].kind if points else Kind.PASSED
     headline = _headline(record, kind, _in_short(points, rows), fate)
     summary = " ".join(_summary(record, rows, plan))
-    next_step = _next_step(record, points, rows, fate)
+    next_step = _next_step(record, plan, points, rows, fate)
     if result is None or result.level is None:
         return Explanation(kind, headline, summary, points, next_step)
     if result.stage:
@@ -193,7 +194,7 @@ def in_short(record: Result | Refusal | Preflight, plan: Plan) -> str:
 
 def _rows(record: Result | Refusal | Preflight, plan: Plan) -> list[Comparison]:
     measurements = record.observed.measurements if isinstance(record, Result) else ()
-    return [Comparison.of(each, plan.outcome) for each in measurements]
+    return each_once(Comparison.of(each, plan.outcome) for each in measurements)
 
 
 def _in_short(points: Sequence[Point], rows: Sequence[Comparison]) -> str:
@@ -265,9 +266,6 @@ def _summary(record: Result | Refusal | Preflight, rows: Sequence[Comparison], p
         yield f"It did not pass {failed:,} of {counted(tested, 'test')}, and all must pass."
     else:
         yield f"It passed all {tested:,} tests of the change plan."
-    compared = [identity(row.measurement) for row in rows if row.state == "fail" and row.measurement.vs]
-    if repeats := len(compared) - len(set(compared)):
-        yield f"That counts {counted(repeats, 'repeat')}, where the plan names one earlier model twice."
     screens = [row.measurement.test for row in rows if row.screened]
     if small := screens.count("screen"):
         yield f"{small:,} of the tests only screened a small group for gross harm."
@@ -329,15 +327,19 @@ def _enough(result: Result, level: float, plan: Plan, size: Size | None) -> Iter
 
 
 def _next_step(
-    record: Result | Refusal | Preflight, points: Sequence[Point], rows: Sequence[Comparison], fate: Fate
+    record: Result | Refusal | Preflight,
+    plan: Plan,
+    points: Sequence[Point],
+    rows: Sequence[Comparison],
+    fate: Fate,
 ) -> str:
     if record.request.job != "check":
         return "Only a formal check releases a model."
     if _is_undecided(record):
         doubt = " Look into what is listed meanwhile." if points and points[0].kind not in _NO_SIGN else ""
         return (
-            f"{_KEEP}{doubt} Add new patients with `medagentrx data add`, and then run "
-            "`medagentrx check --continue`. That spends no more alpha."
+            f"{_KEEP}{doubt} Add new patients with `medagentrx data add TABLE`, and then run "
+            f"{to_continue(record.request, plan)}. That spends no more alpha."
         )
     if points:
         ranking = [row for row in rows if row.measurement.metric in OF_RANKS and row.measurement.vs]

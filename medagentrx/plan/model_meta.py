@@ -16,14 +16,14 @@ UNNAMED = "candidate-1"
 """The version that `init` writes. Every model carries it until someone names one, so it identifies none."""
 
 
-def short_digest(scores: str) -> str:
-    """Enough of the digest of a model's scores to tell it from any other in a ledger."""
-    return scores[:12]
+def short_digest(digest: str) -> str:
+    """Enough of the digest of a model, or of its scores, to tell it from any other in a ledger."""
+    return digest[:12]
 
 
-def digest_name(version: str, scores: str) -> str:
+def digest_name(version: str, digest: str) -> str:
     """`version@digest`, which names one model even where its version names several."""
-    return f"{version}@{short_digest(scores)}"
+    return f"{version}@{short_digest(digest)}"
 
 
 @dataclass(frozen=True)

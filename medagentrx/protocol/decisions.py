@@ -312,7 +312,8 @@ def _of_lineage(state: LedgerState, request: Request, inputs: Inputs) -> Iterato
         yield Reason(
             "DOC-002",
             f"Other scores were released under this version already: {', '.join(namesakes[-3:])}. These are "
-            f"{digest_name(version, scores)}. Give each model a `version` of its own, in its metadata.",
+            f"{digest_name(version, inputs.candidate.digest)}. Give each model a `version` of its own, in "
+            "its metadata.",
         )
 
 

@@ -17,10 +17,10 @@ def standing_of(state: LedgerState, number: int) -> tuple[Standing, str]:
     if done := next((each for each in state.rollbacks if each.withdrawn == number), None):
         return (
             "withdrawn",
-            f"Release {number} was withdrawn: it was rolled back on {done.date}, and {now} is in service.",
+            f"Release {number} was withdrawn: it was rolled back on {done.date}. Use {now}.",
         )
     if number != state.in_service:
-        return "replaced", f"Release {number} was replaced, and {now} is in service."
+        return "replaced", f"Release {number} was replaced. Use {now}."
     assert state.adoption is not None
     if alarms := monitoring.standing(state, plan_of(state.adoption)):
         return "alarmed", (

@@ -148,7 +148,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         provisional=bool(plan.fingerprints - state.pins.keys() and pinned - plan.fingerprints),
         next_check_refused=tuple(map(str, next_check_refusals(state, plan, date))),
         unfinished_checks=tuple(
-            digest_name(each.request.model.version, each.inputs.candidate.scores)
+            digest_name(each.request.model.version, each.inputs.candidate.digest)
             for each in state.unfinished_checks(plan.digest)
             if each.inputs.candidate
         )
@@ -162,7 +162,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         check_comparator_retired=of_scores and not all(map(state.current, parts)),
         columns_from_candidate=tuple(sorted(set().union(*supplied))),
         pending_checks=tuple(
-            digest_name(each.result.request.model.version, each.result.inputs.candidate.scores)
+            digest_name(each.result.request.model.version, each.result.inputs.candidate.digest)
             for each in state.held.values()
             if each.result.inputs.candidate
         ),
@@ -181,7 +181,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         check_rows=counted[0],
         check_events=counted[1],
         max_events=plan.accrual.max_events if plan.accrual else None,
-        undecided_check=digest_name(undecided.request.model.version, undecided.inputs.candidate.scores)
+        undecided_check=digest_name(undecided.request.model.version, undecided.inputs.candidate.digest)
         if undecided and undecided.inputs.candidate
         else None,
         undecided_events=undecided.stage.events[-1] if undecided and undecided.stage else None,

@@ -127,7 +127,7 @@ class Update:
     asked_by: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        return digest_name(self.version, self.scores)
+        return digest_name(self.version, self.model or self.scores)
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ def write_audit_report(
                 closed = closed_in(reader, state, opened)
                 releases = releases_in(state)
     except Exception as error:  # a received ledger may hold anything, and the replay will say what
-        unread = str(error)[:500]
+        unread = str(error)[:500] or type(error).__name__
     found = audit(ledger, public_key, list(receipts), progress)
     moments = [each.as_told if each.line.entry in closed else each for each in timeline.moments]
     page = render(

@@ -6,6 +6,7 @@ from typing import Any
 
 from medagentrx.criteria.gate import Grade
 from medagentrx.explanation.figures import spaced
+from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.records import asker_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.wording import flattened
@@ -94,6 +95,11 @@ def _plan(run: Evaluation) -> list[tuple[str, str]]:
     )
 
 
+def _previous(scored: ScoresRef | None) -> tuple[str, str | None]:
+    label = "Previous model's SHA-256" if scored and scored.model else "Previous model's scores"
+    return label, scored.digest if scored else None
+
+
 def _record(run: Evaluation) -> list[tuple[str, str]]:
     request, inputs, result = run.record.request, run.record.inputs, run.result
     alpha = result and ("none: the first stage paid for all" if request.continues else f"{result.alpha:.4g}")
@@ -114,8 +120,8 @@ def _record(run: Evaluation) -> list[tuple[str, str]]:
             ("Entry's hash", run.event.entry.hash),
             ("Plan's digest", run.event.plan.digest),
             ("Test set's fingerprint", inputs and ", ".join(inputs.fingerprints)),
-            ("Candidate's scores", run.scores),
-            ("Previous model's scores", inputs and inputs.previous and inputs.previous.scores),
+            ("Model's SHA-256", run.model) if run.model else ("Candidate's scores", run.scores),
+            _previous(inputs.previous if inputs else None),
             ("Stated architecture", request.model.architecture_sha256),
             ("Stated intended use", request.model.intended_use_sha256),
             ("Stated predictions file", request.model.predictions_sha256),

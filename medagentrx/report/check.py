@@ -1,5 +1,6 @@
 """The files of one formal check."""
 
+import base64
 import json
 import os
 import tempfile
@@ -7,6 +8,8 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+
+from markupsafe import Markup
 
 from ledger_store.files import replace_durably
 from ledger_store.reader import reading
@@ -82,7 +85,7 @@ def check_files(
     last = run.hold.last_entry if run.hold else entry
     whole, card = [each for each in timeline.moments if each.line.entry <= last], card_of(run)
     moments = [each.as_told if each.line.entry in closed else each for each in whole]
-    plots = [chart for each in run.findings for chart in each.charts]
+    figures = _sheet(run)
     return {
         JSON: json.dumps(_as_json(run, moments[-1].status), indent=2) + "\n",
         PAGE: render(
@@ -99,9 +102,16 @@ def check_files(
             told=told_and_true(moments),
             spending=spending(moments),
         ),
-        CARD: render("card.md", run=run, card=card, figures=FIGURES if plots else None),
-        **({FIGURES: _sheet(plots)} if plots else {}),
+        CARD: render("card.md", run=run, card=card, figures=figures and FIGURES),
+        **({FIGURES: figures} if figures else {}),
     }
+
+
+def whole_card(run: Evaluation) -> str:
+    """The model card with its figure inside it, for a reader who gets that one file."""
+    figures = _sheet(run)
+    inside = figures and Markup(f"data:image/svg+xml;base64,{base64.b64encode(figures.encode()).decode()}")
+    return render("card.md", run=run, card=card_of(run), figures=inside)
 
 
 def write_check_report(
@@ -134,8 +144,10 @@ def write_check_report(
     return folder / PAGE
 
 
-def _sheet(plots: list[Plot]) -> str:
+def _sheet(run: Evaluation) -> str | None:
     """The findings' plots as one image, since Markdown can hold none."""
+    if not (plots := [chart for each in run.findings for chart in each.charts]):
+        return None
     rows: list[list[Plot]] = [[]]
     for chart in plots:
         if sum(each.width for each in rows[-1]) + chart.width > _SHEET_WIDTH:
@@ -168,8 +180,9 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         if result
         else [*map(str, run.failures)],
         "entry": run.event.seq,
-        "candidate": digest_name(request.model.version, candidate.scores) if candidate else None,
+        "candidate": digest_name(request.model.version, candidate.digest) if candidate else None,
         "model_sha256": run.model,
+        "earlier_models": run.earlier_models,
         "gain": result and result.observed.gain,
         "explanation": to_json(run.explanation),
         "stage": to_json(result and result.stage),

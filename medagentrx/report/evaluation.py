@@ -1,6 +1,6 @@
 """One look, check, preflight or refusal, as the report, the model card and the dashboard all tell it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,13 +11,18 @@ from medagentrx.criteria.label_free.verdict import Reason, Verdict
 from medagentrx.criteria.measurement import Severity
 from medagentrx.explanation import terms
 from medagentrx.explanation.answers import how_answered
+from medagentrx.explanation.commands import to_decide, without_command
+from medagentrx.explanation.comparisons import each_once
+from medagentrx.explanation.earlier import earlier_models
 from medagentrx.explanation.figures import counted
 from medagentrx.explanation.kinds import Kind
 from medagentrx.explanation.result import BEST, Explanation, explain
 from medagentrx.explanation.revisions import Loosened, loosened_by
 from medagentrx.explanation.sizes import Size, outcomes_and_scores
 from medagentrx.explanation.trust import assurance
+from medagentrx.outcomes.cohort import Cohort
 from medagentrx.plan.model import Modification
+from medagentrx.plan.model_meta import short_digest
 from medagentrx.protocol.decisions import HOLDS
 from medagentrx.protocol.holds import Declined, Hold
 from medagentrx.protocol.records import Preflight, Refusal, Result
@@ -43,11 +48,26 @@ class RowsRead:
     size: Size
     outcomes: str | None = None
     """The task's own count of them, such as events, competing events and censored rows."""
+    counts: tuple[tuple[str, int], ...] = ()
+    """The same as numbers, for each named endpoint."""
 
     def __str__(self) -> str:
         return counted(self.rows, "row") + (
             "" if self.events is None else f", {counted(self.events, 'event')}"
         )
+
+
+def _counts(cohort: Cohort) -> Iterator[tuple[str, int]]:
+    for each in cohort.endpoints:
+        if each.name is None or each.whole.class_count != 2:
+            continue
+        title = cohort.task.title(each.name)
+        yield f"Events ({title})", int(each.y.sum())
+        if followed := each.follow_up:
+            competing = ~(followed.events | followed.censored) & (followed.time <= followed.horizon)
+            if competing.any():
+                yield f"Competing events ({title})", int(competing.sum())
+            yield f"Censored ({title})", int((followed.censored & (followed.time < followed.horizon)).sum())
 
 
 @dataclass(frozen=True)
@@ -94,7 +114,7 @@ class Evaluation:
             cohort = trial.cohort
             events = cohort.event_count if len(cohort.endpoints) == 1 else None
             curves, outcomes = curves_of(trial, event.plan), cohort.task.describe(cohort.y)
-            sample = RowsRead(len(cohort), events, curves, Size.of(trial), outcomes)
+            sample = RowsRead(len(cohort), events, curves, Size.of(trial), outcomes, tuple(_counts(cohort)))
         return cls(event, record, sample, declines=event.past.declines)
 
     @property
@@ -111,6 +131,19 @@ class Evaluation:
     def model(self) -> str | None:
         """The SHA-256 of the model, if one was handed in or, for a recalibration, put together."""
         return model_of(self.record)
+
+    @property
+    def known_by(self) -> str | None:
+        """The one short digest that tells the candidate from others, with what it is the digest of."""
+        digest = self.model or self.scores
+        return digest and f"{'model' if self.model else 'scores'} {short_digest(digest)}"
+
+    @property
+    def earlier_models(self) -> list[str]:
+        """Which model the previous one is, and any other that was compared with."""
+        if not (self.result and self.rows):
+            return []
+        return list(earlier_models(self.result, self.event.plan, self.event.past.compared))
 
     @property
     def model_inputs(self) -> tuple[str, ...]:
@@ -162,8 +195,9 @@ class Evaluation:
 
     @property
     def holds(self) -> tuple[Reason, ...]:
-        """Why it was held, with what to do about that."""
-        return tuple(each for each in (self.result.warnings if self.result else ()) if each.check in HOLDS)
+        """Why it was held, with what to confirm."""
+        noted = self.result.warnings if self.result else ()
+        return tuple(Reason(e.check, without_command(e.message)) for e in noted if e.check in HOLDS)
 
     @property
     def modification(self) -> Modification | None:
@@ -179,12 +213,17 @@ class Evaluation:
     def warnings(self) -> tuple[Reason, ...]:
         """What the result noted without failing on it, or holding it."""
         noted, replaces = self.result.warnings if self.result else (), self.explanation.replaces
-        return tuple(each for each in noted if each not in self.holds and not replaces(each.check))
+        return tuple(each for each in noted if each.check not in HOLDS and not replaces(each.check))
 
     @cached_property
     def rows(self) -> list[Row]:
         """Every measurement, as a line of the forest plot."""
         return rows_of(self.result.observed.measurements if self.result else (), self.event.plan.outcome)
+
+    @cached_property
+    def tests(self) -> list[Row]:
+        """The same as a reader is shown them, with a repeated test once."""
+        return each_once(self.rows)
 
     @cached_property
     def both_ways(self) -> list[tuple[Row, Row | None]]:
@@ -200,7 +239,7 @@ class Evaluation:
     @property
     def sections(self) -> list[tuple[str, list[Row]]]:
         """The rows under their headings, leaving out a heading that has none."""
-        parts = ((name, [row for row in self.rows if row.section == name]) for name in _SECTIONS)
+        parts = ((name, [row for row in self.tests if row.section == name]) for name in _SECTIONS)
         return [(name, rows) for name, rows in parts if rows]
 
     @cached_property
@@ -215,6 +254,9 @@ class Evaluation:
         """The kind of the result, the worst finding first, the next step, and what was not tested."""
         size, fate = self.sample.size if self.sample else None, self.hold.state if self.hold else "waiting"
         said = explain(self.record, self.event.plan, lambda: size, fate)
+        if self.held and fate == "waiting":
+            how = to_decide("approve", self.event.seq, self.event.plan)
+            return replace(said, next_step=f"{said.next_step} At a terminal, that is {how}.")
         if self.since is None:
             return said
         headline = f"{said.headline}, but no longer vouched for"

@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_low
 
 from medagentrx.criteria.label_free.verdict import TITLES
 from medagentrx.criteria.measurement import Measurement
@@ -20,6 +21,8 @@ WIDTH, LINE = 300.0, 100.0
 _EDGE = 9.0
 _CLEARANCE = 2.0
 """In the units of `WIDTH`. A narrow pass or failure is still drawn on its own side of the line."""
+_WIDEST = 2.5
+"""No row widens its scale to more than so many times what the middle row of its kind needs."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class Drawing:
     bound: float
     no_change: float | None = None
     upper: float | None = None
+    cut_left: bool = False
+    cut_right: bool = False
+    """Whether it runs off the scale at that end."""
 
 
 @dataclass(frozen=True)
@@ -73,25 +79,45 @@ def _between(each: Measurement) -> Drawing | None:
     return Drawing(x, x, upper=upper)
 
 
+def _unit_for(each: Measurement, reach: tuple[float, float, float | None]) -> float:
+    """The least of the metric that a pixel must hold for the row to fit, and a near miss to look like one."""
+    rooms = {True: WIDTH - LINE - 2 * _EDGE, False: LINE - 2 * _EDGE}
+    return max(1e-300, (each.se or 0.0) / 40, *(abs(value) / rooms[value > 0] for value in reach if value))
+
+
+def _inside(x: float) -> float:
+    return min(max(x, _EDGE), WIDTH - _EDGE)
+
+
 def rows_of(measurements: Sequence[Measurement], task: Task = BINARY) -> list[Row]:
-    """Rows that test one metric in one way share a scale, so that subgroups can be compared by eye."""
+    """Rows that test one metric in one way share a scale, so that subgroups can be compared by eye.
+
+    One that reaches much further than the others, as a tiny group does, is cut short at the edge.
+    """
     reaches = [_reach(each) for each in measurements]
-    units: defaultdict[object, float] = defaultdict(lambda: 1e-300)  # of the metric, in a pixel
+    needs: defaultdict[object, list[float]] = defaultdict(list)
 
     def kind(each: Measurement) -> object:
         return each.check, each.metric, each.test
 
     for each, reach in zip(measurements, reaches, strict=True):
-        for value in filter(None, reach or ()):
-            room = WIDTH - LINE - 2 * _EDGE if value > 0 else LINE - 2 * _EDGE
-            units[kind(each)] = max(units[kind(each)], abs(value) / room)
+        if reach and each.estimate is not None:  # a row whose figures are withheld is not drawn
+            needs[kind(each)].append(_unit_for(each, reach))
 
     def drawn(each: Measurement, estimate: float, bound: float, no_change: float | None) -> Drawing:
-        unit = max(units[kind(each)], (each.se or 0.0) / 40)  # so that a near miss looks like one
+        shared = needs[kind(each)] or [_unit_for(each, (estimate, bound, no_change))]
+        unit = min(max(shared), _WIDEST * median_low(shared))
         end = LINE + bound / unit
         end = max(end, LINE + _CLEARANCE) if each.passed else min(end, LINE - _CLEARANCE)
         dot = max(LINE + estimate / unit, end) if each.critical else end
-        return Drawing(dot, end, None if no_change is None else LINE + no_change / unit)
+        level = None if no_change is None else LINE + no_change / unit
+        return Drawing(
+            _inside(dot),
+            _inside(end),
+            level if level is not None and level == _inside(level) else None,
+            cut_left=end < _EDGE,
+            cut_right=dot > WIDTH - _EDGE,
+        )
 
     return [
         Row(

@@ -54,6 +54,15 @@ class Period:
     """Those that have charts of their own. Only one that has alarmed is drawn."""
     grade: str | None = None
     """The metric whose means the `rows` hold, for a graded task."""
+    before: str | None = None
+    """The model that it replaced."""
+    past_alarms: tuple[str, ...] = ()
+    """Its alarms without their advice, which is of no use once the model has left service."""
+
+
+def last_run(state: LedgerState) -> str | None:
+    """The day on which the monitor last charted the model in service."""
+    return max((each.date for each in state.watch.readings.values()), default=None)
 
 
 def periods(state: LedgerState, plan: Plan) -> list[Period]:
@@ -76,10 +85,12 @@ def _period(state: LedgerState, plan: Plan, readings: Mapping[int, Reading]) -> 
         return (trace.observed, trace.expected) if trace else (None, None)
 
     current = readings is state.watch.readings
+    release = next(iter(readings.values())).release
+    alarms = monitoring.standing(state, plan) if current else monitoring.alarms_in(readings, plan)
     return Period(
-        state.name_of(next(iter(readings.values())).release),
+        state.name_of(release),
         current,
-        monitoring.standing(state, plan) if current else monitoring.alarms_in(readings, plan),
+        alarms,
         [_plot(monitoring.title(plan, *key), traces, alarm_at[key]) for key, traces in by_chart.items()],
         [
             BatchFigures(state.batches[name], endpoint, *figures(found.get(False)), *figures(found.get(True)))
@@ -87,6 +98,10 @@ def _period(state: LedgerState, plan: Plan, readings: Mapping[int, Reading]) -> 
         ],
         list(dict.fromkeys(name for *_, name in alarm_at if name is not None)),
         metric_name(plan.outcome.usual_metric) if isinstance(plan.outcome, GradedTask) else None,
+        state.name_of(update.replaced) if (update := state.release(release)) else None,
+        tuple(
+            f"Alarm of {e.date}: {monitoring.title(plan, e.chart, e.endpoint, e.subgroup)}." for e in alarms
+        ),
     )
 
 
@@ -152,6 +167,8 @@ def write_monitor_report(
                 model=state.name_of(state.in_service),
                 alarms=monitoring.standing(state, in_force),
                 patients=sum(each.rows for each in state.watch.readings.values()),
+                as_of=state.time,
+                last_run=last_run(state),
                 waiting=state.unmonitored_rows,
                 gaps=list(gaps(state, in_force)),
                 settings=Monitoring.of(in_force.values),

@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from medagentrx.explanation import answers, budget, figures, terms
+from medagentrx.explanation import answers, budget, commands, figures, terms
 from medagentrx.explanation.nominees import nominee_said
 from medagentrx.plan.model_meta import short_digest
 from medagentrx.report import forest, wording
@@ -44,10 +44,14 @@ def _for_html(value: Any) -> Any:
 
 def _prose(text: str) -> Markup:
     """A message, in which backticks mark code."""
-    parts = wording.visible(text).split("`")
+    parts = wording.visible(commands.completed(text)).split("`")
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
     return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts))
+
+
+def _plain(text: str) -> str:
+    return commands.completed(text).replace("`", "")
 
 
 def _minute(time: str) -> str:
@@ -75,7 +79,7 @@ def _environment(markdown: bool, package: str) -> Environment:
     )
     environment.filters |= {"titled": terms.titled, "number": figures.number, "counted": figures.counted}
     environment.filters |= {"short_digest": short_digest, "minute": _minute, "nominee_said": nominee_said}
-    environment.filters["prose"] = (lambda text: text.replace("`", "")) if markdown else _prose
+    environment.filters["prose"] = _plain if markdown else _prose
     environment.globals |= {"style": Markup(_style()), "policy": content_policy()}
     environment.globals |= {
         "FOREST_WIDTH": forest.WIDTH,

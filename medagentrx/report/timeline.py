@@ -51,6 +51,11 @@ class Moment:
         return Moment(line, self.status, self.scores, self.model, first_entry=self.first_entry)
 
     @property
+    def digest(self) -> str | None:
+        """The one by which people know the candidate."""
+        return self.model or self.scores
+
+    @property
     def detail(self) -> str | None:
         """For a list: the kind of result with each check that it failed, or else the line's own detail."""
         if self.kind_of_result and self.failed_checks:

@@ -73,7 +73,7 @@ def earlier_attempt(
         if _same(last, replace(request, continues=last.request.continues), submitted):
             raise InputError(
                 "The check of this candidate is undecided. To go on with it, add patients and run "
-                "`medagentrx check --continue`. That spends no more alpha."
+                "this again with `--continue`. That spends no more alpha."
             )
     return None
 

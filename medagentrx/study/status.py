@@ -61,7 +61,8 @@ def of_rows(now: Status) -> Iterator[str]:
     """What the next check would read, and where an undecided one stands."""
     unit = "rows" if now.check_events is None else "events"
     if now.undecided_check:
-        step = "Run `medagentrx check --continue`" if now.can_continue else "Add patients, then continue it"
+        run = "Run `medagentrx check --continue`, with `--candidate` if the check is of a table of scores"
+        step = run if now.can_continue else "Add patients, then continue it"
         so_far = f"{now.undecided_events:,} of {now.max_events:,} {unit}"
         yield f"The check of {now.undecided_check} is undecided, at {so_far}. {step}."
     may_begin = not now.undecided_check and (now.checks_remaining or now.checks_a_year)
@@ -84,7 +85,7 @@ def advice(now: Status) -> Iterator[str]:
         yield f"Released last: {now.releases[-1]}."
     named = ("the first model", *now.releases)
     if now.in_service != len(now.releases):
-        yield f"In service, after a rollback: {named[now.in_service]}."
+        yield f"After a rollback, this should be in service: {named[now.in_service]}."
     if now.best is not None and now.releases:
         yield f"The best so far: {named[now.best]}."
     if now.proposed_revision is not None:

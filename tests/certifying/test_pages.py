@@ -19,6 +19,7 @@ from tests.certifying.test_approvals import BY, leaky, signed_site, with_scores
 from tests.certifying.test_models import NAN_ON_THE_SENTINEL
 from tests.naming import every_check, last_check
 from tests.report.browser import chromium, overflows, tab
+from tests.server.dashboard.hosting import hosted
 from tests.server.servers import in_thread
 from tests.support import META, better, run
 
@@ -109,7 +110,7 @@ def test_an_approved_check_says_who_when_and_why(held, tmp_path):
     audit = audit_page(clinic.ledger, tmp_path / "audit.html")
     assert "✓ released" in audit and "Accepted check" in audit and "<img" not in audit
     assert re.findall(
-        r">(\d+)<", re.search('<tr><td class="text" data-label="Who">The supervisor.*', audit)[0]
+        r">(\d+)<", re.search('<tr><td class="text" data-label="Who"><[^>]*>The supervisor.*', audit)[0]
     )[3:5] == ["1", "1"]
     assert f"released by the approval in entry {entry['seq']}" in row(clinic.ledger, result.entry)
     assert f"of entry {result.entry}: <img" in row(clinic.ledger, entry["seq"])
@@ -185,6 +186,32 @@ def test_findings_keep_a_model_whole_and_apart_from_another_of_its_version(tmp_p
         ("MODEL-001",),
         ("PERF-001", "PERF-003", "PERF-007"),
     ]
+
+
+def test_a_model_has_one_digest_wherever_it_is_named(held, tmp_path):
+    clinic, result = held
+    own, scores = result.model_sha256[:12], clinic.entries("check")[0]["inputs"]["candidate"]["scores"][:12]
+    assert result.candidate == f"2@{own}"
+    clinic.guard().submit(model=(worse := clinic.model("worse", [0, 0, 1])), model_meta=META)
+    theirs = hashlib.sha256(worse.read_bytes()).hexdigest()[:12]
+    assert f"2@{theirs}" in {each.candidate for each in Findings(clinic.ledger).rows()}
+    with hosted(clinic.ledger) as client:
+
+        def said():
+            paths = ("", "/releases", "/cards", f"/runs/{result.entry}", f"/cards/{result.entry}")
+            pages = [client.get(f"/dashboard{path}").text for path in paths]
+            return [
+                *pages,
+                *files(clinic.ledger, result.entry, tmp_path / "out")[:2],
+                run("status", clinic.plan).out,
+            ]
+
+        waiting = said()
+        Study.open(clinic.plan).approve(entry=result.entry, **BY)
+        released = [*said(), client.get("/dashboard/patients").text, run("releases", clinic.plan).out]
+        look = client.get(f"/dashboard/runs/{clinic.entries('look')[0]['seq']}").text
+    assert all(own in text and scores not in text for text in (*waiting, *released))
+    assert "agree in blocking this candidate" in look
 
 
 def test_only_a_full_bundle_holds_the_models_and_runs_them_again(held, tmp_path):

@@ -98,7 +98,7 @@ def test_a_rollback_changes_the_comparator_and_the_best_stays(tmp_path):
         Study.open(site.plan).roll_back(**asked)
     assert site.check(model(0.4), request_id="a") and site.check(GOOD, "3", request_id="b")
     ran = site.run("rollback", "--by", asked["by"], "--reason", asked["reason"])
-    assert "Withdrew 3@" in ran.out and "In service, after a rollback: 2@" in site.run("status").out
+    assert "Withdrew 3@" in ran.out and "this should be in service: 2@" in site.run("status").out
     for options, message in (
         ({}, "already rolled back"),
         ({"to": 2, "release": 1}, "only through a formal check"),

@@ -93,7 +93,7 @@ def test_silence_is_cheap_and_an_alarm_is_paid_for_by_the_next_check(tmp_path):
     assert 2**-site.status.surprise_bits == pytest.approx(2**-SILENCE * REVIEWED)
     site.add(serving=halved, to="locked")  # its chart also rests on the sealed batch
     alarmed = Study.open(site.plan).monitor()
-    assert raised(alarmed) == [("above_expected", "recalibrate")] and "treated" in str(alarmed.alarms[0])
+    assert raised(alarmed) == [("above_expected", "recalibrate")] and "treat" not in str(alarmed.alarms[0])
     chance = 0.05 * 0.8 / 2 * 0.995  # an alarm, just one, that one of the two, and no gap
     result = site.check(GOOD)
     assert result.level == pytest.approx(level * 2**-SILENCE * chance)
@@ -170,6 +170,13 @@ def test_a_batch_with_no_known_outcome_is_reported_and_priced(tmp_path):
     assert run("monitor", site.plan, "--out", tmp_path / "m.html").code == 0
 
 
+def test_treatment_is_offered_as_a_cause_only_where_there_are_too_few_events(tmp_path):
+    site = Hospital(tmp_path)
+    site.add(serving=lambda table: FIRST(table).assign(y_score=lambda scored: scored["y_score"] ** 0.4))
+    (alarm,) = Study.open(site.plan).monitor().alarms
+    assert alarm.chart == "below_expected" and "treated patients do better" in alarm.message
+
+
 def test_drawing_rows_that_a_check_may_read_is_recorded_once_and_that_check_warns(site):
     page = site.folder / "pages" / "monitor.html"
     assert "the check will warn" in site.run("monitor", "--out", page).out
@@ -177,10 +184,15 @@ def test_drawing_rows_that_a_check_may_read_is_recorded_once_and_that_check_warn
     (disclosure,) = site.entries("disclosure")
     assert (disclosure["of"], len(disclosure["sets"])) == ("charts", 2)
     assert "Alarm: roll back" in page.read_text() and page.read_text().count("<figure>") == 3
+    (*_, reading), last = site.entries("monitor"), site.entries()[-1]["recorded_at"]
+    assert f"The monitor last ran on {reading['date']}" in page.read_text()
+    assert f"the ledger up to {last[:10]} {last[11:16]} UTC" in page.read_text()
+    assert "The model before it is the first model" in page.read_text()
     Study.open(site.plan).roll_back(by="Clinical lead", reason="The monitor's alarm")
     assert any("monitor's charts" in each for each in site.check(GOOD, "3").messages)
     site.run("monitor", "--out", page)
     assert "Nothing is charted yet" in page.read_text() and "Earlier: 2@" in page.read_text()
+    assert "worse than the model before" in page.read_text() and "Roll back" not in page.read_text()
     assert site.replays()
 
 

@@ -26,7 +26,7 @@ def test_an_undecided_check_passes_later_and_spends_its_alpha_once(tmp_path):
     first = site.check(MODEST)
     assert (first.verdict, first.failed_checks, bool(first)) == ("UNDECIDED", (), False)
     assert site.go_on(MODEST).failed_checks == ("LIFE-005",)
-    with pytest.raises(InputError, match="check --continue"):
+    with pytest.raises(InputError, match="again with `--continue`"):
         site.check(MODEST)
     site.add(1200)
     Guard(site.plan).submit(GOOD(site.table), META)

@@ -39,12 +39,12 @@ def test_a_release_is_current_until_it_is_alarmed_replaced_or_withdrawn():
     assert standing_of(books.state, 1)[1].endswith("The advice is to roll back.")
     books.release("v2")
     assert standing(books) == ["replaced", "current"]
-    assert standing_of(books.state, 1)[1].endswith("release 2 is in service.")
+    assert standing_of(books.state, 1)[1].endswith("Use release 2.")
     books.roll_back()
     assert standing(books) == ["alarmed", "withdrawn"], "an alarm comes back with its model"
     books.roll_back(release=1)
     assert (standing(books), alarms(books)) == (["withdrawn", "withdrawn"], [])
-    assert standing_of(books.state, 1)[1].endswith("the model that the study began with is in service.")
+    assert standing_of(books.state, 1)[1].endswith("Use the model that the study began with.")
 
 
 def test_only_an_alarm_on_a_chart_that_the_plan_keeps_stands():
@@ -81,8 +81,8 @@ def test_a_withdrawn_model_is_known_by_its_bytes_or_by_its_scores_on_any_part():
     books.add("q1")
     for scores, model in (("v1", None), ("saved anew", "bytes")):
         said = held_for(books, scores, "q1", model=model)
-        assert said.startswith("This is 2@v1, which was withdrawn") and "|" not in said
-    assert held_for(books, "v2", "q1", model="other bytes").startswith("The last release, 2@v1, passed")
+        assert said.startswith("This is 2@bytes, which was withdrawn") and "|" not in said
+    assert held_for(books, "v2", "q1", model="other bytes").startswith("The last release, 2@bytes, passed")
     books.release("v2", "q1")
     assert held_for(books, "v3", "q1") == ""
 

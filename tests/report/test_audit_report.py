@@ -100,6 +100,8 @@ def test_a_damaged_ledger_still_gets_its_page(site, damage, listed):
     ran, page = report(site)
     assert ran.code == 1 and "fails its audit" in page
     assert ("1.0a" in page) == listed
+    assert "No model has been released" not in page and ">current<" not in page
+    assert ("This is not known" in page) == listed
 
 
 @pytest.mark.parametrize("figure", ["1e999", "-1e308", "9" * 400])

@@ -11,10 +11,12 @@ import pytest
 
 from medagentrx import Study, certificate
 from medagentrx.audit.export import export
+from medagentrx.report.check import check_files
 from medagentrx.report.dossier import dossier_bytes, dossier_files
 from tests.certifying.clinic import SENTINEL, Clinic
 from tests.certifying.test_approvals import signed_site
 from tests.naming import last_check
+from tests.outcomes import WORLDS
 from tests.report.sites import PROSE, SCRIPT, searched
 from tests.support import AUROC, META, Site, better, cohort, run, worse
 
@@ -69,6 +71,10 @@ def test_a_dossier_holds_the_plan_the_looks_the_failures_and_the_result(twice, t
     for text in (
         "since been replaced",
         "A subgroup loses.",
+        "<dt>Authorised on</dt><dd>2026-01-31",
+        "<dt>FDA reference</dt><dd>Section 4 of the submission",
+        "Annex II, part 3; Annex II, part 6",
+        "The previous model is the one that the study began with.",
         "not show or claim compliance",
         "There is no certificate",
     ):
@@ -87,6 +93,32 @@ def test_a_dossier_holds_the_plan_the_looks_the_failures_and_the_result(twice, t
         assert {n: archive.read(n) for n in archive.namelist()} == {
             p.name: p.read_bytes() for p in tmp_path.iterdir()
         }
+
+
+def test_the_previous_model_is_named_by_the_ledger_and_not_by_the_submission(twice):
+    said = json.loads(dossier_files(twice.ledger, 2)["dossier.json"])
+    assert said["earlier_models"] == ["The previous model is version 2.0, release 1."]
+    for text in check_files(twice.ledger, said["result"]["entry"]).values():
+        assert "The previous model is version 2.0, release 1." in text
+
+
+def test_a_survival_dossier_counts_events_and_censoring_but_not_a_few_patients(tmp_path):
+    world = WORLDS["two horizons"]
+    table = world.cohort()
+    early = table.index[(table["event"] == 0) & (table["time"] < 2)]
+    table = table.drop(early[4:])
+    site = world.site(tmp_path, table)
+    assert site.check(world.scores(table, 0))
+    files, time, event = dossier_files(site.ledger), table["time"], table["event"]
+    expected = {
+        "Events (by time 2)": f"{((event == 1) & (time <= 2)).sum():,}",
+        "Events (by time 5)": f"{((event == 1) & (time <= 5)).sum():,}",
+        "Competing events (by time 5)": f"{((event == 2) & (time <= 5)).sum():,}",
+        "Censored (by time 5)": f"{((event == 0) & (time < 5)).sum():,}",
+        "Censored (by time 2)": "fewer than 11",
+    }
+    assert json.loads(files["dossier.json"])["data"]["outcomes"].items() >= expected.items()
+    assert all(f"<dt>{k}</dt><dd>{v}<".encode() in files["dossier.html"] for k, v in expected.items())
 
 
 def test_it_replaces_only_the_dossier_of_the_same_release(twice, tmp_path):

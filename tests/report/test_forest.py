@@ -1,3 +1,4 @@
+import json
 import math
 import re
 from dataclasses import replace
@@ -13,9 +14,11 @@ from medagentrx.criteria.measurement import Measurement
 from medagentrx.explanation.comparisons import bound_of
 from medagentrx.explanation.kinds import Kind, grade
 from medagentrx.explanation.points import sentence
+from medagentrx.report.check import check_files
 from medagentrx.report.forest import LINE, WIDTH, rows_of
+from tests.explanation.test_results import words
 from tests.report.sites import CRITERIA, blurred, rich_site
-from tests.support import Site, better, cohort, scored
+from tests.support import Site, better, cohort, scored, worse
 
 
 def in_the_clear(drawing):
@@ -82,6 +85,42 @@ def test_a_range_can_be_left_at_either_end(slope, passed):
     (row,) = rows_of([each])
     assert each.passed == in_the_clear(row.drawing) == passed
     assert (row.drawing.estimate > row.drawing.upper) == (slope > 1.2)
+
+
+def subgroup(name, estimate, se):
+    against = {"vs": "previous", "test": "non_inferiority", "check": "PERF-005", "subgroup": name}
+    return Measurement("auroc", estimate, se, -0.05, estimate + 0.05, 1.96, **against)
+
+
+@pytest.mark.parametrize("odd", ["tiny", "far better", "withheld"])
+@pytest.mark.parametrize("others", [1, 3])
+def test_one_odd_subgroup_does_not_push_the_rest_onto_the_line(odd, others):
+    usual = [subgroup(f"site={n}", 0.002 * n, 0.01) for n in range(others)]
+    each = subgroup("site=z", *{"tiny": (0.01, 0.4), "far better": (0.6, 0.02)}.get(odd, (0, 0.01)))
+    if odd == "withheld":
+        each = replace(each, estimate=None, se=None, boundary=None, distance=1.0, test_se=0.0, critical=0.0)
+    *rows, last = rows_of([*usual, each])
+    assert all(row.drawing.bound > LINE + 35 and not row.drawing.cut_right for row in rows)
+    assert len({row.drawing.no_change for row in rows}) == 1
+    if odd == "withheld":
+        assert rows == rows_of(usual)
+    else:
+        assert (last.drawing.cut_left, last.drawing.cut_right) == (odd == "tiny", odd == "far better")
+        assert last.drawing.no_change == rows[0].drawing.no_change
+
+
+def test_a_test_that_is_repeated_against_the_same_model_is_listed_once(tmp_path):
+    drift = {"cumulative_drift": {"metric": "auroc", "max_drop_vs_anchor": 0.02}}
+    site = Site(tmp_path, performance=drift, anchor_version="1.0")
+    result = site.check(worse(site.table), anchor=site.previous)
+    assert [each.vs for each in result.criteria] == ["previous", "anchor"]
+    assert result.explanation.summary.startswith("It did not pass the change plan's one test.")
+    files = check_files(site.ledger, result.entry)
+    for text in (files["report.html"], files["model-card.md"], result._repr_html_()):
+        assert text.count("at most 0.02 worse than") == 1 and "repeat" not in words(text)
+        assert "the previous model and the first authorised model" in text and "PERF-001, LIFE-001" in text
+    assert "The previous model is version 1.0. It is also the first authorised model." in files["report.html"]
+    assert len(json.loads(files["report.json"])["criteria"]) == 2
 
 
 values = st.none() | st.sampled_from([0.0, 1e-12, 0.5, 1.0]) | st.floats(-1e9, 1e9)

@@ -140,7 +140,7 @@ def test_a_rollback_and_the_best_show_in_the_list_the_audit_and_the_dossier(tmp_
     assert "release 1, which is current" in site.run("dossier", "--out", tmp_path / "a").out
     assert "which is rolled back" in site.run("dossier", "--out", tmp_path / "b", "--release", 2).out
     dossier = words(dossier_files(site.ledger, 2)["dossier.html"].decode())
-    assert "No longer in service" in dossier
+    assert "should no longer be in service" in dossier
     for text in (site.run("releases").out, audit(site), dossier):
         assert "rolled back by Clinical lead" in text and "A lab changed its units." in text
     third = site.check(GOOD, "4")

@@ -119,6 +119,11 @@ class ScoresRef:
     """Where the scores are grades: what the model gave for each case. It is the salt of those grades too."""
 
     @property
+    def digest(self) -> str:
+        """The one by which people know the model: its own, which a certificate names, or else its scores'."""
+        return self.model or self.scores
+
+    @property
     def draw(self) -> tuple[object, ...]:
         """What two runs have in common if the second would only be another draw."""
         return self.model, self.inputs, self.conditions and self.conditions.canary

@@ -28,21 +28,30 @@ TITLES = {
     PAIRED: "worse than the model before",
 }
 _CHECK_INPUTS = "Rule out a broken input or a change in how outcomes are recorded, then recalibrate."
+_ROLL_BACK = (
+    "Roll back, with `medagentrx rollback --release {release} --by NAME --reason TEXT`, and look for a "
+    "broken input."
+)
 _ADVICE = {
     ABOVE: f"Outcomes run higher than the model predicts. {_CHECK_INPUTS}",
     BELOW: f"Outcomes run lower than the model predicts. {_CHECK_INPUTS}",
     PAIRED: "On the same patients, its squared errors are larger than those of the model that it replaced. "
-    "Roll back, with `medagentrx rollback`, and look for a broken input.",
+    + _ROLL_BACK,
 }
 _OF_GRADES = {
     BELOW: "Its grades have fallen below those of its first patients. Look for a change in the inputs, "
     "such as a new device, or in how references are made. Then retrain.",
     PAIRED: "On the same patients, its grades are lower than those of the model that it replaced. "
-    "Roll back, with `medagentrx rollback`, and look for a broken input.",
+    + _ROLL_BACK,
 }
 _TREATED = (
     "But an alert that works moves this chart too, as treated patients do better than predicted. If that is "
     "the cause, recalibrating would silence the alert."
+)
+"""For a risk, treatment takes events away, so it moves only the chart of too few."""
+_MAY_BE_TREATED = (
+    "But a treatment that the model prompts would move this chart too, if it {} the outcome. If that is the "
+    "cause, recalibrating would hide the need for it."
 )
 
 
@@ -69,6 +78,14 @@ def title(plan: Plan, kind: str, endpoint: str | None, subgroup: str | None = No
     return named + ("" if endpoint is None else f" ({plan.outcome.title(endpoint)})")
 
 
+def _of_treatment(plan: Plan, kind: str) -> str:
+    if kind == PAIRED or isinstance(plan.outcome, GradedTask):
+        return ""
+    if plan.outcome.score_range == (0, 1):
+        return f" {_TREATED}" * (kind == BELOW)
+    return " " + _MAY_BE_TREATED.format("raises" if kind == ABOVE else "lowers")
+
+
 def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
     """Those of one period, with any that says to roll back first."""
     graded = isinstance(plan.outcome, GradedTask)
@@ -78,8 +95,9 @@ def alarms_in(readings: Mapping[int, Reading], plan: Plan) -> tuple[Alarm, ...]:
             chart.kind,
             chart.endpoint,
             "roll back" if chart.kind == PAIRED else remedy,
-            f"Alarm of {reading.date}: {title(plan, *chart.key)}. {advice[chart.kind]}"
-            + f" {_TREATED}" * (chart.kind != PAIRED and not graded),
+            f"Alarm of {reading.date}: {title(plan, *chart.key)}. "
+            + advice[chart.kind].format(release=reading.release)
+            + _of_treatment(plan, chart.kind),
             entry=entry,
             date=reading.date,
             subgroup=chart.subgroup,

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader, reading
@@ -12,7 +13,7 @@ from medagentrx.errors import InputError
 from medagentrx.plan.model import person
 from medagentrx.protocol.records import Adoption, Approval, Refusal, Result
 from medagentrx.protocol.state import LedgerState
-from medagentrx.report.dossier.withholding import without_small_groups
+from medagentrx.report.dossier.withholding import FEWEST, without_small_groups
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.timeline import Moment, Timeline
 
@@ -74,6 +75,24 @@ class Contents:
     """Those that stand, if it is in service."""
     changes: tuple[DataChange, ...]
     """To the records, before the check and since."""
+
+    @property
+    def authorisation(self) -> dict[str, Any]:
+        """When the plan in force was authorised, and under what reference, as far as it says."""
+        values = self.run.event.plan.values
+        rules = values.get("regulatory_map") or {}
+        eu = rules.get("eu") or []
+        return {
+            "date": values["plan"].get("authorised"),
+            "fda": rules.get("fda"),
+            "eu": eu if isinstance(eu, list) else [eu],
+        }
+
+    @property
+    def outcomes(self) -> list[tuple[str, str]]:
+        """The events of each endpoint, and any censoring, with no count of only a few patients."""
+        counts = self.run.sample.counts if self.run.sample else ()
+        return [(what, f"fewer than {FEWEST}" if 0 < n < FEWEST else f"{n:,}") for what, n in counts]
 
     @property
     def sets(self) -> list[tuple[str, str]]:

@@ -93,7 +93,8 @@ def _certificate(
     if not isinstance(ledger, Ledger) and zipfile.is_zipfile(ledger):
         return (
             None,
-            "A bundle holds no signing key. The custodian can write it with `medagentrx model export`.",
+            "A bundle holds no signing key. The custodian can write it with "
+            f"`medagentrx model export --release {found.release.number} --out FOLDER`.",
         )
     opened = ledger if isinstance(ledger, Ledger) else Ledger(ledger, signing_key)
     try:
@@ -118,7 +119,10 @@ def _as_json(found: Contents, lacking: str | None) -> dict[str, Any]:
         },
         "model": to_json(run.record.request.model),
         "modification": to_json(run.modification),
+        "earlier_models": run.earlier_models,
+        "authorisation": found.authorisation,
         "data": {
+            "outcomes": dict(found.outcomes),
             "sets": run.event.plan.sets,
             "parts_read": run.result.inputs.fingerprints,
             **(to_json(run.sample.size) if run.sample else {}),

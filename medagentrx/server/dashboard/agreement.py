@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from medagentrx.audit.findings import FindingRow
 from medagentrx.audit.findings_database import name_apart, rank, storable
-from medagentrx.criteria.label_free.verdict import titled
 from medagentrx.criteria.measurement import Severity
 from medagentrx.server.dashboard.visitor_view import VisitorView
 
@@ -44,8 +43,7 @@ def opinions(
         worst = max((row.severity for row in rows), key=rank)
         entries = sorted({row.entry for row in rows if row.severity == worst})
         summary = next(row.summary for row in reversed(rows) if row.severity == worst)
-        untitled = summary.removeprefix(f"{titled(validator)} ")  # the page names the check beside it
-        found.append(Opinion(validator, worst, by_agent, named, tuple(entries), untitled))
+        found.append(Opinion(validator, worst, by_agent, named, tuple(entries), summary))
     return sorted(found, key=lambda each: -rank(each.severity))
 
 
@@ -54,8 +52,9 @@ def about(visible: VisitorView, entry: int, version: str) -> list[Opinion]:
     view = visible.view
     version, scores = storable(version), view.scores.get(entry)
     model = None if scores else view.models.get(entry)  # which then stands for the scores that it lacks
-    given = (view.scores.get(seq) for seq, other in view.models.items() if other == model)
-    names = {version, *(name_apart(version, each, entry) for each in (scores or model, *filter(None, given)))}
+    given = {scores, *(view.scores.get(seq) for seq, other in view.models.items() if other == model)} - {None}
+    models = (other for seq, other in view.models.items() if view.scores.get(seq) in given)
+    names = {version, *(name_apart(version, each, entry) for each in (scores or model, *given, *models))}
 
     def by_name(row: FindingRow) -> bool:
         if model:

@@ -5,11 +5,9 @@ from pathlib import Path
 from fastapi.responses import Response
 
 from medagentrx.audit.history import state_of
-from medagentrx.report.card import card_of
-from medagentrx.report.check import CARD, JSON, PAGE, check_files
+from medagentrx.report.check import CARD, JSON, PAGE, check_files, whole_card
 from medagentrx.report.dossier import dossier_bytes
 from medagentrx.report.evaluation import Evaluation
-from medagentrx.report.rendering import render
 from medagentrx.server.dashboard.faults import Faults
 from medagentrx.server.dashboard.replies import attachment
 from medagentrx.server.dashboard.visitor_view import VisitorView
@@ -49,8 +47,7 @@ class Downloads:
 
     def _content(self, visible: VisitorView, run: Evaluation, name: str) -> str | bytes:
         if name == CARD:
-            state = state_of(self._ledger)
-            return render("card.md", run=run.as_of(state), card=card_of(run), figures=None)
+            return whole_card(run.as_of(state_of(self._ledger)))
         if name in (PAGE, JSON):
             return check_files(self._ledger, run.event.seq, visible.opened_for, cases=visible.sees_cases)[
                 name

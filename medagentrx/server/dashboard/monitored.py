@@ -9,7 +9,7 @@ from medagentrx.protocol import rows
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.records import Addition
 from medagentrx.protocol.state import LedgerState
-from medagentrx.report.monitor import Period, periods
+from medagentrx.report.monitor import Period, last_run, periods
 from medagentrx.study.acts.monitoring import gaps
 
 
@@ -32,6 +32,7 @@ class Monitored:
     model: str
     alarms: tuple[monitoring.Alarm, ...]
     patients: int
+    last_run: str | None
     gaps: tuple[str, ...]
     settings: Monitoring
     periods: list[Period] | None
@@ -47,6 +48,7 @@ class Monitored:
             model=state.name_of(state.in_service),
             alarms=monitoring.standing(state, plan),
             patients=sum(each.rows for each in state.watch.readings.values()),
+            last_run=last_run(state),
             gaps=tuple(gaps(state, plan)),
             settings=Monitoring.of(plan.values),
             periods=None if monitoring.closed(state, plan) else periods(state, plan),

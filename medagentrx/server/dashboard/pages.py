@@ -79,14 +79,15 @@ class Pages:
 
     def findings(self, visible: VisitorView, query: Query, page: str) -> Page:
         """The candidates that answer a query, each with what flagged it."""
-        found = query.answer(visible)
+        complaint = query.complaint(visible)
+        found = [] if complaint else query.answer(visible)
         part = PageOfItems.of(found, page)
         explained = {each.line.entry: each for each in visible.moments if each.kind_of_result}
+        ticked = set() if complaint else {*query.validators}
         values = {
             "query": query,
-            "validators": sorted(
-                {*query.validators}.union(*(each.validators for each in visible.candidates()))
-            ),
+            "complaint": complaint,
+            "validators": sorted(ticked.union(*(each.validators for each in visible.candidates()))),
             "count": len(found),
             "part": part,
             "flagged": [
@@ -94,7 +95,7 @@ class Pages:
                 for each in part.items
             ],
         }
-        return Page("findings.html", values, 400 if query.complaint else 200)
+        return Page("findings.html", values, 400 if complaint else 200)
 
     def cards(self, visible: VisitorView, page: str) -> Page:
         """The list of formal checks, each of which has a model card."""

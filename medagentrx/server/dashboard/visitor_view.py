@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from medagentrx.audit.findings import Correlation
+from medagentrx.plan.model import ValidatorSpec
 from medagentrx.report.audit import Confirmation
 from medagentrx.report.timeline import Moment
 from medagentrx.server.dashboard.watch import View
@@ -49,6 +50,11 @@ class VisitorView:
     def validators(self) -> list[str]:
         """The validators and check ids under which something was found."""
         return sorted({each.validator for each in self.view.findings.rows() if self._may_see(each.entry)})
+
+    def validator_names(self) -> set[str]:
+        """Those too that a plan names, whether or not they have found anything."""
+        specs = (each for event in self.view.plans for each in event.plan.criteria)
+        return {*self.validators(), *(each.name for each in specs if isinstance(each, ValidatorSpec))}
 
     def candidates(
         self,

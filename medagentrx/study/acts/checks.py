@@ -8,7 +8,7 @@ from medagentrx.criteria.label_free.verdict import Verdict, ids_of
 from medagentrx.criteria.measurement import Finding, Measurement
 from medagentrx.display import Displayed, html_table
 from medagentrx.errors import InputError
-from medagentrx.explanation.comparisons import Comparison
+from medagentrx.explanation.comparisons import Comparison, each_once
 from medagentrx.explanation.result import Explanation, explain
 from medagentrx.explanation.revisions import loosened_by
 from medagentrx.explanation.sizes import size_read
@@ -64,7 +64,7 @@ class CheckResult(Displayed):
     """Its place in the ledger."""
     receipt: str = field(compare=False, repr=False)
     candidate: str | None = None
-    """`version@digest`. The digest is that of the scores, or of a model that gave none."""
+    """`version@digest`. The digest is the model's own or, where scores were checked, that of the scores."""
     model_sha256: str | None = None
     """That of the model's bytes, where a model was checked and not scores."""
     certificate: str | None = field(default=None, repr=False)
@@ -113,12 +113,12 @@ def comparison_table(
     return [
         (
             "screened" if row.screened else states[row.state],
-            row.measurement.check,
+            row.checks,
             row.name,
             *row.figures,
             row.rule,
         )
-        for row in compared
+        for row in each_once(compared)
     ]
 
 
@@ -323,7 +323,7 @@ def _result_of(study: Handler, record: Result, entry: int, latest: Recorded) -> 
         ),
         entry=entry,
         receipt=latest.receipt,
-        candidate=digest_name(record.request.model.version, record.inputs.candidate.scores),
+        candidate=digest_name(record.request.model.version, record.inputs.candidate.digest),
         model_sha256=record.inputs.candidate.model,
         gain=record.observed.gain,
         stage=record.stage,

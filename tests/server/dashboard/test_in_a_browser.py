@@ -4,8 +4,18 @@ import pytest
 
 from medagentrx import Study
 from medagentrx.client import RemoteGuard
+from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.report import write_audit_report, write_check_report, write_dossier
-from tests.accessibility import DESKTOP, PHONE, on_paper, scrolling_sideways, smallest_text, violations
+from tests.accessibility import (
+    DESKTOP,
+    PHONE,
+    broken_names,
+    on_paper,
+    scrolling_sideways,
+    smallest_text,
+    too_small_to_tap,
+    violations,
+)
 from tests.report.browser import chromium, tab
 from tests.report.sites import harming_women, rich_site, searched
 from tests.server.dashboard.firefox import firefox
@@ -15,6 +25,11 @@ from tests.server.servers import in_thread
 from tests.support import META, Site, better, cohort, worse
 
 TABLE = cohort(400)
+SAME_AS = """(main, html) => {
+    const other = main.cloneNode(false);
+    other.innerHTML = html;
+    return main.isEqualNode(other);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +45,19 @@ def sign_in(page, url, token="supervisor-token"):
     page.wait_for_selector("nav")
 
 
+def later(page, selector):
+    for _ in range(1000):
+        page.clock.fast_forward(5000)
+        if page.is_visible(selector):
+            return
+        page.wait_for_timeout(20)
+    pytest.fail(selector)
+
+
 def test_every_page_is_accessible_fits_a_phone_and_prints_legibly(browser, tmp_path):
     site = rich_site(tmp_path, rows=1000)
     searched(site, [worse])
-    entry = site.check(harming_women(site.table)).entry
+    entry = site.check(harming_women(site.table), by="Clinical-informatics").entry
     Study.open(site.plan).add_data(cohort(200, 1, "n"))
     Study.open(site.plan).monitor()
 
@@ -42,9 +66,10 @@ def test_every_page_is_accessible_fits_a_phone_and_prints_legibly(browser, tmp_p
             page.set_viewport_size({"width": width, "height": 800})
             assert scrolling_sideways(page) == [], page.url
             assert width not in widths or violations(page) == [], page.url
+        assert too_small_to_tap(page) == [], page.url
         on_paper(page)
         assert smallest_text(page)[0] >= 9 and scrolling_sideways(page) == [], page.url
-        assert not page.locator("button:visible").count()
+        assert not page.locator("button:visible").count() and broken_names(page) == [], page.url
         page.emulate_media(media="screen")
 
     with hosted(site.ledger) as client, tab(browser) as page:
@@ -83,26 +108,18 @@ def test_a_page_that_is_left_open_follows_the_ledger_and_says_when_it_cannot(bro
     site = Site(tmp_path, TABLE)
     guard = site.guard()
 
-    def later(selector):
-        for _ in range(1000):
-            page.clock.fast_forward(5000)
-            if page.is_visible(selector):
-                return
-            page.wait_for_timeout(20)
-        pytest.fail(selector)
-
     with tab(browser) as page:
         page.clock.install()
         with hosted(site.ledger) as client:
             home = f"{client.base_url}/dashboard"
             sign_in(page, home)
             guard.submit(better(TABLE), META | {"version": "first"})
-            later(".history >> text=first")
+            later(page, ".history >> text=first")
 
             page.goto(f"{home}/findings")
             page.fill("[name=candidate]", "half typed")
             page.evaluate("document.getElementById('as-of').textContent = 'long ago'")
-            later("#as-of >> text=UTC")
+            later(page, "#as-of >> text=UTC")
             page.click("text='Pause updates'")
             site.check(worse(TABLE), META | {"version": "second"})
             asked = len(page.asked)
@@ -110,14 +127,57 @@ def test_a_page_that_is_left_open_follows_the_ledger_and_says_when_it_cannot(bro
             page.focus("[name=candidate]")
             assert len(page.asked) == asked
             page.dispatch_event("#pause", "click")
-            later("#flagged >> text=second")
+            later(page, "#flagged >> text=second")
             assert page.input_value(":focus") == "half typed"
 
             site.ledger.write_bytes(site.ledger.read_bytes().replace(b'"first"', b'"forst"'))
-            later("#fault")
+            later(page, "#fault")
             assert "second" not in page.inner_text("main")
-        later("#stale")
+        later(page, "#stale")
         assert not page.blocked
+
+
+def test_an_update_keeps_the_focus_and_the_ticks_and_a_frozen_server_is_noticed(browser, tmp_path):
+    site = Site(tmp_path, TABLE)
+    guard = site.guard()
+
+    def reported(version, validator):
+        guard.report(Finding(Severity.MEDIUM, "Hm.", validator=validator), META | {"version": version})
+        later(page, f"main >> text={version}")
+
+    with hosted(site.ledger) as client, tab(browser, PHONE) as page:
+        page.clock.install()
+        sign_in(page, home := f"{client.base_url}/dashboard")
+        reported("first", "middle")
+        page.focus(".history a")
+        focused = page.evaluate_handle("document.activeElement")
+        site.check(worse(TABLE), META | {"version": "second"})  # a line comes at the top, and a row
+        later(page, ".history >> text=second")
+        assert focused.evaluate("link => link === document.activeElement")
+        first = f"{home}/runs/{site.entries('report')[0]['seq']}"
+        assert focused.evaluate("link => link.href") == first
+        kept = page.inner_html("main")
+        assert page.reload() and page.locator("main").evaluate(SAME_AS, kept)
+
+        # On a phone, the whole of a row leads to its page.
+        row = page.locator(".history tr", has_text="first")
+        row.click(position={"x": 300, "y": row.bounding_box()["height"] - 10})
+        page.wait_for_url(first)
+
+        page.goto(f"{home}/findings")
+        page.check("[value=middle]")
+        page.select_option("[name=severity]", "low")
+        page.focus("[value=middle]")
+        reported("third", "above")
+        assert page.locator(":checked[type=checkbox]").evaluate_all("e => e.map(e => e.value)") == ["middle"]
+        assert (page.input_value(":focus"), page.input_value("[name=severity]")) == ("middle", "low")
+
+        unanswered = []
+        page.route("**/findings", lambda request: unanswered.append(request))
+        later(page, "#stale")
+        assert len(unanswered) == 1
+        page.unroute("**/findings")
+        later(page, "body:has(#stale[hidden])")
 
 
 def test_two_studies_keep_their_sessions_and_an_ended_one_says_so(browser, tmp_path):

@@ -34,7 +34,9 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         def said(path=""):
             return text_of(client.get(f"/dashboard{path}"))
 
-        assert "In service: version 2 , release 1" in said() and "Nothing is charted yet" in said("/patients")
+        assert "be in service: version 2 , release 1" in said() and "Nothing is charted yet" in said(
+            "/patients"
+        )
         assert "lets this model go into service" in said(f"/runs/{released.entry}")
         site.add(600, BAD, before=FIRST)
         assert Study.open(site.plan).monitor().alarms
@@ -56,7 +58,9 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         assert "It reached its limit at patient" in said("/patients")
 
         Study.open(site.plan).roll_back(by="Clinical lead", reason="A <b>broken</b> input.")
-        assert "In service: the model that the study began with" in said()
+        assert "Should be in service: the model that the study began with" in said()
+        left = "Left to do: take version 2 out of service, and put the model that the study began with back"
+        assert left in said() and "The guard deploys nothing" in said("/releases")
         for path in ("/releases", f"/runs/{released.entry}", f"/cards/{released.entry}"):
             assert "A &lt;b&gt;broken" in said(path) and "olled back" in said(path)
             assert "go into service" not in said(path)

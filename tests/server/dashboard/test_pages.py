@@ -1,3 +1,4 @@
+import base64
 import re
 import shutil
 from html import unescape
@@ -43,6 +44,16 @@ def test_it_opens_before_the_first_look_and_follows_the_ledger(site):
         card = client.get(f"/dashboard/cards/{entry}.md")
         assert card.text == (site.folder / "out/model-card.md").read_text()
         assert card.headers["content-disposition"].startswith("attachment")
+
+
+def test_a_downloaded_card_holds_its_figure(tmp_path):
+    site = Site(tmp_path, cohort(400), criteria=[{"validator": "multi_calibration"}])
+    entry = site.check(better(site.table)).entry
+    write_check_report(site.ledger, entry, tmp_path / "out")
+    with hosted(site.ledger) as client:
+        card = client.get(f"/dashboard/runs/{entry}?download=model-card.md").text
+    (inside,) = re.findall(r"!\[.*]\(data:image/svg\+xml;base64,(.*)\)", card)
+    assert base64.b64decode(inside) == (tmp_path / "out/model-card.svg").read_bytes()
 
 
 def test_a_page_decodes_only_new_entries_and_reads_only_its_own_evidence(site, monkeypatch):
@@ -171,8 +182,19 @@ def test_findings_are_filtered_as_the_correlation_query_does(tmp_path):
         assert listed() == listed(validator=two) == ["skewed", "both"]
         assert listed(mode="and") == listed(validator=two, mode="and") == listed(candidate="BO") == ["both"]
         assert listed(severity="low") == ["doubted", "skewed", "both"]
-        assert listed(validator="absent") == listed(validator=[*two, "absent"], mode="and") == []
-        assert listed(validator=["PERF-001", "absent"]) == ["both"]
+        assert listed(validator="dist_shift") == listed(validator=[*two, "dist_shift"], mode="and") == []
+        assert listed(validator=["PERF-001", "dist_shift"]) == ["both"]
+        assert listed(candidate="doubted") == []
+        said = text_of(client.get("/dashboard/findings"))
+        assert "It did not pass: AUROC, against the previous model." in said
+        for slip, hint in (
+            ({"validator": "multi_calbration"}, "Did you mean multi_calibration"),
+            ({"validator": ["PERF-001", "PERF-1"]}, "is no validator or check id"),
+            ({"candidate": "bohth"}, "No candidate has"),
+        ):
+            said = text_of(reply := client.get("/dashboard/findings", params=slip))
+            assert reply.status_code == 400 and hint in said and "Nothing was searched" in said
+            assert "0 candidates" not in said and "No candidate is flagged" not in said
         assert [each.candidate for each in Findings(site.ledger).open().correlations(two)] == ["both"]
         for wrong in ({"severity": "grave"}, {"mode": SCRIPT}):
             reply = client.get("/dashboard/findings", params=wrong)

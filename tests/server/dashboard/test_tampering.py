@@ -29,7 +29,7 @@ PATHS = (
     "/runs/99",
     "/verification",
 )
-REASSURANCES = ("Every answer replays", "Chain and signature hold", "Replayed")
+REASSURANCES = ("Every answer replays", "unaltered", "came out the same")
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +123,7 @@ def test_a_change_after_a_replay_shows_everywhere_until_it_is_undone_and_replaye
         assert "nothing on this page is proven" in client.get("/dashboard").text
         assert "Every answer replays" in replayed(client)
         said = text_of(client.get("/dashboard"))
-        assert "Replayed all" in said and "proven" not in said
+        assert "in all of them were worked out again" in said and "proven" not in said
     assert site.snapshot() == sound
 
 
@@ -172,7 +172,7 @@ def test_a_fault_that_a_runs_page_finds_reaches_the_others_and_outlasts_a_restar
     sound = scores_of(site).read_bytes()
     scores_of(site).write_bytes(b"swapped")
     with hosted(site.ledger) as client:
-        assert "Not replayed yet" in client.get("/dashboard").text  # only a replay hashes all the evidence
+        assert "unaltered" in client.get("/dashboard").text  # only a replay hashes all the evidence
         assert "was changed" in client.get("/dashboard/runs/3").text
         in_doubt(client)
     scores_of(site).write_bytes(sound)
@@ -180,7 +180,7 @@ def test_a_fault_that_a_runs_page_finds_reaches_the_others_and_outlasts_a_restar
         assert "was changed" in in_doubt(client)
         assert "Every answer replays" in replayed(client)
         site.guard().submit(better(site.table), META)
-        assert "Replayed the first 12" in text_of(client.get("/dashboard"))
+        assert "in the first 12 were worked out again" in text_of(client.get("/dashboard"))
         assert "Not covered: 2 later entries" in client.get("/dashboard/verification").text
 
 
