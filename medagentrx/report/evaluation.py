@@ -255,8 +255,8 @@ class Evaluation:
         size, fate = self.sample.size if self.sample else None, self.hold.state if self.hold else "waiting"
         said = explain(self.record, self.event.plan, lambda: size, fate)
         if self.held and fate == "waiting":
-            how = to_decide("approve", self.event.seq, self.event.plan)
-            return replace(said, next_step=f"{said.next_step} At a terminal, that is {how}.")
+            yes, no = (to_decide(verb, self.event.seq, self.event.plan) for verb in ("approve", "decline"))
+            return replace(said, next_step=f"{said.next_step} At a terminal, run {yes} or {no}.")
         if self.since is None:
             return said
         headline = f"{said.headline}, but no longer vouched for"

@@ -106,6 +106,7 @@ def warmed(app: FastAPI, study: ServedStudy, pad: float | None) -> str:
     """Read what the first request would wait for, and give a summary for the custodian."""
     usable = any(grant.works for grant in Tokens(study.ledger.path).grants())
     study.warm(pad)
+    app.state.dashboard.read_ahead()
     return (
         f"{study.plan.id}, revision {study.plan.revision}: {study.status().looks_remaining} looks left, "
         f"each padded to {study.pace.allowance:.3f} s."

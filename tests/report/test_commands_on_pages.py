@@ -43,7 +43,12 @@ def followed(tmp_path, monkeypatch, another_machine):
 
     def follow(folder, pages, **filled):
         filled = {"NAME": "Lead", "TEXT": "Why", "ROLE": "supervisor", "FOLDER": "out"} | filled
-        found = set(map(commands_on, pages))
+        # Whoever approves does not decline as well.
+        found = {
+            tuple(each for each in commands_on(page) if not each.startswith(other))
+            for page in pages
+            for other in ("approve", "decline")
+        }
         for commands in sorted(found - done - {()}):
             monkeypatch.chdir(shutil.copytree(folder, tmp_path / f"copy-{next(copies)}"))
             for command in dict.fromkeys(commands):
@@ -80,7 +85,7 @@ def test_those_of_a_study_of_scores_from_its_first_stage_to_a_rollback(tmp_path,
     held = site.check(GOOD, "3", by="Analyst", end_checks=[stage.entry])
     assert held.verdict == "PENDING"
     pages = [*every_page(site.ledger, held.entry), check_files(site.ledger, held.entry)["report.html"]]
-    assert followed(site.folder, pages, **filled) >= {"approve", "monitor"}
+    assert followed(site.folder, pages, **filled) >= {"approve", "decline", "monitor"}
 
     study = Study.open(site.plan)
     study.approve(entry=held.entry, by="Lead", reason="Read it.", key=tmp_path / "key")

@@ -75,6 +75,10 @@ class Dashboard:
             return visitor
         return self._sessions.of_person(person) if (person := visits.person_of(request)) else None
 
+    def read_ahead(self) -> None:
+        """Read the ledger now, so that the first visitor does not wait for that."""
+        self._watch.read_ahead()
+
     def status(self) -> Status | None:
         """As the overview has it, or None before the first entry. Raises `LedgerError` as a page would."""
         try:

@@ -34,9 +34,8 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         def said(path=""):
             return text_of(client.get(f"/dashboard{path}"))
 
-        assert "be in service: version 2 , release 1" in said() and "Nothing is charted yet" in said(
-            "/patients"
-        )
+        assert "be in service: version 2 , release 1" in said()
+        assert "Nothing is charted yet" in said("/patients")
         assert "lets this model go into service" in said(f"/runs/{released.entry}")
         site.add(600, BAD, before=FIRST)
         assert Study.open(site.plan).monitor().alarms
