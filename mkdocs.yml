@@ -63,6 +63,7 @@ nav:
       - guides/custodian/deployment.md
       - guides/custodian/signing-in.md
       - guides/custodian/notifications.md
+      - guides/custodian/keys.md
   - For model builders:
       - guides/agent/looks.md
       - guides/agent/own-rows.md

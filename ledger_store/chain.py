@@ -1,11 +1,12 @@
 """Walking a log and checking each link against the one before and against the signed head."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 from ledger_store.entry import MAX_LINE_BYTES, NO_HASH, Entry, Unreadable, read_line
 from ledger_store.errors import VerificationError
+from ledger_store.handover import Keys
 from ledger_store.head import Head
 
 
@@ -17,6 +18,7 @@ class Position:
     last_hash: str = NO_HASH
     offset: int = 0
     stored: bytes = b""
+    keys: Keys = field(default_factory=Keys)
 
 
 class Walk:
@@ -43,7 +45,8 @@ class Walk:
                 self.fragment = stored
                 return
             self._check_link(entry)
-            self.position = Position(seq + 1, entry.hash, end, stored)
+            keys = self.position.keys.after(entry, self._head.ledger)
+            self.position = Position(seq + 1, entry.hash, end, stored, keys)
             self._check_head()
             yield entry
         if self.position.length < self._head.length:
@@ -68,12 +71,21 @@ class Walk:
                 f"its hash is not the `prev_hash` of entry {seq}",
                 edited,
             )
-        named = entry.fields.get("ledger"), entry.fields.get("public_key")
-        if seq == 0 and named != (self._head.ledger, self._head.public_key):
+        if seq == 0 and entry.fields.get("ledger") != self._head.ledger:
             raise VerificationError("entry 0 names another ledger or another key than the head does", 0)
 
     def _check_head(self) -> None:
-        if self.position.length == self._head.length and self.position.last_hash != self._head.last_hash:
+        at, signer = self.position, self._head.public_key
+        # Under an empty head, entry 0 has yet to be signed, and must name that head's key all the same.
+        if at.length == max(self._head.length, 1) and signer != at.keys.signing:
+            if (seq := at.keys.retired_at(signer)) is not None:
+                raise VerificationError(f"the head is signed by a key that entry {seq} retired", seq)
+            raise VerificationError(
+                "entry 0 names another ledger or another key than the head does, and no entry hands the "
+                "ledger to the head's key",
+                0,
+            )
+        if at.length == self._head.length and at.last_hash != self._head.last_hash:
             last = max(self._head.length - 1, 0)
             raise VerificationError(
                 f"entry {last} (line {last + 1}) is not the one that the head signs: it was edited, "

@@ -15,6 +15,7 @@ from typing import IO, TYPE_CHECKING, Protocol, TypeVar
 
 from ledger_store.chain import Position
 from ledger_store.files import owner_only
+from ledger_store.handover import Keys
 
 if TYPE_CHECKING:
     from hashlib import _Hash
@@ -52,6 +53,7 @@ class Checkpoint:
         """No sync and no error: a torn or missing one only costs time."""
         at, draft = self.at, path.with_name(f"{path.name}.draft")
         fields = [at.length, at.last_hash, at.offset, at.stored.hex(), self.digest]
+        fields += [at.keys.first, at.keys.to_json()]
         header = f"{json.dumps(fields)}\n".encode()
         with suppress(OSError):
             draft.unlink(missing_ok=True)
@@ -72,8 +74,11 @@ class Checkpoint:
             return None
         if not hmac.compare_digest(tag, _tag(secret, header, state)):
             return None
-        length, last_hash, offset, stored, digest = json.loads(header)
-        return cls(Position(length, last_hash, offset, bytes.fromhex(stored)), digest, state)
+        length, last_hash, offset, stored, digest, *keys = json.loads(header)
+        if not keys:  # an earlier release wrote it, so it only shows how far the ledger had come
+            return cls(Position(length, last_hash), "", b"")
+        at = Position(length, last_hash, offset, bytes.fromhex(stored), Keys.from_json(*keys))
+        return cls(at, digest, state)
 
     def matched(self, log: IO[bytes]) -> "_Hash | None":
         """The hash of the log up to `at`, to go on with, if those bytes are as they were."""

@@ -1,10 +1,11 @@
 """One line of the log: how it is written and how it is read."""
 
+import base64
 import hashlib
 import hmac
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -17,8 +18,8 @@ MAX_LINE_BYTES = 32 << 20
 DIGEST = re.compile(r"[0-9a-f]{64}")
 
 _ENVELOPE = {"format": int, "seq": int, "kind": str, "recorded_at": str, "prev_hash": str, "evidence": list}
-RESERVED = frozenset({*_ENVELOPE, "ledger", "public_key", "salt"})
-_SALT_OPENS = b',"salt":"'
+RESERVED = frozenset({*_ENVELOPE, "ledger", "public_key", "handover", "stamp", "salt"})
+_SALT_OPENS, _STAMP_OPENS = b',"salt":"', b',"stamp":"'
 
 
 def sha256(data: bytes) -> str:
@@ -54,18 +55,33 @@ class Entry:
         """The evidence that this entry destroys, and for each piece the one that stands in for it."""
         return dict(self.fields.get("replaces", {}))
 
+    @property
+    def stamped(self) -> tuple[bytes, bytes] | None:
+        """The line up to its stamp, and that stamp. Raises `ValueError` if more than the salt follows."""
+        if "stamp" not in self.fields:
+            return None
+        opening, _, rest = self.line.rpartition(_STAMP_OPENS)
+        if not (found := re.fullmatch(rb'([A-Za-z0-9+/=]+)","salt":"[0-9a-f]{64}"}', rest)):
+            raise ValueError("does not end its line")
+        return opening, base64.b64decode(found[1])
+
 
 def _salted(opening: bytes, secret: bytes) -> bytes:
     return opening + _SALT_OPENS + hmac.digest(secret, opening, "sha256").hex().encode() + b'"}'
 
 
-def write_line(fields: Mapping[str, Any], secret: bytes) -> bytes:
+def write_line(
+    fields: Mapping[str, Any], secret: bytes, stamp: Callable[[bytes], bytes] | None = None
+) -> bytes:
     """The line for `fields`. Its last member, `salt`, is an HMAC of all that comes before.
 
     The salt makes the line's hash useless for guessing its content. It also shows that a line which
-    a crash left unsigned came from the holder of the key.
+    a crash left unsigned came from the holder of the key. `stamp` gives a third party's word for the rest.
     """
-    line = _salted(json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()[:-1], secret)
+    opening = json.dumps(fields, separators=(",", ":"), allow_nan=False).encode()[:-1]
+    if stamp:
+        opening += _STAMP_OPENS + base64.b64encode(stamp(opening)) + b'"'
+    line = _salted(opening, secret)
     if len(line) > MAX_LINE_BYTES:
         raise LedgerError(f"An entry of {len(line):,} bytes is over the limit of {MAX_LINE_BYTES:,}.")
     return line

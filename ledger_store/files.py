@@ -32,6 +32,11 @@ class Files:
         return self.beside("signing-key")
 
     @property
+    def next_key(self) -> Path:
+        """Where a new private key waits while the ledger is handed to it."""
+        return self.beside("signing-key.next")
+
+    @property
     def evidence(self) -> Path:
         """The folder of evidence files, each named by its digest."""
         return self.beside("evidence")

@@ -11,8 +11,11 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
+from ledger_store.encryption import decrypted, is_encrypted
 from ledger_store.entry import DIGEST
 from ledger_store.errors import LedgerError, VerificationError
+from ledger_store.hardware import SCHEME, TokenKey
+from ledger_store.signer import Signer
 
 _FORMAT = 1
 """A head and a receipt have one layout, whatever the format of the lines."""
@@ -30,7 +33,7 @@ class Head:
     signature: str
 
     @classmethod
-    def signed(cls, key: Ed25519PrivateKey, ledger: str, length: int, last_hash: str) -> "Head":
+    def signed(cls, key: Signer, ledger: str, length: int, last_hash: str) -> "Head":
         """A head for the ledger with this id, signed with `key`."""
         head = cls(_FORMAT, ledger, length, last_hash, public_hex(key), "")
         return replace(head, signature=key.sign(head._message()).hex())
@@ -74,7 +77,7 @@ class Head:
             ) from None
 
 
-def public_hex(key: Ed25519PrivateKey) -> str:
+def public_hex(key: Signer) -> str:
     """The public half of `key`, as a head gives it: 32 raw bytes in hex."""
     return key.public_key().public_bytes_raw().hex()
 
@@ -86,10 +89,15 @@ def private_pem(key: Ed25519PrivateKey) -> bytes:
     )
 
 
-def read_signing_key(path: Path) -> Ed25519PrivateKey:
-    """The Ed25519 private key in a PEM file. Anything else raises a `LedgerError` that gives the fix."""
+def read_signing_key(path: Path) -> Signer:
+    """The Ed25519 key that a file holds in PEM form, or names in a token. A `LedgerError` gives any fix."""
     try:
-        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
+        if (content := path.read_bytes()).startswith(SCHEME.encode()):
+            return TokenKey(content.decode())
+        if is_encrypted(content):
+            key = decrypted(content, path)
+        else:
+            key = serialization.load_pem_private_key(content, password=None)
     except OSError as error:
         raise LedgerError(
             f"{path}: cannot read the signing key ({error.strerror}). "
@@ -99,8 +107,8 @@ def read_signing_key(path: Path) -> Ed25519PrivateKey:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise LedgerError(
-            f"{path} is not an unencrypted Ed25519 private key in PEM form. Restore it from a backup or, "
-            "for a new ledger, make one with `openssl genpkey -algorithm ed25519`."
+            f"{path} is not an Ed25519 private key in PEM form. Restore it from a backup or, "
+            "for a new ledger, make one with `medagentrx key new`."
         )
     return key
 

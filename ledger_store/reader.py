@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -15,6 +16,7 @@ from ledger_store.chain import Position, Walk
 from ledger_store.entry import DIGEST, MAX_LINE_BYTES, Entry, forwarded, read_line, sha256
 from ledger_store.errors import LedgerError, VerificationError
 from ledger_store.files import Files
+from ledger_store.handover import Keys
 from ledger_store.head import Head
 
 T = TypeVar("T")
@@ -97,6 +99,20 @@ class Reader:
                 yield entry
         if walk.fragment:
             raise VerificationError(f"half a line follows the last signed entry. {remedy}", head.length)
+
+    def keys(self, snapshot: tuple[Head, int] | None = None) -> Keys:
+        """Those that the signed entries name. This checks the chain up to the head."""
+        head, size = snapshot or self.snapshot()
+        with self.open("", "the log") as log:
+            walk = Walk(log, size, head, Position(keys=Keys(head.public_key)))
+            for _ in islice(walk, head.length):
+                pass
+        return walk.position.keys
+
+    def first_key(self) -> str:
+        """The public key that entry 0 names. This does not check the chain."""
+        with self.open("", "the log") as log:
+            return str(read_line(log.readline(MAX_LINE_BYTES + 2), 0).fields.get("public_key"))
 
     def written(self) -> Iterator[tuple[Entry, bool]]:
         """Every whole entry, and whether it is signed. The next append signs those that a crash left."""

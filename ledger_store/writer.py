@@ -12,7 +12,8 @@ import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, Generic, Protocol, TypeVar
@@ -24,8 +25,11 @@ from ledger_store.checkpoint import Checkpoint, Codec
 from ledger_store.entry import FORMAT, NO_HASH, RESERVED, Entry, read_line, sha256, write_line, written_with
 from ledger_store.errors import LedgerError, VerificationError
 from ledger_store.files import Files, append_durably, replace_durably, sync_folder
+from ledger_store.handover import Handover, Keys
 from ledger_store.head import Head, private_pem, public_hex, read_signing_key
+from ledger_store.keyring import Keyring
 from ledger_store.lock import exclusive
+from ledger_store.signer import Signer
 
 _log = logging.getLogger("ledger_store")
 
@@ -56,8 +60,9 @@ class Writer(Generic[State]):
         self.files = Files(path)
         self.state = new_state()
         self._new_state = new_state
-        self._given_key = signing_key
+        self.keyring = Keyring(self.files, signing_key)
         self._key = read_signing_key(signing_key) if signing_key else None
+        self._salt: tuple[Signer | None, bytes] = None, b""
         self._threads = threading.Lock()
         self._head: Head | None = None
         self._at = Position()
@@ -79,17 +84,28 @@ class Writer(Generic[State]):
         """As hex. None for a ledger that is not yet started and was given no key."""
         return public_hex(self._key) if self._key else None
 
+    @property
+    def keys(self) -> Keys:
+        """The public keys that the entries so far name."""
+        return self._at.keys
+
     def exists(self) -> bool:
         """Whether the ledger has been begun, even if its files have since gone."""
         return self._trusted.length > 0 or self.files.exist()
 
     @contextmanager
-    def hold(self) -> Iterator[State]:
-        """Keep other writers out, and catch up with what they have written."""
+    def hold(self, *, key_is_lost: bool = False) -> Iterator[State]:
+        """Keep other writers out, and catch up with what they have written.
+
+        With `key_is_lost` and no key at hand, only the signed entries are read, for a `hand_over`.
+        """
+        if self._key is None and self.exists():
+            self.keyring.unlock()
         with self._threads, exclusive(self.files.lock):
             try:
-                self._catch_up()
+                self._catch_up(key_is_lost)
                 self._in_doubt = False
+                self._settle_key()
                 self._checkpoint()
                 yield self.state
             except OSError as error:
@@ -108,18 +124,90 @@ class Writer(Generic[State]):
             self._key = read_signing_key(self.files.signing_key)
         self._write_head(Head.signed(self._key, secrets.token_hex(16), 0, NO_HASH))
 
-    def append(self, kind: str, body: Mapping[str, Any], evidence: Mapping[str, bytes | None]) -> Entry:
-        """Make an entry durable. `evidence` maps digests to bytes, or to None for what is stored already."""
+    def append(
+        self,
+        kind: str,
+        body: Mapping[str, Any],
+        evidence: Mapping[str, bytes | None],
+        *,
+        recovery_key: str | None = None,
+        stamp: Callable[[bytes], bytes] | None = None,
+    ) -> Entry:
+        """Make an entry durable. `evidence` maps digests to bytes, or to None for what is stored already.
+
+        `recovery_key` names the one in force from this entry on, or with "" none. `stamp` is given the line,
+        and what it returns becomes part of it. If it raises, no line is written.
+        """
         if taken := RESERVED & body.keys():
             raise ValueError(f"{sorted(taken)} belong to the envelope, so a body cannot set them")
         self.start()
         self.repair()
         self._store(evidence)
-        return self._append(kind, body, sorted(evidence))
+        assert self._key is not None
+        handover = None
+        if recovery_key not in (None, self.keys.recovery or ""):
+            handover = self._handover(self._key, self._key, recovery_key or None)
+        return self._append(kind, body, sorted(evidence), handover, stamp)
+
+    def hand_over(
+        self,
+        kind: str,
+        body: Mapping[str, Any],
+        new: Signer,
+        file: bytes | None,
+        recovery: Signer | None = None,
+    ) -> Entry:
+        """Make an entry durable from which `new` signs, on the word of the signing key or of `recovery`.
+
+        `file` is the new key's, to be kept beside the ledger. Without it, the caller has stored that key.
+        """
+        if self._key:
+            self.repair()
+        by, old = recovery or self._key, self._key
+        assert by is not None
+        if public_hex(new) == self.keys.signing:
+            raise LedgerError("That key signs the ledger already. Name a new one.")
+        handover = self._handover(by, new, self.keys.recovery)
+        if file is not None:
+            replace_durably(self.files.next_key, file)
+        self._set_aside()
+        self._key = new
+        try:
+            entry = self._append(kind, body, [], handover)
+        except BaseException:
+            self._key = old  # the next `hold` finds the one that the log names
+            raise
+        self._settle_key()
+        if file is None and self.keyring.is_own:
+            self.files.signing_key.unlink(missing_ok=True)
+        if file is not None:
+            self.keyring = Keyring(self.files, None)
+        return entry
+
+    def _handover(self, by: Signer, new: Signer, recovery: str | None) -> Handover:
+        assert self._head is not None
+        keys = self.keys if self._at.length else Keys(self._head.public_key)
+        handover = keys.next((self._head.ledger, self._at.length, self._at.last_hash), by, new, recovery)
+        try:
+            keys.then(handover)
+        except ValueError as error:
+            raise LedgerError(f"Nothing was written: that handover {error}. Name another key.") from None
+        return handover
+
+    def _settle_key(self) -> None:
+        if self._key and self._head and self._head.public_key == self.keys.signing:
+            self.keyring.settle(self._head.public_key)
+
+    @property
+    def unsigned(self) -> bytes:
+        """What follows the head if the key is lost. Anyone could write it, so `hand_over` sets it aside."""
+        return b"" if self._key else self._fragment
 
     def receipt(self, length: int, last_hash: str) -> str:
         """A signed statement that the first `length` entries end in `last_hash`."""
         self.repair()
+        if self._head and (self._head.length, self._head.last_hash) == (length, last_hash):
+            return self._head.to_receipt()
         return self._sign(length, last_hash).to_receipt()
 
     @property
@@ -139,16 +227,21 @@ class Writer(Generic[State]):
         unsigned = self._at.length - self._head.length if self._head else 0
         if not (unsigned or self._fragment):
             return False
-        aside = None
-        if self._fragment:
-            aside = self.files.beside(f"fragment-{self._at.length}-{sha256(self._fragment)[:8]}")
-            replace_durably(aside, self._fragment)
-            os.truncate(self.files.log, self._at.offset)
-            self._fragment = b""
+        if aside := self._set_aside():
             _log.warning("%s ended in half a line, which is now kept in %s.", self.files.log, aside.name)
         if self._at.length:
             self._append("recovery", {"unsigned": unsigned, "fragment": aside.name if aside else None}, [])
+            self._settle_key()
         return True
+
+    def _set_aside(self) -> Path | None:
+        if not self._fragment:
+            return None
+        aside = self.files.beside(f"fragment-{self._at.length}-{sha256(self._fragment)[:8]}")
+        replace_durably(aside, self._fragment)
+        os.truncate(self.files.log, self._at.offset)
+        self._fragment = b""
+        return aside
 
     def _store(self, evidence: Mapping[str, bytes | None]) -> None:
         found = False
@@ -169,7 +262,14 @@ class Writer(Generic[State]):
             sync_folder(self.files.evidence)
         self._durable = set(evidence) or self._durable
 
-    def _append(self, kind: str, body: Mapping[str, Any], evidence: list[str]) -> Entry:
+    def _append(
+        self,
+        kind: str,
+        body: Mapping[str, Any],
+        evidence: list[str],
+        handover: Handover | None = None,
+        stamp: Callable[[bytes], bytes] | None = None,
+    ) -> Entry:
         assert self._head is not None
         # Time in a ledger never runs backwards. While the clock is behind it, it stands still.
         at, now = self._at, datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -182,8 +282,12 @@ class Writer(Generic[State]):
         }
         if at.length == 0:
             envelope |= {"ledger": self._head.ledger, "public_key": self._head.public_key}
-        line = write_line({**envelope, **body, "evidence": evidence}, self._salt_secret())
+        if handover:
+            envelope["handover"] = asdict(handover)
+        line = write_line({**envelope, **body, "evidence": evidence}, self._salt_secret(), stamp)
         entry = read_line(line, at.length)
+        # A token may fail, so it signs before the line is written.
+        keys, head = at.keys.after(entry, self._head.ledger), self._sign(at.length + 1, entry.hash)
         missing_end = b"\n" if at.length and not at.stored.endswith(b"\n") else b""
         end = at.offset + len(missing_end) + len(line) + 1
         # Until the line is written and folded, `_at` may not be the log's end. Only `hold` can find it again.
@@ -195,9 +299,9 @@ class Writer(Generic[State]):
             with self._rereading_after_failure():
                 self.state.apply(entry)
                 self._bytes.update(missing_end + line + b"\n")
-                self._trusted = self._at = Position(at.length + 1, entry.hash, end, line + b"\n")
+                self._trusted = self._at = Position(at.length + 1, entry.hash, end, line + b"\n", keys)
             self._in_doubt = False
-            self._write_head(self._sign(self._at.length, entry.hash))
+            self._write_head(head)
         except OSError as error:
             if self.files.log_size() < end - 1:  # a line counts even without its line end
                 raise
@@ -224,7 +328,14 @@ class Writer(Generic[State]):
 
     def _salt_secret(self) -> bytes:
         assert self._key is not None
-        return hmac.digest(self._key.private_bytes_raw(), b"entry salt", "sha256")
+        if self._salt[0] is not self._key:
+            # A token keeps its key's bytes. A signature that is never shown is as secret as they are.
+            key = self._key
+            secret = (
+                key.private_bytes_raw() if isinstance(key, Ed25519PrivateKey) else key.sign(b"ledger salt")
+            )
+            self._salt = key, hmac.digest(secret, b"entry salt", "sha256")
+        return self._salt[1]
 
     @contextmanager
     def _rereading_after_failure(self) -> Iterator[None]:
@@ -244,13 +355,17 @@ class Writer(Generic[State]):
     def _checkpoint(self) -> None:
         at, head = self._at, self._head
         due = at.length - self._checkpointed >= max(CHECKPOINT_AFTER, at.length // 200)
-        if self._codec and head and due and at.length == head.length:
+        if self._codec and self._key and head and due and at.length == head.length:
             found = Checkpoint(at, self._bytes.hexdigest(), self._codec.dumps(self.state))
             found.save(self.files.checkpoint, self._checkpoint_secret(head))
             self._checkpointed = at.length
 
     def _resume(self, log: IO[bytes], head: Head) -> None:
         """Start from the checkpoint, if it fits. If not, it still shows how far the ledger had come."""
+        with suppress(LedgerError):  # a later entry may name another key
+            self._use_key(head.public_key, Keys())
+        if self.public_key != head.public_key:
+            return
         found = Checkpoint.load(self.files.checkpoint, self._checkpoint_secret(head))
         if self._codec is None or found is None:
             return
@@ -259,7 +374,7 @@ class Writer(Generic[State]):
         if hashed and (state := self._codec.loads(found.state)):
             self.state, self._at, self._bytes, self._checkpointed = state, found.at, hashed, found.at.length
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, key_is_lost: bool) -> None:
         if not self.exists():
             return
         try:
@@ -267,9 +382,11 @@ class Writer(Generic[State]):
                 head = self._read_head()
                 if self.files.log.exists():
                     with self.files.log.open("rb") as log:
-                        self._read_on(log, head)
+                        self._read_on(log, head, key_is_lost)
                 elif head.length or self._trusted.length:
                     raise VerificationError("the log is missing, though its head is there")
+                else:
+                    self._use_key(head.public_key, Keys())
         except VerificationError as error:
             raise VerificationError(
                 f"{self.files.log}: {error}. The guard stops here, because going on could reset a budget. "
@@ -283,17 +400,22 @@ class Writer(Generic[State]):
         data = self.files.head.read_bytes()
         if self._head is not None and data == self._head.to_bytes():
             return self._head
-        head = Head.from_bytes(data)
-        self._key = self._key or read_signing_key(self.files.signing_key)
-        if public_hex(self._key) != head.public_key:
-            raise LedgerError(
-                f"{self._given_key or self.files.signing_key} is not the key that signs {self.files.log}. "
-                "Pass the ledger's own key as `signing_key`."
-            )
-        self._head = head
-        return head
+        self._head = Head.from_bytes(data)
+        return self._head
 
-    def _read_on(self, log: IO[bytes], head: Head) -> None:
+    def _use_key(self, public_key: str, keys: Keys) -> None:
+        """Another process may have handed the ledger on since this one read its key."""
+        if self.public_key != public_key:
+            self._key = self.keyring.find(public_key, keys)
+
+    def _lacks_key(self, keys: Keys) -> bool:
+        try:
+            self._use_key(keys.signing, keys)
+        except LedgerError:
+            self._key = None
+        return self._key is None
+
+    def _read_on(self, log: IO[bytes], head: Head, key_is_lost: bool) -> None:
         if not self._trusted.length:
             self._known = Position()
             self._resume(log, head)
@@ -302,9 +424,20 @@ class Writer(Generic[State]):
             # The bytes have moved, as when line ends change. The hashes must still be the same.
             self._forget()
         walk = Walk(log, os.fstat(log.fileno()).st_size, head, self._at)
+        reached, cut = self._at, False
         for entry in walk:
-            if entry.seq >= head.length and not written_with(entry, self._salt_secret()):
-                raise VerificationError(f"entry {entry.seq} was not written with the ledger's key", entry.seq)
+            if entry.seq >= head.length:
+                keys = walk.position.keys
+                if key_is_lost and self._lacks_key(keys):
+                    log.seek(reached.offset)
+                    walk.position, walk.fragment, cut = reached, log.read(), True
+                    break
+                self._use_key(keys.signing, keys)
+                if not written_with(entry, self._salt_secret()):
+                    raise VerificationError(
+                        f"entry {entry.seq} was not written with the ledger's key", entry.seq
+                    )
+            reached = walk.position
             if entry.seq + 1 == self._trusted.length and entry.hash != self._trusted.last_hash:
                 raise VerificationError("it was replaced while this guard was running", entry.seq)
             if entry.seq + 1 == self._known.length and entry.hash != self._known.last_hash:
@@ -321,5 +454,8 @@ class Writer(Generic[State]):
             )
         if walk.position.length < self._trusted.length:
             raise VerificationError("it was rolled back while this guard was running", walk.position.length)
+        keys = reached.keys if reached.length else Keys(head.public_key)
+        if not (cut or (key_is_lost and self._lacks_key(keys))):
+            self._use_key(keys.signing, keys)
         self._trusted = self._at = walk.position
         self._fragment = walk.fragment

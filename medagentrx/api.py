@@ -18,6 +18,13 @@ from medagentrx.study.acts.base import Act, Reply
 from medagentrx.study.acts.data import Added, Changed, ListedPart
 from medagentrx.study.acts.declines import RevisionDeclineRequest, TurnedDown
 from medagentrx.study.acts.enrolments import HOURS, InvitationRequest, Invited
+from medagentrx.study.acts.keys import (
+    AddRecoveryKeyRequest,
+    KeyChanged,
+    KeyRecoveryRequest,
+    ReplaceApproverRequest,
+    RotationRequest,
+)
 from medagentrx.study.acts.monitoring import MonitorResult
 from medagentrx.study.acts.revisions import AdoptionRequest, EndorsementRequest, RenewalRequest, Revision
 from medagentrx.study.acts.rollbacks import RolledBack
@@ -34,6 +41,7 @@ __all__ = [
     "Alarm",
     "Changed",
     "Invited",
+    "KeyChanged",
     "ListedPart",
     "MonitorResult",
     "Recovered",
@@ -49,9 +57,11 @@ __all__ = [
 class _Folder:
     """A study on this machine. Its tables are kept between acts, until the plan's file changes."""
 
-    def __init__(self, plan: Path, start: Callable[[], Handler], signing_key: PathLike | None) -> None:
+    def __init__(
+        self, plan: Path, start: Callable[[PathLike | None], Handler], signing_key: PathLike | None
+    ) -> None:
         self._plan, self._start, self._signing_key = plan, start, signing_key
-        self._kept, self._stale = start(), False
+        self._kept, self._stale = start(signing_key), False
 
     def _handler(self) -> Handler:
         # So that a plan which was edited, here or by another process, is the one that a command would read.
@@ -60,7 +70,7 @@ class _Folder:
         except OSError:  # opening it again says what is wrong
             unchanged = False
         if self._stale or not unchanged:
-            self._kept, self._stale = self._start(), False
+            self._kept, self._stale = self._start(self._signing_key), False
         return self._kept
 
     def _send(self, request: Act[Reply]) -> Reply:
@@ -76,7 +86,14 @@ class _Folder:
 
     def recover(self, by: str, reason: str) -> Recovered:
         done = recovery.recover(self._kept.ledger.path, by, reason, self._signing_key)
-        self._kept = self._start()  # the old one may remember entries that are lost
+        self._kept = self._start(self._signing_key)  # the old one may remember entries that are lost
+        return done
+
+    def change_key(self, request: RotationRequest) -> KeyChanged:
+        if isinstance(request, KeyRecoveryRequest):  # this process may still hold the key, whose file is gone
+            self._signing_key, self._stale = None, True
+        done = self._send(request)
+        self._signing_key, self._stale = done.file, True
         return done
 
     def close(self) -> None:
@@ -197,7 +214,7 @@ class Study(SupervisorMethods):
         ledger, signing_key = (each and Path(each).absolute() for each in (ledger, signing_key))
         tables = {k: Path(v).absolute() if isinstance(v, str | os.PathLike) else v for k, v in tables.items()}
 
-        def start() -> Handler:
+        def start(signing_key: PathLike | None) -> Handler:
             handler = Handler.at(plan, ledger, Sources(**tables, scheduler=scheduler), signing_key, seed)
             handler.noise_scale, handler.threshold = noise_scale, threshold
             return handler
@@ -275,9 +292,83 @@ class Study(SupervisorMethods):
 
         Run it as the account that last wrote to the ledger, since that account remembers what was lost.
         """
+        return self._folder().recover(by, reason)
+
+    def _folder(self) -> _Folder:
         if not isinstance(self._link, _Folder):
             raise InputError("Only the custodian can do this, in the study's own folder. Open that folder.")
-        return self._link.recover(by, reason)
+        return self._link
+
+    def rotate_key(
+        self,
+        *,
+        by: str,
+        reason: str,
+        new_key: PathLike | None = None,
+        encrypt: bool = False,
+        token_key: str | None = None,
+    ) -> KeyChanged:
+        """On a folder: hand the ledger to a new signing key. The first public key still verifies everything.
+
+        The new key lies beside the ledger, or in the file `new_key`. `encrypt` puts it under a passphrase,
+        and `token_key` names its place in a PKCS #11 token.
+        """
+        return self._folder().change_key(
+            RotationRequest(by=by, reason=reason, new_key=new_key, encrypt=encrypt, token_key=token_key)
+        )
+
+    def recover_key(
+        self,
+        recovery_key: PathLike,
+        *,
+        by: str,
+        reason: str,
+        new_key: PathLike | None = None,
+        encrypt: bool = False,
+        token_key: str | None = None,
+    ) -> KeyChanged:
+        """On a folder: as `rotate_key`, once the signing key is lost. Every later report shows it."""
+        request = KeyRecoveryRequest(
+            recovery_key=recovery_key,
+            by=by,
+            reason=reason,
+            new_key=new_key,
+            encrypt=encrypt,
+            token_key=token_key,
+        )
+        return self._folder().change_key(request)
+
+    def replace_approver(
+        self,
+        recovery_key: PathLike,
+        *,
+        leaves: str,
+        name: str,
+        public_key: str,
+        by: str,
+        reason: str,
+        end_checks: Collection[int] = (),
+    ) -> Revision:
+        """On a folder: put `name` in the place of the approver who `leaves`. Every later report shows it."""
+        request = ReplaceApproverRequest(
+            recovery_key=recovery_key,
+            leaves=leaves,
+            name=name,
+            public_key=public_key,
+            by=by,
+            reason=reason,
+            end_checks=end_checks,
+        )
+        return self._send(request)
+
+    def add_recovery_key(
+        self, key: PathLike, *, by: str, reason: str, end_checks: Collection[int] = ()
+    ) -> Revision:
+        """On a folder: name a recovery key in the plan. If that has approvers, they must `approve_plan`.
+
+        `key` is the file to write a new key to, or a public key in hex.
+        """
+        return self._send(AddRecoveryKeyRequest(key=key, by=by, reason=reason, end_checks=end_checks))
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import os
 import ssl
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from http.client import HTTPException
@@ -17,13 +17,15 @@ from typing import Any, TypeAlias
 
 from ledger_store import VerificationError
 from ledger_store.entry import DIGEST
+from ledger_store.handover import Keys
 from ledger_store.head import Head, read_public_key
 from ledger_store.memory import Memory
+from ledger_store.reader import Reader
 from medagentrx import registry
 from medagentrx.errors import InputError, LedgerError
 from medagentrx.protocol import attestation
 from medagentrx.protocol.attestation import CertificateError, Statement, to_bytes
-from medagentrx.store import names
+from medagentrx.store import names, retired_keys
 
 __all__ = ["Certificate", "CertificateError", "issue", "to_bytes", "verify"]
 
@@ -44,6 +46,8 @@ class Certificate:
     public_key: str
     standing_from: str | None = None
     """What showed that the model is in service, with no alarm. None if it was verified `offline`."""
+    signed_by: str = field(default="", compare=False)
+    """`public_key`, or a later key that the ledger was handed to."""
 
 
 def issue(
@@ -72,6 +76,7 @@ def verify(
     """Raise `CertificateError` unless this very model was released, is in service and has no alarm.
 
     The model is a file, a folder or an MLflow URI. The key is 64 hex digits, PEM text, or a file of either.
+    It is the study's first key, or any later one that had signed by the time the certificate was written.
 
     The standing comes from the first that answers of `url`, `ledger` and `status`, a signed status file. With
     none of them, it comes from the study beside the key or on this account, or else from the status.json
@@ -80,10 +85,12 @@ def verify(
     if offline and (url, ledger, status) != (None, None, None):
         raise InputError("`offline` checks the signature alone. Leave it out, or the source of the standing.")
 
-    # 1. The caller's key signed this certificate.
+    # 1. The caller's key signed this certificate, or handed the ledger to the key that did.
     key, content = _key_of(public_key), _read(certificate_path, "certificate")
     said = attestation.opened(content, attestation.RELEASE, key, certificate_path)
-    certificate = Certificate(said.name, said.digest, said.predicate, key)
+    keys = attestation.keys_in(said.predicate, key)
+    certificate = Certificate(said.name, said.digest, said.predicate, key, signed_by=keys.signing)
+    retired = _agreed(retired_keys.remembered(key), retired_keys.successors(keys, key), certificate_path)
 
     # 2. It is for the bytes that are about to be deployed.
     if (digest := _digest_of(model_path)) != certificate.model_digest:
@@ -96,9 +103,9 @@ def verify(
 
     # 3. The study still vouches for it. A source that cannot answer gives way to the next, but a no is final.
     if (url, ledger, status) == (None, None, None):
-        ledger = next(_studies(certificate, public_key), None)
+        ledger = next(_studies(certificate, keys.first, public_key), None)
         status = None if ledger else Path(certificate_path).with_name(attestation.STATUS_FILE)
-    sources: list[tuple[object, Callable[[], _Releases]]] = []
+    sources: list[tuple[object, Callable[[], tuple[_Releases, Keys]]]] = []
     if url is not None:
         sources.append((url, lambda: _signed(fetch_status(url, ca_file), key, url)))
     if ledger is not None:
@@ -106,13 +113,18 @@ def verify(
     if status is not None:
         sources.append((status, lambda: _signed(_read(status, "status file"), key, status)))
     silent = []
-    for source, releases in sources:
+    for source, ask in sources:
         try:
-            found = releases().get(certificate.predicate["entry"]["hash"])
+            releases, keys = ask()
         except CertificateError as error:
             silent.append(str(error))
             continue
-        if found is None:
+        _agreed(retired, handed := retired_keys.successors(keys, key), source)
+        if keys.signing in retired:
+            silent.append(f"{source} is signed by the key {keys.signing}, which has been retired.")
+            continue
+        retired_keys.remember(handed)
+        if (found := releases.get(certificate.predicate["entry"]["hash"])) is None:
             raise CertificateError(
                 f"{source} does not hold this release: it is older than the release, has lost it, or is of "
                 "another study.",
@@ -120,6 +132,11 @@ def verify(
             )
         if found["standing"] != "current":
             raise CertificateError(found["why"], found["standing"])
+        if "statement" in found and found["statement"] != attestation.fingerprint(said):
+            raise CertificateError(
+                f"{certificate_path} does not say what the study released, according to {source}. Someone "
+                "may have signed it with a retired key."
+            )
         return replace(certificate, standing_from=str(source))
     raise CertificateError(
         f"The certificate is genuine, but its model may have been withdrawn since. {' '.join(silent)} Give "
@@ -129,26 +146,41 @@ def verify(
     )
 
 
-def _studies(certificate: Certificate, public_key: _Path) -> Iterator[Path]:
+def _agreed(known: dict[str, str], told: dict[str, str], source: object) -> dict[str, str]:
+    """Both accounts of which key followed which. If they differ, one is a thief's, and nothing says which."""
+    for retired in known.keys() & told.keys():
+        if known[retired] != told[retired]:
+            raise CertificateError(
+                f"The key {retired} has two successors: {known[retired]} and, according to {source}, "
+                f"{told[retired]}. One may be a thief's. Ask the custodian for the key that signs today "
+                "(`medagentrx key list`), and verify with that."
+            )
+    return known | told
+
+
+def _studies(certificate: Certificate, first_key: str, public_key: _Path) -> Iterator[Path]:
     """The certificate's own ledger: where this account last wrote to it, or beside the key."""
     study, places = certificate.predicate.get("study", {}).get("id"), []
-    if study and (seen := Memory(study, certificate.public_key).newest()):
+    if study and (seen := Memory(study, first_key).newest()):
         places.append(Path(seen.log))
     if os.path.isfile(public_key):  # noqa: PTH113 (PEM is too long for Path)
         places.append(Path(public_key).with_name(names.LEDGER))
     for log in places:
         try:
             head = Head.from_bytes(log.with_name(f"{log.name}.head").read_bytes())
+            first = first_key if head.public_key == first_key else Reader(log).first_key()
         except OSError:  # not there, or closed to a service's account
             continue
         except VerificationError:
             yield log  # so that the damage is told, and no older status file answers in its place
+        except LedgerError:  # its log is closed to this account
+            continue
         else:
-            if head.public_key == certificate.public_key and study in (None, head.ledger):
+            if first == first_key and study in (None, head.ledger):
                 yield log
 
 
-def _recorded(ledger: Path, certificate: Certificate) -> _Releases:
+def _recorded(ledger: Path, certificate: Certificate) -> tuple[_Releases, Keys]:
     from medagentrx.audit.standing import standings_in  # which brings in NumPy and Arrow
 
     try:
@@ -157,14 +189,13 @@ def _recorded(ledger: Path, certificate: Certificate) -> _Releases:
         raise CertificateError(f"{ledger} cannot say: {str(error).rstrip('.')}.") from error
 
 
-def _signed(content: bytes, key: str, source: object) -> _Releases:
+def _signed(content: bytes, key: str, source: object) -> tuple[_Releases, Keys]:
     said, now = attestation.opened(content, attestation.STATUS, key, source).predicate, datetime.now(UTC)
     if now >= datetime.fromisoformat(said["expires"]):
         raise CertificateError(f"The status in {source} expired at {said['expires']}.")
     if datetime.fromisoformat(said["issued"]) - now > _CLOCKS_DIFFER:
         raise CertificateError(f"The status in {source} is dated {said['issued']}, so one clock is wrong.")
-    releases: _Releases = said["releases"]
-    return releases
+    return said["releases"], attestation.keys_in(said, key)
 
 
 def fetch_status(url: str, ca_file: _Path | None) -> bytes:

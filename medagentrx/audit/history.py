@@ -25,6 +25,7 @@ from medagentrx.protocol.records import (
     Change,
     Decline,
     Disclosure,
+    KeyChange,
     Nomination,
     Preflight,
     Proposal,
@@ -198,6 +199,10 @@ def line_of(event: Event) -> Line:
     if isinstance(record, Decline):
         what = f"entry {record.check}" if record.check else f"revision {record.revision}"
         return line._replace(caller=asker_of(record), detail=f"of {what}: {record.reason}")
+    if isinstance(record, KeyChange):
+        how = "replaced with the recovery key" if record.recovered else "handed on by the old one"
+        aside = f" Unsigned lines that were set aside: {record.set_aside}." * bool(record.set_aside)
+        return line._replace(caller=record.by, detail=f"The signing key was {how}.{aside} {record.reason}")
     if isinstance(record, Restoration):
         detail = f"lost entries that count as spent: {len(record.lost):,}. {record.reason}"
         return line._replace(caller=record.by, detail=detail)

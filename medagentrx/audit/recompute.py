@@ -27,6 +27,7 @@ from medagentrx.protocol import (
     decisions,
     losses,
     nominations,
+    recovery_key,
     revisions,
     rollbacks,
     rows,
@@ -179,6 +180,8 @@ class Recomputer:
             yield from _compared(decisions.report(record.model, record.finding, record.caller), record)
 
     def _revised(self, revision: Adoption) -> Adoption | Proposal:
+        if revision.recovery_signature:
+            return recovery_key.replaced_again(self._books, revision)
         if revision.approvals:
             return revisions.endorse(self._books, revision.approvals[-1])
         plan = plan_of(revision, self._plan.method)

@@ -11,6 +11,7 @@ from ledger_store.entry import Entry
 from ledger_store.reader import Reader, reading
 from ledger_store.verification import verify_entries
 from medagentrx.audit.comparison import differences, shared
+from medagentrx.audit.custody import Stamps, key_differences, stamped
 from medagentrx.audit.history import behind
 from medagentrx.audit.recompute import Difference, Recomputer, on_the_line
 from medagentrx.audit.rerun import Rerun
@@ -66,6 +67,8 @@ class Replayed:
     """The entries at which the study went on from an old backup. What they count as lost is on trust."""
     on_trust: tuple[int, ...] = ()
     """Entries with a finding that is taken as recorded, since it rested on ids or inputs now erased."""
+    stamps: Stamps | None = None
+    """None if no plan has had an entry stamped."""
 
 
 class _Replay:
@@ -81,6 +84,7 @@ class _Replay:
         self.corrections: list[str] = []
         self.restorations: list[int] = []
         self.on_trust: list[int] = []
+        self.stamps: Stamps | None = None
         self._replaced, self._inventory = reader.replaced(), Inventory()
 
     def step(self, entry: Entry) -> None:
@@ -109,6 +113,10 @@ class _Replay:
             self.books.method = method
         self.books.require_method(entry)
         self._time(entry)
+        try:
+            self.stamps = stamped(self.books, entry, record, self.stamps)
+        except ValueError as error:
+            raise ReplayError(f"the time stamp of entry {entry.seq} {error}", entry.seq, "stamp") from None
         self.restorations += [entry.seq] * isinstance(record, Restoration)
         if isinstance(record, Adoption):
             self._adopt(entry, record)
@@ -168,6 +176,7 @@ class _Replay:
             yield "kind", "open", entry.kind
             return
         yield from differences(kind_of(record), entry.kind, path="kind")
+        yield from key_differences(self.books, entry, record)
         yield from self._recomputer(self.books.method).differences(record)
         # Figures such as `slack` are stored for readers, and decoding passes over them.
         decoded = shared(stored(record), entry.fields)
@@ -225,4 +234,5 @@ def replay(
         models_rerun=len(run.rerun.done) if run.rerun else 0,
         restorations=tuple(run.restorations),
         on_trust=tuple(run.on_trust),
+        stamps=run.stamps,
     )

@@ -4,6 +4,7 @@ import os
 from datetime import UTC, datetime, timedelta
 
 from ledger_store import VerificationError
+from ledger_store.handover import Keys
 from ledger_store.reader import BundleReader, reading
 from medagentrx.audit.history import behind
 from medagentrx.protocol.attestation import STATUS_HOURS
@@ -11,16 +12,17 @@ from medagentrx.protocol.standing import standings
 from medagentrx.protocol.state import LedgerState
 
 
-def standings_in(ledger: str | os.PathLike[str], public_key: str) -> dict[str, dict[str, str]]:
-    """Raises `LedgerError` for a ledger that cannot speak for today."""
-    state, signed = LedgerState(), None
+def standings_in(ledger: str | os.PathLike[str], public_key: str) -> tuple[dict[str, dict[str, str]], Keys]:
+    """With the ledger's keys. Raises `LedgerError` for a ledger that cannot speak for today."""
+    state, signed, keys = LedgerState(), None, Keys()
     with reading(ledger) as reader:
         for entry, is_signed in reader.written():
             if not is_signed and signed is None:
                 signed = standings(state)
             state.apply(entry)
+            keys = state.keys if is_signed else keys
         is_bundle = isinstance(reader, BundleReader)
-    if state.public_key != public_key:
+    if public_key not in keys.signers:
         raise VerificationError("it is signed by another key")
     if why := behind(ledger, state):
         raise VerificationError(str(why))
@@ -31,5 +33,5 @@ def standings_in(ledger: str | os.PathLike[str], public_key: str) -> dict[str, d
     if is_bundle and state.time < (datetime.now(UTC) - timedelta(hours=STATUS_HOURS)).isoformat():
         said = f"{ledger} is a bundle that ends on {state.time[:10]}, so it cannot speak for today."
         stale = {"standing": "unknown", "why": said}
-        return {name: stale if each["standing"] == "current" else each for name, each in found.items()}
-    return found
+        found = {name: stale if each["standing"] == "current" else each for name, each in found.items()}
+    return found, keys

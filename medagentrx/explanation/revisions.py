@@ -50,4 +50,5 @@ def _between(old: Adoption, new: Adoption) -> Loosened | None:
     if not (found := loosenings(plan_of(old, new.method), plan_of(new, new.method))):
         return None
     easier, approvers = any(each.acceptance for each in found), tuple(each.by for each in new.approvals)
+    approvers += ("the recovery key",) * bool(new.recovery_signature)
     return Loosened(new.revision, tuple(map(str, found)), easier, new.by or new.caller, new.reason, approvers)

@@ -13,6 +13,8 @@ from typing import IO
 
 from medagentrx.models.failures import Interrupted
 
+SECRET = b"medagentrx reply secret"
+"""The ledger's signature on this is the secret of its replies."""
 _TAG = 64
 _handed_on: ContextVar[dict[str, str] | None] = ContextVar("replies", default=None)
 
@@ -55,6 +57,12 @@ class Replies:
         if (name := _name(question)) not in self._kept:
             self._keep(name, ask())
         return self._kept[name]
+
+    def share_with(self, secret: bytes) -> None:
+        """Write each reply once more, for the holder of another secret."""
+        other = Replies(self._path, secret)
+        for name in self._kept.keys() - other._kept.keys():
+            other._keep(name, self._kept[name])
 
     def _keep(self, name: str, reply: str) -> None:
         if self._file:

@@ -1,7 +1,7 @@
 """Changing values in a plan's text, with its comments and layout kept."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -47,6 +47,16 @@ def edited(plan: Plan, values: Mapping[str, Any], comments: Mapping[str, str] | 
     for start, end, new in sorted(found, key=lambda edit: edit[0])[::-1]:
         text = text[:start] + new + text[end:]
     return text.encode()
+
+
+def renamed(plan: Plan, path: Sequence[str], name: str) -> bytes:
+    """The plan's text, in which the key at `path` has another name."""
+    text = plan.source.decode()
+    node: Any = yaml.compose(text, yaml.SafeLoader)
+    for part in path:
+        key, node = next(pair for pair in node.value if pair[0].value == part)
+    written = json.dumps(name, ensure_ascii=False)
+    return (text[: key.start_mark.index] + written + text[key.end_mark.index :]).encode()
 
 
 def _end(node: Any) -> int:

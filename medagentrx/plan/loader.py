@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from medagentrx.endpoint_spec import EndpointSpec
+from medagentrx.endpoint_spec import EndpointSpec, is_base_url
 from medagentrx.errors import InputError, PlanError
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
@@ -41,6 +41,7 @@ from medagentrx.plan.model import (
     person,
 )
 from medagentrx.plan.monitoring import notices_of_monitoring
+from medagentrx.plan.timestamps import Authority
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose, plain
 
@@ -119,6 +120,7 @@ def parse_plan(source: bytes, name: str) -> Plan:
         guard=GuardSpec(**{"max_preflights": 2 * locked.max_evaluations, **_frozen(top.get("guard", {}))}),
         model=_model(top["model"]) if "model" in top else None,
         endpoint=_endpoint(document, top["endpoint"]) if "endpoint" in top else None,
+        timestamps=_authority(document, top["timestamps"]) if "timestamps" in top else None,
         approvals=ApprovalSpec(**{"loosening": signers, **approvals}),
         fresh_rows=performance.get("release_rows") == "fresh",
         accrual=Accrual(**performance["accrual"], exact=isinstance(task, GradedTask))
@@ -248,6 +250,21 @@ def _digest(text: str | None) -> str | None:
 
 def _set(item: dict[str, Any]) -> SetSpec:
     return SetSpec(**{**item, "sha256": _digest(item["sha256"])})
+
+
+def _authority(document: Document, item: dict[str, Any]) -> Authority:
+    authority = Authority(**item)
+    if not is_base_url(authority.url):
+        raise document.complain(
+            ("timestamps", "url"), "must be an http or https URL with no password or query."
+        )
+    try:
+        authority.certificates  # noqa: B018
+    except ValueError:
+        raise document.complain(
+            ("timestamps", "roots"), "must hold the authority's root certificate, in PEM form."
+        ) from None
+    return authority
 
 
 def _endpoint(document: Document, item: dict[str, Any]) -> EndpointSpec:
@@ -413,6 +430,8 @@ def _check_people(plan: Plan) -> None:
     keys = {each.split()[-1].lower() for each in named.values()}  # a passkey ends with its public key
     if len({*map(person, named)}) < len(named) or len(keys) < len(named):
         raise plan.document.complain(place, "has one person or one key twice. Give each person their own.")
+    if plan.recovery_key in [each.lower() for each in named.values()]:
+        raise plan.document.complain(("recovery_key",), "is an approver's key. It must outlast that person.")
     if len(named) < (needed := max(plan.approvals.release, plan.approvals.loosening)):
         raise plan.document.complain(
             place, f"must name {needed} or more people, each with a key from `medagentrx key new`."

@@ -63,6 +63,7 @@ NEUTRAL = (
     *(f"impact_assessment.{key}" for key in ("benefits", "risks.risk", "risks.mitigation")),
     *("regulatory_map.fda", "regulatory_map.eu"),
     f"{_DATA}.files.roots",  # a file is pinned by its digest, wherever it lies
+    "timestamps.url",  # a stamp counts by its signer, wherever it was asked for
     *("endpoint.concurrency", "endpoint.seconds"),  # a slow call is tried again, and never graded
 )
 """Names and prose, on which no verdict rests."""
@@ -374,6 +375,20 @@ def _approvers(old: Plan, new: Plan) -> Iterator[Loosening]:
         if (had := keys.get(person(name))) != key.lower():
             both = had and key_shown(had), key_shown(key)
             yield _change(f"approvals.approvers.{name}", *both, acceptance=False)
+
+
+@_judges("", "recovery_key")
+def _recovery_key(old: Plan, new: Plan) -> Iterator[Loosening]:
+    """It is a way round the approvers, and also their way back if the signing key is lost."""
+    if old.recovery_key != new.recovery_key and (old.recovery_key or old.approvals.approvers):
+        yield _change("recovery_key", old.recovery_key, new.recovery_key, acceptance=False)
+
+
+@_judges("timestamps", "roots")
+def _authority(old: Plan, new: Plan) -> Iterator[Loosening]:
+    was, now = (plan.timestamps.named if plan.timestamps else () for plan in (old, new))
+    if was and not (now and none_added(was, now)):
+        yield _change("timestamps.roots", was, now, acceptance=False)
 
 
 @_judges("", "deployment_qc")

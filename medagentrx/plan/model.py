@@ -20,6 +20,7 @@ from medagentrx.plan.keys import (
     same_once_set,
 )
 from medagentrx.plan.methods import METHOD
+from medagentrx.plan.timestamps import Authority
 from medagentrx.tables.files import FileSpec
 from medagentrx.tables.schema import Schema
 from medagentrx.tables.table import loose
@@ -210,6 +211,8 @@ class Plan:
     ledger_signing_key_sha256: Annotated[
         str | None, Key("ledger_signing_key_sha256", same_once_set, acceptance=False)
     ]
+    recovery_key: Annotated[str | None, Key("recovery_key")]
+    timestamps: Authority | None
 
     locked_test_set: SetSpec
     release_test_set: SetSpec | None

@@ -18,7 +18,7 @@ from medagentrx.protocol.people import (
 )
 from medagentrx.protocol.records import Approval, Request, Result
 from medagentrx.protocol.state import LedgerState
-from medagentrx.protocol.tallies import Held
+from medagentrx.protocol.tallies import AN_APPROVER, Held
 
 
 def require_approvable(
@@ -111,6 +111,14 @@ def objection(state: LedgerState, held: Held, by: str) -> str | None:
             return f"{by} changed the records of this check, so cannot approve it. Someone else must."
     if person(by) in map(person, held.approvers):
         return f"{by} has approved this check already. Someone else must too."
+    # With the recovery key, anyone can put a key of their own under the name of the person who said no.
+    # Dates are compared, since a restored backup enters lost revisions before lost declines.
+    replaced = max((each.date for each in state.recoveries if each.replaced == AN_APPROVER), default="")
+    if earlier := [each for each in state.declines_of(held.result.inputs) if each.record.date <= replaced]:
+        return (
+            f"{earlier[0].record.by} declined this very model, and the recovery key has replaced an approver "
+            "on that day or since. So nobody can approve it."
+        )
     # Otherwise whoever was told no could check the model again, and ask another approver.
     if (first := outstanding(state, held)) and person(by) not in people(first):
         return f"{' and '.join(first)} declined this very model, so must approve it before anyone else can."

@@ -4,13 +4,14 @@ import base64
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from ledger_store.entry import DIGEST
+from ledger_store.handover import Keys
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
@@ -19,6 +20,8 @@ STATUS = "urn:medagentrx:status:v1"
 CERTIFICATE_FILE, STATUS_FILE = "certificate.json", "status.json"
 STATUS_HOURS = 24
 """How long a status file lasts, unless its signer says otherwise."""
+HANDOVERS, RECOVERIES = "key_handovers", "recovery_key_uses"
+"""Keys of a predicate. Each is absent while it would be empty."""
 
 _CALLED = {RELEASE: ("certificate", "a release of one model"), STATUS: ("status file", "a study's status")}
 
@@ -42,6 +45,30 @@ class Statement:
     name: str
     digest: str
     predicate: Mapping[str, Any]
+
+
+def with_keys(statement: Statement, keys: Keys) -> Statement:
+    """The statement, with the way from the ledger's first key to the one that is about to sign it."""
+    handovers = {HANDOVERS: keys.to_json()} if keys.changes else {}
+    return replace(statement, predicate={**statement.predicate, **handovers})
+
+
+def keys_in(predicate: Mapping[str, Any], trusted: str) -> Keys:
+    """Those that a predicate names. Raises `ValueError` unless they lead through the `trusted` one."""
+    handovers = predicate.get(HANDOVERS, ())
+    keys = Keys.from_json(handovers[0]["previous_key"] if handovers else trusted, handovers)
+    if trusted not in keys.signers:
+        raise ValueError(f"leads from the key {keys.first}, and not through {trusted}")
+    return keys
+
+
+def fingerprint(release: Statement) -> str:
+    """The SHA-256 of what a certificate says of its release, without what has happened to the keys since."""
+    said = {key: value for key, value in release.predicate.items() if key not in (HANDOVERS, RECOVERIES)}
+    said[RECOVERIES] = [e for e in release.predicate.get(RECOVERIES, ()) if e["entry"] < said["entry"]["seq"]]
+    return hashlib.sha256(
+        _canonical({"name": release.name, "model": release.digest, "said": said})
+    ).hexdigest()
 
 
 def key_id(public_key: str) -> str:
@@ -75,7 +102,7 @@ def to_bytes(envelope: Mapping[str, Any]) -> bytes:
 
 
 def opened(content: bytes, kind: str, public_key: str, source: object) -> Statement:
-    """The statement of that kind in a file, if that key signed it. `source` names the file in errors."""
+    """The statement of that kind in a file, if that key or a successor signed it. `source` names the file."""
     called, what = _CALLED[kind]
 
     # 1. Insist on the one form that `to_bytes` gives. JSON and base64 each allow many spellings of the same
@@ -92,12 +119,20 @@ def opened(content: bytes, kind: str, public_key: str, source: object) -> Statem
             f"{source} was changed or reformatted after it was issued. Use the original file."
         )
 
-    # 2. Trust the caller's key, never the one that the file names. Up to method 3 the id was the key itself.
-    if signer not in (key_id(public_key), public_key):
-        raise CertificateError(f"The {called} names the key {signer!s:.64}, not {public_key}. Check the key.")
-    _check_signature(payload, signature, public_key, called)
+    # 2. Trust the caller's key, and one that it has handed the ledger to, never one that the file just names.
+    #    Each handover has signatures of its own. Up to method 3 the id was the key itself.
+    try:
+        last = keys_in(_predicate_in(payload), public_key).signing
+    except (ValueError, TypeError, KeyError) as error:
+        raise CertificateError(f"A handover of keys in the {called} {error!s:.200}. Check the key.") from None
+    if signer not in (key_id(last), last):
+        raise CertificateError(
+            f"The {called} names the key {signer!s:.64}, not {last}. Check the key. If that is a later key "
+            "of the study, export the file again."
+        )
+    _check_signature(payload, signature, last, called)
 
-    # 3. Only now read the statement: the same key signs other things.
+    # 3. Only now believe the statement: the same key signs other things.
     try:
         statement = json.loads(payload)
         (subject,) = statement["subject"]
@@ -106,6 +141,13 @@ def opened(content: bytes, kind: str, public_key: str, source: object) -> Statem
     except (ValueError, TypeError, KeyError):
         pass
     raise CertificateError(f"The signed statement in {source} is not {what} ({kind}).")
+
+
+def _predicate_in(payload: bytes) -> Mapping[str, Any]:
+    try:
+        return dict(json.loads(payload)["predicate"])
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return {}  # its signature, or else its type, will say what is wrong
 
 
 def _canonical(value: Mapping[str, Any]) -> bytes:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.errors import InputError, PlanError
-from medagentrx.protocol import revisions, rollbacks
+from medagentrx.protocol import recovery_key, revisions, rollbacks
 from medagentrx.protocol.monitor.charts import Chart
 from medagentrx.protocol.people import checked_name, checked_reason
 from medagentrx.protocol.plans import plan_of
@@ -18,6 +18,7 @@ from medagentrx.protocol.records import (
     Cost,
     Decline,
     Disclosure,
+    KeyChange,
     Preflight,
     Reading,
     Record,
@@ -60,6 +61,8 @@ def cost_of(seq: int, entry_hash: str, record: Record) -> Cost:
         return replace(cost, note=f"rollback of release {record.withdrawn}", rollback=record)
     if isinstance(record, Adoption) and seq:
         return replace(cost, note=f"revision {record.revision} of the plan", adoption=record)
+    if isinstance(record, KeyChange):
+        return replace(cost, note="a new signing key", key_change=record)
     if isinstance(record, Disclosure):
         return replace(cost, disclosure=record)
     if isinstance(record, Reading):
@@ -95,6 +98,9 @@ def redone(state: LedgerState, lost: Sequence[Cost], date: str) -> Iterator[Reco
                 yield replace(was, withdrawn=state.in_service, date=date)
         if revision := cost.adoption:
             with suppress(InputError, PlanError):  # it is in force, or today's rules refuse it
+                if revision.recovery_signature:
+                    yield recovery_key.replaced_again(state, revision)
+                    continue
                 yield revisions.revise(
                     state, plan_of(revision), revision.by, revision.reason, revision.caller
                 )

@@ -163,6 +163,8 @@ class Adoption:
     by: str | None = None
     reason: str | None = None
     approvals: tuple[Endorsement, ...] = ()
+    recovery_signature: str | None = None
+    """The recovery key's, in place of `approvals`, if the revision only replaces an approver."""
     method: int = field(default=METHOD, compare=False)
     """That of its entry. What a revision loosened depends on the defaults of its day."""
 
@@ -576,6 +578,19 @@ class Nomination:
 
 
 @dataclass(frozen=True)
+class KeyChange:
+    """The ledger passes to a new signing key, which the entry's `handover` names."""
+
+    by: str
+    reason: str
+    date: str
+    recovered: bool = False
+    """Whether the old key was lost, so that the recovery key signed in its place."""
+    set_aside: int = 0
+    """How many lines followed the head then. With the key lost, nothing showed who had written them."""
+
+
+@dataclass(frozen=True)
 class Recovery:
     """Written by the store, after a crash."""
 
@@ -612,6 +627,7 @@ class Cost:
     reading: Reading | None = None
     """With nothing but the names of the charts that it raised."""
     decline: Decline | None = None
+    key_change: KeyChange | None = None
 
 
 @dataclass(frozen=True)
@@ -650,6 +666,7 @@ Record: TypeAlias = (
     | Report
     | Baseline
     | Nomination
+    | KeyChange
     | Recovery
     | Restoration
 )

@@ -3,10 +3,12 @@
 from typing import Literal, TypeAlias
 
 from medagentrx.criteria.label_free.verdict import titled
+from medagentrx.protocol.attestation import fingerprint
 from medagentrx.protocol.monitor import readings as monitoring
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import asker_of
 from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.statements import release_statement
 
 Standing: TypeAlias = Literal["current", "replaced", "withdrawn", "alarmed"]
 
@@ -48,7 +50,11 @@ def undermined(state: LedgerState, number: int) -> str | None:
 
 def standings(state: LedgerState) -> dict[str, dict[str, str]]:
     """Those of all releases, by the hash of the entry that each one's certificate names."""
-    return {
-        update.entry_hash: dict(zip(("standing", "why"), standing_of(state, number), strict=True))
-        for number, update in enumerate(state.updates, 1)
-    }
+    found = {}
+    for number, update in enumerate(state.updates, 1):
+        found[update.entry_hash] = dict(zip(("standing", "why"), standing_of(state, number), strict=True))
+        # A retired key could sign another model's certificate under the hash of a true release.
+        if state.keys.changes:
+            said = release_statement(state, update)
+            found[update.entry_hash]["statement"] = fingerprint(said) if said else "none"
+    return found

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ledger_store import VerificationError
 from ledger_store.entry import Entry, forwarded
+from ledger_store.handover import Keys
 from medagentrx.criteria.label_free.verdict import Verdict
 from medagentrx.plan.methods import METHOD, Rule, is_earlier
 from medagentrx.plan.model import HeldModel, person
@@ -21,6 +22,7 @@ from medagentrx.protocol.records import (
     Cost,
     Decline,
     Disclosure,
+    KeyChange,
     PartChange,
     Pin,
     Preflight,
@@ -38,9 +40,12 @@ from medagentrx.protocol.records import (
 )
 from medagentrx.protocol.stored_format import method_of, record_of
 from medagentrx.protocol.tallies import (
+    AN_APPROVER,
+    THE_SIGNING_KEY,
     Account,
     Held,
     Pins,
+    RecoveryUse,
     Running,
     Unanswered,
     Undecided,
@@ -68,7 +73,8 @@ class LedgerState:
     """Of any entry so far, even one that this release does not know."""
     study: str = ""
     """The ledger's name, from its first entry."""
-    public_key: str = ""
+    keys: Keys = field(default_factory=Keys)
+    recoveries: tuple[RecoveryUse, ...] = ()
     time: str = ""
     """When the last entry was recorded."""
     latest: tuple[str, int] = ("", 0)
@@ -159,6 +165,11 @@ class LedgerState:
     _accounts: dict[str, Account] = field(default_factory=dict)
     _bits: defaultdict[frozenset[str], float] = field(default_factory=lambda: defaultdict(float))
     _replies: Counter[tuple[str, str, bool]] = field(default_factory=Counter)
+
+    @property
+    def public_key(self) -> str:
+        """The ledger's first. It names the ledger for life, whichever key signs."""
+        return self.keys.first
 
     def account(self, fingerprint: str) -> Account:
         """What a set has spent."""
@@ -383,7 +394,8 @@ class LedgerState:
         self.highest_method = max(self.highest_method, self.require_method(entry))
         self._entry_method = method_of(entry)
         if entry.seq == 0:
-            self.study, self.public_key = entry.fields.get("ledger", ""), entry.fields.get("public_key", "")
+            self.study = entry.fields.get("ledger", "")
+        self.keys = self.keys.after(entry, self.study)
         self.at, self.time = (entry.seq, entry.hash), entry.fields.get("recorded_at", "")
         if self.time > self.latest[0]:
             self.latest = self.time, entry.seq
@@ -425,6 +437,11 @@ class LedgerState:
             for pins in self.pins.values():  # a revision may mend a column, which is then pinned anew
                 pins.columns.clear()
                 pins.from_candidate.clear()
+            if record.recovery_signature:
+                self._recovered(AN_APPROVER, self.time[:10], record)
+        elif isinstance(record, KeyChange):
+            if record.recovered:
+                self._recovered(THE_SIGNING_KEY, record.date, record)
         elif isinstance(record, Pin):
             self._pin(record.inputs)
             self._inherit(record.inputs.test_set.labels, record.inherits_from, altered=record.alters)
@@ -479,6 +496,9 @@ class LedgerState:
                 )
             elif declined.is_of(held.result.inputs):
                 self._lapse(look, "the same model was declined")
+
+    def _recovered(self, replaced: str, date: str, record: Adoption | KeyChange) -> None:
+        self.recoveries += (RecoveryUse(self.at[0], date, replaced, record.by, record.reason),)
 
     def _approve(self, approval: Approval) -> None:
         look, entry = approval.look, self.at[0]
@@ -726,6 +746,8 @@ class LedgerState:
                 self.pending.pop(answered.reservation.request.key, None)
         for part in self.pins.keys() & set(cost.sets if cost.look or cost.reading else ()):
             self.pins[part].read = True
+        if cost.key_change:
+            self.enter(cost.key_change)
         if cost.disclosure:
             self.enter(cost.disclosure)
         if cost.decline:

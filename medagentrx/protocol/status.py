@@ -93,6 +93,8 @@ class Status:
     """Those that no test or chart reads until their outcomes are complete."""
     undermined: str | None = None
     """Why the model in service would no longer pass its check, if records have so changed."""
+    recoveries: tuple[str, ...] = ()
+    """Each use of the recovery key, in a sentence."""
     faults: tuple[str, ...] = ()
     """What is wrong with the ledger itself, such as an entry from the future."""
     nominees: tuple[Nominee, ...] = ()
@@ -188,6 +190,7 @@ def status_of(state: LedgerState, plan: Plan, date: str, fetch: Fetch | None = N
         can_continue=rows.has_news(state, plan),
         proposed_revision=state.proposal.revision.revision if state.proposal else None,
         alarms=tuple(map(str, monitoring.standing(state, plan))),
+        recoveries=tuple(map(str, state.recoveries)),
         unmonitored_rows=state.unmonitored_rows,
         nominees=state.agents.waiting,
     )

@@ -53,12 +53,14 @@ KINDS: dict[str, type[Record]] = {
     "report": records.Report,
     "baseline": records.Baseline,
     "nomination": records.Nomination,
+    "key": records.KeyChange,
     "recovery": records.Recovery,
     "restoration": records.Restoration,
 }
 
 KEYS: dict[type, str] = {
-    records.Adoption: "plan_id revision plan_digest plan_text noise_commitment caller by reason approvals",
+    records.Adoption: "plan_id revision plan_digest plan_text noise_commitment caller by reason approvals "
+    "recovery_signature",
     records.Endorsement: "by reason date signature caller",
     records.Proposal: "revision",
     records.Addition: "inputs sealed date rows events arrival others name by caller encoding "
@@ -87,10 +89,11 @@ KEYS: dict[type, str] = {
     records.Report: "model finding outcome caller reported_by",
     records.Baseline: "rows release date caller",
     records.Nomination: "model note plan release date by caller candidate manifest",
+    records.KeyChange: "by reason date recovered set_aside",
     records.Recovery: "unsigned fragment",
     records.Restoration: "lost by reason date",
     records.Cost: "entry hash note date spent payer caller look sets alpha plan bits releases rollback "
-    "adoption disclosure reading decline",
+    "adoption disclosure reading decline key_change",
     records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
     "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by uncorrected",

@@ -140,6 +140,26 @@ class Withdrawal:
     reason: str
 
 
+THE_SIGNING_KEY, AN_APPROVER = "the signing key", "an approver"
+
+
+@dataclass(frozen=True)
+class RecoveryUse:
+    """A use of the recovery key, which has `replaced` one of those two."""
+
+    entry: int
+    date: str
+    replaced: str
+    by: str | None
+    reason: str | None
+
+    def __str__(self) -> str:
+        return (
+            f"On {self.date}, in entry {self.entry}, {self.by} used the recovery key to replace "
+            f'{self.replaced}. The reason given: "{self.reason}"'
+        )
+
+
 @dataclass(frozen=True)
 class Held:
     """A passed check that waits for people, and those who have approved it so far."""

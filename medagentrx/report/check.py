@@ -176,7 +176,13 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "surprise_bits": (result or run.event.status).surprise_bits,
         "criteria": [row.measurement.to_json() | {"bound": bound_of(row.measurement)} for row in run.rows],
         "findings": to_json(result.findings if result else ()),
-        "messages": [*messages_of(result, approvers), *map(str, run.loosened), *plan.notices, *declined]
+        "messages": [
+            *messages_of(result, approvers),
+            *run.recoveries,
+            *map(str, run.loosened),
+            *plan.notices,
+            *declined,
+        ]
         if result
         else [*map(str, run.failures)],
         "entry": run.event.seq,
@@ -189,6 +195,7 @@ def _as_json(run: Evaluation, status: Status) -> dict[str, Any]:
         "ahead": to_json(result and chances_after(result, plan)),
         "loosened": to_json(run.loosened),
         "declined": to_json(run.declines),
+        "recoveries": run.recoveries,
         "uncorrected": [then.measurement.to_json() for then, _ in run.both_ways],
         "data_changes": to_json(run.event.past.changes),
         "undermined": run.undermined,

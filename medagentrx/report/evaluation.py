@@ -86,6 +86,8 @@ class Evaluation:
     """Why it would fail on today's records, if it released a model and those have changed."""
     declines: tuple[Declined, ...] = ()
     """All that people have turned down, as far as the ledger has been read."""
+    recovered_since: tuple[str, ...] = ()
+    """The uses of the recovery key after its entry."""
 
     def as_of(self, state: LedgerState) -> "Evaluation":
         """With what has become of its release by the end of the ledger."""
@@ -93,9 +95,19 @@ class Evaluation:
         number = next((n for n, each in enumerate(state.updates, 1) if each.look == look), None)
         standing, why = standing_of(state, number) if number else ("current", "")
         doubt = undermined(state, number) if number else None
+        later = tuple(str(each) for each in state.recoveries if each.entry > self.event.seq)
         return replace(
-            self, since=None if standing == "current" else why, undermined=doubt, declines=state.declines
+            self,
+            since=None if standing == "current" else why,
+            undermined=doubt,
+            declines=state.declines,
+            recovered_since=later,
         )
+
+    @property
+    def recoveries(self) -> tuple[str, ...]:
+        """Each use of the recovery key, in a sentence."""
+        return *self.event.status.recoveries, *self.recovered_since
 
     @classmethod
     def of(cls, event: Event, reader: Reader) -> "Evaluation | None":

@@ -173,6 +173,7 @@ def write_monitor_report(
                 gaps=list(gaps(state, in_force)),
                 settings=Monitoring.of(in_force.values),
                 undermined=undermined(state, state.in_service),
+                recoveries=[*map(str, state.recoveries)],
                 shown=periods(state, in_force),
             )
             break

@@ -11,46 +11,23 @@ from medagentrx.protocol import attestation
 from medagentrx.protocol.attestation import STATUS_FILE, STATUS_HOURS, Statement
 from medagentrx.protocol.standing import standings
 from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.statements import release_statement
 from medagentrx.protocol.tallies import Update
 from medagentrx.store.ledger import Ledger
 
 CERTIFICATE = attestation.CERTIFICATE_FILE
-BINDS = "The bytes of the prompt or program, with the model names and settings in them, and the plan."
-DOES_NOT_BIND = "The weights behind a model's name, the server's own settings, or any later output."
 
 
 def certificate_of(ledger: Ledger, update: Update) -> str | None:
     """The text of its file, or None for a release of scores. The ledger must have been read."""
-    if update.model is None:
+    state = ledger.last_state
+    if (statement := release_statement(state, update)) is None:
         return None
-    # An older certificate must keep its very bytes.
-    key, named = ledger.public_key or "", Rule.CERTIFICATE_NAMES_ITS_STUDY.applies(update.method)
-    predicate: dict[str, object] = {
-        "verdict": "ACCEPTED",
-        "inputs": list(update.inputs),
-        "plan": {"id": update.plan_id, "revision": update.revision, "digest": update.plan},
-        "entry": {"seq": update.entry, "hash": update.entry_hash},
-        "date": update.date,
-        "approved_by": list(update.approvers),
-        **({"study": {"id": ledger.study}} if named else {}),
-    }
-    if ran := update.conditions:
-        predicate["known_answers"] = {
-            "checked": ran.known_rows > 0,
-            "rows": ran.known_rows,
-            "from": ran.known_from,
-        }
-        predicate |= {"libraries": list(ran.libraries), "outputs": list(ran.outputs)}
-    if ran and ran.canary:
-        predicate["endpoint"] = {
-            "reported": list(ran.reported),
-            "canary": ran.canary,
-            "binds": BINDS,
-            "does_not_bind": DOES_NOT_BIND,
-        }
-    statement = Statement(attestation.RELEASE, update.version, update.model, predicate)
-    envelope = attestation.signed(statement, ledger.sign, key, None if named else key)
-    return attestation.to_bytes(envelope).decode()
+    key, named = state.keys.signing, Rule.CERTIFICATE_NAMES_ITS_STUDY.applies(update.method)
+    statement = attestation.with_keys(statement, state.keys)
+    return attestation.to_bytes(
+        attestation.signed(statement, ledger.sign, key, None if named else key)
+    ).decode()
 
 
 def signed_status(ledger: Ledger, state: LedgerState, hours: float) -> bytes:
@@ -63,8 +40,8 @@ def signed_status(ledger: Ledger, state: LedgerState, hours: float) -> bytes:
     }
     # Its subject is the last release. The ledger's head would show anyone when looks are taken.
     last = state.updates[-1].entry_hash if state.updates else "0" * 64
-    statement = Statement(attestation.STATUS, state.study, last, predicate)
-    return attestation.to_bytes(attestation.signed(statement, ledger.sign, state.public_key))
+    statement = attestation.with_keys(Statement(attestation.STATUS, state.study, last, predicate), state.keys)
+    return attestation.to_bytes(attestation.signed(statement, ledger.sign, state.keys.signing))
 
 
 def status_file(ledger: Ledger, hours: float = STATUS_HOURS) -> bytes:
@@ -107,7 +84,9 @@ def export(ledger: Ledger, folder: Path, number: int | None = None, text: str | 
 
     with ledger.peek() as state:
         if text is not None:
-            number = 1 + [certificate_of(ledger, each) for each in state.updates].index(text)
+            # By its entry, since the ledger may have passed to another key after `text` was signed.
+            said = attestation.opened(text.encode(), attestation.RELEASE, state.public_key, "The certificate")
+            number = 1 + [each.entry_hash for each in state.updates].index(said.predicate["entry"]["hash"])
         if number is None and state.updates and not state.in_service:
             raise InputError(
                 "After a rollback the first model is in service, and it has no certificate. "

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ledger_store.handover import Handover, Keys
 from medagentrx.plan.model import HeldModel
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import KEYS
@@ -31,7 +32,7 @@ def _classes() -> dict[tuple[str, str], type]:
         if issubclass(each, Enum)
         or (is_dataclass(each) and each.__module__.startswith("medagentrx.protocol."))
     )
-    kinds = (*KEYS, *own, HeldModel, Counter, defaultdict, dict, float)
+    kinds = (*KEYS, *own, HeldModel, Keys, Handover, Counter, defaultdict, dict, float)
     return {(kind.__module__, kind.__qualname__): kind for kind in kinds}
 
 
@@ -39,7 +40,7 @@ def _classes() -> dict[tuple[str, str], type]:
 def _version() -> bytes:
     """That of the code which folds the entries. Any other could have made another state of them."""
     root = Path(__file__).parents[1]
-    kept = {Path(sys.modules[kind.__module__].__file__ or "") for kind in (*KEYS, HeldModel)}
+    kept = {Path(sys.modules[kind.__module__].__file__ or "") for kind in (*KEYS, HeldModel, Keys)}
     files = sorted(kept | {*(root / "protocol").rglob("*.py")})
     return hashlib.sha256(b"".join(each.read_bytes() for each in files)).digest()
 

@@ -5,25 +5,30 @@ import os
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ledger_store import LedgerError, VerificationError
-from ledger_store.entry import read_line, sha256
+from ledger_store.entry import Entry, read_line, sha256
 from ledger_store.files import replace_durably, sync_folder
 from ledger_store.memory import Memory, lines_of
 from ledger_store.reader import Reader
+from ledger_store.signer import Signer
 from ledger_store.writer import Writer
 from medagentrx.errors import InputError
+from medagentrx.models.replies import SECRET, Replies
 from medagentrx.plan.methods import is_newer
 from medagentrx.plan.model import Plan
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.evidence.erased import Erased
 from medagentrx.protocol.evidence.pieces import Evidence
 from medagentrx.protocol.holds import Declined
+from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import (
     Adoption,
     Approval,
+    KeyChange,
     Record,
     Restoration,
     Result,
@@ -34,7 +39,7 @@ from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.stored_format import body_of, kind_of, record_of
 from medagentrx.protocol.tallies import Update
-from medagentrx.store import memory, names, tidying, written
+from medagentrx.store import memory, names, stamps, tidying, written
 from medagentrx.store.checkpoints import StateCodec
 
 PathLike = str | os.PathLike[str]
@@ -102,8 +107,18 @@ class Ledger:
 
     @property
     def public_key(self) -> str | None:
-        """As hex. None before the ledger has a key."""
+        """That of the key which signs now, as hex. None before the ledger has a key."""
         return self._writer.public_key
+
+    @property
+    def key_file(self) -> Path:
+        """The file that the signing key is read from."""
+        return self._writer.keyring.path
+
+    @property
+    def last_state(self) -> LedgerState:
+        """As it was when the ledger was last held."""
+        return self._writer.state
 
     @property
     def study(self) -> str:
@@ -148,7 +163,7 @@ class Ledger:
 
     def settle(self, state: LedgerState) -> None:
         """Finish an erasure, or take it back if a kill came before its entry. Only inside `hold`."""
-        if tidying.marker(self.path).exists():
+        if self.can_sign and tidying.marker(self.path).exists():
             self._writer.repair()  # the entry is signed before anything is destroyed on its word
             tidying.settle(self.path, state)
 
@@ -176,11 +191,11 @@ class Ledger:
                 yield state
 
     @contextmanager
-    def held(self, *, recovering: bool = False) -> Iterator[LedgerState]:
+    def held(self, *, recovering: bool = False, key_is_lost: bool = False) -> Iterator[LedgerState]:
         """As `hold`, for a ledger that must exist. Only while `recovering` may it be behind."""
         if not self.exists():
             raise LedgerError(f"There is no ledger at {self.path}. Name its .jsonl file.")
-        with self._writer.hold() as state, self._remembering(state, recovering):
+        with self._writer.hold(key_is_lost=key_is_lost) as state, self._remembering(state, recovering):
             yield state
 
     @contextmanager
@@ -207,14 +222,14 @@ class Ledger:
         """A plan that pins a key has one ledger. A mistyped path must not start a fresh budget."""
         if self.exists() or not (plan.ledger_signing_key_sha256 and usual.is_file()):
             return
-        if Reader(usual).snapshot()[0].public_key == self.public_key:
+        if self.public_key in Reader(usual).keys().signers:
             raise LedgerError(
                 f"There is no ledger at {self.path}, and this plan has one: {usual}. Name that."
             )
 
     def check_keys(self, state: LedgerState, plan: Plan) -> None:
-        """Raise unless the signing key is the one that the plan pins, and any seed gives the noise key."""
-        pinned, public_key = plan.ledger_signing_key_sha256, self.public_key
+        """Raise unless the first key is the one that the plan pins, and any seed gives the noise key."""
+        pinned, public_key = plan.ledger_signing_key_sha256, state.public_key or self.public_key
         if pinned and pinned != (public_key and sha256(bytes.fromhex(public_key))):
             raise LedgerError(
                 f"The plan's `ledger_signing_key_sha256` pins another key than that of {self.path}. Name the "
@@ -243,12 +258,40 @@ class Ledger:
         named = (state.replaced.get(digest, digest) for digest in evidence_of(record))
         blobs = {digest: evidence.in_memory(digest) if evidence else None for digest in named}
         kept = [self._keep_table(digest, evidence) for digest in tables_of(record)]
-        entry = self._writer.append(kind_of(record), body_of(record), blobs)
+        authority = stamps.authority_for(state, record)
+        entry = self._writer.append(
+            kind_of(record),
+            body_of(record),
+            blobs,
+            recovery_key=plan_of(record).recovery_key or "" if isinstance(record, Adoption) else None,
+            stamp=partial(stamps.stamp, authority) if authority else None,
+        )
         written.note(self.path)
         if any(kept):
             with suppress(OSError):  # the entry stands, and the next table tidies again
                 tidying.remove_old_tables(self.path, state)
         remembered = memory.memory_of(self._writer.state) if isinstance(record, Restoration) else self._memory
+        return self._noted(entry, record, remembered)
+
+    def hand_over(
+        self, change: KeyChange, new: Signer, file: bytes | None, recovery: Signer | None
+    ) -> Recorded:
+        """Record that `new` signs from now on. Its `file` is kept beside the ledger. Only inside `held`."""
+        state, lines = self._writer.state, self._writer.unsigned.split(b"\n")[:-1]
+        remembered, is_behind = memory.memory_of(state), bool(memory.behind(state, self.path))
+        if self.can_sign and (replies := names.replies(self.path)).exists():
+            # Or they would be paid for again, and a judge's verdicts could be drawn anew.
+            Replies(replies, self.sign(SECRET)).share_with(new.sign(SECRET))
+        if lines and not is_behind:
+            # Nothing shows who wrote them, so they release nothing. As lost entries, what they spent counts.
+            with suppress(VerificationError):
+                last = state.at[0] + len(lines), sha256(lines[-1].removesuffix(b"\r"))
+                memory.remember(remembered, self.path, last)
+        change = replace(change, set_aside=len(lines))
+        entry = self._writer.hand_over(kind_of(change), body_of(change), new, file, recovery)
+        return self._recorded(change, *self._noted(entry, change, None if lines or is_behind else remembered))
+
+    def _noted(self, entry: Entry, record: Record, remembered: Memory | None) -> tuple[int, str]:
         try:
             if remembered:
                 memory.remember(remembered, self.path, (entry.seq, entry.hash), (entry, record))

@@ -67,7 +67,11 @@ def recover(ledger: PathLike, by: str, reason: str, key: PathLike | None) -> Rec
 
 def _left_to_do(state: LedgerState, lost: list[Cost]) -> list[str]:
     adopted = {each.plan_digest for each in state.adoptions}
+    parted = min(each.entry for each in lost)
     found = {
+        "A lost entry had retired the key that signs this backup. Run `medagentrx key rotate` now, and give "
+        "each gate the new public key.": any(each.key_change for each in lost)
+        and not any(each.seq >= parted for each in state.keys.changes),
         "A lost release counts as an update, but its certificate no longer verifies. Take that model out of "
         "service until it has passed a new check.": any(
             e.releases and e.look not in state.held for e in lost

@@ -17,7 +17,7 @@ from medagentrx.models.failures import Interrupted
 from medagentrx.models.files import FileChanged, require_unchanged
 from medagentrx.models.known import KnownAnswers
 from medagentrx.models.outputs import gives_text
-from medagentrx.models.replies import Replies
+from medagentrx.models.replies import SECRET, Replies
 from medagentrx.models.work import ChunkCache, Work
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.texts import TextTask
@@ -110,7 +110,7 @@ class Store(Sets):
         """What the endpoint has answered for this study. They are kept once the ledger has been held."""
         if not (self._ledger and state.adoption and self._ledger.can_sign):
             return Replies()
-        return Replies(names.replies(self.ledger_path), self._ledger.sign(b"medagentrx reply secret"))
+        return Replies(names.replies(self.ledger_path), self._ledger.sign(SECRET))
 
     def _reading(self, state: LedgerState) -> canary.Reading | None:
         """The canary is read once for a request. A forecast, a status or a server's start calls nothing."""

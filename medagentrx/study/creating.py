@@ -18,6 +18,7 @@ from typer import Argument, Option
 from medagentrx.errors import InputError
 
 if TYPE_CHECKING:
+    from medagentrx.plan.timestamps import Authority
     from medagentrx.study.init.choices import Choices
     from medagentrx.tables.reader import Source
     from medagentrx.tables.types import ColumnType
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 USUAL_TASK = "binary"
 
 SigningKey = Annotated[
-    Path | None, Option(help="An Ed25519 key in PEM form, if it is not beside the ledger.")
+    Path | None, Option(help="The file of the ledger's key, if it is not beside the ledger.")
 ]
 Scheduler = Annotated[
     str | None, Option(help="A Dask scheduler, such as tcp://head:8786, whose workers score the files.")
@@ -278,6 +279,20 @@ class InitOptions:
     plan_id: Annotated[str, Option(help="A name for the plan.")] = "PLAN-1"
     seed: Annotated[int | None, Option(min=0, help="Makes the split repeatable.")] = None
     signing_key: SigningKey = None
+    recovery_key: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE|PUBLIC_KEY",
+            help="Where to write the recovery key, or one's public half. [default: recovery.key, in --out]",
+        ),
+    ] = None
+    timestamps: Annotated[
+        str | None,
+        Option(metavar="URL", help="A time-stamp authority (RFC 3161) for each formal check and release."),
+    ] = None
+    timestamps_root: Annotated[
+        Path | None, Option(help="That authority's root certificate, in PEM form.")
+    ] = None
     scheduler: Scheduler = None
 
 
@@ -374,6 +389,23 @@ def _approvers(given: list[str]) -> dict[str, str]:
     return pairs
 
 
+def _authority(url: str | None, root: Path | None) -> "Authority | None":
+    from medagentrx.plan.timestamps import Authority
+
+    if url is None and root is None:
+        return None
+    if url is None or root is None:
+        raise InputError(
+            "Give both `--timestamps` and `--timestamps-root`, the authority's root certificate."
+        )
+    try:
+        return Authority.of(url, root.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{root} is no certificate in PEM form ({error!s:.80}). Ask the authority."
+        ) from error
+
+
 def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
     """The options as `initialise` takes them. `known_answers` is that option's table, with its encoding."""
     from medagentrx.models import Model
@@ -464,6 +496,8 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         plan_id=given.plan_id,
         seed=given.seed,
         signing_key=given.signing_key,
+        recovery_key=given.recovery_key,
+        authority=_authority(given.timestamps, given.timestamps_root),
         scheduler=given.scheduler,
         current_model=None if given.current_model is None else Model.of(given.current_model, known_answers),
         outputs=listed(given.outputs),

@@ -77,6 +77,7 @@ def advice(now: Status) -> Iterator[str]:
     """Sentences on what stands, what waits, and what the next check needs."""
     yield from now.alarms
     yield from filter(None, [now.undermined])
+    yield from now.recoveries
     if now.waiting_batches:
         yield f"These wait for outcomes from `medagentrx data update`: {'; '.join(now.waiting_batches)}."
     if now.unmonitored_rows:

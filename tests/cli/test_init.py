@@ -50,8 +50,9 @@ def test_the_agents_folder_is_the_same_whatever_the_labels_and_the_order_of_rows
     for name, each in (("a", table), ("b", shuffled.sort_values("y_true"))):
         assert init(each, "--out", name).code == 0
         files = {path.name: path.read_bytes() for path in (tmp_path / name / "agent").iterdir()}
-        key = load_plan(tmp_path / name / "agent/change-plan.yaml").ledger_signing_key_sha256
-        folders.append({name: data.replace(key.encode(), b"") for name, data in files.items()})
+        plan = load_plan(tmp_path / name / "agent/change-plan.yaml")
+        key, recovery = plan.ledger_signing_key_sha256.encode(), plan.recovery_key.encode()
+        folders.append({name: data.replace(key, b"").replace(recovery, b"") for name, data in files.items()})
     assert folders[0] == folders[1]
     assert list(pd.read_parquet("a/agent/features.parquet")) == [
         "row_id",

@@ -62,7 +62,7 @@ def test_a_key_that_does_not_fit_is_named(path, receipts):
     shutil.copy(beside(other, "signing-key"), beside(path, "signing-key"))
     with pytest.raises(LedgerError, match=r"jsonl\.signing-key is not the key"):
         fill(path)
-    with pytest.raises(LedgerError, match="not an unencrypted Ed25519"):
+    with pytest.raises(LedgerError, match="not an Ed25519"):
         read_signing_key(path)
 
 

@@ -31,6 +31,7 @@ from tests.protocol.books import TODAY, plan
 from tests.protocol.test_fold import planned
 
 NOTE = Disclosure(("a set",), TODAY)
+OTHER_PLAN = (Path(__file__).parents[2] / "plans/minimal.yaml").read_text()
 
 
 @pytest.fixture
@@ -265,7 +266,7 @@ def test_what_a_restoration_counted_is_counted_again_if_that_is_lost_too(path, t
         (Change("erasure", "", "", TODAY), "The backup still holds patients"),
         (Approval(1, "Lead", "Read.", TODAY, True), "A lost release counts as an update"),
         (Approval(1, "Lead", "Read.", TODAY, False), None),
-        (Adoption("TEST", 2, "digest", "no plan"), "A lost revision is not in force"),
+        (Adoption("TEST", 2, "digest", OTHER_PLAN), "A lost revision is not in force"),
     ],
 )
 def test_a_recovery_says_what_is_left_to_do(path, tmp_path, lost, advice):

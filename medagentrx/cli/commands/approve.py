@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Abort, Argument, Option
+from typer import Abort, Option
 
 from medagentrx.cli import asking, options
-from medagentrx.cli.app import app, exit_with, key_app
+from medagentrx.cli.app import app, exit_with
 from medagentrx.cli.commands.check import write_release
 from medagentrx.cli.commands.plan import say_revision
 from medagentrx.cli.output import say, say_json
@@ -218,21 +218,3 @@ def _chosen(ledger: "Ledger", verb: str) -> tuple[int | None, int | None]:
         if asking.confirmed(f"{verb.capitalize()} {offer.partition(': ')[2]}?"):
             return choice
     raise Abort
-
-
-@key_app.command()
-def new(path: Annotated[Path, Argument(help="Where to keep the private key.")]) -> None:
-    """Make an approver's key. Prints the public half, for the plan's `approvals.approvers`."""
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-    from ledger_store.files import replace_durably
-    from ledger_store.head import private_pem, public_hex
-
-    if path.exists():
-        raise InputError(f"{path} exists, and a key is never overwritten. Name another file.")
-    key = Ed25519PrivateKey.generate()
-    try:
-        replace_durably(path, private_pem(key))
-    except OSError as error:
-        raise InputError(f"Cannot write {path} ({error.strerror}). Name another file.") from error
-    say(public_hex(key))

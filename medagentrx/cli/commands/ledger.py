@@ -74,6 +74,8 @@ def _say_verified(found: Verified, key_given: bool) -> None:
         "with their evidence" if found.evidence_checked else "without evidence, which this bundle lacks"
     )
     say(f"Verified {found.entries:,} entries, {evidence}. Signed by {found.public_key}.")
+    if found.later_keys:
+        say(f"It has passed from that key to {', and then to '.join(found.later_keys)}.")
     if found.receipts:
         say(f"Receipts that it honours: {found.receipts}.")
     else:
@@ -143,6 +145,8 @@ def replay(
     say(f"Replayed: every entry follows from its data. Looks: {found.looks:,}. Checks: {found.checks:,}.")
     if rerun_models:
         say(f"Models run again, each giving the scores that are stored: {found.models_rerun:,}.")
+    if found.stamps:
+        say(str(found.stamps))
     if found.unanswered:
         say(f"Spent and never answered, as after a crash: {found.unanswered}.")
     for seq in found.restorations:
@@ -259,9 +263,9 @@ def recover(
 
 @ledger_app.command("key")
 def public_key(ledger: options.LedgerArgument = options.LEDGER) -> None:
-    """Print the ledger's public key in PEM form."""
+    """Print the ledger's first public key in PEM form. It vouches for any later one."""
     from ledger_store.head import public_pem
     from ledger_store.reader import reading
 
     with failing(), reading(ledger) as reader:
-        say(public_pem(reader.snapshot()[0].public_key).decode().rstrip())
+        say(public_pem(reader.keys().first).decode().rstrip())

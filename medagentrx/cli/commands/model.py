@@ -11,7 +11,13 @@ from medagentrx.cli import options
 from medagentrx.cli.app import BAD_INPUT, FAILED, model_app
 from medagentrx.cli.output import complain, say, say_json
 from medagentrx.errors import InputError
-from medagentrx.protocol.attestation import CERTIFICATE_FILE, PAYLOAD_TYPE, STATUS_FILE, STATUS_HOURS
+from medagentrx.protocol.attestation import (
+    CERTIFICATE_FILE,
+    PAYLOAD_TYPE,
+    RECOVERIES,
+    STATUS_FILE,
+    STATUS_HOURS,
+)
 
 
 @model_app.command()
@@ -76,8 +82,10 @@ def verify(
         say(
             f"The endpoint reported {'; '.join(endpoint['reported'])}. Not bound: {endpoint['does_not_bind']}"
         )
+    for use in said.get(RECOVERIES, ()):
+        say(f"On {use['date']}, the study's recovery key replaced {use['replaced']}.")
     if offline:
-        say("Only the signature was checked. The model may have been withdrawn since.")
+        say("Only the signature was checked. The model may have been withdrawn since, or its key retired.")
     else:
         say(f"It is in service, and no alarm stands, according to {found.standing_from}.")
 

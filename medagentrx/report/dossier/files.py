@@ -148,6 +148,7 @@ def _as_json(found: Contents, lacking: str | None) -> dict[str, Any]:
         },
         "loosened": to_json(run.loosened),
         "declined": to_json(run.declines),
+        "recoveries": run.recoveries,
         "monitoring": [{"entry": e.entry, "time": e.time, "found": e.detail} for e in found.monitoring],
         "alarms": found.alarms,
         "signatures": to_json(found.signatures),

@@ -332,6 +332,7 @@ def _result_of(study: Handler, record: Result, entry: int, latest: Recorded) -> 
 
 
 def _notices(study: Handler, result: Result, latest: Recorded) -> Iterator[str]:
+    yield from map(str, study.ledger.last_state.recoveries)
     yield from map(str, loosened_by(latest.adoptions))
     yield from study.plan.notices
     yield from map(str, latest.declines)

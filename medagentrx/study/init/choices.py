@@ -11,6 +11,7 @@ from medagentrx.models import Model
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.tasks.binary import BINARY
+from medagentrx.plan.timestamps import Authority
 from medagentrx.tables.types import ColumnType
 
 ALPHA, USUAL_MAX_GAIN = 0.025, 0.05
@@ -60,6 +61,8 @@ class Choices:
     plan_id: str = "PLAN-1"
     seed: int | None = None
     signing_key: Path | None = None
+    recovery_key: Path | None = None
+    authority: Authority | None = None
     scheduler: str | None = None
     current_model: Model | None = None
     max_gain: float | None = None

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
 from ledger_store.head import private_pem, public_hex, public_pem, read_signing_key
+from ledger_store.signer import Signer
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
 from medagentrx.models.replies import remembered
@@ -24,7 +25,7 @@ from medagentrx.plan.model_meta import UNNAMED
 from medagentrx.protocol.baselines import why_not
 from medagentrx.protocol.evidence.erased import id_columns
 from medagentrx.protocol.evidence.roles import fingerprint
-from medagentrx.store import names
+from medagentrx.store import names, new_keys
 from medagentrx.store.sets import Sources
 from medagentrx.study.agent_folder import INPUTS, README, for_agents, inputs_text, parquet
 from medagentrx.study.agent_readme import readme
@@ -52,7 +53,7 @@ modification_id: M1
 """
 
 
-def _plan_text(choices: Choices, prepared: Prepared, key: Ed25519PrivateKey, prints: dict[str, str]) -> bytes:
+def _plan_text(choices: Choices, prepared: Prepared, key: Signer, prints: dict[str, str]) -> bytes:
     source = (resources.files(__package__) / "change-plan.yaml.jinja").read_text("utf-8")
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
@@ -84,6 +85,8 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         raise InputError(
             f"{taken[0]} exists, and `init` overwrites nothing. Choose another folder with `--out`."
         )
+    recovery_file = choices.recovery_key or out / names.RECOVERY_KEY
+    recovery, recovery_made = new_keys.recovery_key(recovery_file, out)
     columns = choices.columns
     expected = [
         name or role
@@ -104,7 +107,10 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     )
     prints = {name: fingerprint(read_table(part, name), task) for name, part in parts.items()}
     key = read_signing_key(choices.signing_key) if choices.signing_key else Ed25519PrivateKey.generate()
-    plan = parse_plan(_plan_text(choices, prepared, key, prints), "The plan that these options give")
+    plan = parse_plan(
+        _plan_text(choices, prepared, key, prints | {"recovery": recovery}),
+        "The plan that these options give",
+    )
     Rules.of(plan)
     if query:
         (query,) = masked([query], [*id_columns(whole, plan).values()])
@@ -114,6 +120,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         private[file] = parquet(parts[name].drop_columns(list(task.given_columns)))
     private |= {names.GRADER: choices.grader_source} if choices.grader_source else {}
     if choices.signing_key is None:
+        assert isinstance(key, Ed25519PrivateKey)
         private[ledger.signing_key.name] = private_pem(key)
     public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
     public[README] = readme(plan, why_not(plan)).encode()
@@ -138,6 +145,8 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         for name in plan.sets:
             study.pin(name, query)
         blanks = [add_waiting(study, prepared.waiting)] if prepared.waiting else []
+        if recovery_made:  # last, since a failure removes only what lies in `out`
+            recovery_made.write(recovery_file)
 
     checks = (
         f"{choices.shares} formal check{'s' * (choices.shares > 1)}{' a year' * bool(choices.checks_a_year)}"
@@ -157,6 +166,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
             "service, and could copy that model from them. [`--baseline-rows 0`, if the model is secret]"
         ]
         * (not why_not(plan)),
+        *[f"{new_keys.keep_elsewhere(recovery_file)} [`--recovery-key`]"] * bool(recovery_made),
         f"Give your auditor the ledger's public key now: {public_hex(key)}",
         "To undo a decision, run `init` again in an empty folder, with the option in its brackets.",
     ]
