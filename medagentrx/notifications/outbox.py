@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ledger_store.files import Files, replace_durably
 from ledger_store.lock import exclusive
-from medagentrx.errors import InputError, LedgerError
+from medagentrx.errors import InputError, LedgerError, PlanError
 from medagentrx.notifications.destinations import Destination, Undelivered, Unreachable
 from medagentrx.notifications.notices import TEST, Mark, Notice, news
 from medagentrx.protocol.codec import from_json, to_json
@@ -115,7 +115,7 @@ class Outbox:
             try:
                 if (queued := self._queued(kept)) != kept:
                     kept = self._write(queued)
-            except LedgerError as error:  # what is queued already must still go out
+            except (LedgerError, PlanError) as error:  # what is queued already must still go out
                 faults.append(f"The ledger could not be read for notices: {error}")
             for destination in kept.destinations:
                 for tried in _attempts(destination):

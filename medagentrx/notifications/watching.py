@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 
 from ledger_store.files import Files
-from medagentrx.errors import LedgerError
 from medagentrx.notifications.outbox import Outbox
 
 _log = logging.getLogger("medagentrx.notify")
@@ -37,8 +36,8 @@ def main() -> None:
             seen = now
             try:
                 faults = outbox.send()
-            except LedgerError as error:
-                faults = [str(error)]
+            except Exception as error:  # to end would only have the server start it again at once
+                faults = [f"No notice was sent. {error}"]
             for fault in faults:
                 _log.warning("%s", fault)
             due = time.monotonic() + (pause if faults else _LATEST_RETRY)

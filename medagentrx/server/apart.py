@@ -177,6 +177,7 @@ def main() -> None:
     served.include_router(attention.router(served.state.dashboard, study.ledger.path))
     served.add_middleware(BehindTheFront, orders=orders)
     served.servers = [{"url": f"{STUDIES}/{orders.name}"}]
+    served.router.redirect_slashes = False  # that redirect would lack the prefix
     # The front times the client, and logs each request.
     server = app.configured(served, None, None, 2 * settings.client_timeout)
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
@@ -184,6 +185,7 @@ def main() -> None:
     def follow_the_front() -> None:
         os.read(0, 1)
         server.should_exit = True
+        shutil.rmtree(Path(orders.socket).parent, ignore_errors=True)  # a front that was killed cannot
 
     Path(orders.socket).unlink(missing_ok=True)
     with socket.socket(socket.AF_UNIX) as listener, suppress(KeyboardInterrupt):

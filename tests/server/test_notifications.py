@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 import threading
 from email import message_from_bytes
@@ -167,6 +168,21 @@ def test_a_kill_at_any_write_of_the_outbox_loses_no_notice(tmp_path, hook, monke
         outbox.Outbox(site.ledger).send()
     assert notify(site, "send").code == 0
     assert set(hook.events()) == {"looks_spent", "checks_spent"} and len(set(hook.tried)) == 2
+
+
+def test_what_happens_after_a_backup_is_restored_is_told_though_its_entries_have_old_numbers(tmp_path, hook):
+    site = Site(tmp_path / "study", looks=2, max_updates=2)
+    notify(site, "add", "ward", "--webhook", hook.url, "--event", "release")
+    with pytest.MonkeyPatch.context() as elsewhere:  # the account's memory is lost with the entries
+        elsewhere.setenv("XDG_STATE_HOME", str(tmp_path / "lost"))
+        spend_the_looks(site)
+        backup = shutil.copytree(site.folder, tmp_path / "backup", ignore=shutil.ignore_patterns("*.notify"))
+        spend_the_looks(site)
+        assert notify(site, "send").code == 0 and not hook.got
+    shutil.copytree(backup, site.folder, dirs_exist_ok=True)
+    read = json.loads(outbox.Outbox(site.ledger).path.read_text())["mark"]["length"]
+    assert site.check(better(site.table)).entry < read
+    assert notify(site, "send").code == 0 and hook.events() == ["release"]
 
 
 def test_a_server_sends_by_itself_and_no_look_waits_for_it(tmp_path, hook):

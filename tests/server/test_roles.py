@@ -161,7 +161,7 @@ def test_a_quota_stops_one_agent_and_outlives_its_token(served):
 
 def test_readers_get_what_the_custodians_own_tools_give(served):
     served.guard().submit(BAD, META)
-    local, remote = Findings(served.site.ledger).open(), served.guard("auditor").findings.open()
+    local, remote = Findings(served.site.ledger).open(), served.guard("supervisor").findings.open()
     assert remote.correlations("PERF-001") == local.correlations("PERF-001") != []
     assert remote.correlations(["PERF-001", "DATA-002"]) == []
     assert remote.correlations(mode="or") == local.correlations(mode="or")

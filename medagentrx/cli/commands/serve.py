@@ -184,6 +184,11 @@ def _sign_in(
     rules = [GroupRole.parsed(each, studies) for each in roles]
     sign_in = SignIn(provider, rules, checked_origin(public_url, "--public-url"))
     complain(f"The provider must know the client {client_id}, with the redirect address {sign_in.callback}.")
+    if not public_url.startswith("https:"):
+        complain(
+            "Warning: without TLS, a browser sends a person's cookie to every port of this host. If an agent "
+            "runs here, give --tls-cert."
+        )
     if not provider.secret:
         complain(f"{_SECRET} is not set, which works only if the provider knows the client as a public one.")
     if fault := provider.fault():  # the start goes on, since a rollback must not wait for the provider
