@@ -10,6 +10,8 @@ import psutil
 import pytest
 
 from medagentrx.server.apart import FROM_THE_FRONT
+from medagentrx.server.study import ServedStudy
+from medagentrx.store.sets import Sources
 from tests.server.provider import provider, visiting, way_back
 from tests.server.servers import Served, form, in_process, wait_for
 from tests.support import META, Site, better, run, worse
@@ -118,6 +120,13 @@ def test_a_study_that_stands_still_or_dies_stops_no_other_and_none_outlives_the_
 
     assert second in children
     wait_for(lambda: all(map(gone, children)))
+
+
+def test_the_other_studies_folders_are_hidden_from_a_model_under_every_plan(tmp_path):
+    site = Site(tmp_path)
+    study = ServedStudy.at(site.plan, None, Sources())
+    study.hide(["/srv/other"])
+    assert "/srv/other" in study._sets.hidden and "/srv/other" in study.store_under(study.plan).hidden
 
 
 @pytest.mark.parametrize(

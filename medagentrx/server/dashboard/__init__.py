@@ -1,4 +1,4 @@
-"""Pages for supervisors and auditors. All that they add to the ledger is who opened closed figures."""
+"""Pages for supervisors, approvers and auditors. An auditor's visit adds nothing to the ledger."""
 
 from medagentrx.server.dashboard.routes import Dashboard, router
 
