@@ -16,13 +16,13 @@ NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 
 
 @contextmanager
-def proxy(folder, upstream):
+def proxy(folder, upstream, port=0):
     """nginx with the manual's own text. Only its ports and the paths of its certificate are changed."""
     if NGINX is None:
         pytest.skip("there is no `nginx`")
     manual = (Path(__file__).parents[3] / "docs/guides/custodian/deployment.md").read_text()
     (text,) = re.findall(r"^```nginx\n(.*?)^```", manual, re.DOTALL | re.MULTILINE)
-    with socket.create_server(("127.0.0.1", 0)) as free:
+    with socket.create_server(("127.0.0.1", port)) as free:
         port = free.getsockname()[1]
     pem = self_signed(folder / "tls.pem")
     for old, new in {
