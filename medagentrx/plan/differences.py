@@ -17,7 +17,7 @@ class Difference:
 
 
 def differences(old: Plan, new: Plan) -> list[Difference]:
-    """As the two are written, whether looser, stricter or neither. A list's items are numbered from 1."""
+    """As the two are written, whether looser, stricter or neither."""
     return [*_between(old.values, new.values, "")]
 
 
@@ -26,7 +26,7 @@ def _between(was: Any, now: Any, key: str) -> Iterator[Difference]:
         for name in dict.fromkeys((*(was or ()), *(now or ()))):
             yield from _between((was or {}).get(name), (now or {}).get(name), f"{key}.{name}".lstrip("."))
     elif _are_sections(was) and _are_sections(now) and len(was) == len(now):
-        for number, pair in enumerate(zip(was, now, strict=True), 1):
+        for number, pair in enumerate(zip(was, now, strict=True)):
             yield from _between(*pair, f"{key}[{number}]")
     elif was != now:
         yield Difference(key, was, now)

@@ -100,11 +100,26 @@ def outstanding(state: LedgerState, held: Held) -> list[str]:
     return [name for name in state.decliners_of(held.result.inputs) if person(name) not in signed]
 
 
+def _asked(held: Held, who: str) -> str | None:
+    asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
+    if person(who) in people(name for each in asked for name in (each.by, each.caller)):
+        return f"{who} asked for this check, so cannot approve it. Someone else must."
+    return None
+
+
+def _require_own_name(state: LedgerState, held: Held, by: str, caller: str) -> None:
+    """Where no key vouches for a name, a server's caller could otherwise type that of a decliner."""
+    own = [
+        each.record for each in state.declines_of(held.result.inputs) if person(each.record.by) == person(by)
+    ]
+    if own and caller not in (name for each in own for name in (each.by, each.caller)):
+        raise InputError(f"{by} declined this very model, and {caller} cannot approve it in their name.")
+
+
 def objection(state: LedgerState, held: Held, by: str) -> str | None:
     """Why this person cannot approve that check now, if they cannot."""
-    asked = filter(None, (held.result.request, held.result.resumed_by, *held.askers))
-    if person(by) in people(name for each in asked for name in (each.by, each.caller)):
-        return f"{by} asked for this check, so cannot approve it. Someone else must."
+    if asked := _asked(held, by):
+        return asked
     if CORRECTED in ids_of(held.result.warnings):
         changed = (each for each in corrections_of(state, held.result.inputs).values())
         if person(by) in people(name for each in changed for name in (each.by, each.caller)):
@@ -147,7 +162,13 @@ def approve(
     checked_reason(reason, "why this model may be released")
     if objected := objection(state, held, by):
         raise InputError(objected)
-    subject = subject_of(state, held.result) + [held.hash] * bool(passkey_of(plan, by))
+    passkey = passkey_of(plan, by)
+    # A person's name in the plan need not be the one under which they asked. Their account gives them away.
+    if passkey and caller and (objected := _asked(held, caller)):
+        raise InputError(objected)
+    if not plan.approvals.approvers and caller:
+        _require_own_name(state, held, by, caller)
+    subject = subject_of(state, held.result) + [held.hash] * bool(passkey)
     require_signed(plan, statement(subject, by, reason), by, signature)
     releases = would_release(state, plan, held)
     if releases and (why := tuple(update_refusals(state, plan, date))):

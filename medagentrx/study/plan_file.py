@@ -19,7 +19,10 @@ def put_in_place(path: Path, old: Adoption, new: Adoption) -> Iterator[str]:
         found = load_plan(path)
     except (InputError, PlanError):
         return
+    if found.digest == new.plan_digest:
+        return
     if found.digest != old.plan_digest:
+        yield f"{path.name} has edits of its own, and was left alone. Revision {new.revision} is in force."
         return
     kept = path.with_stem(f"{path.stem}.revision-{old.revision}")
     try:

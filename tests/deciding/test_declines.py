@@ -215,3 +215,14 @@ def test_an_approver_declines_from_another_machine_and_the_token_is_recorded(war
         served.guard("approver").decline(by="Lead", reason=FRAIL, key=ward.keys["Lead"], entry=entry)
     assert [(each["by"], each["caller"]) for each in ward.entries("decline")] == [("Lead", "approver")]
     replay(ward.ledger)
+
+
+def test_with_no_approvers_another_token_cannot_type_the_decliners_name(tmp_path):
+    ward = Ward(tmp_path, performance={"max_gain": 0.001})
+    with in_thread(ward, pad=0) as served:
+        served.guard("approver").decline(by="Lead", reason=FRAIL, entry=ward.held(1).entry)
+        said = {"by": "Lead", "reason": "I was wrong.", "entry": ward.held(1).entry}
+        with pytest.raises(InputError, match="supervisor cannot approve it in their name"):
+            served.guard("supervisor").approve(**said)
+        assert served.guard("approver").approve(**said)
+    replay(ward.ledger)

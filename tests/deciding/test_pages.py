@@ -146,6 +146,13 @@ def test_the_overview_leads_with_who_must_sign_and_two_sign_in_turn(tmp_path):
     replay(ward.ledger)
 
 
+def test_whoever_asked_under_their_account_cannot_sign_under_their_name_in_the_plan(tmp_path):
+    ward = Ward(tmp_path, passkeys=("Lead",))
+    with visiting(ward) as visit:
+        entry = visit.served.guard("supervisor").check(model(1), META).entry
+        visit.refused("/decide", visit.signed(entry), "supervisor asked for this check", "supervisor")
+
+
 def test_nothing_is_signed_while_the_ledger_is_in_doubt_but_it_can_be_declined(tmp_path):
     ward = Ward(tmp_path, passkeys=("Lead",))
     entry = ward.held(1).entry
@@ -162,7 +169,8 @@ def test_a_looser_plan_is_shown_as_a_difference_and_its_file_follows_the_decisio
         old = ward.plan.read_bytes()
         ward.propose()
         said = text_of(visit.get("/revision"))
-        assert "a model could pass that would fail" in said and "criteria[1].margin 0.02 0.05" in said
+        assert "a model could pass that would fail" in said and "criteria[0].margin 0.02 0.05" in said
+        assert said.count("Needs a signature. In the test of auroc . The loss to rule out") == 1
         visit.decide(2, "decline", kind="revision")
         assert ward.plan.read_bytes() == old and "Lead declined revision 2" in text_of(visit.get("/revision"))
         ward.revise(lambda plan: plan.update(max_updates=20, plan={"id": "TEST", "revision": 2}))
