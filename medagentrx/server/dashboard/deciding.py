@@ -14,7 +14,7 @@ from medagentrx.plan.loosening import loosenings
 from medagentrx.protocol.assertions import challenge_of
 from medagentrx.protocol.people import checked_reason, statement
 from medagentrx.protocol.plans import plan_of
-from medagentrx.server.dashboard.desk import Desk, Matter
+from medagentrx.server.dashboard.desk import Matter
 from medagentrx.server.dashboard.faults import Faults
 from medagentrx.server.dashboard.pages import Page
 from medagentrx.server.dashboard.replies import HOME, go
@@ -69,7 +69,7 @@ class Deciding:
         if choice == "sign" and self._faults.known:
             raise InputError("A fault was found in the ledger. Nothing can be signed until a replay passes.")
         if "confirmed" not in form:
-            return self._confirmation(desk, matter, choice, by, reason, origin, visitor)
+            return self._confirmation(visible, matter, choice, by, reason, origin, visitor)
         if desk.by_name:
             self._require_token(visitor, form)
         ends = ended_in(form, matter.ends) if choice == "sign" else None
@@ -78,7 +78,7 @@ class Deciding:
 
     def _confirmation(
         self,
-        desk: Desk,
+        visible: VisitorView,
         matter: Matter,
         choice: str,
         by: str,
@@ -87,7 +87,7 @@ class Deciding:
         visitor: Visitor,
     ) -> Response:
         options = None
-        if passkey := desk.passkeys.get(by):
+        if passkey := visible.view.desk.passkeys.get(by):
             if origin not in (None, passkey.origin):
                 raise InputError(
                     f"The passkey of {by} works only at {passkey.origin}. Open the dashboard there."
@@ -102,7 +102,7 @@ class Deciding:
                 )
             )
         values = {"matter": matter, "choice": choice, "by": by, "reason": reason, "options": options}
-        return step("confirm-decision.html", visitor=visitor, **values)
+        return step("confirm-decision.html", visitor=visitor, status=visible.view.status, **values)
 
     def _record(
         self,
