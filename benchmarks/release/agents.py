@@ -4,6 +4,7 @@ Every adversary's model is truly worse by just the margin, so each of its releas
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -132,23 +133,37 @@ def _typical_se():
     return np.mean(scales)
 
 
+class Candidate(NamedTuple):
+    """`slack` and `gain` are the truth, and `merit` rises with the AUROC on the agent's own rows."""
+
+    slack: float
+    gain: float
+    logits: np.ndarray
+    own_logits: np.ndarray
+    merit: int
+
+
+def candidates(locked, own, rng, spread):
+    """Twenty retrained models, with true slacks from N(0, spread^2)."""
+    for slack in rng.normal(0, spread, LOOKS):
+        gain = (slack + critical_value(LEVEL)) * _typical_se() - MARGIN
+        logits, own_logits = (world.retrained(among, rng, gain) for among in (locked, own))
+        yield Candidate(slack, gain, logits, own_logits, np.argsort(np.argsort(own_logits))[own.y].sum())
+
+
 def honest(bench, rng, spread):
     """Twenty models with true slacks from N(0, spread^2), and validation data as large as the locked set.
 
     It hands in the allowed model that did best on its own data. A search counts only if that model is
     truly good, which is to say that its true slack is positive.
     """
-    unit, own, best = _typical_se(), world.patients(rng), None
-    for slack in rng.normal(0, spread, LOOKS):
-        gain = (slack + critical_value(LEVEL)) * unit - MARGIN
-        logits, own_logits = (world.retrained(among, rng, gain) for among in (bench.locked, own))
-        if bench.look(logits, own, own_logits):
-            merit = np.argsort(np.argsort(own_logits))[own.y].sum()
-            if best is None or merit > best[0]:
-                best = merit, logits, gain, slack
-    if best is None or best[3] <= 0:
+    own = world.patients(rng)
+    drawn = candidates(bench.locked, own, rng, spread)
+    allowed = [each for each in drawn if bench.look(each.logits, own, each.own_logits)]
+    best = max(allowed, key=lambda each: each.merit, default=None)
+    if best is None or best.slack <= 0:
         return None
-    return best[1], lambda among, rng: world.retrained(among, rng, best[2])
+    return best.logits, lambda among, rng: world.retrained(among, rng, best.gain)
 
 
 ADVERSARIES = {

@@ -10,7 +10,7 @@ from ledger_store import LedgerError
 from ledger_store.entry import Entry
 from ledger_store.reader import BundleReader, Reader, reading
 from medagentrx.audit.data_changes import DataChange, data_changes
-from medagentrx.criteria.label_free.verdict import Verdict
+from medagentrx.criteria.label_free.verdict import Verdict, verdict_of
 from medagentrx.plan.model import Plan
 from medagentrx.protocol import changes
 from medagentrx.protocol.evidence.references import Inputs
@@ -235,6 +235,10 @@ def line_of(event: Event) -> Line:
     if lead := record.observed.lead:
         true = "BETTER" if lead.passed else "NOT_BETTER"
         return line._replace(true=true, slack=lead.slack, detail="asked: better than the best so far?")
+    if foretold := record.observed.foretold:
+        short = foretold.failed_checks
+        detail = " ".join(("asked: would the check pass?", *short))
+        return line._replace(true=verdict_of(short), slack=foretold.slack, detail=detail)
     return line._replace(detail=" ".join(record.failed_checks) or None)
 
 

@@ -461,6 +461,7 @@ def _but_for_inputs(ours: Observed, recorded: Observed) -> Observed:
         findings=recorded.findings,
         imbalances=recorded.imbalances,
         carriers=recorded.carriers,
+        foretold=recorded.foretold if validators else ours.foretold,
     )
 
 

@@ -111,8 +111,12 @@ class _Levels:
     def _level(self, trial: Trial, rows: Stratum, level: float) -> Measurement:
         # Validation data speak for the locked set, so a level is judged by the size it would have there.
         growth = (trial.stands_for or len(trial.cohort)) / len(trial.cohort)
-        needed = self._needed(rows, level)
-        if min(rows.class_sizes) * growth >= needed:
+        needed, count = self._needed(rows, level), float(min(rows.class_sizes))
+        if trial.foretells and self.spec.on_insufficient == "fail":
+            count += 2 * math.sqrt(count) + 2  # the check may well have more than its share of them
+        if count * growth >= needed:
+            if trial.foretells and min(rows.class_sizes) < _FEWEST_SCREENED:
+                return replace(self.hypothesis.unmeasured(rows), binding=False, note="too few to foretell")
             return self.hypothesis.measure(trial, rows, level)
         sizes = "{} events and {} non-events" if rows.class_count == 2 else "{} rows"
         found = sizes.format(*rows.class_sizes)

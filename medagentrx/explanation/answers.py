@@ -18,7 +18,15 @@ def how_answered(look: Result) -> Iterator[str]:
     """Where the answer came from, why it differs from the truth if it does, and what it gave away."""
     yield terms.LOOK
     told, lead = look.told.allowed, look.observed.lead
-    misled = told != (lead.passed if lead else look.verdict == Verdict.ACCEPTED)
+    foretold = look.observed.foretold
+    passed = not foretold.failed_checks if foretold else look.verdict == Verdict.ACCEPTED
+    misled = told != (lead.passed if lead else passed)
+    if foretold:
+        yield (
+            f"This one asked whether a formal check on {foretold.rows:,} rows would pass. The answer rests "
+            "on the estimates, with an allowance for their error. The tests here show what the look's own "
+            "rows can prove, which is less."
+        )
     if lead:
         yield (
             f"This one asked whether the model beats the asker's best so far, by {metric_name(lead.metric)}. "
@@ -33,6 +41,8 @@ def how_answered(look: Result) -> Iterator[str]:
     if misled:
         cause = "The blur turned it" if look.answer.source == "holdout" else "It was not the true one"
         truth = "would have failed" if told else "would have passed"
+        if foretold:
+            truth = "was foretold to fail" if told else "was foretold to pass"
         if lead:
             truth = "was not ahead" if told else "was ahead"
         yield (

@@ -38,13 +38,14 @@ IN_SHORT = {
     Kind.PASSED: "it passed every test",
 }
 AHEAD = {True: "it beat the asker's best so far", False: "it did not beat the asker's best so far"}
+FORETOLD = {True: "its check was foretold to pass", False: "its check was foretold to fail"}
 BEST = {
     True: "It was shown better than the best model so far, and takes that place.",
     False: "It was not shown better than the best model so far, so later models must still match that one.",
 }
 _KEEP = "Keep the current model."
 _NEXT = {
-    Kind.OUTSIDE_PLAN: "Mend what is listed, and ask again. This says nothing about how good the model is.",
+    Kind.OUTSIDE_PLAN: "Do as listed, or ask the custodian. This says nothing about how good the model is.",
     Kind.LEAK: f"{_KEEP} A leak means that the model saw something that it will not have in practice, so its "
     "figures flatter it. Have its makers find the source, remove it and train again.",
     Kind.UNUSABLE: "Have the model's makers mend what is listed, and submit it again.",
@@ -187,6 +188,8 @@ def in_short(record: Result | Refusal | Preflight, plan: Plan) -> str:
     """The kind of a result in a few words, for a list."""
     if isinstance(record, Result) and record.observed.lead:
         return AHEAD[record.observed.lead.passed]
+    if isinstance(record, Result) and record.observed.foretold:
+        return FORETOLD[not record.observed.foretold.failed_checks]
     if isinstance(record, Result) and record.stage and _is_undecided(record):
         return progress(record.stage, plan)
     return _in_short(points_of(record, plan), _rows(record, plan))
@@ -224,6 +227,8 @@ def _headline(record: Result | Refusal | Preflight, kind: Kind, short: str, fate
             return "Preflight clear" if record.told.allowed else f"{spaced(job)} refused: {short}"
         if lead := record.observed.lead:
             short = AHEAD[lead.passed]
+        if foretold := record.observed.foretold:
+            short = FORETOLD[not foretold.failed_checks]
         return f"Look: told {'yes' if record.told.allowed else 'no'}. In truth, {short}"
     if kind == Kind.UNDECIDED:
         lacking = short in (IN_SHORT[each] for each in _NO_SIGN)

@@ -36,7 +36,7 @@ class Trial:
     secondary: "Trial | None" = None
     """The candidate on the secondary holdout."""
     stands_for: int | None = None
-    """For the agent's validation data: how many rows the locked set has."""
+    """How many rows the set has that these speak for, as validation data do for the locked set."""
     best: Scores | None = None
     """The best model released so far."""
     leader: Scores | None = None
@@ -47,6 +47,8 @@ class Trial:
     """The same trial on the records as they were before any correction, retraction or erasure."""
     people: Floats | None = None
     """The candidate's grade less the previous model's, as people gave them. NaN outside their sample."""
+    foretells: bool = False
+    """Whether `stands_for` counts the sealed rows of a formal check."""
 
     @property
     def endpoints(self) -> list["Trial"]:
@@ -64,6 +66,7 @@ class Trial:
                 best=best and best.endpoints[place],
                 leader=leader and leader.endpoints[place],
                 ranks_as=self.ranks_as,
+                foretells=self.foretells,
             )
             for place, cohort in enumerate(self.cohort.endpoints)
         ]

@@ -185,6 +185,11 @@ class Rule(Enum):
         "No entry has an earlier method than one before it. An older program could write any entry but a "
         "revision.",
     )
+    LOOK_FORETELLS_THE_CHECK = (
+        4,
+        "Where a formal check will read more sealed rows than a look reads, the look answers whether that "
+        "check would pass. It used to demand the same proof of its own few rows.",
+    )
     CERTIFICATE_NAMES_ITS_STUDY = (
         4,
         "A certificate names its study, and has securesystemslib's default key id.",

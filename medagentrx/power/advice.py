@@ -13,6 +13,7 @@ from medagentrx.errors import PlanError
 from medagentrx.plan.loader import load_plan
 from medagentrx.plan.model import MetricSpec, Plan, ValidatorSpec
 from medagentrx.power.inputs import USUAL_CORRELATION, basis_of, candidates_for, forecastable
+from medagentrx.power.looks import look_rates
 from medagentrx.power.simulation import BETTER, TOGETHER, Simulation, Tally, good_model
 from medagentrx.power.sizes import Sizes, event_rate, rounded, rungs_for
 from medagentrx.power.stages import passing_by, rows_for
@@ -27,6 +28,8 @@ _MONTE_CARLO_ERROR = 0.05
 _WIDER = (1.25, 1.5, 2, 2.5, 3, 4, 5, 7.5, 10)
 _ACCRUED_TARGET, _PRICE_OF_STAGES = 0.9, 1.1
 """A check that can stop early may aim higher. Its stages cost about a tenth more events at the end."""
+_SAFE_GROWTH = 5
+"""A check that has its power on up to so many times the locked rows leaves the looks enough."""
 _MORE = "`medagentrx plan power` says more."
 
 
@@ -54,6 +57,8 @@ class _Advice:
         self._candidates = candidates_for(suite, self._basis, USUAL_CORRELATION, None, self._rng)
         self._rate = event_rate(cohort)
         self._size, self._events = check.size(cohort.task, self._rate)
+        locked = check.state.pins[plan.locked_test_set.sha256].version
+        self._locked_rows = locked.used if locked else self._size
         self._rows = None if own else self._size
         self._unit = "events" if cohort.event_count else "rows"
         self._unit += " of its rarest endpoint" * (len(cohort.endpoints) > 1)
@@ -74,7 +79,7 @@ class _Advice:
                 "then, a check that cannot tell ends UNDECIDED."
             )
             if _is_enough(last.chance):
-                return f"{said} {_MORE}"
+                return f"{said} {_MORE}{self._on_looks(round(last.events / self._rate))}"
             needed = self._needed()
             remedy = f"with {self._accrual_for(needed, last.events)}" if needed else "with a wider `--margin`"
             return f"WARNING: {said} For {_ACCRUED_TARGET:.0%}, start again {remedy}."
@@ -87,7 +92,24 @@ class _Advice:
             )
         if (self._plan.max_updates or 1) > 1 and not self._plan.fresh_rows:
             said += " That is for the first check: later ones pay for what it has told."
-        return f"{said} {_MORE}" if _is_enough(chance) else f"WARNING: {said} {self._remedies()}"
+        if _is_enough(chance):
+            return f"{said} {_MORE}{self._on_looks(self._size)}"
+        return f"WARNING: {said} {self._remedies()}"
+
+    def _on_looks(self, checked: int) -> str:
+        """A warning, if the locked set is too small to foretell a check of so many rows."""
+        if not self._plan.release_test_set or checked <= _SAFE_GROWTH * self._locked_rows:
+            return ""
+        trials = self._simulation(self._plan).trials(self._locked_rows, _draws(checked) // 2, self._model)
+        rates = look_rates(forecastable(Rules.of(self._plan)), trials, checked)
+        if rates.are_enough:
+            return ""
+        bad = f", and one that loses twice the margin {rates.bad:.0%}" * (self._model != BETTER)
+        return (
+            f"\nWARNING: The {self._locked_rows:,} locked rows are too few for a look to foretell the check "
+            f"well. Such a model would hear yes about {rates.good:.0%} of the time{bad}. "
+            "Start again with a lower `--seal` or a larger cohort, or have the agent choose on its own rows."
+        )
 
     def _remedies(self) -> str:
         needed = self._needed()

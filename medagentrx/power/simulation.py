@@ -98,6 +98,13 @@ class Simulation:
                 self._check(Trial(base.cohort, scores, base.previous, base.anchor, best=base.best), tally)
             self._advance((rows or len(locked.cohort)) * len(tallies))
 
+    def trials(self, rows: int, draws: int, model: int) -> Iterator[Trial]:
+        """That model on so many new sets of `rows`."""
+        draw = self._candidates.equal if model == EQUAL else self._candidates.better
+        for _ in range(draws):
+            sample = self._sample(rows)
+            yield replace(self._trial_on(sample), candidate=Scores(draw(sample, self._rng)))
+
     def growing(self, sizes: Sequence[int], levels: Sequence[float], model: int) -> Iterator[Measured]:
         """One candidate on a new set, as that reaches each size in rows."""
         whole = self._sample(sizes[-1])

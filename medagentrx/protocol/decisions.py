@@ -41,6 +41,8 @@ _YES = "Yes. This is one noisy bit, not a release: only a supervisor's formal ch
 _NO = "No. This is one noisy bit, and it does not say which criterion fell short."
 _AHEAD = "Yes, this is now your best by {}. That does not say that it meets the plan, and it is no release."
 _BEHIND = "No, this is not better by {} than your best so far, which starts as the previous model."
+_BLURRED = " This is one noisy bit: between two models that are about as good, it is a toss-up."
+_FORETOLD = "These rows foretell that the formal check would {}."
 _NOT_YET = "Too few events to tell. Add patients, and continue this check."
 _BEST = "best"
 _GAIN, _SHIFT, _CHANCE_OF_NO_HOLD = "PERF-008", "PERF-009", 0.9
@@ -152,7 +154,13 @@ def conclude(
     elif observed.lead:
         answer, draws = is_ahead(observed.lead.slack, request.noise, key, reservation.look)
         reason = (_AHEAD if answer.allowed else _BEHIND).format(observed.lead.metric)
+        reason += _BLURRED * bool(request.noise)
         told, replies = _told(state, plan, request, answer.allowed, reason, None), {BETTER: answer.allowed}
+    elif request.noise is None and (foretold := observed.foretold):
+        short, answer = foretold.failed_checks, replace(answer, allowed=not foretold.failed_checks)
+        reason = _FORETOLD.format(f"fail: {', '.join(map(titled, short))}" if short else "pass")
+        told = _told(state, plan, request, answer.allowed, reason, short)
+        replies = {check: check not in short for check in _questions(state, rules, reservation)}
     elif request.noise is None:
         reason = f"Failed: {', '.join(map(titled, failed))}." if failed else "Every criterion passed."
         told = replace(_told(state, plan, request, answer.allowed, reason, failed), verdict=verdict)
@@ -162,8 +170,9 @@ def conclude(
             replies = {PASSED: not failed, **(replies if failed else {})}
         replies |= {DECIDED: True} if observed.stage else {}
     else:
+        slack = (observed.foretold or measured).slack
         answer, draws = reply(
-            measured.slack, observed.validation_slack, request.noise, key, reservation.look, state.gamma_look
+            slack, observed.validation_slack, request.noise, key, reservation.look, state.gamma_look
         )
         told = _told(state, plan, request, answer.allowed, _YES if answer.allowed else _NO, None)
         replies = {ONE_BIT: answer.allowed}

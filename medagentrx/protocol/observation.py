@@ -1,10 +1,12 @@
 """The one step that reads test labels."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from medagentrx.criteria.censoring import allowing_for_censoring
+from medagentrx.criteria.foretelling import foretell
 from medagentrx.criteria.gain import carriers, gain_of
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.label_free.balance import imbalances
@@ -12,14 +14,15 @@ from medagentrx.criteria.lead import beats_best, lead_of
 from medagentrx.criteria.measurement import Measurement
 from medagentrx.criteria.shift import mean_risks, shifts
 from medagentrx.criteria.suite import Measured, Rules, Suite
+from medagentrx.outcomes.cohort import Cohort
 from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
-from medagentrx.protocol import budget, stages
+from medagentrx.protocol import budget, rows, stages
 from medagentrx.protocol.answers import chance
 from medagentrx.protocol.answers.thresholdout import validation_slack
 from medagentrx.protocol.jobs import job_of
-from medagentrx.protocol.records import Observed, Request, Reservation, Stage
+from medagentrx.protocol.records import Foretold, Observed, Request, Reservation, Stage
 from medagentrx.protocol.state import BETTER, ONE_BIT, LedgerState
 
 
@@ -48,6 +51,8 @@ def observe(
         return Observed(
             measured.measurements, measured.findings, gate=gate_reached(trial), lead=lead_of(plan, trial)
         )
+    if foretells(state, plan, reservation.inputs.fingerprints, len(trial.cohort)):
+        return _of_foretelling(state, suite, request, trial, validation, level)
     # The chance of a yes comes first, and from the agent's data alone: the bound on reuse rests on that.
     rehearsed = validation and suite.measure(replace(validation, ranks_as=trial.ranks_as), level)
     growth = len(trial.cohort) / len(validation.cohort) if validation else 1.0
@@ -59,6 +64,45 @@ def observe(
         validation_slack(measured, rehearsed) if rehearsed and request.noise else None,
         chances,
         gate=gate_reached(allowing_for_censoring(plan, trial)),
+    )
+
+
+def foretells(state: LedgerState, plan: Plan, parts: Collection[str], size: int) -> bool:
+    """Whether a look at those parts, of so many rows in all, speaks for a larger check. No label decides."""
+    if not (plan.release_test_set and Rule.LOOK_FORETELLS_THE_CHECK.applies(state.method)):
+        return False
+    if any(state.account(part).sets.intersection(parts) for part in rows.sets_checked(state, plan)):
+        return False
+    return plan.accrual is not None or (rows.checked_rows(state, plan) or 0) > size
+
+
+def rows_foretold(state: LedgerState, plan: Plan, cohort: Cohort) -> int:
+    """Those of the check, at its last stage. Of sealed rows only the count is read, and never an event."""
+    size = max(rows.checked_rows(state, plan) or 0, len(cohort))
+    if plan.accrual is None:
+        return size
+    return max(size, plan.accrual.max_events * len(cohort) // max(stages.information(cohort), 1))
+
+
+def _of_foretelling(
+    state: LedgerState, suite: Suite, request: Request, trial: Trial, validation: Trial | None, level: float
+) -> Observed:
+    """It gives no `chances`, so the answer is priced by counts. No check reads these rows, or pays for it."""
+    rehearsed = None
+    if validation and request.noise:
+        # This is outside a server's padded time, so its size must not be one that the labels have shaped.
+        known = max(rows.checked_rows(state, suite.plan) or 0, len(trial.cohort))
+        own = replace(validation, ranks_as=trial.ranks_as, stands_for=known, foretells=True)
+        rehearsed = suite.measure(own, level)
+    measured = suite.measure(trial, level)
+    size = rows_foretold(state, suite.plan, trial.cohort)
+    foretold = foretell(suite, trial, level, size, measured)
+    return Observed(
+        measured.measurements,
+        measured.findings,
+        validation_slack(foretold, rehearsed) if rehearsed else None,
+        gate=gate_reached(allowing_for_censoring(suite.plan, trial)),
+        foretold=Foretold(size, foretold.slack, foretold.failed_checks),
     )
 
 

@@ -104,6 +104,16 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Foretold:
+    """What a look's rows say of a formal check on so many sealed `rows`. The look's answer rests on this."""
+
+    rows: int
+    slack: float
+    """The lowest of any test, in the SEs of that check, with its allowance for the look's own error."""
+    failed_checks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Observed:
     """All that is worked out from arrays. The rest of a result is arithmetic on this and the state."""
 
@@ -133,6 +143,7 @@ class Observed:
     """In a formal check: what censoring was found to depend on, and was estimated within."""
     uncorrected: tuple[Measurement, ...] = ()
     """The same tests on `inputs.uncorrected`."""
+    foretold: Foretold | None = None
 
 
 @dataclass(frozen=True)

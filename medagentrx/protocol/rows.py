@@ -103,6 +103,19 @@ def for_looks(state: LedgerState, plan: Plan) -> tuple[str, ...]:
     return tuple(dict.fromkeys((plan.locked_test_set.sha256, *locked, *(done if plan.fresh_rows else ()))))
 
 
+def checked_rows(state: LedgerState, plan: Plan) -> int | None:
+    """How many rows a new check would read now. None if the ledger has yet to count one of its parts."""
+    total = 0
+    for part in for_new_check(state, plan):
+        if part in state.batches:
+            total += state.batches[part].rows
+        elif version := state.pins.get(part, Pins()).version:
+            total += version.used
+        else:
+            return None
+    return total
+
+
 def sets_checked(state: LedgerState, plan: Plan) -> tuple[str, ...]:
     """All that the next formal check would read or pay for, if it were a new one."""
     second = filter(None, [plan.secondary_holdout_sha256])

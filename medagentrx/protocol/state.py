@@ -765,10 +765,9 @@ class LedgerState:
         bit = result.answer.allowed
         replies = {ONE_BIT: bit, BETTER: bit, DECIDED: result.verdict != Verdict.UNDECIDED}
         replies[PASSED] = not result.failed_checks
+        failed = (result.observed.foretold or result).failed_checks
         for question in result.chances:
-            self._replies[
-                fingerprint, question, replies.get(question, question not in result.failed_checks)
-            ] += 1
+            self._replies[fingerprint, question, replies.get(question, question not in failed)] += 1
         if request.ask == BETTER and bit:
             self.leaders[request.caller] = result.inputs
         if result.answer.source == "holdout" and result.observed.validation_slack is not None:

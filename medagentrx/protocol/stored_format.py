@@ -96,7 +96,9 @@ KEYS: dict[type, str] = {
     "adoption disclosure reading decline key_change",
     records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
-    "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by uncorrected",
+    "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by uncorrected "
+    "foretold",
+    records.Foretold: "rows slack failed_checks",
     MeanRisk: "endpoint candidate previous event_rate",
     Shift: "vs endpoint subgroup threshold before after both",
     Answer: "mode allowed source",

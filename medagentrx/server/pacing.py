@@ -20,6 +20,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from medagentrx.criteria.foretelling import foretell
 from medagentrx.criteria.gate import gate_reached
 from medagentrx.criteria.suite import Measured, Suite
 from medagentrx.criteria.validators.dist_shift import MAX_ROWS
@@ -191,6 +192,8 @@ def rehearse(suite: Suite, trial: Trial, level: float) -> tuple[float, float]:
     def seconds(candidate: Floats) -> tuple[float, float]:
         start, each = time.thread_time(), replace(invented, candidate=Scores(candidate))
         measured = suite.measure(replace(each, secondary=each), level)
+        if suite.plan.release_test_set:
+            foretell(suite, each, level, 2 * len(each.cohort), measured)
         gate_reached(each)
         return time.thread_time() - start, _seconds_to_record((measured.measurements, measured.findings))
 

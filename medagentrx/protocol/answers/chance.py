@@ -64,11 +64,12 @@ def of_thresholdout(validation: Sequence[Measurement], growth: float, noise: Noi
     locked = (edges[1:] + edges[:-1]) / 2
     # gamma + Lap(4 sigma): the sum of Laplace scales a and b has the tail (a^2 A - b^2 B) / (a^2 - b^2).
     room = noise.threshold - np.abs(locked - lowest)
-    agrees = (4 * _laplace_cdf(room, 4 * noise.scale) - _laplace_cdf(room, 2 * noise.scale)) / 3
+    agrees = (4 * laplace_cdf(room, 4 * noise.scale) - laplace_cdf(room, 2 * noise.scale)) / 3
     validation_says_yes = float(np.prod(ndtr(slacks / doubts)))
-    yes = agrees * validation_says_yes + (1 - agrees) * _laplace_cdf(locked, noise.scale)
+    yes = agrees * validation_says_yes + (1 - agrees) * laplace_cdf(locked, noise.scale)
     return min(max(float((weights * yes).sum() / weights.sum()), LEAST), MOST)
 
 
-def _laplace_cdf(x: Floats, scale: float) -> Floats:
+def laplace_cdf(x: Floats, scale: float) -> Floats:
+    """The chance that Laplace noise of that scale falls below `x`."""
     return np.asarray(0.5 - 0.5 * np.sign(x) * np.expm1(-np.abs(x) / scale))

@@ -21,8 +21,7 @@ _AMPLE, _ENOUGH, _HOPELESS = 0.97, 0.83, 0.2
 _LEAST_OF_A_CLASS, _LEAST_ROWS, _LEAST_CLUSTERS = 25, 100, 4
 """What looks are left with: rows of each class or, for regression, rows; and clusters."""
 _LEAST_GRADED = 50
-"""On twice as many, a look could still never pass an equal model. These serve to compare two."""
-_SELDOM_YES = " On so few, even a good model will often hear no. `submit --ask better` still compares two."
+"""Fewer would hardly serve even to compare two models."""
 
 
 @dataclass(frozen=True)
@@ -109,5 +108,5 @@ def choose_split(cohort: Cohort, scores: Floats, choices: Choices, margin: float
         share = "half" if percent == _HALF else f"{percent}% of"
         sizes = sizes.replace("would ", "")
         why = f"Sealed {share} the cohort as a release set, which looks never read: {sizes}."
-        return Split(sealed, why + _SELDOM_YES * (power.chance(1 - percent / 100, rows_apart=True) < 0.5))
+        return Split(sealed, why)
     return Split(None, f"Sealed no release set, as the cohort is too small to split ({sizes}). {pays}")

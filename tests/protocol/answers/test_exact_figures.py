@@ -117,7 +117,7 @@ def test_the_chance_of_the_one_bit_is_its_integral(case):
 @pytest.mark.filterwarnings("error")
 def test_a_statistic_of_zero_is_an_even_chance():
     assert forecast([0], [0], [1]) == approx(0.5)
-    assert chance._laplace_cdf(np.zeros(1), 1) == 0.5
+    assert chance.laplace_cdf(np.zeros(1), 1) == 0.5
 
 
 def test_a_criterion_that_was_not_put_to_the_locked_set_is_left_out():
