@@ -68,6 +68,7 @@ nav:
       - guides/agent/looks.md
       - guides/agent/own-rows.md
       - guides/agent/models.md
+      - guides/agent/changes.md
       - guides/agent/prompts.md
       - guides/agent/sham-comparisons.md
       - guides/agent/critic.md
@@ -99,6 +100,7 @@ nav:
   - Explanation:
       - explanation/default-plan.md
       - explanation/guarantee.md
+      - explanation/looks.md
       - explanation/levels.md
       - explanation/graded.md
       - explanation/speed.md

@@ -40,7 +40,7 @@ from medagentrx.release import check
 from medagentrx.study.init.choices import Choices
 from medagentrx.study.init.folder import initialise
 
-META = {"version": "2", "modification_id": "M1"}
+META = {"version": "2", "modification_id": "M4"}
 BEDSIDE = ["age", "sex", "dzgroup", "ca", "num_co", "scoma", "sps", "hday"]
 CURRENT = {
     "31 columns, 1,000 rows": (None, 1000),
@@ -97,7 +97,9 @@ class Split:
             ("scores", self.cohort.assign(y_score=scores["y_score"]), None),
         ):
             shutil.rmtree(self.folder / route, ignore_errors=True)
-            choices = Choices(task_given=False, seed=self.seed, current_model=given)
+            choices = Choices(
+                task_given=False, seed=self.seed, current_model=given, allow=("new_architecture",)
+            )
             initialise(table, self.folder / route, choices, lambda question: "")
             shared = load_plan(self.folder / route / "change-plan.yaml").model.inputs
             yield route, [name for name in (*self.honest, *LATE) if name not in shared]

@@ -60,8 +60,8 @@ def make_models(own):
     train(logistic(), own[["row_id", "y_true", "age", "dzgroup", "num_co", "scoma", "ca"]], Path("v1.onnx"))
     train(logistic(), own.drop(columns=[*LABS, "sps"], errors="ignore"), Path("v2.onnx"))
     train(logistic(), own, Path("v3.onnx"))
-    for version in ("v2", "v3"):
-        Path(f"{version}.yaml").write_text(f"version: {version}\nmodification_id: M1\n")
+    for version in ("v2", "v3"):  # each reads more inputs, and so is a new architecture
+        Path(f"{version}.yaml").write_text(f"version: {version}\nmodification_id: M4\n")
 
 
 def add(table, quarter):
@@ -84,7 +84,7 @@ def play(hospital, seed):
     with travel(START):
         hospital.export(0).to_csv("cohort.csv", index=False)
         medagentrx(
-            "init cohort.csv --task survival --horizon 180 --current-model v1.onnx "
+            "init cohort.csv --task survival --horizon 180 --current-model v1.onnx --allow new_architecture "
             f'--approver "Clinical lead={printed_by("key new lead.key")}" --seed {seed}'
         )
     for quarter in range(1, QUARTERS + 1):

@@ -6,7 +6,8 @@
 
 After `init --current-model`, the agent's folder has inputs.yaml and no test row. The search then submits the
 fitted estimator itself, which the guard runs in its sandbox. Put your own train.parquet and
-validation.parquet in that folder, the latter with the current model's `y_score`.
+validation.parquet in that folder, the latter with the current model's `y_score`. Unless that model is boosted
+trees too, the study needs `init --allow new_architecture`.
 
 The guard's answers never feed the objective, so the sampler cannot fit the locked set.
 """
@@ -38,7 +39,9 @@ def search(guard, folder, trials, seed):
     else:
         test = pd.read_parquet(folder / "features.parquet")
         features = test.drop(columns="row_id").select_dtypes("number").columns
-    modification, run = guard.allowed_modifications()[0].id, uuid.uuid4()
+    # Boosted trees are a retraining only where the model in service is of that family.
+    allowed = {each.type: each.id for each in guard.allowed_modifications()}
+    modification, run = allowed.get("new_architecture", next(iter(allowed.values()))), uuid.uuid4()
     bar, models = roc_auc_score(own["y_true"], own["y_score"]), {}
 
     def scores(model, table):

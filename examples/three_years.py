@@ -45,7 +45,8 @@ def make_files(out, seed):
     train(logistic(), own[["row_id", "y_true", "age", "sex", "hrt", "temp"]], out / "harmful.onnx")
     train(logistic(), own, out / "v3.onnx")
     for version in PLANNED.values():
-        (out / f"{version}.yaml").write_text(f"version: {version}\nmodification_id: M1\n")
+        change = "M1" if version == "v2" else "M4"  # with other inputs, a model is no retraining
+        (out / f"{version}.yaml").write_text(f"version: {version}\nmodification_id: {change}\n")
 
 
 def medagentrx(command, expected=(PASSED,)):
@@ -99,6 +100,7 @@ def play(seed):
                 key = printed_by("key new lead.key")
                 medagentrx(
                     "init cohort.csv --current-model v1.onnx --accrue-to 600 --checks-a-year 4 "
+                    "--allow new_architecture "
                     f'--approver "Clinical lead={key}" --seed {seed}'
                 )
             waiting += [PLANNED[quarter]] if quarter in PLANNED else []

@@ -82,8 +82,18 @@ def assurance(result: Result, plan: Plan) -> Iterator[str]:
         yield "The supervisor ran the pipeline again, and it gave the submitted scores."
     else:
         yield "The check judged submitted scores. It speaks for a model only if that model made them."
+    if not result.request.model.recalibration:
+        yield _of_change(result, plan)
     if conditions := result.inputs.candidate and result.inputs.candidate.conditions:
         yield from _of_conditions(conditions)
+
+
+def _of_change(result: Result, plan: Plan) -> str:
+    declared = plan.modification(result.request.model.modification_id)
+    said = f"It was declared as a `{declared.type if declared else result.request.model.modification_id}`"
+    if result.change and result.change.checked:
+        return f"{said}. The guard confirmed that from the family and the inputs that both models show."
+    return f"{said}. That is its makers' word, which the guard could not confirm."
 
 
 def _of_conditions(conditions: Conditions) -> Iterator[str]:

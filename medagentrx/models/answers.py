@@ -11,6 +11,7 @@ import pyarrow as pa
 from medagentrx.errors import InputError
 from medagentrx.models.failures import ModelFailure
 from medagentrx.models.worker.contract import Declared
+from medagentrx.models.worker.families import UNKNOWN, WORDS
 from medagentrx.models.worker.wire import Message
 from medagentrx.outcomes.predictions import Predictions
 from medagentrx.outcomes.task import Task
@@ -45,6 +46,8 @@ def declared_in(answer: dict[str, Any]) -> Declared:
         said = Declared(**answer["declared"])
         return Declared(
             reads=texts(said.reads),
+            ignores=texts(said.ignores),
+            family=sorted({each if each in WORDS else UNKNOWN for each in texts(said.family)}),
             levels=levels(said.levels),
             gaps={name: None if gap is None else str(gap) for name, gap in said.gaps.items()},
             hides_gap_code=texts(said.hides_gap_code),

@@ -190,6 +190,11 @@ class Rule(Enum):
         "Where a formal check will read more sealed rows than a look reads, the look answers whether that "
         "check would pass. It used to demand the same proof of its own few rows.",
     )
+    DECLARED_CHANGE_IS_CHECKED = (
+        4,
+        "A model of another family than the one in service, or on other inputs, is refused unless it is "
+        "declared as a `new_architecture`.",
+    )
     CERTIFICATE_NAMES_ITS_STUDY = (
         4,
         "A certificate names its study, and has securesystemslib's default key id.",

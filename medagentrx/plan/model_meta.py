@@ -49,7 +49,8 @@ _NAME = "The model's metadata"
 _SHORT = {"type": ["string", "null"], "maxLength": 200}
 _DIGEST = {"type": ["string", "null"], "title": "a SHA-256 of 64 hex digits", "pattern": "^[0-9a-fA-F]{64}$"}
 _DIGESTS = {
-    "architecture_sha256": "It must equal that of the last release under this plan that gave one (PLAN-002).",
+    "architecture_sha256": "It must equal that of the last release under this plan that gave one, unless "
+    "the change is a `new_architecture` (PLAN-002).",
     "intended_use_sha256": "It must equal the plan's (PLAN-003).",
     "predictions_sha256": "It must be that of the submitted file of scores (DATA-006).",
     "training_manifest_sha256": "It must be that of the submitted manifest (DATA-006).",

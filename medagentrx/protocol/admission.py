@@ -9,7 +9,7 @@ from dataclasses import replace
 from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.plan.methods import Rule
 from medagentrx.plan.model import Plan
-from medagentrx.protocol import budget, rows
+from medagentrx.protocol import budget, declared_change, rows
 from medagentrx.protocol.evidence.references import Inputs, ManifestRef, ScoresRef, SetRef
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.records import Request, Reservation
@@ -55,15 +55,15 @@ def refusals(
         *_of_retired(state, request, inputs, resumed),
         *_of_same_candidate(state, request, inputs),
         *_of_files(request, inputs),
-        *_of_rehearsal(plan, inputs),
+        *_of_rehearsal(state, plan, request, inputs.candidate, inputs.previous),
     )
 
 
 def candidate_refusals(
     state: LedgerState, plan: Plan, request: Request, candidate: ScoresRef | None
 ) -> tuple[Reason, ...]:
-    """What refuses a candidate for what it is, whatever the budgets and the rows."""
-    return (*_of_model(state, plan, request), *_of_rehearsal(plan, Inputs(SetRef(""), candidate=candidate)))
+    """What refuses a candidate for what it is, whatever is left of the budgets."""
+    return tuple(_of_model(state, plan, request)) or tuple(_of_rehearsal(state, plan, request, candidate))
 
 
 def next_check_refusals(state: LedgerState, plan: Plan, date: str) -> tuple[Reason, ...]:
@@ -75,27 +75,40 @@ def next_check_refusals(state: LedgerState, plan: Plan, date: str) -> tuple[Reas
 def _of_model(state: LedgerState, plan: Plan, request: Request) -> Iterator[Reason]:
     model = request.model
     modification = plan.modification(model.modification_id)
-    usable = [each.id for each in plan.modifications if each.automatic or job_of(request).releases]
-    if model.modification_id not in usable:
-        why = "needs a supervisor's formal check" if modification else "is not in the plan"
+    if modification is None:
+        yield Reason("PLAN-002", _not_listed(plan, request))
+    elif not (modification.automatic or job_of(request).releases):
         yield Reason(
             "PLAN-002",
-            f"Modification {model.modification_id!r} {why}. Allowed here: {', '.join(usable) or 'none'}.",
+            f"Modification {modification.id!r} needs a supervisor's formal check. Ask a supervisor for one.",
         )
-    elif modification and model.recalibration and modification.type != "recalibrate":
-        fitting = [each.id for each in plan.modifications if each.type == "recalibrate" and each.id in usable]
+    elif model.recalibration and modification.type != "recalibrate":
         yield Reason(
             "PLAN-002",
-            f"This is a `recalibration`, and modification {modification.id!r} is not of that type. "
-            f"Allowed here: {', '.join(fitting) or 'none'}.",
+            f"Modification {modification.id!r} is a `{modification.type}`, and this is a `recalibration`. "
+            f"{declared_change.way_on(plan, request, 'recalibrate')}",
         )
     released = [u.architecture for u in state.updates if u.architecture and u.plan == request.plan]
-    if released and model.architecture_sha256 not in (None, released[-1]):
-        yield Reason("PLAN-002", "The architecture differs from the released one. That needs a revised plan.")
+    is_new = modification and modification.type == declared_change.NEW_ARCHITECTURE
+    if released and model.architecture_sha256 not in (None, released[-1]) and not is_new:
+        way = declared_change.way_on(plan, request, declared_change.NEW_ARCHITECTURE)
+        yield Reason("PLAN-002", f"The architecture differs from the released one. {way}")
     if plan.model and plan.model.required and not (request.model_sha256 or model.recalibration):
         yield Reason("PLAN-005", "The plan takes no file of scores. Submit the model itself, as `model`.")
     if plan.intended_use_sha256 and model.intended_use_sha256 not in (None, plan.intended_use_sha256):
         yield Reason("PLAN-003", "The intended use differs from the plan's. That needs a revised plan.")
+
+
+def _not_listed(plan: Plan, request: Request) -> str:
+    """It offers no other id to try, since that would invite a false one."""
+    named = request.model.modification_id
+    said = f"Modification {named!r} is not in the plan."
+    if named == declared_change.NEW_ARCHITECTURE or any(each.type == named for each in plan.modifications):
+        return f"{said} {declared_change.way_on(plan, request, named)}"
+    return (
+        f"{said} Its `modifications` say what each id covers. If none describes this change, it is not "
+        f"allowed yet. {declared_change.ASK_THE_CUSTODIAN}"
+    )
 
 
 def _of_budget(state: LedgerState, plan: Plan, request: Request) -> Iterator[Reason]:
@@ -377,10 +390,17 @@ def _of_files(request: Request, inputs: Inputs) -> Iterator[Reason]:
         )
 
 
-def _of_rehearsal(plan: Plan, inputs: Inputs) -> Iterator[Reason]:
+def _of_rehearsal(
+    state: LedgerState,
+    plan: Plan,
+    request: Request,
+    candidate: ScoresRef | None,
+    previous: ScoresRef | None = None,
+) -> Iterator[Reason]:
     """What a model showed on made-up rows."""
-    if (candidate := inputs.candidate) is None:
+    if candidate is None:
         return
+    yield from declared_change.refusals(state, plan, request, candidate, previous)
     if candidate.unapproved:
         remedy = "Use" if plan.endpoint else "Fit it again on"
         yield Reason(

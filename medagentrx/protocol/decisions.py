@@ -19,6 +19,7 @@ from medagentrx.protocol.answers.ladder import is_ahead
 from medagentrx.protocol.answers.noise import NoiseKey
 from medagentrx.protocol.answers.thresholdout import Answer, reply
 from medagentrx.protocol.changes import CORRECTED
+from medagentrx.protocol.declared_change import of_check
 from medagentrx.protocol.evidence.references import Inputs
 from medagentrx.protocol.jobs import job_of
 from medagentrx.protocol.monitor import readings as monitoring
@@ -223,6 +224,7 @@ def conclude(
         bits=sum((chance.bits(chances[question], yes) for question, yes in replies.items()), 0.0),
         told=told,
         resumed_by=resumed_by,
+        change=of_check(state, plan, request, inputs.candidate) if job_of(request).releases else None,
     )
 
 

@@ -454,6 +454,17 @@ class Reservation:
 
 
 @dataclass(frozen=True)
+class DeclaredChange:
+    """The modification that a model was declared as, and the `family` that it showed."""
+
+    id: str
+    type: str
+    checked: bool
+    """Whether the guard itself found it to be of that `type`. If not, that is only its makers' word."""
+    family: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Result:
     """A look or a formal check, as it truly came out and as it was told."""
 
@@ -497,6 +508,8 @@ class Result:
     """All that the caller of a look heard."""
     resumed_by: Request | None = None
     """The retry that finished it, if its caller, `by` or `request_id` differs."""
+    change: DeclaredChange | None = None
+    """In a formal check of a model that the guard loaded."""
 
     @property
     def stage(self) -> Stage | None:

@@ -817,6 +817,7 @@ class LedgerState:
                 model=candidate.model,
                 inputs=candidate.inputs,
                 conditions=candidate.conditions,
+                change=result.change,
                 plan_id=plan.plan_id if plan else "",
                 revision=plan.revision if plan else 0,
                 entry=self.at[0],

@@ -31,6 +31,13 @@ def release_statement(state: LedgerState, update: Update) -> Statement | None:
             "from": ran.known_from,
         }
         predicate |= {"libraries": list(ran.libraries), "outputs": list(ran.outputs)}
+    if change := update.change:
+        predicate["change"] = {
+            "id": change.id,
+            "declared": change.type,
+            "checked": change.checked,
+            "family": list(change.family),
+        }
     if ran and ran.canary:
         predicate["endpoint"] = {
             "reported": list(ran.reported),

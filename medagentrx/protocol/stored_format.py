@@ -83,7 +83,7 @@ KEYS: dict[type, str] = {
     records.Run: "request payer",
     records.Reservation: "request inputs screened look alpha",
     records.Result: "request inputs screened look alpha level surprise_bits refits observed slack "
-    "failed_checks warnings verdict outcome answer draws chances bits told resumed_by",
+    "failed_checks warnings verdict outcome answer draws chances bits told resumed_by change",
     records.Approval: "look by reason date releases signature caller",
     records.Decline: "by reason date check revision signature caller model_version model_sha256 scores",
     records.Report: "model finding outcome caller reported_by",
@@ -98,6 +98,7 @@ KEYS: dict[type, str] = {
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
     "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by uncorrected "
     "foretold",
+    records.DeclaredChange: "id type checked family",
     records.Foretold: "rows slack failed_checks",
     MeanRisk: "endpoint candidate previous event_rate",
     Shift: "vs endpoint subgroup threshold before after both",
@@ -110,7 +111,7 @@ KEYS: dict[type, str] = {
     Version: "ids outcomes rows used table unused erased reported",
     ScoresRef: "scores file release model inputs unscored unapproved conditions outputs",
     Conditions: "libraries sandboxed outputs known_answers known_rows known_from baseline_known_rows "
-    "reported canary",
+    "reported canary family unread",
     ManifestRef: "rows file keys features labels scores",
     RefitRef: "scores seed gap",
     ModelMeta: "version modification_id previous_version trained_at architecture_sha256 intended_use_sha256 "

@@ -7,7 +7,7 @@ from ledger_store.entry import forwarded
 from medagentrx.plan.methods import METHOD
 from medagentrx.plan.model_meta import digest_name
 from medagentrx.protocol.evidence.references import Conditions, ScoresRef, SetRef, Version
-from medagentrx.protocol.records import Request, Reservation, Result, Run, Stage
+from medagentrx.protocol.records import DeclaredChange, Request, Reservation, Result, Run, Stage
 
 
 @dataclass
@@ -122,6 +122,7 @@ class Update:
     method: int = field(default=METHOD, compare=False)
     """That of its entry. A certificate keeps the form of its day."""
     conditions: Conditions | None = None
+    change: DeclaredChange | None = None
     recorded_at: str = field(default="", compare=False)
     """When its entry was written."""
     asked_by: str | None = field(default=None, compare=False)

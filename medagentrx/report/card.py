@@ -47,6 +47,8 @@ def card_of(run: Evaluation) -> Card:
 
 def _model(run: Evaluation) -> list[tuple[str, str]]:
     model, plan, change = run.record.request.model, run.event.plan, run.modification
+    found = run.result.change if run.result else None
+    confirmed = bool(run.result and (model.recalibration or (found and found.checked)))
     return _given(
         [
             ("Device", plan.values["plan"].get("device")),
@@ -60,6 +62,8 @@ def _model(run: Evaluation) -> list[tuple[str, str]]:
             *((spaced(key), _listed(value)) for key, value in plan.outcome.settings.items()),
             ("Modification", model.modification_id),
             ("Type of modification", spaced(change.type) if change else "not listed in the plan"),
+            ("That type is", "confirmed by the guard" if confirmed else "as its makers declared it"),
+            ("Family of model", found and ", ".join(found.family)),
             *((f"Recalibration's {key}", value) for key, value in (model.recalibration or {}).items()),
             ("Scope", change and change.scope),
             ("Description", change and change.description),

@@ -35,6 +35,7 @@ from medagentrx.models.outputs import alike, gives_text
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.text_runner import TextRunner
 from medagentrx.models.work import Work
+from medagentrx.models.worker.families import UNKNOWN
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import Task, rows_of
 from medagentrx.plan.model import ModelSpec
@@ -346,17 +347,30 @@ def runner_for(
     return Runner(model, task, limits, hidden=hidden, outputs=outputs)
 
 
-def conditions_of(runner: Runner, known: KnownAnswers | None, evidence: Evidence) -> Conditions:
+def conditions_of(
+    runner: Runner, inputs: Sequence[str], known: KnownAnswers | None, evidence: Evidence
+) -> Conditions:
     """What the ledger keeps of a model's run. Its known answers become evidence, for its later runs."""
     conditions = Conditions(runner.libraries, runner.sandboxed, runner.outputs)
     if isinstance(runner, TextRunner) and runner.reading:
         return replace(conditions, reported=runner.reading.reported, canary=runner.reading.canary)
+    if not isinstance(runner, TextRunner):
+        family = tuple(runner.declared.family) or (UNKNOWN,)
+        conditions = replace(conditions, family=family, unread=_unread(runner, inputs, family))
     if known:
         origin: KnownFrom = "estimator" if known.origin == "estimator" else "author"
         digest = evidence.add(known.packed())
         return replace(conditions, known_answers=digest, known_rows=len(known), known_from=origin)
     rows = runner.declared.example_rows
     return replace(conditions, known_rows=rows, known_from="example" if rows else None)
+
+
+def _unread(runner: Runner, inputs: Sequence[str], family: Sequence[str]) -> tuple[str, ...] | None:
+    """A known learner that names no input takes them all. Other code may pick among them unseen."""
+    if not runner.declared.reads and UNKNOWN in family:
+        return None
+    read = set(runner.declared.reads or inputs) - set(runner.declared.ignores)
+    return tuple(name for name in inputs if name not in read)
 
 
 @contextmanager

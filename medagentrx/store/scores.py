@@ -212,7 +212,7 @@ class Store(Sets):
                 ref = self.graded(state, loaded, scores)
             else:
                 ref = ScoresRef(self.evidence.add_column(loaded.aligner.whole(scores)))
-            conditions = conditions_of(ran, known, self.evidence)
+            conditions = conditions_of(ran, model.inputs, known, self.evidence)
             return replace(
                 ref, release=release, model=model.sha256, inputs=model.inputs, conditions=conditions
             )

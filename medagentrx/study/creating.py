@@ -133,6 +133,13 @@ class InitOptions:
             help="A larger change in mean risk waits for a person, as one in alerts does. [default: 0.15]"
         ),
     ] = None
+    allow: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CHANGE",
+            help="Let an agent submit a new_architecture or a fine_tune. Repeatable. [default: asked for]",
+        ),
+    ] = None
     subgroup: Annotated[
         list[str] | None, Option(help="A further column whose levels are each tested. Repeatable.")
     ] = None
@@ -509,6 +516,7 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
         checks_a_year=given.checks_a_year,
         approvers=_approvers(given.approver or []),
         max_shift=given.max_shift,
+        allow=listed(given.allow),
         alert_at=tuple(sorted(set(given.alert_at or ()))),
     )
     spec = endpoint_of(

@@ -209,7 +209,8 @@ class ModelScores:
             )
             answers = patients.known_answers(self._model.known_answers, runner, self._schema)
             try:
-                conditions = conditions_of(runner, patients.rehearse(runner, answers), self._evidence)
+                given = patients.rehearse(runner, answers)
+                conditions = conditions_of(runner, spec.inputs, given, self._evidence)
                 self._rehearsed = replace(self._waiting, conditions=conditions)
             except Misfed as error:
                 raise Misfed(f"{error}\nNothing was spent.") from None

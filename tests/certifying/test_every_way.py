@@ -196,6 +196,8 @@ def test_optuna_submits_its_best_estimator_and_needs_no_test_row(tmp_path):
     own = own.merge(scores_of(own, TRUTH * [1, 0, 0]))
     own[:4000].to_parquet(clinic.study / "agent/train.parquet")
     own[4000:].to_parquet(clinic.study / "agent/validation.parquet")
+    new = {"id": "M4", "type": "new_architecture", "automatic": True}
+    clinic.revise(lambda plan: plan["modifications"].append(new))
     study = optuna_search.search(clinic.guard(), clinic.study / "agent", trials=10, seed=0)
     (look,) = clinic.entries("look")
     assert look["request"]["model"]["version"] == f"trial-{study.best_trial.number}"

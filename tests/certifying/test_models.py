@@ -189,6 +189,7 @@ def test_a_plan_without_inputs_takes_no_model(clinic, tmp_path):
 @needs_sandbox
 def test_an_estimator_is_released_as_the_bytes_that_were_run(clinic):
     own = patients(2000, 7)[20:]
+    clinic.revise(lambda plan: plan["modifications"][0].update(type="new_architecture"))
     found = clinic.check(LogisticRegression(fit_intercept=False).fit(own[["age", "lab"]], own["y_true"]))
     assert run("model", "export", clinic.ledger, "--out", out := clinic.folder / "out").code == 0
     assert (

@@ -91,7 +91,7 @@ def test_a_recalibration_needs_a_modification_of_that_type_and_no_model():
     kinds = (Modification("M1", "retrain", True), Modification("M2", "recalibrate", True))
     books = Books(modifications=kinds, model=ModelSpec(("age",), required=True))
     assert books.refused(model=RECALIBRATION) == ["PLAN-002"]
-    assert books.refusals(model=RECALIBRATION)[0].message.endswith("Allowed here: M2.")
+    assert books.refusals(model=RECALIBRATION)[0].message.endswith("the plan lists as 'M2'.")
     assert books.refused(model=RECALIBRATION | {"modification_id": "M2"}) == []
 
 

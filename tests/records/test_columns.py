@@ -42,6 +42,7 @@ def test_a_new_input_is_filled_in_for_old_patients_and_reaches_a_model(tmp_path)
     study.update_data(table[["row_id", "lab"]])
     plan = yaml.safe_load((out / "change-plan.yaml").read_text())
     plan["plan"]["revision"], plan["model"]["inputs"] = 2, ["age", "lab"]
+    plan["modifications"].append({"id": "M4", "type": "new_architecture", "automatic": True})
     (out / "change-plan.yaml").write_text(yaml.safe_dump(plan))
     assert "agent/inputs.yaml" in " ".join(Study.open(out).adopt_plan(**SAID).messages)
     told = (
@@ -51,7 +52,8 @@ def test_a_new_input_is_filled_in_for_old_patients_and_reaches_a_model(tmp_path)
         ["age", "lab"],
     ) * 2
     second = onnx_model(tmp_path / "v2.onnx", [1.0, 0.5], names=["age", "lab"])
-    result = Study.open(out).check(model=second, model_meta=META)
+    assert Study.open(out).check(model=second, model_meta=META).failed_checks == ("PLAN-002",)
+    result = Study.open(out).check(model=second, model_meta=META | {"modification_id": "M4"})
     assert not result.failed_checks and result.criteria[0].estimate > 0
     assert run("ledger", "replay", out / "ledger.jsonl").code == 0
 

@@ -24,9 +24,9 @@ CHECK_IDS = {
     "PLAN-002": CheckId(
         "refusal",
         "the modification",
-        "The modification is not listed or, for a look, not automatic. Or the architecture changed. Or a "
-        "`recalibration` names another type of change.",
-        "Name an allowed one.",
+        "The modification is not listed or, for a look, not automatic. Or the candidate is not that kind of "
+        "change: it has another architecture, family or inputs, or it is a `recalibration`.",
+        "Declare what it truly is. If the plan does not allow that, ask the custodian.",
     ),
     "PLAN-003": CheckId("refusal", "the intended use", "The intended use differs.", "Revise the plan."),
     "PLAN-004": CheckId(

@@ -30,6 +30,10 @@ class Declared:
 
     reads: list[str] = field(default_factory=list)
     """The inputs that it names. If there are none, it may read any."""
+    ignores: list[str] = field(default_factory=list)
+    """The inputs that it takes, and then drops."""
+    family: list[str] = field(default_factory=list)
+    """The kinds of learner that it is made of, in the words of `families.py`."""
     levels: dict[str, list[str | float]] = field(default_factory=dict)
     """For each input whose levels can be read from it, those that it knows."""
     gaps: dict[str, str | None] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import boosters, curves
+from . import boosters, curves, families
 from .contract import Batch, LoadRequest, Output, Predict, Unusable
 from .frames import as_learnt, chances_of_yes, frame, matrix, output_of
 from .learnt import Learnt
@@ -15,6 +15,7 @@ from .pipelines import learnt_by
 def predictor(model: Any, request: LoadRequest, declared: Sequence[str] = ()) -> Predict:
     """`declared` names the inputs of a model that does not know their names itself."""
     library = type(model).__module__.partition(".")[0]
+    request.declared.family = families.of_estimator(model)
     if type(model).__name__ == "Booster" and library in ("xgboost", "lightgbm"):
         return (boosters.xgboost if library == "xgboost" else boosters.lightgbm)(model, request, declared)
     if curves.library_of(model) == "lifelines":
@@ -38,6 +39,7 @@ def predictor(model: Any, request: LoadRequest, declared: Sequence[str] = ()) ->
     text = [place for place, name in enumerate(names) if request.inputs[name]]
     learnt = {names[place]: each for place, each in learnt_by(model, len(names), text).items()}
     request.declare(learnt)
+    request.declared.ignores = [names[place] for place in sorted(families.dropped_by(model, len(names)))]
 
     def predict(batch: Batch) -> Output:
         columns = as_learnt(batch, names, learnt)

@@ -95,6 +95,10 @@ class Conditions:
     """What the endpoint said that each of its models is."""
     canary: str | None = None
     """A digest of their answers to made-up cases, which changes when their weights do."""
+    family: tuple[str, ...] = ()
+    """The kinds of learner that it showed itself to be made of, as it loaded."""
+    unread: tuple[str, ...] | None = None
+    """Those of its inputs that it does not read. None if it does not show which it reads."""
 
 
 @dataclass(frozen=True)

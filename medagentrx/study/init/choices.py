@@ -74,6 +74,8 @@ class Choices:
     alert_at: tuple[float, ...] = ()
     max_shift: float | None = None
     outputs: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    """The further kinds of change that an agent may submit."""
     grader_source: bytes = b""
     """The rubric or the program, if the grader is the custodian's own."""
     endpoint: EndpointSpec | None = None
@@ -82,6 +84,8 @@ class Choices:
     """Whether a person can answer. A script is never made to wait on a question that has a safe default."""
 
     def __post_init__(self) -> None:
+        for kind in (each for each in self.allow if each not in ("new_architecture", "fine_tune")):
+            raise InputError(f"`--allow` is {kind!r:.40}. Give new_architecture or fine_tune.")
         if not self.of_risks and (self.alert_at or self.max_shift):
             raise InputError(
                 f"`--alert-at` and `--max-shift` are about risks, which the task {self.task.name} has not. "

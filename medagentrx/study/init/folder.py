@@ -32,6 +32,7 @@ from medagentrx.study.agent_readme import readme
 from medagentrx.study.data.incoming import masked
 from medagentrx.study.handling import Handler
 from medagentrx.study.init.blanks import add_waiting
+from medagentrx.study.init.changes import note_on_changes, with_changes_asked
 from medagentrx.study.init.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.study.init.cohort import Prepared, prepare
 from medagentrx.study.init.naming import usual_names
@@ -98,6 +99,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     given = given.file if isinstance(given, Query) else given
     hidden = (out, *(each for each in (given, choices.signing_key) if isinstance(each, Path)))
     prepared = prepare(whole := read_table(source, "table", expected), choices, ask, hidden)
+    choices = with_changes_asked(choices, ask)
     table, task, sealed, model = prepared.table, prepared.task, prepared.split.sealed, choices.current_model
 
     parts = (
@@ -144,6 +146,8 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         study = Handler.at(out / names.PLAN, None, sources, choices.signing_key or ledger.signing_key)
         for name in plan.sets:
             study.pin(name, query)
+        with study.ledger.peek() as state:
+            on_changes = note_on_changes(choices, state)
         blanks = [add_waiting(study, prepared.waiting)] if prepared.waiting else []
         if recovery_made:  # last, since a failure removes only what lies in `out`
             recovery_made.write(recovery_file)
@@ -154,6 +158,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
     return [
         *prepared.notes,
         *blanks,
+        on_changes,
         f"{prepared.split.why} [`--seal`]",
         f"Locked {parts['locked'].num_rows:,} rows, for {choices.look_budget:,} looks. "
         f"Review {out / names.PLAN}. It allows {checks}, passed or not. "

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from .. import boosters
 from ..contract import Format, LoadRequest, Predict
+from ..families import of_estimator
 
 
 def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
@@ -14,7 +15,9 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
     from lightgbm import Booster
 
     # The file gives each tree's length in bytes, so the line endings that Git may add would break it.
-    return boosters.lightgbm(Booster(model_str=content.decode().replace("\r\n", "\n")), request)
+    booster = Booster(model_str=content.decode().replace("\r\n", "\n"))
+    request.declared.family = of_estimator(booster)
+    return boosters.lightgbm(booster, request)
 
 
 FORMAT = Format("lightgbm", "LightGBM's text", _recognises, _load, needs=("lightgbm",))

@@ -1,6 +1,7 @@
 """An MLflow model's folder. It runs with the guard's libraries: its own requirements are not installed."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from ..columns import Column, label
 from ..contract import Batch, Format, LoadRequest, Output, Predict
 from ..estimators import method_of, predictor
+from ..families import of_estimator
 from ..folders import unpacked
 from ..frames import frame, output_of
 
@@ -42,6 +44,8 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
 
     example = model.input_example
     if flavours["python_function"]["loader_module"] not in _ESTIMATORS:
+        with suppress(Exception):  # it is of another flavour than a class of one's own
+            request.declared.family = of_estimator(model.unwrap_python_model())
         predict = _python_model(model, request, declared)
         _try_example(example, as_its_author, predict, request)
         return predict

@@ -17,6 +17,7 @@ from ..contract import BadOutput, Batch, Format, LoadRequest, Output, Predict, T
 from ..frames import chances_of_yes, require_numbers
 from ..learnt import Learnt
 from ..onnx_encoders import learnt_in
+from ..onnx_family import family_of
 
 # The version's field, and then the tag of another of the model's own.
 _START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
@@ -73,6 +74,7 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
     except Exception as error:
         raise Unusable(f"The ONNX file is damaged ({error!s:.200}). Export it again.") from None
     _refuse_foreign_parts(model)
+    request.declared.family = family_of(model)
     _with_a_locale(model.graph)
     classes, chosen = _without_maps(model.graph)
     session = _session(model.SerializeToString(), request.threads)

@@ -9,6 +9,7 @@ import numpy as np
 from .. import arrays
 from ..arrays import Tensor
 from ..contract import BadOutput, Batch, Format, LoadRequest, Output, Predict, Unusable
+from ..families import NETWORK, UNKNOWN
 from ..frames import matrix, require_numbers
 
 _MEMBERS = (b"/archive_format", b"serialized_exported_program.json")
@@ -37,6 +38,8 @@ def _load(content: bytes, request: LoadRequest) -> Predict:
     program = torch.export.load(io.BytesIO(content))
     module, examples = program.module(), {node.name: node.meta.get("val") for node in program.graph.nodes}
     tensors = [_declared(name, examples.get(name)) for name in program.graph_signature.user_inputs]
+    weights = [each.ndim for each in program.state_dict.values() if each.ndim > 1]
+    request.declared.family = [NETWORK if sum(weights) > 2 else UNKNOWN]  # two layers, or a convolution
     files = arrays.files_for(tensors, request)
     plain = _columns_for([each for each in tensors if each not in files], arrays.plain_part(request))
 

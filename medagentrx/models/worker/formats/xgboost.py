@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from .. import boosters
 from ..contract import Format, LoadRequest, Predict
+from ..families import of_estimator
 
 _START = re.compile(rb'\{(\s*"learner"|L\0{7}\x07learner)')
 
@@ -16,7 +17,8 @@ def _recognises(content: bytes, files: Mapping[str, bool]) -> bool:
 def _load(content: bytes, request: LoadRequest) -> Predict:
     from xgboost import Booster
 
-    return boosters.xgboost(Booster(model_file=bytearray(content)), request)
+    request.declared.family = of_estimator(booster := Booster(model_file=bytearray(content)))
+    return boosters.xgboost(booster, request)
 
 
 FORMAT = Format("xgboost", "XGBoost's JSON or UBJ", _recognises, _load, needs=("xgboost",))
