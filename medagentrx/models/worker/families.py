@@ -84,7 +84,7 @@ def _library(kind: type) -> str:
 
 def _wrapped(model: Any) -> list[Any]:
     kinds = _kinds(model)
-    held = next((getattr(model, name) for name, own in _WRAPPED.items() if kinds.intersection(own)), [])
+    held: Any = next((getattr(model, name) for name, own in _WRAPPED.items() if kinds.intersection(own)), [])
     return held if isinstance(held, list) else [held]
 
 
