@@ -30,6 +30,8 @@ _ACCRUED_TARGET, _PRICE_OF_STAGES = 0.9, 1.1
 """A check that can stop early may aim higher. Its stages cost about a tenth more events at the end."""
 _SAFE_GROWTH = 5
 """A check that has its power on up to so many times the locked rows leaves the looks enough."""
+_FEWEST_LOCKED = 15
+"""Events, or else rows. On fewer, a look's SEs are themselves too noisy for the simulation to vouch for."""
 _MORE = "`medagentrx plan power` says more."
 
 
@@ -102,7 +104,7 @@ class _Advice:
             return ""
         trials = self._simulation(self._plan).trials(self._locked_rows, _draws(checked) // 2, self._model)
         rates = look_rates(forecastable(Rules.of(self._plan)), trials, checked)
-        if rates.are_enough:
+        if rates.are_enough and self._locked_rows * self._rate >= _FEWEST_LOCKED:
             return ""
         bad = f", and one that loses twice the margin {rates.bad:.0%}" * (self._model != BETTER)
         return (
