@@ -203,14 +203,14 @@ def test_a_program_finds_no_study_and_what_it_prints_of_real_rows_reaches_nobody
     (folder := clinic.folder / "program").mkdir()
     (folder / "predict").write_text(
         f"#!/bin/sh\nls {clinic.study}/locked.parquet && exit 9\n"
-        'if [ "$(wc -c < "$1")" -gt 9000 ]; then echo "secret $(od -An "$1")" >&2; exit 1; fi\n'
+        'if [ "$(wc -c < "$1")" -gt 9000 ]; then echo "smuggled $(od -An "$1")" >&2; exit 1; fi\n'
         'python3 -c "import sys, pyarrow.parquet as p; n = len(p.read_table(sys.argv[1])); '
         'print(\'y_score\', *[0.5] * n, sep=chr(10))" "$1" > "$2"\n'
     )
     (folder / "predict").chmod(0o755)
     ran = run("submit", clinic.plan, "--model", folder)
     assert (ran.code, "MODEL-001" in ran.out) == (1, True), ran.err
-    assert "secret" not in ran.out + ran.err + clinic.ledger.read_text()
+    assert "smuggled" not in ran.out + ran.err + clinic.ledger.read_text()
 
 
 def test_the_model_in_service_is_scored_again_on_a_column_that_was_mended(tmp_path):
