@@ -1,6 +1,6 @@
 """Optuna searches on validation data, and only a trial that stands out is worth a look.
 
-    python examples/agent_loop.py --out DIR --prepare
+    python -m examples.score_loop --out DIR --prepare
     python examples/optuna_search.py DIR/agent --plan DIR/change-plan.yaml
     python examples/optuna_search.py DIR/agent --url URL      # the token is in MEDAGENTRX_TOKEN
 

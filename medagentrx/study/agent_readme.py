@@ -50,7 +50,7 @@ def readme(plan: Plan, why_no_baseline: str | None) -> str:
         criteria=[*_criteria(plan)],
         terms=[OF_METRICS[name] for name in sorted(plan.metrics) if name in OF_METRICS],
         allows=ALLOWS,
-        runs_models=plan.model is not None,
+        runs_models=bool(plan.model and plan.model.required),
         inputs=_code(plan.model.inputs, 40) if plan.model else "",
         is_text=is_text,
         graded=isinstance(task, GradedTask),

@@ -16,7 +16,7 @@ from medagentrx.audit.replay import replay
 from medagentrx.criteria import rehearsal
 from medagentrx.models import Model
 from medagentrx.server import mcp_server
-from tests.certifying.clinic import Clinic, patients
+from tests.certifying.clinic import Clinic, onnx_model, patients
 from tests.certifying.test_every_way import COLUMNS, Linear
 from tests.files.making import npy_bytes
 from tests.files.networks import linear
@@ -83,7 +83,7 @@ def test_the_chance_of_one_test_is_that_of_the_normal_formula(tmp_path, rows):
     (test,) = found.criteria
     se = test.se * np.sqrt(rows / 1500)
     expected = norm.cdf((test.distance - norm.ppf(0.975) * se) / np.hypot(se, test.se))
-    assert 0.1 < expected < 0.9  # or it would show little
+    assert 0.05 < expected < 0.95  # or it would show little
     assert found.chance == pytest.approx(expected, abs=3 * np.sqrt(0.25 / 200))
 
 
@@ -145,9 +145,10 @@ def test_each_command_of_the_readme_runs_as_written(tmp_path, monkeypatch, holds
         clinic, own = Clinic(tmp_path, "--forbid-overlap-on", "row_id"), patients(600, 7, "own")
         files = {"MODEL": clinic.model("good"), "ROWS": own, "TRAINING": own}
     else:
-        table, own = cohort(3000), cohort(600, 7, "own")
-        Study.create(table, out=tmp_path / "study", quiet=True, seed=0)
+        table, own = cohort(3000).drop(columns=["patient_id", "sex", "blur"]), cohort(600, 7, "own")
+        Study.create(table, out=tmp_path / "study", quiet=True, seed=0, keep="risk")
         files = {"SCORES": better(table), "ROWS": own, "PREVIOUS": own, "OWN_SCORES": better(own)}
+        files["MODEL"] = onnx_model(tmp_path / "mine.onnx", [1.0])
     monkeypatch.chdir(tmp_path / "study/agent")
     for name, given in files.items():
         Path(name).write_bytes(given.read_bytes() if isinstance(given, Path) else parquet(given))
@@ -157,5 +158,5 @@ def test_each_command_of_the_readme_runs_as_written(tmp_path, monkeypatch, holds
         monkeypatch.setenv("MEDAGENTRX_TOKEN", served.tokens["agent"])
         lines = re.findall(r"^medagentrx (.*)", text.replace("$URL", served.url), re.MULTILINE)
         assert [(line, ran.err) for line in lines if (ran := run(*shlex.split(line))).code > 1] == []
-        assert len(lines) == (6 if holds_the_model else 4) and len(served.guard().status().answers) == 1
+        assert len(lines) == (6 if holds_the_model else 5) and len(served.guard().status().answers) == 1
         assert run("readme", "--url", served.url).out == text

@@ -6,7 +6,7 @@ from medagentrx.protocol.answers.noise import NoiseKey
 from tests.models.sandboxes import needs_sandbox
 from tests.support import run
 
-EXAMPLE = Path(__file__).parents[2] / "examples/agent_loop.py"
+EXAMPLE = Path(__file__).parents[2] / "examples/score_loop.py"
 
 
 @needs_sandbox
@@ -24,7 +24,7 @@ def test_the_example_loop_runs_under_the_validators_with_supervised_refits(tmp_p
     key = NoiseKey.new(0)  # a random one can turn the only answer into a no
     monkeypatch.setattr(NoiseKey, "new", lambda seed: key)
     monkeypatch.setattr(
-        sys, "argv", ["agent_loop.py", "--out", str(tmp_path), "--validators", "--looks", "1"]
+        sys, "argv", ["score_loop.py", "--out", str(tmp_path), "--validators", "--looks", "1"]
     )
     example["main"]()
     said = capsys.readouterr().out

@@ -36,7 +36,16 @@ def served():
     with tempfile.TemporaryDirectory() as name:
         top, custodian = Path(name), Path(name, "custodian")
         top.chmod(0o755)
-        ran(sys.executable, ROOT / "examples/agent_loop.py", "--out", custodian, "--prepare", env=ENVIRONMENT)
+        ran(
+            sys.executable,
+            "-m",
+            "examples.score_loop",
+            "--out",
+            custodian,
+            "--prepare",
+            env=ENVIRONMENT,
+            cwd=ROOT,
+        )
         served = Served(custodian / "ledger.jsonl")
         served.custodian, served.folder = custodian, (custodian / "agent").rename(top / "agent")
         custodian.chmod(0o700)
@@ -86,7 +95,7 @@ def test_the_example_loop_runs_as_a_user_who_cannot_read_the_custodians_folder(s
     out = ran(
         *(sys.executable, "-S", "-c", AS_NOBODY),
         os.pathsep.join([str(nobody.pw_uid), str(nobody.pw_gid), *secrets]),
-        *(ROOT / "examples/agent_loop.py", "--url", served.url, "--agent-folder", served.folder),
+        *(ROOT / "examples/score_loop.py", "--url", served.url, "--agent-folder", served.folder),
         env=environment | as_agent(served, "loop", 3) | {"OMP_NUM_THREADS": "1"},
         cwd=served.folder,
     )
