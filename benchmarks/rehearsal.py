@@ -4,12 +4,13 @@ python -m benchmarks.rehearsal [--candidates N] [--draws N].
 The table of docs/guides/agent/own-rows.md#how-good-the-chance-is.
 
 The plan is the one that `init` writes for a simulated cohort, with its calibration criteria and a subgroup.
-Each candidate is a little better or worse than the model in service, at random. It is rehearsed on rows of its
-own, and then measured as a formal check would measure it, on 3,000 new rows.
+Each candidate is a little better or worse than the model in service, at random. It is rehearsed on rows of
+its own, and then measured as a formal check would measure it, on 3,000 new rows.
 """
 
 import argparse
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -67,12 +68,11 @@ def main():
         for blur in rng.uniform(0.5, 1.0, options.candidates):
             stated = chances(suite, trial(rng, rows, blur), level, CHECK_ROWS, rng, options.draws).together
             found.append((stated, not suite.measure(trial(rng, CHECK_ROWS, blur), level).failed_checks))
-        for low, high in zip(BANDS, BANDS[1:], strict=False):
+        for low, high in pairwise(BANDS):
             if band := [each for each in found if low <= each[0] < high]:
                 stated, passed = np.mean(band, axis=0)
-                print(
-                    f"| {rows:,} | {low:.0%} to {min(high, 1):.0%} | {len(band)} | {stated:.0%} | {passed:.0%} |"
-                )
+                between = f"{low:.0%} to {min(high, 1):.0%}"
+                print(f"| {rows:,} | {between} | {len(band)} | {stated:.0%} | {passed:.0%} |")
 
 
 if __name__ == "__main__":

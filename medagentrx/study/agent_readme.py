@@ -58,6 +58,7 @@ def readme(plan: Plan, why_no_baseline: str | None) -> str:
         why_no_baseline=why_no_baseline,
         manifest=", ".join((*manifest, *["an out-of-fold y_score"] * needs.training_scores)),
         refits=bool(needs.controls),
+        nominates=bool(plan.model) and not (needs.controls or plan.supervised_refits),
         card=_code(("previous_version", "trained_at", *(f"card.{name}" for name in plan.card_fields))),
         looks=plan.locked_test_set.max_evaluations - plan.locked_test_set.reserved_for_checks,
     )

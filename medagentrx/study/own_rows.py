@@ -56,7 +56,7 @@ class _Comparator:
 class OwnRows:
     """One table of an agent's. The ledger is not held while a model runs on it."""
 
-    def __init__(self, study: Handler, caller: Caller, source: Source) -> None:
+    def __init__(self, study: Handler, caller: Caller, source: Source, *, with_model: bool = False) -> None:
         self._study, self._caller, self._source = study, caller, source
         self.notes: list[str] = []
         self._like: dict[str, Column] = {}
@@ -75,7 +75,8 @@ class OwnRows:
                 for role, release in self.releases.items()
                 if state.ranking_of(release) == state.ranking_of(state.in_service)
             )
-            if plan.model:  # the locked set gives only each input's type, and the levels that are public
+            # The locked set gives only each input's type, and the levels that are public.
+            if plan.model and (with_model or not self.why_not):
                 needs = sets.with_inputs(state, study.rules.look.needs, True)
                 ref = sets.loaded(
                     state, "locked set", needs.without(sets.lacking(state, "locked set", needs))

@@ -221,7 +221,7 @@ class RehearsalRequest(Act[Rehearsal]):
                 "with a `recalibration`."
             )
         model = None if self.model is None else Model.of(self.model, self.known_answers)
-        own, suite = OwnRows(study, caller, self.rows), study.rules.check
+        own, suite = OwnRows(study, caller, self.rows, with_model=bool(model)), study.rules.check
         evidence = Evidence(study.ledger.stored)
         labelled = _labelled(own, suite, evidence)  # first, so that a fault in the table costs no run
 
