@@ -15,6 +15,7 @@ TEST = "test"
 SAID = {
     "check_waiting": ("A check waits for a decision", "/runs/{entry}"),
     "plan_waiting": ("A looser plan waits for a decision", ""),
+    "nominee_waiting": ("A model has been handed over for a formal check", ""),
     "alarm": ("There is an alarm about the model in service", "/patients"),
     "release": ("A model has been released", "/releases"),
     "rollback": ("A model has been rolled back", "/releases"),
@@ -66,6 +67,7 @@ def _facts(state: LedgerState, date: str) -> set[tuple[str, object]]:
     status = status_of(state, plan_of(state.adoption), date)
     found: dict[str, object] = {
         "plan_waiting": state.proposal and state.proposal.revision.plan_digest,
+        "nominee_waiting": len(state.agents.nominees),
         "alarm": status.undermined,
         "release": len(state.updates),
         "rollback": len(state.rollbacks),

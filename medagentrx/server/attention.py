@@ -55,6 +55,8 @@ def _matters_in(status: Status) -> Iterator[Matter]:
         yield Matter(
             "warn", f"Version {candidate.rpartition('@')[0]} passed its check, and waits for a decision."
         )
+    if status.nominees:
+        yield Matter("warn", "A model has been handed over, and waits for a formal check.")
     if status.proposed_revision:
         yield Matter("warn", "A looser plan waits for a decision.")
     if status.undecided_check and status.can_continue:

@@ -5,6 +5,7 @@ import pytest
 from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
 from medagentrx.models import Model
+from medagentrx.notifications.notices import Mark, news
 from medagentrx.protocol import nominations
 from tests.certifying.clinic import TRUTH, Clinic, patients, scores_of
 from tests.server.servers import in_thread
@@ -27,6 +28,7 @@ def test_the_check_reads_the_nominated_bytes_and_their_known_answers(tmp_path):
     guard.submit(model=path, model_meta=META)
     numbers = [guard.nominate(path, META, note="Refitted.", known_answers=known).number for _ in range(2)]
     assert (numbers, len(clinic.entries("nomination"))) == ([1, 1], 1)
+    assert [each.event for each in news(clinic.ledger, Mark())[0]] == ["nominee_waiting"]
     assert "1 of 1 look" in run("status", clinic.plan).out
 
     clinic.model("mine", (0.0, 0.0, 1.0))  # the agent's file changes afterwards

@@ -40,7 +40,8 @@ def add(
     For a webhook, it prints the secret that verifies the signatures, and nothing else, on standard output.
     Give `-` as the address to read it from standard input, since other users can see a command line.
 
-    The events are check_waiting, plan_waiting, alarm, release, rollback, looks_spent and checks_spent.
+    The events are check_waiting, plan_waiting, nominee_waiting, alarm, release, rollback, looks_spent and
+    checks_spent.
     """
     from medagentrx.notifications.destinations import Destination
     from medagentrx.notifications.outbox import Outbox
