@@ -14,7 +14,7 @@ from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
 from medagentrx.models import files
 from medagentrx.plan.model import Plan, SetName
-from medagentrx.protocol import baselines
+from medagentrx.protocol import baselines, declared_change
 from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import names
@@ -80,6 +80,11 @@ def inputs_text(locked: Table, plan: Plan, personal: Collection[str]) -> bytes:
     return (_ABOUT_INPUTS + _ABOUT_FILES * bool(plan.file_columns) + text).encode()
 
 
+def readme_now(plan: Plan, state: LedgerState) -> bytes:
+    """The agent's README, as a server would give it."""
+    return readme(plan, baselines.why_not_now(state, plan), declared_change.in_service(state)).encode()
+
+
 def refresh(folder: Path, sets: Store, state: LedgerState) -> Iterator[str]:
     """Rewrite what has gone out of date, after a revision or an update, and say so.
 
@@ -101,7 +106,7 @@ def refresh(folder: Path, sets: Store, state: LedgerState) -> Iterator[str]:
 
 def _files(folder: Path, sets: Store, state: LedgerState) -> Iterator[tuple[Path, bytes]]:
     plan = sets.plan
-    page, text = folder / names.AGENT / README, readme(plan, baselines.why_not_now(state, plan)).encode()
+    page, text = folder / names.AGENT / README, readme_now(plan, state)
     if not page.exists() or page.read_bytes().startswith(
         text.partition(b"\n")[0][:_OPENING]
     ):  # not one's own

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from medagentrx.plan.model import Plan
-from medagentrx.protocol import baselines, budget, rows
+from medagentrx.protocol import baselines, budget, declared_change, rows
 from medagentrx.protocol.agents import Heard, Nominee
 from medagentrx.protocol.state import LedgerState
 
@@ -22,6 +22,8 @@ class AgentOverview:
     preflights_left: int
     baseline_rows_left: int
     why_no_baseline: str | None
+    family: str | None
+    """That of the model in service, with its inputs."""
 
     @classmethod
     def of(cls, state: LedgerState, plan: Plan) -> Self:
@@ -36,4 +38,5 @@ class AgentOverview:
             budget.preflights_left(state, plan),
             baselines.rows_left(state, plan),
             baselines.why_not_now(state, plan),
+            declared_change.in_service(state),
         )

@@ -1,4 +1,4 @@
-"""The agent's README. It is written from the plan alone, and holds none of its fingerprints."""
+"""The agent's README. It follows the plan, and holds none of its fingerprints."""
 
 import textwrap
 from collections.abc import Iterator
@@ -33,8 +33,11 @@ _TASKS = {
 }
 
 
-def readme(plan: Plan, why_no_baseline: str | None) -> str:
-    """In Markdown. `why_no_baseline` is None where the guard scores the agent's own rows."""
+def readme(plan: Plan, why_no_baseline: str | None, in_service: str | None = None) -> str:
+    """In Markdown. `why_no_baseline` is None where the guard scores the agent's own rows.
+
+    `in_service` is the family of the model in service, with its inputs, if the guard can tell them.
+    """
     task, rules = plan.outcome, Rules.of(plan)
     needs, is_text = rules.check.needs, isinstance(task, TextTask)
     gives = _TASKS.get(task.name, "an output, which the guard grades against the case's reference")
@@ -56,6 +59,7 @@ def readme(plan: Plan, why_no_baseline: str | None) -> str:
         graded=isinstance(task, GradedTask),
         rehearses=not isinstance(task, GradedTask) or (is_text and not getattr(task, "sha256", "")),
         why_no_baseline=why_no_baseline,
+        in_service=in_service,
         manifest=", ".join((*manifest, *["an out-of-fold y_score"] * needs.training_scores)),
         refits=bool(needs.controls),
         nominates=bool(plan.model) and not (needs.controls or plan.supervised_refits),

@@ -19,6 +19,8 @@ class AgentStatus(Displayed):
 
     plan_id: str
     revision: int
+    model_in_service: str | None
+    """Its family and its inputs, which a retraining must keep. None where the guard cannot tell them."""
     looks_remaining: int
     preflights_remaining: int
     baseline_rows_remaining: int
@@ -45,6 +47,7 @@ class AgentStatus(Displayed):
     def facts(self) -> Iterator[tuple[str, object]]:
         """All but the answers, each with its label."""
         yield "plan", f"{self.plan_id}, revision {self.revision}"
+        yield from [("family of the model in service", self.model_in_service)] * bool(self.model_in_service)
         yield "looks left", self.looks_remaining
         yield "preflights left", self.preflights_remaining
         yield "rows left for `baseline`", self.baseline_rows_remaining
@@ -89,6 +92,7 @@ class AgentStatusRequest(QuickAct[AgentStatus]):
         return AgentStatus(
             plan.id,
             plan.revision,
+            agents.family,
             looks,
             agents.preflights_left if looks else 0,
             agents.baseline_rows_left,
@@ -113,4 +117,4 @@ class ReadmeRequest(QuickAct[Readme]):
 
     def answer(self, overview: Overview, caller: Caller) -> Readme:
         """It is written from the plan, and holds none of its fingerprints."""
-        return Readme(readme(overview.plan, overview.agents.why_no_baseline))
+        return Readme(readme(overview.plan, overview.agents.why_no_baseline, overview.agents.family))

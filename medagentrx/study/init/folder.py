@@ -27,8 +27,7 @@ from medagentrx.protocol.evidence.erased import id_columns
 from medagentrx.protocol.evidence.roles import fingerprint
 from medagentrx.store import names, new_keys
 from medagentrx.store.sets import Sources
-from medagentrx.study.agent_folder import INPUTS, README, for_agents, inputs_text, parquet
-from medagentrx.study.agent_readme import readme
+from medagentrx.study.agent_folder import INPUTS, README, for_agents, inputs_text, parquet, readme_now
 from medagentrx.study.data.incoming import masked
 from medagentrx.study.handling import Handler
 from medagentrx.study.init.blanks import add_waiting
@@ -125,7 +124,6 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
         assert isinstance(key, Ed25519PrivateKey)
         private[ledger.signing_key.name] = private_pem(key)
     public = {"model.yaml": _MODEL.encode(), names.PLAN: for_agents(plan)}
-    public[README] = readme(plan, why_not(plan)).encode()
     if model:
         private |= {names.CURRENT_MODEL: model.content, names.PUBLIC_KEY: f"{public_hex(key)}\n".encode()}
         private[names.PUBLIC_KEY_PEM] = public_pem(public_hex(key))
@@ -148,6 +146,7 @@ def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[st
             study.pin(name, query)
         with study.ledger.peek() as state:
             on_changes = note_on_changes(choices, state)
+            replace_durably(out / names.AGENT / README, readme_now(plan, state))
         blanks = [add_waiting(study, prepared.waiting)] if prepared.waiting else []
         if recovery_made:  # last, since a failure removes only what lies in `out`
             recovery_made.write(recovery_file)
