@@ -3,7 +3,7 @@
 python -m benchmarks.rehearsal [--candidates N] [--draws N].
 The table of docs/guides/agent/own-rows.md#how-good-the-chance-is.
 
-The plan is the one that `init` writes for a simulated cohort, with its calibration criteria and a subgroup.
+The plan is the one that `init` writes for a simulated cohort, with its calibration criteria and subgroups.
 Each candidate is a little better or worse than the model in service, at random. It is rehearsed on rows of
 its own, and then measured as a formal check would measure it, on 3,000 new rows.
 """
@@ -26,6 +26,7 @@ from medagentrx.outcomes.trial import Trial
 from medagentrx.plan.loader import load_plan
 
 CHECK_ROWS, BLUR, SPREAD = 3000, 0.7, 1.4
+SHARES = 0.79, 0.15, 0.03, 0.02, 0.01
 BANDS = (0, 0.2, 0.5, 0.8, 1.01)
 
 
@@ -37,7 +38,8 @@ def trial(rng, rows, blur):
         return Scores(expit((risk + size * noise) / (1 + 1.2 * size**2 / SPREAD**2) - 0.6))
 
     ids = pa.array(np.arange(rows)).cast(pa.large_string())
-    keys = {"sex": pa.array(rng.choice(["F", "M"], rows), pa.large_string())}
+    levels = {"sex": rng.choice(["F", "M"], rows), "race": rng.choice([*"ABCDE"], rows, p=SHARES)}
+    keys = {name: pa.array(each, pa.large_string()) for name, each in levels.items()}
     cohort, previous = (
         Cohort(Rows(ids, keys), 1.0 * (rng.random(rows) < expit(risk - 0.6))),
         model(shared, BLUR),
@@ -47,7 +49,7 @@ def trial(rng, rows, blur):
 
 def suite_of(rng):
     made = trial(rng, 2 * CHECK_ROWS, BLUR)
-    columns = {"row_id": made.cohort.rows.ids, "sex": made.cohort.rows.keys["sex"]}
+    columns = {"row_id": made.cohort.rows.ids, **made.cohort.rows.keys}
     table = pd.DataFrame({name: each.to_pylist() for name, each in columns.items()})
     table = table.assign(y_true=made.cohort.y, y_score=made.previous.values)
     with tempfile.TemporaryDirectory() as folder:
@@ -57,8 +59,8 @@ def suite_of(rng):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--candidates", type=int, default=300)
-    parser.add_argument("--draws", type=int, default=50)
+    parser.add_argument("--candidates", type=int, default=200)
+    parser.add_argument("--draws", type=int, default=40)
     options, rng = parser.parse_args(), np.random.default_rng(0)
     suite = suite_of(rng)
     level = suite.plan.look_level
@@ -72,7 +74,7 @@ def main():
             if band := [each for each in found if low <= each[0] < high]:
                 stated, passed = np.mean(band, axis=0)
                 between = f"{low:.0%} to {min(high, 1):.0%}"
-                print(f"| {rows:,} | {between} | {len(band)} | {stated:.0%} | {passed:.0%} |")
+                print(f"| {rows:,} | {between} | {len(band)} | {stated:.0%} | {passed:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ from medagentrx.stats.arrays import Ints
 LARGEST = 100_000
 """The rows of one draw. A larger check is taken as one of this size, which understates a good chance."""
 _ROWS_IN_ALL, _FEWEST_DRAWS, _MOST_DRAWS = 2_000_000, 50, 200
+THIN_LEVEL = 50
+"""Rows of a subgroup's rarest class. Fewer leave its truth so open that good models would seem to fail."""
 _Test: TypeAlias = tuple[object, ...]
 
 
@@ -37,15 +39,18 @@ class Chances:
     draws: int
     failures: int
     by_test: Counter[_Test]
+    left_out: frozenset[_Test]
+    """The tests of thin subgroups, which count in neither."""
 
     @property
     def together(self) -> float:
         """That every test passes."""
         return 1 - self.failures / self.draws
 
-    def of(self, measurement: Measurement) -> float:
-        """That this test does not fail."""
-        return 1 - self.by_test[_test_of(measurement)] / self.draws
+    def of(self, measurement: Measurement) -> float | None:
+        """That this test does not fail. None if it was left out."""
+        test = _test_of(measurement)
+        return None if test in self.left_out else 1 - self.by_test[test] / self.draws
 
 
 def as_a_check(suite: Suite, trial: Trial, level: float) -> Measured:
@@ -64,7 +69,7 @@ def chances(
     units = np.arange(len(cohort)) if cohort.clusters is None else cohort.clusters
     members, sizes = np.argsort(units, kind="stable"), np.bincount(units)
     starts, wanted = np.cumsum(sizes) - sizes, max(round(size / sizes.mean()), 2)
-    failures, by_test = 0, Counter[_Test]()
+    failures, by_test, left_out = 0, Counter[_Test](), _thin(suite, trial, level)
     for _ in range(draws):
         # Whole clusters at a time. One that is drawn twice stands for two.
         chosen = np.arange(len(sizes)).repeat(rng.multinomial(wanted, rng.dirichlet(np.ones(len(sizes)))))
@@ -75,9 +80,18 @@ def chances(
         rows = members[starts[chosen][clusters] + np.arange(len(clusters)) - firsts[clusters]]
         measured = as_a_check(suite, _resampled(trial, rows, clusters), level)
         failed = {_test_of(each) for each in measured.measurements if each.binding and not each.passed}
-        failures += bool(failed)
-        by_test.update(failed)
-    return Chances(draws, failures, by_test)
+        failures += bool(failed - left_out)
+        by_test.update(failed - left_out)
+    return Chances(draws, failures, by_test, left_out)
+
+
+def _thin(suite: Suite, trial: Trial, level: float) -> frozenset[_Test]:
+    """The tests of subgroups that these rows say too little about. One that they already fail is kept."""
+    columns = trial.cohort.dividers(suite.plan.strata)
+    strata = (rows for each in trial.cohort.endpoints for name in columns for rows in each.strata(name))
+    small = {rows.name for rows in strata if min(rows.class_sizes) < THIN_LEVEL}
+    found = (each for each in as_a_check(suite, trial, level).measurements if each.subgroup in small)
+    return frozenset(_test_of(each) for each in found if each.passed or not each.binding)
 
 
 def _resampled(trial: Trial, rows: Ints, clusters: Ints) -> Trial:

@@ -178,3 +178,21 @@ def test_the_commands_print_and_write_and_overwrite_nothing_else(clinic, tmp_pat
     clinic.revise(lambda plan: plan["guard"].update(max_baseline_rows=10**6))
     said = run("rehearse", rows, "--model", clinic.model("good"), *at).out
     assert "The chance of passing the formal check" in said and "at most 0.02 worse than the previous" in said
+
+
+def test_thin_subgroups_do_not_sink_a_good_models_chance_unless_they_show_harm(tmp_path):
+    def with_wards(table):
+        return table.assign(ward=np.resize([*"abcd", *"z" * 16], len(table)))
+
+    groups = {"by": ["ward"], "max_drop": 0.06, "on_insufficient": "screen", "screen_low_power": True}
+    site, own = (
+        Site(tmp_path, with_wards(cohort(5000)), performance={"subgroups": groups}),
+        with_wards(cohort(900, 5, "v")),
+    )
+    guard, good = site.guard(), better(own)
+    guard.preflight(better(site.table), META)
+    found = guard.rehearse(own, candidate=good, previous=own)
+    assert found.chance > 0.9 and "leaves out ward=a, ward=b, ward=c and ward=d" in found.notes[0]
+    harmful = good.assign(y_score=np.where(own["ward"] == "a", 1 - good["y_score"], good["y_score"]))
+    found = guard.rehearse(own, candidate=harmful, previous=own)
+    assert next(each.chance for each in found.tests if "ward=a" in each.name) < 0.1

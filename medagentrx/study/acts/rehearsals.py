@@ -20,6 +20,7 @@ from medagentrx.criteria.suite import Measured, Suite
 from medagentrx.display import Displayed, html_table
 from medagentrx.errors import InputError
 from medagentrx.explanation.comparisons import MODELS, Comparison
+from medagentrx.explanation.figures import listed
 from medagentrx.graders import grader_kinds
 from medagentrx.models import Model
 from medagentrx.outcomes.graded import GradedTask
@@ -151,8 +152,8 @@ class RehearsedTest:
     worst_case: str
     limit: str
     must_be: str
-    chance: float
-    """That it does not fail in the formal check."""
+    chance: float | None
+    """That it does not fail in the formal check. None for a subgroup of which there are too few rows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -314,7 +315,9 @@ def _roughly(size: float) -> int:
     return int(float(f"{size:.2g}"))
 
 
-def _percent(chance: float) -> str:
+def _percent(chance: float | None) -> str:
+    if chance is None:
+        return "unknown"
     return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
@@ -343,22 +346,27 @@ def _rehearsed(suite: Suite, trial: Trial, size: int | None, level: float, notes
     chances = rehearsal.chances(suite, trial, level, size, np.random.default_rng(0))
 
     def worded(each: Measurement) -> RehearsedTest:
-        row = Comparison.of(each, cohort.task)
+        row, chance = Comparison.of(each, cohort.task), chances.of(each)
         estimate, bound, limit = row.figures
         about = row.state, each.check, row.name, row.own_values
-        return RehearsedTest(*about, estimate, bound, limit, row.rule, round(chances.of(each), 2))
+        return RehearsedTest(*about, estimate, bound, limit, row.rule, chance and round(chance, 2))
 
     tests = tuple(map(worded, measured.measurements))
-    weakest = min(tests, key=lambda each: each.chance)
+    together = round(chances.together, 2)
+    least, weakest = min(((e.chance, e.name) for e in tests if e.chance is not None), default=(1.0, ""))
+    if thin := [*dict.fromkeys(e.subgroup or "" for e in measured.measurements if chances.of(e) is None)]:
+        notes.append(
+            f"The chance leaves out {listed(thin)}, which have under {rehearsal.THIN_LEVEL} {what} here. "
+            "They show no plain harm, but the formal check will look again."
+        )
     summary = (
-        f"The chance of passing the formal check, on about {size:,} rows, is {_percent(chances.together)}. "
-        + f"The weakest test is {weakest.name}, which must be {weakest.must_be or 'met'}. "
-        * (weakest.chance < 0.95)
+        f"The chance of passing the formal check, on about {size:,} rows, is {_percent(together)}. "
+        + f"The weakest test is that of {weakest}, at {_percent(least)}. " * (least < 0.95)
         + "That holds only if the check's patients are like yours, and the candidate was neither trained nor "
         "tuned on these rows."
     )
     return Rehearsal(
-        chance=round(chances.together, 2),
+        chance=together,
         summary=summary,
         tests=tests,
         notes=(*notes, *_left_out(suite, trial, measured), *_holds(plan, trial)),
