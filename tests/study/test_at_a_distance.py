@@ -46,7 +46,7 @@ def test_a_supervisor_runs_a_study_from_another_folder(tmp_path, monkeypatch):
         for reading in (["status"], ["releases"], ["findings"], ["ledger", "show", "--json"]):
             assert afar(*reading) == run(*reading, site.ledger)
         assert afar("ledger", "show", "--entry", entry).json == site.entries()[entry]
-        assert "not agents" in afar("status", "--token", served.tokens["agent"]).err
+        assert "not agents" in afar("releases", "--token", served.tokens["agent"]).err
         assert served.request("supervisor", "POST", "/v1/monitor").status_code == 200
     said = json.loads(base64.b64decode(json.loads((tmp_path / "status.json").read_text())["payload"]))
     assert [each["standing"] for each in said["predicate"]["releases"].values()] == ["current"]
