@@ -41,7 +41,8 @@ def test_the_approver_leaves_and_the_key_is_rotated_twice_and_lost_once(tmp_path
             if year > 1:
                 ward.study.add_data(patients(2000, year, f"y{year}-").drop(columns="late"))
             weights = [1, 0.5 + year / 1000, 0.4]
-            receipts.append(ward.study.submit(model=ward.model("tried", weights), model_meta=META).receipt)
+            if year in (1, 6, 9):
+                receipts.append(ward.study.submit(model=ward.model("try", weights), model_meta=META).receipt)
             checked = ward.check(f"v{year}", weights)
             assert checked.verdict == "PENDING", checked.explanation.summary
             if year == 4:
@@ -62,7 +63,7 @@ def test_the_approver_leaves_and_the_key_is_rotated_twice_and_lost_once(tmp_path
     today = ward.export("today") / "status.json"
     another_machine()
     found = replay(bundle, public_key=first, receipts=receipts)
-    assert (found.looks, found.checks, found.corrections, found.stamps.count) == (10, 10, (), 40)
+    assert (found.looks, found.checks, found.corrections, found.stamps.count) == (3, 10, (), 40)
     second, third, fourth = found.verified.later_keys
 
     def gate(folder, **source):

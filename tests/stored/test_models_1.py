@@ -41,3 +41,18 @@ def test_it_takes_an_approval_and_a_look(stored):
     )
     assert Guard(plan).submit(model=stored / "current.model", model_meta=META).looks_used == 3
     assert (len(status(ledger).releases), replay(ledger).looks) == (2, 3)
+
+
+def test_its_old_certificate_verifies_after_a_rotation_and_a_recovery(stored):
+    study, who = Study.open(stored), {"by": "Custodian", "reason": "It is due."}
+    study.rotate_key(**who)
+    proposed = study.add_recovery_key(stored / "safe.key", **who, end_checks=[16])
+    signed = {"by": "Clinical lead", "reason": "Agreed.", "key": stored / "approver.key"}
+    assert not proposed and study.approve_plan(**signed, revision=proposed.revision, end_checks=[16])
+    (stored / "ledger.jsonl.signing-key").unlink()
+    study.recover_key(stored / "safe.key", **who)
+    assert run("model", "export", stored / "ledger.jsonl", "--out", stored / "out").code == 0
+    for certificate in (stored / "certificate.json", stored / "out/certificate.json"):
+        assert verify(stored / "out/model.onnx", certificate, stored / "public-key.txt").standing_from
+    receipts = (stored / "receipts.txt").read_text().split()
+    assert len(replay(stored / "ledger.jsonl", receipts=receipts).verified.later_keys) == 2
