@@ -10,7 +10,7 @@ from ledger_store.encryption import encrypted_pem, passphrase_of
 from ledger_store.entry import DIGEST
 from ledger_store.files import replace_durably
 from ledger_store.hardware import TokenKey
-from ledger_store.head import private_pem, public_hex
+from ledger_store.head import private_pem, public_hex, read_signing_key
 from ledger_store.signer import Signer
 from medagentrx.errors import InputError
 from medagentrx.store import names
@@ -62,6 +62,13 @@ def recovery_key(given: str | os.PathLike[str], study: Path) -> tuple[str, NewKe
     require_free(Path(given))
     made = NewKey.made(Path(given))
     return public_hex(made.signer), made
+
+
+def read_recovery_key(path: Path) -> Signer:
+    """The key in that file, which may be encrypted or name a token."""
+    if not os.path.exists(path):  # noqa: PTH110 - unlike Path's, it takes a name of any length
+        raise InputError(f"There is no file {path}. Name the recovery key's file, which `init` wrote.")
+    return read_signing_key(path)
 
 
 def keep_elsewhere(path: object) -> str:

@@ -34,6 +34,7 @@ def test_init_says_to_move_the_key_and_no_agent_or_export_gets_it(tmp_path):
     cohort().to_csv(table := tmp_path / "cohort.csv", index=False)
     ran = run("init", table, "--out", study := tmp_path / "study")
     assert f"Move the recovery key, {study / 'recovery.key'}, off this machine" in ran.out
+    assert "still lies" in run("status", study / "ledger.jsonl").out
     listed = run("key", "list", study / "ledger.jsonl")
     assert public_hex(read_signing_key(study / "recovery.key")) in listed.out and "still lies" in listed.err
     assert run("ledger", "export", study / "ledger.jsonl", "--out", tmp_path / "all.zip").code == 0
@@ -60,6 +61,7 @@ def test_a_lost_key_is_replaced_with_nothing_given_back_and_every_report_shows_i
     ward.signing_key.unlink()
     assert "`medagentrx key recover` replaces it" in ward.run("rollback").err
     assert "not this study's" in ward.run("key", "recover", "--recovery-key", ward.folder / "Lead.key").err
+    assert "Name the recovery key's file" in ward.run("key", "recover", "--recovery-key", tmp_path / "k").err
     assert ward.run("key", "recover", "--recovery-key", ward.safe).code == 0
     assert budgets(ward) == before
 

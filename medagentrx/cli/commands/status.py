@@ -54,6 +54,8 @@ def status(
     say(f"Plan {now.plan_id}, revision {now.revision}. Formal checks read {checked_set(now)}.\n")
     say_table(("", "used", "left"), budgets(now))
     say("\n" + "\n".join(advice(now)))
+    if ledger and (left := ledger.with_name(names.RECOVERY_KEY)).exists():
+        say(f"The recovery key still lies in the study's folder. Move {left} off this machine.")
     if now.lacking:
         say("\nThis plan lacks protections that `init` writes:")
         say("\n".join(f"  - {each}" for each in now.lacking))

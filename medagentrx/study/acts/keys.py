@@ -140,7 +140,7 @@ class KeyRecoveryRequest(RotationRequest):
 
     def run(self, study: Handler, caller: Caller) -> KeyChanged:
         """It works on an old backup too, since a key is often lost together with the disk that it lay on."""
-        ledger, recovery = study.ledger, read_signing_key(Path(self.recovery_key))
+        ledger, recovery = study.ledger, new_keys.read_recovery_key(Path(self.recovery_key))
         with ledger.held(recovering=True, key_is_lost=True) as state:
             self._require_lost(study, state, recovery)
         new, file = self._made(study, self.encrypt)
@@ -231,7 +231,7 @@ class ReplaceApproverRequest(_PlanEdit):
 
     def run(self, study: Handler, caller: Caller) -> Revision:
         """Like any revision, it ends each check that waits."""
-        recovery, name = read_signing_key(Path(self.recovery_key)), checked_name(self.name)
+        recovery, name = new_keys.read_recovery_key(Path(self.recovery_key)), checked_name(self.name)
         if not DIGEST.fullmatch(public := self.public_key.strip().lower()):
             raise InputError(
                 "Give the new approver's key as the 64 hex digits that `medagentrx key new` printed."
