@@ -80,7 +80,7 @@ def test_create_writes_the_plan_that_init_writes(tmp_path, capsys):
 
     def plan(folder):
         lines = (tmp_path / folder / "change-plan.yaml").read_text().splitlines()
-        return [line for line in lines if "signing_key" not in line]
+        return [line for line in lines if "signing_key" not in line and "recovery_key" not in line]
 
     assert plan("a") == plan("b") and key in "".join(plan("a"))
     assert capsys.readouterr().out.splitlines()[-1] == ran.out.splitlines()[-1]
