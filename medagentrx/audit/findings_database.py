@@ -17,6 +17,7 @@ from ledger_store.reader import Reader
 from medagentrx.criteria.label_free.verdict import Reason, ids_of
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.explanation.comparisons import Comparison
+from medagentrx.explanation.figures import listed
 from medagentrx.outcomes.task import Task
 from medagentrx.plan.model_meta import UNNAMED, digest_name
 from medagentrx.protocol.plans import plan_of
@@ -129,10 +130,14 @@ def _of_measurements(result: Result, task: Task) -> Iterator[Finding]:
             failed[each.check].append(each)
     for check, parts in failed.items():
         parts.sort(key=lambda each: each.slack)
-        rows = (Comparison.of(each, task) for each in parts)
-        names = [row.name + f", against {row.other}" * bool(row.other) for row in rows]
+        against = defaultdict[str, dict[str, None]](dict)
+        for row in (Comparison.of(each, task) for each in parts):
+            against[row.other][row.name] = None
+        names = [
+            listed([*own], len(own)) + f", against {other}" * bool(other) for other, own in against.items()
+        ]
         figures = {"slack": parts[0].slack, "measurements": [each.to_json() for each in parts]}
-        summary = f"It did not pass: {'; '.join(dict.fromkeys(names))}."
+        summary = f"It did not pass: {'; '.join(names)}."
         yield Finding(Severity.BLOCKER, summary, figures=figures, validator=check)
 
 

@@ -60,6 +60,8 @@ class Past:
     declines: tuple[Declined, ...] = ()
     compared: Mapping[str, str] = field(default_factory=dict)
     """By their roles, the names of the releases that its candidate was compared with."""
+    previous_model: str | None = None
+    """The digest of the previous one's bytes, if the guard holds them."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +91,8 @@ class Event:
         return str(self.entry.fields["recorded_at"])
 
 
-def _compared(inputs: Inputs, state: LedgerState, made: Update | None, best: int) -> dict[str, str]:
-    """`made` is the release that the entry made, and `best` was the best one until then."""
+def _compared(inputs: Inputs, state: LedgerState, made: Update | None, best: int) -> dict[str, int]:
+    """Each role's release. `made` is the one that the entry made, and `best` was the best until then."""
     numbers = {}
     if inputs.previous:
         numbers["previous"] = (
@@ -98,8 +100,7 @@ def _compared(inputs: Inputs, state: LedgerState, made: Update | None, best: int
         )
     if inputs.best:
         numbers["best"] = best if inputs.best.release is None else inputs.best.release
-    found = ((role, number, state.release(number)) for role, number in numbers.items())
-    return {role: f"version {each.version}, release {number}" for role, number, each in found if each}
+    return numbers
 
 
 def event_of(entry: Entry, state: LedgerState) -> Event:
@@ -114,7 +115,12 @@ def event_of(entry: Entry, state: LedgerState) -> Event:
     added = tuple(state.batches[p] for p in read if p in state.batches)
     past = Past(state.adoptions, added, changed, state.declines)
     if isinstance(record, Result):
-        past = replace(past, compared=_compared(record.inputs, state, release, best))
+        numbers = _compared(record.inputs, state, release, best)
+        named = {
+            role: f"version {state.updates[n - 1].version}, release {n}" for role, n in numbers.items() if n
+        }
+        held = state.model_of(numbers["previous"]) if "previous" in numbers else None
+        past = replace(past, compared=named, previous_model=held)
     mends = isinstance(record, Addition) and len(state.batches) == batches
     standing = status_of(state, plan, entry.fields["recorded_at"][:10])
     holds = tuple(hold for hold in state.holds.values() if hold.last_entry == entry.seq)

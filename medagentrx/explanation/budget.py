@@ -74,14 +74,19 @@ def standstill(status: Status) -> str | None:
         said = "No new formal check can run under this plan. One that has begun can still release its model."
     else:
         said = "This plan can release nothing more."
+    if status.proposed_revision is not None:  # the plan's file holds that one, so no remedy would run yet
+        return f"{said} Revision {status.proposed_revision} of the plan must be signed or declined first."
     return " ".join((said, *(each.partition(": ")[2] or each for each in status.next_check_refused)))
 
 
-def standing(status: Status) -> Iterator[str]:
+def standing(status: Status, *, with_rollback: bool = True) -> Iterator[str]:
     """What is in service, what waits, and what has been added. The monitor's alarms are told apart."""
     named = ("the model that the study began with", *status.releases)
-    if status.in_service != len(status.releases):
-        yield f"After a rollback, the model that should be in service is {named[status.in_service]}."
+    if with_rollback and status.in_service != len(status.releases):
+        yield (
+            f"After a rollback, {named[status.in_service]} must be put back into service. The guard deploys "
+            "nothing, and cannot see whether that was done."
+        )
     if status.best is not None and status.releases:
         yield f"The best model so far, which each new one must match, is {named[status.best]}."
     for candidate in status.pending_checks:

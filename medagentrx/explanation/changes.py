@@ -75,4 +75,4 @@ def _meaning(key: str) -> str:
         found = (node.get("properties", {}).get(name) for node in nodes)
         nodes = [each for each in found if isinstance(each, Mapping)]
         meaning = next((each["description"] for each in nodes if "description" in each), meaning)
-    return meaning
+    return meaning.partition("\n")[0]  # what follows is for the manual, and may be a table

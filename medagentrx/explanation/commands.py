@@ -3,11 +3,13 @@
 import re
 
 from medagentrx.plan.model import Plan
+from medagentrx.plan.passkeys import Passkey
 from medagentrx.protocol.records import Request
 
 _LACKING = {
     "data add": "TABLE",
     "data update": "TABLE --reason TEXT",
+    "plan renew": "--by NAME --reason TEXT",
 }
 _NAMED = re.compile(rf"`medagentrx ({'|'.join(_LACKING)})`")
 _TO_APPROVE = {" Then run `medagentrx approve`.": "", "`medagentrx approve` from": "approval from"}
@@ -25,15 +27,28 @@ def without_command(hold: str) -> str:
     return hold
 
 
-def to_decide(verb: str, entry: int, plan: Plan) -> str:
-    """The command that approves or declines the held check of that entry."""
-    key = " --key FILE" * bool(plan.approvals.approvers)
-    return f"`medagentrx {verb} --check {entry} --by NAME{key} --reason TEXT`"
+def to_decide(kind: str, number: int, plan: Plan) -> str:
+    """How to approve or decline a `check` or a `revision` that waits."""
+    keys = plan.approvals.approvers.values()
+    if keys and all(map(Passkey.of, keys)):
+        return "An approver signs or declines it on the dashboard."
+    options = f"--{kind} {number} --by NAME{' --key FILE' * bool(keys)} --reason TEXT"
+    return f"At a terminal, run `medagentrx approve {options}` or `medagentrx decline {options}`."
+
+
+def to_check(nominee: int, plan: Plan) -> str:
+    """The command that checks a nominee."""
+    return f"`medagentrx check --nominee {nominee}{_asker(plan)}`"
+
+
+def _asker(plan: Plan) -> str:
+    """Whoever asks for a check cannot approve it, so a plan with approvers must be told who that is."""
+    return " --by NAME" * bool(plan.approvals.approvers)
 
 
 def to_continue(request: Request, plan: Plan) -> str:
     """How to run the next stage of the check that `request` asked for, as the end of a sentence."""
-    command = "medagentrx check --continue" + " --by NAME" * bool(plan.approvals.approvers)
+    command = f"medagentrx check --continue{_asker(plan)}"
     if request.model_sha256 or request.model.recalibration:
         return f"`{command}`"
     return f"`{command} --candidate SCORES`, with this model's scores on the old patients and the new"

@@ -84,6 +84,10 @@ def shown(value: Any) -> str:
 
 
 def _change(key: str, was: Any, now: Any, *, acceptance: bool) -> Loosening:
+    sections = isinstance(was, Mapping) and isinstance(now, Mapping)
+    if sections and (changed := [name for name in (*was, *now) if was.get(name) != now.get(name)]):
+        told = [*filter(was.get, ("metric", "validator")), *changed]  # so that nobody has to spot the change
+        was, now = ({name: each.get(name) for name in told} for each in (was, now))
     return Loosening(key, shown(was), shown(now), acceptance)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from medagentrx.criteria.gate import Grade
 from medagentrx.explanation.figures import spaced
-from medagentrx.protocol.evidence.references import ScoresRef
 from medagentrx.protocol.records import asker_of
 from medagentrx.report.evaluation import Evaluation
 from medagentrx.report.wording import flattened
@@ -99,21 +98,17 @@ def _plan(run: Evaluation) -> list[tuple[str, str]]:
     )
 
 
-def _previous(scored: ScoresRef | None) -> tuple[str, str | None]:
-    label = "Previous model's SHA-256" if scored and scored.model else "Previous model's scores"
-    return label, scored.digest if scored else None
-
-
 def _record(run: Evaluation) -> list[tuple[str, str]]:
     request, inputs, result = run.record.request, run.record.inputs, run.result
     alpha = result and ("none: the first stage paid for all" if request.continues else f"{result.alpha:.4g}")
     added = (f"{e.name or 'a table'} ({e.rows:,} rows, {e.date})" for e in run.event.past.batches)
+    held = run.event.past.previous_model  # a model goes by its own digest, and scores only by theirs
     verdict = f"{run.record.told.verdict} when checked; {run.hold}" if run.hold else run.verdict
     return _given(
         [
             ("Verdict" if run.is_check else "True verdict", verdict),
             ("Ledger entry", run.event.seq),
-            ("Recorded", run.event.recorded_at),
+            ("Recorded", f"{run.event.recorded_at[:19].replace('T', ' ')} UTC"),
             ("Asked by", asker_of(request)),
             ("Rows read", run.sample),
             ("Added patients among them", "; ".join(added)),
@@ -124,8 +119,12 @@ def _record(run: Evaluation) -> list[tuple[str, str]]:
             ("Entry's hash", run.event.entry.hash),
             ("Plan's digest", run.event.plan.digest),
             ("Test set's fingerprint", inputs and ", ".join(inputs.fingerprints)),
-            ("Model's SHA-256", run.model) if run.model else ("Candidate's scores", run.scores),
-            _previous(inputs.previous if inputs else None),
+            ("Candidate's scores", None if run.model else run.scores),
+            ("Previous model's SHA-256", held),
+            (
+                "Previous model's scores",
+                None if held else inputs and inputs.previous and inputs.previous.scores,
+            ),
             ("Stated architecture", request.model.architecture_sha256),
             ("Stated intended use", request.model.intended_use_sha256),
             ("Stated predictions file", request.model.predictions_sha256),

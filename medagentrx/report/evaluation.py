@@ -237,6 +237,12 @@ class Evaluation:
         """The same as a reader is shown them, with a repeated test once."""
         return each_once(self.rows)
 
+    @property
+    def runs_off_the_scale(self) -> bool:
+        """Whether the plot of the tests has an arrow."""
+        drawn = (row.drawing for row in self.tests if row.measurement.estimate is not None)
+        return any(each and (each.cut_left or each.cut_right) for each in drawn)
+
     @cached_property
     def both_ways(self) -> list[tuple[Row, Row | None]]:
         """If records were corrected or removed: each test as they were, and the same test as they are."""
@@ -266,13 +272,15 @@ class Evaluation:
         """The kind of the result, the worst finding first, the next step, and what was not tested."""
         size, fate = self.sample.size if self.sample else None, self.hold.state if self.hold else "waiting"
         said = explain(self.record, self.event.plan, lambda: size, fate)
-        if self.held and fate == "waiting":
-            yes, no = (to_decide(verb, self.event.seq, self.event.plan) for verb in ("approve", "decline"))
-            return replace(said, next_step=f"{said.next_step} At a terminal, run {yes} or {no}.")
         if self.since is None:
             return said
         headline = f"{said.headline}, but no longer vouched for"
         return replace(said, headline=headline, next_step=f"Do not put this model into service. {self.since}")
+
+    @property
+    def how_to_decide(self) -> str | None:
+        """For a check that waits, on a page that has no form for that."""
+        return to_decide("check", self.event.seq, self.event.plan) if self.held and not self.lapsed else None
 
     @property
     def headline(self) -> str:

@@ -86,6 +86,7 @@ def _environment(markdown: bool, package: str) -> Environment:
         "FOREST_LINE": forest.LINE,
         "SOURCES": answers.SOURCES,
         "terms": terms,
+        "how": commands,
         "allowances": budget.allowances,
         "standing": budget.standing,
         "standstill": budget.standstill,

@@ -404,9 +404,10 @@ class Handler:
 
     def _require_in_force(self, state: LedgerState) -> None:
         if self.in_force(state) is not self.plan:
-            raise InputError(
-                "PLAN-001: the ledger runs under another plan. Use that, or `medagentrx plan adopt`."
-            )
+            remedy = "Use that, or `medagentrx plan adopt`."
+            if state.proposal and state.proposal.revision.plan_digest == self.plan.digest:
+                remedy = f"Revision {self.plan.revision} must first be signed, or declined and undone."
+            raise InputError(f"PLAN-001: the ledger runs under another plan. {remedy}")
 
     @unlocking
     def pin(self, name: SetName = "locked set", query: str | None = None) -> None:

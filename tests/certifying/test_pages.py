@@ -212,6 +212,9 @@ def test_a_model_has_one_digest_wherever_it_is_named(held, tmp_path):
         look = client.get(f"/dashboard/runs/{clinic.entries('look')[0]['seq']}").text
     assert all(own in text and scores not in text for text in (*waiting, *released))
     assert "agree in blocking this candidate" in look
+    later = clinic.check(clinic.model("third", [1, 0.5, 0.41]), by="The supervisor").entry
+    card = files(clinic.ledger, later, tmp_path / "later")[1]
+    assert f"Previous model's SHA-256 | {result.model_sha256}" in card and scores not in card
 
 
 def test_only_a_full_bundle_holds_the_models_and_runs_them_again(held, tmp_path):

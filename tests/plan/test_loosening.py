@@ -283,8 +283,8 @@ def test_unsealing_is_a_loosening_and_so_is_sealing_rows_that_answered_looks():
 def test_loosenings_read_as_differences_with_the_gravest_first():
     old, new = plan({CRITERIA: [NON_INFERIOR, PROXY]}), plan({CRITERIA: one(margin=0.2), "max_updates": 3})
     assert [str(each) for each in loosenings(old, new)] == [
-        "`performance.criteria[0]` was {margin: 0.02, metric: auroc, test: non_inferiority, vs: [previous]}, "
-        "and is now {margin: 0.2, metric: auroc, test: non_inferiority, vs: [previous]}",
+        "`performance.criteria[0]` was {metric: auroc, margin: 0.02}, "
+        "and is now {metric: auroc, margin: 0.2}",
         "`performance.criteria[1]` was {threshold: 0.95, validator: honest_eval.label_proxy}, "
         "and is now removed",
         "`max_updates` was 1, and is now 3",

@@ -12,6 +12,7 @@ from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
 from tests.audit.test_replay import edit
 from tests.records.ward import BAD, GOOD, SAID, Ward, hurting
+from tests.server.dashboard.hosting import hosted
 from tests.support import META, fingerprint, run
 
 
@@ -104,6 +105,8 @@ def test_a_change_that_would_have_failed_the_model_in_service_says_so_everywhere
     run("ledger", "report", ward.ledger, "--out", tmp_path / "audit.html")
     pages = (tmp_path / "report/report.html", tmp_path / "audit.html")
     said = [ward.run(each).out for each in ("status", "releases", "monitor")]
+    with hosted(ward.ledger) as client:
+        said += [client.get(f"/dashboard{path}").text for path in ("", f"/runs/{entry}", f"/cards/{entry}")]
     for text in (*said, *(each.read_text() for each in pages)):
         assert "would have failed" in " ".join(text.split())
     ward.study.update_data(ward.sealed[["row_id", "y_true"]], **SAID)

@@ -19,9 +19,9 @@ from medagentrx.report.dossier import dossier_files
 from tests.certifying.clinic import Clinic, patients
 from tests.life.years import BAD, EQUAL, FIRST, GOOD, Hospital
 from tests.server.dashboard.hosting import hosted
-from tests.support import META, run
+from tests.support import AUROC, META, run
 
-PAGES = ("", "/releases", "/patients", "/findings", "/cards", "/verification")
+PAGES = ("", "/releases", "/patients", "/findings", "/cards", "/verification", "/revision")
 
 
 def commands_on(page):
@@ -99,11 +99,25 @@ def test_those_of_a_study_of_scores_from_its_first_stage_to_a_rollback(tmp_path,
     study.roll_back(by="Lead", reason="The alarm.")
     assert "rollback" not in followed(site.folder, every_page(site.ledger, held.entry), **filled)
 
+    site.revise(2, criteria=[AUROC | {"margin": 0.05}])
+    Study.open(site.plan).adopt_plan(by="Custodian", reason="Too strict.")
+    with hosted(site.ledger) as client:
+        pages = [client.get(f"/dashboard{path}").text for path in ("", "/revision")]
+    assert followed(site.folder, pages, **filled) == {"approve", "decline"}
+    assert "Revision 2 must first be signed" in run("data", "add", filled["TABLE"], site.plan).err
 
-def test_those_of_a_released_model_and_a_spent_plan(tmp_path, followed, monkeypatch):
+
+def test_those_of_a_nominee_its_release_and_a_spent_plan(tmp_path, followed, monkeypatch):
     monkeypatch.setattr("medagentrx.power.advice.advice_on_power", lambda folder: "")
-    clinic = Clinic(tmp_path, "--max-updates", 1)
-    released = clinic.check(model := clinic.model("second"))
+    key = run("key", "new", tmp_path / "key").out.strip()
+    clinic = Clinic(tmp_path, "--max-updates", 1, "--approver", f"Officer={key}")
+    clinic.guard().nominate(model := clinic.model("second"), META, note="Refitted.")
+    with hosted(clinic.ledger) as client:
+        assert followed(clinic.study, [client.get("/dashboard").text]) == {"check"}
+    entry = clinic.check(model, by="Analyst").entry
+    released = Study.open(clinic.plan).approve(
+        entry=entry, by="Officer", reason="Read.", key=tmp_path / "key"
+    )
     patients(1500, 1, "n").to_csv(tmp_path / "new.csv", index=False)
     export(clinic.ledger, bundle := tmp_path / "bundle.zip", redacted=False)
     dossier = dossier_files(clinic.ledger)

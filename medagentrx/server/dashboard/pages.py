@@ -104,7 +104,16 @@ class Pages:
     def _entry(self, visible: VisitorView, entry: str) -> tuple[Event, Evaluation | None]:
         event, run = self._watch.run(_whole(entry, 0, len(visible.view.places) - 1))
         view = visible.view
-        return event, run and replace(run, hold=view.holds.get(event.seq), declines=view.desk.declines)
+        if run is None:
+            return event, None
+        release, known = view.release_by(event.seq), len(event.status.recoveries)
+        return event, replace(
+            run,
+            hold=view.holds.get(event.seq),
+            declines=view.desk.declines,
+            undermined=release.undermined if release else None,
+            recovered_since=view.status.recoveries[known:],
+        )
 
     def _check(self, visible: VisitorView, entry: str) -> Evaluation:
         _, run = self._entry(visible, entry)

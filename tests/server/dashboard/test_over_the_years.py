@@ -34,7 +34,7 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         def said(path=""):
             return text_of(client.get(f"/dashboard{path}"))
 
-        assert "be in service: version 2 , release 1" in said()
+        assert "as in service: version 2 , release 1" in said()
         assert "Nothing is charted yet" in said("/patients")
         assert "lets this model go into service" in said(f"/runs/{released.entry}")
         site.add(600, BAD, before=FIRST)
@@ -57,7 +57,7 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         assert "It reached its limit at patient" in said("/patients")
 
         Study.open(site.plan).roll_back(by="Clinical lead", reason="A <b>broken</b> input.")
-        assert "Should be in service: the model that the study began with" in said()
+        assert "On record as in service: the model that the study began with" in said()
         left = "Left to do: take version 2 out of service, and put the model that the study began with back"
         assert left in said() and "The guard deploys nothing" in said("/releases")
         for path in ("/releases", f"/runs/{released.entry}", f"/cards/{released.entry}"):
