@@ -45,7 +45,9 @@ def train(images, masks, width, path):
     edge = width // 2
     padded = np.pad(images / 255, ((0, 0), (edge, edge), (edge, edge)), "edge")
     patches = np.lib.stride_tricks.sliding_window_view(padded, (width, width), (1, 2))
-    fitted = LogisticRegression(max_iter=300).fit(patches.reshape(-1, width**2), masks.ravel())
+    # The plan guards empty cases, so a false mark must cost more than a missed pixel.
+    learner = LogisticRegression(max_iter=300, class_weight={False: 3, True: 1})
+    fitted = learner.fit(patches.reshape(-1, width**2), masks.ravel())
     model = onnx.parser.parse_model(
         '<ir_version: 8, opset_import: ["": 17]> filter (float[N,1,H,W] image) => (float[N,1,H,W] chance) {'
         'padded = Pad<mode="edge">(image, pads) odds = Conv(padded, w, b) chance = Sigmoid(odds) }'

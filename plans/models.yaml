@@ -12,6 +12,7 @@ model:
   current:
     sha256: "2222222222222222222222222222222222222222222222222222222222222222"
     inputs: [age, sex]
+guard: {max_baseline_rows: 100000}
 approvals:
   release: 1
   approvers:

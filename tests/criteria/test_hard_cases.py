@@ -37,8 +37,12 @@ def test_a_cap_brings_a_loss_back_to_its_level(world, metric, rows):
 
 
 def test_every_metric_has_a_hard_case():
+    """Grades all share one test, whose hard cases are in `benchmarks/graded.py`."""
+    grades = {name for name, metric in METRICS.items() if metric.__module__.endswith(".grades")}
     listed = (name for cells in hardest.CELLS.values() for names in cells.values() for name in names)
-    assert {name.split(",")[0] for name in listed} | {case[2] for case in hard_cases.CASES} == set(METRICS)
+    assert {name.split(",")[0] for name in listed} | {case[2] for case in hard_cases.CASES} == (
+        set(METRICS) - grades
+    )
 
 
 def test_the_adaptive_floor_brings_ece_back_to_its_level():

@@ -18,10 +18,11 @@ def network(inputs, outputs, body, **weights):
     return Model.from_bytes(model.SerializeToString())
 
 
-def linear(shape, weights, name="x", kind="float"):
+def linear(shape, weights, name="x", kind="float", bias=0):
     """The logistic of a weighted sum, which changes if any two values change places."""
-    body = f"c = Cast<to=1>({name}) f = Flatten(c) s = MatMul(f, w) y = Sigmoid(s)"
-    return network(f"{kind}[{shape}] {name}", "float[N,1] y", body, w=np.float32(weights).reshape(-1, 1))
+    body = f"c = Cast<to=1>({name}) f = Flatten(c) m = MatMul(f, w) s = Add(m, b) y = Sigmoid(s)"
+    fitted = {"w": np.float32(weights).reshape(-1, 1), "b": np.float32(bias)}
+    return network(f"{kind}[{shape}] {name}", "float[N,1] y", body, **fitted)
 
 
 def brightness(shape="N,1,H,W", over=255):

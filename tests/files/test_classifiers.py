@@ -17,6 +17,8 @@ from tests.files.networks import linear
 from tests.support import META, run
 
 LENIENT = {"margin": 0.15, "max_gain": 1, "max_shift": 1, "seal": 0.8, "seed": 0, "quiet": True}
+BIASES = 1.5, 0
+"""The poor model's risks are far too high, so a few hundred cases can show that the true one's are better."""
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +43,10 @@ def certified(folder, table, models, scores, **options):
     return study
 
 
+def networks(shape, weights):
+    return [linear(shape, each, bias=bias) for each, bias in zip(weights, BIASES, strict=True)]
+
+
 def cases(shape, count, unit):
     """Arrays, their table, and the weights and scores of a poor model and of the true one."""
     rng = np.random.default_rng(0)
@@ -57,13 +63,13 @@ def cases(shape, count, unit):
 def test_an_ecg_classifier(tmp_path):
     signals, table, weights, scores = cases((60, 2), 260, 1)
     table["ecg"] = [record(tmp_path, each, f"r{n}").name for n, each in enumerate(signals)]
-    certified(tmp_path, table, [linear("N,2,60", each.T) for each in weights], scores, files="ecg")
+    certified(tmp_path, table, networks("N,2,60", [each.T for each in weights]), scores, files="ecg")
 
 
 def test_a_classifier_of_ct_series(tmp_path):
     volumes, table, weights, scores = cases((3, 5, 4), 260, 100)
     table["ct"] = [series(tmp_path / f"s{n}", each).name for n, each in enumerate(volumes)]
-    certified(tmp_path, table, [linear("N,1,3,5,4", each) for each in weights], scores, files="ct")
+    certified(tmp_path, table, networks("N,1,3,5,4", weights), scores, files="ct")
 
 
 def test_a_classifier_of_notes(tmp_path):
@@ -87,12 +93,12 @@ def test_known_answers_and_logged_scores_prove_the_reading_of_images(tmp_path):
     values, table, weights, _ = cases((6, 5), 300, 30)
     images = np.clip(values + 128, 0, 255).astype(np.uint8)
     weights = [each - each.mean() for each in weights]
-    scores = [expit((images * each).sum(axis=(1, 2))) for each in weights]
+    scores = [expit((images * w).sum(axis=(1, 2)) + b) for w, b in zip(weights, BIASES, strict=True)]
     table = table.assign(image=[f"{n}.png" for n in range(300)], y_score=scores[0])
     table["y_true"] = (np.random.default_rng(1).random(300) < scores[1]) * 1
     for name, each in zip(table["image"], images, strict=True):
         (tmp_path / name).write_bytes(image_bytes(each))
-    models = [linear("N,1,6,5", each) for each in weights]
+    models = networks("N,1,6,5", weights)
     study = certified(tmp_path, table[:280], models, [each[:280] for each in scores], files="image")
     answers, model = tmp_path / "answers.csv", tmp_path / "v2.onnx"
     model.write_bytes(models[1].content)

@@ -62,10 +62,9 @@ def test_a_batch_of_ones_alone_raises_a_question(tmp_path):
     assert init(tmp_path, cohort(600)).code == 0
     batch = cohort(60, 1, "b").assign(y_true=1)
     assert "of 1 in every row" in add(tmp_path, batch).err
-    assert add(tmp_path, batch, "--event-label", 2, "--json").json["events"] == 0
-    assert (
-        add(tmp_path, cohort(60, 2, "c").assign(y_true=1), "--event-label", 1, "--json").json["events"] == 60
-    )
+    so = "--json", "--accept", "--reason", "A ward of its own."
+    assert add(tmp_path, batch, "--event-label", 2, *so).json["events"] == 0
+    assert add(tmp_path, cohort(60, 2, "c").assign(y_true=1), "--event-label", 1, *so).json["events"] == 60
 
 
 def measured(n, seed, prefix):

@@ -151,7 +151,7 @@ def test_whole_times_with_a_mark_that_could_be_decimal_are_refused(tmp_path, mar
     assert "no thousands separator" in init(tmp_path, table.assign(time=written), *SURVIVAL).err
 
 
-@pytest.mark.parametrize("column", ["row_id", "time", "event", "weight"])
+@pytest.mark.parametrize("column", ["row_id", "time", "weight"])
 def test_no_message_advises_dropping_a_patient(tmp_path, column):
     table = followed().assign(weight=1.0)
     table[column] = table[column].mask(table.index == 5)

@@ -61,7 +61,9 @@ def screen(candidate, *validators):
     books = Books()
     rules = SimpleNamespace(look=Suite(books.plan, (), validators))
     trial = SimpleNamespace(
-        cohort=SimpleNamespace(rows="rows"), candidate=SimpleNamespace(values="scores"), training=None
+        cohort=SimpleNamespace(rows="rows", task=books.plan.outcome),
+        candidate=SimpleNamespace(values="scores"),
+        training=None,
     )
     return screened(rules, books.request(), inputs(candidate=candidate), trial)
 

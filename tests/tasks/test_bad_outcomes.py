@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medagentrx import InputError, PlanError
+from medagentrx import InputError, Study, PlanError
 from medagentrx.audit.replay import replay
 from tests.outcomes import WORLDS, World
 from tests.support import AUROC, META, Site, better, cohort, run, scored
@@ -38,11 +38,9 @@ def with_cell(table, column, value):
         (SURVIVAL, "time", -1, "`time` is negative"),
         (SURVIVAL, "time", None, "`time` is missing"),
         (SURVIVAL, "event", 0.5, "Write 0 for censored"),
-        (SURVIVAL, "event", None, "Write 0 for censored"),
         (SURVIVAL, "event", -1, "Write 0 for censored"),
         (SURVIVAL, "y_score", 3.2, "not a probability"),
         (CLASSES, "y_true", "sevre", "The classes are: mild, moderate, severe"),
-        (CLASSES, "y_true", None, "not a known class"),
         (CLASSES, "y_score_mild", 0.99, "do not sum to 1"),
         (LABELS, "y_true_edema", -1, "Leave a label blank"),
         (WEIGHTED, "weight", 0, "is zero or negative"),
@@ -58,6 +56,12 @@ def test_a_bad_cell_is_named_by_init_and_by_a_guard(tmp_path, world, column, val
     with pytest.raises(InputError, match=message):
         site.guard(previous=tmp_path / "cohort.csv").submit(good, META)
     assert not site.ledger.exists()
+
+
+@pytest.mark.parametrize(("world", "column"), [(SURVIVAL, "event"), (CLASSES, "y_true")])
+def test_a_blank_outcome_waits_for_an_update(world, column):
+    assert init(world, with_cell(world.cohort(300), column, None)).code == 0
+    assert sum(part.waiting for part in Study.open(".").list_data()) == 1
 
 
 @pytest.mark.parametrize(
