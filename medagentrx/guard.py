@@ -70,7 +70,9 @@ class Guard(AgentMethods):
     def findings(self) -> Findings:
         """What the validators found. That depends on test labels, so only a guard in exact mode has it."""
         if self._mode != "exact":
-            raise InputError("Findings depend on test labels. They are for supervisors and auditors.")
+            raise InputError(
+                "Findings depend on test labels. They are for supervisors, approvers and auditors."
+            )
         return Findings(self._study.ledger.path)
 
     def status(self) -> AgentStatus:

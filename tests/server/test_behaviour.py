@@ -69,7 +69,8 @@ def test_every_method_of_guard_is_there_with_the_same_signature():
     methods = [name for name in dir(Guard) if not name.startswith("_")]
     assert "submit" in methods
     for name in methods:
-        ours, theirs = getattr(RemoteGuard, name), getattr(Guard, name)
+        # What a server's `status` gives depends on the token's role.
+        ours, theirs = getattr(RemoteGuard, "own_status" if name == "status" else name), getattr(Guard, name)
         assert type(ours) is type(theirs)
         assert isinstance(ours, property) or inspect.signature(ours) == inspect.signature(theirs)
 

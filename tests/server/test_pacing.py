@@ -108,7 +108,7 @@ def silences(served, monkeypatch, clock, *costs):
 def test_a_large_model_card_is_written_outside_the_padded_time(tmp_path, monkeypatch, clock):
     site, card = Site(tmp_path, table := cohort()), {"notes": [[]] * 190_000}
     with in_thread(site, pad=0.5) as served:
-        by_size = writer, "write_line", lambda fields, _: len(str(fields)) / 100_000
+        by_size = writer, "write_line", lambda fields, *_: len(str(fields)) / 100_000
         found = silences(served, monkeypatch, clock, by_size)
         for role, meta in (("agent", META | {"card": card}), ("agent", META), ("supervisor", META)):
             served.guard(role).submit(better(table), meta)
@@ -147,7 +147,7 @@ def test_the_time_to_write_a_result_is_hidden_too(tmp_path, monkeypatch, clock):
     site, took = Site(tmp_path, table := cohort()), []
     with in_thread(site, pad=0.5) as served:
         served.study.pace.recording = 1.0
-        slow_no = writer, "write_line", lambda fields, _: 0.7 * bool(fields.get("failed_checks"))
+        slow_no = writer, "write_line", lambda fields, *_: 0.7 * bool(fields.get("failed_checks"))
         silences(served, monkeypatch, clock, slow_no)
         for model in (better, worse):
             start = clock[0]
