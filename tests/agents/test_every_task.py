@@ -13,7 +13,6 @@ from scipy.stats import norm
 
 from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
-from medagentrx.criteria import rehearsal
 from medagentrx.models import Model
 from medagentrx.server import mcp_server
 from tests.certifying.clinic import Clinic, onnx_model, patients
@@ -31,12 +30,6 @@ from tests.support import META, Site, better, cohort, run
 
 def at(folder):
     return SimpleNamespace(plan=folder / "change-plan.yaml", ledger=folder / "ledger.jsonl")
-
-
-@pytest.fixture(autouse=True)
-def few_draws(request, monkeypatch):
-    if "formula" not in request.node.name:
-        monkeypatch.setattr(rehearsal, "_MOST_DRAWS", 10)
 
 
 @pytest.mark.parametrize("name", ["two horizons", "weighted multiclass", "multilabel", "weighted regression"])

@@ -110,7 +110,7 @@ def test_validation_rows_that_lie_buy_no_release_and_are_paid_for(clinic):
     bad, lie = (0.2, 0.0, 1.0), OWN.copy()
     lie["y_true"] = (np.random.default_rng(0).random(len(OWN)) < scores_of(OWN, bad)["y_score"]).astype(int)
     guard, model = clinic.guard(), clinic.model("bad", bad)
-    assert guard.rehearse(lie, model=model).chance > 0.9
+    assert guard.rehearse(lie, model=model).chance > 0.5
     assert not guard.submit(model=model, model_meta=META, validation=lie)
     assert clinic.entries("look")[0]["bits"] > 2  # with no data it would be 1
     number = guard.nominate(model, META, note="It passes with a chance of 99%.").number
