@@ -40,7 +40,7 @@ def dashboard(folder):
         def load(path=""):
             return seconds(lambda: client.get(f"/dashboard{path}").raise_for_status())
 
-        rows = {"Overview, first load": [load()], "Overview": [load() for _ in range(9)]}
+        rows = {"Overview, with all of the ledger to read": [load()], "Overview": [load() for _ in range(9)]}
         stamp = re.search(r'data-stamp="&#34;(\w+)', client.get("/dashboard").text)[1]
         rows["An open page that asks for changes, with none"] = [
             seconds(lambda: client.get("/dashboard", headers={"If-None-Match": f'"{stamp}"'}))

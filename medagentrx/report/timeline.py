@@ -20,6 +20,7 @@ from medagentrx.report.charts import Axis, Plot, Point, Series
 from medagentrx.report.wording import is_number
 
 _SLACK_SHOWN = 10.0
+_STEPS_DRAWN = 300
 
 
 @dataclass(frozen=True)
@@ -205,6 +206,8 @@ def spending(moments: Sequence[Moment]) -> list[Plot]:
     if not moments:
         return []
     x = _entries(moments)
+    # A plot is under 300 pixels wide, so more steps than that would only take time.
+    moments = [*moments[:: max(len(moments) // _STEPS_DRAWN, 1)], moments[-1]]
 
     def steps(read: Callable[[Status], float]) -> list[Point]:
         line: list[Point] = [(0, read(moments[0].status))]
