@@ -129,3 +129,16 @@ def test_an_input_that_a_pipeline_drops_is_not_read():
 def test_a_model_cannot_put_words_of_its_own_in_a_certificate():
     said = vars(Declared(family=["forest", "approved by all"]))
     assert declared_in({"declared": said}).family == ["forest", "unrecognised code"]
+
+
+def test_survival_libraries_have_the_same_families():
+    from lifelines import CoxPHFitter
+    from sksurv.ensemble import GradientBoostingSurvivalAnalysis, RandomSurvivalForest
+    from sksurv.linear_model import CoxPHSurvivalAnalysis
+    from sksurv.util import Surv
+
+    time = np.random.default_rng(1).exponential(size=len(Y))
+    models = CoxPHSurvivalAnalysis(), RandomSurvivalForest(2), GradientBoostingSurvivalAnalysis(**FEW)
+    found = [of_estimator(each.fit(X, Surv.from_arrays(Y == 1, time))) for each in models]
+    cox = CoxPHFitter().fit(pd.DataFrame({"x": X[:, 0], "time": time}), "time")
+    assert [*found, of_estimator(cox)] == [["linear model"], ["forest"], ["boosted trees"], ["linear model"]]
