@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from medagentrx import InputError, Study, PlanError
+from medagentrx import InputError, PlanError, Study
 from medagentrx.audit.replay import replay
 from tests.outcomes import WORLDS, World
 from tests.support import AUROC, META, Site, better, cohort, run, scored
