@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -15,6 +16,10 @@ STATE = os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="medagentrx-state
 atexit.register(shutil.rmtree, STATE, ignore_errors=True)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through every library that any test imports
+
+
 @pytest.fixture(autouse=True)
 def another_machine(monkeypatch):
     """Each test remembers no ledger, so it may work on a copy. Call this to forget again."""
@@ -29,9 +34,6 @@ def another_machine(monkeypatch):
 @pytest.fixture(autouse=True)
 def short_advice(request, monkeypatch):
     """The forecast is most of the time that `init` takes. Only the tests of that advice need it precise."""
-    if request.path.name != "test_advice.py" and request.path.parent.name not in (
-        "protocol",
-        "answers",
-        "ledger_store",
-    ):
+    light = request.path.parent.name in ("protocol", "answers", "ledger_store")  # they import no forecast
+    if not (light or request.node.get_closest_marker("long")):
         monkeypatch.setattr("medagentrx.power.advice._DRAWS", 10)

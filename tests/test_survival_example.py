@@ -10,6 +10,7 @@ from medagentrx.guard import Guard
 from tests.outcomes import WORLDS, World
 
 
+@pytest.mark.long
 def test_the_search_ends_in_a_release_that_replays(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(survival_search, "Guard", partial(Guard, mode="exact"))  # noise may turn its one yes
     monkeypatch.setattr("sys.argv", ["", "--out", str(tmp_path), "--trials", "2"])

@@ -156,12 +156,13 @@ def test_both_libraries_go_from_init_to_a_release_in_the_sandbox(tmp_path, monke
     cohort.join(logged.set_axis(SCORES, axis=1)).to_csv("c.csv", index_label="row_id")
     (tmp_path / "v1.pkl").write_bytes(pickle.dumps(current))
     options = f"--task survival --horizon 30 --horizon 180 --inputs {','.join(INPUTS)} --max-gain 1"
-    ran = run("init", "c.csv", "--current-model", "v1.pkl", *options.split())
+    ran = run("init", "c.csv", "--current-model", "v1.pkl", "--allow", "new_architecture", *options.split())
     assert "gives the scores that the cohort logs, in all 4,000 rows" in ran.out, ran.err
 
     train = patients(2000, 3).astype(CODED)  # enough for it to be calibrated
     candidate = SKSURV["encoder"][0].fit(train[INPUTS], Surv.from_dataframe("event", "time", train))
     known = TEST.join(pd.DataFrame(by_sksurv(candidate, TEST.astype(CODED)), columns=SCORES))
     joblib.dump(candidate, "v2.joblib")
-    result = Study.open().check(model="v2.joblib", known_answers=known, model_meta=META, by="Data scientist")
+    meta = META | {"modification_id": "M4"}  # it reads more inputs
+    result = Study.open().check(model="v2.joblib", known_answers=known, model_meta=meta, by="Data scientist")
     assert result.verdict in ("ACCEPTED", "PENDING")

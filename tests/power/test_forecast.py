@@ -69,6 +69,7 @@ def test_a_points_score_keeps_its_ties():
     assert set(candidates(drawn)[0]) <= set(drawn["y_score"])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "world",
     [

@@ -54,6 +54,7 @@ def test_only_fresh_rows_count_and_a_size_can_be_asked_about_without_any(tmp_pat
     assert found.outlooks[0].level == site.check(years.BAD).level
 
 
+@pytest.mark.long
 def test_later_stages_go_as_they_were_foretold():
     found = after_undecided(Hospital(1000), 4, 200, np.random.default_rng(0), draws=25)
     assert list(found) == [240, 360, 480, 600]

@@ -153,8 +153,11 @@ def _an_id_of_each_part(folder):
         yield max(ids.to_pylist(), key=lambda id: (len(id), id))
 
 
-@pytest.mark.parametrize("begun", ["now", "in format 1"])
-def test_a_kill_at_any_write_leaves_it_done_or_undone(tmp_path, monkeypatch, another_machine, begun):
+@pytest.mark.parametrize(
+    ("begun", "stride"),
+    [("now", 1), ("in format 1", 7), pytest.param("in format 1", 1, marks=pytest.mark.long)],
+)
+def test_a_kill_at_any_write_leaves_it_done_or_undone(tmp_path, monkeypatch, another_machine, begun, stride):
     if begun == "now":
         ward = Ward(tmp_path / "study", patients(800, 0)[["row_id", "y_true", "y_score", "creatinine"]])
         ward.study.submit(candidate=ward.everyone[["row_id", "y_score"]], model_meta=META)
@@ -162,7 +165,7 @@ def test_a_kill_at_any_write_leaves_it_done_or_undone(tmp_path, monkeypatch, ano
     ids = [*_an_id_of_each_part(source)][-2:]
     source = shutil.copytree(source, tmp_path / "source", ignore=shutil.ignore_patterns("candidate*"))
     outcomes, answers = set(), replay(source / "ledger.jsonl").looks
-    for step in count():
+    for step in count(0, stride):
         at = shutil.copytree(source, tmp_path / str(step))
         another_machine()
         if _erase_with_a_crash(at, ids, step, monkeypatch):

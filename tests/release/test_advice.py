@@ -86,6 +86,7 @@ def test_the_forecast_is_for_the_release_set_that_the_plan_pins(started, tmp_pat
     assert forecast(draws=20).rows == 800
 
 
+@pytest.mark.long
 def test_init_gives_the_forecasts_size_and_a_margin_that_does(started):
     told = started(cohort(600), "--max-updates", 3)
     assert "That is for the first check" in told and "allows one formal check" not in told
@@ -96,6 +97,7 @@ def test_init_gives_the_forecasts_size_and_a_margin_that_does(started):
     assert forecast("wider/change-plan.yaml", bits=[0], draws=400).outlooks[0].together.equal.power > 0.7
 
 
+@pytest.mark.long
 def test_init_steers_a_small_cohort_to_an_accrual_that_does(started):
     events = re.search(r"start again with `--accrue-to (\d+)`", started(cohort(400)))[1]
     told = started(cohort(400), "--accrue-to", events, "--out", "accruing")

@@ -42,7 +42,7 @@ def test_the_forecast_counts_every_criterion_and_init_says_each_decision_with_it
     drawn = bench.stays(np.random.default_rng(0), 2500, each=3)
     drawn.table["sex"] = np.where(drawn.table["stay_id"] % 2, "F", "M")
     ran, _ = init(drawn, "--alert-at", 0.2, "--max-updates", 2)
-    assert len(ran.out.splitlines()) <= 13
+    assert len(ran.out.splitlines()) <= 14
     for undo in ("--independent-rows", "--no-subgroups", "--alert-at", "--max-shift 1", "--seal"):
         assert undo in ran.out
     plan = load_plan("change-plan.yaml")

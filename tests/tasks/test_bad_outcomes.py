@@ -61,7 +61,7 @@ def test_a_bad_cell_is_named_by_init_and_by_a_guard(tmp_path, world, column, val
 @pytest.mark.parametrize(("world", "column"), [(SURVIVAL, "event"), (CLASSES, "y_true")])
 def test_a_blank_outcome_waits_for_an_update(world, column):
     assert init(world, with_cell(world.cohort(300), column, None)).code == 0
-    assert sum(part.waiting for part in Study.open(".").list_data()) == 1
+    assert sum(part.waiting for part in Study.open(".").list_data()) == 2  # both of that patient's rows
 
 
 @pytest.mark.parametrize(

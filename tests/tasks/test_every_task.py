@@ -127,6 +127,7 @@ def test_a_manifest_is_compared_on_features_alone(world, tmp_path):
     assert secrets_in(inputs["test_set"]["features"]) == secrets_in(inputs["manifest"]["features"]) == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["survival", "multiclass", "weighted multilabel", "weighted regression"])
 def test_the_forecast_is_near_the_rate_at_which_equal_models_pass(name, tmp_path):
     """The truth: second models with the previous one's blur, on fresh cohorts."""
