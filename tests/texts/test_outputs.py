@@ -91,6 +91,32 @@ def test_a_case_that_stands_twice_is_refused(tmp_path):
         created(tmp_path, CASES.append_column("note", pa.array(notes)), inputs="note")
 
 
+def yes_or_no(numbers, ids):
+    """Only the text tells these cases apart. Each batch asks every question once, about other notes."""
+    answers, given = np.random.default_rng(numbers[0]).choice(["yes", "no"], (2, len(numbers)))
+    return pa.table(
+        {
+            "row_id": [f"{ids}{n}" for n in numbers],
+            "form": [f"{ids}-{n}" for n in numbers],
+            "question": [f"Is sign {n % 200} there?" for n in numbers],
+            "note": [f"Patient {n} came to the ward." for n in numbers],
+            "answer": answers,
+            "y_pred": np.where(np.array(numbers) % 4, answers, given),
+        }
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"inputs": "question,note"}])
+def test_old_cases_under_new_ids_are_refused(tmp_path, options):
+    study = created(tmp_path, yes_or_no(range(200), "a"), grader="choice", **options)
+    study.add_data(yes_or_no(range(200, 400), "a"))
+    retyped = yes_or_no(range(370, 470), "b")
+    retyped = retyped.set_column(3, "note", pa.array(f"{n.upper()} " for n in retyped["note"].to_pylist()))
+    for again in (yes_or_no(range(200), "b"), yes_or_no(range(200, 210), "b"), retyped):
+        with pytest.raises(InputError, match="under other ids"):
+            study.add_data(again)
+
+
 def test_the_guide_runs_as_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_csv(CASES, "cases.csv")

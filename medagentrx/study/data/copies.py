@@ -1,8 +1,8 @@
 """The same rows under new ids. Counted twice, they would make every SE too small."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from medagentrx.criteria.validators.row_overlap import scan
 from medagentrx.errors import InputError
 from medagentrx.outcomes.task import columns_of
+from medagentrx.outcomes.texts import TextTask, normal
 from medagentrx.protocol.evidence.loader import records_in, scores_in
 from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.protocol.evidence.roles import feature_names
@@ -21,12 +22,13 @@ from medagentrx.store.files import refuse_copies, refuse_shared
 from medagentrx.store.scores import Store
 from medagentrx.tables.columns import Column, Columns, levels_of, only
 from medagentrx.tables.table import Table, loose
-from medagentrx.tables.values import ids_of
+from medagentrx.tables.values import ids_of, written
 
 _BY_CHANCE, _IF_RARE = 1e-7, 1e-4
 """Honest patients are never to be refused, so matches count only if chance is as unlikely as this to give so
 many. The second serves where each match is rare in itself."""
 _FEWEST_PATTERNS = 20
+_LONGEST_ID = 64
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,14 @@ class Values:
     y: Floats
     scores: Sequence[Floats]
     features: Columns
+    texts: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The inputs of a task of texts, whose grades are too coarse to tell rows apart."""
 
 
 def values_of(sets: Store, state: LedgerState, ref: SetRef, scores: Iterable[str]) -> Values:
     """Those of a part's rows that are not erased, without a column that merely numbers or names them."""
     plan, task, features = sets.plan, sets.task(), {}
-    present = sets.present(ref.version)
+    present, texts = sets.present(ref.version), {}
     with suppress(InputError):  # without its table, a part still has its outcomes and scores
         table = sets.table_of(state, ref.labels, ref.version)
         for name in feature_names(table, plan):
@@ -50,8 +54,11 @@ def values_of(sets: Store, state: LedgerState, ref: SetRef, scores: Iterable[str
                 discrete = not isinstance(column, np.ndarray) or (column == column.round()).all()
                 if not (discrete and pc.count_distinct(column).as_py() == len(column)):
                     features[f"feature {loose(name)}"] = column
+        if isinstance(task, TextTask):
+            for name in plan.model.inputs if plan.model else feature_names(table, plan):
+                texts[loose(name)] = [normal(text or "") for text in written(table, name).to_pylist()]
     found = [only(scores_in(sets.evidence, digest, None, task), present) for digest in set(scores)]
-    return Values(only(records_in(sets.evidence, ref, task)[1], present), found, features)
+    return Values(only(records_in(sets.evidence, ref, task)[1], present), found, features, texts)
 
 
 def require_new(
@@ -90,6 +97,16 @@ def _named(kind: str, values: Floats) -> dict[str, Column]:
     return {f"{kind} {place}": column for place, column in enumerate(columns_of(values))}
 
 
+def _are_ids(texts: Sequence[str]) -> bool:
+    return len(set(texts)) == len(texts) and not any(" " in text or len(text) > _LONGEST_ID for text in texts)
+
+
+def _as_one_text(values: Values, inputs: Sequence[str]) -> Columns:
+    """Apart, old questions about new notes would match, since `scan` passes over a column that is all new."""
+    rows = zip(*(values.texts[name] for name in inputs), strict=True)
+    return {"case": pa.array(map("\n".join, rows), pa.large_string())}
+
+
 def _views(ours: Values, theirs: Values) -> Iterator[tuple[Columns, Columns, float]]:
     """A copy may have been scored again or followed for longer, so each part of a row is tried alone too."""
     a, b = ({n: each.features[n] for n in ours.features if n in theirs.features} for each in (ours, theirs))
@@ -97,6 +114,8 @@ def _views(ours: Values, theirs: Values) -> Iterator[tuple[Columns, Columns, flo
     yield a | y, b | z, _IF_RARE
     if a:
         yield a, b, _BY_CHANCE
+    if inputs := [n for n in ours.texts if n in theirs.texts and not _are_ids(theirs.texts[n])]:
+        yield _as_one_text(ours, inputs), _as_one_text(theirs, inputs), _IF_RARE
     for s, t in ((_named("score", s), _named("score", t)) for s in ours.scores for t in theirs.scores):
         yield y | s, z | t, _BY_CHANCE
         if a:
