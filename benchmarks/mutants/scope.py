@@ -32,6 +32,13 @@ TESTS = (
     "tests/certifying",
     "tests/records",
     "tests/study",
+    "tests/keys",
+    "tests/deciding/test_changes.py",
+    "tests/deciding/test_declines.py",
+    "tests/deciding/test_pages.py",
+    "tests/agents",
+    "tests/texts",
+    "tests/models/test_families.py",
     "tests/test_certificate.py",
 )
 UNSUITED = re.compile(
