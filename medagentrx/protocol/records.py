@@ -716,7 +716,7 @@ def tables_of(record: Record) -> list[str]:
 def asker_of(
     request: Request | Adoption | Addition | Change | Rollback | Reading | Approval | Decline | Nomination,
 ) -> str | None:
-    """Who asked. A name is as it was typed, so it never hides the token that a server checked."""
+    """Who asked. A name is as it was typed, so it never hides the token or account that a server checked."""
     if request.by and request.caller and request.by != request.caller:
-        return f"{request.by} (token {request.caller})"
+        return f"{request.by} (signed in as {request.caller})"
     return request.by or request.caller

@@ -386,7 +386,7 @@ def test_a_change_names_both_the_person_and_the_token_where_they_differ():
     change = Change("update", None, "Mended.", TODAY)
     pairs = [("Lead", None), (None, "ci"), ("Lead", "Lead"), ("Lead", "ci")]
     named = [asker_of(replace(change, by=by, caller=caller)) for by, caller in pairs]
-    assert named == ["Lead", "ci", "Lead", "Lead (token ci)"]
+    assert named == ["Lead", "ci", "Lead", "Lead (signed in as ci)"]
 
 
 def test_an_entry_names_every_piece_of_evidence_that_its_replay_reads():
