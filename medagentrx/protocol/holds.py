@@ -1,5 +1,6 @@
 """What became of each formal check that passed and was held for a person."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -50,12 +51,19 @@ class Declined:
             return "with their passkey"
         return "with their own key" if self.record.signature else "by name alone, with no key"
 
-    def is_of(self, inputs: Inputs) -> bool:
-        """Whether that candidate has the declined model's bytes, or its very scores on some part."""
+    def is_of(self, inputs: Inputs, replaced: Mapping[str, str]) -> bool:
+        """Whether that candidate has the declined model's bytes, or its very scores on some part.
+
+        `replaced` gives the digest that outputs have had since an erasure.
+        """
         model = self.record.model_sha256
         if model and inputs.candidate and inputs.candidate.model == model:
             return True
-        return bool(self.record.scores.items() & scores_by_part(inputs).items())
+        ours, theirs = (
+            {(part, replaced.get(digest, digest)) for part, digest in each.items()}
+            for each in (self.record.scores, scores_by_part(inputs))
+        )
+        return bool(ours & theirs)
 
     def to_json(self) -> dict[str, Any]:
         """As a check's `report.json` holds it."""

@@ -258,7 +258,7 @@ class LedgerState:
 
     def declines_of(self, inputs: Inputs) -> list[Declined]:
         """Those of this very candidate."""
-        return [each for each in self.declines if each.is_of(inputs)]
+        return [each for each in self.declines if each.is_of(inputs, self.replaced)]
 
     def decliners_of(self, inputs: Inputs) -> tuple[str, ...]:
         """Those who made them, each once."""
@@ -489,12 +489,14 @@ class LedgerState:
             self.proposal = None
         # One model may wait twice, and a signature on its other check must not release it.
         for look, held in [*self.held.items()]:
-            if held.entry == decline.check and declined.is_of(held.result.inputs):
+            if not declined.is_of(held.result.inputs, self.replaced):
+                continue
+            if held.entry == decline.check:
                 del self.held[look]
                 self.holds[look] = replace(
                     self.holds[look], last_entry=self.at[0], state="declined", decline=declined
                 )
-            elif declined.is_of(held.result.inputs):
+            else:
                 self._lapse(look, "the same model was declined")
 
     def _recovered(self, replaced: str, date: str, record: Adoption | KeyChange) -> None:

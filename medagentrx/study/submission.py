@@ -10,7 +10,7 @@ import numpy as np
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.criteria.suite import Rules
-from medagentrx.errors import InputError
+from medagentrx.errors import InputError, LedgerError
 from medagentrx.models import Model
 from medagentrx.models.own_files import with_files
 from medagentrx.outcomes.graded import GradedTask
@@ -325,13 +325,8 @@ class SubmissionReader:
                     "continue, keep them unchanged. A different candidate is a new check."
                 )
             return scores
-        if self._is_table and loaded.aligner.present is not None and earlier is None:
-            # Without its erased rows, a release that comes back must still be known.
-            stored = self._state.pins[loaded.ref.labels].lineage
-            return replace(
-                scores,
-                scores=next((s for s in stored if not self._differing(scores.scores, s)), scores.scores),
-            )
+        if self._is_table and earlier is None:
+            return replace(scores, scores=self._as_known(loaded, scores.scores))
         if earlier is None or not self._is_table:
             return scores
         if changed := self._differing(scores.scores, earlier.scores):
@@ -340,6 +335,17 @@ class SubmissionReader:
                 "continue, keep them unchanged. A different candidate is a new check."
             )
         return replace(scores, scores=earlier.scores)
+
+    def _as_known(self, loaded: LoadedSet, scores: str) -> str:
+        """A release or a declined model that comes back must still be known, though rows were erased."""
+        part, state = loaded.ref.labels, self._state
+        declined = [each.record.scores.get(part) for each in state.declines if self._job.releases]
+        released = () if loaded.aligner.present is None else state.pins[part].lineage
+        for known in filter(None, (*declined, *released)):
+            with suppress(LedgerError):  # an old backup lacks the scores of a check that it lost
+                if not self._differing(scores, known):
+                    return known
+        return scores
 
     def _differing(self, ours: str, theirs: str) -> int:
         """How many scores differ by more than rounding. An erased row has none."""

@@ -15,10 +15,12 @@ from medagentrx.report import write_audit_report, write_check_report, write_doss
 from medagentrx.study.acts.checks import ApprovalRequest
 from medagentrx.study.acts.declines import DeclineRequest
 from tests.deciding.ward import TABLE, Ward, model
+from tests.naming import every_check
 from tests.protocol.books import SEALED, TODAY
 from tests.protocol.journal import Journal
 from tests.server.servers import in_thread
 from tests.support import META, run, worse
+from tests.texts.cases import cases, created, outputs
 
 FRAIL = "It misses the frail."
 
@@ -98,6 +100,29 @@ def test_a_declined_model_is_released_only_by_the_one_who_declined_it(ward):
         ward.approve(again.entry, "Deputy")
     assert ward.approve(again.entry, "Lead").verdict == "ACCEPTED"
     assert replay(ward.ledger).checks == 3
+
+
+@pytest.mark.parametrize("since", ["an erasure", "a spreadsheet"])
+def test_declined_scores_are_known_again(ward, since):
+    ward.decline(ward.held(1).entry, "Lead")
+    scores = model(1)
+    if since == "an erasure":
+        ward.study.erase_data([TABLE["row_id"][7]], by="Custodian", reason="They asked.")
+    else:
+        scores = scores.round(12)
+    with pytest.raises(InputError, match="Lead declined this very model"):
+        ward.approve(ward.check(scores, by="Scientist").entry, "Deputy")
+    assert ward.approve(ward.held(2).entry, "Deputy", end_checks=every_check(ward))
+    replay(ward.ledger)
+
+
+def test_declined_outputs_are_known_again_after_an_erasure(tmp_path):
+    study = created(tmp_path, table := cases(), max_updates=2, max_gain=0.001)
+    study.decline(by="Lead", reason=FRAIL, entry=study.check(outputs(table, 0.9), META).entry)
+    study.erase_data(table["row_id"].to_pylist()[:8], reason="They asked.")
+    with pytest.raises(InputError, match="Lead declined this very model"):
+        study.approve(by="Deputy", reason="Read.", entry=study.check(outputs(table, 0.9), META).entry)
+    replay(tmp_path / "ledger.jsonl")
 
 
 def test_taking_the_decliner_out_of_the_plan_releases_nothing(ward):
