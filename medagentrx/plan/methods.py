@@ -109,7 +109,8 @@ class Rule(Enum):
     DOUBTED_PASS_WAITS = (
         4,
         "A passed check waits for a person if its model was withdrawn or left service under an alarm, if "
-        "the last release was withdrawn, or if an alarm stands now.",
+        "the last release was withdrawn, if a backup lost a release with its rollback or alarm, or if an "
+        "alarm stands now.",
     )
     ROLLBACK_WITHDRAWS_THE_MODEL = (
         4,

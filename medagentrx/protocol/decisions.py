@@ -267,6 +267,13 @@ def _doubts(state: LedgerState, plan: Plan, inputs: Inputs) -> Iterator[Reason]:
             f"The last release, {state.name_of(newest)}, passed these tests too, and {withdrawn[newest]}. "
             "Confirm that this model does not have its fault. Then run `medagentrx approve`.",
         )
+    elif state.lost_fault:
+        yield Reason(
+            "LIFE-008",
+            "The study went on from an old backup. Among the lost entries, a model passed these tests too, "
+            "and was then withdrawn or raised an alarm. Confirm that this is not that model, and does not "
+            "have its fault. Then run `medagentrx approve`.",
+        )
 
 
 def _holds(plan: Plan, observed: Observed) -> Iterator[Reason]:

@@ -74,7 +74,8 @@ def cost_of(seq: int, entry_hash: str, record: Record) -> Cost:
         note = f"addition of {record.name or 'patients'}"
         return replace(cost, note=note, sets=record.inputs.fingerprints, bits=record.bits or None)
     if isinstance(record, Change):
-        return replace(cost, sets=record.fingerprints, bits=record.bits or None)
+        overturns = tuple(each.look for each in record.retests if each.failed_checks)
+        return replace(cost, sets=record.fingerprints, bits=record.bits or None, overturns=overturns)
     return cost
 
 

@@ -652,6 +652,8 @@ class Cost:
     """With nothing but the names of the charts that it raised."""
     decline: Decline | None = None
     key_change: KeyChange | None = None
+    overturns: tuple[int, ...] = ()
+    """The `look` of each check that had passed, and would fail on the changed records."""
 
 
 @dataclass(frozen=True)
@@ -669,6 +671,13 @@ class Restoration:
         checked = {each.look for each in self.lost if each.bits is not None}
         alarmed = any(each.reading and each.reading.raised for each in self.lost)
         return any(e.rollback or (e.releases and (alarmed or e.look in checked)) for e in self.lost)
+
+    @property
+    def hides_a_fault(self) -> bool:
+        """Whether a release was lost with a later rollback or alarm, so that its model is not known."""
+        released = [each.entry for each in self.lost if each.releases]
+        faults = [e.entry for e in self.lost if e.rollback or (e.reading and e.reading.raised)]
+        return bool(released and faults) and min(released) < max(faults)
 
 
 Record: TypeAlias = (

@@ -61,6 +61,7 @@ PASSED = "passed"
 """Whether a formal check passed every test."""
 DECIDED = "decided"
 """The same for whether a stage ends its check."""
+_OVERTURNED = "its records were changed, and it would now fail"
 
 
 @dataclass
@@ -83,6 +84,8 @@ class LedgerState:
     """The hashes of the lost entries that a restoration has counted."""
     lost_releases: list[str] = field(default_factory=list)
     """The dates of the releases among those."""
+    lost_fault: bool = False
+    """Whether one of those was rolled back or alarmed, and no model has been released since."""
     running: dict[tuple[object, ...], Running] = field(default_factory=dict)
     """By the request's `run_key`."""
     adoption: Adoption | None = None
@@ -631,7 +634,7 @@ class LedgerState:
             if not retest.failed_checks:
                 self.undermined.pop(retest.look, None)
             elif held:
-                self._lapse(retest.look, "its records were changed, and it would now fail")
+                self._lapse(retest.look, _OVERTURNED)
             else:
                 self.undermined.setdefault(retest.look, (entry, retest.failed_checks))
         self._price(read, change.bits)
@@ -721,6 +724,7 @@ class LedgerState:
         if restoration.ends_waiting:
             self._end_waiting("the ledger was restored from an older backup")
         self.lost_releases += [each.date for each in lost if each.releases and each.look not in self.held]
+        self.lost_fault |= restoration.hides_a_fault
         serving = self.serving.entry if self.serving else 0
         readings = (each.reading for each in lost if each.reading and each.entry > serving)
         self.watch.lost[self.at[0]] = tuple(each for each in readings if each.release == self.in_service)
@@ -748,6 +752,8 @@ class LedgerState:
                 self.pending.pop(answered.reservation.request.key, None)
         for part in self.pins.keys() & set(cost.sets if cost.look or cost.reading else ()):
             self.pins[part].read = True
+        for look in self.held.keys() & set(cost.overturns):
+            self._lapse(look, _OVERTURNED)
         if cost.key_change:
             self.enter(cost.key_change)
         if cost.disclosure:
@@ -806,7 +812,7 @@ class LedgerState:
         request, plan = result.request, self.adoption
         account = self._open_account(result.inputs.payer)
         account.passes += 1
-        self.passed[result.look] = result
+        self.passed[result.look], self.lost_fault = result, False
         account.wealth_lost -= _stake(result.alpha)
         self.updates.append(
             Update(

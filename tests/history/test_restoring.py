@@ -131,6 +131,24 @@ def test_a_lost_approval_can_be_signed_again_unless_its_model_was_withdrawn(site
     assert site.status.updates_used == 1 and site.replays()
 
 
+@pytest.mark.parametrize("fault", ["rollback", "alarm"])
+def test_a_fault_that_was_seen_in_a_lost_release_holds_the_next_pass(site, fault):
+    look(site)
+    restore, known = backup(site), site.everyone
+    assert site.check(GOOD)
+    if fault == "rollback":
+        Study.open(site.plan).roll_back(**WHO)
+    else:
+        site.add(600, BAD, before=model(0.7))
+        assert Study.open(site.plan).monitor().alarms
+    restore()
+    Study.open(site.plan).recover(**WHO)
+    again = site.check(GOOD(known))
+    assert (again.verdict, "LIFE-008" in again.warnings) == ("PENDING", True)
+    assert Study.open(site.plan).approve(by="Lead", reason="It is mended.", entry=again.entry)
+    assert site.replays()
+
+
 def test_lost_revisions_come_back_with_their_signatures(site, tmp_path):
     look(site)
     restore, lead = backup(site), signing(site, tmp_path, loosening=1)

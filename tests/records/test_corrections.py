@@ -1,6 +1,7 @@
 """A correction gives nothing back, and cannot buy a release."""
 
 import json
+import shutil
 
 import pandas as pd
 import pytest
@@ -122,6 +123,20 @@ def test_a_waiting_check_lapses_if_a_correction_turns_it(tmp_path):
     with pytest.raises(InputError):
         ward.study.approve(by="Lead", reason="Too late.", entry=held.entry)
     assert not ward.study.releases() and ward.replays()
+
+
+def test_an_old_backup_does_not_bring_back_a_check_that_a_correction_had_turned(tmp_path):
+    ward = Ward(tmp_path / "study", max_gain=0.001)
+    held = ward.check(GOOD)
+    backup = shutil.copytree(ward.folder, tmp_path / "backup")
+    turned = hurting(ward.sealed.assign(y_score=GOOD(ward.sealed)["y_score"]), lambda _: ward.sealed, 150)
+    ward.study.update_data(turned, **SAID)
+    shutil.rmtree(ward.folder)
+    backup.rename(ward.folder)
+    ward.study.recover(**SAID)
+    with pytest.raises(InputError, match="No check is waiting"):
+        ward.study.approve(by="Lead", reason="It passed.", entry=held.entry)
+    assert ward.replays()
 
 
 @pytest.mark.parametrize("edits", [120, "every label"])
