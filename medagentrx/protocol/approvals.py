@@ -107,6 +107,14 @@ def _asked(held: Held, who: str) -> str | None:
     return None
 
 
+def _corrected(state: LedgerState, held: Held, who: str) -> str | None:
+    if CORRECTED in ids_of(held.result.warnings):
+        changed = corrections_of(state, held.result.inputs).values()
+        if person(who) in people(name for each in changed for name in (each.by, each.caller)):
+            return f"{who} changed the records of this check, so cannot approve it. Someone else must."
+    return None
+
+
 def _require_own_name(state: LedgerState, held: Held, by: str, caller: str) -> None:
     """Where no key vouches for a name, a server's caller could otherwise type that of a decliner."""
     own = [
@@ -118,12 +126,8 @@ def _require_own_name(state: LedgerState, held: Held, by: str, caller: str) -> N
 
 def objection(state: LedgerState, held: Held, by: str) -> str | None:
     """Why this person cannot approve that check now, if they cannot."""
-    if asked := _asked(held, by):
-        return asked
-    if CORRECTED in ids_of(held.result.warnings):
-        changed = (each for each in corrections_of(state, held.result.inputs).values())
-        if person(by) in people(name for each in changed for name in (each.by, each.caller)):
-            return f"{by} changed the records of this check, so cannot approve it. Someone else must."
+    if involved := _asked(held, by) or _corrected(state, held, by):
+        return involved
     if person(by) in map(person, held.approvers):
         return f"{by} has approved this check already. Someone else must too."
     # With the recovery key, anyone can put a key of their own under the name of the person who said no.
@@ -165,6 +169,8 @@ def approve(
     passkey = passkey_of(plan, by)
     # A person's name in the plan need not be the one under which they asked. Their account gives them away.
     if passkey and caller and (objected := _asked(held, caller)):
+        raise InputError(objected)
+    if (passkey or not plan.approvals.approvers) and caller and (objected := _corrected(state, held, caller)):
         raise InputError(objected)
     if not plan.approvals.approvers and caller:
         _require_own_name(state, held, by, caller)

@@ -144,10 +144,11 @@ def only_enrols(state: LedgerState, proposal: Proposal) -> bool:
     return len(keys) == len(changed) == 1 and Passkey.of(keys[0]) is not None
 
 
-def objection(revision: Adoption, by: str) -> str | None:
-    """Why this person cannot approve that revision, if they cannot."""
-    if person(by) in people((revision.by, revision.caller)):
-        return f"{by} asked for this revision, so cannot approve it. Someone else must."
+def objection(revision: Adoption, by: str, account: str | None = None) -> str | None:
+    """Why this person, signed in under `account`, cannot approve that revision, if they cannot."""
+    for name in filter(None, (by, account)):
+        if person(name) in people((revision.by, revision.caller)):
+            return f"{name} asked for this revision, so cannot approve it. Someone else must."
     if person(by) in people(each.by for each in revision.approvals):
         return f"{by} has approved this revision already. Someone else must too."
     return None
@@ -166,7 +167,7 @@ def endorse(state: LedgerState, endorsement: Endorsement) -> Adoption | Proposal
         raise InputError("No revision of the plan is waiting for approval.")
     revision, by = state.proposal.revision, checked_name(endorsement.by)
     checked_reason(endorsement.reason, "why the plan may be loosened")
-    if objected := objection(revision, by):
+    if objected := objection(revision, by, endorsement.caller):
         raise InputError(objected)
     said = statement(subject_of(state, state.proposal), by, endorsement.reason)
     require_signed(plan_of(state.adoption), said, by, endorsement.signature)

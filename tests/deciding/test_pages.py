@@ -25,6 +25,7 @@ from tests.deciding.ward import (
     in_base64,
     model,
 )
+from tests.records.ward import blurred, hurting
 from tests.server.dashboard.hosting import text_of
 from tests.server.servers import in_thread
 from tests.support import META, run, worse
@@ -151,6 +152,26 @@ def test_whoever_asked_under_their_account_cannot_sign_under_their_name_in_the_p
     with visiting(ward) as visit:
         entry = visit.served.guard("supervisor").check(model(1), META).entry
         visit.refused("/decide", visit.signed(entry), "supervisor asked for this check", "supervisor")
+
+
+def test_nor_can_whoever_asked_for_a_looser_plan_under_that_name(tmp_path):
+    ward = Ward(tmp_path, passkeys=("Lead",))
+    with visiting(ward) as visit:
+        ward.plan.write_text(
+            ward.plan.read_text().replace("revision: 1", "revision: 2").replace("0.02\n", "0.2\n")
+        )
+        assert not ward.study.adopt_plan(by="approver", reason="The margin was too tight.")
+        visit.refused("/decide", visit.signed(2, kind="revision"), "approver asked for this revision")
+
+
+def test_nor_can_whoever_corrected_the_records_that_let_a_model_pass(tmp_path):
+    ward = Ward(tmp_path, passkeys=("Lead",))
+    middling = blurred(1.0)
+    assert ward.check(middling(TABLE), by="Scientist").verdict == "FAILED"
+    with visiting(ward) as visit:
+        visit.served.guard("supervisor").update_data(hurting(TABLE, middling, 100), reason="An audit.")
+        entry = ward.check(middling(TABLE), by="Scientist").entry
+        visit.refused("/decide", visit.signed(entry), "supervisor changed the records", "supervisor")
 
 
 def test_nothing_is_signed_while_the_ledger_is_in_doubt_but_it_can_be_declined(tmp_path):
