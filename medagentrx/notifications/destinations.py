@@ -46,6 +46,8 @@ class Destination:
     waiting: tuple[Notice, ...] = ()
     failure: str | None = None
     """Why the last attempt failed, if it did."""
+    id: str = ""
+    """Random, so that an address which is removed and added again is another."""
 
     @classmethod
     def new(
@@ -64,7 +66,7 @@ class Destination:
             secret = _SECRET + base64.b64encode(secrets.token_bytes(32)).decode()
         else:
             _apprise_at(url)
-        return cls(name, kind, url, tuple(events or EVENTS), link, secret)
+        return cls(name, kind, url, tuple(events or EVENTS), link, secret, id=secrets.token_hex(16))
 
     @property
     def shown(self) -> str:

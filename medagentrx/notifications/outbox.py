@@ -5,6 +5,7 @@ after it has arrived. So a kill can make one arrive twice, and can lose none.
 """
 
 import json
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +13,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ledger_store.entry import sha256
 from ledger_store.files import Files, replace_durably
 from ledger_store.lock import exclusive
+from ledger_store.memory import state_folder
 from medagentrx.errors import InputError, LedgerError, PlanError
 from medagentrx.notifications.destinations import Destination, Undelivered, Unreachable
 from medagentrx.notifications.notices import TEST, Mark, Notice, news
@@ -27,6 +30,11 @@ class _Kept:
     destinations: tuple[Destination, ...]
 
 
+def _removal(destination: Destination) -> Path:
+    """Kept outside the study, so that an old backup does not bring the address back."""
+    return state_folder() / f"removed-address-{sha256(f'{destination.name} {destination.id}'.encode())[:32]}"
+
+
 class Outbox:
     """Only someone who can write to the study's folder can change it. No route does."""
 
@@ -38,7 +46,9 @@ class Outbox:
 
     def _read(self) -> _Kept:
         try:
-            return from_json(_Kept, json.loads(self.path.read_bytes()))
+            kept = from_json(_Kept, json.loads(self.path.read_bytes()))
+            left = tuple(each for each in kept.destinations if not os.access(_removal(each), os.F_OK))
+            return replace(kept, destinations=left)
         except FileNotFoundError:
             return _Kept(Mark(), ())
         except OSError as error:
@@ -89,6 +99,8 @@ class Outbox:
                 other = self._named(kept, heir)
                 kept = _with(kept, replace(other, waiting=tuple(dict.fromkeys(gone.waiting + other.waiting))))
             self._write(kept)
+            _removal(gone).parent.mkdir(0o700, parents=True, exist_ok=True)
+            replace_durably(_removal(gone), b"")
         return len(gone.waiting)
 
     def test(self, name: str) -> None:

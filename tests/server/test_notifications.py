@@ -185,6 +185,18 @@ def test_what_happens_after_a_backup_is_restored_is_told_though_its_entries_have
     assert notify(site, "send").code == 0 and hook.events() == ["release"]
 
 
+def test_a_backup_does_not_bring_back_an_address_that_was_removed(tmp_path, hook):
+    site = Site(tmp_path / "study", max_updates=2)
+    notify(site, "add", "ward", "--webhook", hook.url)
+    backup = shutil.copytree(site.folder, tmp_path / "backup")
+    assert notify(site, "remove", "ward").code == 0
+    shutil.copytree(backup, site.folder, dirs_exist_ok=True)
+    assert site.check(better(site.table))
+    assert "There is no address" in notify(site, "send").err and not hook.tried
+    assert notify(site, "add", "ward", "--webhook", hook.url).code == 0
+    assert notify(site, "test", "ward").code == 0
+
+
 def test_a_server_sends_by_itself_and_no_look_waits_for_it(tmp_path, hook):
     site, answered = Site(tmp_path, looks=1), threading.Event()
     hook.status = lambda _: 204 if answered.wait(60) and hook.tried else 503
