@@ -4,16 +4,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ledger_store.encryption import is_encrypted
 from ledger_store.files import Files, replace_durably
+from ledger_store.hardware import SCHEME
+from ledger_store.head import public_hex
 from ledger_store.reader import Reader
 from medagentrx.errors import InputError
 from medagentrx.protocol import losses
 from medagentrx.protocol.people import checked_name, checked_reason
-from medagentrx.protocol.records import Cost
+from medagentrx.protocol.records import Cost, KeyChange
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store import memory
 from medagentrx.store.clock import today
 from medagentrx.store.ledger import Ledger, PathLike
+from medagentrx.store.new_keys import NewKey
+
+_RETIRED = "A lost entry had retired the key of this backup."
 
 
 @dataclass(frozen=True)
@@ -52,10 +58,11 @@ def recover(ledger: PathLike, by: str, reason: str, key: PathLike | None) -> Rec
         opened.mend()
         lost, date, plans = memory.lost(state, opened.path), today(state.time), len(state.adoptions)
         restoration = losses.restoration(lost, by, reason, date)
+        rotated = _rotate_again(opened, by, date) if _signs_though_retired(state, lost) else []
         for record in losses.redone(state, lost, date):
             opened.append(record)
         recorded = opened.record(restoration)
-        messages = _left_to_do(state, lost)
+        messages = [*rotated, *_left_to_do(state, lost)]
         if state.adoption and len(state.adoptions) > plans:
             text = opened.path.with_name(f"change-plan-{state.adoption.revision}.yaml")
             with suppress(OSError):  # the ledger holds it too
@@ -65,13 +72,30 @@ def recover(ledger: PathLike, by: str, reason: str, key: PathLike | None) -> Rec
         return Recovered(told, state.name_of(state.in_service), (*messages,), recorded.seq, recorded.receipt)
 
 
+def _signs_though_retired(state: LedgerState, lost: list[Cost]) -> bool:
+    parted = min(each.entry for each in lost)
+    return any(each.key_change for each in lost) and not any(e.seq >= parted for e in state.keys.changes)
+
+
+def _rotate_again(opened: Ledger, by: str, date: str) -> list[str]:
+    """A retired key may have been stolen. Where it lies elsewhere, its owner must name the next."""
+    path = opened.key_file
+    held = path.read_bytes()
+    if path != Files(opened.path).signing_key or path.is_symlink() or held.startswith(SCHEME.encode()):
+        return []
+    made = NewKey.made(path, encrypt=is_encrypted(held))
+    opened.hand_over(KeyChange(by, _RETIRED, date), made.signer, made.file, None)
+    return [
+        f"{_RETIRED} A new one now signs. Back up the study, and give each gate and auditor the new public "
+        f"key: {public_hex(made.signer)}"
+    ]
+
+
 def _left_to_do(state: LedgerState, lost: list[Cost]) -> list[str]:
     adopted = {each.plan_digest for each in state.adoptions}
-    parted = min(each.entry for each in lost)
     found = {
-        "A lost entry had retired the key that signs this backup. Run `medagentrx key rotate` now, and give "
-        "each gate the new public key.": any(each.key_change for each in lost)
-        and not any(each.seq >= parted for each in state.keys.changes),
+        f"{_RETIRED} Run `medagentrx key rotate` now, and give each gate the new public "
+        "key.": _signs_though_retired(state, lost),
         "A lost release counts as an update, but its certificate no longer verifies. Take that model out of "
         "service until it has passed a new check.": any(
             e.releases and e.look not in state.held for e in lost

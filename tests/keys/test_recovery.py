@@ -1,6 +1,9 @@
 """The recovery key replaces a signing key or an approver. It gives nothing back, and its use shows."""
 
+import re
 import shutil
+import subprocess
+import tarfile
 import zipfile
 from dataclasses import replace
 
@@ -30,7 +33,7 @@ def budgets(ward):
     return replace(history.status(ward.ledger), recoveries=(), revision=0)
 
 
-def test_init_says_to_move_the_key_and_no_agent_or_export_gets_it(tmp_path):
+def test_init_says_to_move_the_key_and_no_agent_export_or_backup_gets_it(tmp_path):
     cohort().to_csv(table := tmp_path / "cohort.csv", index=False)
     ran = run("init", table, "--out", study := tmp_path / "study")
     assert f"Move the recovery key, {study / 'recovery.key'}, off this machine" in ran.out
@@ -44,6 +47,12 @@ def test_init_says_to_move_the_key_and_no_agent_or_export_gets_it(tmp_path):
             *(each.read_bytes() for each in (study / "agent").iterdir()),
         ]
     assert not any(b"PRIVATE KEY" in each for each in given)
+    backing_up = re.search("flock .*", (DOCS / "guides/custodian/deployment.md").read_text())[0]
+    subprocess.run(backing_up.replace("/backup/", "../").split(), cwd=study, check=True)
+    with tarfile.open(tmp_path / "guard.tar.gz") as backup:
+        assert {"./ledger.jsonl.signing-key", "./recovery.key"} & {*backup.getnames()} == {
+            "./ledger.jsonl.signing-key"
+        }
     for place, said in ((tmp_path / "b/agent/r.key", "agent's folder"), (table, "never overwritten")):
         assert said in run("init", table, "--out", tmp_path / "b", "--recovery-key", place).err
     theirs = run("key", "new", tmp_path / "theirs.key").out.strip()
@@ -103,14 +112,17 @@ def test_an_old_backup_without_its_key_is_recovered_and_gives_nothing_back(ward)
     assert replay(ward.ledger, public_key=ward.first_key).restorations
 
 
-def test_a_backup_from_before_a_recovery_still_shows_it_and_asks_for_a_rotation(ward):
+def test_a_backup_from_before_a_recovery_still_shows_it_and_retires_the_old_key_again(ward):
     backup = shutil.copytree(ward.plan.parent, ward.folder / "backup")
     ward.signing_key.unlink()
     ward.study.recover_key(ward.safe, **WHO)
     shutil.rmtree(ward.plan.parent)
     backup.rename(ward.plan.parent)
-    assert "key rotate" in ward.study.recover(**WHO).messages[0]
+    done = ward.study.recover(**WHO)
+    now = public_hex(read_signing_key(ward.signing_key))
+    assert now != ward.first_key and now in done.messages[0] and now in done.receipt
     assert USED in history.status(ward.ledger).recoveries[0]
+    assert ward.sign(ward.check("v3", [1, 0.49, 0.4])) and replay(ward.ledger, public_key=ward.first_key)
 
 
 def test_an_older_head_put_back_before_a_recovery_undoes_no_look_or_rollback(ward, another_machine):
