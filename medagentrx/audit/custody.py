@@ -24,9 +24,9 @@ class Stamps:
 
     def __str__(self) -> str:
         return (
-            f"Time stamps that verify: {self.count:,}. The last shows that the entries up to "
-            f"{self.last_entry} were as they are now at {self.last_time} UTC. That rests on the plan's "
-            f"authority: {'; '.join(self.authorities)}."
+            f"Time stamps that verify: {self.count:,}. The last shows that entries 0 to {self.last_entry} "
+            f"have not changed since {self.last_time} UTC. That rests on the word of the time-stamp "
+            f"authority that the plan names: {'; '.join(self.authorities)}."
         )
 
 

@@ -246,7 +246,7 @@ def test_a_running_dashboard_follows_approvals_and_revisions(tmp_path):
         first = supervisor.check(model=model, model_meta=META, by="Quality").entry
         assert all("Waiting for approval" in text for text in pages(first))
         assert all("▲ pending" in page(path) and "✕" not in page(path) for path in ("", "/cards"))
-        assert "Quality (signed in as supervisor)" in page("")
+        assert "Quality<small> (signed in as supervisor)" in page("")
 
         clinic.revise(lambda plan: plan["performance"].update(max_gain=0.009))
         assert all("Lapsed without approval" in text for text in pages(first)) and "revision 2" in page("")

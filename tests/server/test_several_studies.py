@@ -89,12 +89,12 @@ def test_no_link_or_form_of_a_study_leads_out_of_it(server):
         while waiting:
             seen.add(path := waiting.pop())
             page = client.get(path)
-            assert page.status_code == 200, path
+            assert page.status_code == 200 and "Study: stroke" in page.text, path
             assert all(each.startswith(home) for each in re.findall('action="(/[^"]*)"', page.text))
             links = set(map(unescape, re.findall('href="(/[^"]*)"', page.text))) - seen - {*waiting}
             assert all(each.startswith(home) for each in links), path
             waiting += (each for each in links if "?" not in each)
-        assert f"{home}/runs/3" in seen
+        assert f"{home}/runs/3" in seen and "Study: stroke" in client.post(f"{home}/decide").text
         client.post(f"{home}/sign-out", follow_redirects=True)
         assert listed(client) == []
 

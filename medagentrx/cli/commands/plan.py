@@ -90,7 +90,7 @@ def say_revision(plan: Path, ledger: Path, before: "Status", revision: "Revision
     if not revision:
         say(
             f"PENDING: revision {revision.revision} waits for the plan's approvers to run "
-            f"`medagentrx approve --revision {revision.revision}`."
+            f"`medagentrx approve --revision {revision.revision}`, or to sign on the dashboard."
         )
         raise Exit(PENDING)
     now = history.status(ledger)

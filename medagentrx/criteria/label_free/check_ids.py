@@ -183,7 +183,7 @@ CHECK_IDS = {
     ),
     "LIFE-010": CheckId(
         "hold",
-        "a model that was declined",
+        "an earlier decline",
         "An approver once declined this very model, and must now approve it. Or another model was declined "
         "since the last release.",
     ),

@@ -28,10 +28,15 @@ HEADERS = {
 }
 
 
+def places() -> dict[str, str]:
+    """What a template needs to know of where it is served. Only one of several studies has a name."""
+    prefix = PREFIX.get()
+    return {"prefix": prefix, "home": prefix + HOME, "study_name": prefix.rpartition("/")[2]}
+
+
 def html(template: str, status: int = 200, /, **values: Any) -> Response:
     """A page. The one script that it may run is the dashboard's own, by its hash."""
-    places = {"prefix": PREFIX.get(), "home": PREFIX.get() + HOME}
-    text = render(template, __package__, policy=_POLICY, script=Markup(_SCRIPT), **places, **values)
+    text = render(template, __package__, policy=_POLICY, script=Markup(_SCRIPT), **places(), **values)
     return HTMLResponse(text, status, HEADERS)
 
 

@@ -23,12 +23,12 @@ Form: TypeAlias = Mapping[str, str]
 _SCRIPT = (files(__package__) / "templates" / "passkey.js").read_text("utf-8")
 _DIGEST = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
 _POLICY = f"{content_policy()}; script-src 'sha256-{_DIGEST}'"
+_UNWRITTEN = "Pass the message below on to the custodian. Once that is mended, see whether it still waits."
 
 
 def step(template: str, status: int = 200, /, **values: Any) -> Response:
     """A page that may run the passkey's script, and no other."""
-    home = replies.PREFIX.get() + replies.HOME
-    text = render(template, __package__, policy=_POLICY, script=Markup(_SCRIPT), home=home, **values)
+    text = render(template, __package__, policy=_POLICY, script=Markup(_SCRIPT), **replies.places(), **values)
     policy = {"Content-Security-Policy": f"{_POLICY}; frame-ancestors 'none'"}
     return HTMLResponse(text, status, replies.HEADERS | policy)
 
@@ -45,7 +45,9 @@ def explaining(act: Callable[P, Page | Response]) -> Callable[P, Page | Response
         except (InputError, PlanError) as error:
             return step("told-so.html", 422, title="Nothing was done", said=[str(error)])
         except LedgerError as error:
-            return step("told-so.html", 503, title="The ledger could not be written", said=[str(error)])
+            return step(
+                "told-so.html", 503, title="The ledger could not be written", said=[_UNWRITTEN, str(error)]
+            )
 
     return explained
 

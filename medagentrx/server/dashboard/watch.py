@@ -99,6 +99,8 @@ class View:
     releases: tuple[Release, ...]
     findings: Findings
     desk: Desk
+    signers: tuple[str, ...]
+    """Each public key that has signed it, oldest first."""
 
     @property
     def loosened(self) -> tuple[Loosened, ...]:
@@ -289,6 +291,7 @@ class Watch:
             releases=releases_in(fold.state),
             findings=_EveryFinding(self._path),
             desk=Desk.of(fold.state, plan),
+            signers=fold.state.keys.signers,
         )
 
     def _status(self, state: LedgerState, plan: Plan, reader: Reader) -> Status:

@@ -48,6 +48,8 @@ def test_a_release_is_followed_to_its_alarm_its_rollback_and_a_looser_plan(tmp_p
         assert (
             "voids its stated error rate" in closed and "<svg" not in closed and "Observed is" not in closed
         )
+        assert "Open the charts" in closed and "/dashboard/rollback" in closed
+        assert "Open the charts" not in said("/patients")
         assert client.post("/dashboard/patients").status_code == 403
         assert site.entries() == before
         client.post("/dashboard/patients", headers={"Authorization": "Bearer supervisor-token"})
