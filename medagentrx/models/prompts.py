@@ -50,10 +50,8 @@ def checked(request: object) -> dict[str, Any]:
 def require_listed(request: Mapping[str, Any], spec: EndpointSpec) -> None:
     """Raise `InputError` unless the plan lists its model."""
     if request["model"] not in spec.models:
-        raise InputError(
-            f"The plan does not list the model `{request['model']:.100}`. Use one of: "
-            f"{', '.join(spec.models)}."
-        )
+        fix = f"Use one of: {', '.join(spec.models)}." if spec.models else "It lets a candidate call none."
+        raise InputError(f"The plan does not list the model `{request['model']:.100}`. {fix}")
 
 
 def _is_message(message: object) -> bool:

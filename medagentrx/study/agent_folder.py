@@ -13,6 +13,7 @@ import yaml
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
 from medagentrx.models import files
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.plan.model import Plan, SetName
 from medagentrx.protocol import baselines, declared_change
 from medagentrx.protocol.plans import plan_of
@@ -39,7 +40,10 @@ _ABOUT_FILES = """\
 
 
 def for_agents(plan: Plan) -> bytes:
-    """The plan without its fingerprints, against which an agent could try out guesses of the labels."""
+    """The plan without its fingerprints, against which an agent could try out guesses of the labels.
+
+    Nor does it say where the endpoint is, which is sent the cases, or which model judges.
+    """
     text = plan.source.decode()
     without = _FOR_THE_CUSTODIAN.sub("", text)  # advice on commands that no agent can run
     text = without if yaml.safe_load(without) == yaml.safe_load(text) else text
@@ -47,6 +51,11 @@ def for_agents(plan: Plan) -> bytes:
         text = re.sub(digest, f"{'f' * 63}{number}", text, flags=re.IGNORECASE)
     for root in sorted(plan.file_roots, key=len, reverse=True):
         text = text.replace(json.dumps(root, ensure_ascii=False), '"/hidden"')
+    if plan.endpoint:
+        text = text.replace(plan.endpoint.url, "http://localhost/hidden")
+    if isinstance(task := plan.outcome, TextTask) and task.judge:
+        text = text.replace(f'"judge": {json.dumps(task.judge, ensure_ascii=False)}', '"judge": "hidden"')
+        text = text.replace(json.dumps(task.canary), '["hidden"]')
     about = f"# A copy for agents: the sets' fingerprints are blanked. {README} explains it."
     return f"{about}\n{text.lstrip(chr(0xFEFF))}".encode()
 

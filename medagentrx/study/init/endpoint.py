@@ -11,7 +11,7 @@ from medagentrx.study.init.choices import Choices
 def endpoint_of(
     choices: Choices, url: str | None, models: tuple[str, ...], max_tokens: int | None, remote: bool
 ) -> EndpointSpec | None:
-    """Unless it is told the `models`, it lists the current prompt's or, failing that, the judge's."""
+    """Unless it is told the `models` that candidates may call, it lists the current prompt's, if any."""
     task, current = choices.task, choices.current_model
     if url is None:
         if models or max_tokens or remote:
@@ -21,11 +21,17 @@ def endpoint_of(
         return None
     if not isinstance(task, TextTask):
         raise InputError(f"`--endpoint` has no meaning when the task is {task.name}. Add `--task graded`.")
-    if not models and current and current.format == PROMPT:
-        models = (Prompt.of(current.content).model,)
-    if not models and not current and task.grader == Judge.name:
-        models = (Judge(task, choices.grader_source).model,)
-    if not models:
+    prompt = Prompt.of(current.content) if current and current.format == PROMPT else None
+    judge = Judge(task, choices.grader_source).model if task.grader == Judge.name else None
+    if not models and prompt:
+        if prompt.model == judge:
+            raise InputError(
+                f"The judge `{judge}` is also the current prompt's model, so a candidate could try its "
+                "outputs on the judge before it gives them. Name another judge in the rubric or, to accept "
+                f"that, say `--endpoint-models {judge}`."
+            )
+        models = (prompt.model,)
+    if not models and (current or not judge):
         raise InputError("Name the models that a candidate may call, with `--endpoint-models`.")
     spec = EndpointSpec(url, models, max_tokens or EndpointSpec.max_tokens, remote=remote)
     spec.require_allowed()

@@ -1,0 +1,49 @@
+"""Prompts and a judge at one endpoint."""
+
+import pyarrow as pa
+import pytest
+
+from medagentrx import InputError, Study
+from medagentrx.audit.replay import replay
+from medagentrx.models import endpoint
+from medagentrx.plan.loader import load_plan
+from tests.prompts.mock import serving
+from tests.prompts.test_study import META, cases, model, prompt
+from tests.texts import cases as texts
+
+ROWS = 60
+
+
+def either(text):
+    return texts.fair_judge(text) if text.startswith("{") else model(text)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(endpoint, "WAITS", (0,))
+    with serving(either) as server:
+        yield server
+
+
+def judged(folder, server, table, judge="arbiter", shown="", **options):
+    (rubric := folder / "rubric.yaml").write_text(f"model: {judge}\nrubric: The same.\ninputs: [{shown}]")
+    usual = {"task": "graded", "reuse": "adjusted", "margin": 0.2, "quiet": True}
+    return Study.create(table, out=folder / "study", grader=rubric, endpoint=server.url, **usual, **options)
+
+
+def test_no_candidate_may_call_the_judge_or_is_told_of_it(tmp_path, server):
+    study = judged(tmp_path, server, texts.cases(ROWS), inputs="question")
+    candidate = prompt(tmp_path, "well", content="{question}", model="arbiter")
+    with pytest.raises(InputError, match="does not list the model `arbiter`"):
+        study.submit(model=candidate, model_meta=META)
+    plan, given = load_plan(tmp_path / "study/change-plan.yaml"), tmp_path / "study/agent"
+    held = (given / "README.md").read_text() + (given / "change-plan.yaml").read_text()
+    assert not [each for each in ("arbiter", server.url, *plan.outcome.canary) if each in held]
+    load_plan(given / "change-plan.yaml")
+
+
+def test_a_model_judges_its_own_outputs_only_on_the_custodians_word(tmp_path, server):
+    options = {"judge": "small", "inputs": "note", "current_model": prompt(tmp_path, "fairly")}
+    with pytest.raises(InputError, match="also the current prompt's model"):
+        judged(tmp_path, server, cases(range(ROWS)), **options)
+    judged(tmp_path, server, cases(range(ROWS)), endpoint_models="small", **options)
