@@ -26,14 +26,23 @@ def canary_of(spec: EndpointSpec, model: str) -> list[str]:
     return [hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8] for text in said]
 
 
+def _is_same_judge(spec: EndpointSpec, task: TextTask) -> bool:
+    """Even at temperature 0, a busy server now and then gives one other answer."""
+    name, *answers = (a != b for a, b in zip(canary_of(spec, task.judge), task.canary, strict=False))
+    return not name and sum(answers) <= 1
+
+
+def _changed(task: TextTask) -> Interrupted:
+    return Interrupted(
+        f"The judge `{task.judge}` no longer answers as it did at `init`, so its grades cannot be set "
+        "beside the earlier ones. Serve the same weights again, or start a new study with the new ones."
+    )
+
+
 def require_same_judge(spec: EndpointSpec, task: TextTask) -> None:
     """The comparators keep their grades, so a judge that has grown kinder would pass a worse model."""
-    name, *answers = (a != b for a, b in zip(canary_of(spec, task.judge), task.canary, strict=False))
-    if name or sum(answers) > 1:  # even at temperature 0, a busy server now and then gives another answer
-        raise Interrupted(
-            f"The judge `{task.judge}` no longer answers as it did at `init`, so its grades cannot be set "
-            "beside the earlier ones. Serve the same weights again, or start a new study with the new ones."
-        )
+    if not _is_same_judge(spec, task):
+        raise _changed(task)
 
 
 def judge_at(spec: EndpointSpec, replies: Replies, task: TextTask) -> Ask:
@@ -48,6 +57,9 @@ def judge_at(spec: EndpointSpec, replies: Replies, task: TextTask) -> Ask:
         if task.canary:
             require_same_judge(spec, task)
         requests = [{"model": model, "messages": each, "temperature": 0} for each in asked]
-        return endpoint.ask(roomy, requests, [name] * len(requests), replies)
+        found = endpoint.ask(roomy, requests, [name] * len(requests), replies)
+        if task.canary and not replies.confirm(lambda: _is_same_judge(spec, task)):
+            raise _changed(task)
+        return found
 
     return ask

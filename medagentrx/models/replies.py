@@ -39,6 +39,7 @@ class Replies:
         self._path, self._secret, self._read_to = path, secret, 0
         self._kept, self._earlier, self._lock = dict[str, str](), _handed_on.get(), threading.Lock()
         self._file: IO[bytes] | None = None
+        self._asked: list[str] = []
         if path:
             # It stays open, so that a run which an erasure overtakes writes to a file that is gone.
             with self._on_disk():
@@ -56,7 +57,23 @@ class Replies:
         self._take_in()
         if (name := _name(question)) not in self._kept:
             self._keep(name, ask())
+            self._asked.append(name)
         return self._kept[name]
+
+    def confirm(self, stand: Callable[[], bool]) -> bool:
+        """Whether the replies that this object has asked for since the last time `stand`.
+
+        If not, they are forgotten. They came from other weights, and would be taken for those of the old
+        ones once the endpoint serves these again.
+        """
+        asked, self._asked = self._asked, []
+        if stand():
+            return True
+        for name in asked:
+            self._write(name, None)
+            self._kept.pop(name, None)
+            (self._earlier or {}).pop(name, None)
+        return False
 
     def share_with(self, secret: bytes) -> None:
         """Write each reply once more, for the holder of another secret."""
@@ -64,12 +81,16 @@ class Replies:
         for name in self._kept.keys() - other._kept.keys():
             other._keep(name, self._kept[name])
 
-    def _keep(self, name: str, reply: str) -> None:
+    def _write(self, name: str, reply: str | None) -> None:
+        """None takes the reply back."""
         if self._file:
             content = json.dumps([name, reply]).encode()
             with self._lock, self._on_disk():
                 self._file.write(b"\n" + self._tag(content) + content + b"\n")  # the first ends a torn line
             self._take_in()
+
+    def _keep(self, name: str, reply: str) -> None:
+        self._write(name, reply)
         self._kept.setdefault(name, reply)
         if self._earlier is not None:
             self._earlier.setdefault(name, reply)
@@ -82,7 +103,8 @@ class Replies:
                 for line in self._file.read().split(b"\n")[:-1]:
                     self._read_to += len(line) + 1
                     if line and hmac.compare_digest(line[:_TAG], self._tag(line[_TAG:])):
-                        self._kept.setdefault(*json.loads(line[_TAG:]))
+                        name, reply = json.loads(line[_TAG:])
+                        self._kept.pop(name, None) if reply is None else self._kept.setdefault(name, reply)
 
     def _tag(self, content: bytes) -> bytes:
         return hmac.digest(self._secret, content, "sha256").hex().encode()

@@ -47,3 +47,12 @@ def test_a_model_judges_its_own_outputs_only_on_the_custodians_word(tmp_path, se
     with pytest.raises(InputError, match="also the current prompt's model"):
         judged(tmp_path, server, cases(range(ROWS)), **options)
     judged(tmp_path, server, cases(range(ROWS)), endpoint_models="small", **options)
+
+
+def test_a_judge_that_grows_kinder_while_it_grades_passes_nothing(tmp_path, server):
+    study, worse = judged(tmp_path, server, table := texts.cases(ROWS)), texts.outputs(table, 0.2)
+    server.model = lambda text: setattr(server, "weights", "kind") or texts.fair_judge(text, lambda *_: 1)
+    with pytest.raises(InputError, match="no longer answers"):
+        study.check(worse, META)
+    server.weights, server.model = "first", either
+    assert study.check(worse, META).verdict == "FAILED"

@@ -182,6 +182,14 @@ def test_weights_that_change_during_a_run_give_no_answer(folder, server):
     assert look(folder, "well").looks_used == 1 and replays(folder, server)
 
 
+def test_replies_of_better_weights_are_not_kept_as_those_of_the_old_ones(folder, server):
+    server.model = lambda text: setattr(server, "weights", "second") or model(text.replace("badly", "well"))
+    with pytest.raises(Outage, match="changed during the run"):
+        look(folder, "badly")
+    server.weights, server.model = "first", model
+    assert Study.open(folder).check(model=prompt(folder.parent, "badly"), model_meta=META).verdict == "FAILED"
+
+
 def test_another_placeholder_model_or_cap_is_refused_for_nothing(folder, server):
     for name in ("answer", "row_id", "note.__class__"):
         decision = look(folder, "well", content=f"{{note}} {{{name}}}")
