@@ -56,3 +56,14 @@ def test_a_judge_that_grows_kinder_while_it_grades_passes_nothing(tmp_path, serv
         study.check(worse, META)
     server.weights, server.model = "first", either
     assert study.check(worse, META).verdict == "FAILED"
+
+
+def test_a_column_that_the_judge_sees_is_filled_for_the_model_in_service_too(tmp_path, server):
+    """This judge gives no marks while it lacks a case's guidance."""
+    table = texts.cases(ROWS, right=0.9)
+    table = table.append_column("guide", pa.array([None if n % 20 == 0 else "Be fair." for n in range(ROWS)]))
+    server.model = lambda text: texts.fair_judge(text, lambda a, b: a == b and "Be fair." in text)
+    study = judged(tmp_path, server, table, shown="guide")
+    study.update_data(pa.table({"row_id": table["row_id"], "guide": ["Be fair."] * ROWS}))
+    assert study.check(texts.outputs(table, 0.9), META).criteria[0].estimate == 0
+    replay(tmp_path / "study/ledger.jsonl")

@@ -13,6 +13,7 @@ from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.task import columns_of, stacked
+from medagentrx.outcomes.texts import TextTask
 from medagentrx.protocol import changes
 from medagentrx.protocol.changes import Outcomes
 from medagentrx.protocol.evidence.references import SetRef, Version
@@ -274,7 +275,9 @@ class UpdateReader:
             )
         ref = replace(ref, version=new, **dict(self._pinned_anew(part, new, [*merged])))  # type: ignore[arg-type]
         require_whole(sets.table_of(state, part, new), self._plan.files, sets.task())
-        grades = _grades_on(state, part) if merged.keys() & set(self._references) else ()
+        task = sets.task()  # a candidate is graded on the new records, so its comparators must be too
+        graded_by = (*self._references, *(sets.grader(state, task).inputs if isinstance(task, TextTask) else ()))
+        grades = _grades_on(state, part) if {*map(loose, merged)} & {*map(loose, graded_by)} else ()
         regraded = {each: sets.regraded(state, ref, each) for each in sorted(grades)}
         return PartChange(
             ref,
