@@ -14,7 +14,7 @@ from typing import Any
 
 from ledger_store.head import Head
 from ledger_store.reader import Reader
-from medagentrx.criteria.label_free.verdict import Reason, ids_of
+from medagentrx.criteria.label_free.verdict import Reason, ids_of, verdict_of
 from medagentrx.criteria.measurement import Finding, Severity
 from medagentrx.explanation.comparisons import Comparison
 from medagentrx.explanation.figures import listed
@@ -128,6 +128,12 @@ def _of_measurements(result: Result, task: Task) -> Iterator[Finding]:
     for each in result.observed.measurements:
         if each.binding and not each.passed:
             failed[each.check].append(each)
+    if foretold := result.observed.foretold:  # so few rows prove little, and were not asked to
+        for check in foretold.failed_checks:
+            figures: dict[str, Any] = {"measurements": [each.to_json() for each in failed[check]]}
+            summary = f"A formal check on {foretold.rows:,} rows was foretold to fail it."
+            yield Finding(Severity.BLOCKER, summary, figures=figures, validator=check)
+        return
     for check, parts in failed.items():
         parts.sort(key=lambda each: each.slack)
         against = defaultdict[str, dict[str, None]](dict)
@@ -180,6 +186,8 @@ def _add(database: sqlite3.Connection, place: tuple[int, str, str], record: _Jud
             "guard",
         )
         verdict = record.verdict if isinstance(record, Result) else record.told.verdict
+        if isinstance(record, Result) and (foretold := record.observed.foretold):
+            verdict = verdict_of(foretold.failed_checks)
         look = record.look if isinstance(record, Result) else None
         _insert(database, "runs", place[0], look and str(look), record.request.model_sha256)
     candidate = inputs.candidate if inputs else None

@@ -101,7 +101,10 @@ def test_an_exact_look_tells_what_is_foretold_and_the_check_still_demands_proof(
     assert "PERF-001" in look.failed_checks and look.observed.foretold.rows == 2700
     said = " ".join(how_answered(look))
     assert "2,700 rows would pass" in said and "the asker was told" not in said
-    assert "PERF-001" in exact.submit(worse(table), META).failed_checks
+    assert study.findings.rows(severity="blocker") == []
+    short = exact.submit(worse(table), META).failed_checks
+    assert "PERF-001" in short
+    assert [each.validator for each in study.findings.rows(severity="blocker")] == [*short]
 
     checked = study.check(candidate=near_copy(table), model_meta=META)
     result = last_result(tmp_path)
