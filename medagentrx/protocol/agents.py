@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from medagentrx.criteria.label_free.verdict import ids_of
 from medagentrx.protocol.answers import chance
-from medagentrx.protocol.records import Adoption, Baseline, Nomination, Question, Record, Result, asker_of
+from medagentrx.protocol.records import Adoption, Baseline, Nomination, Question, Record, Restoration, Result, asker_of
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,12 @@ class AgentState:
 
     heard: dict[str | None, list[Heard]] = field(default_factory=dict)
     """By caller."""
-    nominations: list[Nomination] = field(default_factory=list)
+    nominations: dict[int, Nomination] = field(default_factory=dict)
+    """By the nominee's number."""
     nominees: list[Nominee] = field(default_factory=list)
     """One for each of those."""
+    numbers_given: int = 0
+    """With those that an old backup has lost. A supervisor may have read one, so none is given again."""
     waiting: tuple[Nominee, ...] = ()
     """Those that have had no formal check, and were nominated against the model in service."""
     recent: Counter[str | None] = field(default_factory=Counter)
@@ -74,6 +77,10 @@ class AgentState:
             self.rows_scored[record.release] += record.rows
         elif isinstance(record, Nomination):
             self._nominate(record)
+        elif isinstance(record, Restoration):
+            self.numbers_given += sum(each.nominates for each in record.lost)
+            for lost in filter(None, (each.baseline for each in record.lost)):
+                self.rows_scored[lost.release] += lost.rows
         elif isinstance(record, Adoption):
             self.recent.clear()
         elif isinstance(record, Result) and record.request.job == "look":
@@ -87,7 +94,7 @@ class AgentState:
 
     def of(self, nominee: Nominee) -> Nomination:
         """Its entry."""
-        return self.nominations[nominee.number - 1]
+        return self.nominations[nominee.number]
 
     def _hear(self, result: Result, in_service: int) -> None:
         request, allowed, bits = result.request, result.told.allowed, 0.0
@@ -106,13 +113,14 @@ class AgentState:
         meta, digest = record.model, record.model_sha256
         own = (each.answer for each in self.heard.get(record.caller, ()) if each.release == record.release)
         answers = [e.allowed for e in own if digest and (e.model_sha256, e.ask) == (digest, "passes")]
+        self.numbers_given += 1
         nominee = Nominee(
-            len(self.nominees) + 1,
+            self.numbers_given,
             *(meta.version, meta.modification_id, digest, record.note, asker_of(record), record.date),
             looks=len(answers),
             yeses=sum(answers),
         )
-        self.nominations.append(record)
+        self.nominations[nominee.number] = record
         self.nominees.append(nominee)
         self.waiting += (nominee,)
         self.recent[record.caller] += 1

@@ -14,11 +14,13 @@ from medagentrx.protocol.records import (
     Addition,
     Adoption,
     Approval,
+    Baseline,
     Change,
     Cost,
     Decline,
     Disclosure,
     KeyChange,
+    Nomination,
     Preflight,
     Reading,
     Record,
@@ -63,6 +65,8 @@ def cost_of(seq: int, entry_hash: str, record: Record) -> Cost:
         return replace(cost, note=f"revision {record.revision} of the plan", adoption=record)
     if isinstance(record, KeyChange):
         return replace(cost, note="a new signing key", key_change=record)
+    if isinstance(record, Baseline):
+        return replace(cost, baseline=record)
     if isinstance(record, Disclosure):
         return replace(cost, disclosure=record)
     if isinstance(record, Reading):
@@ -75,7 +79,7 @@ def cost_of(seq: int, entry_hash: str, record: Record) -> Cost:
         return replace(cost, note=note, sets=record.inputs.fingerprints, bits=record.bits or None)
     if isinstance(record, Change):
         return replace(cost, sets=record.fingerprints, bits=record.bits or None)
-    return cost
+    return replace(cost, nominates=isinstance(record, Nomination))
 
 
 def restoration(lost: Sequence[Cost], by: str, reason: str, date: str) -> Restoration:

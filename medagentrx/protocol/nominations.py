@@ -58,10 +58,12 @@ def accepted(state: LedgerState, plan: Plan, asked: Nomination) -> Nomination:
 
 def nominated(state: LedgerState, number: int) -> Nomination:
     """The one that a supervisor names. Raises `InputError` if it cannot be checked as it was meant."""
-    known = state.agents.nominations
-    if isinstance(number, bool) or number not in range(1, len(known) + 1):
+    if isinstance(number, bool) or number not in range(1, state.agents.numbers_given + 1):
         raise InputError(f"There is no nominee {number!r:.40}. `medagentrx status` lists those that wait.")
-    found = known[int(number) - 1]
+    if (found := state.agents.nominations.get(int(number))) is None:
+        raise InputError(
+            f"Nominee {number} was lost when an older backup was restored. Ask the agent to nominate it again."
+        )
     if found.model.recalibration and found.release != state.in_service:
         raise InputError(
             f"Nominee {number} is a recalibration of {state.name_of(found.release)}, which is no longer in "

@@ -652,6 +652,8 @@ class Cost:
     """With nothing but the names of the charts that it raised."""
     decline: Decline | None = None
     key_change: KeyChange | None = None
+    baseline: Baseline | None = None
+    nominates: bool = False
 
 
 @dataclass(frozen=True)

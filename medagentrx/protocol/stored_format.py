@@ -93,7 +93,7 @@ KEYS: dict[type, str] = {
     records.Recovery: "unsigned fragment",
     records.Restoration: "lost by reason date",
     records.Cost: "entry hash note date spent payer caller look sets alpha plan bits releases rollback "
-    "adoption disclosure reading decline key_change",
+    "adoption disclosure reading decline key_change baseline nominates",
     records.Request: "job mode plan model date caller request_id quota noise model_sha256 by ask continues",
     records.Observed: "measurements findings validation_slack forecasts=chances imbalances "
     "failed_if_adjusted gate gain carriers lead stage beats_best mean_risks shifts censoring_by uncorrected "

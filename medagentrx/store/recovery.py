@@ -82,6 +82,9 @@ def _left_to_do(state: LedgerState, lost: list[Cost]) -> list[str]:
         "Add the lost tables again, with the very same rows, so that what they told stays counted.": any(
             each.note.startswith("addition") for each in lost
         ),
+        "Ask the agents to hand their lost nominees over again. Each gets a new number.": any(
+            each.nominates for each in lost
+        ),
         "Make the lost updates and retractions again.": any(
             each.note in ("update", "retraction") for each in lost
         ),

@@ -29,7 +29,7 @@ class AgentOverview:
     def of(cls, state: LedgerState, plan: Plan) -> Self:
         """A copy, since a look that is being padded must not show in it."""
         agents = state.agents
-        nominators = {each.caller for each in agents.nominations}
+        nominators = {each.caller for each in agents.nominations.values()}
         return cls(
             {caller: tuple(heard) for caller, heard in agents.heard.items()},
             {who: tuple(e for e in agents.nominees if agents.of(e).caller == who) for who in nominators},

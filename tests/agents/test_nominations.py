@@ -1,5 +1,7 @@
 """A nominee is checked as it was handed over, and nothing that comes with it is believed."""
 
+import shutil
+
 import pytest
 
 from medagentrx import InputError, Study
@@ -98,6 +100,22 @@ def test_the_manifest_comes_with_it_tells_the_agent_nothing_and_can_be_erased(tm
     assert not holders()
     assert released(study, nominee=2)
     replay(clinic.ledger)
+
+
+def test_an_old_backup_gives_back_no_number_and_no_rows(tmp_path):
+    clinic = Clinic(tmp_path)
+    shutil.copytree(clinic.study, tmp_path / "backup")
+    assert clinic.guard().nominate(model_meta=MAP, note="The one that the supervisor read of.").number == 1
+    left = clinic.guard().baseline(OWN).rows_left
+    for number in (2, 3):
+        shutil.rmtree(clinic.study)
+        shutil.copytree(tmp_path / "backup", clinic.study)
+        (study := Study.open(clinic.study)).recover(by="Custodian", reason="The disk failed.")
+        assert study.nominate(model_meta=MAP | {"version": "4"}, note="Another.").number == number
+        assert study.own_status().baseline_rows_remaining == left
+        with pytest.raises(InputError, match="Nominee 1 was lost"):
+            study.check(nominee=1)
+    assert study.check(nominee=3).level and replay(clinic.ledger).checks == 1
 
 
 def test_an_agents_words_cannot_pass_for_the_guards(tmp_path):
