@@ -427,10 +427,10 @@ class SupervisorMethods(AgentMethods):
             rollbacks.RollbackRequest(by=by, reason=reason, release=release, to=to, end_checks=end_checks)
         )
 
-    def status(self) -> StudyStatus:
+    def status(self) -> StudyStatus | orientation.AgentStatus:
         """The looks, checks, alpha and bits that are used and left, and what the next check needs.
 
-        An agent's token gets what `own_status` gives, in its place.
+        That is a `StudyStatus`. An agent's token gets the `AgentStatus` of `own_status` in its place.
         """
         return self._send(readings.StatusRequest())
 

@@ -1,11 +1,13 @@
 """A nominee is checked as it was handed over, and nothing that comes with it is believed."""
 
 import shutil
+from typing import get_args, get_type_hints
 
 import pytest
 
 from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
+from medagentrx.client import RemoteGuard
 from medagentrx.models import Model
 from medagentrx.notifications.notices import Mark, news
 from medagentrx.protocol import nominations
@@ -125,6 +127,7 @@ def test_an_agents_words_cannot_pass_for_the_guards(tmp_path):
         served.guard().nominate(clinic.model("good"), META | {"version": words}, note=words)
         with pytest.raises(InputError, match="for supervisors"):
             served.guard().check(nominee=1)
+        assert type(served.guard().status()) in get_args(get_type_hints(RemoteGuard.status)["return"])
         page = served.request("supervisor", "GET", "/dashboard").text
         (nominee,) = served.guard("supervisor").status().nominees
         lines = run("status", clinic.plan).out.splitlines()

@@ -106,6 +106,7 @@ def add(
     waits for `data update`. A dry run exits with 1 if the table would be stopped.
     """
     from medagentrx.audit import history
+    from medagentrx.protocol.status import Status
     from medagentrx.study.status import of_rows
 
     read, (table, plan) = options.Tables(encoding), _table_and_plan(table, plan, query)
@@ -143,6 +144,7 @@ def add(
     if as_json or dry_run:
         return _say_result(added, headline, as_json)
     now = study.status() if url else history.status(ledger or plan.parent / names.LEDGER)
+    assert isinstance(now, Status)  # no agent may add patients
     _say_result(added, headline, as_json, *of_rows(now))
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Argument, Exit
 
@@ -35,11 +35,11 @@ def status(
 
     if options.is_served(url, token, ca_file, ledger=ledger):
         now = options.study_at(plan, url, token, ca_file).status()
-        if isinstance(own := cast(object, now), AgentStatus):
+        if isinstance(now, AgentStatus):
             if as_json:
-                return say_json(asdict(own))
-            say("\n".join(f"{label.capitalize()}: {value}" for label, value in own.facts()))
-            return say_table(ANSWER_COLUMNS, own.lines()) if own.answers else None
+                return say_json(asdict(now))
+            say("\n".join(f"{label.capitalize()}: {value}" for label, value in now.facts()))
+            return say_table(ANSWER_COLUMNS, now.lines()) if now.answers else None
     else:  # an auditor has only a ledger, and no plan to open a study with
         ledger = ledger or (plan.parent / names.LEDGER if plan.suffix in (".yaml", ".yml") else plan)
         state = history.state_of(ledger)
