@@ -50,7 +50,7 @@ def judge_at(spec: EndpointSpec, replies: Replies, task: TextTask) -> Ask:
 
     The controls' replies are kept apart: a quick answer would tell an agent that it had hit the reference.
     """
-    name = "judge" if task.controls else "control"
+    name = " ".join(("judge" if task.controls else "control", *task.canary))
     roomy = replace(spec, max_tokens=max(spec.max_tokens, _TOKENS_FOR_A_VERDICT))
 
     def ask(model: str, asked: list[list[dict[str, str]]]) -> Sequence[str]:

@@ -6,11 +6,12 @@ import json
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
+from ledger_store.files import replace_durably
 from medagentrx.models.failures import Interrupted
 
 SECRET = b"medagentrx reply secret"
@@ -20,13 +21,34 @@ _handed_on: ContextVar[dict[str, str] | None] = ContextVar("replies", default=No
 
 
 @contextmanager
-def remembered() -> Iterator[None]:
-    """Inside this, replies that came before there was a ledger are handed on to it."""
-    token = _handed_on.set({})
+def remembered(path: Path) -> Iterator[None]:
+    """Inside this, replies that came before there was a ledger are handed on to it.
+
+    If an outage or a person cuts the work off, they wait in `path` for the next try.
+    """
+    kept = dict[str, str]()
+    with suppress(OSError, ValueError, TypeError):
+        kept |= json.loads(path.read_bytes())
+    token = _handed_on.set(kept)
     try:
         yield
+    except (Interrupted, KeyboardInterrupt) as error:
+        if _saved(kept, path) and isinstance(error, Interrupted):
+            error.args = (f"{error} The replies so far wait in {path}. If you give up, delete that file.",)
+        raise
     finally:
         _handed_on.reset(token)
+    path.unlink(missing_ok=True)
+
+
+def _saved(replies: dict[str, str], path: Path) -> bool:
+    """Not the empty ones: a server that is about to be mended may have refused those cases."""
+    with suppress(OSError):
+        if paid := {name: reply for name, reply in replies.items() if reply}:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_durably(path, json.dumps(paid).encode())
+            return True
+    return False
 
 
 class Replies:
@@ -55,10 +77,10 @@ class Replies:
     def once(self, question: object, ask: Callable[[], str]) -> str:
         """The reply that is kept, or else what `ask` gives."""
         self._take_in()
-        if (name := _name(question)) not in self._kept:
-            self._keep(name, ask())
+        if (reply := self._kept.get(name := _name(question))) is None:
+            reply = self._keep(name, ask())
             self._asked.append(name)
-        return self._kept[name]
+        return reply
 
     def confirm(self, stand: Callable[[], bool]) -> bool:
         """Whether the replies that this object has asked for since the last time `stand`.
@@ -89,11 +111,11 @@ class Replies:
                 self._file.write(b"\n" + self._tag(content) + content + b"\n")  # the first ends a torn line
             self._take_in()
 
-    def _keep(self, name: str, reply: str) -> None:
+    def _keep(self, name: str, reply: str) -> str:
         self._write(name, reply)
-        self._kept.setdefault(name, reply)
         if self._earlier is not None:
             self._earlier.setdefault(name, reply)
+        return self._kept.setdefault(name, reply)
 
     def _take_in(self) -> None:
         """What anyone has written since the last time."""

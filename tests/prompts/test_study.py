@@ -60,19 +60,15 @@ def server(monkeypatch):
         yield server
 
 
+def created(out, server, current, rows=ROWS, **more):
+    options = {"task": "graded", "grader": "exact", "y_true": "answer", "inputs": "note", "reuse": "adjusted"}
+    options |= {"current_model": current, "endpoint": server.url, "quiet": True, "margin": 0.2}
+    return Study.create(cases(range(rows)), out=out, **(options | more))
+
+
 @pytest.fixture
 def folder(tmp_path, server):
-    options = {"task": "graded", "grader": "exact", "y_true": "answer", "inputs": "note", "reuse": "adjusted"}
-    current, out = prompt(tmp_path, "fairly"), tmp_path / "study"
-    Study.create(
-        cases(range(ROWS)),
-        out=out,
-        current_model=current,
-        endpoint=server.url,
-        quiet=True,
-        margin=0.2,
-        **options,
-    )
+    created(out := tmp_path / "study", server, prompt(tmp_path, "fairly"))
     assert len(server.asked) == ROWS
     server.asked.clear()
     return out
@@ -141,6 +137,18 @@ def test_a_look_resumes_after_an_outage_and_pays_for_nothing_twice(folder, serve
     decision = look(folder, "well")
     assert (decision.allowed, decision.looks_used) == (True, 1)
     assert len(answered) == len({*answered}) == ROWS and replays(folder, server)
+
+
+def test_init_goes_on_after_an_outage_and_then_leaves_no_reply_outside_the_cache(tmp_path, server):
+    answered, out = [], tmp_path / "new/study"
+    server.model = lambda text: Fault(503) if len(answered) >= 30 else answered.append(text) or model(text)
+    with pytest.raises(Outage, match=r"HTTP 503.*init\.replies") as caught:
+        created(out, server, prompt(tmp_path, "fairly"), 60)
+    assert "--inputs" not in str(caught.value)
+    assert [(each.name, each.stat().st_mode & 0o77) for each in out.iterdir()] == [("init.replies", 0)]
+    server.model = lambda text: answered.append(text) or model(text)
+    created(out, server, prompt(tmp_path, "fairly"), 60)
+    assert len(answered) == len({*answered}) == 60 and not (out / "init.replies").exists()
 
 
 def test_a_prompt_that_keeps_crashing_the_server_gets_two_tries_for_its_look(folder, server):

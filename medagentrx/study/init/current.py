@@ -10,6 +10,7 @@ from medagentrx.errors import InputError
 from medagentrx.graders.base import Grader
 from medagentrx.models import Misfed, Runner
 from medagentrx.models.endpoint import cost
+from medagentrx.models.failures import Interrupted
 from medagentrx.models.known import KnownAnswers, logged_scores
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.work import Work
@@ -110,6 +111,8 @@ def run_current(
             shown = stated or len(inputs) == 1 or (known and known.show_the_order)
             if not (shown or patients.score_alike(runner, [*inputs[1:], inputs[0]])):
                 raise Misfed("It takes its inputs by their order, and nothing says which order that is.")
+    except Interrupted:  # advice on its inputs would mislead
+        raise
     except InputError as error:
         raise InputError("\n".join((str(error), *_advice(table, inputs, logged is not None)))) from None
     if grader:

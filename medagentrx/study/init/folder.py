@@ -65,9 +65,13 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Signer, prints: dict[s
     return environment.from_string(source).render(values, key=sha256(bytes.fromhex(public_hex(key)))).encode()
 
 
-@remembered()
 def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
     """Returns what the custodian should read."""
+    with remembered(out / names.UNFINISHED):
+        return _initialise(source, out, choices, ask)
+
+
+def _initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
     ledger = Files(out / names.LEDGER)
     written: tuple[str, ...] = (
         names.PLAN,
@@ -182,7 +186,7 @@ def _written(out: Path, private: dict[str, bytes], public: dict[str, bytes]) -> 
     try:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A folder that holds other things may be shared on purpose. What is written in it is private anyway.
-        if not any(out.iterdir()):
+        if all(each.name == names.UNFINISHED for each in out.iterdir()):
             with suppress(PermissionError):
                 out.chmod(out.stat().st_mode & ~0o077)
         (out / names.AGENT).mkdir(mode=0o700)
