@@ -231,7 +231,7 @@ class InitOptions:
         Option("--allow-remote-endpoint", help="Let patients' text go to an endpoint on another machine."),
     ] = False
     max_tokens: Annotated[
-        int | None, Option(min=1, help="The cap on the tokens of one reply. [default: 512]")
+        int | None, Option(min=1, help="The cap on the tokens of one reply. [default: 512, or the current prompt's]")
     ] = None
     baseline_rows: Annotated[
         int | None,
@@ -522,4 +522,4 @@ def choices_of(given: InitOptions, known_answers: "Source | None") -> "Choices":
     spec = endpoint_of(
         choices, given.endpoint, listed(given.endpoint_models), given.max_tokens, given.allow_remote_endpoint
     )
-    return replace(choices, endpoint=spec)
+    return replace(choices, endpoint=spec, max_tokens=given.max_tokens)

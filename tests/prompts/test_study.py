@@ -19,7 +19,7 @@ from medagentrx.models.work import Work
 from medagentrx.plan.loader import load_plan
 from medagentrx.store.running import Patients, runner_for
 from tests.models.sandboxes import needs_sandbox
-from tests.prompts.mock import Fault, serving
+from tests.prompts.mock import CutOff, Fault, serving
 from tests.server.servers import in_thread
 from tests.support import run
 
@@ -149,6 +149,15 @@ def test_init_goes_on_after_an_outage_and_then_leaves_no_reply_outside_the_cache
     server.model = lambda text: answered.append(text) or model(text)
     created(out, server, prompt(tmp_path, "fairly"), 60)
     assert len(answered) == len({*answered}) == 60 and not (out / "init.replies").exists()
+
+
+def test_a_cap_that_nobody_chose_does_not_lower_the_bar(tmp_path, server):
+    server.model = lambda text: CutOff("Let me think") if int(text.split()[1]) % 4 == 0 else model(text)
+    with pytest.raises(InputError, match=r"no output for 15 of 60 cases.*`--max-tokens`"):
+        created(tmp_path / "a", server, prompt(tmp_path, "well"), 60)
+    created(tmp_path / "a", server, prompt(tmp_path, "well"), 60, max_tokens=512)
+    created(tmp_path / "b", server, prompt(tmp_path, "well", max_tokens=2000), 60)
+    assert server.asked[-1]["max_tokens"] == 2000
 
 
 def test_a_prompt_that_keeps_crashing_the_server_gets_two_tries_for_its_look(folder, server):

@@ -79,6 +79,8 @@ class Choices:
     grader_source: bytes = b""
     """The rubric or the program, if the grader is the custodian's own."""
     endpoint: EndpointSpec | None = None
+    max_tokens: int | None = None
+    """The cap on a reply, if the custodian gave it."""
     baseline_rows: int | None = None
     at_terminal: bool = False
     """Whether a person can answer. A script is never made to wait on a question that has a safe default."""

@@ -12,6 +12,7 @@ from medagentrx.models import Misfed, Runner
 from medagentrx.models.endpoint import cost
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.known import KnownAnswers, logged_scores
+from medagentrx.models.prompts import PROMPT, Prompt
 from medagentrx.models.sandbox import Hidden
 from medagentrx.models.work import Work
 from medagentrx.outcomes.cohort import Cohort
@@ -30,6 +31,8 @@ from medagentrx.tables.table import Table, plain
 from medagentrx.tables.values import ids_of
 
 _TIMES_TOO_LOW, _FEWEST_EVENTS = 4, 10
+_MOST_EMPTY = 0.005
+"""A quarter of the usual margin."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,7 @@ def run_current(
     except InputError as error:
         raise InputError("\n".join((str(error), *_advice(table, inputs, logged is not None)))) from None
     if grader:
+        _require_room(scores, choices)
         scores = grades_of_texts(table.take(order), as_outputs(scores), grader)
     elif isinstance(task, GradedTask):
         scores = grades_of(table.take(order), as_outputs(scores), task, files, hidden)
@@ -126,6 +130,20 @@ def run_current(
 
     note = cost(choices.endpoint, table.rows) if choices.endpoint else _note(known, runner)
     return CurrentScores(scores, known, note, inputs, needs_no_others)
+
+
+def _require_room(outputs: Floats, choices: Choices) -> None:
+    """A cap that nobody chose must not cut off replies that the model gives whole in service."""
+    spec, model = choices.endpoint, choices.current_model
+    assert model is not None
+    own = model.format == PROMPT and "max_tokens" in Prompt.of(model.content).request
+    empty = sum(not each for each in outputs)
+    if spec and not (choices.max_tokens or own) and empty > _MOST_EMPTY * len(outputs):
+        raise InputError(
+            f"The current model gave no output for {empty:,} of {len(outputs):,} cases. If the guard's cap of "
+            f"{spec.max_tokens:,} tokens cut those off, or the server's context is too short, a worse model "
+            "could pass. Serve it as it is in service, and give the cap that it has there as `--max-tokens`."
+        )
 
 
 def _logged(

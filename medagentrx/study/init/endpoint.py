@@ -33,6 +33,7 @@ def endpoint_of(
         models = (prompt.model,)
     if not models and (current or not judge):
         raise InputError("Name the models that a candidate may call, with `--endpoint-models`.")
-    spec = EndpointSpec(url, models, max_tokens or EndpointSpec.max_tokens, remote=remote)
+    usual = max(EndpointSpec.max_tokens, prompt.request.get("max_tokens", 0) if prompt else 0)
+    spec = EndpointSpec(url, models, max_tokens or usual, remote=remote)
     spec.require_allowed()
     return spec
