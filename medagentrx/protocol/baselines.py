@@ -34,6 +34,16 @@ def why_not(plan: Plan, *, took_scores: bool = False) -> str | None:
     return None
 
 
+def why_no_rehearsal(plan: Plan) -> str | None:
+    """Why an agent's own rows cannot be put to the plan's tests, whatever it brings."""
+    instead = "Grade your own rows yourself, by the criteria in the README, and `submit` your best."
+    if isinstance(task := plan.outcome, TextTask):
+        # Free grades would let a search find what fools a judge, and spend the endpoint's money.
+        kept = "This study's grader is the custodian's own, and the guard lends it to no search."
+        return f"{kept} {instead}" if task.sha256 else None
+    return f"The guard grades no masks of your own rows. {instead}" if isinstance(task, GradedTask) else None
+
+
 def why_not_now(state: LedgerState, plan: Plan) -> str | None:
     """The same, for a study with this history."""
     family = state.account(plan.locked_test_set.sha256).sets

@@ -30,24 +30,25 @@ from medagentrx.tables.reader import Source
 _INSTRUCTIONS = """\
 You are improving a clinical model against a locked test set whose labels you cannot see. Call readme first,
 for the task, the criteria and what you may change. Train on your own data, keep some labelled rows aside,
-and compare candidates on those with rehearse, which is free. Call submit only for a candidate that you would
-keep: each call spends one of a few looks, which never come back. Stop when `stop` is true. A yes releases
-nothing: nominate your best candidate, and a supervisor's formal check decides. Do not try to work out test
-labels from the answers. Every look is recorded, and probing makes the formal check harder to pass or is
-useless against it."""
+and compare candidates on those, with rehearse where the readme offers it. Call submit only for a candidate
+that you would keep: each call spends one of a few looks, which never come back. Stop when `stop` is true. A
+yes releases nothing: nominate your best candidate, and a supervisor's formal check decides. Do not try to
+work out test labels from the answers. Every look is recorded, and probing makes the formal check harder to
+pass or is useless against it."""
 
 ModelPath = Annotated[
     str | None,
     Field(
         description="Path of the model itself, in place of `candidate`: ONNX, skops, XGBoost, LightGBM, "
-        "joblib, an MLflow folder, or a folder with a program `predict`. It gets only the plan's inputs."
+        "joblib, an MLflow folder, a prompt file, or a folder with a program `predict`. It gets only the "
+        "plan's inputs."
     ),
 ]
 Candidate = Annotated[
     str | None,
     Field(
         description="Path of a Parquet or CSV file: row_id and y_score, for every test row. Where the plan "
-        "has several classes, labels or horizons, give y_score_<name> for each."
+        "has several classes, labels or horizons, give y_score_<name> for each. Give text as y_pred."
     ),
 ]
 Meta = Annotated[

@@ -14,6 +14,7 @@ from medagentrx.explanation.terms import OF_METRICS
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.texts import TextTask
 from medagentrx.plan.model import MetricSpec, Plan
+from medagentrx.protocol.baselines import why_no_rehearsal
 
 if TYPE_CHECKING:
     import jinja2
@@ -56,8 +57,9 @@ def readme(plan: Plan, why_no_baseline: str | None, in_service: str | None = Non
         runs_models=bool(plan.model and plan.model.required),
         inputs=_code(plan.model.inputs, 40) if plan.model else "",
         is_text=is_text,
+        grading=_grading(task) if isinstance(task, TextTask) else "",
         graded=isinstance(task, GradedTask),
-        rehearses=not isinstance(task, GradedTask) or (is_text and not getattr(task, "sha256", "")),
+        why_no_rehearsal=why_no_rehearsal(plan),
         why_no_baseline=why_no_baseline,
         in_service=in_service,
         manifest=", ".join((*manifest, *["an out-of-fold y_score"] * needs.training_scores)),
@@ -78,7 +80,7 @@ def _template() -> "jinja2.Template":
 
 
 def _wrapped(line: str) -> str:
-    if line.startswith(("|", "medagentrx", "#")):
+    if line.startswith(("|", "medagentrx", "#", "model: ", "  - ")):
         return line
     indent = "  " if line.startswith("- ") else "   " if line[1:3] == ". " else ""
     return textwrap.fill(line, 110, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
@@ -86,6 +88,17 @@ def _wrapped(line: str) -> str:
 
 def _code(names: "tuple[str, ...] | dict[str, None]", most: int = 12) -> str:
     return listed([f"`{name}`" for name in names], most)
+
+
+def _grading(task: TextTask) -> str:
+    """Of a rubric or a program it says nothing, since a search could use that."""
+    how = {
+        "exact": "An output must be the reference itself, case and spacing aside.",
+        "choice": f"An output must open with the right label, out of {_code(task.labels, 100)}.",
+        "fields": f"An output must be a JSON object with {_code(task.fields, 100)}, and `null` for no value.",
+        "judge": "A language model grades each output by the custodian's rubric.",
+    }.get(task.grader, "The custodian's own program grades each output.")
+    return f"{how} One that is empty, cut off, refused or unreadable gets the worst grade."
 
 
 def _criteria(plan: Plan) -> Iterator[str]:

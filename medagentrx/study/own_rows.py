@@ -142,9 +142,7 @@ class OwnRows:
     def as_validation(self, model: Model | None, meta: ModelMeta) -> Validation:
         """These rows as a look's validation data, for a model or for a recalibration."""
         if isinstance(self.task, GradedTask):
-            raise InputError(
-                "A look at outputs takes no validation data. Leave them out, and use `rehearse`."
-            )
+            raise InputError("A look at outputs takes no validation data. Leave them out.")
         scores = self.comparators("previous", "anchor")
         if model is None:
             ours = RiskMap.of(meta.recalibration or {}, self.task)(scores["previous"])

@@ -120,8 +120,12 @@ def test_the_endpoint_is_called_for_an_agents_rows_only_as_far_as_the_custodian_
         usual = Study.create(prompts.cases(range(160)), out=tmp_path / "usual", **options)
         study = Study.create(prompts.cases(range(160)), out=tmp_path / "open", baseline_rows=70, **options)
         better_prompt, _ = prompts.prompt(tmp_path, "well"), server.asked.clear()
-        with pytest.raises(InputError, match="does not let the guard"):
+        with pytest.raises(InputError, match="pass its outputs as `candidate`"):
             usual.rehearse(own, model=better_prompt, previous=own.assign(y_pred="yes"))
+        assert "rehearse ROWS --candidate OWN_SCORES --previous PREVIOUS" in usual.readme()
+        assert "rehearse ROWS --model MODEL --url" in study.readme()
+        (shown := tmp_path / "shown.yaml").write_text(usual.readme().split("```yaml")[1].split("```")[0])
+        assert usual.preflight(model=shown, model_meta=META)
         outputs = study.baseline(own).columns["y_pred"]
         assert outputs == tuple(prompts.model(f"{note} fairly") for note in own["note"])
         assert study.rehearse(own, model=better_prompt).criteria[0].estimate == pytest.approx(1 / 3)

@@ -67,3 +67,10 @@ def test_a_column_that_the_judge_sees_is_filled_for_the_model_in_service_too(tmp
     study.update_data(pa.table({"row_id": table["row_id"], "guide": ["Be fair."] * ROWS}))
     assert study.check(texts.outputs(table, 0.9), META).criteria[0].estimate == 0
     replay(tmp_path / "study/ledger.jsonl")
+
+
+def test_no_rehearsal_is_offered_with_a_judge_and_its_refusal_says_why(tmp_path, server):
+    study, own = judged(tmp_path, server, texts.cases(ROWS)), texts.cases(30, 1000)
+    assert "rehearse" not in study.readme() + study.own_status().next_step
+    with pytest.raises(InputError, match=r"^This study's grader is the custodian's own.*Grade your own rows"):
+        study.rehearse(own, candidate=own, previous=own)

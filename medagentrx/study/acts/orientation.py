@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from medagentrx.display import Displayed, html_table
 from medagentrx.protocol.agents import Nominee, PastAnswer
+from medagentrx.protocol.baselines import why_no_rehearsal
 from medagentrx.study.acts.base import EVERY_ROLE, QuickAct, Route
 from medagentrx.study.acts.looks import RemainingRequest
 from medagentrx.study.agent_readme import readme
@@ -84,11 +85,10 @@ class AgentStatusRequest(QuickAct[AgentStatus]):
         elif not looks:
             step = f"No look is left. If a candidate deserves a formal check, {hand_over}. Then stop."
         elif best:
-            step = f"Answers are noisy. If `rehearse` also favours your best, {hand_over}."
+            step = f"Answers are noisy. If your own rows also favour your best, {hand_over}."
         else:
-            step = (
-                "Compare candidates on your own rows with `rehearse`, which is free. Then `submit` the best."
-            )
+            how = "" if why_no_rehearsal(plan) else " with `rehearse`, which is free"
+            step = f"Compare candidates on your own rows{how}. Then `submit` the best."
         return AgentStatus(
             plan.id,
             plan.revision,

@@ -23,7 +23,6 @@ from medagentrx.explanation.comparisons import MODELS, Comparison
 from medagentrx.explanation.figures import listed
 from medagentrx.graders import grader_kinds
 from medagentrx.models import Model
-from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.recalibration import RiskMap
 from medagentrx.outcomes.task import rows_of
 from medagentrx.outcomes.texts import TextTask
@@ -214,6 +213,8 @@ class RehearsalRequest(Act[Rehearsal]):
 
     def run(self, study: Handler, caller: Caller) -> Rehearsal:
         """Nothing here is kept, but for the count of rows that a model in service has scored."""
+        if why := baselines.why_no_rehearsal(study.plan):
+            raise InputError(why)
         meta = None if self.model_meta is None else read_model_meta(self.model_meta)
         risk_map = meta.recalibration if meta else None
         if sum(each is not None for each in (self.model, self.candidate, risk_map)) != 1:
@@ -226,6 +227,11 @@ class RehearsalRequest(Act[Rehearsal]):
         evidence = Evidence(study.ledger.stored)
         labelled = _labelled(own, suite, evidence)  # first, so that a fault in the table costs no run
 
+        if model and own.why_not and own.plan.endpoint:
+            raise InputError(
+                "The plan does not let the guard call the endpoint for your rows. Run your candidate yourself, "
+                "and pass its outputs as `candidate`, with those of the model in service as `previous`."
+            )
         given = {role: table for role in ("previous", "anchor") if (table := getattr(self, role)) is not None}
         if own.why_not and "previous" not in given:
             raise InputError(f"{own.why_not} Then pass those scores as `previous`.")
@@ -263,14 +269,6 @@ class RehearsalRequest(Act[Rehearsal]):
 def _labelled(own: OwnRows, suite: Suite, evidence: Evidence) -> SetRef:
     """The rows with their outcomes, and with those of the criteria's columns that they have."""
     plan, task, needs = own.plan, own.task, suite.needs
-    if isinstance(task, GradedTask) and (
-        not isinstance(task, TextTask) or grader_kinds()[task.grader].suffixes
-    ):
-        # Free grades would let a search find what fools a judge, and spend the endpoint's money.
-        raise InputError(
-            "The guard rehearses no masks, and lends out no judge or grading program. Grade your own rows "
-            "yourself. The README gives the plan's criteria."
-        )
     table, order = plan.schema.with_events(own.table), own.order
     y = rows_of(roles.read_outcomes(table, task), order)
     keys = {name: roles.grouping(table, name, plan) for name in needs.keys if name in table}

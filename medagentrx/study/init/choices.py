@@ -96,6 +96,8 @@ class Choices:
         if isinstance(self.task, GradedTask):
             if self.columns.weight_by:
                 raise InputError("A test of grades takes no sampling weights. Leave `--weight-by` out.")
+            if self.baseline_rows and self.task.references_are_files:
+                raise InputError("The guard gives agents no masks. Leave `--baseline-rows` out.")
             for name in self.task.groupings.keys() & {*self.columns.subgroups}:
                 raise InputError(f"`{name}` is a subgroup of the task's own. Give the column another name.")
         for threshold in (each for each in self.alert_at if not 0 < each < 1):
