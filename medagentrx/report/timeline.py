@@ -96,7 +96,9 @@ def _why_not(event: Event) -> tuple[str | None, tuple[str, ...]]:
     record = event.record
     if not isinstance(record, Result | Refusal | Preflight):
         return None, ()
-    failed = record.failed_checks if isinstance(record, Result) else record.told.failed_checks
+    failed = (
+        (record.observed.foretold or record) if isinstance(record, Result) else record.told
+    ).failed_checks
     if record.told.verdict == Verdict.UNDECIDED:
         return in_short(record, event.plan), ()
     if not failed or record.request.ask == "better":
