@@ -145,9 +145,14 @@ class TextRunner(Runner):
                 threads = min(threads, _CASES_A_CORE * (os.cpu_count() or 1))
             stop = client.stopped if client else threading.Event()
             found = side_by_side(of_prompt if self._prompt else once, len(rows), threads, stop)
-        if spec and before and told.locked():
-            if not kept.confirm(lambda: canary.read(spec, kept).canary == before.canary):
-                raise Outage(f"The model at {spec.url} changed during the run. Send the same request again.")
+        ran = told.locked()
+        if (
+            spec
+            and before
+            and ran
+            and not kept.confirm(lambda: canary.read(spec, kept).canary == before.canary)
+        ):
+            raise Outage(f"The model at {spec.url} changed during the run. Send the same request again.")
         return np.array(found, object)
 
     def _require_approved(self, inputs: Sequence[str]) -> None:

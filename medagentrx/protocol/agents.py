@@ -5,7 +5,16 @@ from dataclasses import dataclass, field
 
 from medagentrx.criteria.label_free.verdict import ids_of
 from medagentrx.protocol.answers import chance
-from medagentrx.protocol.records import Adoption, Baseline, Nomination, Question, Record, Restoration, Result, asker_of
+from medagentrx.protocol.records import (
+    Adoption,
+    Baseline,
+    Nomination,
+    Question,
+    Record,
+    Restoration,
+    Result,
+    asker_of,
+)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def nominated(state: LedgerState, number: int) -> Nomination:
         raise InputError(f"There is no nominee {number!r:.40}. `medagentrx status` lists those that wait.")
     if (found := state.agents.nominations.get(int(number))) is None:
         raise InputError(
-            f"Nominee {number} was lost when an older backup was restored. Ask the agent to nominate it again."
+            f"Nominee {number} was lost when a backup was restored. Ask the agent to nominate it again."
         )
     if found.model.recalibration and found.release != state.in_service:
         raise InputError(

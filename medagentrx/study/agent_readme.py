@@ -92,13 +92,12 @@ def _code(names: "tuple[str, ...] | dict[str, None]", most: int = 12) -> str:
 
 def _grading(task: TextTask) -> str:
     """Of a rubric or a program it says nothing, since a search could use that."""
-    how = {
+    return {
         "exact": "An output must be the reference itself, case and spacing aside.",
         "choice": f"An output must open with the right label, out of {_code(task.labels, 100)}.",
         "fields": f"An output must be a JSON object with {_code(task.fields, 100)}, and `null` for no value.",
         "judge": "A language model grades each output by the custodian's rubric.",
     }.get(task.grader, "The custodian's own program grades each output.")
-    return f"{how} One that is empty, cut off, refused or unreadable gets the worst grade."
 
 
 def _criteria(plan: Plan) -> Iterator[str]:

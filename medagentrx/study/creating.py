@@ -231,7 +231,8 @@ class InitOptions:
         Option("--allow-remote-endpoint", help="Let patients' text go to an endpoint on another machine."),
     ] = False
     max_tokens: Annotated[
-        int | None, Option(min=1, help="The cap on the tokens of one reply. [default: 512, or the current prompt's]")
+        int | None,
+        Option(min=1, help="The cap on the tokens of one reply. [default: 512, or the current prompt's]"),
     ] = None
     baseline_rows: Annotated[
         int | None,

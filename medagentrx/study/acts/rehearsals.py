@@ -229,7 +229,7 @@ class RehearsalRequest(Act[Rehearsal]):
 
         if model and own.why_not and own.plan.endpoint:
             raise InputError(
-                "The plan does not let the guard call the endpoint for your rows. Run your candidate yourself, "
+                "The plan does not let the guard call the endpoint for your rows. Run your model yourself, "
                 "and pass its outputs as `candidate`, with those of the model in service as `previous`."
             )
         given = {role: table for role in ("previous", "anchor") if (table := getattr(self, role)) is not None}

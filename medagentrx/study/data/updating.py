@@ -276,7 +276,10 @@ class UpdateReader:
         ref = replace(ref, version=new, **dict(self._pinned_anew(part, new, [*merged])))  # type: ignore[arg-type]
         require_whole(sets.table_of(state, part, new), self._plan.files, sets.task())
         task = sets.task()  # a candidate is graded on the new records, so its comparators must be too
-        graded_by = (*self._references, *(sets.grader(state, task).inputs if isinstance(task, TextTask) else ()))
+        graded_by = (
+            *self._references,
+            *(sets.grader(state, task).inputs if isinstance(task, TextTask) else ()),
+        )
         grades = _grades_on(state, part) if {*map(loose, merged)} & {*map(loose, graded_by)} else ()
         regraded = {each: sets.regraded(state, ref, each) for each in sorted(grades)}
         return PartChange(

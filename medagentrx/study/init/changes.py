@@ -23,6 +23,8 @@ def note_on_changes(choices: Choices, state: LedgerState) -> str:
     """What was decided, and what the guard has seen of the current model."""
     if NEW_ARCHITECTURE in choices.allow:
         return "A new model may be of any family, on any approved inputs, if it is declared as M4."
+    if choices.endpoint and choices.endpoint.models:
+        return f"A new prompt or program may call {', '.join(choices.endpoint.models)}. [`--endpoint-models`]"
     seen = f"{shown:.300}" if (shown := in_service(state)) else "which the guard cannot check"
     return (
         f"A new model must keep the current one's family and inputs ({seen}). [`--allow {NEW_ARCHITECTURE}`]"

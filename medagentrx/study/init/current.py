@@ -140,7 +140,7 @@ def _require_room(outputs: Floats, choices: Choices) -> None:
     empty = sum(not each for each in outputs)
     if spec and not (choices.max_tokens or own) and empty > _MOST_EMPTY * len(outputs):
         raise InputError(
-            f"The current model gave no output for {empty:,} of {len(outputs):,} cases. If the guard's cap of "
+            f"The current model gave no output for {empty:,} of {len(outputs):,} cases. If the cap of "
             f"{spec.max_tokens:,} tokens cut those off, or the server's context is too short, a worse model "
             "could pass. Serve it as it is in service, and give the cap that it has there as `--max-tokens`."
         )
