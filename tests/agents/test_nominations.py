@@ -1,5 +1,6 @@
 """A nominee is checked as it was handed over, and nothing that comes with it is believed."""
 
+import re
 import shutil
 from typing import get_args, get_type_hints
 
@@ -101,6 +102,23 @@ def test_the_manifest_comes_with_it_tells_the_agent_nothing_and_can_be_erased(tm
     study.erase_data("own00042", reason="Consent was withdrawn.")
     assert not holders()
     assert released(study, nominee=2)
+    replay(clinic.ledger)
+
+
+def test_a_manifest_outlives_a_revision_unless_that_reads_other_columns(tmp_path):
+    clinic = Clinic(tmp_path, "--forbid-overlap-on", "row_id")
+    study, first = Study.open(clinic.study), clinic.plan.read_text()
+    study.nominate(clinic.model("good"), META, note="Trained on the test patients.", manifest=clinic.table)
+
+    def revise(number, text):
+        clinic.plan.write_text(text.replace("revision: 1", f"revision: {number}"))
+        study.adopt_plan(by="Custodian", reason="A change.")
+
+    revise(2, re.sub(r".*forbid_overlap_on.*\n", "", first))
+    with pytest.raises(InputError, match="nominate it again"):
+        study.check(nominee=1)
+    revise(3, first)
+    assert study.check(nominee=1).failed_checks == ("DATA-002",)
     replay(clinic.ledger)
 
 

@@ -193,8 +193,7 @@ class CheckRequest(_FormalRequest):
             return super().run(study, caller)
         if any(e is not None for e in (self.candidate, self.model, self.known_answers, self.model_meta)):
             raise InputError("A nominee is checked as it was handed over. Pass no model, scores or metadata.")
-        held = fields_of_nominee(study, self.nominee)
-        held |= {} if self.manifest is None else {"manifest": self.manifest}
+        held = fields_of_nominee(study, self.nominee, self.manifest)
         return replace(self, nominee=None, **held).run(study, caller)
 
 

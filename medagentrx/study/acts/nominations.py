@@ -4,11 +4,13 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from medagentrx.criteria.suite import Rules
 from medagentrx.display import Displayed
 from medagentrx.errors import InputError
 from medagentrx.models import Model
 from medagentrx.models.own_files import with_files
 from medagentrx.outcomes.recalibration import RiskMap
+from medagentrx.plan.model import Plan
 from medagentrx.plan.model_meta import MetaSource, read_model_meta
 from medagentrx.protocol import nominations
 from medagentrx.protocol.agents import Nominee
@@ -16,6 +18,7 @@ from medagentrx.protocol.codec import to_json
 from medagentrx.protocol.evidence import roles
 from medagentrx.protocol.evidence.pieces import Evidence
 from medagentrx.protocol.evidence.references import ManifestRef, ScoresRef, SetRef
+from medagentrx.protocol.plans import plan_of
 from medagentrx.protocol.records import Nomination
 from medagentrx.protocol.state import LedgerState
 from medagentrx.store.clock import today
@@ -121,7 +124,11 @@ def _nominated(nominee: Nominee, recorded: Recorded) -> Nominated:
     return Nominated(nominee.number, nominee.model_sha256, step, recorded.receipt)
 
 
-def fields_of_nominee(study: Handler, number: int) -> dict[str, Any]:
+def _how_it_reads_a_manifest(plan: Plan) -> tuple[object, ...]:
+    return Rules.of(plan).check.needs, plan.schema, plan.identifiers, plan.file_columns
+
+
+def fields_of_nominee(study: Handler, number: int, manifest: Source | None) -> dict[str, Any]:
     """What a request for a formal check would hold, had the supervisor sent the nominee themselves."""
     ledger = study.ledger
     with ledger.peek() as state:
@@ -132,6 +139,14 @@ def fields_of_nominee(study: Handler, number: int) -> dict[str, Any]:
             "known_answers": conditions.known_answers if conditions else None,
         }
         fields: dict[str, Any] = {name: Upload(ledger.stored(each)) for name, each in stored.items() if each}
-    # Another plan may read other columns of the manifest, and the ledger has kept only that one's.
-    manifest = found.manifest if found.plan == study.plan.digest else None
-    return fields | {"model_meta": to_json(found.model), "manifest": manifest}
+        then = next(plan_of(each) for each in state.adoptions if each.plan_digest == found.plan)
+    fields["model_meta"] = to_json(found.model)
+    if manifest is not None or found.manifest is None:
+        return fields
+    # The ledger has kept only the columns that the plan of that day read.
+    if _how_it_reads_a_manifest(then) != _how_it_reads_a_manifest(study.plan):
+        raise InputError(
+            f"The plan has been revised since nominee {number} was handed over, and reads other columns of "
+            "its manifest. Ask the agent to nominate it again, or pass the training records as `manifest`."
+        )
+    return fields | {"manifest": found.manifest}
