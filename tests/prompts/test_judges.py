@@ -63,7 +63,8 @@ def test_a_column_that_the_judge_sees_is_filled_for_the_model_in_service_too(tmp
     table = texts.cases(ROWS, right=0.9)
     table = table.append_column("guide", pa.array([None if n % 20 == 0 else "Be fair." for n in range(ROWS)]))
     server.model = lambda text: texts.fair_judge(text, lambda a, b: a == b and "Be fair." in text)
-    study = judged(tmp_path, server, table, shown="guide")
+    study = judged(tmp_path, server, table, shown="guide", drop="guide")
+    assert b"guide" not in (tmp_path / "study/agent/features.parquet").read_bytes()
     study.update_data(pa.table({"row_id": table["row_id"], "guide": ["Be fair."] * ROWS}))
     assert study.check(texts.outputs(table, 0.9), META).criteria[0].estimate == 0
     replay(tmp_path / "study/ledger.jsonl")

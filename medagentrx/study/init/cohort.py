@@ -159,9 +159,8 @@ def prepare(table: Table, choices: Choices, ask: Ask, hidden: Hidden) -> Prepare
     split = choose_split(cohort, scores, choices, margin, caps.get("max_error"))
 
     # 4. The other columns.
-    told += others.sort(
-        cohort, scores, np.arange(len(y)) if split.sealed is None else np.flatnonzero(~split.sealed), ask
-    )
+    locked = np.arange(len(y)) if split.sealed is None else np.flatnonzero(~split.sealed)
+    told += others.sort(cohort, scores, locked, ask, grader.inputs if grader else ())
     if model and not others.inputs():
         raise table.complain("has no column that a model could be given. Name them with `--inputs`.")
     if grader and not columns.independent_rows:

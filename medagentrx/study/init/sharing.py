@@ -118,12 +118,17 @@ class Others:
         shared = set(self.shared)
         return tuple(self._inputs.values()) or tuple(name for name in self.offered() if name in shared)
 
-    def sort(self, cohort: Cohort, scores: Floats, rows: Ints, ask: Ask) -> Iterator[str]:
-        """Type each column, and share or withhold it. It reads the labels of `rows` alone."""
+    def sort(
+        self, cohort: Cohort, scores: Floats, rows: Ints, ask: Ask, graded_by: tuple[str, ...]
+    ) -> Iterator[str]:
+        """Type each column, and share or withhold it. It reads the labels of `rows` alone.
+
+        A grader is shown the columns `graded_by`, so they are kept even if no agent may have them.
+        """
         weights = None if cohort.weights is None else cohort.weights[rows]
         seen = Cohort(Rows(cohort.rows.ids.take(rows)), rows_of(cohort.y, rows), cohort.task, None, weights)
         additions = Additions(seen, Scores(rows_of(scores, rows)))
-        needed = self._subgroups | self._inputs | self._current
+        needed = self._headers(graded_by) | self._subgroups | self._inputs | self._current
         for header in dict.fromkeys((*self._free, *needed)):
             name, free = self._name(header), header in self._free
             if header not in needed and not is_readable(self._table, name):
