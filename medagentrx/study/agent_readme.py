@@ -64,11 +64,18 @@ def readme(plan: Plan, why_no_baseline: str | None, in_service: str | None = Non
         in_service=in_service,
         manifest=", ".join((*manifest, *["an out-of-fold y_score"] * needs.training_scores)),
         refits=bool(needs.controls),
-        nominates=bool(plan.model) and not (needs.controls or plan.supervised_refits),
+        nominates=takes_nominees(plan) and not (needs.controls or plan.supervised_refits),
         card=_code(("previous_version", "trained_at", *(f"card.{name}" for name in plan.card_fields))),
         looks=plan.locked_test_set.max_evaluations - plan.locked_test_set.reserved_for_checks,
     )
     return "\n".join(map(_wrapped, text.splitlines())) + "\n"
+
+
+def takes_nominees(plan: Plan) -> bool:
+    """Whether the guard can run what an agent has built. What wrote a table of outputs needs an endpoint."""
+    if plan.model and not plan.model.required and isinstance(plan.outcome, TextTask):
+        return bool(plan.endpoint and plan.endpoint.models)
+    return plan.model is not None
 
 
 @cache

@@ -103,6 +103,12 @@ def test_no_grade_is_taken_from_an_agent(made, study):
     assert study.submit(candidate=grades, model_meta=META).failed_checks == ("PLAN-005",)
 
 
+def test_no_rehearsal_is_offered_and_its_refusal_says_why(made, study):
+    assert "rehearse" not in study.readme() + study.own_status().next_step
+    with pytest.raises(InputError, match=r"^The guard grades no masks of your own rows"):
+        study.rehearse(made[0] / "0.csv", model=GOOD)
+
+
 def test_patients_are_added_charted_corrected_and_erased(made, study, tmp_path):
     folder, ledger = made[0], tmp_path / "study/ledger.jsonl"
     table = cases(folder, 60, 1)

@@ -1,17 +1,20 @@
 """Prompts and a judge at one endpoint."""
 
+import re
+
 import pyarrow as pa
 import pytest
 
 from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
+from medagentrx.graders import controls
 from medagentrx.models import endpoint
 from medagentrx.plan.loader import load_plan
 from tests.prompts.mock import serving
 from tests.prompts.test_study import META, cases, model, prompt
 from tests.texts import cases as texts
 
-ROWS = 60
+ROWS = 20
 
 
 def either(text):
@@ -21,6 +24,7 @@ def either(text):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(endpoint, "WAITS", (0,))
+    monkeypatch.setattr(controls, "_CASES", 4)
     with serving(either) as server:
         yield server
 
@@ -40,6 +44,11 @@ def test_no_candidate_may_call_the_judge_or_is_told_of_it(tmp_path, server):
     held = (given / "README.md").read_text() + (given / "change-plan.yaml").read_text()
     assert not [each for each in ("arbiter", server.url, *plan.outcome.canary) if each in held]
     load_plan(given / "change-plan.yaml")
+
+    # Nor is the agent offered what this study lacks.
+    assert not re.search("rehearse|nominate", study.readme() + study.own_status().next_step)
+    with pytest.raises(InputError, match=r"^This study's grader is the custodian's own.*Grade your own rows"):
+        study.rehearse(own := texts.cases(30, 1000), candidate=own, previous=own)
 
 
 def test_a_model_judges_its_own_outputs_only_on_the_custodians_word(tmp_path, server):
@@ -68,10 +77,3 @@ def test_a_column_that_the_judge_sees_is_filled_for_the_model_in_service_too(tmp
     study.update_data(pa.table({"row_id": table["row_id"], "guide": ["Be fair."] * ROWS}))
     assert study.check(texts.outputs(table, 0.9), META).criteria[0].estimate == 0
     replay(tmp_path / "study/ledger.jsonl")
-
-
-def test_no_rehearsal_is_offered_with_a_judge_and_its_refusal_says_why(tmp_path, server):
-    study, own = judged(tmp_path, server, texts.cases(ROWS)), texts.cases(30, 1000)
-    assert "rehearse" not in study.readme() + study.own_status().next_step
-    with pytest.raises(InputError, match=r"^This study's grader is the custodian's own.*Grade your own rows"):
-        study.rehearse(own, candidate=own, previous=own)

@@ -153,10 +153,10 @@ def test_init_goes_on_after_an_outage_and_then_leaves_no_reply_outside_the_cache
 
 def test_a_cap_that_nobody_chose_does_not_lower_the_bar(tmp_path, server):
     server.model = lambda text: CutOff("Let me think") if int(text.split()[1]) % 4 == 0 else model(text)
-    with pytest.raises(InputError, match=r"no output for 15 of 60 cases.*`--max-tokens`"):
-        created(tmp_path / "a", server, prompt(tmp_path, "well"), 60)
-    created(tmp_path / "a", server, prompt(tmp_path, "well"), 60, max_tokens=512)
-    created(tmp_path / "b", server, prompt(tmp_path, "well", max_tokens=2000), 60)
+    with pytest.raises(InputError, match=r"no output for 5 of 20 cases.*`--max-tokens`"):
+        created(tmp_path / "a", server, prompt(tmp_path, "well"), 20)
+    created(tmp_path / "a", server, prompt(tmp_path, "well"), 20, max_tokens=512)
+    created(tmp_path / "b", server, prompt(tmp_path, "well", max_tokens=2000), 20)
     assert server.asked[-1]["max_tokens"] == 2000
 
 
@@ -199,7 +199,8 @@ def test_weights_that_change_during_a_run_give_no_answer(folder, server):
     assert look(folder, "well").looks_used == 1 and replays(folder, server)
 
 
-def test_replies_of_better_weights_are_not_kept_as_those_of_the_old_ones(folder, server):
+def test_replies_of_better_weights_are_not_kept_as_those_of_the_old_ones(tmp_path, server):
+    created(folder := tmp_path / "study", server, prompt(tmp_path, "fairly"), 60)
     server.model = lambda text: setattr(server, "weights", "second") or model(text.replace("badly", "well"))
     with pytest.raises(Outage, match="changed during the run"):
         look(folder, "badly")

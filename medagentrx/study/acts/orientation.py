@@ -8,7 +8,7 @@ from medagentrx.protocol.agents import Nominee, PastAnswer
 from medagentrx.protocol.baselines import why_no_rehearsal
 from medagentrx.study.acts.base import EVERY_ROLE, QuickAct, Route
 from medagentrx.study.acts.looks import RemainingRequest
-from medagentrx.study.agent_readme import readme
+from medagentrx.study.agent_readme import readme, takes_nominees
 from medagentrx.study.handling import Caller, Overview
 
 ANSWER_COLUMNS = ("date", "version", "asked", "told", "failed checks")
@@ -79,7 +79,7 @@ class AgentStatusRequest(QuickAct[AgentStatus]):
         ]
         best = next((each.answer for each in reversed(leaders or yeses)), None)
         nominated = agents.nominees.get(caller.name, ())
-        hand_over = "`nominate` it" if plan.model else "give it to the supervisor"
+        hand_over = "`nominate` it" if takes_nominees(plan) else "give it to the supervisor"
         if best and best.model_sha256 and any(e.model_sha256 == best.model_sha256 for e in nominated):
             step = "Your best is handed over. Stop, unless you have one that is clearly better."
         elif not looks:
