@@ -5,7 +5,7 @@ import hmac
 import json
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -89,13 +89,19 @@ class Replies:
         ones once the endpoint serves these again.
         """
         asked, self._asked = self._asked, []
-        if stand():
-            return True
-        for name in asked:
+        if not (stood := stand()):
+            self._forget(asked)
+        return stood
+
+    def forget_empty(self) -> None:
+        """So that a server which has been mended is asked again about what it refused."""
+        self._forget([name for name, reply in self._kept.items() if not reply])
+
+    def _forget(self, names: Iterable[str]) -> None:
+        for name in names:
             self._write(name, None)
             self._kept.pop(name, None)
             (self._earlier or {}).pop(name, None)
-        return False
 
     def share_with(self, secret: bytes) -> None:
         """Write each reply once more, for the holder of another secret."""

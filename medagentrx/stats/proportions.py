@@ -38,3 +38,10 @@ def design_effect(values: Floats, clusters: Ints) -> float:
     deviations = values - np.mean(values)
     sums = cluster_sums(deviations, clusters)
     return max((dot(sums, sums) + 2 * size**2) / (dot(deviations, deviations) + 2 * size), 1.0)
+
+
+def chance_of_so_many(count: int, rows: int, other_count: int, other_rows: int) -> float:
+    """The one-sided p-value of Fisher's exact test that `count` of `rows` is the higher share."""
+    from scipy.stats import hypergeom  # slow to import
+
+    return float(hypergeom.sf(count - 1, rows + other_rows, count + other_count, rows))

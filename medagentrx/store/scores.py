@@ -18,6 +18,7 @@ from medagentrx.models.files import FileChanged, require_unchanged
 from medagentrx.models.known import KnownAnswers
 from medagentrx.models.outputs import gives_text
 from medagentrx.models.replies import SECRET, Replies
+from medagentrx.models.text_runner import TextRunner
 from medagentrx.models.work import ChunkCache, Work
 from medagentrx.outcomes.graded import GradedTask
 from medagentrx.outcomes.texts import TextTask
@@ -28,7 +29,8 @@ from medagentrx.protocol.evidence.references import Inputs, ScoresRef, SetRef
 from medagentrx.protocol.evidence.roles import read_scores
 from medagentrx.protocol.state import LedgerState
 from medagentrx.protocol.tallies import Pins
-from medagentrx.stats.arrays import Floats
+from medagentrx.stats.arrays import Bools, Floats
+from medagentrx.stats.proportions import chance_of_so_many
 from medagentrx.store import names
 from medagentrx.store.files import file_columns
 from medagentrx.store.grading import as_outputs, grader_in, grades_of, grades_of_texts
@@ -41,6 +43,11 @@ from medagentrx.tables.headers import is_named_as_an_id
 from medagentrx.tables.reader import Source, Upload
 from medagentrx.tables.table import Table
 from medagentrx.tables.values import written
+
+_SELDOM = 0.001
+_LOWERS = (
+    "That would lower the bar for a new model. See the endpoint's log and its context size, and try again."
+)
 
 
 class CannotScore(InputError):
@@ -208,6 +215,8 @@ class Store(Sets):
                 raise CannotScore(
                     f"{error} Mend the set, or pass that model's scores as `previous`."
                 ) from None
+            if isinstance(ran, TextRunner) and not state.scores_of(loaded.ref.labels, release):
+                self._require_usual_outputs(state, release, name, scores)
             if isinstance(loaded.task, GradedTask):
                 ref = self.graded(state, loaded, scores)
             else:
@@ -220,6 +229,45 @@ class Store(Sets):
         given = tuple(loaded.ref.features[name] for name in model.inputs)
         now = self._reading(state)
         return self.remember(("run", model, release, loaded.ref.labels, given, now and now.canary), run)
+
+    def _more_gaps(
+        self, state: LedgerState, release: int, gaps: Bools, gaps_in: Callable[[str], Bools]
+    ) -> str | None:
+        """The counts in words, if that release has plainly more `gaps` on new cases than in the ledger.
+
+        A server with too short a context refuses cases, and its canary stays as it was. Those gaps would be
+        pinned, and would lower the bar for every candidate that meets the mended server.
+        """
+        known = [pins for pins in state.pins.values() if release in pins.releases]
+        if not (known and gaps.any()):
+            return None
+        then = np.concatenate([only(gaps_in(p.releases[release]), self.present(p.version)) for p in known])
+        if chance_of_so_many(gaps.sum(), len(gaps), then.sum(), len(then)) >= _SELDOM:
+            return None
+        self.replies(state).forget_empty()
+        return f"{gaps.sum():,} of {len(gaps):,} new cases, against {then.sum():,} of {len(then):,} before"
+
+    def _require_usual_outputs(self, state: LedgerState, release: int, name: str, outputs: Floats) -> None:
+        def empty(grades: str) -> Bools:
+            return np.array([not each for each in outputs_behind(self.evidence, grades).tolist()])
+
+        if counts := self._more_gaps(state, release, np.asarray(outputs == ""), empty):
+            raise CannotScore(
+                f"{name} gave no output for {counts}. {_LOWERS} If it fails so in service too, give its "
+                "outputs from there: as `y_pred` in a table that you add, or else as `previous`."
+            )
+
+    def doubt_of_the_judge(self, state: LedgerState, release: int, grades: str) -> str | None:
+        """Why that release's grades on new cases may be too low."""
+        if not (isinstance(task := self.task(), TextTask) and task.judge):
+            return None
+
+        def unusable(digest: str) -> Bools:
+            usable = task.grades_in(scores_in(self.evidence, digest, None, task), "unusable_rate", 0)
+            return np.asarray(usable == 0)
+
+        counts = self._more_gaps(state, release, unusable(grades), unusable)
+        return counts and f"The judge gave {state.name_of(release)} no grade for {counts}. {_LOWERS}"
 
     def graded(self, state: LedgerState, loaded: LoadedSet, outputs: object) -> ScoresRef:
         """The grades of a model's outputs, of which there is one for each row that is not erased."""

@@ -10,7 +10,7 @@ from medagentrx.audit.replay import replay
 from medagentrx.graders import controls
 from medagentrx.models import endpoint
 from medagentrx.plan.loader import load_plan
-from tests.prompts.mock import serving
+from tests.prompts.mock import Fault, serving
 from tests.prompts.test_study import META, cases, model, prompt
 from tests.texts import cases as texts
 
@@ -65,6 +65,13 @@ def test_a_judge_that_grows_kinder_while_it_grades_passes_nothing(tmp_path, serv
         study.check(worse, META)
     server.weights, server.model = "first", either
     assert study.check(worse, META).verdict == "FAILED"
+
+    # Nor does one that refuses the new cases of the model in service, for a while.
+    server.model, new = lambda text: Fault(400), texts.cases(ROWS, 1000, right=1)
+    with pytest.raises(InputError, match="no grade for 20 of 20 new cases, against 0 of 20"):
+        study.add_data(new)
+    server.model = either
+    assert study.add_data(new).doubts == ()
 
 
 def test_a_column_that_the_judge_sees_is_filled_for_the_model_in_service_too(tmp_path, server):

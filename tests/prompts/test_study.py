@@ -160,6 +160,19 @@ def test_a_cap_that_nobody_chose_does_not_lower_the_bar(tmp_path, server):
     assert server.asked[-1]["max_tokens"] == 2000
 
 
+def test_cases_that_a_misconfigured_server_refuses_do_not_lower_the_bar(tmp_path, server):
+    study = created(tmp_path / "study", server, prompt(tmp_path, "well"), 40)
+    new, later = cases(range(100, 140)), cases(range(200, 240))
+    server.model = lambda text: Fault(400) if int(text.split()[1]) % 4 < 2 else model(text)
+    with pytest.raises(InputError, match="no output for 20 of 40 new cases, against 0 of 40"):
+        study.add_data(new)
+    server.model, short, server.asked = model, server.model, []
+    assert study.add_data(new).rows == 40 and len(server.asked) == 20
+    server.model = short
+    assert study.add_data(later.assign(y_pred=["(no output)", "no"] * 20)).scored_by == ("the first model",)
+    assert replays(tmp_path / "study", server)
+
+
 def test_a_prompt_that_keeps_crashing_the_server_gets_two_tries_for_its_look(folder, server):
     server.model = lambda text: Fault(500) if " 7 " in text else model(text)
     for _ in range(2):

@@ -18,7 +18,7 @@ from medagentrx.protocol.evidence.loader import Loader, scores_in
 from medagentrx.protocol.evidence.pieces import pack, pack_labels, unpack
 from medagentrx.protocol.evidence.references import Inputs, ScoresRef
 from medagentrx.protocol.evidence.roles import read_scores
-from medagentrx.protocol.records import Addition
+from medagentrx.protocol.records import Addition, Doubt
 from medagentrx.protocol.state import LedgerState
 from medagentrx.stats.arrays import Ints
 from medagentrx.store.clock import today
@@ -103,6 +103,8 @@ class BatchReader:
             self.waits = self.review.gap(ref, self._y, None, digest, complete=given.complete)
             outcomes = first_outcomes(loaded.task, self._y, complete=not self.waits)
             self.review.of_outcomes(ref, outcomes, digest)
+            doubts = (sets.doubt_of_the_judge(state, n, each.scores) for n, each in scores.items())
+            self.review.doubts += [Doubt(loaded.task.given_columns[0], why) for why in doubts if why]
             ref = replace(ref, version=outcomes.stored(sets.evidence, ref.version.ids, ref.version.table))
         named = {release: replace(found, release=release) for release, found in scores.items()}
         said = given.recorded(sets, state, self._table)
