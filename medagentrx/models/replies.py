@@ -6,12 +6,11 @@ import json
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
-from ledger_store.files import replace_durably
 from medagentrx.models.failures import Interrupted
 
 SECRET = b"medagentrx reply secret"
@@ -21,34 +20,13 @@ _handed_on: ContextVar[dict[str, str] | None] = ContextVar("replies", default=No
 
 
 @contextmanager
-def remembered(path: Path) -> Iterator[None]:
-    """Inside this, replies that came before there was a ledger are handed on to it.
-
-    If an outage or a person cuts the work off, they wait in `path` for the next try.
-    """
-    kept = dict[str, str]()
-    with suppress(OSError, ValueError, TypeError):
-        kept |= json.loads(path.read_bytes())
-    token = _handed_on.set(kept)
+def remembered(replies: dict[str, str]) -> Iterator[None]:
+    """Inside this, replies that came before there was a ledger gather in `replies`, and are handed on."""
+    token = _handed_on.set(replies)
     try:
         yield
-    except (Interrupted, KeyboardInterrupt) as error:
-        if _saved(kept, path) and isinstance(error, Interrupted):
-            error.args = (f"{error} The replies so far wait in {path}. If you give up, delete that file.",)
-        raise
     finally:
         _handed_on.reset(token)
-    path.unlink(missing_ok=True)
-
-
-def _saved(replies: dict[str, str], path: Path) -> bool:
-    """Not the empty ones: a server that is about to be mended may have refused those cases."""
-    with suppress(OSError):
-        if paid := {name: reply for name, reply in replies.items() if reply}:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            replace_durably(path, json.dumps(paid).encode())
-            return True
-    return False
 
 
 class Replies:

@@ -19,7 +19,6 @@ from ledger_store.head import private_pem, public_hex, public_pem, read_signing_
 from ledger_store.signer import Signer
 from medagentrx.criteria.suite import Rules
 from medagentrx.errors import InputError
-from medagentrx.models.replies import remembered
 from medagentrx.plan.loader import parse_plan
 from medagentrx.plan.model_meta import UNNAMED
 from medagentrx.protocol.baselines import why_not
@@ -35,6 +34,7 @@ from medagentrx.study.init.changes import note_on_changes, with_changes_asked
 from medagentrx.study.init.choices import ALPHA, USUAL_MAX_GAIN, Ask, Choices
 from medagentrx.study.init.cohort import Prepared, prepare
 from medagentrx.study.init.naming import usual_names
+from medagentrx.study.init.resuming import replies_kept_in
 from medagentrx.study.init.safeguards import of_subgroups
 from medagentrx.tables.database import Query
 from medagentrx.tables.reader import Encoded, Source, read_table
@@ -67,7 +67,7 @@ def _plan_text(choices: Choices, prepared: Prepared, key: Signer, prints: dict[s
 
 def initialise(source: Source, out: Path, choices: Choices, ask: Ask) -> list[str]:
     """Returns what the custodian should read."""
-    with remembered(out / names.UNFINISHED):
+    with replies_kept_in(out / names.UNFINISHED):
         return _initialise(source, out, choices, ask)
 
 
