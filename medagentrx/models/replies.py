@@ -5,7 +5,7 @@ import hmac
 import json
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -20,9 +20,9 @@ _handed_on: ContextVar[dict[str, str] | None] = ContextVar("replies", default=No
 
 
 @contextmanager
-def remembered() -> Iterator[None]:
-    """Inside this, replies that came before there was a ledger are handed on to it."""
-    token = _handed_on.set({})
+def remembered(replies: dict[str, str]) -> Iterator[None]:
+    """Inside this, replies that came before there was a ledger gather in `replies`, and are handed on."""
+    token = _handed_on.set(replies)
     try:
         yield
     finally:
@@ -39,6 +39,7 @@ class Replies:
         self._path, self._secret, self._read_to = path, secret, 0
         self._kept, self._earlier, self._lock = dict[str, str](), _handed_on.get(), threading.Lock()
         self._file: IO[bytes] | None = None
+        self._asked: list[str] = []
         if path:
             # It stays open, so that a run which an erasure overtakes writes to a file that is gone.
             with self._on_disk():
@@ -54,9 +55,31 @@ class Replies:
     def once(self, question: object, ask: Callable[[], str]) -> str:
         """The reply that is kept, or else what `ask` gives."""
         self._take_in()
-        if (name := _name(question)) not in self._kept:
-            self._keep(name, ask())
-        return self._kept[name]
+        if (reply := self._kept.get(name := _name(question))) is None:
+            reply = self._keep(name, ask())
+            self._asked.append(name)
+        return reply
+
+    def confirm(self, stand: Callable[[], bool]) -> bool:
+        """Whether the replies that this object has asked for since the last time `stand`.
+
+        If not, they are forgotten. They came from other weights, and would be taken for those of the old
+        ones once the endpoint serves these again.
+        """
+        asked, self._asked = self._asked, []
+        if not (stood := stand()):
+            self._forget(asked)
+        return stood
+
+    def forget_empty(self) -> None:
+        """So that a server which has been mended is asked again about what it refused."""
+        self._forget([name for name, reply in self._kept.items() if not reply])
+
+    def _forget(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._write(name, None)
+            self._kept.pop(name, None)
+            (self._earlier or {}).pop(name, None)
 
     def share_with(self, secret: bytes) -> None:
         """Write each reply once more, for the holder of another secret."""
@@ -64,15 +87,19 @@ class Replies:
         for name in self._kept.keys() - other._kept.keys():
             other._keep(name, self._kept[name])
 
-    def _keep(self, name: str, reply: str) -> None:
+    def _write(self, name: str, reply: str | None) -> None:
+        """None takes the reply back."""
         if self._file:
             content = json.dumps([name, reply]).encode()
             with self._lock, self._on_disk():
                 self._file.write(b"\n" + self._tag(content) + content + b"\n")  # the first ends a torn line
             self._take_in()
-        self._kept.setdefault(name, reply)
+
+    def _keep(self, name: str, reply: str) -> str:
+        self._write(name, reply)
         if self._earlier is not None:
             self._earlier.setdefault(name, reply)
+        return self._kept.setdefault(name, reply)
 
     def _take_in(self) -> None:
         """What anyone has written since the last time."""
@@ -82,7 +109,8 @@ class Replies:
                 for line in self._file.read().split(b"\n")[:-1]:
                     self._read_to += len(line) + 1
                     if line and hmac.compare_digest(line[:_TAG], self._tag(line[_TAG:])):
-                        self._kept.setdefault(*json.loads(line[_TAG:]))
+                        name, reply = json.loads(line[_TAG:])
+                        self._kept.pop(name, None) if reply is None else self._kept.setdefault(name, reply)
 
     def _tag(self, content: bytes) -> bytes:
         return hmac.digest(self._secret, content, "sha256").hex().encode()

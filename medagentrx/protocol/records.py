@@ -654,6 +654,8 @@ class Cost:
     key_change: KeyChange | None = None
     overturns: tuple[int, ...] = ()
     """The `look` of each check that had passed, and would fail on the changed records."""
+    baseline: Baseline | None = None
+    nominates: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from medagentrx.models.work import Work
 from medagentrx.plan.loader import load_plan
 from medagentrx.store.running import Patients, runner_for
 from tests.models.sandboxes import needs_sandbox
-from tests.prompts.mock import Fault, serving
+from tests.prompts.mock import CutOff, Fault, serving
 from tests.server.servers import in_thread
 from tests.support import run
 
@@ -60,19 +60,15 @@ def server(monkeypatch):
         yield server
 
 
+def created(out, server, current, rows=ROWS, **more):
+    options = {"task": "graded", "grader": "exact", "y_true": "answer", "inputs": "note", "reuse": "adjusted"}
+    options |= {"current_model": current, "endpoint": server.url, "quiet": True, "margin": 0.2}
+    return Study.create(cases(range(rows)), out=out, **(options | more))
+
+
 @pytest.fixture
 def folder(tmp_path, server):
-    options = {"task": "graded", "grader": "exact", "y_true": "answer", "inputs": "note", "reuse": "adjusted"}
-    current, out = prompt(tmp_path, "fairly"), tmp_path / "study"
-    Study.create(
-        cases(range(ROWS)),
-        out=out,
-        current_model=current,
-        endpoint=server.url,
-        quiet=True,
-        margin=0.2,
-        **options,
-    )
+    created(out := tmp_path / "study", server, prompt(tmp_path, "fairly"))
     assert len(server.asked) == ROWS
     server.asked.clear()
     return out
@@ -143,6 +139,40 @@ def test_a_look_resumes_after_an_outage_and_pays_for_nothing_twice(folder, serve
     assert len(answered) == len({*answered}) == ROWS and replays(folder, server)
 
 
+def test_init_goes_on_after_an_outage_and_then_leaves_no_reply_outside_the_cache(tmp_path, server):
+    answered, out = [], tmp_path / "new/study"
+    server.model = lambda text: Fault(503) if len(answered) >= 30 else answered.append(text) or model(text)
+    with pytest.raises(Outage, match=r"HTTP 503.*init\.replies") as caught:
+        created(out, server, prompt(tmp_path, "fairly"), 60)
+    assert "--inputs" not in str(caught.value)
+    assert [(each.name, each.stat().st_mode & 0o77) for each in out.iterdir()] == [("init.replies", 0)]
+    server.model = lambda text: answered.append(text) or model(text)
+    created(out, server, prompt(tmp_path, "fairly"), 60)
+    assert len(answered) == len({*answered}) == 60 and not (out / "init.replies").exists()
+
+
+def test_a_cap_that_nobody_chose_does_not_lower_the_bar(tmp_path, server):
+    server.model = lambda text: CutOff("Let me think") if int(text.split()[1]) % 4 == 0 else model(text)
+    with pytest.raises(InputError, match=r"no output for 5 of 20 cases.*`--max-tokens`"):
+        created(tmp_path / "a", server, prompt(tmp_path, "well"), 20)
+    created(tmp_path / "a", server, prompt(tmp_path, "well"), 20, max_tokens=512)
+    created(tmp_path / "b", server, prompt(tmp_path, "well", max_tokens=2000), 20)
+    assert server.asked[-1]["max_tokens"] == 2000
+
+
+def test_cases_that_a_misconfigured_server_refuses_do_not_lower_the_bar(tmp_path, server):
+    study = created(tmp_path / "study", server, prompt(tmp_path, "well"), 40)
+    new, later = cases(range(100, 140)), cases(range(200, 240))
+    server.model = lambda text: Fault(400) if int(text.split()[1]) % 4 < 2 else model(text)
+    with pytest.raises(InputError, match="no output for 20 of 40 new cases, against 0 of 40"):
+        study.add_data(new)
+    server.model, short, server.asked = model, server.model, []
+    assert study.add_data(new).rows == 40 and len(server.asked) == 20
+    server.model = short
+    assert study.add_data(later.assign(y_pred=["(no output)", "no"] * 20)).scored_by == ("the first model",)
+    assert replays(tmp_path / "study", server)
+
+
 def test_a_prompt_that_keeps_crashing_the_server_gets_two_tries_for_its_look(folder, server):
     server.model = lambda text: Fault(500) if " 7 " in text else model(text)
     for _ in range(2):
@@ -180,6 +210,15 @@ def test_weights_that_change_during_a_run_give_no_answer(folder, server):
     with pytest.raises(Outage, match="changed during the run"):
         look(folder, "well")
     assert look(folder, "well").looks_used == 1 and replays(folder, server)
+
+
+def test_replies_of_better_weights_are_not_kept_as_those_of_the_old_ones(tmp_path, server):
+    created(folder := tmp_path / "study", server, prompt(tmp_path, "fairly"), 60)
+    server.model = lambda text: setattr(server, "weights", "second") or model(text.replace("badly", "well"))
+    with pytest.raises(Outage, match="changed during the run"):
+        look(folder, "badly")
+    server.weights, server.model = "first", model
+    assert Study.open(folder).check(model=prompt(folder.parent, "badly"), model_meta=META).verdict == "FAILED"
 
 
 def test_another_placeholder_model_or_cap_is_refused_for_nothing(folder, server):
