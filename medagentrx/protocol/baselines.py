@@ -68,7 +68,8 @@ def paid(state: LedgerState, plan: Plan, rows: int, date: str, caller: str | Non
     """The entry that comes before a run on so many rows. Raises `InputError` if the plan forbids it."""
     if why := why_not_now(state, plan):
         raise InputError(why)
-    if not 0 < rows <= (left := rows_left(state, plan)):
+    left = rows_left(state, plan)
+    if not 0 < rows <= left:
         raise InputError(
             f"This would score {rows:,} rows, and the plan leaves {left:,}. Send fewer, use the scores that "
             "you have had already, or ask the custodian to raise `guard.max_baseline_rows`."

@@ -208,3 +208,29 @@ def test_a_checkpoint_keeps_the_keys(path, monkeypatch):
             (first, public_hex(second)),
             public_hex(recovery),
         )
+
+
+@pytest.mark.parametrize(
+    ("place", "by", "new", "recovery", "fault"),
+    [
+        (("x", 5), "second", "third", "safe", "does not follow"),
+        (("y", 6), "second", "third", "safe", "does not follow"),
+        (("x", 6), "safe", "second", "safe", "has signed before"),
+        (("x", 6), "second", "third", "first", "names a signing key"),
+        (("x", 6), "second", "third", "third", "names a signing key"),
+    ],
+)
+def test_a_well_signed_handover_must_still_follow_the_rules(place, by, new, recovery, fault):
+    key = {name: new_key() for name in ("first", "second", "third", "safe")}
+    keys = Keys(public_hex(key["first"]))
+    keys = keys.then(keys.next(("x", 5, "0" * 64), key["first"], key["second"], public_hex(key["safe"])))
+    with pytest.raises(ValueError, match=fault):
+        keys.then(keys.next((*place, "0" * 64), key[by], key[new], public_hex(key[recovery])))
+
+
+@pytest.mark.parametrize("recovery", ["", "A" * 64, f"{'a' * 64}\n{'b' * 64}"])
+def test_a_handover_names_a_key_in_one_spelling_only(recovery):
+    own = new_key()
+    made = Keys(public_hex(own)).next(("x", 1, "0" * 64), own, own, recovery)
+    with pytest.raises(ValueError, match="damaged"):
+        Handover.checked(asdict(made))
