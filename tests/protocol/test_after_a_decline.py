@@ -1,0 +1,78 @@
+"""After a decline, no pass releases a model without a person."""
+
+from dataclasses import replace
+
+import pytest
+
+from medagentrx import InputError
+from medagentrx.protocol import after_a_decline, approvals, declines
+from tests.protocol.books import TODAY, inputs
+from tests.protocol.journal import folded
+from tests.protocol.test_approvals import Desk
+
+ANOTHER = inputs(candidate="another")
+
+
+def numbered():
+    desk = Desk(max_updates=8)
+    desk.state = folded([desk.state.adoption])
+    return desk
+
+
+def declined(by="Lead", caller=None):
+    desk = numbered()
+    entry = desk.state.held[desk.passed().look].entry
+    desk.state.enter(declines.decline(desk.state, desk.plan, entry, None, by, "No.", TODAY, None, caller))
+    return desk, entry
+
+
+def said(state, read):
+    return [each.message.split()[0] for each in after_a_decline.holds(state, read)]
+
+
+def test_the_declined_model_is_held_once_and_so_is_any_other():
+    desk, _ = declined()
+    assert (said(desk.state, inputs()), said(desk.state, ANOTHER)) == (["This"], ["Another"])
+    assert desk.passed(0.01, ANOTHER).verdict == "PENDING"
+
+
+def test_an_earlier_method_holds_neither():
+    state = replace(declined()[0].state, method=3)
+    assert (said(state, inputs()), said(state, ANOTHER)) == ([], [])
+
+
+def test_after_the_next_release_only_the_declined_model_is_held():
+    desk, _ = declined()
+    desk.approve(desk.passed(0.01, ANOTHER), "Officer")
+    assert (said(desk.state, inputs()), said(desk.state, inputs(candidate="third"))) == (["This"], [])
+
+
+def test_a_decline_after_the_last_release_holds_the_next_model_too():
+    desk = numbered()
+    desk.passed(0.01, ANOTHER)
+    entry = desk.state.held[desk.passed().look].entry
+    desk.state.enter(declines.decline(desk.state, desk.plan, entry, None, "Lead", "No.", TODAY, None))
+    assert said(desk.state, inputs(candidate="third")) == ["Another"]
+
+
+def test_a_declined_check_says_so_to_whoever_would_sign_it():
+    desk, entry = declined()
+    with pytest.raises(InputError, match="That check has ended"):
+        approvals.waiting(desk.state, entry)
+
+
+@pytest.mark.parametrize(("caller", "counts"), [(None, True), ("Lead", True), ("lead", True), ("bot", False)])
+def test_without_keys_only_the_decliners_own_account_sets_a_decline_aside(caller, counts):
+    desk, _ = declined(caller="lead")
+    asked = desk.state, desk.plan, desk.passed().look, "Lead", "Mended.", TODAY, None, caller
+    if counts:
+        assert approvals.approve(*asked).releases
+    else:
+        with pytest.raises(InputError, match="in their name"):
+            approvals.approve(*asked)
+
+
+def test_nobody_else_approves_before_the_decliner():
+    desk, _ = declined()
+    with pytest.raises(InputError, match="before anyone else"):
+        desk.approve(desk.passed(), "Officer")
