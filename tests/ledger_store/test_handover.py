@@ -234,3 +234,17 @@ def test_a_handover_names_a_key_in_one_spelling_only(recovery):
     made = Keys(public_hex(own)).next(("x", 1, "0" * 64), own, own, recovery)
     with pytest.raises(ValueError, match="damaged"):
         Handover.checked(asdict(made))
+
+
+def test_even_the_recovery_key_hands_over_only_from_the_key_in_force():
+    own, safe, stranger = new_key(), new_key(), new_key()
+    keys = Keys(public_hex(own))
+    keys = keys.then(keys.next(("x", 1, "0" * 64), own, own, public_hex(safe)))
+    with pytest.raises(ValueError, match="neither"):
+        keys.then(Keys(public_hex(stranger)).next(("x", 2, "0" * 64), safe, new_key(), public_hex(safe)))
+
+
+def test_a_handover_counts_entries_in_whole_numbers():
+    own = new_key()
+    with pytest.raises(ValueError, match="damaged"):
+        Handover.checked(asdict(Keys(public_hex(own)).next(("x", "1", "0" * 64), own, own, None)))

@@ -5,10 +5,14 @@ from dataclasses import replace
 import pytest
 
 from medagentrx import InputError
+from medagentrx.criteria.label_free.verdict import Reason
 from medagentrx.protocol import after_a_decline, approvals, declines
+from medagentrx.protocol.changes import CORRECTED
+from medagentrx.protocol.people import statement
+from medagentrx.protocol.records import Change, Decline
 from tests.protocol.books import TODAY, inputs
 from tests.protocol.journal import folded
-from tests.protocol.test_approvals import Desk
+from tests.protocol.test_approvals import KEYS, Desk, named
 
 ANOTHER = inputs(candidate="another")
 
@@ -76,3 +80,42 @@ def test_nobody_else_approves_before_the_decliner():
     desk, _ = declined()
     with pytest.raises(InputError, match="before anyone else"):
         desk.approve(desk.passed(), "Officer")
+
+
+def test_a_declined_revision_holds_no_model():
+    desk = numbered()
+    desk.state.enter(Decline("Lead", "No.", TODAY, None, 2))
+    assert said(desk.state, inputs()) == []
+
+
+@pytest.mark.parametrize(("revision", "reason", "fault"), [(2, "No.", "one thing"), (None, " ", "reason")])
+def test_a_decline_names_one_thing_and_a_reason(revision, reason, fault):
+    desk = numbered()
+    entry = desk.state.held[desk.passed().look].entry
+    with pytest.raises(InputError, match=fault):
+        declines.decline(desk.state, desk.plan, entry, revision, "Lead", reason, TODAY, None)
+
+
+def test_without_keys_whoever_corrected_the_records_cannot_approve_under_another_name(monkeypatch):
+    desk, change = numbered(), Change("update", "Custodian", "Mended.", TODAY, caller="custodian")
+    monkeypatch.setattr(approvals, "corrections_of", lambda *_: {1: change})
+    held = desk.state.held[look := desk.passed().look]
+    desk.state.held[look] = replace(
+        held, result=replace(held.result, warnings=(Reason(CORRECTED, "Mended."),))
+    )
+    asked = desk.state, desk.plan, look, "Lead", "Read.", TODAY, None
+    with pytest.raises(InputError, match="changed the records"):
+        approvals.approve(*asked, "custodian")
+    assert approvals.approve(*asked, "lead").releases
+
+
+def test_a_key_vouches_for_its_owner_whichever_account_carries_the_signature():
+    desk = Desk(approvals=named(1))
+    desk.state = folded([desk.state.adoption])
+    entry = desk.state.held[desk.passed().look].entry
+    no = statement(declines.subject_of(desk.state, entry, None), "Lead", "No.", "decline")
+    signed = KEYS["Lead"].sign(no).hex()
+    desk.state.enter(declines.decline(desk.state, desk.plan, entry, None, "Lead", "No.", TODAY, signed))
+    again = desk.passed(caller="scientist")
+    asked = again.look, "Lead", "Read.", TODAY, desk.signature(again, "Lead"), "scientist"
+    assert approvals.approve(desk.state, desk.plan, *asked).releases

@@ -1,9 +1,11 @@
 """How many of its own rows an agent may have scored, and what kind of change its model may be called."""
 
+from dataclasses import replace
+
 import pytest
 
 from medagentrx import InputError
-from medagentrx.plan.model import HeldModel, ModelSpec
+from medagentrx.plan.model import HeldModel, ModelSpec, Modification
 from medagentrx.protocol import baselines, declared_change
 from medagentrx.protocol.evidence.references import Conditions, ScoresRef
 from medagentrx.protocol.revisions import adopt
@@ -70,3 +72,71 @@ def test_a_retraining_keeps_the_family_and_the_inputs(old, new, refused, pinned)
         books.state, books.plan, request, shown(SECOND, *new), None if pinned else previous
     )
     assert checks(found) == ["PLAN-002"] * refused
+
+
+def serving(*old):
+    kinds = (
+        Modification("M1", "retrain_same_architecture", True),
+        Modification("M2", "new_architecture", False),
+    )
+    books = Books(
+        model=ModelSpec(("age", "sex"), current=HeldModel(OTHER, ("age", "sex"))), modifications=kinds
+    )
+    books.pin(inputs(previous=shown(OTHER, *old, release=0), candidate=None))
+    return books
+
+
+@pytest.mark.parametrize(
+    ("declared", "old", "new", "checked"),
+    [
+        ("M1", (["forest"],), (["forest"],), True),
+        ("M1", (["forest"],), (["forest", "linear model"],), False),
+        ("M1", (["trees"],), (["trees"],), False),
+        ("M1", (["forest"],), (["forest"], None), False),
+        ("M1", (["forest"], None), (["forest"],), False),
+        ("M1", (["forest"], ("sex",)), (["forest"],), False),
+        ("M1", (["forest"],), (["forest"], ("sex",)), False),
+        ("M2", (["forest"],), (["linear model"],), True),
+        ("M2", (["forest"],), (["forest"],), False),
+        ("M2", ([],), (["forest"],), False),
+    ],
+)
+def test_a_certificate_calls_a_change_checked_only_if_both_models_showed_it(declared, old, new, checked):
+    books = serving(*old)
+    request = books.request("check", model={"modification_id": declared}, model_sha256=SECOND)
+    assert declared_change.of_check(books.state, books.plan, request, shown(SECOND, *new)).checked is checked
+
+
+@pytest.mark.parametrize(
+    ("method", "declared", "digest", "old", "refused"),
+    [
+        (4, "M1", SECOND, ["forest"], True),
+        (3, "M1", SECOND, ["forest"], False),
+        (4, "M9", SECOND, ["forest"], False),
+        (4, "M1", None, ["forest"], False),
+        (4, "M1", SECOND, [], False),
+    ],
+)
+def test_a_declaration_is_judged_only_where_there_is_something_to_judge(
+    method, declared, digest, old, refused
+):
+    books = serving(old)
+    request = books.request(model={"modification_id": declared}, model_sha256=digest)
+    state, candidate = replace(books.state, method=method), shown(SECOND, ["linear model"])
+    assert checks(declared_change.refusals(state, books.plan, request, candidate)) == ["PLAN-002"] * refused
+
+
+def test_a_candidate_need_not_keep_an_input_that_the_plan_has_withdrawn():
+    books = serving(["forest"])
+    candidate = replace(shown(SECOND, ["forest"]), inputs=("age",))
+    assert [
+        *declared_change.refusals(books.state, books.plan, books.request(model_sha256=SECOND), candidate)
+    ] == []
+
+
+def test_after_a_release_a_retraining_is_of_the_released_model():
+    books = Books()
+    books.check(1, inputs(candidate=shown(OTHER, ["forest"])), model_sha256=OTHER)
+    request = books.request(model_sha256=SECOND)
+    found = declared_change.refusals(books.state, books.plan, request, shown(SECOND, ["linear model"]))
+    assert checks(found) == ["PLAN-002"]
