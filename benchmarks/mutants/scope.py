@@ -38,7 +38,11 @@ TESTS = (
     "tests/deciding/test_pages.py",
     "tests/agents",
     "tests/texts",
-    "tests/models/test_families.py",
+    "tests/models",
+    "tests/files",
+    "tests/honest",
+    "tests/hospital",
+    "tests/prompts",
     "tests/test_certificate.py",
 )
 UNSUITED = re.compile(
