@@ -248,3 +248,34 @@ def test_a_handover_counts_entries_in_whole_numbers():
     own = new_key()
     with pytest.raises(ValueError, match="damaged"):
         Handover.checked(asdict(Keys(public_hex(own)).next(("x", "1", "0" * 64), own, own, None)))
+
+
+def test_a_key_that_its_owner_keeps_leaves_no_retired_key_beside_the_ledger(path, receipts):
+    writer, new = Writer(path, Kinds), new_key()
+    with writer.hold():
+        writer.hand_over("key", {}, new, None)
+    assert not writer.files.signing_key.exists()
+    assert verify(path).entries == len(path.read_bytes().splitlines())
+
+
+def test_a_handover_that_no_replay_would_take_is_not_written(path, receipts):
+    recovery, before, writer = name_recovery_key(path), path.read_bytes(), Writer(path, Kinds)
+    with writer.hold(), pytest.raises(LedgerError, match="Nothing was written"):
+        writer.hand_over("key", {}, recovery, private_pem(recovery))
+    assert path.read_bytes() == before
+
+
+def test_naming_the_same_recovery_key_again_is_no_handover(path, receipts):
+    recovery, writer = public_hex(name_recovery_key(path)), Writer(path, Kinds)
+    with writer.hold():
+        assert "handover" not in writer.append("note", {}, {}, recovery_key=recovery).fields
+        writer.append("note", {}, {}, recovery_key="")
+        assert writer.keys.recovery is None
+
+
+def test_a_receipt_is_of_the_entries_that_were_asked_for(path, receipts):
+    writer = Writer(path, Kinds)
+    with writer.hold():
+        first, last = (writer.append("note", {}, {}) for _ in range(2))
+        given = [Head.from_receipt(writer.receipt(each.seq + 1, each.hash)) for each in (first, last)]
+    assert [each.last_hash for each in given] == [first.hash, last.hash]

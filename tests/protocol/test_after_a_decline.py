@@ -6,13 +6,15 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.criteria.label_free.verdict import Reason
-from medagentrx.protocol import after_a_decline, approvals, declines
+from medagentrx.protocol import after_a_decline, approvals, declines, revisions
 from medagentrx.protocol.changes import CORRECTED
 from medagentrx.protocol.people import statement
 from medagentrx.protocol.records import Change, Decline
+from medagentrx.protocol.state import LedgerState
 from tests.protocol.books import TODAY, inputs
 from tests.protocol.journal import folded
 from tests.protocol.test_approvals import KEYS, Desk, named
+from tests.protocol.test_signed_revisions import propose, revised
 
 ANOTHER = inputs(candidate="another")
 
@@ -119,3 +121,12 @@ def test_a_key_vouches_for_its_owner_whichever_account_carries_the_signature():
     again = desk.passed(caller="scientist")
     asked = again.look, "Lead", "Read.", TODAY, desk.signature(again, "Lead"), "scientist"
     assert approvals.approve(desk.state, desk.plan, *asked).releases
+
+
+def test_a_declined_check_leaves_a_waiting_revision_alone():
+    state = folded([revisions.adopt(LedgerState(), revised(), "commitment")])
+    propose(state)
+    state.enter(Decline("Lead", "No.", TODAY, 1, None))
+    assert state.proposal.revision.revision == 2
+    state.enter(Decline("Lead", "No.", TODAY, None, 2))
+    assert state.proposal is None
