@@ -102,6 +102,20 @@ def test_a_patient_who_is_erased_during_a_run_is_not_in_its_result(folder, monke
     assert replay(folder / "ledger.jsonl").looks == 1
 
 
+def test_a_request_whose_twin_has_used_its_payment_pays_again(folder, monkeypatch):
+    twins, model = [], brightness(over=300)
+
+    def twin_once(_):
+        if not twins:
+            twins.append(Study.open(folder))
+            twins[0].submit(model=model, model_meta=META)
+
+    on_real_chunks(monkeypatch, twin_once)
+    assert Study.open(folder).submit(model=model, model_meta=META).looks_used == 2
+    assert kinds(folder)[-3:] == ["run", "reservation", "look"]
+    assert replay(folder / "ledger.jsonl").looks == 2
+
+
 KILLED = """
 import os, signal, sys
 from medagentrx import Study
