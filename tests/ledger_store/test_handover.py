@@ -279,3 +279,18 @@ def test_a_receipt_is_of_the_entries_that_were_asked_for(path, receipts):
         first, last = (writer.append("note", {}, {}) for _ in range(2))
         given = [Head.from_receipt(writer.receipt(each.seq + 1, each.hash)) for each in (first, last)]
     assert [each.last_hash for each in given] == [first.hash, last.hash]
+
+
+def test_a_torn_line_is_accounted_for_before_a_handover(path, receipts):
+    with path.open("ab") as log:
+        log.write(b'{"seq":')
+    hand_over(path)
+    assert kinds(path)[-2:] == ["recovery", "key"]
+
+
+def test_a_handover_from_a_key_kept_elsewhere_deletes_no_file(path, receipts, tmp_path):
+    beside_it = Writer(path, Kinds).files.signing_key
+    writer = Writer(path, Kinds, signing_key=shutil.copy(beside_it, tmp_path / "kept.key"))
+    with writer.hold():
+        writer.hand_over("key", {}, new_key(), None)
+    assert beside_it.exists() and (tmp_path / "kept.key").exists()
