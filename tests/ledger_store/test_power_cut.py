@@ -2,6 +2,7 @@
 
 import errno
 import os
+import weakref
 
 import pytest
 
@@ -25,6 +26,8 @@ class Disk:
         return [self.log.parent, *self.log.parent.rglob("*")]
 
     def _keep(self, path):
+        # While it is open, its number cannot pass to a new file or folder.
+        weakref.finalize(self, os.close, os.open(path, os.O_RDONLY))
         self.kept[path.stat().st_ino] = (
             {each.name: each.stat().st_ino for each in path.iterdir()} if path.is_dir() else path.read_bytes()
         )
