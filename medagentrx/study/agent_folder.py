@@ -1,9 +1,9 @@
 """What the agent's folder holds. It follows the plan, and the locked set's inputs."""
 
-import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
@@ -39,6 +39,19 @@ _ABOUT_FILES = """\
 """
 
 
+def _with_values_hidden(text: str, plan: Plan) -> str:
+    """They are found as YAML reads them, since a custodian's editor may quote them otherwise than `init`."""
+    judge, canary = (task.judge, task.canary) if isinstance(task := plan.outcome, TextTask) else ("", ())
+    hidden = dict.fromkeys(plan.file_roots, "/hidden") | dict.fromkeys(canary, "hidden")
+    scalars = [each for each in yaml.scan(text) if isinstance(each, yaml.ScalarToken)]
+    for key, each in reversed([*pairwise(scalars)]):
+        is_judge = judge and (key.value, each.value) == ("judge", judge)
+        if stand_in := "hidden" if is_judge else hidden.get(each.value):
+            end = "\n" * (each.style in ("|", ">"))  # a block takes in its last line's end
+            text = f'{text[: each.start_mark.index]}"{stand_in}"{end}{text[each.end_mark.index :]}'
+    return text
+
+
 def for_agents(plan: Plan) -> bytes:
     """The plan without its fingerprints, against which an agent could try out guesses of the labels.
 
@@ -49,13 +62,9 @@ def for_agents(plan: Plan) -> bytes:
     text = without if yaml.safe_load(without) == yaml.safe_load(text) else text
     for number, digest in enumerate(sorted(plan.fingerprints, key=text.lower().find)):
         text = re.sub(digest, f"{'f' * 63}{number}", text, flags=re.IGNORECASE)
-    for root in sorted(plan.file_roots, key=len, reverse=True):
-        text = text.replace(json.dumps(root, ensure_ascii=False), '"/hidden"')
+    text = _with_values_hidden(text, plan)
     if plan.endpoint:
         text = text.replace(plan.endpoint.url, "http://localhost/hidden")
-    if isinstance(task := plan.outcome, TextTask) and task.judge:
-        text = text.replace(f'"judge": {json.dumps(task.judge, ensure_ascii=False)}', '"judge": "hidden"')
-        text = text.replace(json.dumps(task.canary), '["hidden"]')
     about = f"# A copy for agents: the sets' fingerprints are blanked. {README} explains it."
     return f"{about}\n{text.lstrip(chr(0xFEFF))}".encode()
 
