@@ -57,9 +57,7 @@ def judge_at(spec: EndpointSpec, replies: Replies, task: TextTask) -> Ask:
         if task.canary:
             require_same_judge(spec, task)
         requests = [{"model": model, "messages": each, "temperature": 0} for each in asked]
-        found = endpoint.ask(roomy, requests, [name] * len(requests), replies)
-        if task.canary and not replies.confirm(lambda: _is_same_judge(spec, task)):
-            raise _changed(task)
-        return found
+        with replies.confirmed(lambda: not task.canary or _is_same_judge(spec, task), lambda: _changed(task)):
+            return endpoint.ask(roomy, requests, [name] * len(requests), replies)
 
     return ask

@@ -6,7 +6,7 @@ import json
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
@@ -60,12 +60,24 @@ class Replies:
             self._asked.append(name)
         return reply
 
-    def confirm(self, stand: Callable[[], bool]) -> bool:
-        """Whether the replies that this object has asked for since the last time `stand`.
+    @contextmanager
+    def confirmed(self, stand: Callable[[], bool], otherwise: Callable[[], Exception]) -> Iterator[None]:
+        """The replies that are asked for inside must `stand` at its end, even if it is cut off.
 
         If not, they are forgotten. They came from other weights, and would be taken for those of the old
         ones once the endpoint serves these again.
         """
+        try:
+            yield
+        except Exception:
+            if self._asked:
+                with suppress(Interrupted):  # the first fault is what the caller must hear of
+                    self._confirm(stand)
+            raise
+        if not self._confirm(stand):
+            raise otherwise()
+
+    def _confirm(self, stand: Callable[[], bool]) -> bool:
         asked, self._asked = self._asked, []
         if not (stood := stand()):
             self._forget(asked)
@@ -110,7 +122,10 @@ class Replies:
                     self._read_to += len(line) + 1
                     if line and hmac.compare_digest(line[:_TAG], self._tag(line[_TAG:])):
                         name, reply = json.loads(line[_TAG:])
-                        self._kept.pop(name, None) if reply is None else self._kept.setdefault(name, reply)
+                        if reply is None:
+                            self._kept.pop(name, None)
+                        else:
+                            self._kept.setdefault(name, reply)
 
     def _tag(self, content: bytes) -> bytes:
         return hmac.digest(self._secret, content, "sha256").hex().encode()

@@ -114,7 +114,14 @@ class TextRunner(Runner):
                 print(cost(spec, len(rows), 1 if self._prompt else spec.max_calls), file=sys.stderr)
             return ask()
 
-        with ExitStack() as stack:
+        def stand() -> bool:
+            return not (spec and before and told.locked()) or canary.read(spec, kept).canary == before.canary
+
+        def changed() -> Outage:
+            assert spec
+            return Outage(f"The model at {spec.url} changed during the run. Send the same request again.")
+
+        with kept.confirmed(stand, changed), ExitStack() as stack:
             client = stack.enter_context(Client(spec)) if spec else None
 
             def of_prompt(row: int) -> str:
@@ -145,14 +152,6 @@ class TextRunner(Runner):
                 threads = min(threads, _CASES_A_CORE * (os.cpu_count() or 1))
             stop = client.stopped if client else threading.Event()
             found = side_by_side(of_prompt if self._prompt else once, len(rows), threads, stop)
-        ran = told.locked()
-        if (
-            spec
-            and before
-            and ran
-            and not kept.confirm(lambda: canary.read(spec, kept).canary == before.canary)
-        ):
-            raise Outage(f"The model at {spec.url} changed during the run. Send the same request again.")
         return np.array(found, object)
 
     def _require_approved(self, inputs: Sequence[str]) -> None:

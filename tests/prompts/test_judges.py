@@ -4,12 +4,14 @@ import re
 
 import pyarrow as pa
 import pytest
+import yaml
 
 from medagentrx import InputError, Study
 from medagentrx.audit.replay import replay
 from medagentrx.graders import controls
 from medagentrx.models import endpoint
-from medagentrx.plan.loader import load_plan
+from medagentrx.plan.loader import load_plan, parse_plan
+from medagentrx.study.agent_folder import for_agents
 from tests.prompts.mock import Fault, serving
 from tests.prompts.test_study import META, cases, model, prompt
 from tests.texts import cases as texts
@@ -49,6 +51,33 @@ def test_no_candidate_may_call_the_judge_or_is_told_of_it(tmp_path, server):
     assert not re.search("rehearse|nominate", study.readme() + study.own_status().next_step)
     with pytest.raises(InputError, match=r"^This study's grader is the custodian's own.*Grade your own rows"):
         study.rehearse(own := texts.cases(30, 1000), candidate=own, previous=own)
+
+
+@pytest.mark.parametrize("style", [None, "'", ">"])
+def test_the_judge_stays_hidden_however_the_plan_is_saved(tmp_path, server, style):
+    judged(tmp_path, server, texts.cases(ROWS), inputs="question")
+    values = yaml.safe_load((tmp_path / "study/change-plan.yaml").read_text())
+    written = yaml.safe_dump("arbiter", default_style=style).removesuffix("...\n").replace("\n  ", "\n    ")
+    saved = yaml.safe_dump(values).replace("arbiter\n", written)
+    plan = parse_plan(saved.encode(), "plan")
+    given = for_agents(plan)
+    assert not [each for each in ("arbiter", server.url, *plan.outcome.canary) if each.encode() in given]
+    assert parse_plan(given, "copy").outcome.judge == "hidden"
+
+
+def test_a_judge_that_grows_kinder_before_an_outage_passes_nothing(tmp_path, server):
+    def kinder(text):
+        server.weights = "kind"
+        return Fault(503) if len(server.asked) > 15 else texts.fair_judge(text, lambda *_: 1)
+
+    study, worse = judged(tmp_path, server, table := texts.cases(ROWS)), texts.outputs(table, 0.2)
+    server.model, server.asked = kinder, []
+    with pytest.raises(InputError, match="HTTP 503"):
+        study.check(worse, META)
+    cut_off = {each["messages"][-1]["content"] for each in server.asked}
+    server.weights, server.model, server.asked = "first", either, []
+    assert study.check(worse, META).verdict == "FAILED"
+    assert cut_off <= {each["messages"][-1]["content"] for each in server.asked}
 
 
 def test_a_model_judges_its_own_outputs_only_on_the_custodians_word(tmp_path, server):

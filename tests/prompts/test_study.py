@@ -212,6 +212,19 @@ def test_weights_that_change_during_a_run_give_no_answer(folder, server):
     assert look(folder, "well").looks_used == 1 and replays(folder, server)
 
 
+def test_replies_of_better_weights_are_not_kept_when_an_outage_ends_their_run(tmp_path, server):
+    def swapped(text):
+        server.weights = "second"
+        return Fault(503) if len(server.asked) > 57 else model(text.replace("badly", "well"))
+
+    created(folder := tmp_path / "study", server, prompt(tmp_path, "fairly"), 60)
+    server.model, server.asked = swapped, []
+    with pytest.raises(Outage, match="HTTP 503"):
+        look(folder, "badly")
+    server.weights, server.model = "first", model
+    assert Study.open(folder).check(model=prompt(folder.parent, "badly"), model_meta=META).verdict == "FAILED"
+
+
 def test_replies_of_better_weights_are_not_kept_as_those_of_the_old_ones(tmp_path, server):
     created(folder := tmp_path / "study", server, prompt(tmp_path, "fairly"), 60)
     server.model = lambda text: setattr(server, "weights", "second") or model(text.replace("badly", "well"))
