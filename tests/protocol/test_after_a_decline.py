@@ -19,16 +19,16 @@ from tests.protocol.test_signed_revisions import propose, revised
 ANOTHER = inputs(candidate="another")
 
 
-def numbered():
-    desk = Desk(max_updates=8)
+def numbered(**changes):
+    desk = Desk(max_updates=8, **changes)
     desk.state = folded([desk.state.adoption])
     return desk
 
 
-def declined(by="Lead", caller=None):
-    desk = numbered()
+def declined(desk=None, caller=None):
+    desk = desk or numbered()
     entry = desk.state.held[desk.passed().look].entry
-    desk.state.enter(declines.decline(desk.state, desk.plan, entry, None, by, "No.", TODAY, None, caller))
+    desk.state.enter(declines.decline(desk.state, desk.plan, entry, None, "Lead", "No.", TODAY, None, caller))
     return desk, entry
 
 
@@ -56,8 +56,7 @@ def test_after_the_next_release_only_the_declined_model_is_held():
 def test_a_decline_after_the_last_release_holds_the_next_model_too():
     desk = numbered()
     desk.passed(0.01, ANOTHER)
-    entry = desk.state.held[desk.passed().look].entry
-    desk.state.enter(declines.decline(desk.state, desk.plan, entry, None, "Lead", "No.", TODAY, None))
+    declined(desk)
     assert said(desk.state, inputs(candidate="third")) == ["Another"]
 
 
@@ -112,8 +111,7 @@ def test_without_keys_whoever_corrected_the_records_cannot_approve_under_another
 
 
 def test_a_key_vouches_for_its_owner_whichever_account_carries_the_signature():
-    desk = Desk(approvals=named(1))
-    desk.state = folded([desk.state.adoption])
+    desk = numbered(approvals=named(1))
     entry = desk.state.held[desk.passed().look].entry
     no = statement(declines.subject_of(desk.state, entry, None), "Lead", "No.", "decline")
     signed = KEYS["Lead"].sign(no).hex()

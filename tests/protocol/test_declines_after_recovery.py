@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from medagentrx.protocol import approvals, declines
+from medagentrx.protocol import approvals
 from medagentrx.protocol.tallies import AN_APPROVER, THE_SIGNING_KEY, RecoveryUse
 from tests.protocol.books import TODAY
-from tests.protocol.test_approvals import Desk
+from tests.protocol.test_after_a_decline import declined
 
 EARLIER = "2025-05-14"
 
@@ -23,9 +23,7 @@ EARLIER = "2025-05-14"
     ],
 )
 def test_a_decline_is_final_once_an_approver_has_been_replaced(uses, is_barred):
-    desk = Desk()
-    entry = desk.state.held[desk.passed().look].entry
-    desk.state.enter(declines.decline(desk.state, desk.plan, entry, None, "Lead", "No.", TODAY, None))
+    desk, _ = declined()
     held = desk.state.held[desk.passed().look]
     used = tuple(RecoveryUse(9, date, replaced, None, None) for date, replaced in uses.items())
     objection = approvals.objection(replace(desk.state, recoveries=used), held, "Lead")

@@ -31,8 +31,8 @@ def plan(approvers=SUCCEEDED, revision=2, margin=0.02, loosening=2):
     )
 
 
-def study(commitment="commitment", margin=0.02):
-    state = folded([revisions.adopt(LedgerState(), plan(APPROVERS, 1, margin), commitment)])
+def study(commitment="commitment"):
+    state = folded([revisions.adopt(LedgerState(), plan(APPROVERS, 1), commitment)])
     keys = Keys(public_hex(SIGNER))
     state.keys = keys.then(keys.next(("ledger", 1, "0" * 64), SIGNER, SIGNER, public_hex(RECOVERY)))
     return state
