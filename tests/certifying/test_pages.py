@@ -225,7 +225,9 @@ def test_only_a_full_bundle_holds_the_models_and_runs_them_again(held, tmp_path)
     assert replay(tmp_path / "full.zip", rerun_models=True).models_rerun == 3
     with zipfile.ZipFile(tmp_path / "redacted.zip") as bundle:
         assert sorted(bundle.namelist()) == ["README.txt", "ledger.jsonl", "ledger.jsonl.head"]
-        assert not re.search(rf"\br\d{{5}}\b|{SENTINEL}|MatMul".encode(), bundle.read("ledger.jsonl"))
+        assert not re.search(
+            rf"\br\d{{5}}\b|{re.escape(str(SENTINEL))}|MatMul".encode(), bundle.read("ledger.jsonl")
+        )
     assert BY["reason"] in files(tmp_path / "redacted.zip", result.entry, tmp_path / "out")[0]
     assert run("ledger", "replay", tmp_path / "redacted.zip", "--rerun-models").code == 3
 

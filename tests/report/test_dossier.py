@@ -157,7 +157,10 @@ def test_the_certificate_verifies_the_model_and_a_bundle_says_why_it_has_none(tm
     assert run("dossier", clinic.plan, "--out", out).code == 0
     key = json.loads((out / "dossier.json").read_text())["ledger"]["public_key"]
     assert certificate.verify(model, out / "certificate.json", key).name == "2"
-    assert not any(re.search(rf"\br\d{{5}}\b|{SENTINEL}|MatMul", path.read_text()) for path in out.iterdir())
+    assert not any(
+        re.search(rf"\br\d{{5}}\b|{re.escape(str(SENTINEL))}|MatMul", path.read_text())
+        for path in out.iterdir()
+    )
     export(clinic.ledger, tmp_path / "b.zip", redacted=True)
     files = dossier_files(tmp_path / "b.zip")
     assert "certificate.json" not in files and b"holds no signing key" in files["dossier.html"]
