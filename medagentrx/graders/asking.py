@@ -3,32 +3,30 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from medagentrx.endpoint_spec import EndpointSpec
 from medagentrx.graders.base import Ask
-from medagentrx.models import endpoint
-from medagentrx.models.canary import QUESTIONS
+from medagentrx.models.canary import Answers, answers_of
+from medagentrx.models.endpoint import side_by_side
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.replies import Replies
+from medagentrx.models.watch import Watch
 from medagentrx.outcomes.texts import TextTask
 
 _TOKENS_FOR_A_VERDICT = 128
 
 
-def canary_of(spec: EndpointSpec, model: str) -> list[str]:
+def canary_of(said: Answers) -> list[str]:
     """Short digests of the name that the endpoint reports, and then of each answer to a made-up case."""
-    asked = {"model": model, "temperature": 0, "max_tokens": 16}
-    with endpoint.Client(spec) as client:
-        found = [
-            client.completion({**asked, "messages": [{"role": "user", "content": q}]}) for q in QUESTIONS
-        ]
-        said = [(found[0] or client.greeting(model)).model, *(each.text if each else "" for each in found)]
-    return [hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8] for text in said]
+    return [
+        hashlib.sha256(each.encode(errors="replace")).hexdigest()[:8] for each in (said.name, *said.texts)
+    ]
 
 
-def _is_same_judge(spec: EndpointSpec, task: TextTask) -> bool:
+def _is_same_judge(said: Answers, task: TextTask) -> bool:
     """Even at temperature 0, a busy server now and then gives one other answer."""
-    name, *answers = (a != b for a, b in zip(canary_of(spec, task.judge), task.canary, strict=False))
+    name, *answers = (a != b for a, b in zip(canary_of(said), task.canary, strict=False))
     return not name and sum(answers) <= 1
 
 
@@ -39,10 +37,11 @@ def _changed(task: TextTask) -> Interrupted:
     )
 
 
-def require_same_judge(spec: EndpointSpec, task: TextTask) -> None:
+def require_same_judge(spec: EndpointSpec, task: TextTask) -> Answers:
     """The comparators keep their grades, so a judge that has grown kinder would pass a worse model."""
-    if not _is_same_judge(spec, task):
+    if not _is_same_judge(said := answers_of(spec, task.judge), task):
         raise _changed(task)
+    return said
 
 
 def judge_at(spec: EndpointSpec, replies: Replies, task: TextTask) -> Ask:
@@ -53,11 +52,17 @@ def judge_at(spec: EndpointSpec, replies: Replies, task: TextTask) -> Ask:
     name = " ".join(("judge" if task.controls else "control", *task.canary))
     roomy = replace(spec, max_tokens=max(spec.max_tokens, _TOKENS_FOR_A_VERDICT))
 
+    def stands() -> bool:
+        return not task.canary or _is_same_judge(answers_of(spec, task.judge), task)
+
     def ask(model: str, asked: list[list[dict[str, str]]]) -> Sequence[str]:
-        if task.canary:
-            require_same_judge(spec, task)
-        requests = [{"model": model, "messages": each, "temperature": 0} for each in asked]
-        with replies.confirmed(lambda: not task.canary or _is_same_judge(spec, task), lambda: _changed(task)):
-            return endpoint.ask(roomy, requests, [name] * len(requests), replies)
+        def reply(row: int) -> str:
+            request = {"model": model, "messages": asked[row], "temperature": 0}
+            return replies.once((name, request), partial(client.output, request))
+
+        before = {task.judge: require_same_judge(spec, task)} if task.canary else {}
+        client = Watch(roomy, len(asked), before, stands, partial(_changed, task))
+        with client.over(replies):
+            return side_by_side(reply, len(asked), spec.concurrency, client.stopped)
 
     return ask

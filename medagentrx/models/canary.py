@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from medagentrx.endpoint_spec import EndpointSpec
+from medagentrx.models.completion import Completion
 from medagentrx.models.endpoint import Client
 from medagentrx.models.replies import Replies
 
@@ -22,13 +23,29 @@ _MAY_DIFFER = 1
 
 
 @dataclass(frozen=True)
+class Answers:
+    """What one model says to the questions. A text is empty if the endpoint would not take its request."""
+
+    name: str
+    fingerprint: str
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Reading:
     """The endpoint's models, as they answer now."""
 
     editions: dict[str, str]
     """For each model, a digest that stays the same until its answers or its reported name change."""
-    reported: tuple[str, ...]
-    """What the endpoint says that each one is."""
+    answers: dict[str, Answers]
+
+    @property
+    def reported(self) -> tuple[str, ...]:
+        """What the endpoint says that each one is."""
+        return tuple(
+            f"{model}: {' '.join(filter(None, (said.name, said.fingerprint))) or 'nothing'}"
+            for model, said in self.answers.items()
+        )
 
     @property
     def canary(self) -> str:
@@ -37,20 +54,29 @@ class Reading:
 
 
 def read(spec: EndpointSpec, replies: Replies) -> Reading:
-    """One call at a time, since a batch can change a server's arithmetic. Raises `Outage`."""
-    editions, reported = {}, []
+    """Of each model that the plan lists. Raises `Outage`."""
+    answers = {model: answers_of(spec, model) for model in spec.models}
+    editions = {model: _edition(model, said.name, [*said.texts], replies) for model, said in answers.items()}
+    return Reading(editions, answers)
+
+
+def answers_of(spec: EndpointSpec, model: str) -> Answers:
+    """One call at a time, since a batch can change a server's arithmetic."""
     with Client(spec) as client:
-        for model in spec.models:
-            asked = {"model": model, "temperature": 0, "max_tokens": _TOKENS}
-            found = [
-                client.completion({**asked, "messages": [{"role": "user", "content": each}]})
-                for each in QUESTIONS
-            ]
-            said = found[0] or client.greeting(model)  # some models take no temperature
-            answers = [each.text if each else "" for each in found]
-            editions[model] = _edition(model, said.model, answers, replies)
-            reported.append(f"{model}: {' '.join(filter(None, (said.model, said.fingerprint))) or 'nothing'}")
-    return Reading(editions, tuple(reported))
+        found = [_asked(client, model, question) for question in range(len(QUESTIONS))]
+        said = found[0] or client.greeting(model)  # some models take no temperature
+    return Answers(said.model, said.fingerprint, tuple(each.text if each else "" for each in found))
+
+
+def answer(client: Client, model: str, question: int) -> tuple[str, str]:
+    """The name that the endpoint reports, and the model's answer to the question of that number."""
+    found = _asked(client, model, question)
+    return (found or client.greeting(model)).model, found.text if found else ""
+
+
+def _asked(client: Client, model: str, question: int) -> Completion | None:
+    messages = [{"role": "user", "content": QUESTIONS[question]}]
+    return client.completion({"model": model, "temperature": 0, "max_tokens": _TOKENS, "messages": messages})
 
 
 def _edition(model: str, name: str, answers: list[str], replies: Replies) -> str:

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -15,7 +15,6 @@ from medagentrx.models.completion import Completion
 from medagentrx.models.connection import Connection, NoReply, remedy_for
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.progress import progress
-from medagentrx.models.replies import Replies
 
 Chat: TypeAlias = Mapping[str, Any]
 """The body of a request: `model`, `messages`, and settings such as `temperature`."""
@@ -31,29 +30,12 @@ class Outage(Interrupted):
     """The endpoint failed, and not the model. The text quotes no case."""
 
 
-def ask(
-    spec: EndpointSpec, requests: Sequence[Chat], names: Sequence[str] = (), replies: Replies | None = None
-) -> list[str]:
-    """Each request's output, which is empty if it was cut off or refused. Raises `Outage`.
-
-    `names` tell the cases apart, so that two with the same text are each asked.
-    """
-    kept = replies or Replies()
-    with Client(spec) as client:
-
-        def output(row: int) -> str:
-            question = names[row] if names else row, requests[row]
-            return kept.once(question, lambda: client.output(requests[row]))
-
-        return side_by_side(output, len(requests), spec.concurrency, client.stopped)
-
-
 def cost(spec: EndpointSpec, cases: int, calls: int = 1) -> str:
     """The most that one model's run can cost. It follows from the plan alone, so anyone may hear it."""
     return (
         f"A run on {cases:,} cases makes up to {cases * calls:,} calls to {spec.url}, for at most "
         f"{cases * calls * spec.max_tokens:,} tokens of output. Each call may send up to "
-        f"{spec.max_characters:,} characters."
+        f"{spec.max_characters:,} characters. Short calls among them watch for a change of weights."
     )
 
 

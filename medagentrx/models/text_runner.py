@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from medagentrx.endpoint_spec import EndpointSpec
 from medagentrx.errors import InputError
 from medagentrx.models import canary, installation, sandbox
 from medagentrx.models.child import Child
@@ -27,6 +28,7 @@ from medagentrx.models.prompts import PROMPT, Prompt, checked, require_listed
 from medagentrx.models.replies import Replies
 from medagentrx.models.runner import Runner, message
 from medagentrx.models.sandbox import Hidden
+from medagentrx.models.watch import Watch
 from medagentrx.models.work import Work
 from medagentrx.models.worker.contract import Declared
 from medagentrx.outcomes.task import Task
@@ -114,15 +116,8 @@ class TextRunner(Runner):
                 print(cost(spec, len(rows), 1 if self._prompt else spec.max_calls), file=sys.stderr)
             return ask()
 
-        def stand() -> bool:
-            return not (spec and before and told.locked()) or canary.read(spec, kept).canary == before.canary
-
-        def changed() -> Outage:
-            assert spec
-            return Outage(f"The model at {spec.url} changed during the run. Send the same request again.")
-
-        with kept.confirmed(stand, changed), ExitStack() as stack:
-            client = stack.enter_context(Client(spec)) if spec else None
+        client = self._watch(spec, before, len(rows), kept) if spec and before else None
+        with client.over(kept) if client else nullcontext():
 
             def of_prompt(row: int) -> str:
                 assert self._prompt and client
@@ -153,6 +148,16 @@ class TextRunner(Runner):
             stop = client.stopped if client else threading.Event()
             found = side_by_side(of_prompt if self._prompt else once, len(rows), threads, stop)
         return np.array(found, object)
+
+    def _watch(self, spec: EndpointSpec, before: canary.Reading, cases: int, kept: Replies) -> Watch:
+        models = [self._prompt.model] if self._prompt else spec.models
+        return Watch(
+            spec,
+            cases,
+            {model: before.answers[model] for model in models},
+            lambda: canary.read(spec, kept).canary == before.canary,
+            lambda: Outage(f"The model at {spec.url} changed during the run. Send the same request again."),
+        )
 
     def _require_approved(self, inputs: Sequence[str]) -> None:
         if others := [name[:100] for name in self.declared.reads if name not in inputs]:

@@ -11,7 +11,7 @@ import pytest
 from medagentrx.endpoint_spec import KEY_VARIABLE, EndpointSpec
 from medagentrx.errors import InputError
 from medagentrx.models import Model, canary, endpoint
-from medagentrx.models.endpoint import Outage, ask
+from medagentrx.models.endpoint import Client, Outage, side_by_side
 from medagentrx.models.prompts import Prompt
 from medagentrx.models.replies import Replies
 from tests.prompts.mock import CutOff, Fault, serving
@@ -28,6 +28,13 @@ def chats(*texts):
 
 def spec(server, **settings):
     return EndpointSpec(server.url, ("small",), **settings)
+
+
+def ask(spec, requests):
+    with Client(spec) as client:
+        return side_by_side(
+            lambda row: client.output(requests[row]), len(requests), spec.concurrency, client.stopped
+        )
 
 
 def test_calls_run_side_by_side_under_the_cap_with_the_key(monkeypatch):
@@ -95,6 +102,15 @@ def test_a_run_does_not_bring_back_a_file_that_an_erasure_removed(tmp_path):
     replies = Replies(path := tmp_path / "replies", b"secret")
     path.unlink()
     assert replies.once("a", lambda: "private") == "private" and not path.exists()
+
+
+@pytest.mark.parametrize("stands", [True, False])
+def test_the_replies_of_a_run_that_is_cut_off_are_kept_only_if_the_weights_stand(stands):
+    kept = Replies()
+    with pytest.raises(Outage), kept.confirmed(lambda: stands, InputError):
+        kept.once("a", lambda: "first")
+        raise Outage("down")
+    assert kept.once("a", lambda: "again") == ("first" if stands else "again")
 
 
 def test_the_canary_bears_one_odd_answer_and_not_two():

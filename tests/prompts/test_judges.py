@@ -72,12 +72,25 @@ def test_a_judge_that_grows_kinder_before_an_outage_passes_nothing(tmp_path, ser
 
     study, worse = judged(tmp_path, server, table := texts.cases(ROWS)), texts.outputs(table, 0.2)
     server.model, server.asked = kinder, []
-    with pytest.raises(InputError, match="HTTP 503"):
+    with pytest.raises(InputError, match=r"HTTP 503|no longer answers"):
         study.check(worse, META)
     cut_off = {each["messages"][-1]["content"] for each in server.asked}
     server.weights, server.model, server.asked = "first", either, []
     assert study.check(worse, META).verdict == "FAILED"
     assert cut_off <= {each["messages"][-1]["content"] for each in server.asked}
+
+
+def test_a_judge_that_is_kinder_for_a_part_of_a_run_passes_nothing(tmp_path, server):
+    def kinder(text):
+        server.weights = "kind" if len(server.asked) < ROWS - 2 else "first"
+        return texts.fair_judge(text, lambda *_: 1)
+
+    study, worse = judged(tmp_path, server, table := texts.cases(ROWS)), texts.outputs(table, 0.2)
+    server.model, server.asked = kinder, []
+    with pytest.raises(InputError, match="no longer answers"):
+        study.check(worse, META)
+    server.weights, server.model = "first", either
+    assert study.check(worse, META).verdict == "FAILED"
 
 
 def test_a_model_judges_its_own_outputs_only_on_the_custodians_word(tmp_path, server):

@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import shutil
+import time
 from types import SimpleNamespace
 
 import pandas as pd
@@ -219,7 +220,7 @@ def test_replies_of_better_weights_are_not_kept_when_an_outage_ends_their_run(tm
 
     created(folder := tmp_path / "study", server, prompt(tmp_path, "fairly"), 60)
     server.model, server.asked = swapped, []
-    with pytest.raises(Outage, match="HTTP 503"):
+    with pytest.raises(Outage):
         look(folder, "badly")
     server.weights, server.model = "first", model
     assert Study.open(folder).check(model=prompt(folder.parent, "badly"), model_meta=META).verdict == "FAILED"
@@ -232,6 +233,54 @@ def test_replies_of_better_weights_are_not_kept_as_those_of_the_old_ones(tmp_pat
         look(folder, "badly")
     server.weights, server.model = "first", model
     assert Study.open(folder).check(model=prompt(folder.parent, "badly"), model_meta=META).verdict == "FAILED"
+
+
+@pytest.mark.parametrize("ending", ["down", "undone"])
+def test_better_weights_that_are_gone_by_the_end_of_a_run_pass_nothing(tmp_path, server, ending):
+    def swapped(text):
+        if len(server.asked) < 55:
+            server.weights = "second"
+            return model(text.replace("badly", "well"))
+        server.weights, server.down = "first", Fault(503) if ending == "down" else None
+        return model(text)
+
+    created(folder := tmp_path / "study", server, prompt(tmp_path, "fairly"), 60)
+    server.model, server.asked = swapped, []
+    with pytest.raises(Outage, match="changed during the run"):
+        look(folder, "badly")
+    assert len(server.asked) < 30
+    server.weights, server.model, server.asked = "first", model, []
+    assert Study.open(folder).check(model=prompt(folder.parent, "badly"), model_meta=META).verdict == "FAILED"
+    assert len(server.asked) == 60
+
+
+def test_an_odd_answer_under_load_is_checked_alone_and_costs_no_reply(folder, server):
+    def slowly(text):
+        busy.append(text)
+        time.sleep(0.01)
+        return busy.remove(text) or model(text)
+
+    def canary(text):
+        odd.extend(busy[:1])
+        return "odd" if busy else steady(text)
+
+    busy, odd, steady = [], [], server.canary
+    server.model, server.canary = slowly, canary
+    assert look(folder, "well").allowed
+    assert odd and len(server.asked) == ROWS
+
+
+def test_replies_are_not_kept_if_an_odd_answer_cannot_be_checked(folder, server):
+    def canary(text):
+        if len(server.asked) > 20:
+            server.down = Fault(503)
+        return "odd" if server.down else steady(text)
+
+    steady, server.canary = server.canary, canary
+    with pytest.raises(Outage):
+        look(folder, "well")
+    server.canary, server.down, server.asked = steady, None, []
+    assert look(folder, "well").allowed and len(server.asked) == ROWS
 
 
 def test_another_placeholder_model_or_cap_is_refused_for_nothing(folder, server):

@@ -12,6 +12,7 @@ from medagentrx.errors import InputError
 from medagentrx.graders import controls, grader_kinds
 from medagentrx.graders.asking import canary_of, judge_at
 from medagentrx.graders.base import Grader
+from medagentrx.models.canary import answers_of
 from medagentrx.models.replies import Replies
 from medagentrx.outcomes.task import Task
 from medagentrx.outcomes.texts import TextTask, normal
@@ -56,7 +57,7 @@ def fitted_grader(table: Table, task: TextTask, choices: Choices) -> Grader:
     if not grader.suffixes:
         return grader
     if grader.task.judge and (spec := choices.endpoint):
-        grader = with_settings(canary=canary_of(spec, grader.task.judge))
+        grader = with_settings(canary=canary_of(answers_of(spec, grader.task.judge)))
     cases = cases_of(table, task.read_references(table), grader)
     digest = hashlib.sha256(grader.source).hexdigest()
     return with_settings(sha256=digest, controls=controls.measured(grader, cases))
