@@ -76,7 +76,9 @@ def answer(client: Client, model: str, question: int) -> tuple[str, str]:
 
 def _asked(client: Client, model: str, question: int) -> Completion | None:
     messages = [{"role": "user", "content": QUESTIONS[question]}]
-    return client.completion({"model": model, "temperature": 0, "max_tokens": _TOKENS, "messages": messages})
+    request = {"model": model, "temperature": 0, "max_tokens": _TOKENS, "messages": messages}
+    # With its cache, llama.cpp's answer depends on what it was asked before. Some servers refuse that key.
+    return client.completion(request | {"cache_prompt": False}) or client.completion(request)
 
 
 def _edition(model: str, name: str, answers: list[str], replies: Replies) -> str:

@@ -30,7 +30,7 @@ class Handler(BaseHTTPRequestHandler):
         if server.down:
             reply = server.down
         elif text in (*QUESTIONS, "Hello."):
-            reply = server.canary(text)
+            reply = server.canary(body)
         else:
             server.asked.append(body)
             reply = server.model(text)
@@ -62,7 +62,7 @@ def serving(model):
     """`asked` has each request but the canary's. Set `weights` to move that, or `down` to a `Fault`."""
     with Server(("127.0.0.1", 0), Handler) as server:
         server.model, server.asked, server.weights, server.down = model, [], "first", None
-        server.canary = lambda text: f"{server.weights}: {text}"
+        server.canary = lambda body: f"{server.weights}: {body['messages'][-1]['content']}"
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:

@@ -113,6 +113,18 @@ def test_the_replies_of_a_run_that_is_cut_off_are_kept_only_if_the_weights_stand
     assert kept.once("a", lambda: "again") == ("first" if stands else "again")
 
 
+@pytest.mark.parametrize("knows_the_key", [True, False])
+def test_the_canary_goes_round_a_servers_cache_where_it_can(knows_the_key):
+    def answer(body):
+        if knows_the_key:
+            return "steady" if body.get("cache_prompt") is False else "as the cache has it"
+        return Fault(400) if "cache_prompt" in body else "steady"
+
+    with serving(None) as server:
+        server.canary = answer
+        assert canary.answers_of(spec(server), "small").texts == ("steady",) * 4
+
+
 def test_the_canary_bears_one_odd_answer_and_not_two():
     kept = Replies()
     first, odd, other = (canary._edition("small", "s", [*each], kept) for each in ("abcd", "abcx", "abxx"))

@@ -260,9 +260,9 @@ def test_an_odd_answer_under_load_is_checked_alone_and_costs_no_reply(folder, se
         time.sleep(0.01)
         return busy.remove(text) or model(text)
 
-    def canary(text):
+    def canary(body):
         odd.extend(busy[:1])
-        return "odd" if busy else steady(text)
+        return "odd" if busy else steady(body)
 
     busy, odd, steady = [], [], server.canary
     server.model, server.canary = slowly, canary
@@ -271,10 +271,10 @@ def test_an_odd_answer_under_load_is_checked_alone_and_costs_no_reply(folder, se
 
 
 def test_replies_are_not_kept_if_an_odd_answer_cannot_be_checked(folder, server):
-    def canary(text):
+    def canary(body):
         if len(server.asked) > 20:
             server.down = Fault(503)
-        return "odd" if server.down else steady(text)
+        return "odd" if server.down else steady(body)
 
     steady, server.canary = server.canary, canary
     with pytest.raises(Outage):
