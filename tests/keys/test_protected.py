@@ -114,3 +114,44 @@ def test_each_fault_of_a_token_is_named_and_a_folder_cannot_choose_the_module(tm
                 patched.setenv(name, value)
             read_signing_key(file)
     assert public_hex(read_signing_key(file)) == public
+
+
+def test_the_variables_keep_their_documented_names():
+    found = encryption.PASSPHRASE, hardware.MODULE, hardware.PIN
+    assert found == tuple(f"MEDAGENTRX_{each}" for each in ("KEY_PASSPHRASE", "PKCS11_MODULE", "PKCS11_PIN"))
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["pkcs11:token=ward", "pkcs11:token=ward;object=", "token=ward;object=a", "pkcs11:token=a;object=b;id=c"],
+)
+def test_a_key_in_a_token_is_named_in_just_one_way(uri):
+    with pytest.raises(LedgerError, match="with nothing else"):
+        hardware.TokenKey(uri)
+
+
+def test_a_key_is_made_once_and_can_never_leave_its_token(token):
+    key = hardware.TokenKey(token, create=True)
+    assert public_hex(hardware.TokenKey(token, create=True)) == public_hex(key)
+    with key._session() as (pkcs11, session):
+        private = session.get_key(pkcs11.ObjectClass.PRIVATE_KEY, label=token.rpartition("=")[2])
+        assert private[pkcs11.Attribute.ALWAYS_SENSITIVE] and private[pkcs11.Attribute.NEVER_EXTRACTABLE]
+
+
+def test_a_token_whose_signatures_are_wrong_or_vary_is_refused(token, monkeypatch):
+    key = hardware.TokenKey(token, create=True)
+    key._public = hardware.TokenKey(f"{token}-other", create=True).public_key()
+    with pytest.raises(LedgerError, match="not one Ed25519 key"):
+        key.sign(b"a head")
+    monkeypatch.setattr(hardware.TokenKey, "sign", lambda *_: object())
+    with pytest.raises(LedgerError, match="adds chance"):
+        hardware.TokenKey(token)
+
+
+def test_a_wrong_pin_reaches_the_token_once(token, monkeypatch):
+    monkeypatch.setenv(hardware.PIN, "1111")
+    monkeypatch.setattr(hardware, "_refused", set())
+    for _ in range(2):
+        with pytest.raises(LedgerError, match="refuses that PIN"):
+            hardware.TokenKey(token)
+        monkeypatch.setattr("pkcs11.lib", pytest.fail)

@@ -12,7 +12,7 @@ from medagentrx.criteria.measurement import Severity
 from medagentrx.protocol import stored_format
 from medagentrx.protocol.codec import Layouts, from_json, to_json
 from medagentrx.protocol.records import Recovery
-from medagentrx.protocol.stored_format import body_of, record_of
+from medagentrx.protocol.stored_format import KINDS, body_of, record_of
 from tests.protocol.books import measurement
 
 
@@ -80,3 +80,9 @@ def test_a_field_that_the_format_does_not_list_is_a_fault(monkeypatch):
     monkeypatch.setitem(stored_format.KEYS, Recovery, "unsigned")
     with pytest.raises(TypeError, match="Recovery"):
         stored_format._layout(Recovery)
+
+
+def test_the_kinds_of_entry_keep_their_stored_names():
+    names = "open plan proposal addition update retraction erasure rollback disclosure monitor pin refusal "
+    names += "preflight run reservation look check approval decline report baseline nomination key recovery"
+    assert [*KINDS] == [*names.split(), "restoration"]

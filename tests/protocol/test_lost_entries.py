@@ -10,7 +10,18 @@ from medagentrx.protocol import losses, revisions
 from medagentrx.protocol.answers.thresholdout import Noise
 from medagentrx.protocol.evidence.references import SetRef
 from medagentrx.protocol.monitor import readings
-from medagentrx.protocol.records import Adoption, Cost, Disclosure, PartChange, Proposal, Rollback
+from medagentrx.protocol.records import (
+    Adoption,
+    Change,
+    Cost,
+    Disclosure,
+    KeyChange,
+    PartChange,
+    Proposal,
+    Reading,
+    Retest,
+    Rollback,
+)
 from medagentrx.protocol.state import LedgerState
 from tests.protocol.books import LOCKED, OVERLAPPING, SEALED, TODAY
 from tests.protocol.journal import READY, Journal, folded
@@ -243,3 +254,34 @@ def test_the_alarms_of_two_restorations_both_stand():
         (ABOVE, 4),
         (BELOW, 5),
     ]
+
+
+QUIET, ALARM = (Reading(0, (), 1, (), (), raised, 0.0, TODAY) for raised in ((), (0,)))
+LOST = {
+    "r": {"releases": True},
+    "b": {"rollback": True},
+    "a": {"reading": ALARM},
+    "q": {"reading": QUIET},
+    "-": {},
+}
+
+
+@pytest.mark.parametrize(
+    ("lost", "hidden"),
+    [
+        *((each, True) for each in ("rb", "ra", "rar", "ara")),
+        *((e, False) for e in ("r-", "rq", "-a", "ar", "b")),
+    ],
+)
+def test_a_fault_is_hidden_only_if_a_lost_release_came_before_it(lost, hidden):
+    costs = [Cost(entry, "", "", **LOST[each]) for entry, each in enumerate(lost)]
+    assert losses.restoration(costs, "Custodian", "Disk.", TODAY).hides_a_fault is hidden
+
+
+def test_a_lost_change_overturns_only_the_checks_that_would_fail_and_a_lost_key_is_noted():
+    change = Change(
+        "update", "Custodian", "Mended.", TODAY, retests=(Retest(1, ()), Retest(2, ("PERF-001",)))
+    )
+    cost, key = losses.cost_of(5, "", change), KeyChange("Custodian", "Yearly.", TODAY)
+    assert (cost.overturns, cost.nominates, losses.cost_of(6, "", key).key_change) == ((2,), False, key)
+    assert (key.recovered, key.set_aside) == (False, 0)

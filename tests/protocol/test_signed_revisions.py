@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.head import public_hex
 from medagentrx import InputError, PlanError
 from medagentrx.protocol import revisions
+from medagentrx.protocol.holds import Declined
 from medagentrx.protocol.people import checked_name, checked_reason, statement
 from medagentrx.protocol.plans import plan_of
-from medagentrx.protocol.records import Adoption, Endorsement, Proposal
+from medagentrx.protocol.records import Adoption, Decline, Endorsement, Proposal
 from medagentrx.protocol.state import LedgerState
 from tests.protocol.books import TODAY, Books, inputs
 from tests.protocol.journal import Journal, folded
@@ -149,3 +151,33 @@ def test_the_longest_name_and_reason():
         checked_name("a" * 201)
     with pytest.raises(InputError, match="1 to 2,000 "):
         checked_reason("a" * 2001, "why")
+
+
+def test_no_number_of_a_revision_is_used_twice(state):
+    assert (revisions.next_number(LedgerState()), revisions.next_number(state)) == (1, 2)
+    state.declines = tuple(
+        Declined(3, "", Decline("Lead", "No.", TODAY, revision=each)) for each in (None, 7)
+    )
+    assert revisions.next_number(state) == 8
+    propose(state)
+    with pytest.raises(InputError, match="Revision 2 is the one that waits"):
+        revisions.waiting(state, None)
+
+
+@pytest.mark.parametrize(
+    ("key", "margin", "only"), [("passkey", 0.02, True), ("passkey", 0.05, False), ("a key", 0.02, False)]
+)
+def test_an_enrolment_gives_one_person_a_passkey_and_changes_nothing_else(
+    state, monkeypatch, key, margin, only
+):
+    plan = planned(
+        plan={"id": "TEST", "revision": 2},
+        criteria=[AUROC | {"margin": margin}],
+        approvals={
+            "loosening": 2,
+            "approvers": APPROVERS | {"Newcomer": public_hex(Ed25519PrivateKey.generate())},
+        },
+    )
+    proposal = propose(state, plan)
+    monkeypatch.setattr(revisions.Passkey, "of", lambda _: key if key == "passkey" else None)
+    assert revisions.only_enrols(state, proposal) is only

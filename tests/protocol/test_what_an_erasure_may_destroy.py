@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from math import nan
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from medagentrx.outcomes.tasks.graded import Graded
 from medagentrx.protocol.erasure import Inventory
-from medagentrx.protocol.evidence.loader import Loader
+from medagentrx.protocol.evidence.loader import Loader, _with_stand_ins
 from medagentrx.protocol.evidence.references import (
     Conditions,
     Inputs,
@@ -16,7 +18,7 @@ from medagentrx.protocol.evidence.references import (
     SetRef,
     Version,
 )
-from medagentrx.protocol.records import Addition, Change, PartChange, Pin
+from medagentrx.protocol.records import Addition, Change, Nomination, PartChange, Pin
 from tests.protocol.books import TODAY, Books, plan
 from tests.protocol.parts import Parts
 
@@ -104,3 +106,17 @@ def test_an_erased_row_gets_the_candidates_worst_score_and_the_best_of_any_other
     assert trial.candidate.values.tolist() == [0.3, 0.6, 0.6, 0.3, 0.5]
     for best in (trial.previous.values, trial.anchor.values, trial.controls["shuffled"]):
         assert best.tolist() == [0.3, 0.6, 0.3, 0.6, 0.5]
+
+
+def test_a_nominees_known_answers_are_destroyed_and_its_model_is_not():
+    (inventory := Inventory()).take(Nomination(None, "", "", 0, TODAY, candidate=run("nominee")), PLAN)
+    assert (inventory.known_answers, inventory.lasting) == (
+        {"!nominee answers"},
+        {"nominee", "nominee scores"},
+    )
+
+
+def test_an_erased_case_has_the_worst_grade_for_a_candidate_and_the_best_for_a_comparator():
+    cohort = SimpleNamespace(task=Graded.of({"grader": "exact"}))
+    found = [_with_stand_ins(np.array([0.5, nan]), cohort, worst=each).tolist() for each in (True, False)]
+    assert found == [[0.5, 0], [0.5, 1]]

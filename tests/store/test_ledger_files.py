@@ -12,6 +12,7 @@ import time_machine
 
 from ledger_store import LedgerError, VerificationError, writer
 from ledger_store.entry import sha256
+from ledger_store.handover import Handover
 from ledger_store.head import Head
 from ledger_store.memory import Memory
 from medagentrx import InputError
@@ -354,3 +355,7 @@ def test_a_backup_is_behind_also_once_the_folder_that_went_on_is_gone(path, tmp_
     shutil.rmtree(path.parent)
     with pytest.raises(VerificationError, match="is behind"):
         write(copy)
+
+
+def test_a_state_with_a_handover_can_be_kept_in_a_checkpoint():
+    assert Handover in checkpoints._classes().values()
