@@ -270,3 +270,17 @@ def test_method_1_compared_a_manifests_ids_by_their_spelling_alone():
         trial = Loader(parts.plan).trial(parts.evidence, read)
         found.append(checks(screened(Rules.of(parts.plan), parts.request(), read, trial).failures))
     assert found == [[], ["DATA-002"]]
+
+
+def test_peoples_grades_count_only_if_each_part_has_them():
+    parts = Parts()
+    scores, graded = parts.scores([0.2, 0.8]), parts.column([1, 1, 0, 1])
+    first, second = (
+        Inputs(parts.ref(name, [f"{name}1", f"{name}2"], [0, 1]), scores, candidate=scores) for name in "ab"
+    )
+
+    def people(theirs):
+        read = replace(first, people=graded, added=(replace(second, people=theirs),))
+        return Loader(parts.plan).trial(parts.evidence, read).people
+
+    assert people(None) is None and people(graded).tolist() == [1, 0, 1, 0]
