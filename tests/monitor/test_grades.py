@@ -1,6 +1,8 @@
 """The charts of a graded task, against the same bets worked out one patient at a time."""
 
 import math
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -82,3 +84,15 @@ def test_no_recalibration_can_mend_a_grade(kind, remedy):
     reading = Reading(1, (), 10, (charts.Chart(kind),), (), (0,), 0.0, TODAY)
     [alarm] = readings.alarms_in({3: reading}, PLAN)
     assert remedy in vars(alarm).values() and "treat" not in str(alarm)
+
+
+@pytest.mark.parametrize(("names", "levels"), [((), 4), (("a", "b"), 2)])
+def test_the_cap_on_charts_counts_each_endpoint(monkeypatch, names, levels):
+    monkeypatch.setattr(charts, "MOST_SUBGROUP_CHARTS", 4 * len(charts.SHARES))
+    monkeypatch.setattr(charts, "_order", lambda *_: np.arange(6))
+    sites = [
+        SimpleNamespace(name=f"s{n}", y=[0], level=n, partition=mock.Mock(codes=np.arange(6)))
+        for n in range(6)
+    ]
+    cohort = mock.Mock(dividers=list, strata=lambda _: sites, task=mock.Mock(names=names))
+    assert len([*charts._groups({}, charts.Batch(cohort, None), plan(sites="site"))]) == 1 + levels

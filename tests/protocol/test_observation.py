@@ -1,6 +1,6 @@
 """What is measured, in which order and at which level, with criteria whose measurements are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -141,3 +141,10 @@ def test_only_a_check_measures_the_gain_and_only_past_the_limit_its_carriers(
 def test_measuring_the_gain_lets_no_warning_tell_of_the_labels(monkeypatch):
     monkeypatch.setattr(observation, "gain_of", lambda trial: np.float64(-1) / 0)
     assert Observer(max_gain=0.05).observe("check", trial()).gain == -np.inf
+
+
+def test_a_later_stage_is_not_measured_as_if_adjusted():
+    (books := Observer(adjusted=False)).tell(2)
+    begun = books.reserve("check")
+    later = replace(begun, request=replace(begun.request, continues=True))
+    assert observation._if_adjusted(books.state, books, later, trial(measurement(-1)), 0.025) is None

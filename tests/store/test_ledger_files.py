@@ -23,6 +23,7 @@ from medagentrx.protocol.evidence.references import Inputs, SetRef, Version
 from medagentrx.protocol.records import Addition, Adoption, Approval, Change, Disclosure, Pin
 from medagentrx.protocol.revisions import adopt
 from medagentrx.protocol.state import LedgerState
+from medagentrx.protocol.tallies import Update
 from medagentrx.store import checkpoints, clock, memory, names, tidying
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.recovery import recover
@@ -359,3 +360,11 @@ def test_a_backup_is_behind_also_once_the_folder_that_went_on_is_gone(path, tmp_
 
 def test_a_state_with_a_handover_can_be_kept_in_a_checkpoint():
     assert Handover in checkpoints._classes().values()
+
+
+def test_an_entry_comes_with_its_own_release_and_no_other(path):
+    with (ledger := Ledger(path)).hold(plan()) as state:
+        state.updates += [Update(f"v{look}", TODAY, "", None, "scores", look) for look in (1, 2)]
+        assert ledger._recorded(NOTE, 0, state.at[1]).release is None
+        assert ledger._recorded(mock.Mock(Approval, look=2), 0, state.at[1]).release.version == "v2"
+        state.updates.clear()

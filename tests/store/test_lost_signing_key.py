@@ -9,6 +9,7 @@ from ledger_store import LedgerError
 from ledger_store.files import Files
 from ledger_store.head import public_hex
 from medagentrx.protocol.records import KeyChange
+from medagentrx.protocol.revisions import adopt
 from medagentrx.store import memory, names, tidying
 from medagentrx.store.ledger import Ledger
 from medagentrx.store.new_keys import NewKey
@@ -85,3 +86,10 @@ def test_a_backup_that_is_behind_stays_so_and_needs_no_key_for_its_replies_or_an
     tidying.marker(path).touch()
     recover(path)
     assert memory.memory_of(state).newest() == newest and tidying.marker(path).exists()
+
+
+def test_a_revision_that_drops_the_recovery_key_ends_its_power(tmp_path):
+    with (ledger := Ledger(tmp_path / "ledger.jsonl")).hold(PLAN) as state:
+        assert state.keys.recovery == public_hex(RECOVERY)
+        ledger.append(adopt(state, planned(plan={"id": "TEST", "revision": 2})))
+    assert state.keys.recovery is None
