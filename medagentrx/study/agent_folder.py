@@ -47,6 +47,7 @@ def _with_values_hidden(text: str, plan: Plan) -> str:
     for key, each in reversed([*pairwise(scalars)]):
         is_judge = judge and (key.value, each.value) == ("judge", judge)
         if stand_in := "hidden" if is_judge else hidden.get(each.value):
+            assert each.start_mark and each.end_mark  # only a token that was not scanned lacks them
             end = "\n" * (each.style in ("|", ">"))  # a block takes in its last line's end
             text = f'{text[: each.start_mark.index]}"{stand_in}"{end}{text[each.end_mark.index :]}'
     return text
