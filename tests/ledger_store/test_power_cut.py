@@ -8,8 +8,10 @@ import pytest
 
 from ledger_store import LedgerError, verify
 from ledger_store.entry import sha256
+from ledger_store.head import public_hex, read_signing_key
 from ledger_store.writer import Writer
 from tests.ledger_store.ledgers import Kinds, add, beside, edit_lines
+from tests.ledger_store.test_handover import hand_over
 
 EVIDENCE = f".evidence/{sha256(b'labels')}"
 
@@ -150,3 +152,10 @@ def test_the_evidence_that_was_last_named_is_not_synced_again(path, receipts, wa
     disk = watch()
     add(writer, data=b"labels")
     assert disk.steps == ["bytes of log", *replaced(".head")]
+
+
+def test_a_new_key_is_durable_in_the_old_ones_place(path, receipts, watch):
+    disk = watch()
+    new = hand_over(path)
+    assert disk.at_risk() == [] and not beside(path, "signing-key.next").exists()
+    assert public_hex(read_signing_key(beside(path, "signing-key"))) == public_hex(new)

@@ -155,3 +155,11 @@ def test_a_killed_process_leaves_no_lock(path, receipts, monkeypatch):
         holder.kill()
     fill(path, "f")
     assert verify(path).entries == 6
+
+
+@pytest.mark.parametrize("log", [b"{", b"{}\n"])
+def test_a_log_alone_forbids_a_fresh_start(path, log):
+    path.write_bytes(log)
+    with pytest.raises(LedgerError, match="head"):
+        add(Writer(path, Kinds))
+    assert path.read_bytes() == log

@@ -69,3 +69,17 @@ def test_the_agents_rows_stand_for_the_check_and_only_under_noise(monkeypatch, s
 def test_the_stages_of_an_exact_test_get_only_the_alpha_that_is_newly_spent():
     exact, usual = (stages.stage_of(Accrual(100, exact=each), 0.025, [50], 100) for each in (True, False))
     assert exact.level == stages.stage_of(Accrual(100), 0.025, [50], 100, revised=True).level < usual.level
+
+
+@pytest.mark.parametrize(("short", "chance"), [((), 0.25), (("PERF-001",), 0.75)])
+def test_a_look_pays_for_the_answer_that_is_foretold(short, chance):
+    books, foretold = Books(**RELEASE_SET), Foretold(200, -1 if short else 1, short)
+    result = books.conclude(books.reserve("look"), foretold=foretold, chances={"PERF-001": 0.25})
+    assert (result.told.allowed, 2**-result.bits) == (not short, pytest.approx(chance))
+    assert ("fail: " in result.told.reason) is bool(short)
+
+
+def test_a_foretold_answer_is_as_noisy_as_any_other():
+    books = Books(**RELEASE_SET)
+    result = books.conclude(books.reserve("look", noise=NOISE), foretold=Foretold(200, -50, ("PERF-001",)))
+    assert result.draws and not result.told.allowed and not result.told.failed_checks

@@ -8,7 +8,7 @@ import pytest
 from medagentrx import InputError
 from medagentrx.plan.model_meta import ModelMeta
 from medagentrx.protocol import nominations
-from medagentrx.protocol.evidence.references import ScoresRef
+from medagentrx.protocol.evidence.references import ManifestRef, ScoresRef
 from medagentrx.protocol.records import Nomination
 from tests.protocol.books import OTHER, SECOND, TODAY, Books, inputs
 
@@ -85,3 +85,21 @@ def test_a_model_unlike_a_recalibration_can_be_checked_after_another_release():
     nominate(books)
     books.check(1, model={"version": "4"})
     assert nominations.nominated(books.state, 1) == asked()
+
+
+def test_a_nominees_manifest_is_kept_as_evidence_whole():
+    manifest = ManifestRef(3, keys={"row_id": "ids"}, labels="labels", scores="fitted")
+    assert {"ids", "labels", "fitted"} <= {*replace(asked(), manifest=manifest).digests()}
+
+
+def test_a_number_that_was_never_given_is_not_said_to_be_lost():
+    nominate(books := Books())
+    with pytest.raises(InputError, match="There is no nominee 2"):
+        nominations.nominated(books.state, 2)
+
+
+def test_a_note_is_one_printable_line_of_limited_length():
+    assert [*map(nominations.checked_note, ("a", "a\nb", "a" * 2000))] == ["a", "a b", "a" * 2000]
+    for note in ("", "a" * 2001, "a\x1b[2J"):
+        with pytest.raises(InputError, match="Give a `note`"):
+            nominations.checked_note(note)

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger_store.head import public_hex
 from medagentrx import InputError, PlanError
-from medagentrx.protocol import revisions
+from medagentrx.protocol import declines, revisions
 from medagentrx.protocol.holds import Declined
 from medagentrx.protocol.people import checked_name, checked_reason, statement
 from medagentrx.protocol.plans import plan_of
@@ -181,3 +181,24 @@ def test_an_enrolment_gives_one_person_a_passkey_and_changes_nothing_else(
     proposal = propose(state, plan)
     monkeypatch.setattr(revisions.Passkey, "of", lambda _: key if key == "passkey" else None)
     assert revisions.only_enrols(state, proposal) is only
+
+
+def declined_by(state, key):
+    said = statement(declines.subject_of(state, None, 2), name := min(KEYS), "No.", "decline")
+    return declines.decline(state, revised(), None, 2, name, "No.", TODAY, key and KEYS[key].sign(said).hex())
+
+
+@pytest.mark.parametrize("key", [None, max(KEYS)])
+def test_a_decline_needs_its_approvers_own_signature(state, key):
+    propose(state)
+    with pytest.raises(InputError):
+        declined_by(state, key)
+
+
+def test_a_declined_revision_is_neither_signed_nor_asked_for_again(state):
+    propose(state)
+    state.enter(declined_by(state, min(KEYS)))
+    with pytest.raises(InputError, match="no longer waits"):
+        revisions.waiting(state, 2)
+    with pytest.raises(InputError, match=r"raise `plan\.revision` to 3"):
+        propose(state)

@@ -1,0 +1,36 @@
+"""What the fold makes of a part that is pinned anew, or that comes again in a batch."""
+
+from dataclasses import replace
+
+import pytest
+
+from medagentrx.protocol.evidence.references import SetRef
+from tests.protocol.books import LOCKED, SEALED, Books, inputs
+from tests.protocol.journal import READY, Journal
+
+
+@pytest.mark.parametrize(("note", "kept"), [("as it was", True), ("mended", False)])
+def test_outputs_are_drawn_anew_once_any_input_is_mended(note, kept):
+    books = Books()
+    books.pin(inputs(SetRef(LOCKED, features={"age": "ages", "note": "as it was"})))
+    books.state.pins[LOCKED].drawn = {"model": "outputs"}
+    books.pin(inputs(SetRef(LOCKED, features={"age": "ages", "note": note})))
+    assert bool(books.state.pins[LOCKED].drawn) is kept
+
+
+def test_a_batch_whose_outcomes_all_wait_is_not_in_use():
+    (journal := Journal()).add("q1", version=replace(READY, used=0))
+    assert journal.state.in_use(SEALED) and not journal.state.in_use("q1")
+
+
+def test_a_batch_with_patients_who_were_read_before_remembers_their_former_records():
+    (journal := Journal()).add("q1")
+    journal.passes("new", "q1")
+    journal.retract("q1")
+    journal.add("q1 again", inherits_from=("q1",))
+    assert journal.state.pins["q1 again"].former == ("q1",)
+
+
+def test_a_cut_off_run_pays_for_no_other_model():
+    first, second = (Books().request("check", model_sha256=each).run_key for each in "ab")
+    assert first != second
