@@ -83,3 +83,11 @@ def test_a_foretold_answer_is_as_noisy_as_any_other():
     books = Books(**RELEASE_SET)
     result = books.conclude(books.reserve("look", noise=NOISE), foretold=Foretold(200, -50, ("PERF-001",)))
     assert result.draws and not result.told.allowed and not result.told.failed_checks
+
+
+def test_later_looks_are_priced_by_the_answers_that_were_told_and_not_by_those_measured():
+    books = Books(**RELEASE_SET)
+    books.conclude(books.reserve("look"), slack=-1.0, foretold=Foretold(200, 1, ()))
+    told = Books(**RELEASE_SET)
+    told.look(1.0)
+    assert books.state.replies(LOCKED, "PERF-001") == told.state.replies(LOCKED, "PERF-001") != (0, 0)

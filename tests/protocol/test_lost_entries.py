@@ -285,3 +285,11 @@ def test_a_lost_change_overturns_only_the_checks_that_would_fail_and_a_lost_key_
     cost, key = losses.cost_of(5, "", change), KeyChange("Custodian", "Yearly.", TODAY)
     assert (cost.overturns, cost.nominates, losses.cost_of(6, "", key).key_change) == ((2,), False, key)
     assert (key.recovered, key.set_aside) == (False, 0)
+
+
+def test_a_lost_stage_joins_the_last_check_that_has_no_answer():
+    books, later = Journal(), "2025-06-01"
+    books.reserve("check"), books.reserve("check"), books.reserve("look")
+    stage = Cost(9, "hash", "reservation", date=later, alpha=0.0)
+    books.enter(losses.restoration([stage], "Custodian", "Disk.", later))
+    assert [day for day, _ in books.state.check_days.values()] == [TODAY, later]

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from medagentrx.protocol.evidence.references import SetRef
-from tests.protocol.books import LOCKED, SEALED, Books, inputs
+from medagentrx.protocol.evidence.references import ScoresRef, SetRef
+from medagentrx.protocol.records import PartChange
+from tests.protocol.books import LOCKED, OTHER, SEALED, Books, inputs
 from tests.protocol.journal import READY, Journal
 
 
@@ -34,3 +35,21 @@ def test_a_batch_with_patients_who_were_read_before_remembers_their_former_recor
 def test_a_cut_off_run_pays_for_no_other_model():
     first, second = (Books().request("check", model_sha256=each).run_key for each in "ab")
     assert first != second
+
+
+@pytest.mark.parametrize("columns", [(), ("note",)])
+def test_an_update_regrades_and_one_of_inputs_lets_outputs_be_drawn_anew(columns):
+    journal = Journal()
+    (pins := journal.state.pins[LOCKED]).drawn = {"model": "outputs"}
+    journal.update(PartChange(SetRef(LOCKED, version=READY), columns=columns, regraded={"v0": "regraded"}))
+    assert (journal.state.current(LOCKED), bool(pins.drawn)) == ("regraded", not columns)
+
+
+@pytest.mark.parametrize(("model", "outputs"), [("model", "first"), (None, "first"), ("model", None)])
+def test_the_first_outputs_of_a_model_stand_on_each_part_that_is_pinned(model, outputs):
+    journal, candidate = Journal(), ScoresRef("grades", model=model, outputs=outputs)
+    for each in (candidate, replace(candidate, outputs=outputs and "second")):
+        added, second = (inputs(part, candidate=each) for part in (OTHER, SEALED))
+        journal.reserve("look", inputs(candidate=each, added=(added,), secondary=second))
+    drawn = {candidate.draw: "first"} if model and outputs else {}
+    assert [pins.drawn for pins in journal.state.pins.values()] == [drawn, drawn]

@@ -307,3 +307,19 @@ def test_validation_rows_keep_nothing_of_a_patient_whom_either_table_shows_to_be
     ref = kept.validation(table(mrn=None), table(), PLAN, Needs((), ("age",)), erased("mrn", "p")).test_set
     assert unpack_labels(kept(ref.labels), TASK)[0].to_pylist() == ["a", "(erased) submitted 1"]
     assert kept.each(ref.features) == {"age": [70, None]}
+
+
+@pytest.mark.parametrize(
+    ("declared", "cell", "read"),
+    [
+        ("number", "1,234.5", "1234.5"),
+        ("code", "TRUE", "TRUE"),
+        (None, "TRUE", "true"),
+        (None, "1,234.5", "1,234.5"),
+    ],
+)
+def test_a_manifests_key_is_read_as_the_plan_declares_it(kept, declared, cell, read):
+    planned = replace(PLAN, schema=Schema(types={"ward": declared} if declared else {}))
+    rows = table(ward=[cell] * 2)
+    ref = roles.read_manifest(rows, planned, Needs(training_keys=("ward",)), SetRef("set"), kept, NOBODY)
+    assert kept.each(ref.keys) == {"ward": [read] * 2}

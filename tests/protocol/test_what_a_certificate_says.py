@@ -7,9 +7,10 @@ from unittest import mock
 from ledger_store.entry import sha256
 from medagentrx.protocol import attestation
 from medagentrx.protocol.evidence.references import Conditions
-from medagentrx.protocol.records import KeyChange
+from medagentrx.protocol.records import DeclaredChange, KeyChange
 from medagentrx.protocol.standing import standings
 from medagentrx.protocol.statements import release_statement
+from medagentrx.protocol.tallies import THE_SIGNING_KEY
 from tests.protocol.books import TODAY
 from tests.protocol.journal import Journal
 
@@ -51,3 +52,12 @@ def test_a_fingerprint_holds_the_uses_of_the_recovery_key_before_its_release_and
 def test_a_keys_id_is_that_of_securesystemslib():
     described = b'{"keytype":"ed25519","keyval":{"public":"ab"},"scheme":"ed25519"}'
     assert attestation.key_id("ab") == sha256(described)
+
+
+def test_a_certificate_names_the_declared_change_and_each_use_of_the_recovery_key():
+    (journal := Journal()).release("scores", model="model")
+    entry = journal.enter(KeyChange("Custodian", "Lost.", TODAY, recovered=True))
+    update = replace(journal.state.updates[0], change=DeclaredChange("M1", "fine_tune", False, ("linear",)))
+    said = release_statement(journal.state, update).predicate
+    assert said["change"] == {"id": "M1", "declared": "fine_tune", "checked": False, "family": ["linear"]}
+    assert said["recovery_key_uses"] == [{"entry": entry, "date": TODAY, "replaced": THE_SIGNING_KEY}]

@@ -177,3 +177,12 @@ def test_replay_finds_a_correction_that_was_hidden(failed, another_machine, kind
     with pytest.raises(VerificationError) as found:
         replay(failed.ledger)
     assert found.value.seq == seq
+
+
+def test_only_a_check_is_worked_out_without_the_corrections_too(failed):
+    failed.study.update_data(
+        pd.concat([hurting(each, BAD, 15) for each in (failed.locked, failed.sealed)]), **SAID
+    )
+    failed.look(GOOD), failed.check(GOOD)
+    look, check = (failed.entries(kind)[-1]["inputs"] for kind in ("look", "check"))
+    assert check["uncorrected"] and not look.get("uncorrected")

@@ -335,3 +335,24 @@ def test_a_check_needs_the_best_release_and_in_a_look_the_previous_one_stands_in
     shelf.state.first_model = HeldModel("gone", ())
     shelf.state.best = 2
     assert shelf.shift(compared(shelf).best) == (0.2, None)
+
+
+def test_sets_of_the_same_inputs_are_not_taken_for_each_other(tmp_path):
+    shelf = sealing(tmp_path)
+    store = shelf.store(release_set=SEALED)
+    refs = [store.loaded(shelf.state, name, X).ref for name in ("locked set", "release set")]
+    first, second = (store.patients(shelf.state, [each], ()) for each in refs)
+    assert first is not second and first is store.patients(shelf.state, refs[:1], ())
+
+
+def test_a_release_keeps_its_own_outputs_though_the_first_model_was_never_held(tmp_path, runs):
+    (shelf := Shelf(tmp_path, model=ModelSpec(("x",), outputs=("of a candidate",)))).lock(X)
+    shelf.release(0.2, model="0.2", inputs=("x",))
+    assert compared(shelf, shelf.add(BATCH, X), needs=X).previous.conditions.outputs == ()
+
+
+def test_a_check_does_not_leave_out_a_set_that_comes_second(tmp_path):
+    shelf = sealing(tmp_path)
+    shelf.pin(shelf.baseline(name="release set", release_set=SEALED, previous=scored(SEALED, 0.15)))
+    found = compared(shelf, shelf.name, name_of(SEALED))
+    assert [shelf.shift(part.previous) for part in found.parts] == [(0.1, None), (0.15, None)]

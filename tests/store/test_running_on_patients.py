@@ -376,3 +376,8 @@ def test_a_fault_of_the_model_in_service_is_told_to_the_custodian(error, raised,
         running.trusted_scores(runner := Function(mock.Mock(side_effect=error)), patients(), "Version 1")
     assert runner.closed == 1
     assert running.trusted_scores(Function(), patients(), "Version 1").tolist() == X.tolist()
+
+
+def test_outputs_are_the_same_only_if_every_one_is():
+    outputs = np.array(["a", "b"], object)
+    assert same_scores(outputs, outputs) and not same_scores(outputs, outputs[[0, 0]])
