@@ -398,3 +398,18 @@ def test_threads_that_share_a_handler_take_turns_with_its_sets(tmp_path, act):
     ):
         {"look": lambda: desk.ask(LOOK, handler=handler), "pin": handler.pin}.get(act, list)()
     assert owned == [True]
+
+
+def test_a_check_that_was_paid_for_is_finished_on_what_it_had_read(tmp_path):
+    (desk := Desk(tmp_path)).cut_off()
+    with (
+        mock.patch("medagentrx.study.handling.require_not_backwards", pytest.fail),
+        mock.patch("medagentrx.study.handling.SubmissionReader.with_uncorrected", pytest.fail),
+    ):
+        assert (desk.ask().record.verdict, desk.paid()) == ("ACCEPTED", 1)
+
+
+def test_a_check_that_fails_before_any_label_is_not_prepared_a_second_way(tmp_path):
+    desk = Desk(tmp_path, data=OVERLAP)
+    with mock.patch("medagentrx.study.handling.SubmissionReader.with_uncorrected", pytest.fail):
+        assert desk.ask(manifest=TABLE).record.verdict == "FAILED"

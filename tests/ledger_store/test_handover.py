@@ -294,3 +294,44 @@ def test_a_handover_from_a_key_kept_elsewhere_deletes_no_file(path, receipts, tm
     with writer.hold():
         writer.hand_over("key", {}, new_key(), None)
     assert beside_it.exists() and (tmp_path / "kept.key").exists()
+
+
+def test_a_key_that_waits_beside_the_ledger_serves_no_writer_who_named_another(path, receipts, tmp_path):
+    beside(path, "signing-key").rename(beside(path, "signing-key.next"))
+    (wrong := tmp_path / "wrong").write_bytes(private_pem(new_key()))
+    with pytest.raises(LedgerError, match="is not the key that signs"):
+        add(Writer(path, Kinds, wrong))
+
+
+def test_a_torn_key_that_waits_does_not_stop_the_key_in_force(path, receipts):
+    beside(path, "signing-key.next").write_bytes(b"-----BEGIN")
+    add(Writer(path, Kinds))
+    assert verify(path).entries == 6
+
+
+def test_a_writer_goes_on_with_the_key_beside_the_ledger_after_one_kept_elsewhere(tmp_path):
+    (key := tmp_path / "elsewhere").write_bytes(private_pem(new_key()))
+    fill(path := tmp_path / "ledger.jsonl", "a", key)
+    with (writer := Writer(path, Kinds, key)).hold():
+        writer.hand_over("key", {}, new := new_key(), private_pem(new), None)
+    add(writer), hand_over(path), add(writer)
+    assert verify(path).entries == 5
+
+
+def test_with_the_key_at_hand_a_line_past_the_head_is_not_set_aside(path, receipts):
+    head = beside(path, "head").read_bytes()
+    fill(path, "f")
+    beside(path, "head").write_bytes(head)
+    with path.open("ab") as log:
+        log.write(b'{"torn')
+    with (writer := Writer(path, Kinds)).hold(key_is_lost=True) as state:
+        assert (len(state), writer.unsigned, writer.can_sign) == (6, b"", True)
+
+
+def test_without_the_key_a_line_past_the_head_stops_all_but_a_recovery(path, receipts):
+    head = beside(path, "head").read_bytes()
+    fill(path, "f")
+    beside(path, "head").write_bytes(head)
+    beside(path, "signing-key").unlink()
+    with pytest.raises(LedgerError, match="signing-key"):
+        kinds(path)

@@ -1,6 +1,7 @@
 """The charts of a graded task, against the same bets worked out one patient at a time."""
 
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -96,3 +97,12 @@ def test_the_cap_on_charts_counts_each_endpoint(monkeypatch, names, levels):
     ]
     cohort = mock.Mock(dividers=list, strata=lambda _: sites, task=mock.Mock(names=names))
     assert len([*charts._groups({}, charts.Batch(cohort, None), plan(sites="site"))]) == 1 + levels
+
+
+def test_cases_that_are_sorted_by_their_reference_are_mixed_before_they_are_charted():
+    def order(labels):
+        cohort = SimpleNamespace(task=task, y=np.column_stack([labels, labels]), endpoints=())
+        return charts._order(SimpleNamespace(cohort=cohort, arrival=np.arange(40)), PLAN).tolist()
+
+    task = replace(PLAN.outcome, labels=("no", "yes"))
+    assert order(np.arange(40) % 2) == [*range(40)] != order(np.arange(40) // 20)

@@ -3,7 +3,7 @@
 import pytest
 
 from medagentrx import InputError, PlanError
-from medagentrx.plan.model import Frequency, GuardSpec
+from medagentrx.plan.model import Frequency, GuardSpec, Modification
 from medagentrx.protocol.admission import next_check_refusals
 from medagentrx.protocol.answers.thresholdout import Noise
 from medagentrx.protocol.evidence.references import ManifestRef, RefitRef, ScoresRef, SetRef
@@ -325,3 +325,11 @@ def test_a_set_that_is_not_the_plans_is_refused_for_that_alone():
     books.pin(inputs(SetRef(OTHER, {"site": "1"})))
     (refused,) = books.refusals("look", inputs(SetRef(OTHER, {"site": "2"})))
     assert "ids or labels" in refused.message
+
+
+def test_only_a_new_architecture_may_differ_from_the_released_one():
+    kinds = {"M1": "retrain_same_architecture", "M3": "new_architecture"}
+    books = Books(modifications=tuple(Modification(*each, automatic=True) for each in kinds.items()))
+    books.check(1, model={"architecture_sha256": "a"})
+    refused = [books.refused(model={"architecture_sha256": "b", "modification_id": each}) for each in kinds]
+    assert refused == [["PLAN-002"], []]

@@ -6,6 +6,7 @@ import pytest
 
 from medagentrx import InputError
 from medagentrx.criteria.label_free.verdict import Reason
+from medagentrx.plan.model import ApprovalSpec
 from medagentrx.protocol import after_a_decline, approvals, declines, revisions
 from medagentrx.protocol.changes import CORRECTED
 from medagentrx.protocol.people import statement
@@ -128,3 +129,20 @@ def test_a_declined_check_leaves_a_waiting_revision_alone():
     assert state.proposal.revision.revision == 2
     state.enter(Decline("Lead", "No.", TODAY, None, 2))
     assert state.proposal is None
+
+
+def test_once_the_decliner_has_approved_others_do_so_from_their_own_accounts():
+    desk, _ = declined(numbered(approvals=ApprovalSpec(2)))
+    desk.approve(again := desk.passed(), "Lead")
+    assert approvals.approve(desk.state, desk.plan, again.look, "Officer", "Read.", TODAY, None, "o").releases
+
+
+def test_a_key_signs_for_corrected_records_even_through_the_correctors_account(monkeypatch):
+    desk = numbered(approvals=named(1))
+    change = Change("update", "Custodian", "Mended.", TODAY, caller="custodian")
+    monkeypatch.setattr(approvals, "corrections_of", lambda *_: {1: change})
+    held = desk.state.held[look := desk.passed().look]
+    result = replace(held.result, warnings=(Reason(CORRECTED, "Mended."),))
+    desk.state.held[look] = replace(held, result=result)
+    asked = look, "Lead", "Read.", TODAY, desk.signature(result, "Lead"), "custodian"
+    assert approvals.approve(desk.state, desk.plan, *asked).releases

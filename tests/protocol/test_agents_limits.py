@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from medagentrx import InputError
+from medagentrx.outcomes.tasks.graded import Graded
+from medagentrx.outcomes.tasks.segmentation import Segmentation
 from medagentrx.plan.model import HeldModel, ModelSpec, Modification
 from medagentrx.protocol import baselines, declared_change
 from medagentrx.protocol.evidence.references import Conditions, ScoresRef
@@ -140,3 +142,18 @@ def test_after_a_release_a_retraining_is_of_the_released_model():
     request = books.request(model_sha256=SECOND)
     found = declared_change.refusals(books.state, books.plan, request, shown(SECOND, ["linear model"]))
     assert checks(found) == ["PLAN-002"]
+
+
+def test_rows_are_scored_only_by_a_held_model_that_gives_no_masks_and_takes_no_scores():
+    plan, text, masks = lending(), Graded.of({"grader": "exact"}), Segmentation()
+    assert baselines.why_not(plan) is baselines.why_not(replace(plan, outcome=text)) is None
+    assert "no masks" in baselines.why_not(replace(plan, outcome=masks))
+    assert "no masks" in baselines.why_no_rehearsal(replace(plan, outcome=masks))
+    assert "does not hold" in baselines.why_not(replace(plan, model=ModelSpec(("age",))))
+    assert "tables of scores" in baselines.why_not(lending(required=False))
+
+
+def test_no_row_is_scored_after_a_plan_that_named_no_model():
+    state = folded([adopt(LedgerState(), planned(plan={"id": "TEST", "revision": 1}), "commitment")])
+    state.enter(adopt(state, plan := lending(revision=2)))
+    assert baselines.rows_left(state, plan) == 0

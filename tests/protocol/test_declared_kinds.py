@@ -56,3 +56,12 @@ def test_a_like_family_proves_a_retrain_and_no_other_kind(kind, checked):
 
 def test_agents_are_told_what_is_in_service():
     assert declared_change.in_service(serving().state) == "linear, reading age"
+
+
+def test_inputs_are_not_compared_with_a_model_that_does_not_show_them():
+    books, silent = Books(), Conditions(family=("linear",))
+    books.pin(inputs(previous=replace(model(digest=OTHER, release=0), conditions=silent)))
+    assert not admission.candidate_refusals(
+        books.state, books.plan, books.request(model_sha256=SECOND), model("linear")
+    )
+    assert declared_change.in_service(books.state) == "linear"

@@ -293,3 +293,11 @@ def test_a_lost_stage_joins_the_last_check_that_has_no_answer():
     stage = Cost(9, "hash", "reservation", date=later, alpha=0.0)
     books.enter(losses.restoration([stage], "Custodian", "Disk.", later))
     assert [day for day, _ in books.state.check_days.values()] == [TODAY, later]
+
+
+def test_under_an_earlier_method_a_lost_stage_is_a_check_of_its_own():
+    (books := Journal()).reserve("check")
+    books.state._entry_method = 3
+    stage = Cost(9, "hash", "reservation", date=TODAY, alpha=0.0)
+    books.enter(losses.restoration([stage], "Custodian", "Disk.", TODAY))
+    assert len(books.state.check_days) == 2

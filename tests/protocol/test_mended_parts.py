@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from medagentrx.protocol.evidence.references import ScoresRef, SetRef
-from medagentrx.protocol.records import PartChange
-from tests.protocol.books import LOCKED, OTHER, SEALED, Books, inputs
+from medagentrx.protocol.records import Change, PartChange
+from medagentrx.protocol.state import ends_stages
+from tests.protocol.books import LOCKED, OTHER, SEALED, TODAY, Books, inputs
 from tests.protocol.journal import READY, Journal
 
 
@@ -53,3 +54,9 @@ def test_the_first_outputs_of_a_model_stand_on_each_part_that_is_pinned(model, o
         journal.reserve("look", inputs(candidate=each, added=(added,), secondary=second))
     drawn = {candidate.draw: "first"} if model and outputs else {}
     assert [pins.drawn for pins in journal.state.pins.values()] == [drawn, drawn]
+
+
+@pytest.mark.parametrize("regraded", [{}, {"v0": "regraded"}])
+def test_new_grades_end_an_undecided_check(regraded):
+    change = Change("update", "Custodian", "Mended.", TODAY, (PartChange(SetRef(LOCKED), regraded=regraded),))
+    assert ends_stages(change, inputs()) is bool(regraded)

@@ -10,7 +10,9 @@ import pytest
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import InputError
 from medagentrx.outcomes.cohort import MAX_LEVELS
+from medagentrx.outcomes.tasks.multiclass import Multiclass
 from medagentrx.outcomes.tasks.regression import Regression
+from medagentrx.outcomes.tasks.survival import Survival
 from medagentrx.protocol.evidence import roles
 from medagentrx.protocol.evidence.erased import Erased
 from medagentrx.protocol.evidence.pieces import Evidence, salt_of, unpack, unpack_labels
@@ -323,3 +325,23 @@ def test_a_manifests_key_is_read_as_the_plan_declares_it(kept, declared, cell, r
     rows = table(ward=[cell] * 2)
     ref = roles.read_manifest(rows, planned, Needs(training_keys=("ward",)), SetRef("set"), kept, NOBODY)
     assert kept.each(ref.keys) == {"ward": [read] * 2}
+
+
+def test_a_task_with_unnamed_classes_takes_them_from_the_outcomes_for_a_fingerprint():
+    rows = table({"row_id": [*"abc"], "y_true": [*"xyz"]})
+    assert roles.fingerprint(rows, Multiclass()) == roles.fingerprint(rows, Multiclass(tuple("xyz")))
+    two = table({"row_id": [*"ab"], "y_true": [*"xy"]})
+    assert roles.fingerprint(two, Multiclass(tuple("xyz"))), "the plan's own classes need not all occur"
+
+
+def test_validation_tables_must_agree_on_every_column_of_an_outcome(kept):
+    task = Survival.of({"horizons": [5]})
+    one, other = (table(y_true=None, time=[3, 4], event=[1, last]) for last in (0, 1))
+    with pytest.raises(InputError, match=r"disagree on .* in 1 rows"):
+        roles.read_validation({"candidate": one, "previous": other}, PLAN, task, NOTHING, (), kept, NOBODY)
+
+
+def test_a_training_feature_that_the_plan_declares_is_not_read_as_the_test_sets(kept):
+    planned = replace(PLAN, schema=Schema(types={"ward": "code"}))
+    ref = kept.manifest(table(ward=["07", "08"]), Needs(training_features=True), planned, ward=np.ones(1))
+    assert kept.values(ref.features["ward"]) == ["07", "08"]

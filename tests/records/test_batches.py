@@ -126,3 +126,9 @@ def test_retracting_the_batch_that_failed_a_model_does_not_release_it(tmp_path, 
 def test_only_a_batch_that_is_there_can_be_retracted(unchanged):
     with pytest.raises(InputError, match="data list"):
         unchanged.study.retract_data("release set", **SAID)
+
+
+def test_labels_that_were_accepted_though_they_run_backwards_do_not_stop_every_check(ward):
+    table = ward.arrivals(200)
+    ward.study.add_data(table.assign(y_true=1 - table["y_true"]), accept=True, **SAID)
+    assert ward.check(GOOD).verdict in ("PENDING", "FAILED")

@@ -1,13 +1,17 @@
 """Whose scores a candidate is compared with. Each model adds its own shift to `x`, and is known by that."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from medagentrx.criteria.protocol import Needs
 from medagentrx.errors import CustodyError, InputError
 from medagentrx.models import Model, ModelFailure
+from medagentrx.models.failures import Interrupted
+from medagentrx.models.files import FileChanged
 from medagentrx.plan.model import HeldModel, ModelSpec, SetSpec
 from medagentrx.protocol.evidence.references import Conditions, ScoresRef
 from medagentrx.store import names, scores
@@ -356,3 +360,63 @@ def test_a_check_does_not_leave_out_a_set_that_comes_second(tmp_path):
     shelf.pin(shelf.baseline(name="release set", release_set=SEALED, previous=scored(SEALED, 0.15)))
     found = compared(shelf, shelf.name, name_of(SEALED))
     assert [shelf.shift(part.previous) for part in found.parts] == [(0.1, None), (0.15, None)]
+
+
+@pytest.mark.parametrize(
+    ("role", "shift", "pinned"), [("previous", 0.1, True), ("anchor", 0.05, True), ("previous", 0.3, False)]
+)
+def test_after_an_erasure_scores_that_are_passed_again_are_known_by_the_rows_that_are_left(
+    tmp_path, role, shift, pinned
+):
+    (shelf := Shelf(tmp_path, **ANCHORED)).lock(anchor=scored(rows(), 0.05))
+    before, pins, store = getattr(shelf.baseline(), role), shelf.state.pins[shelf.name], shelf.last
+    left = store.kept(pins.version).only(np.arange(ROWS) > 0).packed(b"")
+    version = replace(
+        pins.version, table=store.evidence.add(left), erased=store.evidence.add_rows(np.arange(ROWS) == 0)
+    )
+    shelf.keep(version.table, version.erased)
+    pins.version = version
+    found = shelf.baseline(**{role: scored(shelf.table[:-1], shift)})
+    assert (getattr(found, role).scores == before.scores) is pinned
+
+
+def test_after_a_release_a_table_of_other_rows_is_refused_unless_rows_were_added(tmp_path):
+    (shelf := Shelf(tmp_path)).lock()
+    shelf.release(0.2)
+    with pytest.raises(CustodyError, match="lacks 24"):
+        shelf.baseline(previous=scored(BATCH, 0.2))
+
+
+def test_the_first_models_table_is_known_as_the_anchor_once_rows_were_added(tmp_path):
+    (shelf := Shelf(tmp_path, **ANCHORED)).lock()
+    shelf.note(shelf.add(BATCH), 0, 0.1)
+    both = pd.concat([scored(shelf.table, 0.4), scored(BATCH, 0.1)])
+    assert shelf.shift(shelf.baseline(anchor=both).anchor) == (0.4, None)
+
+
+def test_a_pinned_anchor_is_not_run_again_after_a_release(tmp_path, runs):
+    (shelf := holding(tmp_path, **ANCHORED)).lock(X)
+    shelf.release(0.2, model="0.2", inputs=("x",))
+    runs.clear()
+    assert shelf.shift(shelf.baseline(X).anchor)[0] == 0.1 and not runs
+
+
+@pytest.mark.parametrize("stop", [FileChanged, Interrupted])
+def test_a_run_that_is_stopped_is_not_taken_for_a_model_that_cannot_score(tmp_path, runs, monkeypatch, stop):
+    shelf = holding(tmp_path)
+    monkeypatch.setattr(scores.Patients, "vetted_scores", mock.Mock(side_effect=stop("Stopped.")))
+    with pytest.raises(InputError, match="Stopped"):
+        shelf.baseline(X, test_set=shelf.table, previous=scored(shelf.table, 0.5))
+
+
+@pytest.mark.parametrize("role", ["previous", "anchor", "best"])
+def test_a_mended_table_of_a_comparator_is_read_again(tmp_path, role):
+    (shelf := Shelf(tmp_path)).lock()
+    batch, path = shelf.add(BATCH), tmp_path / "scores.csv"
+    scored(BATCH, 0.1)[1:].to_csv(path, index=False)
+    loaded = (store := shelf.store(**{role: path})).part(shelf.state, batch, NOTHING)
+    with pytest.raises(InputError, match="lacks 1"):
+        store.scores_of(shelf.state, loaded, 0, role)
+    scored(BATCH, 0.1).to_csv(path, index=False)
+    store.forget_tables()
+    assert shelf.shift(store.scores_of(shelf.state, loaded, 0, role)) == (0.1, 0)

@@ -309,3 +309,14 @@ def test_the_secondary_holdout_has_its_patients_and_shares_no_row(tmp_path):
         else:
             ref = shelf.last.secondary(shelf.state, beside, False, ("x",)).ref
             assert ([*ref.keys], [*ref.features], ref.labels) == (["mrn"], ["x"], name_of(other))
+
+
+def test_a_new_table_is_kept_if_any_one_of_its_columns_has_changed(tmp_path):
+    shelf, needs = Shelf(tmp_path, rows(age=60)), Needs(features=("x", "age"))
+    pinned = shelf.lock(needs).test_set
+    assert shelf.loaded(needs, test_set=shelf.table.assign(age=61)).ref.version.table != pinned.version.table
+
+
+def test_a_batch_has_further_features_only_when_they_are_asked_for(shelf):
+    shelf.lock()
+    assert not shelf.store().part(shelf.state, shelf.add(rows("b")), NOTHING).ref.other_features

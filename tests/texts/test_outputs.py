@@ -13,6 +13,7 @@ from medagentrx.graders.exact import Exact
 from medagentrx.report import write_check_report
 from medagentrx.report.check import check_files
 from tests.prompts.mock import Fault, serving
+from tests.protocol.books import OVERLAPPING
 from tests.test_docs import DOCS, in_this_process
 from tests.texts.cases import META, RUBRIC, cases, created, fair_judge, outputs
 from tools.walkthrough import follow
@@ -43,6 +44,7 @@ def test_nothing_is_graded_before_it_is_paid_for(tmp_path, monkeypatch):
     first = study.submit(outputs(CASES, 0.9), META, request_id="a")
     assert study.submit(outputs(CASES, 0.9), META, request_id="a") == first
     assert seen == ["run"] and first.looks_used == 1
+    assert kinds(tmp_path).count("run") == 1, "grading without the lock is no second attempt"
     with pytest.raises(InputError, match="another submission"):  # though its grades would be the same
         study.submit(with_outputs(outputs(CASES, 0.9), lambda t: [*map(str.upper, t)]), META, request_id="a")
     replay(tmp_path / "ledger.jsonl")
@@ -245,3 +247,10 @@ def test_people_catch_a_model_that_fools_the_judge(judged, tmp_path):
     assert failed.endpoint == "corrected by people's grades" and failed.estimate < -0.1
     page = write_check_report(tmp_path / "s/ledger.jsonl", result.entry, tmp_path).read_text()
     assert "The supervisor brought people" in page and replay(tmp_path / "s/ledger.jsonl").checks == 1
+
+
+def test_outputs_that_fail_a_screen_are_not_graded(tmp_path, monkeypatch):
+    study = created(tmp_path, CASES)
+    monkeypatch.setattr("medagentrx.study.handling.screening.screened", lambda *_: OVERLAPPING)
+    assert not study.submit(outputs(CASES, 0.9), META).allowed
+    assert "run" not in kinds(tmp_path)
