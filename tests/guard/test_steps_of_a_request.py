@@ -16,7 +16,7 @@ from medagentrx.guard import Validation
 from medagentrx.protocol import revisions
 from medagentrx.protocol.evidence.references import ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.protocol.jobs import FORMAL_CHECK, LOOK, PREFLIGHT
-from medagentrx.protocol.records import Approval, Change
+from medagentrx.protocol.records import Approval, Change, Refusal
 from medagentrx.store.login import login
 from medagentrx.store.sets import Sources
 from medagentrx.store.supervision import Supervision
@@ -413,3 +413,16 @@ def test_a_check_that_fails_before_any_label_is_not_prepared_a_second_way(tmp_pa
     desk = Desk(tmp_path, data=OVERLAP)
     with mock.patch("medagentrx.study.handling.SubmissionReader.with_uncorrected", pytest.fail):
         assert desk.ask(manifest=TABLE).record.verdict == "FAILED"
+
+
+def test_a_new_edition_of_closed_rows_is_not_checked_beside_a_fresh_batch(tmp_path):
+    fresh, edition = cohort(300, 3, "f"), SECOND[10:]
+    everyone = pd.concat([TABLE, SECOND, fresh])
+    sources = {"test_set": TABLE, "release_set": SECOND, "previous": everyone}
+    desk = Desk(tmp_path, sources=sources, release=SECOND)
+    assert desk.ask(candidate=worse(everyone)).record.verdict == "FAILED"
+    Study.open(desk.plan, **sources).add_data(fresh)
+    desk.sources["release_set"] = edition
+    desk.revise(2, release=edition, criteria=[AUROC | {"margin": 0.3}])
+    assert isinstance(desk.ask(candidate=better(everyone)).record, Refusal) and desk.paid() == 1
+    assert desk.ask(candidate=better(everyone)).record.inputs.fingerprints == (fingerprint(fresh),)

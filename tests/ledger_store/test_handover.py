@@ -335,3 +335,16 @@ def test_without_the_key_a_line_past_the_head_stops_all_but_a_recovery(path, rec
     beside(path, "signing-key").unlink()
     with pytest.raises(LedgerError, match="signing-key"):
         kinds(path)
+
+
+@pytest.mark.parametrize("lives_on", [False, True])
+def test_a_handover_with_no_head_to_a_key_that_is_lost_is_set_aside(path, receipts, lives_on):
+    name_recovery_key(path)
+    add(writer := Writer(path, Kinds))
+    before = {each: beside(path, each).read_bytes() for each in ("head", "signing-key")}
+    hand_over(path)
+    for each, data in before.items():
+        beside(path, each).write_bytes(data)
+    with (writer := writer if lives_on else Writer(path, Kinds)).hold(key_is_lost=True) as state:
+        assert (len(state), writer.can_sign) == (7, False)
+        assert writer.unsigned == path.read_bytes().splitlines(keepends=True)[-1]

@@ -1,6 +1,8 @@
 """What another key signs shows nothing, and what a key's change leaves on disk keeps its form."""
 
+import hmac
 import json
+from types import SimpleNamespace
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -49,3 +51,9 @@ def test_a_checkpoint_without_keys_shows_only_how_far_the_ledger_had_come(tmp_pa
     )
     found = checkpoint.Checkpoint.load(path, b"secret")
     assert (found.at.length, found.at.last_hash, found.digest, found.state) == (3, "hash", "", b"")
+
+
+def test_a_token_gives_the_same_salts_in_every_release(tmp_path):
+    writer = Writer(tmp_path / "ledger.jsonl", Kinds)
+    writer._key = SimpleNamespace(sign=lambda message: message)
+    assert writer._salt_secret() == hmac.digest(b"ledger salt", b"entry salt", "sha256")

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pytest
 from pytest import approx
 
+from medagentrx.outcomes.cohort import Cohort, Rows
 from medagentrx.outcomes.tasks.graded import Graded
+from medagentrx.outcomes.tasks.multilabel import Multilabel
 from medagentrx.plan.monitoring import BELOW, PAIRED, Monitoring
 from medagentrx.protocol.evidence.loader import Loader
 from medagentrx.protocol.evidence.pieces import Evidence, pack_labels
@@ -106,3 +108,10 @@ def test_cases_that_are_sorted_by_their_reference_are_mixed_before_they_are_char
 
     task = replace(PLAN.outcome, labels=("no", "yes"))
     assert order(np.arange(40) % 2) == [*range(40)] != order(np.arange(40) // 20)
+
+
+def test_rows_that_are_sorted_by_any_one_label_are_mixed_too():
+    first = np.arange(40) // 20
+    rows = Rows(pa.array([f"r{n}" for n in range(40)]))
+    cohort = Cohort(rows, np.column_stack([first, 1 - first]).astype(float), Multilabel(("a", "b")))
+    assert charts._order(SimpleNamespace(cohort=cohort, arrival=None), plan()).tolist() != [*range(40)]

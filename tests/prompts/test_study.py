@@ -392,3 +392,8 @@ def test_a_program_is_judged_and_cannot_draw_again(tmp_path, server):
     assert "MODEL" not in Study.open(folder, mode="exact").submit(model=model, model_meta=META).reason
     assert study.check(model=model, model_meta=META).verdict and len(server.asked) == 12
     assert replays(folder, server)
+
+
+def test_a_look_pays_for_one_run_however_often_it_waits_without_the_lock(folder, server):
+    look(folder, "well")
+    assert len(entries(folder, "run")) == 1

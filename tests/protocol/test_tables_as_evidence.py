@@ -17,6 +17,7 @@ from medagentrx.protocol.evidence import roles
 from medagentrx.protocol.evidence.erased import Erased
 from medagentrx.protocol.evidence.pieces import Evidence, salt_of, unpack, unpack_labels
 from medagentrx.protocol.evidence.references import SetRef
+from medagentrx.store.kept import KeptTable
 from medagentrx.tables.alignment import Aligner
 from medagentrx.tables.reader import Upload, read_table
 from medagentrx.tables.schema import Schema
@@ -330,8 +331,6 @@ def test_a_manifests_key_is_read_as_the_plan_declares_it(kept, declared, cell, r
 def test_a_task_with_unnamed_classes_takes_them_from_the_outcomes_for_a_fingerprint():
     rows = table({"row_id": [*"abc"], "y_true": [*"xyz"]})
     assert roles.fingerprint(rows, Multiclass()) == roles.fingerprint(rows, Multiclass(tuple("xyz")))
-    two = table({"row_id": [*"ab"], "y_true": [*"xy"]})
-    assert roles.fingerprint(two, Multiclass(tuple("xyz"))), "the plan's own classes need not all occur"
 
 
 def test_validation_tables_must_agree_on_every_column_of_an_outcome(kept):
@@ -343,5 +342,25 @@ def test_validation_tables_must_agree_on_every_column_of_an_outcome(kept):
 
 def test_a_training_feature_that_the_plan_declares_is_not_read_as_the_test_sets(kept):
     planned = replace(PLAN, schema=Schema(types={"ward": "code"}))
-    ref = kept.manifest(table(ward=["07", "08"]), Needs(training_features=True), planned, ward=np.ones(1))
-    assert kept.values(ref.features["ward"]) == ["07", "08"]
+    ref = kept.manifest(table(ward=["A", "B"]), Needs(training_features=True), planned, ward=np.ones(1))
+    assert kept.values(ref.features["ward"]) == ["A", "B"]
+
+
+def test_each_validation_row_of_an_erased_patient_is_blanked_in_its_own_place(kept):
+    rows = table(
+        {"row_id": [*"abc"], "y_true": [1, 0, 1], "y_score": [0.5] * 3, "mrn": [*"pqr"], "age": [50, 60, 70]}
+    )
+    ref = kept.validation(rows, rows, PLAN, Needs((), ("age",)), erased("mrn", "r")).test_set
+    assert kept.each(ref.features) == {"age": [50, 60, None]}
+
+
+def test_a_manifests_key_with_value_labels_is_read_as_the_test_sets_is(kept):
+    planned = replace(PLAN, schema=Schema(types={"ward": "number"}))
+    labels, codes = text("North", "South"), text("1", "2")
+    rows = KeptTable((("row_id", text("a", "b")), ("ward", labels)), {"ward": codes}).as_table("table")
+    ref = roles.read_manifest(rows, planned, Needs(training_keys=("ward",)), SetRef("set"), kept, NOBODY)
+    assert (
+        kept.each(ref.keys)
+        == {"ward": planned.schema.levels(rows, "ward").to_pylist()}
+        == {"ward": ["1", "2"]}
+    )

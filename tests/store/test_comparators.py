@@ -13,7 +13,7 @@ from medagentrx.models import Model, ModelFailure
 from medagentrx.models.failures import Interrupted
 from medagentrx.models.files import FileChanged
 from medagentrx.plan.model import HeldModel, ModelSpec, SetSpec
-from medagentrx.protocol.evidence.references import Conditions, ScoresRef
+from medagentrx.protocol.evidence.references import Conditions, Inputs, ScoresRef
 from medagentrx.store import names, scores
 from medagentrx.store.scores import CannotScore, Store
 from tests.protocol.books import plan
@@ -420,3 +420,17 @@ def test_a_mended_table_of_a_comparator_is_read_again(tmp_path, role):
     scored(BATCH, 0.1).to_csv(path, index=False)
     store.forget_tables()
     assert shelf.shift(store.scores_of(shelf.state, loaded, 0, role)) == (0.1, 0)
+
+
+def test_scores_that_the_ledger_knows_are_not_taken_for_the_anchor_because_they_are_passed_as_it(tmp_path):
+    shelf = sealing(tmp_path, **ANCHORED)
+    shelf.release(0.2), shelf.release(0.3)
+    second = pd.concat([scored(shelf.table, 0.2), scored(SEALED, 0.25)])
+    given = {"name": "release set", "release_set": SEALED, "previous": second, "anchor": second}
+    assert previous(shelf, **given) == (0.25, 1)
+
+
+def test_a_look_leaves_out_a_used_release_set_that_lacks_the_scores(tmp_path):
+    shelf = sealing(tmp_path)
+    shelf.pin(Inputs(shelf.loaded(name="release set", release_set=SEALED).ref))
+    assert compared(shelf, shelf.name, name_of(SEALED), checking=False).fingerprints == (shelf.name,)

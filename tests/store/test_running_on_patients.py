@@ -296,12 +296,13 @@ def test_a_long_run_is_done_once_for_the_same_rows_and_a_short_one_under_the_loc
     files, done = running.FileRunner.__new__(running.FileRunner), []
     runs = [(patients(), files, 1), (patients(), files, 1), (patients(), files, 2), (patients(z=X), files, 1)]
     runs += [(Patients({"x": X}, b"", ids=ids), Echo(), 1) for ids in ("a", "a", "b")]
+    runs += [(Patients({"x": X}, b"", ids="a"), Echo(), 2), (Patients({"z": X}, b"", ids="a"), Echo(), 1)]
 
     @unlocking
     def request():
         return [rows.run(runner, lambda: done.append(1) or len(done), given) for rows, runner, given in runs]
 
-    assert request() == [1, 1, 2, 3, 4, 4, 5]
+    assert request() == [1, 1, 2, 3, 4, 4, 5, 6, 7]
     assert unlocking(lambda: patients().run(Function(), in_a_request))() is True
 
 
