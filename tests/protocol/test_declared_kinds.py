@@ -65,3 +65,8 @@ def test_inputs_are_not_compared_with_a_model_that_does_not_show_them():
         books.state, books.plan, books.request(model_sha256=SECOND), model("linear")
     )
     assert declared_change.in_service(books.state) == "linear"
+
+
+def test_a_check_records_what_it_found_of_the_declaration_and_a_look_does_not():
+    books, read = serving(), inputs(candidate=model("linear"))
+    assert books.look(read=read).change is None and books.check(read=read).change.checked

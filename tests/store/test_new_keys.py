@@ -48,6 +48,7 @@ def test_a_typed_secret_is_not_empty_and_is_asked_again_once_forgotten(monkeypat
 
 def test_a_new_link_ends_only_that_persons_earlier_one(tmp_path):
     links = invitations.Invitations(tmp_path / "ledger.jsonl")
+    assert tmp_path / "ledger.jsonl.invitations" in vars(links).values(), "where a later release will look"
     first, other, second = (
         links.create(name, "origin", "Custodian", 1)[0] for name in ("Lead", "Officer", "lead")
     )

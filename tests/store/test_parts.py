@@ -320,3 +320,24 @@ def test_a_new_table_is_kept_if_any_one_of_its_columns_has_changed(tmp_path):
 def test_a_batch_has_further_features_only_when_they_are_asked_for(shelf):
     shelf.lock()
     assert not shelf.store().part(shelf.state, shelf.add(rows("b")), NOTHING).ref.other_features
+
+
+def test_a_batch_of_format_1_takes_the_types_of_the_set_that_is_checked(tmp_path):
+    shelf, needs = Shelf(tmp_path, rows(code="A")), Needs(features=("code",))
+    shelf.lock(needs)
+    name = name_of(batch := rows("b", code=7))
+    (path := names.added(shelf.last.ledger_path) / name).parent.mkdir()
+    batch.to_csv(path, index=False)
+    shelf.state.enter(Addition(Inputs(SetRef(name)), True, TODAY, ROWS, 1, ""))
+    assert shelf.values(shelf.store().part(shelf.state, name, needs).ref.features["code"]) == ["7"] * ROWS
+
+
+def test_a_batch_keeps_its_numbers_and_gives_a_column_that_the_locked_table_lacks(shelf):
+    table = scored(shelf.table, 0.1, labels=True)
+    shelf.lock(X, test_set=None, previous=table)
+    batch, needs = shelf.add(rows("b", age=60), X), Needs(features=("x", "age"))
+    ref = shelf.store(previous=table).part(shelf.state, batch, needs).ref
+    assert {name: shelf.values(each) for name, each in ref.features.items()} == {
+        "x": IN_ORDER,
+        "age": [60] * ROWS,
+    }
