@@ -335,7 +335,7 @@ def test_a_batch_of_format_1_takes_the_types_of_the_set_that_is_checked(tmp_path
 def test_a_batch_keeps_its_numbers_and_gives_a_column_that_the_locked_table_lacks(shelf):
     table = scored(shelf.table, 0.1, labels=True)
     shelf.lock(X, test_set=None, previous=table)
-    batch, needs = shelf.add(rows("b", age=60), X), Needs(features=("x", "age"))
+    batch, needs = shelf.add(rows("b", age=60)), Needs(features=("x", "age"))
     ref = shelf.store(previous=table).part(shelf.state, batch, needs).ref
     assert {name: shelf.values(each) for name, each in ref.features.items()} == {
         "x": IN_ORDER,
