@@ -261,10 +261,12 @@ class Handler:
                 endings.require_named("A new check", endings.ended_by_new_check(state, plan), end_checks)
 
             # 4. Pin what is used for the first time, so that it cannot change between answers. A new
-            #    set may so inherit an old one's spending, and have nothing left.
+            #    set may so inherit an old one's spending, and have nothing left. A retry pins nothing:
+            #    its parts were pinned when it began, and a newer table may have replaced theirs since.
             if job.releases and not admitted.resumed:
                 self._require_sound_comparators(state, inputs, evidence)
-            for part in filter(None, (self._unseen_patients(state, job), *inputs.parts, inputs.secondary)):
+            parts = self._unseen_patients(state, job), *inputs.parts, inputs.secondary
+            for part in filter(None, () if admitted.resumed else parts):
                 if pin := self._pin_of(state, part, evidence):
                     ledger.append(pin, evidence)
                     read = inputs if state.batches else None  # it may have closed just some of them

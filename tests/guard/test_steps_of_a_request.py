@@ -12,11 +12,15 @@ import time_machine
 from ledger_store.entry import sha256
 from ledger_store.head import Head, read_signing_key
 from medagentrx import InputError, LedgerError, Study
+from medagentrx.audit.history import state_of
+from medagentrx.audit.replay import replay
+from medagentrx.criteria.protocol import Needs
 from medagentrx.guard import Validation
 from medagentrx.protocol import revisions
 from medagentrx.protocol.evidence.references import ManifestRef, RefitRef, ScoresRef, SetRef
 from medagentrx.protocol.jobs import FORMAL_CHECK, LOOK, PREFLIGHT
-from medagentrx.protocol.records import Approval, Change, Refusal
+from medagentrx.protocol.records import Approval, Change, Pin, Refusal
+from medagentrx.store import names
 from medagentrx.store.login import login
 from medagentrx.store.sets import Sources
 from medagentrx.store.supervision import Supervision
@@ -426,3 +430,32 @@ def test_a_new_edition_of_closed_rows_is_not_checked_beside_a_fresh_batch(tmp_pa
     desk.revise(2, release=edition, criteria=[AUROC | {"margin": 0.3}])
     assert isinstance(desk.ask(candidate=better(everyone)).record, Refusal) and desk.paid() == 1
     assert desk.ask(candidate=better(everyone)).record.inputs.fingerprints == (fingerprint(fresh),)
+
+
+def test_a_retry_does_not_bring_back_the_table_that_its_look_began_with(tmp_path):
+    desk = Desk(tmp_path, TABLE.assign(age=60.0))
+    desk.cut_off(LOOK, request_id="a")
+    wider = Handler.at(desk.plan, None, Sources(previous=TABLE.assign(age=60.0, lab=1.0)))
+    with wider.held() as state:  # as for the first model that reads another column
+        loaded = wider._sets.loaded(state, "locked set", Needs(features=("lab",)))
+        wider.ledger.append(Pin(wider._sets.baseline(state, loaded)), wider._sets.evidence)
+    newest = state_of(desk.ledger).pins[fingerprint(TABLE)].version.table
+    assert desk.ask(LOOK, request_id="a").record.look == 1
+    assert state_of(desk.ledger).pins[fingerprint(TABLE)].version.table == newest
+    assert [each.name for each in names.tables(desk.ledger).iterdir()] == [newest]
+    assert replay(desk.ledger).looks == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "pinned"), [("locked set", TABLE, False), ("release set", SECOND, True)]
+)
+def test_a_column_that_only_a_check_reads_is_pinned_with_the_release_set(tmp_path, name, table, pinned):
+    sources = {
+        "test_set": TABLE.assign(age=60),
+        "release_set": SECOND.assign(age=60),
+        "previous": pd.concat([TABLE, SECOND]),
+    }
+    handler = (desk := Desk(tmp_path, sources=sources, release=SECOND)).handler()
+    handler.rules = mock.Mock(look=handler.rules.look, check=mock.Mock(needs=Needs(features=("age",))))
+    handler.pin(name)
+    assert ("feature age" in state_of(desk.ledger).pins[fingerprint(table)].columns) is pinned
