@@ -348,3 +348,14 @@ def test_a_handover_with_no_head_to_a_key_that_is_lost_is_set_aside(path, receip
     with (writer := writer if lives_on else Writer(path, Kinds)).hold(key_is_lost=True) as state:
         assert (len(state), writer.can_sign) == (7, False)
         assert writer.unsigned == path.read_bytes().splitlines(keepends=True)[-1]
+
+
+@pytest.mark.parametrize("retired", [False, True])
+def test_a_lost_key_is_replaced_by_one_that_its_owner_keeps(path, receipts, tmp_path, retired):
+    recovery, old = name_recovery_key(path), shutil.copy(beside(path, "signing-key"), tmp_path / "old")
+    hand_over(path)
+    beside(path, "signing-key").unlink()
+    with (writer := Writer(path, Kinds, old if retired else None)).hold(key_is_lost=True):
+        assert not writer.can_sign
+        writer.hand_over("key", {}, new := new_key(), None, recovery)
+    assert verify(path).later_keys[-1] == public_hex(new)

@@ -434,3 +434,35 @@ def test_a_look_leaves_out_a_used_release_set_that_lacks_the_scores(tmp_path):
     shelf = sealing(tmp_path)
     shelf.pin(Inputs(shelf.loaded(name="release set", release_set=SEALED).ref))
     assert compared(shelf, shelf.name, name_of(SEALED), checking=False).fingerprints == (shelf.name,)
+
+
+def test_the_stand_in_for_the_best_release_is_said_to_be_no_release(tmp_path):
+    shelf = sealing(tmp_path, **BEST)
+    shelf.pin(shelf.baseline(name="release set", release_set=SEALED, previous=scored(SEALED, 0.1)))
+    shelf.release(0.2, name_of(SEALED))
+    shelf.state.best = 1
+    assert shelf.shift(compared(shelf, checking=False).best) == (0.1, None)
+
+
+def test_scores_that_replace_a_failing_first_model_are_its_anchor_too(tmp_path, runs):
+    shelf = holding(tmp_path, "broken", **ANCHORED)
+    assert shelf.shift(shelf.lock(X).anchor)[0] == 0.1
+
+
+def test_a_set_that_is_first_used_after_a_batch_takes_its_anchor(tmp_path):
+    (shelf := sealing(tmp_path, **ANCHORED)).add(BATCH)
+    given = {"release_set": SEALED, "previous": scored(SEALED, 0.1), "anchor": scored(SEALED, 0.05)}
+    assert shelf.shift(shelf.baseline(name="release set", **given).anchor)[0] == 0.05
+
+
+def test_an_anchor_of_other_rows_is_refused_while_none_is_pinned(tmp_path):
+    (shelf := Shelf(tmp_path)).lock()
+    shelf.changes |= ANCHORED
+    shelf.add(BATCH)
+    with pytest.raises(CustodyError, match="lacks 24"):
+        shelf.baseline(anchor=scored(BATCH, 0.05))
+
+
+def test_until_an_erasure_the_pinned_previous_scores_are_known_exactly(tmp_path):
+    pinned = (shelf := Shelf(tmp_path)).lock().previous
+    assert shelf.baseline(previous=scored(shelf.table, 0.1 + 1e-8)).previous.scores != pinned.scores

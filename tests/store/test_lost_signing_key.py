@@ -93,3 +93,9 @@ def test_a_revision_that_drops_the_recovery_key_ends_its_power(tmp_path):
         assert state.keys.recovery == public_hex(RECOVERY)
         ledger.append(adopt(state, planned(plan={"id": "TEST", "revision": 2})))
     assert state.keys.recovery is None
+
+
+def test_a_ledger_that_is_due_a_checkpoint_can_be_recovered(tmp_path, monkeypatch):
+    crash(path := tmp_path / "ledger.jsonl", 0, monkeypatch)
+    monkeypatch.setattr("ledger_store.writer.CHECKPOINT_AFTER", 1)
+    assert recover(path)[1].record.recovered

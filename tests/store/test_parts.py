@@ -341,3 +341,10 @@ def test_a_batch_keeps_its_numbers_and_gives_a_column_that_the_locked_table_lack
         "x": IN_ORDER,
         "age": [60] * ROWS,
     }
+
+
+def test_further_features_are_salted_and_are_read_only_when_asked_for(shelf):
+    version = shelf.lock().test_set.version
+    assert not shelf.store().held(shelf.state, shelf.name, NOTHING).ref.other_features
+    further = shelf.last.held(shelf.state, shelf.name, NOTHING, True).ref.other_features
+    assert salt_of(shelf.last.evidence(further["x"])) == salt_of(shelf.last.evidence(version.ids)) != b""
