@@ -284,3 +284,8 @@ def test_a_held_check_without_a_candidate_is_not_listed():
     desk = Desk()
     assert desk.passed(read=inputs(candidate=None)).verdict == "PENDING"
     assert desk.status("pending_checks") == ()
+
+
+def test_a_release_that_needed_no_approval_was_nobodys():
+    (desk := Desk()).passed(0.01)
+    assert desk.state.serving and approvals.released_by(desk.state, 0, "Lead") is None

@@ -186,3 +186,8 @@ def test_only_a_check_is_worked_out_without_the_corrections_too(failed):
     failed.look(GOOD), failed.check(GOOD)
     look, check = (failed.entries(kind)[-1]["inputs"] for kind in ("look", "check"))
     assert check["uncorrected"] and not look.get("uncorrected")
+
+
+def test_a_correction_that_brings_no_row_into_use_costs_no_bit(ward):
+    ward.study.update_data(hurting(ward.sealed, BAD, 1), **SAID)
+    assert ward.entries("update")[-1]["bits"] == 0

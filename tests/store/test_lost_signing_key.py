@@ -99,3 +99,18 @@ def test_a_ledger_that_is_due_a_checkpoint_can_be_recovered(tmp_path, monkeypatc
     crash(path := tmp_path / "ledger.jsonl", 0, monkeypatch)
     monkeypatch.setattr("ledger_store.writer.CHECKPOINT_AFTER", 1)
     assert recover(path)[1].record.recovered
+
+
+def test_a_repair_without_the_key_cuts_nothing_off(tmp_path, monkeypatch):
+    crash(path := tmp_path / "ledger.jsonl", 1, monkeypatch)
+    before = path.read_bytes()
+    with pytest.raises(LedgerError):
+        Ledger(path).repair()
+    assert path.read_bytes() == before
+
+
+def test_an_account_that_has_never_seen_a_ledger_can_mend_its_torn_line(tmp_path, monkeypatch):
+    note(Ledger(path := tmp_path / "ledger.jsonl"))
+    path.write_bytes(path.read_bytes() + b'{"seq":')
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another account"))
+    assert Ledger(path).repair()
