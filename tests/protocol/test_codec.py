@@ -9,7 +9,7 @@ import pytest
 from ledger_store import VerificationError
 from ledger_store.entry import Entry
 from medagentrx.criteria.measurement import Severity
-from medagentrx.protocol import stored_format
+from medagentrx.protocol import codec, stored_format
 from medagentrx.protocol.codec import Layouts, from_json, to_json
 from medagentrx.protocol.records import Recovery
 from medagentrx.protocol.stored_format import KINDS, body_of, record_of
@@ -86,3 +86,8 @@ def test_the_kinds_of_entry_keep_their_stored_names():
     names = "open plan proposal addition update retraction erasure rollback disclosure monitor pin refusal "
     names += "preflight run reservation look check approval decline report baseline nomination key recovery"
     assert [*KINDS] == [*names.split(), "restoration"]
+
+
+def test_no_value_is_coerced_to_its_type():
+    with pytest.raises(ValueError, match="int"):
+        codec._decoder.__wrapped__(int, None)(1.9)

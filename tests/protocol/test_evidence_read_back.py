@@ -284,3 +284,17 @@ def test_peoples_grades_count_only_if_each_part_has_them():
         return Loader(parts.plan).trial(parts.evidence, read).people
 
     assert people(None) is None and people(graded).tolist() == [1, 0, 1, 0]
+
+
+def test_a_manifest_without_ids_is_read_whole():
+    parts = Parts()
+    manifest = ManifestRef(3, None, {}, {"age": parts.column([1, 2, 3])}, parts.column([0, 1, 1]))
+    read = Inputs(parts.ref("a", "xy", "01"), candidate=parts.scores([0.1, 0.9]), manifest=manifest)
+    found = Loader(parts.plan).trial(parts.evidence, read).training
+    assert (found.size, found.features["age"].tolist(), found.y.tolist()) == (3, [1, 2, 3], [0, 1, 1])
+
+
+def test_a_tie_between_stand_ins_takes_the_highest_score():
+    parts = Parts(outcome=REGRESSION)
+    cohort = parts.cohort_of(parts.ref("a", "abc", [1, 1, 5.5]))
+    assert loader._with_stand_ins(np.array([2, 9, nan]), cohort, worst=True)[2] == 9
